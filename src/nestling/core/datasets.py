@@ -1,0 +1,42 @@
+"""A run's dataset: the rows of each split, and the report on what was left out."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from nestling.core.documents import Document
+
+SplitName = Literal["train", "validation", "test"]
+SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
+
+
+class Span(BaseModel):
+    """Where one image's bytes lie in a pixel shard."""
+
+    shard: str
+    offset: int
+    length: int
+
+
+class DatasetRow(BaseModel):
+    """One line of `<split>.jsonl`. The same line of `<split>.npy` is its embedding."""
+
+    sha256: str
+    uri: str
+    label: int
+    pixels: Span
+    thumbnail: Span
+
+
+class DatasetSummary(Document):
+    """`dataset.json`. A row's `label` is an index into `classes`."""
+
+    digest: str
+    classes: list[str]
+    splits: dict[SplitName, int]
+    class_counts: dict[str, dict[SplitName, int]]
+    backbone_key: str
+
+    @property
+    def size(self) -> int:
+        return sum(self.splits.values())

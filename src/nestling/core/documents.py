@@ -1,0 +1,36 @@
+"""The base of everything that is stored as JSON."""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, model_validator
+
+from nestling.core.errors import NestlingError
+
+
+class Document(BaseModel):
+    """A stored document. A subclass that changes its shape raises both numbers and migrates on reading."""
+
+    NEWEST_FORMAT: ClassVar[int] = 1
+    format: int = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_newer_formats(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("format", 1) > cls.NEWEST_FORMAT:
+            raise NestlingError(
+                f"A stored {cls.__name__} has format {data['format']}, and this nestling reads up to "
+                f"{cls.NEWEST_FORMAT}. Upgrade nestling."
+            )
+        return data
+
+
+def digest(*parts: Any) -> str:
+    """A short, stable name for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)

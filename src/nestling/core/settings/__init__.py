@@ -1,0 +1,6 @@
+"""Settings: one validated TOML document, built from layers of overrides."""
+
+from nestling.core.settings.layers import Layer, flatten, merge, parse_assignments, parse_toml, resolve
+from nestling.core.settings.schema import Settings
+
+__all__ = ["Layer", "Settings", "flatten", "merge", "parse_assignments", "parse_toml", "resolve"]

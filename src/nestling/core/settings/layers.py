@@ -1,0 +1,93 @@
+"""Reading, merging and checking the partial documents that people write."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from nestling.core.errors import InputError
+from nestling.core.settings.schema import Settings
+
+Layer = dict[str, Any]
+
+
+def parse_toml(data: bytes, where: str) -> Layer:
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{where} is not valid TOML in UTF-8: {error}.") from error
+
+
+def parse_assignments(assignments: Iterable[str]) -> Layer:
+    """Turn `gate.min_accuracy=0.9` and its like into a layer. Words need no quotes."""
+    layers = []
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"{assignment!r} has no '='. Write key=value, such as gate.min_accuracy=0.9.")
+        value = _value(key.strip(), text.strip())
+        for part in reversed(key.strip().split(".")):
+            value = {part: value}
+        layers.append(value)
+    return merge(*layers)
+
+
+def _value(key: str, text: str) -> Any:
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text
+    # An attribute may well be called 2024-01-01 or true.
+    return text if isinstance(_defaults().get(key), str) and not isinstance(value, str) else value
+
+
+def merge(*layers: Mapping[str, Any]) -> Layer:
+    """Later layers win, key by key."""
+    return reduce(_merge_two, layers, {})
+
+
+def _merge_two(under: Layer, over: Mapping[str, Any]) -> Layer:
+    merged = dict(under)
+    for key, value in over.items():
+        both_tables = isinstance(value, dict) and isinstance(under.get(key), dict)
+        merged[key] = _merge_two(under[key], value) if both_tables else value
+    return merged
+
+
+def flatten(layer: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in layer.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def resolve(*layers: Mapping[str, Any], where: str = "settings") -> Settings:
+    try:
+        return Settings.model_validate(merge(*layers))
+    except ValidationError as error:
+        raise InputError("\n".join(f"{where}: {_explain(fault)}" for fault in error.errors())) from error
+
+
+def _defaults() -> dict[str, Any]:
+    return flatten(Settings().model_dump())
+
+
+def _explain(fault: ErrorDetails) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        key = next(iter(flatten({key: fault["input"]})), key)
+        return f"there is no setting {key}. Did you mean {_nearest(key)}?"
+    message = fault["msg"].removeprefix("Value error, ")
+    if isinstance(fault["input"], dict):
+        return f"{key}: {message}." if key else f"{message}."
+    return f"{key} cannot be {fault['input']!r}. {message}."
+
+
+def _nearest(key: str) -> str:
+    known = list(_defaults())
+    in_another_section = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
+    return difflib.get_close_matches(key, in_another_section or known, n=1, cutoff=0)[0]

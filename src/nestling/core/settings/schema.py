@@ -1,0 +1,121 @@
+"""Every setting, with its default and its limits."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from nestling.core.documents import Document
+
+Share = Annotated[float, Field(ge=0, le=1)]
+InstanceType = Annotated[str, Field(pattern=r"^ml\.[a-z0-9-]+\.[a-z0-9]+$")]
+BackboneName = Literal["dinov2-small", "resnet18", "resnet50"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Labels(Section):
+    attribute: str = Field("", description="The attribute or column that holds the class, if several could.")
+    images_root: str = Field("", description="What relative references start from, if not the manifest.")
+
+
+class Dataset(Section):
+    mode: Literal["replace", "cumulative"] = Field(
+        "replace", description="Whether a manifest is the whole dataset, or adds to the earlier ones."
+    )
+    max_bad_share: Share = Field(0.05, description="The share of images that may be missing or unreadable.")
+
+
+class Split(Section):
+    validation: float = Field(0.15, gt=0, lt=1, description="The share of new images kept for validation.")
+    test: float = Field(0.15, gt=0, lt=1, description="The share of new images kept for testing.")
+    seed: int = Field(0, ge=0, description="Decides which new images go where.")
+
+    @model_validator(mode="after")
+    def _leave_images_to_train_on(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test together must be under 1")
+        return self
+
+
+class Model(Section):
+    backbone: BackboneName = Field("dinov2-small", description="The pretrained network.")
+    weights: str = Field(
+        "", description="An S3 prefix or, from the CLI, a folder with model.safetensors. Empty: Hugging Face."
+    )
+    unknown_rate: float = Field(
+        0.02, ge=0, le=0.5, description="The share of familiar images that may be marked unknown."
+    )
+
+
+class Job(Section):
+    instance_type: InstanceType = Field("ml.c5.2xlarge", description="The SageMaker instance type.")
+    volume_gb: int = Field(30, ge=1, le=16384, description="Disk for each host.")
+    max_minutes: int = Field(240, ge=1, le=7200, description="The job is stopped after this long.")
+
+
+class Processing(Job):
+    instances: int = Field(1, ge=1, le=100, description="Hosts that share the new images.")
+
+
+class Training(Job):
+    mode: Literal["head"] = Field("head", description="What is trained.")
+    seed: int = Field(0, ge=0, le=2**31 - 1, description="Seeds training; it never moves an image's split.")
+
+
+class Gate(Section):
+    min_accuracy: Share = Field(0.8, description="The floor for accuracy and for balanced accuracy.")
+    min_recall: Share = Field(0, description="The floor for every class's recall.")
+    allow_lost_classes: bool = Field(False, description="Pass a model that lacks a class of the live one.")
+    max_shrink: Share = Field(0.2, description="How much smaller than the live one's the dataset may be.")
+
+
+class Release(Job):
+    max_minutes: int = Field(30, ge=1, le=7200, description="Compiling, and verifying, stop after this long.")
+    target: str = Field("ml_c5", pattern=r"^[a-z0-9_]+$", description="A Neo target, or none.")
+    min_agreement: Share = Field(0.97, description="The share of labels that compiling must leave the same.")
+    max_drift: Share = Field(0.05, description="How far compiling may move the probabilities, on average.")
+
+
+class Endpoint(Section):
+    instance_type: InstanceType = Field("ml.c5.large", description="The SageMaker instance type.")
+    instances: int = Field(1, ge=1, le=100, description="The fleet's size, or its least with autoscaling.")
+    max_instances: int = Field(0, ge=0, le=100, description="Above instances, it turns on autoscaling.")
+    requests_per_instance: int = Field(200, ge=1, description="Autoscaling's target, in requests a minute.")
+    serverless_memory_mb: Literal[0, 1024, 2048, 3072, 4096, 5120, 6144] = Field(
+        0, description="Above 0, serverless inference replaces the instances."
+    )
+    serverless_concurrency: int = Field(5, ge=1, le=200, description="Requests that serverless runs at once.")
+    bake_seconds: int | None = Field(
+        None, ge=0, le=3600, description="How long alarms watch each stage. Unset: the stack's BakeSeconds."
+    )
+    max_unknown_rate: Share = Field(1, description="Under 1, an alarm fires past this share of unknowns.")
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if 0 < self.max_instances < self.instances:
+            raise ValueError("max_instances must be 0, or at least instances")
+        if self.serverless_memory_mb and self.max_instances:
+            raise ValueError("serverless inference scales by itself: set max_instances to 0")
+        return self
+
+    @property
+    def autoscaled(self) -> bool:
+        return self.max_instances > self.instances
+
+
+class Settings(Document, Section):
+    approval: Literal["manual", "automatic"] = Field(
+        "manual", description="Whether a version that passes the gate waits for a person."
+    )
+    labels: Labels = Labels()
+    dataset: Dataset = Dataset()
+    split: Split = Split()
+    model: Model = Model()
+    processing: Processing = Processing()
+    training: Training = Training()
+    evaluation: Job = Job()
+    gate: Gate = Gate()
+    release: Release = Release()
+    endpoint: Endpoint = Endpoint()
