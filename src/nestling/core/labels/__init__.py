@@ -1,0 +1,24 @@
+"""Reads label files and class folders into examples. It opens no image and runs in Lambda.
+
+Each format turns its records into `rows.Row`; `collecting` then applies the rules that they all share.
+"""
+
+from nestling.core.labels.classes import similar_classes
+from nestling.core.labels.files import SUFFIXES, read_labels
+from nestling.core.labels.folders import read_folder
+from nestling.core.labels.reading import Example, Limits, Reading, Skipped
+from nestling.core.labels.references import IMAGE_SUFFIXES
+from nestling.core.labels.writing import manifest_line
+
+__all__ = [
+    "IMAGE_SUFFIXES",
+    "SUFFIXES",
+    "Example",
+    "Limits",
+    "Reading",
+    "Skipped",
+    "manifest_line",
+    "read_folder",
+    "read_labels",
+    "similar_classes",
+]

@@ -1,0 +1,41 @@
+"""Notices class names that are probably not what their author meant. It never changes one."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from nestling.core.labels.rows import listed, quoted
+
+_PLACEHOLDERS = {"na", "n/a", "#n/a", "nan", "null", "-", "--", "?", "tbd", "unlabelled", "unlabeled"}
+
+
+def similar_classes(names: Iterable[str]) -> list[str]:
+    """One warning for each set of names that differ only in case or spacing."""
+    spellings = defaultdict(list)
+    for name in sorted(set(names)):
+        folded = unicodedata.normalize("NFKC", name).casefold()
+        spellings[re.sub(r"[\s_\u200b\ufeff]|(?<=\w)-", "", folded)].append(name)
+    return [
+        f"The classes {listed(alike)} differ only in case or spacing, and are kept apart. "
+        "If they are one class, spell them the same."
+        for alike in spellings.values()
+        if len(alike) > 1
+    ]
+
+
+def placeholder_classes(names: Iterable[str]) -> list[str]:
+    return [
+        f"{quoted(name)} is read as a class. If it means that an image has no label, leave the label empty."
+        for name in sorted(names)
+        if name.casefold() in _PLACEHOLDERS
+    ]
+
+
+def joined_class(names: Collection[str], separators: str) -> str | None:
+    """A name such as `cat|dog` that is nothing but other classes joined together."""
+    for name in names:
+        parts = {part.strip() for part in re.split(f"[{separators}]", name)} - {""}
+        if len(parts) > 1 and all(part in names for part in parts):
+            return name
+    return None

@@ -1,0 +1,90 @@
+"""What the name of a column or a JSON key says about its content."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from nestling.core.datasets import SplitName
+
+# Where a file has several, the one that says most about the image's place comes first.
+IMAGE_NAMES = (
+    *("sourceref", "s3uri", "imageuri", "uri", "s3path", "imagepath", "filepath", "imagelocalpath", "path"),
+    *("image", "img", "imagefile", "file", "filename", "imagename", "photo", "picture", "imageurl", "url"),
+)
+_LABEL_NAMES = {"label", "labels", "class", "classname", "labelname", "category", "choice", "target"}
+_LABEL_NUMBERS = {"labelid", "classid", "categoryid", "labelindex", "classindex"}
+_BOOKKEEPING = {
+    *("", "id", "index", "idx", "row", "unnamed0", "imageid", "width", "height", "confidence", "score"),
+    *("group", "split", "humanannotated", "note", "notes", "comment", "comments", "date", "timestamp"),
+    *("annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement"),
+}
+_SHAPES = {
+    **dict.fromkeys(("xmin", "xmax", "x1", "bbox", "bboxx", "boxes", "xcenter"), "bounding boxes"),
+    **dict.fromkeys(("mask", "maskpath", "maskref", "segmentation", "encodedpixels"), "masks"),
+}
+SPLIT_WORDS: dict[str, SplitName] = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validate": "validation",
+    "validation": "validation",
+    "dev": "validation",
+    "test": "test",
+    "testing": "test",
+}
+
+
+@lru_cache(maxsize=256)
+def plain(name: str) -> str:
+    """`Image Path`, `image_path` and `imagePath` are one name."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def is_known(name: str) -> bool:
+    return plain(name) in IMAGE_NAMES or names_a_label(name)
+
+
+def names_a_label(name: str) -> bool:
+    return plain(name) in _LABEL_NAMES or plain(name) in _LABEL_NUMBERS
+
+
+def label_candidates(names: Iterable[str]) -> list[str]:
+    """The names that could hold the class. More than one is an ambiguity that only the user can settle."""
+    others = [name for name in names if plain(name) not in _BOOKKEEPING and plain(name) not in IMAGE_NAMES]
+    return (
+        [name for name in others if plain(name) in _LABEL_NAMES]
+        or [name for name in others if plain(name) in _LABEL_NUMBERS]
+        or others
+    )
+
+
+def matching(attribute: str, names: Iterable[str]) -> list[str]:
+    """The names that `labels.attribute` means: the exact one, or else those in another letter case."""
+    wanted = attribute.strip()
+    alike = [name for name in names if name.strip().casefold() == wanted.casefold()]
+    return [name for name in alike if name == wanted] or alike
+
+
+def shapes_in(names: Iterable[str]) -> str | None:
+    """Says which field belongs to a detection or segmentation task, if one does."""
+    for name in names:
+        if shape := _SHAPES.get(plain(name)):
+            return f"{name.strip()!r} holds {shape}"
+    return None
+
+
+def is_confirmed(human_annotated: object) -> bool:
+    return str(human_annotated).strip().casefold() not in ("no", "false", "0")
+
+
+def as_text(value: object) -> str:
+    """A JSON scalar as a name, so that 3, 3.0 and "3" are one class. Anything else is empty."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    # NaN, which pandas writes for a missing value, is the one number that differs from itself.
+    return str(value) if isinstance(value, int | float) and value == value else ""

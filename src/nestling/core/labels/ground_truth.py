@@ -1,0 +1,180 @@
+"""Rows whose labels come with `<attribute>-metadata`: Ground Truth, Rekognition and Lookout for Vision."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import combinations
+from typing import Any
+
+from nestling.core.labels.fields import as_text, is_confirmed, plain
+from nestling.core.labels.rows import Source, UnusableRowError, listed, quoted
+
+METADATA = "-metadata"
+CLASSIFICATION = "groundtruth/image-classification"
+_OTHER_TASKS = {
+    "multilabel": "several classes for one image (multi-label)",
+    "object-detection": "bounding boxes",
+    "bounding": "bounding boxes",
+    "segmentation": "masks",
+    "video": "labels for a video",
+    "point-cloud": "labels for a point cloud",
+}
+
+
+@dataclass(slots=True)
+class Answer:
+    """What one labelling job said about one image. `name` is empty if the job gave only a number."""
+
+    attribute: str
+    value: str
+    name: str
+    metadata: dict[str, Any]
+
+    @property
+    def label(self) -> str:
+        return self.name or self.value
+
+    @property
+    def confirmed(self) -> bool:
+        return is_confirmed(self.metadata.get("human-annotated"))
+
+    @property
+    def created(self) -> datetime | None:
+        try:
+            moment = datetime.fromisoformat(as_text(self.metadata.get("creation-date")).strip())
+        except ValueError:
+            return None
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def described_attributes(record: dict[str, Any]) -> list[str]:
+    return [
+        key.removesuffix(METADATA)
+        for key in record
+        if key.endswith(METADATA) and isinstance(record[key], dict)
+    ]
+
+
+class Jobs:
+    """Chooses each row's answer, and remembers enough to tell whether a file's jobs fit together."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._names: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._classes: dict[str, set[str]] = defaultdict(set)
+        self._winners: dict[str, int] = {}
+        self._chained: set[str] = set()
+
+    def answer(self, line: int, record: dict[str, Any], attributes: list[str]) -> Answer:
+        answers = [answer for attribute in attributes if (answer := _answer(record, attribute))]
+        if not answers:
+            raise self._no_answer(line, record, attributes)
+        for answer in answers:
+            self._remember(answer)
+        chosen = answers[0] if len(answers) == 1 else self._newest(line, answers)
+        if chosen.attribute in self._classes:
+            self._winners.setdefault(chosen.attribute, line)
+        return chosen
+
+    def has(self, attribute: str | None) -> bool:
+        return attribute in self._classes
+
+    def name_of(self, attribute: str, number: str) -> str:
+        """The class of a row that gives only a number, which must not become a class beside named ones."""
+        classes = self._classes.get(attribute)
+        if not classes or number in classes or not re.fullmatch(r"-?\d+", number):
+            return number
+        if len(names := self._names.get((attribute, number), set())) == 1:
+            return min(names)
+        raise UnusableRowError(f"has the number {quoted(number)} but no class-name, which other rows have")
+
+    def finish(self) -> None:
+        rivals = sorted(self._chained & self._winners.keys())
+        for pair in combinations(rivals, 2):
+            first, second = (self._classes[attribute] for attribute in pair)
+            if min(len(first), len(second)) > 1 and first.isdisjoint(second):
+                line = max(self._winners[attribute] for attribute in pair)
+                raise self._source.ambiguous(line, pair, ", which have no class in common")
+        if self._chained:
+            self._source.warn(
+                f"Some images were labelled by several jobs ({listed(sorted(self._chained))}), and the "
+                "newest label of each is used. Set labels.attribute to use one job's labels only."
+            )
+
+    def _remember(self, answer: Answer) -> None:
+        # A file may invent an attribute or a number for every row, and must not fill the memory that way.
+        if max(len(self._names), len(self._classes)) > 10 * self._source.limits.classes:
+            return
+        if max(len(answer.attribute), len(answer.name), len(answer.value)) > self._source.limits.name_length:
+            return
+        classes = self._classes[answer.attribute]
+        if answer.name:
+            classes.add(answer.name)
+            self._names[answer.attribute, answer.value].add(answer.name)
+
+    def _newest(self, line: int, answers: list[Answer]) -> Answer:
+        if len({answer.label for answer in answers}) == 1:
+            return max(answers, key=lambda answer: answer.confirmed)
+        if _from_one_job(answers):
+            found = f"{listed(answer.attribute for answer in answers)} give one image several classes"
+            raise self._source.wrong_task(line, f"{found} (multi-label)")
+        dates = [date for answer in answers if (date := answer.created)]
+        last = max(dates) if len(dates) == len(answers) else None
+        newest = [answer for answer in answers if last is None or answer.created == last]
+        if len({answer.label for answer in newest}) > 1:
+            why = ", and no creation-date says which is newest"
+            raise self._source.ambiguous(line, (answer.attribute for answer in newest), why)
+        self._chained.update(answer.attribute for answer in answers if answer.attribute in self._classes)
+        return newest[0]
+
+    def _no_answer(self, line: int, record: dict[str, Any], attributes: list[str]) -> Exception:
+        for attribute in attributes:
+            if failure := as_text(record[attribute + METADATA].get("failure-reason")):
+                return UnusableRowError(f"labelling failed: {quoted(failure)}")
+        for attribute in attributes:
+            if task := other_task(record.get(attribute), _kind(record[attribute + METADATA])):
+                return self._source.wrong_task(line, f"{quoted(attribute)} holds {task}")
+        if any("verification" in _kind(record[attribute + METADATA]) for attribute in attributes):
+            return UnusableRowError("has only a verification verdict, which is not a class")
+        return UnusableRowError("has no label")
+
+
+def other_task(value: object, kind: str = "") -> str | None:
+    """What a label holds, if that is more than one class."""
+    if value is None:
+        return None
+    if task := next((task for word, task in _OTHER_TASKS.items() if word in kind), None):
+        return task
+    if isinstance(value, list) and not any(isinstance(part, dict | list) for part in value):
+        return _OTHER_TASKS["multilabel"] if value else None
+    if isinstance(value, dict) and "choices" in value:
+        return _OTHER_TASKS["multilabel"]
+    return "boxes, masks or other annotations" if value and isinstance(value, dict | list) else None
+
+
+def _kind(metadata: dict[str, Any]) -> str:
+    return as_text(metadata.get("type")).lower()
+
+
+def _answer(record: dict[str, Any], attribute: str) -> Answer | None:
+    metadata, value = record[attribute + METADATA], record.get(attribute)
+    kind = _kind(metadata)
+    if metadata.get("failure-reason") or isinstance(value, dict | list):
+        return None
+    if kind != CLASSIFICATION and ("verification" in kind or "text" in kind or other_task("", kind)):
+        return None
+    number, name = as_text(value), as_text(metadata.get("class-name"))
+    if not name and isinstance(metadata.get("class-map"), dict):
+        name = as_text(metadata["class-map"].get(number))
+    return Answer(attribute, number, name, metadata) if name or number else None
+
+
+def _from_one_job(answers: list[Answer]) -> bool:
+    """Rekognition writes an attribute for each of an image's classes, which looks much like a chained job."""
+    if all(answer.name and plain(answer.attribute).endswith(plain(answer.name)) for answer in answers):
+        stems = {plain(answer.attribute).removesuffix(plain(answer.name)) for answer in answers}
+        if len(stems) == 1:
+            return True
+    jobs = {(as_text(answer.metadata.get("job-name")), answer.created) for answer in answers}
+    return len(jobs) == 1 and bool(jobs.pop()[0])
