@@ -1,0 +1,1 @@
+"""Pretrained networks: their weights, their Keras ports, and their export to ONNX."""

@@ -1,0 +1,95 @@
+"""ResNet-18 and ResNet-50, over timm's tensor names."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from training.backbones.network import Backbone, Pretrained, Tensor
+from training.backbones.weights import Weights
+
+
+class Shape(NamedTuple):
+    inputs: int
+    outputs: int
+    side: int
+    stride: int = 1
+
+
+def resnet18(weights: Weights, size: int) -> Backbone:
+    return _resnet(weights, depths=(2, 2, 2, 2), bottleneck=False)
+
+
+def resnet50(weights: Weights, size: int) -> Backbone:
+    return _resnet(weights, depths=(3, 4, 6, 3), bottleneck=True)
+
+
+def _resnet(weights: Weights, depths: Sequence[int], bottleneck: bool) -> Backbone:
+    blocks = []
+    inputs = 64
+    for stage, depth in enumerate(depths):
+        width = 64 * 2**stage
+        for index in range(depth):
+            stride = 2 if stage > 0 and index == 0 else 1
+            if bottleneck:
+                path = [Shape(inputs, width, 1), Shape(width, width, 3, stride), Shape(width, 4 * width, 1)]
+            else:
+                path = [Shape(inputs, width, 3, stride), Shape(width, width, 3)]
+            blocks.append(Block(weights, f"layer{stage + 1}.{index}", path, stride))
+            inputs = path[-1].outputs
+    return Backbone(Stem(weights), blocks, keras.layers.GlobalAveragePooling2D("channels_last"))
+
+
+def _padding(margin: int) -> list[list[int]]:
+    """Pads every side alike, as the weights expect. With a stride, Keras' "same" does not."""
+    return [[0, 0], [margin, margin], [margin, margin], [0, 0]]
+
+
+class Convolution(Pretrained):
+    """A convolution and its batch normalisation, whose statistics never change."""
+
+    def __init__(self, weights: Weights, key: str, norm_key: str, shape: Shape) -> None:
+        super().__init__()
+        kernel = weights.take(f"{key}.weight", shape.outputs, shape.inputs, shape.side, shape.side)
+        self.margin = shape.side // 2
+        self.stride = shape.stride
+        self.kernel = self.variable(kernel.transpose(2, 3, 1, 0))
+        self.scale = self.variable(weights.take(f"{norm_key}.weight", shape.outputs))
+        self.bias = self.variable(weights.take(f"{norm_key}.bias", shape.outputs))
+        self.mean = self.variable(weights.take(f"{norm_key}.running_mean", shape.outputs), trainable=False)
+        self.variance = self.variable(weights.take(f"{norm_key}.running_var", shape.outputs), trainable=False)
+
+    def call(self, features: Tensor) -> Tensor:
+        gain = self.scale / ops.sqrt(self.variance + 1e-5)
+        convolved = tf.nn.conv2d(features, self.kernel * gain, self.stride, _padding(self.margin))
+        return tf.nn.bias_add(convolved, self.bias - self.mean * gain)
+
+
+class Stem(Pretrained):
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+        self.convolution = Convolution(weights, "conv1", "bn1", Shape(3, 64, 7, 2))
+
+    def call(self, image: Tensor) -> Tensor:
+        return tf.nn.max_pool2d(ops.relu(self.convolution(image)), 3, 2, _padding(1))
+
+
+class Block(Pretrained):
+    def __init__(self, weights: Weights, key: str, path: Sequence[Shape], stride: int) -> None:
+        super().__init__()
+        self.convolutions = [
+            Convolution(weights, f"{key}.conv{number}", f"{key}.bn{number}", shape)
+            for number, shape in enumerate(path, start=1)
+        ]
+        across = Shape(path[0].inputs, path[-1].outputs, 1, stride)
+        self.shortcut = None
+        if across.inputs != across.outputs:
+            self.shortcut = Convolution(weights, f"{key}.downsample.0", f"{key}.downsample.1", across)
+
+    def call(self, features: Tensor) -> Tensor:
+        shortcut = features if self.shortcut is None else self.shortcut(features)
+        for convolution in self.convolutions[:-1]:
+            features = ops.relu(convolution(features))
+        return ops.relu(self.convolutions[-1](features) + shortcut)

@@ -1,0 +1,48 @@
+"""Classifies photos with the model that lies beside this package."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from .card import ModelError
+from .classifier import Classifier
+from .images import MAX_BYTES, ImageError, decode, resize
+from .replies import Reply
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog=f"python -m {__package__}", description=__doc__)
+    parser.add_argument("photos", nargs="+", type=Path, metavar="PHOTO")
+    parser.add_argument("--model", type=Path, default=Path(__file__).parents[1], help="the model's folder")
+    parser.add_argument("--json", action="store_true", help="print a JSON object a line, with probabilities")
+    options = parser.parse_args(arguments)
+    try:
+        classifier = Classifier.load(options.model)
+    except ModelError as error:
+        parser.error(str(error))
+
+    status = 0
+    for photo in options.photos:
+        try:
+            print(_describe(photo, classifier, options.json))
+        except (OSError, ImageError) as error:
+            print(f"{photo}: {error}", file=sys.stderr)
+            status = 2
+    return status
+
+
+def _describe(photo: Path, classifier: Classifier, as_json: bool) -> str:
+    card = classifier.card
+    with photo.open("rb") as file:
+        image = decode(file.read(MAX_BYTES + 1), card.preprocessing.size)
+    (prediction,) = Reply(classifier.predict([resize(image, card.preprocessing)]), card.classes).predictions()
+    if as_json:
+        return json.dumps({"path": str(photo), **prediction})
+    line = f"{photo}\t{prediction['label']}\t{prediction['confidence']:.3f}"
+    return f"{line}\tunknown" if prediction["unknown"] else line
+
+
+if __name__ == "__main__":
+    sys.exit(main())

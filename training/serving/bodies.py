@@ -1,0 +1,139 @@
+"""Reading the images in a request's body."""
+
+import base64
+import io
+import json
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import arrays
+from .arrays import Array
+from .images import ImageError, Pixels, Preprocessing, decode, resize
+
+# InvokeEndpoint's own limit, and as many images as the smallest instance answers within its 60 seconds.
+MAX_BODY_BYTES = 6 * 2**20
+MAX_IMAGES = 128
+
+# An image file's bytes, or its pixels.
+Item = bytes | Array
+
+
+class RequestError(ValueError):
+    """The caller's mistake, with the HTTP status that names its kind."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def read_images(body: bytes, media_type: str, preprocessing: Preprocessing) -> list[Pixels]:
+    reader = _read_file if media_type.startswith("image/") else _READERS.get(media_type)
+    if reader is None:
+        raise RequestError(
+            f"Content-Type {media_type!r:.100} is not supported. Send image/jpeg, image/png, image/webp, "
+            f"{', '.join(_READERS)}.",
+            415,
+        )
+    if not body:
+        raise RequestError("The body is empty.")
+    if len(body) > MAX_BODY_BYTES:
+        raise RequestError(f"The body has {len(body):,} bytes, and the limit is {MAX_BODY_BYTES:,}.", 413)
+    items = reader(body)
+    return [_pixels(item, number, preprocessing) for number, item in enumerate(items, start=1)]
+
+
+def _pixels(item: Item, number: int, preprocessing: Preprocessing) -> Pixels:
+    try:
+        image = decode(item, preprocessing.size) if isinstance(item, bytes) else arrays.to_image(item)
+    except ImageError as error:
+        raise RequestError(f"Image {number}: {error}.") from error
+    return resize(image, preprocessing)
+
+
+def _check_count(count: int, hint: str = "") -> None:
+    if count == 0:
+        raise RequestError("The body holds no images.")
+    if count > MAX_IMAGES:
+        raise RequestError(f"The body holds {count:,} images, and the limit is {MAX_IMAGES}.{hint}", 413)
+
+
+def _split(array: Array) -> Sequence[Item]:
+    if array.size == 0:
+        raise RequestError("The body holds no images.")
+    batch = arrays.as_batch(array)
+    hint = " If this is one grey image, send it as height x width x 1." if array.ndim == 2 else ""
+    _check_count(len(batch), hint)
+    return list(batch)
+
+
+def _read_file(body: bytes) -> Sequence[Item]:
+    return [body]
+
+
+def _read_npy(body: bytes) -> Sequence[Item]:
+    """`np.load` would allocate whatever the header claims, before finding the data missing."""
+    stream = io.BytesIO(body)
+    try:
+        major, _ = np.lib.format.read_magic(stream)
+        read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+        shape, fortran_order, dtype = read(stream)
+    except Exception as error:  # The header is a Python literal, so any of the parser's errors can surface.
+        raise RequestError(f"The body is not an NPY file: {error!s:.200}") from error
+    if dtype.kind not in "uif":
+        raise RequestError(f"An NPY array must hold integers or floats, not {dtype!s:.100}.")
+    data = memoryview(body)[stream.tell() :]
+    if len(shape) > 4 or min(shape, default=1) < 1:
+        raise RequestError(f"An NPY array of shape {shape!s:.100} holds no images.")
+    if math.prod(shape) * dtype.itemsize != len(data):
+        raise RequestError(f"The NPY header says {shape!s:.100} of {dtype}, but {len(data):,} bytes follow.")
+    return _split(np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C"))
+
+
+def _read_json(body: bytes) -> Sequence[Item]:
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise RequestError(f"The body is not JSON: {error}.") from error
+    if isinstance(document, list):
+        return _split(_numbers(document, "The body"))
+    instances = document.get("instances") if isinstance(document, dict) else None
+    if not isinstance(instances, list):
+        raise RequestError('A JSON body must be an array of pixels, or {"instances": [image, ...]}.')
+    _check_count(len(instances))
+    return [_instance(value, f"Image {number}") for number, value in enumerate(instances, start=1)]
+
+
+def _instance(value: Any, where: str) -> Item:
+    if not isinstance(value, dict):
+        return _numbers(value, where)
+    try:
+        return base64.b64decode(value["b64"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise RequestError(f'{where} must be an array, or {{"b64": an image file in base64}}.') from error
+
+
+def _read_csv(body: bytes) -> Sequence[Item]:
+    lines = [line for line in body.decode("utf-8-sig", "replace").splitlines() if line.strip()]
+    _check_count(len(lines), " Each line is one whole image.")
+    return [_numbers(line.split(","), f"Image {number}") for number, line in enumerate(lines, start=1)]
+
+
+def _numbers(values: Any, where: str) -> Array:
+    try:
+        return np.array(values, np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise RequestError(
+            f"{where} must hold only numbers, in rows of one length: {error!s:.200}"
+        ) from error
+
+
+_READERS: dict[str, Callable[[bytes], Sequence[Item]]] = {
+    "application/x-image": _read_file,
+    "application/octet-stream": _read_file,
+    "application/x-npy": _read_npy,
+    "application/json": _read_json,
+    "text/csv": _read_csv,
+}

@@ -1,0 +1,111 @@
+"""`model.json`: what a model's graph cannot say about itself."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from .images import Preprocessing
+
+CARD_FILE = "model.json"
+FORMAT = 1
+MAX_SIZE = 2048
+
+
+class ModelError(ValueError):
+    """A model's files cannot be used. The message says which file, and why."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Logits are divided by `temperature`. With no `unknown_threshold`, no image is marked unknown."""
+
+    temperature: float = 1.0
+    unknown_threshold: float | None = None
+
+
+@dataclass(frozen=True)
+class Card:
+    """`backbone_key` is set only when the graph's `embedding` is exactly that prepared backbone's output."""
+
+    classes: list[str]
+    preprocessing: Preprocessing
+    calibration: Calibration = field(default_factory=Calibration)
+    backbone_key: str | None = None
+    lineage: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Card":
+        try:
+            document = json.loads((folder / CARD_FILE).read_bytes())
+        except FileNotFoundError:
+            raise ModelError(f"The model has no {CARD_FILE}. Write one beside model.onnx.") from None
+        except ValueError as error:
+            raise ModelError(f"{CARD_FILE} is not JSON: {error}.") from error
+        _check(document)
+        given = Preprocessing(**document["preprocessing"])
+        return cls(
+            classes=document["classes"],
+            preprocessing=Preprocessing(given.size, tuple(given.mean), tuple(given.std)),
+            calibration=Calibration(**document.get("calibration", {})),
+            backbone_key=document.get("backbone_key"),
+            lineage=document.get("lineage", {}),
+        )
+
+    def write(self, folder: Path) -> None:
+        text = json.dumps({"format": FORMAT, **asdict(self)}, indent=2, ensure_ascii=False, allow_nan=False)
+        (folder / CARD_FILE).write_text(text + "\n", encoding="utf-8")
+
+
+def _is_number(value: Any, above: float = -math.inf) -> bool:
+    return type(value) in (int, float) and above < value < math.inf
+
+
+def _is_triple(value: Any, above: float = -math.inf) -> bool:
+    return isinstance(value, list) and len(value) == 3 and all(_is_number(item, above) for item in value)
+
+
+def _is_classes(value: Any) -> bool:
+    is_names = isinstance(value, list) and all(isinstance(name, str) for name in value)
+    return is_names and len(set(value)) == len(value) >= 2
+
+
+def _is_section(value: Any, kind: type) -> bool:
+    return isinstance(value, dict) and value.keys() <= {entry.name for entry in fields(kind)}
+
+
+_REQUIRED = ("format", "classes", "preprocessing")
+# A section's rule comes before the rules of its keys.
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "format": (lambda value: value == FORMAT, f"{FORMAT}; a higher one needs a newer nestling"),
+    "classes": (_is_classes, "a list of two or more different names"),
+    "preprocessing": (lambda value: _is_section(value, Preprocessing), "an object of size, mean and std"),
+    "preprocessing.size": (
+        lambda value: type(value) is int and 0 < value <= MAX_SIZE,
+        f"a whole number from 1 to {MAX_SIZE}",
+    ),
+    "preprocessing.mean": (_is_triple, "three numbers"),
+    "preprocessing.std": (lambda value: _is_triple(value, above=0), "three numbers above 0"),
+    "calibration": (
+        lambda value: _is_section(value, Calibration),
+        "an object of temperature and unknown_threshold",
+    ),
+    "calibration.temperature": (lambda value: _is_number(value, above=0), "a number above 0"),
+    "calibration.unknown_threshold": (lambda value: value is None or _is_number(value), "a number or null"),
+    "backbone_key": (lambda value: value is None or isinstance(value, str), "text or null"),
+    "lineage": (lambda value: isinstance(value, dict), "an object"),
+}
+
+
+def _check(document: Any) -> None:
+    if not isinstance(document, dict):
+        raise ModelError(f"{CARD_FILE} must hold an object with {', '.join(_REQUIRED)}.")
+    for path, (holds, wanted) in _RULES.items():
+        section, _, key = path.rpartition(".")
+        values = document.get(section, {}) if section else document
+        if key not in values and path in _REQUIRED:
+            raise ModelError(f"{CARD_FILE} lacks {path}, which must be {wanted}.")
+        if key in values and not holds(values[key]):
+            raise ModelError(f"{CARD_FILE}: {path} must be {wanted}. It is {values[key]!r:.100}.")

@@ -1,0 +1,101 @@
+"""The runtimes that a model's graph can be in, chosen by the files present."""
+
+import importlib.util
+import json
+import tempfile
+import threading
+from pathlib import Path
+from typing import Protocol
+
+from .card import CARD_FILE, ModelError
+from .images import Floats
+from .sessions import cores, open_session, ort
+
+ORIGINAL_FILE = "model.onnx"
+COMPILED_FILE = "compiled.onnx"
+COMPILER_FILE = "compiler.json"
+NEO = "SageMaker Neo"
+
+
+class Engine(Protocol):
+    def run(self, image: Floats, alone: bool) -> dict[str, Floats]:
+        """The outputs for a batch of one. `alone` says that nothing else needs the cores."""
+
+
+def compiler_of(folder: Path) -> str | None:
+    """The name of the compiler whose output `folder` holds, if it holds any."""
+    if (folder / COMPILED_FILE).is_file():
+        try:
+            return str(json.loads((folder / COMPILER_FILE).read_bytes())["compiler"])
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise ModelError(f"{COMPILED_FILE} needs a {COMPILER_FILE} that names its compiler.") from error
+    if any(folder.glob("*.so")) and any(folder.glob("*.params")):
+        return NEO
+    return None
+
+
+def load_engine(folder: Path) -> Engine:
+    if (folder / COMPILED_FILE).is_file():
+        return OnnxEngine(folder / COMPILED_FILE)
+    if compiler_of(folder) == NEO:
+        return NeoEngine(folder)
+    if (folder / ORIGINAL_FILE).is_file():
+        return OnnxEngine(folder / ORIGINAL_FILE)
+    raise ModelError(f"The model has no {ORIGINAL_FILE}, and no compiled graph.")
+
+
+class OnnxEngine:
+    """One core an image gives the most images a second; all cores on one image give the shortest wait."""
+
+    def __init__(self, graph: Path) -> None:
+        self._graph = graph
+        self._sessions: dict[int, ort.InferenceSession] = {}
+        self._opening = threading.Lock()
+        session = self._session(threads=1)
+        inputs = [entry.name for entry in session.get_inputs()]
+        outputs = [entry.name for entry in session.get_outputs()]
+        if inputs != ["image"] or "logits" not in outputs:
+            raise ModelError(f"{graph.name} must take image and give logits, not {inputs} and {outputs}.")
+        self._outputs = [name for name in ("logits", "embedding") if name in outputs]
+
+    def run(self, image: Floats, alone: bool) -> dict[str, Floats]:
+        session = self._session(cores() if alone else 1)
+        return dict(zip(self._outputs, session.run(self._outputs, {"image": image}), strict=True))
+
+    def _session(self, threads: int) -> ort.InferenceSession:
+        with self._opening:
+            if threads not in self._sessions:
+                try:
+                    self._sessions[threads] = open_session(self._graph, threads)
+                except Exception as error:  # ONNX Runtime's errors share no narrower class.
+                    raise ModelError(f"{self._graph.name} cannot be loaded: {error}") from error
+            return self._sessions[threads]
+
+
+class NeoEngine:
+    """Neo's output, run by DLR. Untried: Neo exists only on AWS, so this follows DLR's documentation."""
+
+    def __init__(self, folder: Path) -> None:
+        _turn_off_dlr_telemetry()
+        from dlr import DLRModel
+
+        # DLR takes any JSON file beside the library for its graph, so it gets a view without the card.
+        self._view = tempfile.TemporaryDirectory()
+        for file in folder.iterdir():
+            if file.name != CARD_FILE:
+                Path(self._view.name, file.name).symlink_to(file.resolve())
+        self._model = DLRModel(self._view.name, "cpu")
+        self._running = threading.Lock()
+
+    def run(self, image: Floats, alone: bool) -> dict[str, Floats]:
+        # A DLR model keeps its input and outputs in itself. Outputs come in the graph's order.
+        with self._running:
+            return dict(zip(("logits", "embedding"), self._model.run({"image": image}), strict=False))
+
+
+def _turn_off_dlr_telemetry() -> None:
+    """DLR reports to Amazon as it is imported, before its own switch can be called, so write its file."""
+    spec = importlib.util.find_spec("dlr")
+    if spec is None or spec.origin is None:
+        raise ModelError("This model was compiled by Neo and needs the dlr package, which is not installed.")
+    (Path(spec.origin).parent / "counter" / "ccm_config.json").write_text('{"enable_phone_home": false}')

@@ -1,0 +1,76 @@
+"""The two functions that SageMaker's scikit-learn image calls."""
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from flask import Response
+from werkzeug.datastructures import MIMEAccept
+from werkzeug.http import parse_accept_header
+
+from .answers import Answers
+from .bodies import RequestError, read_images
+from .classifier import Classifier
+from .replies import WRITERS, Reply
+
+
+@dataclass(frozen=True)
+class Served:
+    classifier: Classifier
+    version: int | None
+
+
+def model_fn(model_dir: str | Path) -> Served:
+    """Loads the model and runs it, so that one that cannot answer never passes /ping."""
+    classifier = Classifier.load(Path(model_dir))
+    size = classifier.card.preprocessing.size
+    grey = np.full((size, size, 3), 128, np.uint8)
+    # A lone image and a batch take different sessions.
+    classifier.predict([grey])
+    classifier.predict([grey, grey])
+    version = os.environ.get("NESTLING_VERSION")
+    return Served(classifier, int(version) if version else None)
+
+
+def transform_fn(model: Served, body: bytes | str, content_type: str | None, accept: str | None) -> Response:
+    """Answers one request. The image hands JSON and CSV bodies over as text."""
+    card = model.classifier.card
+    data = body.encode() if isinstance(body, str) else bytes(body)
+    try:
+        reply_type = _reply_type(accept)
+        images = read_images(data, _without_parameters(content_type or ""), card.preprocessing)
+    except RequestError as error:
+        return Response(json.dumps({"error": str(error)}), error.status, mimetype="application/json")
+    answers = model.classifier.predict(images)
+    _log(answers)
+    reply = Reply(answers, card.classes, model.version, model.classifier.compiler)
+    response = Response(WRITERS[reply_type](reply), mimetype=reply_type)
+    if model.version is not None:
+        response.headers["X-Amzn-SageMaker-Custom-Attributes"] = f"version={model.version}"
+    return response
+
+
+def _without_parameters(media_type: str) -> str:
+    return media_type.partition(";")[0].strip().lower()
+
+
+def _reply_type(accept: str | None) -> str:
+    # Werkzeug would take "text/csv; charset=utf-8" for a type that we do not offer.
+    wishes = [(_without_parameters(wish), quality) for wish, quality in parse_accept_header(accept or "*/*")]
+    best = MIMEAccept(wishes).best_match(WRITERS)
+    if best is None:
+        raise RequestError(f"Accept {accept!r:.100} is not supported. Ask for {', '.join(WRITERS)}.", 406)
+    return best
+
+
+def _log(answers: Answers) -> None:
+    """CloudWatch metric filters read these lines. One write keeps concurrent requests' lines whole."""
+    events = (
+        {"event": "prediction", "confidence": round(float(confidence), 4), "unknown": int(unknown)}
+        for confidence, unknown in zip(answers.confidences, answers.unknown, strict=True)
+    )
+    sys.stdout.write("".join(json.dumps(event) + "\n" for event in events))
+    sys.stdout.flush()

@@ -1,0 +1,65 @@
+"""Known images: test images with the answers that the original model gave them."""
+
+import contextlib
+import io
+import json
+import tarfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from .card import ModelError
+from .inference import Served, model_fn, transform_fn
+from .sessions import cores
+
+
+class KnownImage(NamedTuple):
+    data: bytes
+    probabilities: dict[str, float]
+
+
+class Comparison(NamedTuple):
+    """The share of labels that are the same, and the mean total-variation distance of the probabilities."""
+
+    agreement: float
+    drift: float
+
+
+def read_known(path: Path) -> list[KnownImage]:
+    try:
+        with tarfile.open(path) as archive:
+            files = {member.name: file.read() for member in archive if (file := archive.extractfile(member))}
+        answers = json.loads(files["answers.json"])
+        if answers["format"] != 1 or not answers["images"]:
+            raise ValueError("answers.json must have format 1 and at least one image")
+        return [
+            KnownImage(files[row["name"]], dict(zip(answers["classes"], row["probabilities"], strict=True)))
+            for row in answers["images"]
+        ]
+    except (OSError, tarfile.TarError, KeyError, ValueError) as error:
+        raise SystemExit(f"The known images in {path.name} cannot be read: {error!r}") from error
+
+
+def compare(model_dir: Path, known: Sequence[KnownImage]) -> Comparison:
+    """Asks the model through the endpoint's own handler."""
+    model = model_fn(model_dir)
+    if model.classifier.card.classes != list(known[0].probabilities):
+        raise ModelError("its classes are not those of the known images.")
+    # The handler's line for each prediction would bury this job's own log.
+    with contextlib.redirect_stdout(io.StringIO()), ThreadPoolExecutor(cores()) as pool:
+        given = np.array(list(pool.map(lambda image: _ask(model, image), known)))
+    recorded = np.array([list(image.probabilities.values()) for image in known])
+    return Comparison(
+        agreement=float(np.mean(given.argmax(axis=1) == recorded.argmax(axis=1))),
+        drift=float(np.abs(given - recorded).sum(axis=1).mean() / 2),
+    )
+
+
+def _ask(model: Served, image: KnownImage) -> list[float]:
+    reply = json.loads(transform_fn(model, image.data, "application/x-image", "application/json").get_data())
+    if "error" in reply:
+        raise ModelError(f"it refused a known image. {reply['error']}")
+    return list(reply["predictions"][0]["probabilities"].values())

@@ -1,0 +1,66 @@
+"""Writing answers as JSON, CSV or NPY."""
+
+import csv
+import io
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .answers import Answers
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+@dataclass(frozen=True)
+class Reply:
+    answers: Answers
+    classes: list[str]
+    version: int | None = None
+    compiler: str | None = None
+
+    def predictions(self) -> list[dict[str, Any]]:
+        # Seven places are what float32 holds; further digits would be noise.
+        rows = self.answers.probabilities.astype(np.float64).round(7).tolist()
+        return [
+            {
+                "label": self.classes[label],
+                "confidence": row[label],
+                "unknown": bool(unknown),
+                "probabilities": dict(zip(self.classes, row, strict=True)),
+            }
+            for row, label, unknown in zip(rows, self.answers.labels, self.answers.unknown, strict=True)
+        ]
+
+    def to_json(self) -> bytes:
+        document = {"version": self.version, "compiler": self.compiler, "predictions": self.predictions()}
+        return json.dumps(document).encode()
+
+    def to_csv(self) -> bytes:
+        """No header, so that N images give N rows."""
+        text = io.StringIO()
+        writer = csv.writer(text)
+        for row in self.predictions():
+            summary = [_as_text(row["label"]), row["confidence"], int(row["unknown"]), self.version]
+            writer.writerow([*summary, *row["probabilities"].values()])
+        return text.getvalue().encode()
+
+    def to_npy(self) -> bytes:
+        stream = io.BytesIO()
+        np.save(stream, self.answers.probabilities)
+        return stream.getvalue()
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a name that starts like a formula."""
+    return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
+
+
+# The first is for callers who accept anything.
+WRITERS: dict[str, Callable[[Reply], bytes]] = {
+    "application/json": Reply.to_json,
+    "text/csv": Reply.to_csv,
+    "application/x-npy": Reply.to_npy,
+}

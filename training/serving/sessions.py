@@ -1,0 +1,28 @@
+"""ONNX Runtime sessions, set up alike wherever a graph runs."""
+
+import os
+from pathlib import Path
+
+# ONNX Runtime reads this as it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime as ort
+
+__all__ = ["cores", "open_session", "ort"]
+
+
+def cores() -> int:
+    """The cores that this process may use, which in a container can be fewer than the machine's."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def open_session(graph: Path | bytes, threads: int = 1) -> ort.InferenceSession:
+    """A session that many threads may run at once, each run taking `threads` cores."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # A spinning thread takes its core from the requests and the workers beside it.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -1,0 +1,122 @@
+"""The Verify job: ships the compiled model if it answers as the original does, and else the original."""
+
+import argparse
+import json
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from .answers import BANK_FILE
+from .card import CARD_FILE, ModelError
+from .engines import ORIGINAL_FILE, compiler_of
+from .known import KnownImage, compare, read_known
+
+_ORIGINAL_SAMPLE = 4
+# Other processors and releases of ONNX Runtime round differently, but by far less than this.
+_ORIGINAL_MAX_DRIFT = 0.01
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`verification.json`. `compiler` is set only when the compiled model ships."""
+
+    compiled: bool
+    reason: str
+    images: int
+    compiler: str | None = None
+    agreement: float | None = None
+    drift: float | None = None
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parse(arguments)
+    known = read_known(options.known / "known.tar")
+    with tempfile.TemporaryDirectory() as scratch:
+        original, compiled = Path(scratch, "original"), Path(scratch, "compiled")
+        sample = known[:_ORIGINAL_SAMPLE]
+        _check_original(options.original, original, sample)
+        verification = Verification(False, "The model was not compiled.", len(sample))
+        if options.compiled:
+            verification = _judge_compiled(options, original, compiled, known)
+        _pack(compiled if verification.compiled else original, options.wheels, options.artifact)
+    report = json.dumps({"format": 1, **asdict(verification)}, indent=2)
+    options.report.mkdir(parents=True, exist_ok=True)
+    (options.report / "verification.json").write_text(report)
+    print(verification.reason)
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--original", type=Path, required=True, help="holds the trained model's .tar.gz")
+    parser.add_argument("--compiled", type=Path, help="holds the compiler's .tar.gz")
+    parser.add_argument("--known", type=Path, required=True, help="holds known.tar")
+    parser.add_argument("--wheels", type=Path, help="shipped in the artifact as wheels/")
+    parser.add_argument("--min-agreement", type=float, required=True)
+    parser.add_argument("--max-drift", type=float, required=True)
+    parser.add_argument("--artifact", type=Path, required=True, help="receives model.tar.gz")
+    parser.add_argument("--report", type=Path, required=True, help="receives verification.json")
+    return parser.parse_args(arguments)
+
+
+def _check_original(source: Path, folder: Path, sample: Sequence[KnownImage]) -> None:
+    try:
+        _unpack(source, folder)
+        drift = compare(folder, sample).drift
+    except Exception as error:
+        raise SystemExit(f"The original model cannot be served: {error}") from error
+    if drift > _ORIGINAL_MAX_DRIFT:
+        raise SystemExit(
+            f"The original model does not answer as it did in evaluation: on {len(sample)} known images "
+            f"its probabilities moved by {drift:.3f} on average."
+        )
+
+
+def _judge_compiled(
+    options: argparse.Namespace, original: Path, folder: Path, known: Sequence[KnownImage]
+) -> Verification:
+    try:
+        _unpack(options.compiled, folder)
+        compiler = compiler_of(folder)
+        if compiler is None:
+            return Verification(False, "The compiler's output holds no compiled files.", 0)
+        (folder / ORIGINAL_FILE).unlink(missing_ok=True)
+        for name in (CARD_FILE, BANK_FILE):
+            if (original / name).is_file():
+                shutil.copyfile(original / name, folder / name)
+        agreement, drift = compare(folder, known)
+    except Exception as error:  # Whatever is wrong with the compiled model, the original can still ship.
+        return Verification(False, f"The compiled model fails to load or run: {error!s:.500}", 0)
+
+    agrees = agreement >= options.min_agreement and drift <= options.max_drift
+    reason = (
+        f"The model compiled by {compiler} {'agrees' if agrees else 'disagrees'} with the original: "
+        f"{agreement:.1%} of {len(known)} labels match (at least {options.min_agreement:.1%} must be), "
+        f"and probabilities moved by {drift:.4f} on average (at most {options.max_drift:g} is allowed)."
+    )
+    return Verification(agrees, reason, len(known), compiler if agrees else None, agreement, drift)
+
+
+def _unpack(source: Path, folder: Path) -> None:
+    archives = list(source.rglob("*.tar.gz"))
+    if len(archives) != 1:
+        raise ModelError(f"expected one .tar.gz file, and found {len(archives)}.")
+    folder.mkdir()
+    with tarfile.open(archives[0], "r|gz") as archive:
+        archive.extractall(folder, filter="data")
+
+
+def _pack(model: Path, wheels: Path | None, destination: Path) -> None:
+    destination.mkdir(parents=True, exist_ok=True)
+    # Weights do not compress.
+    with tarfile.open(destination / "model.tar.gz", "w:gz", compresslevel=0) as archive:
+        for path in sorted(model.iterdir()):
+            archive.add(path, path.name)
+        if wheels:
+            archive.add(wheels.resolve(), "wheels")
+
+
+if __name__ == "__main__":
+    main()
