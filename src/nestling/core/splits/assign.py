@@ -1,0 +1,138 @@
+"""Gives each image of a run its split. A pure function of the run's rows, the ledger and the settings."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nestling.core.datasets import SPLITS, SplitName
+from nestling.core.errors import InputError
+from nestling.core.settings.schema import Split
+from nestling.core.splits.duplicates import near_duplicates
+from nestling.core.splits.items import Finding, Item
+from nestling.core.splits.ledger import Ledger
+from nestling.core.splits.placing import Requests, place
+from nestling.core.splits.roster import Roster
+from nestling.core.splits.sizes import too_small
+from nestling.core.splits.ties import Ties
+
+__all__ = ["Assignment", "Finding", "Item", "assign"]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """`splits` is parallel to the items; None means left out, and a finding says why."""
+
+    splits: list[SplitName | None]
+    findings: list[Finding]
+    ledger: Ledger
+    changed: bool
+
+
+def assign(items: Sequence[Item], ledger: Ledger, policy: Split) -> Assignment:
+    roster = Roster(items, ledger)
+    pairs = near_duplicates(roster.images["fingerprint"]).tolist()
+    _report_near_duplicates(roster, pairs)
+    ties = Ties(roster, pairs)
+    believed = {image: entry for image, entry in roster.entries.items() if image not in ties.left_out}
+    requests = Requests(believed.values())
+    placed = {image: ties.splits[image] for image in believed if image in ties.splits}
+    placed |= place(ties.free_families(), placed, roster, requests, policy)
+    _drop_unconfirmed_from_test(roster, placed)
+    _drop_small_classes(roster, placed)
+    _report_requests(roster, placed, requests)
+
+    splits: list[SplitName | None] = [None] * len(items)
+    for image, split in placed.items():
+        splits[roster.entries[image].item] = split
+    after = roster.ledger_with(placed, believed)
+    changed = len(after) > len(ledger) or not np.array_equal(after.members, ledger.members)
+    return Assignment(splits, sorted(roster.findings, key=lambda finding: finding.item), after, changed)
+
+
+def _report_near_duplicates(roster: Roster, pairs: list[list[int]]) -> None:
+    """One finding for each image at most, as a burst of n photos has far more than n pairs."""
+    agreeing, conflicting = {}, {}
+    for first, second in pairs:
+        if first in roster.entries and second in roster.entries:
+            if roster.entries[first].label == roster.entries[second].label:
+                agreeing[second] = first
+            else:
+                conflicting[second] = first
+    for image, other in conflicting.items():
+        message = (
+            f"This image is labelled {roster.entries[image].label!r}, and a near duplicate of it "
+            f"{roster.entries[other].label!r}. Check both labels."
+        )
+        roster.report(image, "conflicting_labels", message, other)
+    for image, other in agreeing.items():
+        if image not in conflicting:
+            message = "This image is a near duplicate of another, so they are never used in different splits."
+            roster.report(image, "near_duplicate", message, other)
+
+
+def _drop_unconfirmed_from_test(roster: Roster, placed: dict[int, SplitName]) -> None:
+    for image in [i for i, split in placed.items() if split == "test" and not roster.entries[i].confirmed]:
+        del placed[image]
+        message = "This image belongs in test, but no person confirmed its label, so it is left out."
+        roster.report(image, "unconfirmed", message)
+
+
+def _drop_small_classes(roster: Roster, placed: dict[int, SplitName]) -> None:
+    images: dict[str, list[int]] = defaultdict(list)
+    for image, entry in roster.entries.items():
+        images[entry.label].append(image)
+    problems = []
+    for label in sorted(images):
+        usable = [image for image in images[label] if image in placed]
+        counts = Counter(placed[image] for image in usable)
+        if len(counts) < len(SPLITS):
+            problems.append(_why_too_small(label, counts))
+            for image in usable or images[label][:1]:
+                placed.pop(image, None)
+                roster.report(image, "class_too_small", problems[-1])
+    remaining = len(images) - len(problems)
+    if remaining < 2:
+        headline = (
+            "Training needs at least 2 classes with an image in each split, "
+            f"and there {'is 1' if remaining else 'are none'}."
+        )
+        causes = Counter(
+            f.message for f in roster.findings if f.kind in ("ties_splits", "conflicting_labels")
+        )
+        details = [f"{count:,} of the images: {message}" for message, count in causes.most_common(1)]
+        raise InputError(" ".join([headline, *(problems[:5] or ["Add images of another class."]), *details]))
+
+
+def _why_too_small(label: str, counts: Counter[SplitName]) -> str:
+    if by_count := too_small({label: counts.total()}):
+        return by_count[0]
+    missing = [split for split in SPLITS if not counts[split]]
+    return (
+        f"Class {label!r} has {counts.total():,} images but none for {' or '.join(missing)}, so it is left "
+        f"out. Add at least {len(missing)} more: new, confirmed by a person, and neither near duplicates of "
+        "the others nor in their groups."
+    )
+
+
+def _report_requests(roster: Roster, placed: dict[int, SplitName], requests: Requests) -> None:
+    carved = {}
+    for image, split in placed.items():
+        entry = roster.entries[image]
+        if entry.asked in (None, split):
+            continue
+        if entry.asked == "train" and split in requests.choices(entry):
+            carved[entry.label] = image
+            continue
+        if image < roster.known:
+            why = "an image keeps its first split"
+        elif entry.asked == "test" and not entry.confirmed:
+            why = "no person confirmed its label"
+        else:
+            why = "it stays with its group and its duplicates"
+        roster.report(image, "split_overruled", f"This image is in {split}, not {entry.asked}: {why}.")
+    for label, image in carved.items():
+        missing = " or ".join(requests.carved[label])
+        message = f"No image of class {label!r} is marked {missing}, so some marked train are used for that."
+        roster.report(image, "split_carved", message)

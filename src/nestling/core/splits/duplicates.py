@@ -1,0 +1,58 @@
+"""Decides which images are near duplicates.
+
+How close is close enough depends on the company. Two photos of birds that share most of their signs are one
+photo. Two solar cells may not be, so among look-alikes the thumbnails must match far more closely.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from nestling.core.splits.candidates import Pairs, Words, similar_pairs
+from nestling.core.splits.fingerprints import Bytes, likeness, mismatch, sign_words
+
+_LEAST_LIKENESS = 0.5
+# The greatest mismatch of a pair, from the most lenient level to the strictest.
+_LEVELS = np.array([0.25, 0.04, 0.02, 0.01])
+_LARGEST_FAMILY = 50
+_LOOK_ALIKE = 0.15
+_SAMPLE = 256
+_BLOCK = 512
+
+
+def near_duplicates(prints: Bytes) -> Pairs:
+    """Rows (i, j), i < j, of fingerprints that show the same picture."""
+    visible = np.flatnonzero(sign_words(prints).any(axis=1))
+    words = sign_words(prints)[visible]
+    pairs = similar_pairs(words, _LEAST_LIKENESS)
+    mismatches = np.empty(len(pairs))
+    for start in range(0, len(pairs), _BLOCK):
+        first, second = visible[pairs[start : start + _BLOCK]].T
+        mismatches[start : start + _BLOCK] = mismatch(prints[first], prints[second])
+    levels = _has_look_alikes(words, np.unique(pairs[mismatches <= _LEVELS[0]])).astype(int)
+    while True:
+        linked = pairs[mismatches <= _LEVELS[levels[pairs].max(axis=1)]]
+        # A long chain of matches is a run of look-alikes, which would drag a whole class into one split.
+        chained = (_family_sizes(linked, len(words)) > _LARGEST_FAMILY) & (levels < len(_LEVELS) - 1)
+        if not chained.any():
+            return visible[linked]
+        levels += chained
+
+
+def _has_look_alikes(words: Words, asked: Pairs) -> NDArray[np.bool_]:
+    """Whether each image asked about resembles a twentieth of the others, judged by a sample of them."""
+    sample = words[:: max(1, -(-len(words) // _SAMPLE))]
+    result = np.zeros(len(words), bool)
+    for start in range(0, len(asked), _BLOCK):
+        block = asked[start : start + _BLOCK]
+        alike = likeness(words[block, None], sample) >= _LOOK_ALIKE
+        result[block] = alike.sum(axis=1) > max(10, len(sample) / 20)
+    return result
+
+
+def _family_sizes(pairs: Pairs, count: int) -> Pairs:
+    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
+    _, family = connected_components(graph, directed=False)
+    sizes: Pairs = np.bincount(family)[family]
+    return sizes

@@ -1,0 +1,39 @@
+"""What the split is given, and what it reports."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nestling.core.datasets import SplitName
+
+FindingKind = Literal[
+    "duplicate",
+    "near_duplicate",
+    "conflicting_labels",
+    "ties_splits",
+    "split_overruled",
+    "split_carved",
+    "unconfirmed",
+    "class_too_small",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One row of a run. `sha256` is the hexadecimal hash of the file, so a renamed image is the same image."""
+
+    sha256: str
+    label: str
+    fingerprint: bytes
+    group: str | None = None
+    split: SplitName | None = None
+    confirmed: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """`item` and `other` are positions in the run's items."""
+
+    item: int
+    kind: FindingKind
+    message: str
+    other: int | None = None
