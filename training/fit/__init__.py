@@ -1,0 +1,1 @@
+"""The training job: a calibrated head on a frozen backbone's embeddings."""

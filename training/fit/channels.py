@@ -1,0 +1,54 @@
+"""What the training job is given."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, JsonValue
+
+from nestling.core.datasets import DatasetSummary
+from nestling.core.errors import NestlingError
+from nestling.core.settings import Settings
+from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord
+from training.fit.examples import Examples
+
+
+class TrainingPlan(BaseModel):
+    """The part of `plan.json` that training reads."""
+
+    run: str
+    project: str
+    manifest: JsonValue
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Channels:
+    plan: TrainingPlan
+    dataset: DatasetSummary
+    train: Examples
+    validation: Examples
+    backbone: BackboneRecord
+    backbone_graph: Path
+
+    @classmethod
+    def read(cls, plan: Path, dataset: Path, backbone: Path) -> "Channels":
+        return cls(
+            plan=TrainingPlan.model_validate_json((plan / "plan.json").read_bytes()),
+            dataset=DatasetSummary.model_validate_json((dataset / "dataset.json").read_bytes()),
+            train=Examples.read(dataset, "train"),
+            validation=Examples.read(dataset, "validation"),
+            backbone=BackboneRecord.model_validate_json((backbone / RECORD_FILE).read_bytes()),
+            backbone_graph=backbone / GRAPH_FILE,
+        )
+
+    def __post_init__(self) -> None:
+        width = self.train.embeddings.shape[1]
+        if width != self.backbone.embedding_size:
+            raise NestlingError(
+                f"The dataset's embeddings have {width} values, and {self.backbone.name} gives "
+                f"{self.backbone.embedding_size}. Run again with --force to rebuild the dataset."
+            )
+        taught = set(self.train.labels.tolist())
+        untaught = [name for label, name in enumerate(self.dataset.classes) if label not in taught]
+        if untaught:
+            raise NestlingError(f"The train split has no image of {', '.join(untaught)}. Add some.")

@@ -1,0 +1,91 @@
+"""A softmax layer on standardised embeddings, trained in TensorFlow.
+
+The loss is convex, so L-BFGS on the whole split reaches its one minimum in tens of passes, with no learning
+rate to choose and no dependence on a seed. An epoch is one of its steps.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from training.fit.examples import Examples, class_weights
+from training.serving.images import Floats
+
+MAX_EPOCHS = 300
+
+Parameters = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Head:
+    """Takes embeddings as the backbone gives them: the standardisation is folded in."""
+
+    kernel: Floats
+    bias: Floats
+
+    def logits(self, embeddings: Floats) -> Floats:
+        return np.asarray(embeddings @ self.kernel + self.bias)
+
+
+class HeadTrainer:
+    """Each `fit` goes on from where the last one ended, until `reset`."""
+
+    def __init__(self, train: Examples, classes: int) -> None:
+        self._mean = train.embeddings.mean(axis=0, dtype=np.float64).astype(np.float32)
+        features = train.embeddings - self._mean
+        spread = np.sqrt(np.einsum("nd,nd->d", features, features) / len(features))
+        # A feature that barely varies in training must not be magnified, along with int8's noise in it.
+        self._spread = np.maximum(spread, max(0.05 * float(spread.mean()), 1e-6))
+        features /= self._spread
+
+        self._features = tf.convert_to_tensor(features)
+        self._labels = tf.convert_to_tensor(train.labels)
+        self._weights = tf.convert_to_tensor(class_weights(train.labels).astype(np.float32))
+        self._layer = keras.layers.Dense(classes, kernel_initializer="zeros")
+        self._layer.build(features.shape)
+        # The kernel's rows, then the bias as one more row.
+        self._shape = (features.shape[1] + 1, classes)
+        self._loss_and_gradient = tf.function(self._differentiate, autograph=False)
+        self.reset()
+
+    def reset(self) -> None:
+        self._parameters: Parameters = np.zeros(self._shape).ravel()
+
+    def fit(self, l2: float, on_epoch: Callable[[Head], None] | None = None) -> Head:
+        """Minimises the class-weighted cross-entropy plus `l2` / 2 times the kernel's squared norm."""
+        strength = tf.constant(l2, tf.float32)
+
+        def objective(parameters: Parameters) -> tuple[float, Parameters]:
+            matrix = tf.constant(parameters.reshape(self._shape).astype(np.float32))
+            loss, gradient = self._loss_and_gradient(matrix, strength)
+            return float(loss), gradient.numpy().ravel().astype(np.float64)
+
+        result = minimize(
+            objective,
+            self._parameters,
+            jac=True,
+            method="L-BFGS-B",
+            callback=(lambda parameters: on_epoch(self._head(parameters))) if on_epoch else None,
+            options={"maxiter": MAX_EPOCHS, "gtol": 1e-4, "ftol": 1e-7},
+        )
+        self._parameters = result.x
+        return self._head(result.x)
+
+    def _differentiate(self, matrix: tf.Tensor, l2: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        with tf.GradientTape() as tape:
+            tape.watch(matrix)
+            kernel, bias = matrix[:-1], matrix[-1]
+            logits, _ = self._layer.stateless_call([kernel, bias], [], self._features)
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(self._labels, logits)
+            loss = tf.reduce_sum(losses * self._weights) + l2 * tf.nn.l2_loss(kernel)
+        return loss, tape.gradient(loss, matrix)
+
+    def _head(self, parameters: Parameters) -> Head:
+        matrix = parameters.reshape(self._shape)
+        kernel = matrix[:-1] / self._spread[:, None]
+        return Head(kernel.astype(np.float32), (matrix[-1] - self._mean @ kernel).astype(np.float32))

@@ -1,0 +1,63 @@
+"""Chooses the head's regularisation on the validation split, and trains the head that is kept."""
+
+import numpy as np
+
+from training.fit.calibration import fit_temperature
+from training.fit.examples import Examples
+from training.fit.head import Head, HeadTrainer
+from training.fit.metrics import Epoch, History, Scores, Trial, epoch_line, score
+
+# From strong to weak, so that each head is a good start for the next.
+REGULARISATIONS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
+_PATIENCE = 3
+
+
+def train_head(train: Examples, validation: Examples, classes: int, l2: float | None) -> tuple[Head, History]:
+    """With `l2`, nothing else is tried."""
+    trainer = HeadTrainer(train, classes)
+    trials = []
+    if l2 is None:
+        trials = _try_regularisations(trainer, validation)
+        l2 = _best(trials).l2
+
+    epochs: list[Epoch] = []
+
+    def record(head: Head) -> None:
+        epochs.append(
+            Epoch(
+                epoch=len(epochs) + 1,
+                train=score(head.logits(train.embeddings), train.labels),
+                validation=score(head.logits(validation.embeddings), validation.labels),
+            )
+        )
+        print(epoch_line(epochs[-1]), flush=True)
+
+    # From the start again, so that naming this l2 later gives this very head.
+    trainer.reset()
+    head = trainer.fit(l2, record)
+    temperature, scores = _calibrate(head, validation)
+    trials = trials or [Trial(l2=l2, validation=scores)]
+    return head, History(l2=l2, temperature=temperature, validation=scores, epochs=epochs, trials=trials)
+
+
+def _try_regularisations(trainer: HeadTrainer, validation: Examples) -> list[Trial]:
+    trials: list[Trial] = []
+    for l2 in REGULARISATIONS:
+        _, scores = _calibrate(trainer.fit(l2), validation)
+        trials.append(Trial(l2=l2, validation=scores))
+        print(f"tried l2={l2:g}: loss {scores.loss:.4f} on the validation split", flush=True)
+        if _best(trials) not in trials[-_PATIENCE:]:
+            break
+    return trials
+
+
+def _best(trials: list[Trial]) -> Trial:
+    """By loss, since accuracy on a few hundred images moves in steps too coarse to choose by."""
+    return min(trials, key=lambda trial: trial.validation.loss)
+
+
+def _calibrate(head: Head, validation: Examples) -> tuple[float, Scores]:
+    """Uncalibrated, a strongly regularised head would lose for being timid, though it ranks classes well."""
+    logits = head.logits(validation.embeddings)
+    temperature = fit_temperature(logits, validation.labels)
+    return temperature, score(logits / np.float32(temperature), validation.labels)
