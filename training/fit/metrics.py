@@ -26,14 +26,12 @@ class Epoch(BaseModel):
 
 
 class Trial(BaseModel):
-    """One regularisation, scored after calibration."""
-
     l2: float
     validation: Scores
 
 
 class History(Document):
-    """`history.json`. `epochs` are the kept head's before calibration; `validation` is after it."""
+    """`history.json`. `epochs` are the kept head's. Only `validation` is scored after calibration."""
 
     l2: float
     temperature: float

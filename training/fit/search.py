@@ -1,17 +1,20 @@
 """Chooses the head's regularisation on the validation split, and trains the head that is kept."""
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from training.fit.calibration import fit_temperature
 from training.fit.examples import Examples
 from training.fit.head import Head, HeadTrainer
-from training.fit.metrics import Epoch, History, Scores, Trial, epoch_line, score
+from training.fit.metrics import Epoch, History, Trial, epoch_line, score
 
 # From strong to weak, so that each head is a good start for the next.
 REGULARISATIONS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
-_PATIENCE = 3
+_PATIENCE = 2
 
 
+# Between TensorFlow's steps, idle BLAS threads would spin on the cores that it needs.
+@threadpool_limits.wrap(limits=1, user_api="blas")
 def train_head(train: Examples, validation: Examples, classes: int, l2: float | None) -> tuple[Head, History]:
     """With `l2`, nothing else is tried."""
     trainer = HeadTrainer(train, classes)
@@ -35,15 +38,17 @@ def train_head(train: Examples, validation: Examples, classes: int, l2: float | 
     # From the start again, so that naming this l2 later gives this very head.
     trainer.reset()
     head = trainer.fit(l2, record)
-    temperature, scores = _calibrate(head, validation)
-    trials = trials or [Trial(l2=l2, validation=scores)]
+    logits = head.logits(validation.embeddings)
+    trials = trials or [Trial(l2=l2, validation=score(logits, validation.labels))]
+    temperature = fit_temperature(logits, validation.labels)
+    scores = score(logits / np.float32(temperature), validation.labels)
     return head, History(l2=l2, temperature=temperature, validation=scores, epochs=epochs, trials=trials)
 
 
 def _try_regularisations(trainer: HeadTrainer, validation: Examples) -> list[Trial]:
     trials: list[Trial] = []
     for l2 in REGULARISATIONS:
-        _, scores = _calibrate(trainer.fit(l2), validation)
+        scores = score(trainer.fit(l2).logits(validation.embeddings), validation.labels)
         trials.append(Trial(l2=l2, validation=scores))
         print(f"tried l2={l2:g}: loss {scores.loss:.4f} on the validation split", flush=True)
         if _best(trials) not in trials[-_PATIENCE:]:
@@ -54,10 +59,3 @@ def _try_regularisations(trainer: HeadTrainer, validation: Examples) -> list[Tri
 def _best(trials: list[Trial]) -> Trial:
     """By loss, since accuracy on a few hundred images moves in steps too coarse to choose by."""
     return min(trials, key=lambda trial: trial.validation.loss)
-
-
-def _calibrate(head: Head, validation: Examples) -> tuple[float, Scores]:
-    """Uncalibrated, a strongly regularised head would lose for being timid, though it ranks classes well."""
-    logits = head.logits(validation.embeddings)
-    temperature = fit_temperature(logits, validation.labels)
-    return temperature, score(logits / np.float32(temperature), validation.labels)

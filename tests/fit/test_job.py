@@ -1,0 +1,154 @@
+import json
+import re
+
+import numpy as np
+import onnx
+import pytest
+
+from nestling.core.datasets import DatasetRow, DatasetSummary, Span
+from nestling.core.settings import Settings
+from training.backbones.embedder import Embedder
+from training.backbones.prepared import BackboneRecord
+from training.fit.graph import static_copy
+from training.fit.main import main
+from training.serving.answers import Calibrated
+from training.serving.card import Card
+from training.serving.classifier import Classifier
+from training.serving.sessions import open_session
+
+CLASSES = ["red", "vert é"]
+COLOURS = np.array([(220, 40, 40), (40, 220, 40)])
+MEAN_COLOUR = """
+<ir_version: 7, opset_import: ["": 12]>
+colour (float[batch, 3, 224, 224] image) => (float[batch, 3] embedding) {
+    embedding = ReduceMean<axes = [2, 3], keepdims = 0>(image)
+}
+"""
+
+
+def photo(colour):
+    return np.full((224, 224, 3), colour, np.uint8)
+
+
+def write_plan(job, **settings):
+    plan = {
+        "run": "r1",
+        "project": "p",
+        "manifest": "s3://b/m.csv",
+        "settings": Settings(**settings).model_dump(),
+    }
+    (job / "plan/plan.json").write_text(json.dumps(plan))
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    """Channels for telling red from green, with a backbone whose embedding is an image's mean colour."""
+    for name in ("plan", "dataset", "backbone"):
+        (tmp_path / name).mkdir()
+        monkeypatch.setenv(f"SM_CHANNEL_{name.upper()}", str(tmp_path / name))
+    for name, folder in {"MODEL": "model", "OUTPUT": "output", "OUTPUT_DATA": "output/data"}.items():
+        monkeypatch.setenv(f"SM_{name}_DIR", str(tmp_path / folder))
+    write_plan(tmp_path)
+    onnx.save(onnx.parser.parse_model(MEAN_COLOUR), tmp_path / "backbone/backbone.onnx")
+    record = BackboneRecord(name="colour", origin="test", sha256="abc", embedding_size=3)
+    (tmp_path / "backbone/backbone.json").write_text(record.model_dump_json())
+
+    embedder, random = Embedder(tmp_path / "backbone"), np.random.default_rng(0)
+    span = Span(shard="s", offset=0, length=1)
+    splits = {"train": 40, "validation": 20}
+    for split, count in splits.items():
+        labels = np.arange(count) % 2
+        colours = COLOURS[labels] + random.integers(-30, 30, (count, 3))
+        np.save(tmp_path / f"dataset/{split}.npy", [embedder.embed(photo(colour)) for colour in colours])
+        rows = (DatasetRow(sha256="0", uri="u", label=label, pixels=span, thumbnail=span) for label in labels)
+        (tmp_path / f"dataset/{split}.jsonl").write_text(
+            "".join(f"{row.model_dump_json()}\n" for row in rows)
+        )
+    summary = DatasetSummary(digest="d1", classes=CLASSES, splits=splits, class_counts={}, backbone_key="k1")
+    (tmp_path / "dataset/dataset.json").write_text(summary.model_dump_json())
+    return tmp_path
+
+
+def test_the_job_leaves_a_model_that_serves_and_describes_itself(job):
+    main(["--model_dir", "s3://ignored"])
+    classifier = Classifier.load(job / "model")
+    answers = classifier.predict(map(photo, [*COLOURS, (0, 0, 255)]))
+    assert answers.labels[:2].tolist() == [0, 1]
+    assert answers.unknown.tolist() == [False, False, True]
+    card = classifier.card
+    assert (card.classes, card.backbone_key) == (CLASSES, "k1")
+    assert card.lineage["weights"] == {"name": "colour", "origin": "test", "sha256": "abc"}
+    assert (card.lineage["run"], card.lineage["dataset"]["digest"]) == ("r1", "d1")
+    assert Settings(**card.lineage["settings"]) == Settings()
+
+
+def test_the_graph_can_be_cut_at_the_embedding_and_made_static(job):
+    main(["--l2", "0.1"])
+    model = onnx.load(job / "model/model.onnx")
+    head = onnx.utils.Extractor(model).extract_model(["embedding"], ["logits"])
+    embeddings = Embedder(job / "backbone").embed(photo(COLOURS[0]))[None]
+    (logits,) = open_session(head.SerializeToString()).run(None, {"embedding": embeddings})
+    whole = Classifier.load(job / "model").predict([photo(COLOURS[0])])
+    assert np.array_equal(
+        Calibrated.load(job / "model").answer(logits, embeddings).probabilities, whole.probabilities
+    )
+
+    model.graph.output.reverse()
+    static = open_session(static_copy(model).SerializeToString())
+    assert [(end.name, end.shape) for end in static.get_outputs()] == [
+        ("logits", [1, 2]),
+        ("embedding", [1, 3]),
+    ]
+    assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "batch"
+
+
+def test_metrics_are_printed_for_sagemaker_and_kept_in_the_history(job, capsys):
+    main(["--l2", "0.1"])
+    *epochs, last = capsys.readouterr().out.splitlines()
+    history = json.loads((job / "output/data/history.json").read_text())
+    pattern = "epoch=(\\d+) train:loss=N train:accuracy=N validation:loss=N validation:accuracy=N"
+    numbers = [int(re.fullmatch(pattern.replace("N", r"\d\.\d{4}"), line)[1]) for line in epochs]
+    assert numbers == [epoch["epoch"] for epoch in history["epochs"]] == list(range(1, len(epochs) + 1))
+    assert history["epochs"][-1]["train"]["loss"] < history["epochs"][0]["train"]["loss"]
+    assert last == (
+        f"kept l2=0.1 validation:loss={history['validation']['loss']:.4f} "
+        "validation:accuracy=1.0000 validation:balanced_accuracy=1.0000"
+    )
+
+
+def test_the_same_inputs_give_the_same_files(job):
+    def files():
+        main([])
+        return {path.name: path.read_bytes() for path in (job / "model").iterdir()}
+
+    assert files() == files()
+
+
+def test_an_unknown_rate_of_zero_marks_nothing(job):
+    write_plan(job, model={"unknown_rate": 0})
+    main(["--l2", "0.1"])
+    assert Card.read(job / "model").calibration.unknown_threshold is None
+    assert not Classifier.load(job / "model").predict([photo((0, 0, 255))]).unknown.any()
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "reason"),
+    [
+        ("dataset/validation.jsonl", r"(?s).*", "", "validation split has no images"),
+        ("dataset/train.jsonl", r"\A.*\n", "", "each of the 39 lines"),
+        ("dataset/train.jsonl", '"label":1', '"label":0', "no image of vert é"),
+        ("backbone/backbone.json", ":3", ":512", "have 3 values"),
+    ],
+)
+def test_unusable_input_fails_with_its_reason(job, name, old, new, reason):
+    (job / name).write_text(re.sub(old, new, (job / name).read_text()))
+    with pytest.raises(SystemExit, match=reason):
+        main([])
+    assert reason in (job / "output/failure").read_text()
+
+
+def test_an_unforeseen_error_leaves_its_reason_too(job):
+    (job / "backbone/backbone.onnx").unlink()
+    with pytest.raises(FileNotFoundError):
+        main(["--l2", "0.1"])
+    assert "backbone.onnx" in (job / "output/failure").read_text()

@@ -1,0 +1,15 @@
+import pytest
+
+from tests.serving.models import write_model
+from training.serving.inference import model_fn
+
+
+@pytest.fixture
+def model_dir(tmp_path):
+    return write_model(tmp_path / "model")
+
+
+@pytest.fixture
+def served(model_dir, monkeypatch):
+    monkeypatch.setenv("NESTLING_VERSION", "7")
+    return model_fn(str(model_dir))
