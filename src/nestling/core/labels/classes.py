@@ -11,13 +11,14 @@ _PLACEHOLDERS = {"na", "n/a", "#n/a", "nan", "null", "-", "--", "?", "tbd", "unl
 
 
 def similar_classes(names: Iterable[str]) -> list[str]:
-    """One warning for each set of names that differ only in case or spacing."""
+    """One warning for each set of names that differ only in case, spacing or punctuation."""
     spellings = defaultdict(list)
     for name in sorted(set(names)):
-        folded = unicodedata.normalize("NFKC", name).casefold()
-        spellings[re.sub(r"[\s_\u200b\ufeff]|(?<=\w)-", "", folded)].append(name)
+        # A spreadsheet writes the class 1 as 1.0 in some rows, and a typist ends some with a full stop.
+        folded = re.sub(r"\.0*$", "", unicodedata.normalize("NFKC", name).casefold())
+        spellings[re.sub(r"[\s_\u200b\ufeff]|(?<=\w)-(?=\w)", "", folded)].append(name)
     return [
-        f"The classes {listed(alike)} differ only in case or spacing, and are kept apart. "
+        f"The classes {listed(alike)} differ only in case, spacing or punctuation, and are kept apart. "
         "If they are one class, spell them the same."
         for alike in spellings.values()
         if len(alike) > 1

@@ -7,7 +7,7 @@ from dataclasses import replace
 from nestling.core.datasets import SplitName
 from nestling.core.errors import InputError
 from nestling.core.labels.classes import placeholder_classes, similar_classes
-from nestling.core.labels.fields import SPLIT_WORDS
+from nestling.core.labels.fields import SPLIT_WORDS, plain
 from nestling.core.labels.reading import Example, Reading, Skipped
 from nestling.core.labels.references import Resolver, is_writable
 from nestling.core.labels.rows import Row, Source, UnusableRowError, listed, quoted
@@ -132,7 +132,7 @@ class _Collector:
 
 
 def _split(text: str) -> SplitName | None:
-    word = text.strip().casefold()
+    word = plain(text)
     if word in ("", "unassigned"):
         return None
     if word not in SPLIT_WORDS:

@@ -1,6 +1,7 @@
 """What the name of a column or a JSON key says about its content."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -16,7 +17,7 @@ _LABEL_NUMBERS = {"labelid", "classid", "categoryid", "labelindex", "classindex"
 _BOOKKEEPING = {
     *("", "id", "index", "idx", "row", "unnamed0", "imageid", "width", "height", "confidence", "score"),
     *("group", "split", "humanannotated", "note", "notes", "comment", "comments", "date", "timestamp"),
-    *("annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement"),
+    *("annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement", "remarks"),
 }
 _SHAPES = {
     **dict.fromkeys(("xmin", "xmax", "x1", "bbox", "bboxx", "boxes", "xcenter"), "bounding boxes"),
@@ -38,7 +39,7 @@ SPLIT_WORDS: dict[str, SplitName] = {
 @lru_cache(maxsize=256)
 def plain(name: str) -> str:
     """`Image Path`, `image_path` and `imagePath` are one name."""
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def is_known(name: str) -> bool:

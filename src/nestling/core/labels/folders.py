@@ -63,31 +63,43 @@ def _has_split_folders(root: Path) -> bool:
     # A class may be called "train", beside "bus" and "car", but then it holds images, not classes.
     named = [folder for folder in _subfolders(root) if folder.name.casefold() in SPLIT_WORDS]
     of_classes = [folder for folder in named if _subfolders(folder) and not _holds_images(folder)]
-    return bool(of_classes) and (len(named) > 1 or len(_subfolders(root)) == 1)
+    return any(len(named) > 1 or len(_subfolders(folder)) > 1 for folder in of_classes)
 
 
 def _rows(root: Path, source: Source) -> Iterator[Row | Skipped]:
     by_split = _has_split_folders(root)
-    top = {folder.name.casefold() for folder in _subfolders(root)}
-    if {"images", "labels"} <= top or {"images", "masks"} <= top or {"images", "annotations"} <= top:
-        raise InputError(
-            f"{source.name} keeps its images apart from their annotations, so its folders are not classes. "
-            "Give the label file instead. Boxes and masks are the wrong task."
-        )
-    classes = set()
+    folders = [folder.name for folder in _subfolders(root)]
+    for parent in _subfolders(root) if by_split else [root]:
+        _require_class_names(parent)
+    classes, nested = set(), ""
     for line, parts in enumerate(_files(root), 1):
         source.count_row()
         row = _row(line, root, parts, by_split)
         if isinstance(row, Row):
             classes.add(row.label)
+            if not nested and len(parts) > (3 if row.split else 2):
+                nested = f"{quoted('/'.join(parts))} is of the class {quoted(row.label)}"
         yield row
     if not classes:
         raise InputError(
             f"{source.name} has no images in class folders. Arrange them as FOLDER/<class>/<image>, with "
             f"names that end in {', '.join(IMAGE_SUFFIXES)}, or give a label file instead."
         )
-    if not by_split and (empty := [f.name for f in _subfolders(root) if f.name not in classes]):
+    if nested:
+        source.warn(f"Folders inside a class folder are not classes: {nested}.")
+    if not by_split and (empty := [name for name in folders if name not in classes]):
         source.warn(f"These folders hold no images, so they are not classes: {listed(empty)}.")
+
+
+def _require_class_names(parent: Path) -> None:
+    folders = [folder.name for folder in _subfolders(parent)]
+    names = {name.casefold() for name in folders}
+    annotated = "images" in names and not names.isdisjoint({"labels", "masks", "annotations"})
+    if annotated or (len(names) > 1 and names <= SPLIT_WORDS.keys()):
+        raise InputError(
+            f"The folders of {parent} ({listed(folders)}) are not classes. Give the label file "
+            "instead, or make a folder for each class. Boxes and masks are the wrong task."
+        )
 
 
 def _row(line: int, root: Path, parts: tuple[str, ...], by_split: bool) -> Row | Skipped:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import combinations
 from typing import Any
 
@@ -12,6 +12,8 @@ from nestling.core.labels.rows import Source, UnusableRowError, listed, quoted
 
 METADATA = "-metadata"
 CLASSIFICATION = "groundtruth/image-classification"
+_JOB_KEYS = {"type", "class-name", "class-map", "job-name", "human-annotated", "failure-reason"}
+_ONE_SITTING = timedelta(minutes=1)
 _OTHER_TASKS = {
     "multilabel": "several classes for one image (multi-label)",
     "object-detection": "bounding boxes",
@@ -51,8 +53,8 @@ class Answer:
 def described_attributes(record: dict[str, Any]) -> list[str]:
     return [
         key.removesuffix(METADATA)
-        for key in record
-        if key.endswith(METADATA) and isinstance(record[key], dict)
+        for key, value in record.items()
+        if key.endswith(METADATA) and isinstance(value, dict) and not _JOB_KEYS.isdisjoint(value)
     ]
 
 
@@ -173,8 +175,11 @@ def _answer(record: dict[str, Any], attribute: str) -> Answer | None:
 def _from_one_job(answers: list[Answer]) -> bool:
     """Rekognition writes an attribute for each of an image's classes, which looks much like a chained job."""
     if all(answer.name and plain(answer.attribute).endswith(plain(answer.name)) for answer in answers):
-        stems = {plain(answer.attribute).removesuffix(plain(answer.name)) for answer in answers}
+        stems = {
+            (plain(answer.attribute).removesuffix(plain(answer.name)), answer.value) for answer in answers
+        }
         if len(stems) == 1:
             return True
-    jobs = {(as_text(answer.metadata.get("job-name")), answer.created) for answer in answers}
-    return len(jobs) == 1 and bool(jobs.pop()[0])
+    jobs = {as_text(answer.metadata.get("job-name")) for answer in answers}
+    dates = [date for answer in answers if (date := answer.created)]
+    return len(jobs) == 1 and bool(jobs.pop()) and (not dates or max(dates) - min(dates) < _ONE_SITTING)

@@ -10,7 +10,7 @@ from nestling.core.labels.rows import UnusableRowError, quoted
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 
-_S3_URI = re.compile(r"s3://([a-z0-9][a-z0-9._-]{1,254})/(.*[^/])", re.IGNORECASE | re.ASCII)
+_S3_URI = re.compile(r"s3://([a-z0-9][a-z0-9._-]{0,254})/(.*[^/])", re.IGNORECASE | re.ASCII)
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://|(file|data):", re.IGNORECASE)
 _WINDOWS_ROOT = re.compile(r"[a-z]:[\\/]|\\\\", re.IGNORECASE)
 _UNWRITABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")

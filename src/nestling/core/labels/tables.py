@@ -140,7 +140,7 @@ class _Table:
             raise self._source.error(
                 line,
                 f"the row has more than the table's {self._layout.width} columns. Put quotation marks around "
-                "a name that holds the separator. Several classes for one image (multi-label) is the wrong task.",
+                "a name that holds the separator. Giving several classes (multi-label) is the wrong task.",
             )
         label = cells[self._layout.label]
         if label not in self._first_lines and len(label) <= self._source.limits.name_length:
