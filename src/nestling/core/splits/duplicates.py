@@ -14,9 +14,10 @@ from nestling.core.splits.fingerprints import Bytes, likeness, mismatch, sign_wo
 
 _LEAST_LIKENESS = 0.5
 # The greatest mismatch of a pair, from the most lenient level to the strictest.
-_LEVELS = np.array([0.25, 0.04, 0.02, 0.01])
+_LEVELS = np.array([0.25, 0.045, 0.02, 0.01])
 _LARGEST_FAMILY = 50
-_LOOK_ALIKE = 0.15
+# Unrelated images' likeness has a standard deviation of 1/32, so chance rarely reaches this.
+_LOOK_ALIKE = 0.1
 _SAMPLE = 256
 _BLOCK = 512
 
@@ -36,7 +37,7 @@ def near_duplicates(prints: Bytes) -> Pairs:
         # A long chain of matches is a run of look-alikes, which would drag a whole class into one split.
         chained = (_family_sizes(linked, len(words)) > _LARGEST_FAMILY) & (levels < len(_LEVELS) - 1)
         if not chained.any():
-            return visible[linked]
+            return np.asarray(visible[linked])
         levels += chained
 
 

@@ -13,9 +13,8 @@ Bytes = NDArray[np.uint8]
 
 _INPUT, _WORKING, _FREQUENCIES, _THUMBNAIL = 224, 64, 32, 14
 _CELLS = _THUMBNAIL**2
-BITS = _FREQUENCIES**2
-SIGNS = slice(0, BITS // 8)
-_GREYS = slice(SIGNS.stop, SIGNS.stop + _CELLS)
+_SIGNS = slice(0, _FREQUENCIES**2 // 8)
+_GREYS = slice(_SIGNS.stop, _SIGNS.stop + _CELLS)
 _BLOWN = slice(_GREYS.stop, _GREYS.stop + (_CELLS + 7) // 8)
 SIZE = _BLOWN.stop
 
@@ -41,7 +40,7 @@ def fingerprint(image: Image.Image) -> bytes:
     red, green, blue = (np.asarray(band) >= 250 for band in image.split())
     white = Image.fromarray((red | green | blue).astype(np.float32))
     blown = _shrunk(white, _THUMBNAIL, Image.Resampling.BILINEAR) > 0.1
-    return np.packbits(signs).tobytes() + greys.tobytes() + np.packbits(blown).tobytes()
+    return b"".join(part.tobytes() for part in (np.packbits(signs), greys, np.packbits(blown)))
 
 
 def _shrunk(image: Image.Image, side: int, method: Image.Resampling) -> NDArray[np.float64]:
@@ -49,7 +48,7 @@ def _shrunk(image: Image.Image, side: int, method: Image.Resampling) -> NDArray[
 
 
 def sign_words(prints: Bytes) -> NDArray[np.uint64]:
-    return np.ascontiguousarray(prints[:, SIGNS]).view("<u8")
+    return np.ascontiguousarray(prints[:, _SIGNS]).view("<u8")
 
 
 def likeness(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> NDArray[np.float32]:

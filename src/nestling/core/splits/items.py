@@ -19,7 +19,7 @@ FindingKind = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """One row of a run. `sha256` is the hexadecimal hash of the file, so a renamed image is the same image."""
+    """One row of a run. `sha256` is the file's hash in hexadecimal, so a renamed image is the same one."""
 
     sha256: str
     label: str

@@ -13,7 +13,7 @@ _NOT_TEST: Choices = ("train", "validation")
 
 
 class Requests:
-    """What the rows' `split` fields allow. Where they leave a class without a split, it comes out of train."""
+    """What the rows' `split` fields allow. A split that they leave empty for a class comes out of train."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
         asked: dict[str, Counter[SplitName | None]] = defaultdict(Counter)
@@ -66,7 +66,7 @@ def place(
 
 
 def _choices(entries: list[Entry], requests: Requests) -> Choices:
-    """The splits that the most members allow. A dispute goes to train, where a duplicate flatters no score."""
+    """The splits that most members allow. A draw goes to train, where a duplicate flatters no score."""
     if len(entries) == 1:
         choices = requests.choices(entries[0])
     else:

@@ -44,7 +44,7 @@ class Ties:
             yield [node for node in family if node >= 0]
 
     def _settle_known(self) -> None:
-        """A group named late can join images that are already apart. None moves, so the later ones sit out."""
+        """A new group can join images that are already apart. None moves, so the later ones sit out."""
         for group in [node for node in self._neighbours if node < 0]:
             if splits := [self.splits[image] for image in self._neighbours[group] if image in self.splits]:
                 self.splits[group] = min(splits, key=SPLITS.index)
