@@ -13,7 +13,7 @@ from . import arrays
 from .arrays import Array
 from .images import ImageError, Pixels, Preprocessing, decode, resize
 
-# InvokeEndpoint's own limit, and as many images as the smallest instance answers within its 60 seconds.
+# InvokeEndpoint's own limit, and a count that keeps a request well inside its 60 seconds.
 MAX_BODY_BYTES = 6 * 2**20
 MAX_IMAGES = 128
 
