@@ -1,0 +1,1 @@
+"""AWS's side of each contract, on a laptop. `nestling.local.control` is the only public module."""

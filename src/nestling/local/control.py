@@ -1,0 +1,193 @@
+"""Start, find and stop the local stack of a home."""
+
+import errno
+import fcntl
+import json
+import os
+import random
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from nestling.core.errors import NestlingError
+from nestling.local import environment
+from nestling.local.home import LOOPBACK, REGION, Home, Identity
+
+# Below the range from which systems pick the ports of outgoing connections.
+_PORTS = range(20_000, 30_000)
+_START_SECONDS = 600
+_STOP_SECONDS = 30
+_LONGEST_LOG = 10 << 20
+
+
+@dataclass(frozen=True)
+class Application:
+    """A SAM template, with the zip file for each of its CodeUri and ContentUri values."""
+
+    name: str
+    template: Path
+    code: Mapping[str, bytes] = field(repr=False)
+    parameters: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Connection:
+    pid: int
+    endpoint_url: str
+    access_key: str
+    secret_key: str = field(repr=False)
+    region: str
+
+    def environment(self) -> dict[str, str]:
+        """The variables that point boto3, `aws` and `sam` at this stack."""
+        return environment.for_clients(self.endpoint_url, self.access_key, self.secret_key)
+
+
+class Started(NamedTuple):
+    connection: Connection
+    fresh: bool
+
+
+class Call(NamedTuple):
+    role: str
+    action: str
+    resource: str
+    allowed: bool
+
+
+def running(home: Path) -> Connection | None:
+    place = Home(home)
+    if not place.occupied():
+        return None
+    try:
+        pid = json.loads(place.ready.read_bytes())["pid"]
+    except FileNotFoundError:
+        return None
+    identity = place.identity()
+    return Connection(pid, identity.endpoint_url, identity.access_key, identity.secret_key, REGION)
+
+
+def up(home: Path, application: Application) -> Started:
+    """Start the stack unless it runs, and deploy the application unless it is already what runs."""
+    from nestling.local.deployment import deploy  # boto3 is slow to import.
+
+    place = Home(home)
+    try:
+        place.create()
+        with _exclusively(place):
+            _wait(lambda: not place.occupied() or place.ready.exists(), _START_SECONDS)
+            fresh = not place.occupied()
+            if fresh:
+                _launch(place)
+            if not (connection := running(home)):
+                raise NestlingError(f"The local stack did not start: {_last_words(place)}\nSee {place.log}.")
+            deploy(connection, application)
+    except OSError as error:
+        raise NestlingError(f"The local stack cannot start in {place.root}: {error}.") from error
+    return Started(connection, fresh)
+
+
+def down(home: Path) -> bool:
+    """Stop the stack and all its processes. False if it was not running."""
+    from nestling.local.children import reap_all
+
+    place = Home(home)
+    if not place.run.is_dir():
+        return False
+    with _exclusively(place):
+        _wait(lambda: not place.occupied() or place.ready.exists(), _START_SECONDS)
+        connection = running(home)
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            if connection and place.occupied():
+                with suppress(ProcessLookupError):
+                    os.kill(connection.pid, number)
+                _wait(lambda: not place.occupied(), _STOP_SECONDS)
+        if place.occupied():
+            raise NestlingError(f"The local stack in {place.root} does not stop. See {place.log}.")
+        reap_all(place.children)
+        shutil.rmtree(place.work, ignore_errors=True)
+    return connection is not None
+
+
+def calls(home: Path) -> list[Call]:
+    """The distinct calls that functions, state machines, jobs and endpoints made since the stack started."""
+    journal = Home(home).calls
+    lines = map(json.loads, journal.read_text().splitlines() if journal.exists() else [])
+    return [Call(*(line[name] for name in Call._fields)) for line in lines]
+
+
+@contextmanager
+def _exclusively(home: Home) -> Iterator[None]:
+    with home.control_lock.open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _wait(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def _launch(home: Home) -> None:
+    home.ready.unlink(missing_ok=True)
+    if home.log.exists() and home.log.stat().st_size > _LONGEST_LOG:
+        home.log.replace(home.log.with_suffix(".log.1"))
+    with _listen(home) as listener, home.log.open("ab") as log:
+        variables = {
+            **environment.scrubbed(),
+            **{name: os.environ[name] for name in {"PYTHONPATH"} & os.environ.keys()},
+            "AWS_DEFAULT_REGION": REGION,
+            "GATEWAY_PORT": str(listener.getsockname()[1]),
+            "MINISTACK_HOST": "localhost",
+            "DOCKER_HOST": f"unix://{home.run / 'no-docker.sock'}",
+        }
+        daemon = subprocess.Popen(
+            [sys.executable, "-P", "-m", "nestling.local.daemon", str(home.root), str(listener.fileno())],
+            cwd=home.root,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
+    # A caller that lives on must collect the daemon's exit, or it would linger as a zombie.
+    threading.Thread(target=daemon.wait, daemon=True).start()
+    _wait(lambda: home.ready.exists() or daemon.returncode is not None, _START_SECONDS)
+
+
+def _listen(home: Home) -> socket.socket:
+    if not home.identity_file.exists():
+        for port in random.sample(_PORTS, 100):
+            with suppress(OSError):
+                listener = socket.create_server((LOOPBACK, port))
+                break
+        else:
+            raise NestlingError(f"No port from {_PORTS[0]} to {_PORTS[-1]} on {LOOPBACK} could be opened.")
+        home.keep(Identity.generate(port))
+        return listener
+    port = home.identity().port
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        raise NestlingError(
+            f"Port {port}, which this local stack uses, is taken by another program. "
+            f'Stop that program, or change "port" in {home.identity_file}.'
+        ) from error
+
+
+def _last_words(home: Home) -> str:
+    lines = home.log.read_text(errors="replace").splitlines()
+    return lines[-1] if lines else "it left no message; is the disk full?"

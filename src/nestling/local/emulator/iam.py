@@ -1,0 +1,59 @@
+"""ministack's roles and policy evaluator, asked by us. Its own enforcement skips state machines and jobs."""
+
+from collections.abc import Mapping
+
+from ministack import app
+from ministack.core import iam_actions, iam_evaluator
+from ministack.services import iam
+
+from nestling.local.home import ACCOUNT, REGION
+from nestling.local.messages import ApiError, Reply, Request
+
+
+def _name(role: str) -> str:
+    return role.rpartition("/")[2]
+
+
+def role_exists(role: str) -> bool:
+    return _name(role) in iam._roles
+
+
+def allows(role: str, action: str, resource: str, context: Mapping[str, str]) -> bool:
+    question = iam_evaluator.EvalContext(
+        principal_arn=role,
+        principal_type="AssumedRole",
+        principal_account=ACCOUNT,
+        action=action,
+        resource_arn=resource,
+        region=REGION,
+        secure_transport=True,
+        service_context={key.lower(): value for key, value in context.items()},
+    )
+    policies = iam_evaluator._gather_role_policies(_name(role), ACCOUNT)
+    boundary = iam_evaluator._permissions_boundary(iam._roles, _name(role), ACCOUNT)
+    return bool(iam_evaluator.evaluate(question, policies, *boundary).decision == "Allow")
+
+
+def needed(service: str, request: Request, parameters: dict[str, list[str]]) -> list[tuple[str, str]]:
+    """The actions and resources that a role needs for a request to one of ministack's services."""
+    if service == "execute-api":
+        api, stage, path = app._parse_execute_api_url(request.headers["host"], request.path)
+        route = f"{api}/{stage}/{request.method}{path}"
+        return [("execute-api:Invoke", f"arn:aws:execute-api:{REGION}:{ACCOUNT}:{route}")]
+    call = (service, request.method, request.path, request.headers, request.body, parameters)
+    action = iam_actions.extract_iam_action(*call) or f"{service}:Unknown"
+    if action == "sts:GetCallerIdentity":
+        return []
+    if service == "dynamodb":
+        items = iam_actions.dynamodb_transaction_checks(action, request.body, REGION, ACCOUNT)
+        if items:
+            return list(items)
+    return [(action, iam_actions.extract_resource_arn(*call, REGION, ACCOUNT))]
+
+
+def refusal(service: str, request: Request, error: ApiError) -> Reply:
+    """The error in the protocol that this service's clients parse."""
+    _, headers, body = iam_actions.access_denied_response(
+        service, "", "", "", error_code=error.code, message=error.message, headers=request.headers
+    )
+    return Reply(error.status, {name.lower(): value for name, value in headers.items()}, body)

@@ -1,0 +1,1 @@
+"""Scripts that the daemon runs. They import nothing of nestling, whose name user code may take."""

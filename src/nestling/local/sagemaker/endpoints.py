@@ -1,0 +1,224 @@
+"""Endpoints: created, updated blue/green with rollback, deleted, and served again after a restart."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from nestling.local.messages import ApiError, Document, as_api_error, invalid
+from nestling.local.sagemaker.catalogue import Operation
+from nestling.local.sagemaker.cloud import Cloud
+from nestling.local.sagemaker.fleet import Fleet, Traffic
+from nestling.local.sagemaker.kinds import ENDPOINT, ENDPOINT_CONFIG, MODEL
+from nestling.local.sagemaker.rollout import Rollout, plan_rollout
+from nestling.local.sagemaker.scaling import Scaling
+
+_ALARM_POLL_SECONDS = 0.25
+_EVENT_STATUS = {"InService": "IN_SERVICE", "RollingBack": "ROLLING_BACK"}
+_RETAINED = {"DesiredInstanceCount": "InitialInstanceCount", "DesiredWeight": "InitialVariantWeight"}
+
+log = logging.getLogger(__name__)
+
+
+def _in_background(work: Callable[..., None], *arguments: Any) -> None:
+    threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+def _reason(error: Exception) -> str:
+    if not isinstance(error, ApiError):
+        log.exception("An endpoint's fleet failed")
+    return as_api_error(error).message[:1024]
+
+
+def _serving(plan: Document) -> Document:
+    """The fields of an endpoint's record while this plan serves."""
+    summaries = [
+        {
+            "VariantName": variant["VariantName"],
+            **{f"{when}Weight": variant.get("InitialVariantWeight", 1.0) for when in ("Current", "Desired")},
+            **{
+                f"{when}InstanceCount": variant.get("InitialInstanceCount") for when in ("Current", "Desired")
+            },
+            "CurrentServerlessConfig": variant.get("ServerlessConfig"),
+            "DeployedImages": [{"SpecifiedImage": variant["Serving"].get("Image")}],
+        }
+        for variant in plan["Variants"]
+    ]
+    return {"EndpointConfigName": plan["EndpointConfigName"], "ProductionVariants": summaries, "_Plan": plan}
+
+
+class Endpoints:
+    def __init__(self, cloud: Cloud, scaling: Scaling) -> None:
+        self._cloud, self._records, self._scaling = cloud, cloud.records, scaling
+        self._traffic: dict[str, Traffic] = {}
+
+    def operations(self) -> dict[str, Operation]:
+        return {
+            "CreateEndpoint": self._create,
+            "UpdateEndpoint": self._update,
+            "DeleteEndpoint": self._delete,
+        }
+
+    def traffic(self, name: str) -> Traffic | None:
+        return self._traffic.get(name)
+
+    def recover(self) -> None:
+        """Serve again. An interrupted create is finished, and an interrupted update is rolled back."""
+
+        def resume(record: Document) -> None:
+            outcome = {}
+            if record["EndpointStatus"] in ("Updating", "RollingBack"):
+                outcome = {"FailureReason": "InternalServerError: the local stack stopped during the update."}
+            # The role may be gone, if the stack has to be deployed from scratch.
+            self._bring_up(record, as_role=False, **outcome)
+
+        with ThreadPoolExecutor() as pool:
+            list(
+                pool.map(resume, [r for r in self._records.all(ENDPOINT) if r["EndpointStatus"] != "Failed"])
+            )
+
+    def _plan(self, config_name: str) -> Document:
+        """The configuration with its models copied in, since they may be deleted while it serves."""
+        variants = self._records.get(ENDPOINT_CONFIG, config_name)["ProductionVariants"]
+        return {
+            "EndpointConfigName": config_name,
+            "Variants": [
+                {**v, "Serving": self._records.get(MODEL, v["ModelName"])["_Serving"]} for v in variants
+            ],
+        }
+
+    def _create(self, request: Document) -> Document:
+        plan = self._plan(request["EndpointConfigName"])
+        plan_rollout(request.get("DeploymentConfig", {}), plan["Variants"])
+        fields = {
+            **request,
+            "EndpointStatus": "Creating",
+            "LastDeploymentConfig": request.get("DeploymentConfig"),
+        }
+        record = self._records.create(ENDPOINT, request["EndpointName"], {**fields, "_Plan": plan})
+        _in_background(self._bring_up, record)
+        return record
+
+    def _bring_up(self, record: Document, as_role: bool = True, **outcome: Any) -> None:
+        name = record["EndpointName"]
+        try:
+            fleet = Fleet(self._cloud, name, record["_Plan"])
+            fleet.start(as_role)
+        except Exception as error:
+            self._enter(name, "Failed", FailureReason=_reason(error))
+            return
+        self._traffic[name] = Traffic(fleet)
+        if record["EndpointStatus"] != "InService":
+            self._enter(name, "InService", **_serving(record["_Plan"]), **outcome)
+
+    def _update(self, request: Document) -> Document:
+        name = request["EndpointName"]
+        record = self._records.get(ENDPOINT, name)
+        plan = self._plan(request["EndpointConfigName"])
+        self._retain_properties(request, record, plan)
+        config = record.get("LastDeploymentConfig") if request.get("RetainDeploymentConfig") else None
+        config = request.get("DeploymentConfig", config)
+        rollout = plan_rollout(config or {}, plan["Variants"])
+        if missing := set(rollout.alarms) - self._cloud.alarm_states(rollout.alarms).keys():
+            raise invalid(
+                f"These alarms of AutoRollbackConfiguration do not exist: {', '.join(sorted(missing))}."
+            )
+        with self._records.transaction():
+            self._check_updatable(self._records.get(ENDPOINT, name), plan, guarded=bool(config))
+            record = self._records.update(
+                *(ENDPOINT, name),
+                EndpointStatus="Updating",
+                FailureReason=None,
+                LastDeploymentConfig=config,
+                PendingDeploymentSummary={
+                    "EndpointConfigName": plan["EndpointConfigName"],
+                    "StartTime": time.time(),
+                },
+            )
+        _in_background(self._roll_out, name, plan, rollout)
+        return record
+
+    def _retain_properties(self, request: Document, record: Document, plan: Document) -> None:
+        if not request.get("RetainAllVariantProperties"):
+            return
+        excluded = {
+            each["VariantPropertyType"] for each in request.get("ExcludeRetainedVariantProperties", [])
+        }
+        before = {variant["VariantName"]: variant for variant in record["_Plan"]["Variants"]}
+        for variant in plan["Variants"]:
+            if not (old := before.get(variant["VariantName"])):
+                raise invalid("RetainAllVariantProperties needs the same variant names as before.")
+            if "ServerlessConfig" not in variant:
+                variant |= {
+                    field: old[field]
+                    for kind, field in _RETAINED.items()
+                    if kind not in excluded and field in old
+                }
+
+    def _check_updatable(self, record: Document, plan: Document, guarded: bool) -> None:
+        if record["EndpointStatus"] != "InService":
+            state = "failed" if record["EndpointStatus"] == "Failed" else "in-progress"
+            raise invalid(f'Cannot update {state} endpoint "{record["EndpointArn"]}".')
+        if plan["EndpointConfigName"] == record["EndpointConfigName"]:
+            raise invalid(
+                f'Cannot update endpoint "{record["EndpointArn"]}" with the currently in use configuration.'
+            )
+        self._records.get(ENDPOINT_CONFIG, record["EndpointConfigName"])
+        after = {variant["VariantName"]: variant for variant in plan["Variants"]}
+        for old in record["_Plan"]["Variants"]:
+            name = old["VariantName"]
+            if guarded and name not in after:
+                raise invalid(f"With a DeploymentConfig, the variant must keep its name, {name}.")
+            changed = after.get(name, {}).get("InstanceType") != old.get("InstanceType")
+            if changed and self._scaling.registered(record["EndpointName"], name):
+                raise invalid(
+                    f"Deregister variant {name} as a scalable target before changing its instance type."
+                )
+
+    def _roll_out(self, name: str, plan: Document, rollout: Rollout) -> None:
+        traffic = self._traffic[name]
+        try:
+            green = Fleet(self._cloud, name, plan)
+            green.start()
+            for step in rollout.steps:
+                traffic.shift(green, step.share)
+                self._bake(rollout, step.seconds)
+        except Exception as error:
+            spare, outcome = traffic.settle(keep_green=False), {"FailureReason": _reason(error)}
+            self._enter(name, "RollingBack", **outcome)
+        else:
+            spare, outcome = traffic.settle(keep_green=True), _serving(plan)
+        if spare:
+            traffic.drain(spare)
+        self._enter(name, "InService", **outcome)
+
+    def _bake(self, rollout: Rollout, seconds: int) -> None:
+        end = time.monotonic() + seconds
+        while True:
+            self._cloud.monitoring.flush()
+            if ringing := [
+                n for n, state in self._cloud.alarm_states(rollout.alarms).items() if state == "ALARM"
+            ]:
+                raise invalid(f"The update was rolled back because of the alarms {', '.join(ringing)}.")
+            if (left := end - time.monotonic()) <= 0:
+                return
+            time.sleep(min(left, _ALARM_POLL_SECONDS))
+
+    def _delete(self, request: Document) -> Document:
+        name = request["EndpointName"]
+        with self._records.transaction():
+            record = self._records.get(ENDPOINT, name)
+            if record["EndpointStatus"] not in ("InService", "Failed"):
+                raise invalid(f'Cannot update in-progress endpoint "{record["EndpointArn"]}".')
+            self._records.delete(ENDPOINT, name)
+        if traffic := self._traffic.pop(name, None):
+            _in_background(traffic.drain)
+        return {}
+
+    def _enter(self, name: str, status: str, **changes: Any) -> None:
+        record = self._cloud.conclude(
+            ENDPOINT, name, EndpointStatus=status, PendingDeploymentSummary=None, **changes
+        )
+        self._cloud.announce(ENDPOINT, record, EndpointStatus=_EVENT_STATUS.get(status, status.upper()))

@@ -1,0 +1,136 @@
+"""Script mode: the command and variables with which SageMaker's training toolkit starts a script."""
+
+import json
+import socket
+from contextlib import ExitStack
+from typing import Any
+
+from nestling.local.home import LOOPBACK
+from nestling.local.messages import Document
+from nestling.local.sagemaker.container import cores
+from nestling.local.sagemaker.storage import join
+
+CODE = "/opt/ml/code"
+OBJECTIVE = "_tuning_objective_metric"
+
+
+def hyperparameters(record: Document) -> Document:
+    return {name: _decoded(text) for name, text in record.get("HyperParameters", {}).items()}
+
+
+def _decoded(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def resource_config(record: Document, host: str, hosts: list[str]) -> Document:
+    return {
+        "current_host": host,
+        "hosts": hosts,
+        "current_instance_type": record["ResourceConfig"]["InstanceType"],
+        "network_interface_name": "lo",
+    }
+
+
+def input_config(record: Document) -> Document:
+    default_mode = record["AlgorithmSpecification"]["TrainingInputMode"]
+    return {
+        channel["ChannelName"]: {
+            "TrainingInputMode": channel.get("InputMode", default_mode),
+            "S3DistributionType": channel["DataSource"]["S3DataSource"].get(
+                "S3DataDistributionType", "FullyReplicated"
+            ),
+            "RecordWrapperType": "None",
+            **({"ContentType": channel["ContentType"]} if "ContentType" in channel else {}),
+        }
+        for channel in record.get("InputDataConfig", [])
+    }
+
+
+def cluster(record: Document, size: int) -> list[str]:
+    """An address for each host, if the job asks for TF_CONFIG."""
+    if hyperparameters(record).get("sagemaker_multi_worker_mirrored_strategy_enabled") not in (True, "True"):
+        return []
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(size)]
+        return [f"{LOOPBACK}:{each.getsockname()[1]}" for each in held]
+
+
+def launch(
+    record: Document, host: str, hosts: list[str], workers: list[str]
+) -> tuple[list[str], dict[str, str]]:
+    given = hyperparameters(record)
+    framework = {
+        name: value for name, value in given.items() if name.startswith("sagemaker_") or name == OBJECTIVE
+    }
+    own = {name: given[name] for name in sorted(given.keys() - framework.keys())}
+    if OBJECTIVE in given:
+        output = record["OutputDataConfig"]["S3OutputPath"]
+        own.setdefault("model_dir", join(output, record["TrainingJobName"], "model"))
+    arguments = [
+        word
+        for name, value in own.items()
+        for word in (("--" if len(name) > 1 else "-") + name, _argument(value))
+    ]
+    script = framework["sagemaker_program"]
+    channels = {name: f"/opt/ml/input/data/{name}" for name in input_config(record)}
+    settings = {
+        "channels": sorted(channels),
+        "current_host": host,
+        "current_instance_type": record["ResourceConfig"]["InstanceType"],
+        "hosts": hosts,
+        "input_config_dir": "/opt/ml/input/config",
+        "input_data_config": input_config(record),
+        "input_dir": "/opt/ml/input",
+        "log_level": 20,
+        "model_dir": "/opt/ml/model",
+        "module_dir": framework["sagemaker_submit_directory"],
+        "module_name": script.removesuffix(".py"),
+        "network_interface_name": "lo",
+        "num_cpus": max(cores() // len(hosts), 1),
+        "num_gpus": 0,
+        "output_data_dir": "/opt/ml/output/data",
+        "output_dir": "/opt/ml/output",
+        "output_intermediate_dir": "/opt/ml/output/intermediate",
+        "resource_config": resource_config(record, host, hosts),
+        "user_entry_point": script,
+    }
+    whole = {
+        **settings,
+        "additional_framework_parameters": framework,
+        "channel_input_dirs": channels,
+        "hyperparameters": own,
+        "is_master": host == hosts[0],
+        "job_name": record["TrainingJobName"],
+        "master_hostname": hosts[0],
+    }
+    values = {
+        **settings,
+        **{f"channel_{name}": folder for name, folder in channels.items()},
+        **{f"hp_{name}": value for name, value in own.items()},
+        "framework_params": framework,
+        "hps": own,
+        "training_env": whole,
+        "user_args": arguments,
+    }
+    variables = {f"SM_{name.upper()}": _variable(value) for name, value in values.items()} | {
+        "PYTHONPATH": CODE
+    }
+    if workers:
+        task = {"type": "worker", "index": hosts.index(host)}
+        variables["TF_CONFIG"] = json.dumps(
+            {"cluster": {"worker": workers}, "environment": "cloud", "task": task}
+        )
+    return ["python" if script.endswith(".py") else "/bin/sh", script, *arguments], variables
+
+
+def _argument(value: Any) -> str:
+    if isinstance(value, dict):
+        return ",".join(f"{key}={item}" for key, item in sorted(value.items()))
+    return "" if value is None else str(value)
+
+
+def _variable(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), sort_keys=True)
