@@ -1,0 +1,698 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: >-
+  nestling: an uploaded manifest of labelled images becomes a trained, checked, approved and served classifier.
+  Name the stack with up to 20 lower-case letters, digits and hyphens.
+
+Parameters:
+  BucketName:
+    Type: String
+    Default: ""
+    Description: A name for the new bucket. Empty means <stack>-<account>-<region>.
+  ImageBuckets:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Other buckets that manifests may take images or weights from.
+  NotificationEmail:
+    Type: String
+    Default: ""
+    Description: An address to subscribe to the notification topic.
+  BakeSeconds:
+    Type: Number
+    Default: 300
+    MinValue: 0
+    MaxValue: 3600
+    Description: How long alarms watch each stage of an endpoint update.
+  LogRetentionDays:
+    Type: Number
+    Default: 30
+    AllowedValues: [7, 14, 30, 60, 90, 180, 365, 731, 1827, 3653]
+  PermissionsBoundary:
+    Type: String
+    Default: ""
+    Description: The ARN of a policy that bounds every role.
+  KmsKeyArn:
+    Type: String
+    Default: ""
+    Description: A key for the bucket, the table, and the volumes and outputs of jobs and endpoints.
+  SubnetIds:
+    Type: String
+    Default: ""
+    Description: Subnets for jobs and endpoints, with commas between. They need SecurityGroupIds too.
+  SecurityGroupIds:
+    Type: String
+    Default: ""
+    Description: Security groups for jobs and endpoints, with commas between.
+  CostTags:
+    Type: String
+    Default: ""
+    AllowedPattern: "([^=,]+=[^,]*(,[^=,]+=[^,]*)*)?"
+    Description: Tags for every job, model and endpoint, such as team=vision,cost-centre=42.
+  WheelsPrefix:
+    Type: String
+    Default: ""
+    AllowedPattern: "(wheels/(.+/)?)?"
+    Description: wheels/, if wheels are staged there for jobs and endpoints that have no internet.
+
+Conditions:
+  HasBucketName: !Not [!Equals [!Ref BucketName, ""]]
+  HasImageBuckets: !Not [!Equals [!Join ["", !Ref ImageBuckets], ""]]
+  HasEmail: !Not [!Equals [!Ref NotificationEmail, ""]]
+  HasBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
+  HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
+  HasVpc: !Not [!Equals [!Ref SubnetIds, ""]]
+
+Mappings:
+  # The accounts that hold SageMaker's TensorFlow and scikit-learn images. A test compares them with the SDK's.
+  ImageAccounts:
+    af-south-1: {Training: "626614931356", Serving: "510948584623"}
+    ap-east-1: {Training: "871362719292", Serving: "651117190479"}
+    ap-northeast-1: {Training: "763104351884", Serving: "354813040037"}
+    ap-northeast-2: {Training: "763104351884", Serving: "366743142698"}
+    ap-northeast-3: {Training: "364406365360", Serving: "867004704886"}
+    ap-south-1: {Training: "763104351884", Serving: "720646828776"}
+    ap-south-2: {Training: "772153158452", Serving: "628508329040"}
+    ap-southeast-1: {Training: "763104351884", Serving: "121021644041"}
+    ap-southeast-2: {Training: "763104351884", Serving: "783357654285"}
+    ap-southeast-3: {Training: "907027046896", Serving: "951798379941"}
+    ap-southeast-4: {Training: "457447274322", Serving: "106583098589"}
+    ca-central-1: {Training: "763104351884", Serving: "341280168497"}
+    ca-west-1: {Training: "204538143572", Serving: "190319476487"}
+    cn-north-1: {Training: "727897471807", Serving: "450853457545"}
+    cn-northwest-1: {Training: "727897471807", Serving: "451049120500"}
+    eu-central-1: {Training: "763104351884", Serving: "492215442770"}
+    eu-central-2: {Training: "380420809688", Serving: "680994064768"}
+    eu-north-1: {Training: "763104351884", Serving: "662702820516"}
+    eu-south-1: {Training: "692866216735", Serving: "978288397137"}
+    eu-south-2: {Training: "503227376785", Serving: "104374241257"}
+    eu-west-1: {Training: "763104351884", Serving: "141502667606"}
+    eu-west-2: {Training: "763104351884", Serving: "764974769150"}
+    eu-west-3: {Training: "763104351884", Serving: "659782779980"}
+    il-central-1: {Training: "780543022126", Serving: "898809789911"}
+    me-central-1: {Training: "914824155844", Serving: "272398656194"}
+    me-south-1: {Training: "217643126080", Serving: "801668240914"}
+    sa-east-1: {Training: "763104351884", Serving: "737474898029"}
+    us-east-1: {Training: "763104351884", Serving: "683313688378"}
+    us-east-2: {Training: "763104351884", Serving: "257758044811"}
+    us-gov-east-1: {Training: "446045086412", Serving: "237065988967"}
+    us-gov-west-1: {Training: "442386744353", Serving: "414596584902"}
+    us-west-1: {Training: "763104351884", Serving: "746614075791"}
+    us-west-2: {Training: "763104351884", Serving: "246618743249"}
+
+Globals:
+  Function:
+    Runtime: python3.12
+    Architectures: [x86_64]
+    MemorySize: 512
+    Timeout: 120
+    Layers: [!Ref DependenciesLayer]
+    PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
+    LoggingConfig:
+      LogGroup: !Ref FunctionLogs
+    Environment:
+      # nestling.aws.stack.Stack reads these.
+      Variables:
+        NESTLING_NAME: !Ref AWS::StackName
+        NESTLING_REGION: !Ref AWS::Region
+        NESTLING_BUCKET: !Ref Bucket
+        NESTLING_TABLE: !Ref RunIndex
+        NESTLING_TOPIC: !Ref Notifications
+        NESTLING_TRAIN_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-train
+        NESTLING_RELEASE_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-release
+        NESTLING_JOB_ROLE: !GetAtt JobRole.Arn
+        NESTLING_ENDPOINT_ROLE: !GetAtt EndpointRole.Arn
+        NESTLING_TRAINING_REGISTRY: !Sub
+          - ${Account}.dkr.ecr.${AWS::Region}.${AWS::URLSuffix}
+          - Account: !FindInMap [ImageAccounts, !Ref AWS::Region, Training]
+        NESTLING_SERVING_REGISTRY: !Sub
+          - ${Account}.dkr.ecr.${AWS::Region}.${AWS::URLSuffix}
+          - Account: !FindInMap [ImageAccounts, !Ref AWS::Region, Serving]
+        NESTLING_BAKE_SECONDS: !Ref BakeSeconds
+        NESTLING_LOG_RETENTION_DAYS: !Ref LogRetentionDays
+        NESTLING_KMS_KEY: !Ref KmsKeyArn
+        NESTLING_SUBNETS: !Ref SubnetIds
+        NESTLING_SECURITY_GROUPS: !Ref SecurityGroupIds
+        NESTLING_COST_TAGS: !Ref CostTags
+        NESTLING_WHEELS: !Ref WheelsPrefix
+
+Resources:
+  # Storage
+
+  Bucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketName: !If [HasBucketName, !Ref BucketName, !Sub "${AWS::StackName}-${AWS::AccountId}-${AWS::Region}"]
+      VersioningConfiguration: {Status: Enabled}
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - BucketKeyEnabled: true
+            ServerSideEncryptionByDefault: !If
+              - HasKey
+              - {SSEAlgorithm: "aws:kms", KMSMasterKeyID: !Ref KmsKeyArn}
+              - {SSEAlgorithm: AES256}
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      NotificationConfiguration:
+        EventBridgeConfiguration: {EventBridgeEnabled: true}
+      LifecycleConfiguration:
+        # Manifests and images keep every version, since a run names the one that it read.
+        Rules:
+          - {Id: unfinished-uploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 7}}
+          - {Id: checkpoints, Status: Enabled, Prefix: checkpoints/, ExpirationInDays: 14, NoncurrentVersionExpiration: {NoncurrentDays: 1}}
+          - {Id: old-run-records, Status: Enabled, Prefix: runs/, NoncurrentVersionExpiration: {NoncurrentDays: 30}}
+          - {Id: old-project-records, Status: Enabled, Prefix: projects/, NoncurrentVersionExpiration: {NoncurrentDays: 90}}
+          - {Id: old-cache, Status: Enabled, Prefix: cache/, NoncurrentVersionExpiration: {NoncurrentDays: 7}}
+
+  BucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Properties:
+      Bucket: !Ref Bucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: RequireTls
+            Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+            Condition: {Bool: {"aws:SecureTransport": "false"}}
+
+  # An index of the run records in the bucket. The sweep rebuilds it.
+  RunIndex:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: project, AttributeType: S}
+        - {AttributeName: position, AttributeType: S}
+      KeySchema:
+        - {AttributeName: project, KeyType: HASH}
+        - {AttributeName: position, KeyType: RANGE}
+      SSESpecification: !If [HasKey, {SSEEnabled: true, SSEType: KMS, KMSMasterKeyId: !Ref KmsKeyArn}, !Ref AWS::NoValue]
+
+  # Functions. The Makefile builds their code and the layer.
+
+  DependenciesLayer:
+    Type: AWS::Serverless::LayerVersion
+    Metadata: {BuildMethod: makefile, BuildArchitecture: x86_64}
+    Properties:
+      ContentUri: functions
+      CompatibleRuntimes: [python3.12]
+      CompatibleArchitectures: [x86_64]
+      RetentionPolicy: Delete
+
+  FunctionLogs:
+    Type: AWS::Logs::LogGroup
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      LogGroupName: !Sub /nestling/${AWS::StackName}/functions
+      RetentionInDays: !Ref LogRetentionDays
+
+  OnManifestFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-on-manifest
+      CodeUri: .
+      Handler: functions.on_manifest.handler
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
+      Policies: [!Ref BasePolicy, !Ref RunsPolicy]
+      Events:
+        Uploaded:
+          Type: EventBridgeRule
+          Properties:
+            Pattern:
+              source: [aws.s3]
+              detail-type: [Object Created]
+              detail:
+                bucket: {name: [!Ref Bucket]}
+                object: {key: [{prefix: manifests/}]}
+            DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+
+  OnDecisionFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-on-decision
+      CodeUri: .
+      Handler: functions.on_decision.handler
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
+      Policies: [!Ref BasePolicy, !Ref DecisionsPolicy]
+      Events:
+        Decided:
+          Type: EventBridgeRule
+          Properties:
+            Pattern:
+              source: [aws.sagemaker]
+              detail-type: [SageMaker Model Package State Change]
+              detail:
+                ModelPackageGroupName: [{prefix: !Sub "${AWS::StackName}-"}]
+            DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+
+  TrainStepsFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-train-steps
+      CodeUri: .
+      Handler: functions.train_steps.handler
+      MemorySize: 3008 # Plan holds a manifest of up to a million rows.
+      Timeout: 900
+      Policies:
+        - !Ref BasePolicy
+        - !Ref RunsPolicy
+        - !Ref DecisionsPolicy
+        - !Ref JobsPolicy
+        - !If [HasImageBuckets, !Ref ImageBucketsPolicy, !Ref AWS::NoValue]
+        - Statement:
+            - Effect: Allow
+              Action: s3:PutObject
+              Resource: [!Sub "${Bucket.Arn}/code/*", !Sub "${Bucket.Arn}/projects/*/results/*"]
+            - Effect: Allow
+              Action:
+                - sagemaker:AddTags
+                - sagemaker:CreateModelPackage
+                - sagemaker:CreateModelPackageGroup
+                - sagemaker:UpdateModelPackage
+              Resource:
+                - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package/${AWS::StackName}-*
+                - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package-group/${AWS::StackName}-*
+
+  ReleaseStepsFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-release-steps
+      CodeUri: .
+      Handler: functions.release_steps.handler
+      Timeout: 600
+      Policies:
+        - !Ref BasePolicy
+        - !Ref DecisionsPolicy
+        - !Ref JobsPolicy
+        - !Ref EndpointRemovalPolicy
+        - Statement:
+            - Effect: Allow
+              Action:
+                - sagemaker:AddTags
+                - sagemaker:CreateEndpoint
+                - sagemaker:CreateEndpointConfig
+                - sagemaker:CreateModel
+                - sagemaker:DeleteEndpointConfig
+                - sagemaker:DeleteModel
+                - sagemaker:DescribeEndpointConfig
+                - sagemaker:InvokeEndpoint
+                - sagemaker:UpdateEndpoint
+                - sagemaker:UpdateEndpointWeightsAndCapacities
+              Resource:
+                - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint/${AWS::StackName}-*
+                - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint-config/${AWS::StackName}-*
+                - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model/${AWS::StackName}-*
+            - Effect: Allow
+              Action: iam:PassRole
+              Resource: !GetAtt EndpointRole.Arn
+              Condition: {StringEquals: {"iam:PassedToService": sagemaker.amazonaws.com}}
+            - Effect: Allow
+              Action: [cloudwatch:DeleteAlarms, cloudwatch:PutMetricAlarm, cloudwatch:TagResource]
+              Resource:
+                - !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm:${AWS::StackName}-*
+                - !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm:TargetTracking-endpoint/${AWS::StackName}-*
+            - Effect: Allow
+              Action: [logs:CreateLogGroup, logs:PutMetricFilter, logs:PutRetentionPolicy]
+              Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/Endpoints/${AWS::StackName}-*
+            - Effect: Allow
+              Action: [application-autoscaling:PutScalingPolicy, application-autoscaling:RegisterScalableTarget]
+              Resource: !Sub arn:${AWS::Partition}:application-autoscaling:${AWS::Region}:${AWS::AccountId}:scalable-target/*
+            - Effect: Allow
+              Action: iam:CreateServiceLinkedRole
+              Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/sagemaker.application-autoscaling.amazonaws.com/*
+            - Effect: Allow
+              Action: [cloudwatch:DescribeAlarms, sagemaker:ListEndpointConfigs]
+              Resource: "*"
+
+  SweepFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-sweep
+      CodeUri: .
+      Handler: functions.sweep.handler
+      Timeout: 280
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
+      Policies: [!Ref BasePolicy, !Ref RunsPolicy, !Ref DecisionsPolicy, !Ref JobsPolicy, !Ref EndpointRemovalPolicy]
+      Events:
+        Often:
+          Type: Schedule
+          Properties:
+            Schedule: rate(5 minutes)
+            DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+
+  # State machines
+
+  TrainMachine:
+    Type: AWS::Serverless::StateMachine
+    Properties:
+      Name: !Sub ${AWS::StackName}-train
+      DefinitionUri: statemachines/train.asl.yaml
+      DefinitionSubstitutions:
+        Partition: !Ref AWS::Partition
+        StepsFunction: !GetAtt TrainStepsFunction.Arn
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
+      Policies:
+        - !Ref JobsPolicy
+        - !Ref StartJobsPolicy
+        - Statement:
+            - {Effect: Allow, Action: lambda:InvokeFunction, Resource: !GetAtt TrainStepsFunction.Arn}
+
+  ReleaseMachine:
+    Type: AWS::Serverless::StateMachine
+    Properties:
+      Name: !Sub ${AWS::StackName}-release
+      DefinitionUri: statemachines/release.asl.yaml
+      DefinitionSubstitutions:
+        Partition: !Ref AWS::Partition
+        StepsFunction: !GetAtt ReleaseStepsFunction.Arn
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
+      Policies:
+        - !Ref JobsPolicy
+        - !Ref StartJobsPolicy
+        - Statement:
+            - {Effect: Allow, Action: lambda:InvokeFunction, Resource: !GetAtt ReleaseStepsFunction.Arn}
+
+  # Permissions, one policy for each thing that can be done
+
+  BasePolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Read the bucket, and tell people what happened
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [s3:GetObject, s3:GetObjectVersion, s3:ListBucket, s3:ListBucketVersions]
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+          - {Effect: Allow, Action: sns:Publish, Resource: !Ref Notifications}
+          - Effect: Allow
+            Action: cloudwatch:PutMetricData
+            Resource: "*"
+            Condition: {StringEquals: {"cloudwatch:namespace": !Sub "nestling/${AWS::StackName}"}}
+          - !If
+            - HasKey
+            - {Effect: Allow, Action: [kms:CreateGrant, kms:Decrypt, kms:DescribeKey, kms:GenerateDataKey], Resource: !Ref KmsKeyArn}
+            - !Ref AWS::NoValue
+
+  RunsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Record runs, and start and watch their executions
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: s3:PutObject, Resource: !Sub "${Bucket.Arn}/runs/*"}
+          - {Effect: Allow, Action: [dynamodb:PutItem, dynamodb:Query], Resource: !GetAtt RunIndex.Arn}
+          - Effect: Allow
+            Action: [states:DescribeExecution, states:StartExecution, states:StopExecution]
+            Resource:
+              - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-train
+              - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}-train:*
+
+  DecisionsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Read the registry, log decisions, and start and watch releases
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: s3:PutObject, Resource: !Sub "${Bucket.Arn}/projects/*/history.json"}
+          - Effect: Allow
+            Action: [sagemaker:DescribeModelPackage, sagemaker:ListModelPackages]
+            Resource:
+              - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package/${AWS::StackName}-*
+              - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package-group/${AWS::StackName}-*
+          - Effect: Allow
+            Action: [states:DescribeExecution, states:StartExecution]
+            Resource:
+              - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-release
+              - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}-release:*
+
+  JobsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Watch and stop this stack's jobs
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [sagemaker:Describe*Job, sagemaker:Stop*Job]
+            Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:*-job/${AWS::StackName}-*
+
+  StartJobsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Start this stack's jobs from a state machine
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action:
+              - sagemaker:AddTags # A .sync task tags its job.
+              - sagemaker:CreateCompilationJob
+              - sagemaker:CreateProcessingJob
+              - sagemaker:CreateTrainingJob
+            Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:*-job/${AWS::StackName}-*
+          - {Effect: Allow, Action: sagemaker:ListTags, Resource: "*"}
+          - Effect: Allow
+            Action: iam:PassRole
+            Resource: !GetAtt JobRole.Arn
+            Condition: {StringEquals: {"iam:PassedToService": sagemaker.amazonaws.com}}
+          - Effect: Allow
+            Action: [events:DescribeRule, events:PutRule, events:PutTargets]
+            Resource:
+              - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/StepFunctionsGetEventsForSageMakerProcessingJobsRule
+              - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/StepFunctionsGetEventsForSageMakerTrainingJobsRule
+          - !If
+            - HasKey
+            - {Effect: Allow, Action: [kms:CreateGrant, kms:DescribeKey], Resource: !Ref KmsKeyArn}
+            - !Ref AWS::NoValue
+
+  EndpointRemovalPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Delete this stack's endpoints, and their scaling
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [sagemaker:DeleteEndpoint, sagemaker:DescribeEndpoint]
+            Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint/${AWS::StackName}-*
+          - Effect: Allow
+            Action: application-autoscaling:DeregisterScalableTarget
+            Resource: !Sub arn:${AWS::Partition}:application-autoscaling:${AWS::Region}:${AWS::AccountId}:scalable-target/*
+          - {Effect: Allow, Action: application-autoscaling:DescribeScalableTargets, Resource: "*"}
+
+  ImageBucketsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasImageBuckets
+    Properties:
+      Description: Read images from other buckets
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: s3:ListBucket
+            Resource: !Split
+              - ","
+              - !Sub
+                - arn:${AWS::Partition}:s3:::${Names}
+                - Names: !Join [",arn:*:s3:::", !Ref ImageBuckets]
+          - Effect: Allow
+            Action: s3:GetObject
+            Resource: !Split
+              - ","
+              - !Sub
+                - arn:${AWS::Partition}:s3:::${Names}/*
+                - Names: !Join ["/*,arn:*:s3:::", !Ref ImageBuckets]
+
+  ContainerPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: What any SageMaker container needs to start, log and reach its network
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: s3:ListBucket, Resource: !GetAtt Bucket.Arn}
+          - Effect: Allow
+            Action: [logs:CreateLogGroup, logs:CreateLogStream, logs:DescribeLogStreams, logs:PutLogEvents]
+            Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/*
+          - {Effect: Allow, Action: [cloudwatch:PutMetricData, ecr:GetAuthorizationToken], Resource: "*"}
+          - Effect: Allow
+            Action: [ecr:BatchCheckLayerAvailability, ecr:BatchGetImage, ecr:GetDownloadUrlForLayer]
+            Resource:
+              - !Sub arn:${AWS::Partition}:ecr:${AWS::Region}:*:repository/tensorflow-training
+              - !Sub arn:${AWS::Partition}:ecr:${AWS::Region}:*:repository/sagemaker-*
+          - !If
+            - HasKey
+            - Effect: Allow
+              Action: [kms:CreateGrant, kms:Decrypt, kms:DescribeKey, kms:Encrypt, kms:GenerateDataKey]
+              Resource: !Ref KmsKeyArn
+            - !Ref AWS::NoValue
+          - !If
+            - HasVpc
+            - Effect: Allow
+              Action:
+                - ec2:CreateNetworkInterface
+                - ec2:CreateNetworkInterfacePermission
+                - ec2:DeleteNetworkInterface
+                - ec2:DeleteNetworkInterfacePermission
+                - ec2:DescribeDhcpOptions
+                - ec2:DescribeNetworkInterfaces
+                - ec2:DescribeSecurityGroups
+                - ec2:DescribeSubnets
+                - ec2:DescribeVpcEndpoints
+                - ec2:DescribeVpcs
+              Resource: "*"
+            - !Ref AWS::NoValue
+
+  JobRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: sagemaker.amazonaws.com}, Action: sts:AssumeRole}
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
+      ManagedPolicyArns:
+        - !Ref ContainerPolicy
+        - !If [HasImageBuckets, !Ref ImageBucketsPolicy, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: work
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - {Effect: Allow, Action: s3:GetObject, Resource: !Sub "${Bucket.Arn}/*"}
+              - Effect: Allow
+                Action: [s3:AbortMultipartUpload, s3:PutObject]
+                Resource:
+                  - !Sub ${Bucket.Arn}/cache/*
+                  - !Sub ${Bucket.Arn}/checkpoints/*
+                  - !Sub ${Bucket.Arn}/projects/*/splits.ledger
+                  - !Sub ${Bucket.Arn}/releases/*
+                  - !Sub ${Bucket.Arn}/runs/*
+              # A job must not be able to change its own verdict, or the settings that judge it.
+              - Effect: Deny
+                Action: s3:PutObject
+                Resource: [!Sub "${Bucket.Arn}/runs/*/run.json", !Sub "${Bucket.Arn}/runs/*/plan.json"]
+
+  EndpointRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: sagemaker.amazonaws.com}, Action: sts:AssumeRole}
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
+      ManagedPolicyArns: [!Ref ContainerPolicy]
+      Policies:
+        - PolicyName: serve
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: [!Sub "${Bucket.Arn}/code/*", !Sub "${Bucket.Arn}/releases/*"]
+              - {Effect: Allow, Action: cloudwatch:DescribeAlarms, Resource: "*"} # For automatic rollback.
+
+  # Telling people
+
+  Notifications:
+    Type: AWS::SNS::Topic
+
+  EmailSubscription:
+    Type: AWS::SNS::Subscription
+    Condition: HasEmail
+    Properties:
+      TopicArn: !Ref Notifications
+      Protocol: email
+      Endpoint: !Ref NotificationEmail
+
+  DeadLetters:
+    Type: AWS::SQS::Queue
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      MessageRetentionPeriod: 1209600
+      SqsManagedSseEnabled: true
+
+  DeadLettersPolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref DeadLetters]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: !GetAtt DeadLetters.Arn
+            Condition:
+              ArnLike:
+                aws:SourceArn: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-*
+
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: An event could not be handled. The sweep picks up its work; the queue holds the event.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt DeadLetters.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Notifications]
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
+      DashboardBody: !Sub |
+        {"widgets": [
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Runs", "region": "${AWS::Region}", "stat": "Sum", "period": 3600,
+            "metrics": [["nestling/${AWS::StackName}", "awaiting approval"], [".", "approved"], [".", "declined"], [".", "failed"]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Releases", "region": "${AWS::Region}", "stat": "Sum", "period": 3600,
+            "metrics": [["nestling/${AWS::StackName}", "live"], [".", "rolled back"], [".", "release failed"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Endpoint requests and errors", "region": "${AWS::Region}",
+            "metrics": [[{"id": "requests", "expression": "SEARCH('{AWS/SageMaker,EndpointName,VariantName} ${AWS::StackName} (MetricName=\"Invocations\" OR MetricName=\"Invocation5XXErrors\")', 'Sum', 300)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Endpoint latency, p99 in microseconds", "region": "${AWS::Region}",
+            "metrics": [[{"id": "latency", "expression": "SEARCH('{AWS/SageMaker,EndpointName,VariantName} ${AWS::StackName} MetricName=\"ModelLatency\"', 'p99', 300)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Confidence and unknown rate", "region": "${AWS::Region}",
+            "metrics": [[{"id": "answers", "expression": "SEARCH('{\"nestling/${AWS::StackName}/endpoints\"}', 'Average', 900)"}]]}}
+        ]}
+
+Outputs:
+  Bucket:
+    Description: Upload manifests to manifests/<project>/ here.
+    Value: !Ref Bucket
+  NotificationTopic:
+    Value: !Ref Notifications
+  DeadLetterQueue:
+    Value: !Ref DeadLetters
+  TrainMachine:
+    Value: !Ref TrainMachine
+  ReleaseMachine:
+    Value: !Ref ReleaseMachine

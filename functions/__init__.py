@@ -1,0 +1,1 @@
+"""Lambda handlers. Each turns an event into a call of `nestling.pipeline`."""

@@ -15,3 +15,7 @@ class NotFoundError(InputError):
 
 class ConflictError(InputError):
     """The request does not fit the present state, such as retrying a run that is still running."""
+
+
+class OvertakenError(Exception):
+    """This execution no longer owns its run or release: it was cancelled, or another execution took over."""

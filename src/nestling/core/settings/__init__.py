@@ -1,6 +1,23 @@
 """Settings: one validated TOML document, built from layers of overrides."""
 
-from nestling.core.settings.layers import Layer, flatten, merge, parse_assignments, parse_toml, resolve
+from nestling.core.settings.layers import (
+    Layer,
+    check_layer,
+    flatten,
+    merge,
+    parse_assignments,
+    parse_toml,
+    resolve,
+)
 from nestling.core.settings.schema import Settings
 
-__all__ = ["Layer", "Settings", "flatten", "merge", "parse_assignments", "parse_toml", "resolve"]
+__all__ = [
+    "Layer",
+    "Settings",
+    "check_layer",
+    "flatten",
+    "merge",
+    "parse_assignments",
+    "parse_toml",
+    "resolve",
+]

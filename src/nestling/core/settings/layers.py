@@ -59,7 +59,7 @@ def _merge_two(under: Layer, over: Mapping[str, Any]) -> Layer:
 
 
 def flatten(layer: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in layer.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
@@ -69,7 +69,20 @@ def resolve(*layers: Mapping[str, Any], where: str = "settings") -> Settings:
     try:
         return Settings.model_validate(merge(*layers))
     except ValidationError as error:
-        raise InputError("\n".join(f"{where}: {_explain(fault)}" for fault in error.errors())) from error
+        raise _refusal(error.errors(), where) from error
+
+
+def check_layer(layer: Layer, where: str) -> None:
+    """Check each value by itself. Rules between values must wait for the layers beneath."""
+    try:
+        Settings.model_validate(layer)
+    except ValidationError as error:
+        if faults := [fault for fault in error.errors() if fault["type"] != "value_error"]:
+            raise _refusal(faults, where) from error
+
+
+def _refusal(faults: list[ErrorDetails], where: str) -> InputError:
+    return InputError("\n".join(f"{where}: {_explain(fault)}" for fault in faults))
 
 
 def _defaults() -> dict[str, Any]:

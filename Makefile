@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SAM := .tools/sam/bin/sam
+SAM_VERSION := 1.170.0
+export SAM_CLI_TELEMETRY := 0
+
+.PHONY: demo test test-long lint install sam
+
+demo: install
+	@$(BIN)/nestling demo
+	@printf '\nFor `nestling` to be on your PATH: source $(BIN)/activate\n'
+
+test: install $(SAM)
+	$(BIN)/pytest
+
+test-long: install $(SAM)
+	$(BIN)/pytest -m long
+
+lint: install $(SAM)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	AWS_EC2_METADATA_DISABLED=true $(SAM) validate --lint --region us-east-1
+	$(BIN)/pytest -q tests/template/test_state_machines.py
+
+install: .venv/installed
+
+sam: $(SAM)
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || \
+		{ echo "nestling needs Python 3.11 to 3.13. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)"; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/installed: pyproject.toml uv.lock | $(BIN)/uv
+	$(BIN)/uv sync --frozen --quiet --python $(BIN)/python
+	@touch $@
+
+# The SAM CLI and the laptop runtime pin different releases of botocore, so it has an environment of its own.
+$(SAM): | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/sam
+	$(BIN)/uv pip install --quiet --python .tools/sam aws-sam-cli==$(SAM_VERSION)
+
+# `sam build` calls this for each function.
+build-%Function:
+	PYTHONPATH=src $(PYTHON) -m nestling.bundles "$(ARTIFACTS_DIR)"

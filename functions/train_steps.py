@@ -1,0 +1,46 @@
+"""The function behind the states of "train"."""
+
+from typing import Any, Literal
+
+from aws_lambda_powertools.utilities.typing import LambdaContext
+
+from functions.runtime import logger, services
+from functions.tasks import Task
+from nestling.core.errors import NestlingError, OvertakenError
+from nestling.core.steps import Move
+from nestling.pipeline.train import advance, records, verdicts
+
+
+class TrainTask(Task):
+    action: Literal["plan", "advance", "register", "decline", "fail"]
+    run: str
+
+
+@logger.inject_lambda_context(clear_state=True)
+def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
+    task = TrainTask.model_validate(event)
+    logger.append_keys(run=task.run, action=task.action)
+    try:
+        move = _perform(task)
+    except OvertakenError:
+        move = Move(next="Done")
+    logger.info("Moving on", next=move.next)
+    return move.model_dump()
+
+
+def _perform(task: TrainTask) -> Move:
+    run = records.load(services(), task.run, task.execution)
+    try:
+        match task.action:
+            case "plan":
+                return advance.plan(services(), run)
+            case "advance":
+                return advance.advance(services(), run, task.error)
+            case "register":
+                return verdicts.register(services(), run)
+            case "decline":
+                return verdicts.decline(services(), run)
+            case "fail":
+                return records.fail(services(), run, str(task.error))
+    except NestlingError as error:
+        return records.fail(services(), run, str(error))

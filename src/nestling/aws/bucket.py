@@ -1,0 +1,138 @@
+"""The stack's bucket: bytes, documents, tables of rows, and conditional writes."""
+
+import gzip
+import io
+import random
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any, TypeVar, cast
+
+from botocore.exceptions import ClientError
+from pydantic import BaseModel, TypeAdapter
+
+from nestling.aws.clients import Client, Clients, error_code, unless_missing
+from nestling.core.datasets import Span
+from nestling.core.documents import Document
+from nestling.core.errors import NestlingError, NotFoundError
+from nestling.core.layout import S3Uri
+
+Model = TypeVar("Model", bound=BaseModel)
+Line = TypeVar("Line")
+_LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
+_SWAP_ATTEMPTS = 40
+
+
+class Bucket:
+    def __init__(self, clients: Clients, name: str) -> None:
+        self._clients = clients
+        self.name = name
+
+    @property
+    def _s3(self) -> Client:
+        return self._clients["s3"]
+
+    def uri(self, key: str) -> str:
+        return str(S3Uri(self.name, key))
+
+    def head(self, key: str, **options: str) -> dict[str, Any] | None:
+        with unless_missing():
+            return dict(self._s3.head_object(Bucket=self.name, Key=key, **options))
+        return None
+
+    def open(self, key: str, **options: str) -> IO[bytes]:
+        with unless_missing():
+            body: IO[bytes] = self._s3.get_object(Bucket=self.name, Key=key, **options)["Body"]
+            return body
+        raise NotFoundError(f"{self.uri(key)} does not exist.")
+
+    def open_buffered(self, key: str, **options: str) -> io.BufferedReader:
+        """For readers that take a little at a time."""
+        return io.BufferedReader(cast(io.RawIOBase, self.open(key, **options)))
+
+    def get(self, key: str) -> bytes | None:
+        return self._get_with_etag(key)[0]
+
+    def get_span(self, span: Span) -> bytes:
+        return self.open(span.shard, Range=f"bytes={span.offset}-{span.offset + span.length - 1}").read()
+
+    def put(self, key: str, body: bytes | IO[bytes], **options: Any) -> str:
+        """Returns the new object's version id."""
+        return str(self._s3.put_object(Bucket=self.name, Key=key, Body=body, **options).get("VersionId"))
+
+    def upload(self, key: str, path: Path) -> None:
+        with path.open("rb") as body:
+            self.put(key, body)
+
+    def download(self, key: str, path: Path) -> Path:
+        self._s3.download_file(self.name, key, str(path))
+        return path
+
+    def objects(self, prefix: str) -> Iterator[dict[str, Any]]:
+        return self._clients.pages("s3", "list_objects_v2", "Contents", Bucket=self.name, Prefix=prefix)
+
+    def keys(self, prefix: str) -> Iterator[str]:
+        return (item["Key"] for item in self.objects(prefix))
+
+    def folders(self, prefix: str) -> list[str]:
+        found = self._clients.pages(
+            "s3", "list_objects_v2", "CommonPrefixes", Bucket=self.name, Prefix=prefix, Delimiter="/"
+        )
+        return [item["Prefix"].removeprefix(prefix).rstrip("/") for item in found]
+
+    def versions(self, prefix: str) -> Iterator[dict[str, Any]]:
+        """Every version of every object that has not been deleted."""
+        present = set(self.keys(prefix))
+        found = self._clients.pages("s3", "list_object_versions", "Versions", Bucket=self.name, Prefix=prefix)
+        return (version for version in found if version["Key"] in present)
+
+    def find(self, key: str, kind: type[Model]) -> Model | None:
+        data = self.get(key)
+        return None if data is None else kind.model_validate_json(data)
+
+    def read(self, key: str, kind: type[Model]) -> Model:
+        return kind.model_validate_json(self.open(key).read())
+
+    def write(self, key: str, document: BaseModel) -> None:
+        self.put(key, document.model_dump_json().encode(), ContentType="application/json")
+
+    def read_lines(self, key: str, kind: type[Line]) -> Iterator[Line]:
+        """Stream a table that `write_lines` stored."""
+        adapter = TypeAdapter(kind)
+        with gzip.open(self.open(key)) as lines:
+            Document.model_validate_json(next(lines))
+            yield from map(adapter.validate_json, lines)
+
+    def write_lines(self, key: str, kind: type[Line], items: Iterable[Line]) -> None:
+        """Store a table as gzipped JSON Lines, whose first line gives the format."""
+        adapter = TypeAdapter(kind)
+        with tempfile.TemporaryFile() as file:
+            with gzip.open(file, "wb", compresslevel=1) as lines:
+                lines.write(Document().model_dump_json().encode() + b"\n")
+                lines.writelines(adapter.dump_json(item) + b"\n" for item in items)
+            file.seek(0)
+            self.put(key, file)
+
+    def swap(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:
+        """Replace an object only if nobody else has since it was read; otherwise `change` runs again."""
+        for attempt in range(_SWAP_ATTEMPTS):
+            old, etag = self._get_with_etag(key)
+            new = change(old)
+            if new is None or new == old:
+                return
+            try:
+                self.put(key, new, **({"IfMatch": etag} if etag else {"IfNoneMatch": "*"}))
+            except ClientError as error:
+                if error_code(error) not in _LOST_RACE:
+                    raise
+                time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
+            else:
+                return
+        raise NestlingError(f"{self.uri(key)} kept changing while it was being written. Try again.")
+
+    def _get_with_etag(self, key: str) -> tuple[bytes | None, str | None]:
+        with unless_missing():
+            response = self._s3.get_object(Bucket=self.name, Key=key)
+            return response["Body"].read(), response["ETag"]
+        return None, None

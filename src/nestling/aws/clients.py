@@ -1,0 +1,71 @@
+"""boto3 clients, opened on first use."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import ClientError
+
+Client = Any
+_CONFIG = Config(retries={"mode": "standard", "max_attempts": 8}, max_pool_connections=32, read_timeout=120)
+
+
+class Clients:
+    def __init__(self, session: boto3.Session | None = None, endpoint_url: str | None = None) -> None:
+        self.session = session or boto3.Session()
+        self._endpoint_url = endpoint_url
+        self._opened: dict[str, Client] = {}
+        # Clients may be shared between threads, but the session that makes them may not.
+        self._lock = threading.Lock()
+
+    def __getitem__(self, service: str) -> Client:
+        with self._lock:
+            if service not in self._opened:
+                self._opened[service] = self.session.client(
+                    service, endpoint_url=self._endpoint_url, config=_CONFIG
+                )
+            return self._opened[service]
+
+    def pages(self, service: str, operation: str, field: str, **request: Any) -> Iterator[Any]:
+        """Every item of a paged listing."""
+        for page in self[service].get_paginator(operation).paginate(**request):
+            yield from page.get(field, [])
+
+
+def error_code(error: ClientError) -> str:
+    return str(error.response.get("Error", {}).get("Code", ""))
+
+
+def is_missing(error: ClientError) -> bool:
+    """SageMaker reports most missing resources as validation errors, told apart only by their words."""
+    code, words = error_code(error), str(error).lower()
+    if code in ("ValidationException", "ValidationError"):
+        return any(phrase in words for phrase in ("could not find", "does not exist", "not found"))
+    return code in ("404", "NoSuchKey", "NoSuchVersion", "ExecutionDoesNotExist") or "NotFound" in code
+
+
+def is_duplicate(error: ClientError) -> bool:
+    if error_code(error) == "ValidationException":
+        return "already exist" in str(error).lower()
+    return error_code(error) == "ResourceInUse" or "AlreadyExists" in error_code(error)
+
+
+@contextmanager
+def unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        if not is_missing(error):
+            raise
+
+
+@contextmanager
+def unless_duplicate() -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        if not is_duplicate(error):
+            raise

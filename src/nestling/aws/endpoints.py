@@ -1,0 +1,157 @@
+"""A project's endpoint, with the configs and models behind it."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from nestling.aws.clients import Clients, error_code, unless_duplicate, unless_missing
+from nestling.aws.stack import Stack
+from nestling.core.errors import InputError, NestlingError
+from nestling.core.settings.schema import Endpoint
+
+# Blue/green updates need the variant's name to stay the same.
+VARIANT = "AllTraffic"
+MAX_BODY_BYTES = 6 * 2**20
+
+
+@dataclass(frozen=True)
+class EndpointState:
+    status: str
+    config: str
+    instances: int
+    reason: str
+
+    @property
+    def serving(self) -> bool:
+        return self.status not in ("Creating", "Deleting", "Failed", "OutOfService")
+
+    @property
+    def busy(self) -> bool:
+        return self.status in ("Creating", "Updating", "SystemUpdating", "RollingBack", "Deleting")
+
+
+class Endpoints:
+    def __init__(self, clients: Clients, stack: Stack) -> None:
+        self._clients, self._stack = clients, stack
+
+    def name(self, project: str) -> str:
+        return self._stack.resource(project)
+
+    def arn(self, project: str) -> str:
+        _, partition, _, region, account, _ = self._stack.topic.split(":")
+        return f"arn:{partition}:sagemaker:{region}:{account}:endpoint/{self.name(project)}"
+
+    def state(self, project: str) -> EndpointState | None:
+        with unless_missing():
+            found = self._clients["sagemaker"].describe_endpoint(EndpointName=self.name(project))
+            return EndpointState(
+                status=found["EndpointStatus"],
+                config=found["EndpointConfigName"],
+                instances=sum(v.get("CurrentInstanceCount", 0) for v in found.get("ProductionVariants", [])),
+                reason=found.get("FailureReason", ""),
+            )
+        return None
+
+    def add_config(self, project: str, config: str, container: dict[str, Any], settings: Endpoint) -> None:
+        sagemaker, stack = self._clients["sagemaker"], self._stack
+        variant: dict[str, Any] = {"VariantName": VARIANT, "ModelName": config}
+        if settings.serverless_memory_mb:
+            encryption = stack.encryption("KmsKeyId")
+            variant["ServerlessConfig"] = {
+                "MemorySizeInMB": settings.serverless_memory_mb,
+                "MaxConcurrency": settings.serverless_concurrency,
+            }
+        else:
+            encryption = stack.volume_encryption("KmsKeyId", settings.instance_type)
+            variant |= {"InstanceType": settings.instance_type, "InitialInstanceCount": settings.instances}
+        with unless_duplicate():
+            sagemaker.create_model(
+                ModelName=config,
+                PrimaryContainer=container,
+                ExecutionRoleArn=stack.endpoint_role,
+                Tags=stack.tags(project),
+                **stack.network,
+            )
+        with unless_duplicate():
+            sagemaker.create_endpoint_config(
+                EndpointConfigName=config,
+                ProductionVariants=[variant],
+                Tags=stack.tags(project),
+                **encryption,
+            )
+
+    def delete_config(self, config: str) -> None:
+        with unless_missing():
+            self._clients["sagemaker"].delete_endpoint_config(EndpointConfigName=config)
+        with unless_missing():
+            self._clients["sagemaker"].delete_model(ModelName=config)
+
+    def configs(self, project: str) -> set[str]:
+        """The names of configs that may be the project's: other projects' names can contain its own."""
+        found = self._clients.pages(
+            "sagemaker",
+            "list_endpoint_configs",
+            "EndpointConfigs",
+            NameContains=f"{self._stack.name}-{project}",
+        )
+        return {config["EndpointConfigName"] for config in found}
+
+    def create(self, project: str, config: str) -> None:
+        with unless_duplicate():
+            self._clients["sagemaker"].create_endpoint(
+                EndpointName=self.name(project), EndpointConfigName=config, Tags=self._stack.tags(project)
+            )
+
+    def update(self, project: str, config: str, options: dict[str, Any]) -> None:
+        self._clients["sagemaker"].update_endpoint(
+            EndpointName=self.name(project), EndpointConfigName=config, **options
+        )
+
+    def delete(self, project: str) -> None:
+        with unless_missing():
+            self._clients["sagemaker"].delete_endpoint(EndpointName=self.name(project))
+
+    def predict(self, project: str, image: bytes) -> dict[str, Any]:
+        """The endpoint's JSON answer for one image."""
+        if len(image) > MAX_BODY_BYTES:
+            raise InputError(
+                f"It has {len(image):,} bytes, and an endpoint takes {MAX_BODY_BYTES:,}. Shrink it."
+            )
+        try:
+            response = self._clients["sagemaker-runtime"].invoke_endpoint(
+                EndpointName=self.name(project),
+                ContentType="application/x-image",
+                Accept="application/json",
+                Body=image,
+            )
+        except ClientError as error:
+            if error_code(error) != "ModelError":
+                raise
+            users_fault = 400 <= error.response.get("OriginalStatusCode", 500) < 429
+            message = error.response.get("OriginalMessage") or str(error)
+            raise (InputError if users_fault else NestlingError)(message) from error
+        return dict(json.load(response["Body"]))
+
+
+def update_options(settings: Endpoint, running: int, alarm: str, bake_seconds: int) -> dict[str, Any]:
+    """A blue/green update that `alarm` can roll back, for an endpoint that has `running` instances."""
+    if settings.serverless_memory_mb:
+        return {}  # SageMaker has no deployment guardrails for serverless endpoints.
+    retain = settings.autoscaled and settings.instances <= running <= settings.max_instances
+    fleet = running if retain else settings.instances
+    routing: dict[str, Any] = {"Type": "ALL_AT_ONCE", "WaitIntervalInSeconds": bake_seconds}
+    if fleet > 1:  # A canary may be half of the fleet at most.
+        routing |= {"Type": "CANARY", "CanarySize": {"Type": "INSTANCE_COUNT", "Value": max(fleet // 10, 1)}}
+    return {
+        "RetainAllVariantProperties": retain,
+        "DeploymentConfig": {
+            "BlueGreenUpdatePolicy": {
+                "TrafficRoutingConfiguration": routing,
+                "TerminationWaitInSeconds": 0,
+                "MaximumExecutionTimeoutInSeconds": 1800 + 2 * bake_seconds,
+            },
+            "AutoRollbackConfiguration": {"Alarms": [{"AlarmName": alarm}]},
+        },
+    }

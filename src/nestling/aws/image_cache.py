@@ -1,0 +1,87 @@
+"""The content-addressed cache that Process appends to, shared by all of a stack's projects.
+
+Three tables, each a set of immutable shards: sources say which bytes a (URI, ETag) holds, images say where
+those bytes' pixels lie, and embeddings hold one backbone's vectors for them.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from nestling.aws.bucket import Bucket
+from nestling.core.datasets import Span
+from nestling.core.rows import Row
+
+# Raise it when decoding, resizing or fingerprinting changes, so that old shards are no longer read.
+RECIPE = 1
+_TABLE = ".jsonl.gz"
+Line = TypeVar("Line")
+
+
+@dataclass(slots=True)
+class Source:
+    uri: str
+    etag: str
+    sha256: str
+    problem: str = ""
+    """Why these bytes are no usable image."""
+
+
+@dataclass(slots=True)
+class StoredImage:
+    sha256: str
+    pixels: Span
+    thumbnail: Span
+    fingerprint: str
+    """Base64."""
+
+
+class ImageCache:
+    def __init__(self, bucket: Bucket, backbone_key: str) -> None:
+        self._bucket = bucket
+        root = f"cache/recipe-{RECIPE}/"
+        self._sources, self._images = f"{root}sources/", f"{root}images/"
+        self._embeddings = f"{root}embeddings/{backbone_key}/"
+
+    def sources(self, rows: Collection[Row]) -> dict[str, Source]:
+        """What is known of these rows' images as they are now, by URI."""
+        etags = {row.uri: row.etag for row in rows}
+        return {s.uri: s for s in self._scan(self._sources, Source) if etags.get(s.uri) == s.etag}
+
+    def images(self) -> Iterator[StoredImage]:
+        return self._scan(self._images, StoredImage)
+
+    def embedded(self) -> set[str]:
+        return set(self._scan(self._embeddings, str))
+
+    def embedding_shards(self) -> Iterator[tuple[str, list[str]]]:
+        """Each array's key, with the hash of the image in each of its rows."""
+        for key in self._tables(self._embeddings):
+            yield f"{key.removesuffix(_TABLE)}.npy", list(self._bucket.read_lines(key, str))
+
+    def unprocessed(self, rows: Collection[Row]) -> list[Row]:
+        sources, embedded = self.sources(rows), self.embedded()
+        done = {uri for uri, source in sources.items() if source.problem or source.sha256 in embedded}
+        return [row for row in rows if row.uri not in done]
+
+    def pixels_key(self, shard: str) -> str:
+        return f"{self._images}{shard}.tar"
+
+    def add_images(self, shard: str, archive: bytes, images: list[StoredImage]) -> None:
+        self._bucket.put(self.pixels_key(shard), archive)
+        self._bucket.write_lines(f"{self._images}{shard}{_TABLE}", StoredImage, images)
+
+    def add_embeddings(self, shard: str, array: bytes, hashes: list[str]) -> None:
+        self._bucket.put(f"{self._embeddings}{shard}.npy", array)
+        self._bucket.write_lines(f"{self._embeddings}{shard}{_TABLE}", str, hashes)
+
+    def add_sources(self, shard: str, sources: list[Source]) -> None:
+        """Call it last: a source promises that its pixels are stored."""
+        self._bucket.write_lines(f"{self._sources}{shard}{_TABLE}", Source, sources)
+
+    def _tables(self, prefix: str) -> Iterator[str]:
+        return (key for key in self._bucket.keys(prefix) if key.endswith(_TABLE))
+
+    def _scan(self, prefix: str, kind: type[Line]) -> Iterator[Line]:
+        for key in self._tables(prefix):
+            yield from self._bucket.read_lines(key, kind)

@@ -1,0 +1,93 @@
+"""SageMaker jobs of every kind: their state, their logs, and stopping them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from botocore.exceptions import ClientError
+
+from nestling.aws.clients import Clients, unless_missing
+from nestling.core.steps import JobKind, JobRef
+
+
+class _Api(NamedTuple):
+    operation: str
+    field: str
+    log_group: str
+
+
+_APIS: dict[JobKind, _Api] = {
+    "processing": _Api("processing_job", "ProcessingJob", "ProcessingJobs"),
+    "training": _Api("training_job", "TrainingJob", "TrainingJobs"),
+    "tuning": _Api("hyper_parameter_tuning_job", "HyperParameterTuningJob", "TrainingJobs"),
+    "transform": _Api("transform_job", "TransformJob", "TransformJobs"),
+    "compilation": _Api("compilation_job", "CompilationJob", "CompilationJobs"),
+}
+
+
+@dataclass(frozen=True)
+class JobState:
+    status: Literal["running", "completed", "failed"]
+    reason: str
+    description: dict[str, Any]
+
+
+class Jobs:
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+
+    def state(self, job: JobRef) -> JobState | None:
+        with unless_missing():
+            found = self._call("describe", job)
+            status = found[f"{_APIS[job.kind].field}Status"].lower()
+            if status == "completed":
+                return JobState("completed", "", found)
+            if status == "stopped":
+                return JobState("failed", "The job was stopped, by a person or by its max_minutes.", found)
+            if status == "failed":
+                reason = found.get("ExitMessage") or found.get("FailureReason") or "It gave no reason."
+                return JobState("failed", reason, found)
+            return JobState("running", "", found)
+        return None
+
+    def stop(self, job: JobRef) -> None:
+        try:
+            self._call("stop", job)
+        except ClientError:
+            # SageMaker refuses to stop a job that has ended or never began, which is as good as stopped.
+            state = self.state(job)
+            if state and state.status == "running" and "Stopping" not in state.description.values():
+                raise
+
+    def log(self, job: JobRef) -> Iterator[str]:
+        """Everything that the job printed, host by host."""
+        for stream in self._streams(job):
+            token: dict[str, str] = {}
+            while True:
+                page = self._clients["logs"].get_log_events(**stream, startFromHead=True, **token)
+                yield from (event["message"] for event in page["events"])
+                if page["nextForwardToken"] == token.get("nextToken"):
+                    break
+                token = {"nextToken": page["nextForwardToken"]}
+
+    def last_line(self, job: JobRef) -> str:
+        for stream in self._streams(job)[-1:]:
+            for event in self._clients["logs"].get_log_events(**stream, limit=1)["events"]:
+                return str(event["message"])
+        return ""
+
+    def _streams(self, job: JobRef) -> list[dict[str, str]]:
+        group = f"/aws/sagemaker/{_APIS[job.kind].log_group}"
+        # A tuning job's streams are its trials', whose names go on from its own.
+        prefix = job.name + {"tuning": "-", "compilation": ""}.get(job.kind, "/")
+        with unless_missing():
+            found = self._clients.pages(
+                "logs", "describe_log_streams", "logStreams", logGroupName=group, logStreamNamePrefix=prefix
+            )
+            return [{"logGroupName": group, "logStreamName": stream["logStreamName"]} for stream in found]
+        return []
+
+    def _call(self, verb: str, job: JobRef) -> dict[str, Any]:
+        api = _APIS[job.kind]
+        call = getattr(self._clients["sagemaker"], f"{verb}_{api.operation}")
+        return dict(call(**{f"{api.field}Name": job.name}))

@@ -1,0 +1,65 @@
+"""What the bucket keeps for each project: its settings and its history."""
+
+from collections.abc import Callable
+
+import tomli_w
+
+from nestling.aws.bucket import Bucket
+from nestling.core import layout, names
+from nestling.core.errors import NotFoundError
+from nestling.core.history import History
+from nestling.core.layout import ProjectKeys
+from nestling.core.settings import Layer, Settings, merge, parse_toml, resolve
+
+
+class Projects:
+    def __init__(self, bucket: Bucket) -> None:
+        self._bucket = bucket
+
+    def names(self) -> list[str]:
+        prefixes = (layout.MANIFESTS, layout.PROJECTS, layout.RUNS)
+        folders = {folder for prefix in prefixes for folder in self._bucket.folders(prefix)}
+        return sorted(filter(names.PROJECT.fullmatch, folders))
+
+    def require(self, project: str) -> str:
+        known = self.names()
+        if names.check_project(project) not in known:
+            others = f"The projects are: {', '.join(known)}." if known else "`nestling run` starts one."
+            raise NotFoundError(f"There is no project {project!r}. {others}")
+        return project
+
+    def settings(self, project: str, *overrides: Layer) -> Settings:
+        key = ProjectKeys(project).settings
+        stored = parse_toml(self._bucket.get(key) or b"", self._bucket.uri(key))
+        resolve(stored, where=self._bucket.uri(key))
+        return resolve(stored, *overrides)
+
+    def change_settings(self, project: str, changes: Layer, *, replace: bool = False) -> Settings:
+        """Store only what was set, so that the rest follows the defaults."""
+        key = ProjectKeys(project).settings
+
+        def apply(old: bytes | None) -> bytes:
+            stored = {} if replace else parse_toml(old or b"", self._bucket.uri(key))
+            layer = merge(stored, changes)
+            return tomli_w.dumps({"format": resolve(layer).format} | layer).encode()
+
+        self._bucket.swap(key, apply)
+        return self.settings(project)
+
+    def history(self, project: str) -> History:
+        return self._bucket.find(ProjectKeys(project).history, History) or History()
+
+    def update_history(self, project: str, change: Callable[[History], object]) -> History:
+        """Apply `change` to the newest history. It runs again if another writer gets there first."""
+        history = History()
+
+        def apply(old: bytes | None) -> bytes | None:
+            nonlocal history
+            history = History.model_validate_json(old) if old else History()
+            before = history.model_dump_json()
+            change(history)
+            after = history.model_dump_json()
+            return None if after == before else after.encode()
+
+        self._bucket.swap(ProjectKeys(project).history, apply)
+        return history

@@ -1,0 +1,63 @@
+"""The files that make up the code of a function, a job and an endpoint.
+
+`python -m nestling.bundles FOLDER` writes a function's there, for `sam build`.
+"""
+
+import sys
+from pathlib import Path
+
+from nestling.core.archives import Files
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def app_root() -> Path:
+    """The folder that holds `training/`: inside a wheel, at the top of a bundle, or in a checkout."""
+    places = (_PACKAGE / "app", _PACKAGE.parent, _PACKAGE.parents[1])
+    return next(place for place in places if (place / "training" / "bootstrap.py").is_file())
+
+
+def function_files() -> Files:
+    """Plan hands the job code to SageMaker, so the functions carry that too."""
+    ours = _read(_PACKAGE, "__init__.py", "bundles.py", "core", "aws", "pipeline", under="nestling/")
+    return ours | _read(app_root(), "functions", "training")
+
+
+def job_files() -> Files:
+    files = _read(_PACKAGE, "__init__.py", "core", "aws", under="nestling/") | _read(app_root(), "training")
+    # Script mode runs a file at the top of the archive, and installs the requirements beside it.
+    shim = b"from training.fit.main import main\n\nmain()\n"
+    return files | {"train.py": shim, "requirements.txt": files["training/requirements.txt"]}
+
+
+def serving_files() -> Files:
+    files = _read(app_root(), "training/__init__.py", "training/serving")
+    shim = b"from training.serving.inference import model_fn, transform_fn\n"
+    return files | {"inference.py": shim, "requirements.txt": files["training/serving/requirements.txt"]}
+
+
+def export_files() -> Files:
+    """The package that runs an exported model."""
+    files = _read(app_root() / "training" / "serving", ".", under="classify/")
+    endpoint_only = ("inference.py", "verify.py", "requirements.txt")
+    return {name: data for name, data in files.items() if not name.endswith(endpoint_only)}
+
+
+def bootstrap() -> bytes:
+    return (app_root() / "training" / "bootstrap.py").read_bytes()
+
+
+def write(files: Files, folder: Path) -> None:
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+
+
+def _read(root: Path, *names: str, under: str = "") -> dict[str, bytes]:
+    paths = (path for name in names for path in (root / name, *(root / name).rglob("*")))
+    wanted = (path for path in paths if path.suffix in (".py", ".txt"))
+    return {under + path.relative_to(root).as_posix(): path.read_bytes() for path in wanted}
+
+
+if __name__ == "__main__":
+    write(function_files(), Path(sys.argv[1]))

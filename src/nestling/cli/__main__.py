@@ -1,0 +1,3 @@
+from nestling.cli.main import main
+
+main()

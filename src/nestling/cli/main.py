@@ -1,0 +1,109 @@
+"""The command table, and how errors become messages and exit statuses."""
+
+import importlib
+import sys
+from importlib.metadata import version
+from typing import Annotated, NamedTuple, NoReturn
+
+import typer
+
+from nestling.cli.output import Output
+from nestling.core.errors import InputError, NestlingError
+
+
+class Command(NamedTuple):
+    module: str
+    panel: str
+    summary: str
+
+
+COMMANDS = {
+    "demo": Command("demo", "Start here", "Take real images through the whole flow, to predictions."),
+    "check": Command("sources", "Runs", "Read a source's labels, without a stack or an image."),
+    "run": Command("runs", "Runs", "Upload a source, and follow the run that it starts."),
+    "runs": Command("runs", "Runs", "List runs, newest first."),
+    "show": Command("runs", "Runs", "Show a run's steps, verdict and data report."),
+    "logs": Command("runs", "Runs", "Print what a run's jobs logged."),
+    "retry": Command("runs", "Runs", "Go on with a failed or cancelled run, from its finished work."),
+    "cancel": Command("runs", "Runs", "Cancel a run, and stop its job."),
+    "register": Command("runs", "Runs", "Register a declined run anyway, with a recorded reason."),
+    "versions": Command("versions", "Versions", "List a project's versions."),
+    "approve": Command("versions", "Versions", "Approve a version, and follow its release."),
+    "reject": Command("versions", "Versions", "Reject a version. If it is live, the one before it returns."),
+    "releases": Command("versions", "Versions", "List a project's releases, and who decided what."),
+    "export": Command("export", "Versions", "Write a version, with a script that runs it without nestling."),
+    "predict": Command("endpoint", "Endpoint", "Ask a project's endpoint about images."),
+    "endpoint": Command("endpoint", "Endpoint", "Show how to call the endpoint, or stop or start it."),
+    "settings": Command("settings", "Stack", "Show or change a project's settings."),
+    "up": Command("stack", "Stack", "Start the local stack."),
+    "down": Command("stack", "Stack", "Stop the local stack. Everything is kept."),
+    "env": Command("stack", "Stack", "Print exports that point aws, boto3 and sam at the local stack."),
+    "destroy": Command("stack", "Stack", "Remove jobs, endpoints, scaling and alarms, after a preview."),
+}
+
+
+def main() -> NoReturn:
+    arguments = _command_first(sys.argv[1:] or ["--help"])
+    out = Output("--json" in arguments)
+    try:
+        sys.exit(_application(arguments[0])(arguments, prog_name="nestling", standalone_mode=False) or 0)
+    except InputError as error:
+        out.fail(str(error), 2)
+    except (NestlingError, OSError) as error:
+        out.fail(str(error), 1)
+    except (typer.Abort, KeyboardInterrupt):
+        out.fail("Interrupted. A run or release that has begun goes on by itself.", 130)
+    except Exception as error:
+        out.fail(*_explain(error))
+
+
+def _command_first(arguments: list[str]) -> list[str]:
+    """Allow `--json` and `--stack NAME` before the command as well as after it."""
+    leading = 0
+    while leading < len(arguments) and arguments[leading].startswith(("--json", "--stack")):
+        leading += 2 if arguments[leading] == "--stack" else 1
+    return arguments[leading:] + arguments[:leading]
+
+
+def _application(wanted: str) -> typer.Typer:
+    """Only the wanted command's module is imported, which keeps `--help` quick."""
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+    app.callback()(_root)
+    for name, command in COMMANDS.items():
+        if name != wanted:
+            app.command(name, help=command.summary, rich_help_panel=command.panel)(lambda: None)
+            continue
+        target = getattr(importlib.import_module(f"nestling.cli.{command.module}"), name)
+        if isinstance(target, typer.Typer):
+            app.add_typer(target, name=name, help=command.summary)
+        else:
+            app.command(name, help=f"{command.summary}\n\n{target.__doc__ or ''}")(target)
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"nestling {version('nestling')}")
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Upload labelled images; get a trained, checked, approved and served classifier.
+
+    Commands use the local stack, and never contact AWS, unless they are given --stack NAME.
+    """
+
+
+def _explain(error: Exception) -> tuple[str, int]:
+    """A message and a status for usage errors and AWS's errors. Anything else is a bug, with a traceback."""
+    from botocore.exceptions import BotoCoreError, ClientError, ConnectionError
+
+    if hasattr(error, "format_message"):
+        return f"{error.format_message()} Add --help for usage.", 2
+    if isinstance(error, ConnectionError):
+        return f"The stack cannot be reached. If it is local, `nestling up` starts it and resumes. {error}", 1
+    if isinstance(error, BotoCoreError | ClientError):
+        return str(error), 1
+    raise error

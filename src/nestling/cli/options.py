@@ -1,0 +1,40 @@
+"""The arguments and options that commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nestling.core.errors import InputError
+from nestling.core.settings import Layer, check_layer, merge, parse_assignments, parse_toml
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+StackName = Annotated[
+    str | None, typer.Option("--stack", help="A deployed stack, in place of the local one.")
+]
+Project = Annotated[str, typer.Option("--project", "-p", help="The project's name.")]
+AnyProject = Annotated[str | None, typer.Option("--project", "-p", help="One project, in place of them all.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")]
+VersionNumber = Annotated[int, typer.Argument(metavar="N", help="A version's number.")]
+Source = Annotated[
+    str, typer.Argument(help="A label file, a folder of class folders, or a label file's S3 URI.")
+]
+SettingsFile = Annotated[Path | None, typer.Option("--settings", help="A TOML file of settings.")]
+Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting.")]
+Wait = Annotated[bool, typer.Option("--wait/--no-wait", help="Follow the work to its end.")]
+
+
+def read_overrides(file: Path | None, assignments: list[str] | None) -> Layer:
+    """Checked at once, so that a slip costs neither a stack's start nor an upload."""
+    try:
+        from_file = parse_toml(file.read_bytes(), str(file)) if file else {}
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}. Check the path.") from error
+    layer = merge(from_file, parse_assignments(assignments or []))
+    check_layer(layer, str(file) if file and not assignments else "settings")
+    return layer
+
+
+def stack_flag(stack: str | None) -> str:
+    """For the commands that a message suggests."""
+    return f" --stack {stack}" if stack else ""

@@ -1,0 +1,61 @@
+"""A run in words."""
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from nestling.cli.following import step_line
+from nestling.cli.options import stack_flag
+from nestling.cli.output import bullets, percent, status, table
+from nestling.core.rows import DataReport
+from nestling.core.runs import Run
+
+SHOWN = 10
+
+
+def outcome(run: Run, stack: str | None) -> list[RenderableType]:
+    version = f" as version {run.version}" if run.version else ""
+    lines: list[RenderableType] = [Text.assemble(f"Run {run.id}: ", status(run.status), version)]
+    if run.reused:
+        lines.append(
+            f"Nothing has changed since run {run.reused}, so this is its result. --force trains again."
+        )
+    lines += bullets(run.reasons)
+    if run.override:
+        lines += bullets([f"{run.override.by} overruled the gate: {run.override.reason}"])
+    lines += (Text(line, "yellow") for line in bullets(run.warnings))
+    advice = {
+        "running": f"To follow it: nestling show {run.id} --wait",
+        "failed": f"Once the cause is mended, to go on from the finished work: nestling retry {run.id}",
+        "cancelled": f"To go on from the finished work: nestling retry {run.id}",
+        "declined": f'To register it anyway: nestling register {run.id} --reason "..."',
+    }
+    return lines + ([advice[run.status] + stack_flag(stack)] if run.status in advice else [])
+
+
+def details(run: Run, report: DataReport | None) -> list[RenderableType]:
+    lines: list[RenderableType] = [f"Manifest  {run.manifest.uri}"]
+    if any(run.splits.values()):
+        lines.append("Images    " + ", ".join(f"{count:,} {split}" for split, count in run.splits.items()))
+    if run.accuracy is not None:
+        lines.append(f"Accuracy  {percent(run.accuracy)}")
+    lines += ["", *map(step_line, run.steps)]
+    if report and report.problems:
+        lines += ["", _heading("Data report", sum(report.counts.values()))]
+        lines += bullets(map(str, report.problems[:SHOWN]))
+    if report and report.suspects:
+        rows = (
+            (s.line, s.uri.rpartition("/")[2], s.label, s.suggested, percent(s.score))
+            for s in report.suspects[:SHOWN]
+        )
+        lines += ["", _heading("Labels that may be wrong", len(report.suspects))]
+        lines.append(table(["line", "image", "label", "looks like", "chance"], rows))
+    if report and report.outliers:
+        lines += ["", _heading("Images unlike the rest", len(report.outliers))]
+        lines += bullets(f"line {o.line}: {o.uri.rpartition('/')[2]}" for o in report.outliers[:SHOWN])
+    return lines
+
+
+def _heading(title: str, count: int) -> Text:
+    return Text(
+        title + (f": the first {SHOWN} of {count:,}; --json has more" if count > SHOWN else ""), "bold"
+    )

@@ -1,0 +1,97 @@
+"""Where everything lies in the bucket. docs/storage.md describes each object."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from nestling.core.datasets import SplitName
+from nestling.core.errors import InputError
+from nestling.core.names import project_of
+
+MANIFESTS = "manifests/"
+OVERRIDES = "overrides/"
+PROJECTS = "projects/"
+RUNS = "runs/"
+
+
+class S3Uri(NamedTuple):
+    bucket: str
+    key: str
+
+    @classmethod
+    def parse(cls, uri: str) -> Self:
+        """Keys are literal, so a URL parser, which gives meaning to ? # and %, would misread them."""
+        bucket, _, key = uri.removeprefix("s3://").partition("/")
+        if not uri.startswith("s3://") or not bucket:
+            raise InputError(f"{uri!r} is not an S3 URI. Write s3://bucket/key.")
+        return cls(bucket, key)
+
+    def __str__(self) -> str:
+        return f"s3://{self.bucket}/{self.key}"
+
+
+def backbone(key: str) -> str:
+    return f"cache/backbones/{key}/"
+
+
+def backbone_marker(key: str) -> str:
+    """Written last, so a backbone that has it is whole."""
+    return f"{backbone(key)}backbone.json"
+
+
+@dataclass(frozen=True)
+class ProjectKeys:
+    project: str
+
+    @property
+    def manifests(self) -> str:
+        return f"{MANIFESTS}{self.project}/"
+
+    @property
+    def images(self) -> str:
+        return f"images/{self.project}/"
+
+    @property
+    def runs(self) -> str:
+        return f"{RUNS}{self.project}/"
+
+    @property
+    def settings(self) -> str:
+        return f"{PROJECTS}{self.project}/settings.toml"
+
+    @property
+    def history(self) -> str:
+        return f"{PROJECTS}{self.project}/history.json"
+
+    @property
+    def ledger(self) -> str:
+        return f"{PROJECTS}{self.project}/splits.ledger"
+
+    def result(self, fingerprint: str) -> str:
+        return f"{PROJECTS}{self.project}/results/{fingerprint}.json"
+
+    def release(self, number: int) -> str:
+        return f"releases/{self.project}/{number}/"
+
+
+class RunKeys:
+    def __init__(self, run: str) -> None:
+        self.prefix = prefix = f"{ProjectKeys(project_of(run)).runs}{run}/"
+        self.record = f"{prefix}run.json"
+        self.plan = f"{prefix}plan.json"
+        self.labels = f"{prefix}labels.jsonl.gz"
+        self.rows = f"{prefix}rows.jsonl.gz"
+        self.unread = f"{prefix}unread/"
+        self.dataset = f"{prefix}dataset/"
+        self.summary = f"{self.dataset}dataset.json"
+        self.plan_report = f"{prefix}plan-report.json"
+        self.data_report = f"{prefix}data-report.json"
+        self.training = f"{prefix}training/"
+        self.evaluation = f"{prefix}evaluation/evaluation.json"
+        self.predictions = f"{prefix}evaluation/predictions.jsonl.gz"
+        self.known = f"{prefix}evaluation/known.tar"
+        self.neo_input = f"{prefix}evaluation/neo/model.tar.gz"
+
+    def split(self, split: SplitName, suffix: str) -> str:
+        # The test split lies outside the training job's channel, so training cannot see it.
+        folder = f"{self.prefix}test/" if split == "test" else self.dataset
+        return f"{folder}{split}{suffix}"

@@ -1,0 +1,83 @@
+"""A run's record, and the plan that freezes its inputs."""
+
+from datetime import datetime
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field
+
+from nestling.core.datasets import SPLITS, SplitName
+from nestling.core.documents import Document, now
+from nestling.core.settings import Layer, Settings
+from nestling.core.steps import Step, Stepped
+from nestling.core.uploads import Upload
+
+RunStatus = Literal["running", "registered", "declined", "failed", "cancelled"]
+STEPS = ("plan", "prepare", "process", "split", "train", "evaluate", "gate", "register")
+
+
+class Override(BaseModel):
+    """A person's decision to register a run that the gate declined."""
+
+    by: str
+    reason: str
+    time: datetime
+
+
+class Run(Document, Stepped):
+    id: str
+    project: str
+    manifest: Upload
+    status: RunStatus = "running"
+    created: datetime = Field(default_factory=now)
+    finished: datetime | None = None
+    reasons: list[str] = Field(default_factory=list)
+    """Why the run ended as it did: the gate's verdict, or the failure."""
+    warnings: list[str] = Field(default_factory=list)
+    version: int | None = None
+    reused: str | None = None
+    """The earlier run whose result this one names."""
+    accuracy: float | None = None
+    splits: dict[SplitName, int] = Field(default_factory=lambda: dict.fromkeys(SPLITS, 0))
+    model: str | None = None
+    """The S3 URI of the trained artifact."""
+    baseline: int | None = None
+    """The version that the candidate is compared with."""
+    override: Override | None = None
+    revision: int = 0
+
+    @classmethod
+    def of(cls, upload: Upload) -> Self:
+        steps = [Step(name=name) for name in STEPS]
+        return cls(id=upload.run_id, project=upload.project, manifest=upload, steps=steps)
+
+    @property
+    def order(self) -> tuple[datetime, datetime]:
+        """S3's times are whole seconds, so the events' arrival settles ties."""
+        return self.manifest.time, self.created
+
+    def finish(self, status: RunStatus, reasons: list[str]) -> None:
+        self.status, self.reasons, self.finished = status, reasons, now()
+        self.close_steps("cancelled" if status == "cancelled" else "failed")
+
+    def warn(self, *warnings: str) -> None:
+        self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
+
+
+class Plan(Document):
+    run: str
+    project: str
+    manifest: Upload
+    settings: Settings
+    overrides: Layer
+    force: bool
+    code: str
+    """The prefix that holds the job and serving code."""
+    backbone_key: str
+    fingerprint: str
+    """Runs with the same fingerprint would train the same model."""
+
+
+class Result(Document):
+    """The newest run that reached a verdict for one fingerprint."""
+
+    run: str

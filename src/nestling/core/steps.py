@@ -1,0 +1,86 @@
+"""The steps of a run or a release, and what a state machine is told to do next."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from nestling.core.documents import now
+
+JobKind = Literal["processing", "training", "tuning", "transform", "compilation"]
+
+
+class JobRef(BaseModel):
+    kind: JobKind
+    name: str
+
+
+class Step(BaseModel):
+    name: str
+    status: Literal["pending", "running", "done", "failed", "cancelled", "skipped"] = "pending"
+    seconds: float = 0
+    cached: bool = False
+    started: datetime | None = None
+    jobs: list[JobRef] = []
+    """Every attempt, oldest first."""
+    awaiting_job: bool = False
+    """The newest job has been handed to the state machine, and its end has not been seen."""
+    setbacks: int = 0
+    """Attempts lost to capacity, throttling or a dead host since the step began."""
+
+    @property
+    def settled(self) -> bool:
+        return self.status in ("done", "skipped")
+
+    @property
+    def elapsed(self) -> float:
+        running = self.status == "running" and self.started
+        return (now() - self.started).total_seconds() if running and self.started else self.seconds
+
+    def begin(self) -> None:
+        if self.status != "running":
+            self.status, self.started, self.cached, self.setbacks = "running", now(), False, 0
+
+    def end(
+        self, status: Literal["done", "failed", "cancelled", "skipped"] = "done", *, cached: bool = False
+    ) -> None:
+        self.seconds = round(self.elapsed, 1)
+        self.status, self.cached, self.awaiting_job = status, cached, False
+
+    def reset(self) -> None:
+        self.status, self.seconds, self.cached, self.awaiting_job = "pending", 0, False, False
+
+
+class Stepped(BaseModel):
+    """Something that a state machine takes through steps."""
+
+    steps: list[Step]
+    execution: int = 1
+    """Numbers the executions: a retry or a recovery is a new execution of the same work."""
+    recoveries: int = 0
+
+    def step(self, name: str) -> Step:
+        return next(step for step in self.steps if step.name == name)
+
+    @property
+    def current(self) -> Step | None:
+        return next((step for step in self.steps if not step.settled), None)
+
+    def close_steps(self, status: Literal["failed", "cancelled", "skipped"]) -> None:
+        for step in self.steps:
+            if step.status == "running":
+                step.end(status)
+
+
+class Move(BaseModel):
+    """A function's answer to its state machine: the state to enter, and what that state needs."""
+
+    next: str
+    seconds: int = 0
+    request: dict[str, Any] = {}
+    passed: bool = False
+
+
+def poll_seconds(elapsed: float) -> int:
+    """Quick while a wait is young, and slow later, so that a long one fits in an execution's history."""
+    return int(min(max(elapsed / 20, 1), 300))

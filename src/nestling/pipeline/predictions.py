@@ -1,0 +1,20 @@
+"""Why a project's endpoint cannot be asked, where it cannot."""
+
+from nestling.core.errors import ConflictError
+from nestling.pipeline.services import Services
+
+
+def require_endpoint(services: Services, project: str) -> None:
+    state = services.endpoints.state(services.projects.require(project))
+    if state and state.serving:
+        return
+    history = services.projects.history(project)
+    if history.active:
+        raise ConflictError(f"Version {history.active.version} is still being released. Try again shortly.")
+    if history.stopped or history.last_live:
+        raise ConflictError(
+            f"The endpoint is stopped. `nestling endpoint --start --project {project}` starts it."
+        )
+    raise ConflictError(
+        f"No version of {project} is live. `nestling approve N --project {project}` releases one."
+    )

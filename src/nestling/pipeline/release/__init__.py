@@ -1,0 +1,1 @@
+"""A release, from a decision to the endpoint."""

@@ -1,0 +1,71 @@
+"""Removing what a project runs outside CloudFormation, which `sam delete` would leave costing money."""
+
+import time
+from contextlib import suppress
+
+from pydantic import BaseModel
+
+from nestling.core.errors import ConflictError, NestlingError
+from nestling.core.layout import ProjectKeys
+from nestling.core.steps import poll_seconds
+from nestling.pipeline.release import housekeeping
+from nestling.pipeline.release.rollout import DEADLINE_SECONDS
+from nestling.pipeline.services import Services
+from nestling.pipeline.train import control
+
+
+class Resource(BaseModel):
+    project: str
+    kind: str
+    name: str
+
+
+def removable(services: Services, project: str) -> list[Resource]:
+    history, endpoint = services.projects.history(project), services.endpoints.name(project)
+    runs = [run for run in services.runs.newest_first(project) if run.status == "running"]
+    under_way = [*runs, *filter(None, [history.active])]
+    configs = sorted(housekeeping.configs(services, project, history))
+    alarms = [services.monitoring.unknown_alarm(project), *map(services.monitoring.error_alarm, configs)]
+    found = {
+        "run": [run.id for run in runs],
+        "job": [step.jobs[-1].name for work in under_way for step in work.steps if step.awaiting_job],
+        "scaling target": services.scaling.targets(endpoint),
+        "endpoint": [endpoint] if services.endpoints.state(project) else [],
+        "alarm": services.monitoring.existing(alarms),
+        "endpoint config and model": configs,
+    }
+    return [
+        Resource(project=project, kind=kind, name=name) for kind, names in found.items() for name in names
+    ]
+
+
+def remaining(services: Services, project: str) -> list[Resource]:
+    """What `destroy` leaves, since it cannot be made again."""
+    keys, group = ProjectKeys(project), services.stack.resource(project)
+    prefixes = (keys.manifests, keys.images, keys.runs, f"projects/{project}/", f"releases/{project}/")
+    kept = [("data", services.bucket.uri(p)) for p in prefixes if next(services.bucket.keys(p), None)]
+    if versions := services.registry.versions(project):
+        kept.append(("model package group", f"{group} (versions: {len(versions)})"))
+    if services.projects.history(project).releases:
+        kept.append(("log group", f"/aws/sagemaker/Endpoints/{group}"))
+    return [Resource(project=project, kind=kind, name=name) for kind, name in kept]
+
+
+def stop_endpoint(services: Services, project: str) -> None:
+    housekeeping.stop(services, project)
+    began = time.monotonic()
+    while not housekeeping.remove_endpoint(services, project):
+        if (elapsed := time.monotonic() - began) > DEADLINE_SECONDS:
+            raise NestlingError(f"The endpoint of {project} is still busy. The sweep will delete it later.")
+        time.sleep(min(poll_seconds(elapsed), 15))
+
+
+def destroy(services: Services, project: str) -> None:
+    for run in services.runs.newest_first(project):
+        if run.status == "running":
+            with suppress(ConflictError):  # It ended by itself meanwhile.
+                control.cancel(services, run.id, "The project was destroyed.")
+    stop_endpoint(services, project)
+    services.scaling.remove(services.endpoints.name(project))
+    services.monitoring.delete([services.monitoring.unknown_alarm(project)])
+    housekeeping.settle(services, project, services.projects.history(project), None)

@@ -1,0 +1,103 @@
+"""What people, and the sweep, can do to a run from outside its execution."""
+
+from contextlib import suppress
+
+from nestling.core.documents import now
+from nestling.core.errors import ConflictError, InputError, OvertakenError
+from nestling.core.runs import Override, Run
+from nestling.pipeline.services import Services
+from nestling.pipeline.train import intake, records
+
+MAX_RECOVERIES = 10
+
+
+def retry(services: Services, run_id: str) -> Run:
+    """Go on from the work that is finished."""
+
+    def reopen(run: Run) -> None:
+        if run.status not in ("failed", "cancelled"):
+            raise ConflictError(
+                f"Run {run.id} is {run.status}, and only a failed or cancelled run can be retried. "
+                "To train again, use `nestling run --force`."
+            )
+        # Until the dataset stands, look at the images afresh: mending them is the usual reason to retry.
+        afresh = not run.step("split").settled
+        for step in run.steps:
+            if afresh or not step.settled:
+                step.reset()
+        run.reasons = []
+        _resume(run)
+
+    return _restart(services, services.runs.update(run_id, reopen))
+
+
+def register_anyway(services: Services, run_id: str, *, by: str, reason: str) -> Run:
+    """Register a declined run as a pending version, recording who overruled the gate and why."""
+    if not reason.strip():
+        raise InputError("Give the reason for overruling the gate: it is kept with the run.")
+
+    def overrule(run: Run) -> None:
+        if run.status != "declined":
+            raise ConflictError(
+                f"Run {run.id} is {run.status}. Only a declined run can be registered anyway."
+            )
+        run.override = Override(by=by, reason=reason, time=now())
+        run.step("register").reset()
+        _resume(run)
+
+    return _restart(services, services.runs.update(services.runs.get(run_id).reused or run_id, overrule))
+
+
+def cancel(services: Services, run_id: str, reason: str = "A person cancelled it.") -> Run:
+    def mark(run: Run) -> None:
+        if run.status not in ("running", "cancelled"):
+            raise ConflictError(f"Run {run.id} has already ended as {run.status}.")
+        if run.step("register").status == "running":
+            raise ConflictError(f"Run {run.id} is already registering its version. Reject that instead.")
+        if run.status == "running":
+            run.finish("cancelled", [reason])
+
+    run = services.runs.update(run_id, mark)
+    services.train_machine.stop(intake.execution_name(run), reason)
+    for step in run.steps:
+        if step.status == "cancelled" and step.jobs:
+            services.jobs.stop(step.jobs[-1])
+    return run
+
+
+def recover(services: Services, run: Run) -> bool:
+    """Give a running run a new execution if it has lost its own. Returns whether it had."""
+    status = services.train_machine.status(intake.execution_name(run))
+    if status == "RUNNING":
+        return False
+    if status is None:
+        intake.execute(services, run)
+        return True
+
+    def take_over(stored: Run) -> None:
+        if (stored.status, stored.execution) != ("running", run.execution):
+            raise OvertakenError(run.id)
+        stored.execution += 1
+        stored.recoveries += 1
+
+    with suppress(OvertakenError, ConflictError):
+        if status == "ABORTED" and run.step("register").status != "running":
+            cancel(services, run.id, "Its execution was stopped in Step Functions.")
+        elif status == "TIMED_OUT" or run.recoveries >= MAX_RECOVERIES:
+            records.fail(
+                services, run, f"Its execution ended as {status}. `nestling retry {run.id}` goes on."
+            )
+        else:
+            _restart(services, services.runs.update(run.id, take_over))
+        return True
+    return False
+
+
+def _resume(run: Run) -> None:
+    run.status, run.finished, run.recoveries = "running", None, 0
+    run.execution += 1
+
+
+def _restart(services: Services, run: Run) -> Run:
+    intake.execute(services, run)
+    return run

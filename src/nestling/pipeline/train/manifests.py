@@ -1,0 +1,97 @@
+"""Reading a run's manifest, and in cumulative mode those before it, into rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from nestling.core import layout
+from nestling.core.errors import InputError
+from nestling.core.labels import Reading, read_labels, similar_classes
+from nestling.core.layout import ProjectKeys, RunKeys
+from nestling.core.rows import DataReport, Problem, Row
+from nestling.core.runs import Run
+from nestling.core.settings import Layer, Settings, parse_toml
+from nestling.core.settings.schema import Labels
+from nestling.core.uploads import FORCE_METADATA, OVERRIDES_METADATA, Upload, manifest_project
+from nestling.pipeline.services import Services
+
+
+def uploads(services: Services, project: str) -> Iterator[Upload]:
+    """Every version of every manifest that the project still has."""
+    for version in services.bucket.versions(ProjectKeys(project).manifests):
+        if manifest_project(version["Key"]):
+            yield Upload(
+                project=project,
+                bucket=services.bucket.name,
+                key=version["Key"],
+                version_id=version["VersionId"],
+                time=version["LastModified"].replace(microsecond=0),
+            )
+
+
+def overrides(services: Services, upload: Upload) -> tuple[Layer, bool]:
+    """The settings that an upload's metadata names, and whether it forces the work to be redone."""
+    head = services.bucket.head(upload.key, VersionId=upload.version_id) or {}
+    metadata: dict[str, Any] = {name.lower(): value for name, value in head.get("Metadata", {}).items()}
+    force = metadata.get(FORCE_METADATA, "").lower() == "true"
+    key = metadata.get(OVERRIDES_METADATA)
+    if key is None:
+        return {}, force
+    if not key.startswith(layout.OVERRIDES):
+        raise InputError(
+            f"{upload.name}: its {OVERRIDES_METADATA} metadata is {key!r}. "
+            f"It must be the key of a TOML file under {layout.OVERRIDES} in the same bucket."
+        )
+    return parse_toml(services.bucket.open(key).read(), services.bucket.uri(key)), force
+
+
+def gather(services: Services, run: Run, settings: Settings, report: DataReport) -> list[Row]:
+    reading = _read(services, run.manifest, settings.labels)
+    run.warn(*reading.warnings)
+    name = run.manifest.name
+    report.add(Problem(kind="skipped", manifest=name, line=s.line, message=s.reason) for s in reading.skipped)
+    rows = _rows(run.manifest, reading)
+    services.bucket.write_lines(RunKeys(run.id).labels, Row, rows)
+    if settings.dataset.mode == "replace":
+        return rows
+    newest = {row.uri: row for row in rows}
+    for age, upload in enumerate(_earlier(services, run), start=1):
+        try:
+            for row in _stored_rows(services, upload):
+                row.age = age
+                newest.setdefault(row.uri, row)
+        except InputError as error:
+            run.warn(f"An earlier manifest adds nothing, as it cannot be read. {error}")
+    run.warn(*similar_classes({row.label for row in newest.values()}))
+    return list(newest.values())
+
+
+def _read(services: Services, upload: Upload, labels: Labels) -> Reading:
+    if labels.images_root and not labels.images_root.startswith("s3://"):
+        raise InputError(
+            f"labels.images_root is {labels.images_root!r}. For a manifest in S3 it must be an s3:// prefix."
+        )
+    body = services.bucket.open_buffered(upload.key, VersionId=upload.version_id)
+    base = labels.images_root or upload.uri.rpartition("/")[0]
+    return read_labels(body, upload.name, base=base, attribute=labels.attribute)
+
+
+def _rows(upload: Upload, reading: Reading) -> list[Row]:
+    name = upload.name
+    return [Row(e.ref, e.label, name, e.line, e.group, e.split, e.confirmed) for e in reading.examples]
+
+
+def _earlier(services: Services, run: Run) -> list[Upload]:
+    """Newest first. The bucket is asked, since an earlier upload's event may not have arrived yet."""
+    known = {other.id: other for other in services.runs.newest_first(run.project)}
+    others = (known.get(upload.run_id) or Run.of(upload) for upload in uploads(services, run.project))
+    earlier = (o for o in others if o.id != run.id and o.status != "cancelled" and o.order[0] <= run.order[0])
+    return [other.manifest for other in sorted(earlier, key=lambda other: other.order, reverse=True)]
+
+
+def _stored_rows(services: Services, upload: Upload) -> list[Row]:
+    """A manifest as its own run read it, so that later settings cannot change its meaning."""
+    key = RunKeys(upload.run_id).labels
+    if services.bucket.head(key):
+        return list(services.bucket.read_lines(key, Row))
+    settings = services.projects.settings(upload.project, overrides(services, upload)[0])
+    return _rows(upload, _read(services, upload, settings.labels))

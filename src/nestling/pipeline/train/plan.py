@@ -1,0 +1,110 @@
+"""Plan: freeze a run's inputs, and refuse bad ones before any job is paid for."""
+
+import hashlib
+from collections import Counter
+
+from nestling.aws.bucket import Bucket
+from nestling.aws.etags import list_etags
+from nestling.core.documents import digest
+from nestling.core.errors import InputError
+from nestling.core.layout import RunKeys, S3Uri
+from nestling.core.rows import DataReport, Row, access_denied
+from nestling.core.runs import Plan, Run
+from nestling.core.settings import Settings
+from nestling.core.settings.schema import Model
+from nestling.core.splits.sizes import too_small
+from nestling.pipeline import code
+from nestling.pipeline.services import Services
+from nestling.pipeline.train import manifests
+
+# Raise it when a backbone's export changes, so that it is prepared, and images are embedded, again.
+EXPORT_RECIPE = 1
+WEIGHTS_FILE = "model.safetensors"
+
+
+def make_plan(services: Services, run: Run) -> Plan:
+    bucket, keys = services.bucket, RunKeys(run.id)
+    overrides, force = manifests.overrides(services, run.manifest)
+    frozen = bucket.find(keys.plan, Plan)
+    settings = frozen.settings if frozen else services.projects.settings(run.project, overrides)
+    if "endpoint" in overrides and settings.endpoint != services.projects.settings(run.project).endpoint:
+        run.warn("Endpoint settings belong to the project, so this run's do nothing. Use `settings set`.")
+    backbone_key = _backbone_key(services, settings.model)
+
+    report = DataReport()
+    rows = _with_etags(services, manifests.gather(services, run, settings, report), report)
+    bucket.write(keys.plan_report, report)  # Split starts from this copy, however often it is retried.
+    bucket.write(keys.data_report, report)
+    report.check(settings.dataset.max_bad_share)
+    _check_classes(run, rows)
+    bucket.write_lines(keys.rows, Row, rows)
+
+    prefix = code.publish(bucket)
+    plan = Plan(
+        run=run.id,
+        project=run.project,
+        manifest=run.manifest,
+        settings=settings,
+        overrides=overrides,
+        force=force,
+        code=prefix,
+        backbone_key=backbone_key,
+        fingerprint=digest(_digest_rows(rows), _what_shapes_a_model(settings), backbone_key, prefix),
+    )
+    bucket.write(keys.plan, plan)
+    return plan
+
+
+def weights_uri(model: Model) -> str:
+    return f"{model.weights.removesuffix(WEIGHTS_FILE).rstrip('/')}/{WEIGHTS_FILE}"
+
+
+def _backbone_key(services: Services, model: Model) -> str:
+    etag = ""
+    if model.weights:
+        if not model.weights.startswith("s3://"):
+            raise InputError(
+                f"model.weights is {model.weights!r}. It must be an s3:// prefix; `nestling run` and "
+                "`nestling settings set` upload a folder for you."
+            )
+        bucket, key = S3Uri.parse(weights_uri(model))
+        if not (head := Bucket(services.clients, bucket).head(key)):
+            raise InputError(f"model.weights: {weights_uri(model)} does not exist. Upload it, or unset this.")
+        etag = head["ETag"]
+    return f"{model.backbone}-{digest(etag, EXPORT_RECIPE)[:10]}"
+
+
+def _with_etags(services: Services, rows: list[Row], report: DataReport) -> list[Row]:
+    listing = list_etags(services.clients, (row.uri for row in rows))
+    report.images = len(rows)
+    for row in rows:
+        row.etag = listing.etags.get(row.uri, "")
+    absent = ((row, S3Uri.parse(row.uri).bucket) for row in rows if not row.etag)
+    report.add(
+        row.problem("denied", access_denied(bucket))
+        if bucket in listing.denied_buckets
+        else row.problem("missing", "there is no such image. Upload it, or remove the line.")
+        for row, bucket in absent
+    )
+    return [row for row in rows if row.etag]
+
+
+def _check_classes(run: Run, rows: list[Row]) -> None:
+    counts = Counter(row.label for row in rows)
+    small = too_small(counts)
+    if len(counts) - len(small) < 2:
+        found = " ".join(small[:10]) or f"Every image is labelled {rows[0].label!r}."
+        raise InputError(f"{run.manifest.name}: a classifier needs two classes with enough images. {found}")
+
+
+def _digest_rows(rows: list[Row]) -> str:
+    """Where a row stands in the manifest does not matter."""
+    hashed = hashlib.sha256()
+    for row in sorted(rows, key=lambda row: row.uri):
+        hashed.update(repr((row.uri, row.etag, row.label, row.group, row.split, row.confirmed)).encode())
+    return hashed.hexdigest()
+
+
+def _what_shapes_a_model(settings: Settings) -> dict[str, object]:
+    # The label settings have already shaped the rows, and the endpoint's are read at release.
+    return settings.model_dump(mode="json", exclude={"labels", "endpoint"})

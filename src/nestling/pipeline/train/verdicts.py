@@ -1,0 +1,88 @@
+"""The two ends of a run that reached the gate: Register and Decline."""
+
+from nestling.aws.registry import Version
+from nestling.core.history import History
+from nestling.core.layout import ProjectKeys, RunKeys
+from nestling.core.runs import Plan, Result, Run
+from nestling.core.steps import Move
+from nestling.pipeline.job_requests import Requests
+from nestling.pipeline.release import decisions
+from nestling.pipeline.services import Services
+from nestling.pipeline.train import records
+from nestling.pipeline.train.advance import evaluate_again
+
+
+def decline(services: Services, run: Run) -> Move:
+    run.step("gate").end()
+    run.step("register").end("skipped")
+    _remember(services, run, services.bucket.read(RunKeys(run.id).plan, Plan))
+    return records.finish(services, run, "declined", "declined", f"The gate declined run {run.id}.")
+
+
+def register(services: Services, run: Run) -> Move:
+    run.step("register").begin()
+    records.save(services, run)
+    plan = services.bucket.read(RunKeys(run.id).plan, Plan)
+    if plan.settings.approval == "automatic" and not run.override:
+        return _promote(services, run, plan)
+    return _registered(services, run, plan, _add_version(services, run, plan))
+
+
+def _promote(services: Services, run: Run, plan: Plan) -> Move:
+    """Register and approve, one run at a time, so that each is compared with the one that it displaces."""
+    versions = services.registry.versions(run.project)
+    if decided := next((v for v in versions if v.run == run.id and v.approval != "pending"), None):
+        return _registered(services, run, plan, decided)
+
+    def claim(history: History) -> None:
+        holder = history.promoting and services.runs.find(history.promoting)
+        if not (holder and holder.status == "running" and holder.step("register").status == "running"):
+            history.promoting = run.id
+
+    history = decisions.observe(services, run.project, claim)
+    if history.promoting != run.id:
+        return Move(next="Wait", seconds=2)
+    if history.wanted() != run.baseline:
+        evaluate_again(run)
+        records.save(services, run)
+        return Move(next="Advance")
+    version = _add_version(services, run, plan)
+    if _baseline_is_newer(services, run):
+        run.warn(f"It was not approved automatically, as version {run.baseline} has a newer manifest.")
+    else:
+        decisions.decide(services, run.project, version.number, "approved", by="automatic approval")
+    return _registered(services, run, plan, services.registry.version(run.project, version.number))
+
+
+def _baseline_is_newer(services: Services, run: Run) -> bool:
+    other = run.baseline and services.registry.version(run.project, run.baseline).run
+    return bool(other and services.runs.get(other).order > run.order)
+
+
+def _add_version(services: Services, run: Run, plan: Plan) -> Version:
+    assert run.model
+    metadata = {"backbone": plan.settings.model.backbone, "accuracy": f"{run.accuracy:.4f}"}
+    return services.registry.register(
+        run.project,
+        run.id,
+        container=Requests(services.stack, run.project, plan.code).container(run.model),
+        evaluation=services.bucket.uri(RunKeys(run.id).evaluation),
+        metadata=metadata | {"gate": "overridden" if run.override else "passed"},
+    )
+
+
+def _registered(services: Services, run: Run, plan: Plan, version: Version) -> Move:
+    run.version = version.number
+    run.step("register").end()
+    _remember(services, run, plan)
+    headline = f"Run {run.id} registered version {version.number}"
+    if version.approval == "approved":
+        return records.finish(services, run, "registered", "approved", f"{headline} and approved it.")
+    command = f"nestling approve {version.number} --project {run.project} --stack {services.stack.name}"
+    return records.finish(
+        services, run, "registered", "awaiting approval", f"{headline}. To release it: {command}"
+    )
+
+
+def _remember(services: Services, run: Run, plan: Plan) -> None:
+    services.bucket.write(ProjectKeys(run.project).result(plan.fingerprint), Result(run=run.id))

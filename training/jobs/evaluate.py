@@ -1,0 +1,113 @@
+"""Evaluate: score the candidate and the live model on the same test images, and ready a release's inputs."""
+
+from collections import Counter
+
+from nestling.core.archives import as_tar, as_tar_gz
+from nestling.core.datasets import DatasetRow, DatasetSummary
+from nestling.core.errors import NestlingError
+from nestling.core.evaluation import (
+    Comparison,
+    Evaluation,
+    KnownAnswers,
+    KnownImage,
+    Prediction,
+    compare,
+    score,
+)
+from nestling.core.layout import RunKeys
+from nestling.core.runs import Run
+from training.fit.graph import static_copy
+from training.jobs.context import Job, running, say
+from training.jobs.scoring import Contestant, fetch_images
+from training.serving.answers import Answers
+from training.serving.card import ModelError
+from training.serving.engines import ORIGINAL_FILE
+
+KNOWN_IMAGES = 100
+
+
+def main() -> None:
+    with running("--live-run", "--live-version") as job:
+        try:
+            _evaluate(job)
+        except ModelError as error:
+            raise NestlingError(f"The trained model cannot be used. {error}") from error
+
+
+def _evaluate(job: Job) -> None:
+    summary = job.bucket.read(job.keys.summary, DatasetSummary)
+    lines = job.bucket.open(job.keys.split("test", ".jsonl")).read().splitlines()
+    rows = [DatasetRow.model_validate_json(line) for line in lines]
+    say(f"Scoring {len(rows):,} test images")
+    candidate = _contestant(job, job.plan.run)
+    if sorted(candidate.card.classes) != summary.classes:
+        raise ModelError("The classes in its model.json are not those of dataset.json.")
+    answers = candidate.answer(rows, check=True)
+    predictions = [
+        Prediction(
+            uri=row.uri,
+            label=summary.classes[row.label],
+            predicted=candidate.card.classes[label],
+            confidence=confidence,
+            unknown=bool(unknown),
+            pixels=row.pixels,
+            thumbnail=row.thumbnail,
+        )
+        for row, label, confidence, unknown in zip(
+            rows, answers.labels, answers.confidences, answers.unknown, strict=True
+        )
+    ]
+    size = candidate.card.preprocessing.size
+    evaluation = Evaluation(
+        multiclass_classification_metrics=score([(p.label, p.predicted) for p in predictions]),
+        test_images=len(rows),
+        dataset_size=summary.size,
+        unknown_rate=float(answers.unknown.mean()),
+        inputs={"image": [1, 3, size, size]},
+        comparison=_meet_live(job, rows, predictions) if job.options.live_run else None,
+    )
+    job.bucket.write_lines(job.keys.predictions, Prediction, predictions)
+    job.bucket.put(job.keys.known, _known_images(job, rows, candidate.card.classes, answers))
+    neo_graph = static_copy(candidate.graph).SerializeToString()
+    job.bucket.put(job.keys.neo_input, as_tar_gz({ORIGINAL_FILE: neo_graph}, level=0))
+    job.bucket.write(job.keys.evaluation, evaluation)
+    say(f"Accuracy is {evaluation.scores.accuracy}")
+
+
+def _contestant(job: Job, run: str) -> Contestant:
+    artifact = job.bucket.read(RunKeys(run).record, Run).model
+    assert artifact
+    return Contestant(job, artifact, job.scratch / run)
+
+
+def _meet_live(job: Job, rows: list[DatasetRow], predictions: list[Prediction]) -> Comparison:
+    """An image keeps its split for the life of the project, so the live model never trained on these."""
+    say(f"Scoring live version {job.options.live_version} on the same images")
+    live = _contestant(job, job.options.live_run)
+    for prediction, label in zip(predictions, live.answer(rows, check=False).labels, strict=True):
+        prediction.live_predicted = live.card.classes[label]
+    return compare(
+        predictions,
+        version=int(job.options.live_version),
+        live_classes=live.card.classes,
+        live_size=job.bucket.read(RunKeys(job.options.live_run).summary, DatasetSummary).size,
+    )
+
+
+def _known_images(job: Job, rows: list[DatasetRow], classes: list[str], answers: Answers) -> bytes:
+    """Test images with the candidate's answers, taking the classes in turn."""
+    taken: Counter[int] = Counter()
+    turns = []
+    for index, row in enumerate(rows):
+        turns.append((taken[row.label], index))
+        taken[row.label] += 1
+    chosen = [index for _, index in sorted(turns)[:KNOWN_IMAGES]]
+    known = KnownAnswers(
+        classes=classes,
+        images=[
+            KnownImage(name=rows[i].sha256, probabilities=answers.probabilities[i].tolist()) for i in chosen
+        ],
+    )
+    images = fetch_images(job.bucket, [rows[index] for index in chosen])
+    files = {image.name: data for image, data in zip(known.images, images, strict=True)}
+    return as_tar(files | {"answers.json": known.model_dump_json().encode()})

@@ -1,0 +1,131 @@
+"""Process: fetch, verify, decode and embed each image that the cache lacks. Hosts share the images."""
+
+import base64
+import hashlib
+import io
+import json
+import os
+import threading
+import time
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from botocore.exceptions import ClientError
+from PIL import Image
+
+from nestling.aws.clients import error_code, is_missing
+from nestling.aws.image_cache import Source
+from nestling.core import layout
+from nestling.core.layout import S3Uri
+from nestling.core.rows import Problem, Row, access_denied
+from nestling.core.splits.fingerprints import fingerprint
+from training.backbones.embedder import Embedder
+from training.backbones.prepared import GRAPH_FILE
+from training.jobs.context import Job, running, say
+from training.jobs.shards import Copies, Processed, write_shard
+from training.serving.images import MAX_BYTES, ImageError, decode, resize
+from training.serving.sessions import cores
+
+SHARD_IMAGES = 1000
+# A file up to this size is kept as it is, being smaller than its own resized pixels.
+KEEP_ORIGINAL_BYTES = 150_000
+THUMBNAIL_SIZE = 160
+
+
+def main() -> None:
+    with running() as job:
+        host, hosts = _place_in_cluster()
+        rows = [
+            r for r in job.bucket.read_lines(job.keys.rows, Row) if zlib.crc32(r.uri.encode()) % hosts == host
+        ]
+        todo = rows if job.plan.force else job.cache.unprocessed(rows)
+        unread = _process(job, todo) if todo else []
+        job.bucket.write_lines(f"{job.keys.unread}{host}.jsonl.gz", Problem, unread)
+        say(f"Read {len(todo):,} new images; {len(rows) - len(todo):,} were cached")
+
+
+def _place_in_cluster() -> tuple[int, int]:
+    cluster = json.loads(Path(os.environ["NESTLING_HOSTS"]).read_bytes())
+    return sorted(cluster["hosts"]).index(cluster["current_host"]), len(cluster["hosts"])
+
+
+def _process(job: Job, rows: list[Row]) -> list[Problem]:
+    """Returns what could not be fetched, which is not cached, since next time it may be."""
+    reader, unread, said = _Reader(job), [], 0.0
+    # Twice as many threads as cores, so that a core never waits for a download.
+    with ThreadPoolExecutor(2 * cores()) as pool:
+        for start in range(0, len(rows), SHARD_IMAGES):
+            shard = []
+            for done, result in enumerate(
+                pool.map(reader.read, rows[start : start + SHARD_IMAGES]), start + 1
+            ):
+                if isinstance(result, Problem):
+                    unread.append(result)
+                else:
+                    shard.append(result)
+                if time.monotonic() - said > 1:
+                    say(f"Embedding image {done:,} of {len(rows):,}")
+                    said = time.monotonic()
+            write_shard(job.cache, shard)
+    return unread
+
+
+class _Reader:
+    def __init__(self, job: Job) -> None:
+        self._s3 = job.clients["s3"]
+        job.bucket.download(layout.backbone(job.plan.backbone_key) + GRAPH_FILE, job.scratch / GRAPH_FILE)
+        self._embedder = Embedder(job.scratch)
+        self._stored = set() if job.plan.force else {image.sha256 for image in job.cache.images()}
+        self._embedded = set() if job.plan.force else job.cache.embedded()
+        self._cores = threading.Semaphore(cores())
+
+    def read(self, row: Row) -> Processed | Problem:
+        bucket, key = S3Uri.parse(row.uri)
+        try:
+            body = self._s3.get_object(Bucket=bucket, Key=key, IfMatch=f'"{row.etag}"')["Body"]
+        except ClientError as error:
+            return _fetch_problem(row, bucket, error)
+        with body:
+            data = body.read(MAX_BYTES + 1)
+        source = Source(row.uri, row.etag, hashlib.sha256(data).hexdigest())
+        if source.sha256 in self._embedded and source.sha256 in self._stored:
+            return Processed(source)  # A known image under a new name.
+        with self._cores:
+            return self._examine(source, data)
+
+    def _examine(self, source: Source, data: bytes) -> Processed:
+        preprocessing = self._embedder.preprocessing
+        try:
+            image = decode(data, preprocessing.size)
+        except ImageError as error:
+            source.problem = f"{error}. Replace the file, or remove the line."
+            return Processed(source)
+        pixels = resize(image, preprocessing)
+        embedding = None if source.sha256 in self._embedded else self._embedder.embed(pixels)
+        if source.sha256 in self._stored:
+            return Processed(source, embedding)
+        square = Image.fromarray(pixels)
+        image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+        copies = Copies(
+            pixels=data if len(data) <= KEEP_ORIGINAL_BYTES else _encode(square, "PNG", compress_level=1),
+            thumbnail=_encode(image, "JPEG", quality=80),
+            fingerprint=base64.b64encode(fingerprint(square)).decode(),
+        )
+        return Processed(source, embedding, copies)
+
+
+def _encode(image: Image.Image, format: str, **options: int) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def _fetch_problem(row: Row, bucket: str, error: ClientError) -> Problem:
+    if error_code(error) == "AccessDenied":
+        return row.problem("denied", access_denied(bucket))
+    if error_code(error) == "InvalidObjectState":
+        return row.problem("missing", "it is archived. Restore it, or remove the line.")
+    if is_missing(error) or error_code(error) == "PreconditionFailed":
+        return row.problem("missing", "it was replaced or deleted after the run began.")
+    raise error

@@ -1,0 +1,155 @@
+"""Split: give each image its split, write the dataset, and audit its labels."""
+
+import base64
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from nestling.aws.image_cache import StoredImage
+from nestling.core.datasets import SPLITS, DatasetRow, DatasetSummary, SplitName
+from nestling.core.documents import digest
+from nestling.core.layout import ProjectKeys
+from nestling.core.rows import DataReport, Problem, Row, Suspect
+from nestling.core.splits.assign import Assignment, Item, assign
+from nestling.core.splits.ledger import Ledger
+from training.audit import audit
+from training.jobs.context import Job, running, say
+from training.jobs.embeddings import gather_embeddings
+from training.jobs.shards import as_npy
+from training.serving.images import Floats
+
+
+class Usable(NamedTuple):
+    row: Row
+    image: StoredImage
+
+
+def main() -> None:
+    with running() as job:
+        report = job.bucket.read(job.keys.plan_report, DataReport)
+        try:
+            _split(job, report)
+        finally:
+            job.bucket.write(job.keys.data_report, report)
+
+
+def _split(job: Job, report: DataReport) -> None:
+    usable = _newest_labels(_usable(job, report))
+    report.check(job.plan.settings.dataset.max_bad_share)
+    say(f"Splitting {len(usable):,} images")
+    assignment = _commit(job, usable)
+    for finding in assignment.findings:
+        other = "" if finding.other is None else f" The other is {usable[finding.other].row.place}."
+        report.add([usable[finding.item].row.problem(finding.kind, finding.message + other)])
+
+    placed = [(split, item) for split, item in zip(assignment.splits, usable, strict=True) if split]
+    # Ordered by content, so that the same images make the same dataset however they were listed.
+    placed.sort(key=lambda pair: (SPLITS.index(pair[0]), pair[1].image.sha256))
+    embeddings = gather_embeddings(job, [item.image.sha256 for _, item in placed])
+    summary = _write_dataset(job, placed, embeddings)
+    say("Auditing the labels")
+    _audit(job, [item for _, item in placed], summary.classes, embeddings, report)
+    job.bucket.write(job.keys.summary, summary)
+    say(", ".join(f"{count:,} {split}" for split, count in summary.splits.items()))
+
+
+def _usable(job: Job, report: DataReport) -> list[Usable]:
+    rows = list(job.bucket.read_lines(job.keys.rows, Row))
+    sources = job.cache.sources(rows)
+    wanted = {source.sha256 for source in sources.values()}
+    images = {image.sha256: image for image in job.cache.images() if image.sha256 in wanted}
+    unread = {
+        p.uri: p for key in job.bucket.keys(job.keys.unread) for p in job.bucket.read_lines(key, Problem)
+    }
+    usable = []
+    for row in rows:
+        source = sources.get(row.uri)
+        if source is None:
+            report.add([unread.get(row.uri) or row.problem("missing", "it has gone from the cache.")])
+        elif source.problem:
+            report.add([row.problem("unreadable", source.problem)])
+        else:
+            usable.append(Usable(row, images[source.sha256]))
+    return usable
+
+
+def _newest_labels(usable: list[Usable]) -> list[Usable]:
+    """In cumulative mode the newest manifest wins, also where it has the image under another name."""
+    newest: dict[str, int] = {}
+    for row, image in usable:
+        newest[image.sha256] = min(row.age, newest.get(image.sha256, row.age))
+    return [item for item in usable if item.row.age == newest[item.image.sha256]]
+
+
+def _commit(job: Job, usable: list[Usable]) -> Assignment:
+    """Assign against the project's ledger, and again if another run commits first."""
+    items = [
+        Item(
+            image.sha256, row.label, base64.b64decode(image.fingerprint), row.group, row.split, row.confirmed
+        )
+        for row, image in usable
+    ]
+    assignment = None
+
+    def extend(old: bytes | None) -> bytes | None:
+        nonlocal assignment
+        assignment = assign(items, Ledger.from_bytes(old) if old else Ledger.empty(), job.plan.settings.split)
+        return assignment.ledger.to_bytes() if assignment.changed else None
+
+    job.bucket.swap(ProjectKeys(job.plan.project).ledger, extend)
+    assert assignment is not None
+    return assignment
+
+
+def _write_dataset(job: Job, placed: list[tuple[SplitName, Usable]], embeddings: Floats) -> DatasetSummary:
+    counts = Counter((item.row.label, split) for split, item in placed)
+    classes = sorted({label for label, _ in counts})
+    number = {label: index for index, label in enumerate(classes)}
+    sizes, start = Counter(split for split, _ in placed), 0
+    for split in SPLITS:
+        part = slice(start, start := start + sizes[split])
+        rows = (
+            DatasetRow(
+                sha256=image.sha256,
+                uri=row.uri,
+                label=number[row.label],
+                pixels=image.pixels,
+                thumbnail=image.thumbnail,
+            )
+            for _, (row, image) in placed[part]
+        )
+        job.bucket.put(
+            job.keys.split(split, ".jsonl"), "".join(f"{r.model_dump_json()}\n" for r in rows).encode()
+        )
+        job.bucket.put(job.keys.split(split, ".npy"), as_npy(embeddings[part]))
+    return DatasetSummary(
+        digest=digest([(split, item.image.sha256, item.row.label) for split, item in placed]),
+        classes=classes,
+        splits={split: sizes[split] for split in SPLITS},
+        class_counts={label: {split: counts[label, split] for split in SPLITS} for label in classes},
+        backbone_key=job.plan.backbone_key,
+    )
+
+
+def _audit(job: Job, items: list[Usable], classes: list[str], embeddings: Floats, report: DataReport) -> None:
+    def suspect(index: int, score: float, suggested: str | None = None) -> Suspect:
+        row, image = items[index]
+        return Suspect(
+            uri=row.uri,
+            manifest=row.manifest,
+            line=row.line,
+            label=row.label,
+            suggested=suggested,
+            score=score,
+            pixels=image.pixels,
+            thumbnail=image.thumbnail,
+        )
+
+    number = {label: index for index, label in enumerate(classes)}
+    labels = np.array([number[item.row.label] for item in items])
+    found = audit(embeddings, labels, seed=job.plan.settings.split.seed)
+    report.suspects = [
+        suspect(s.index, s.suggested_probability, classes[s.suggested]) for s in found.suspects
+    ]
+    report.outliers = [suspect(outlier.index, outlier.distance) for outlier in found.outliers]
