@@ -1,5 +1,6 @@
 """The tar.gz files in which SageMaker moves code and models."""
 
+import errno
 import shutil
 import tarfile
 import zlib
@@ -18,7 +19,7 @@ def unpack(archive: BinaryIO, folder: Path, origin: str) -> None:
         with tarfile.open(fileobj=archive, mode="r:gz") as members:
             for member in members:
                 if (room := room - member.size) < 0:
-                    raise invalid(f"{origin} unpacks to more than the disk has free.")
+                    raise OSError(errno.ENOSPC, f"{origin} unpacks to more than the disk has free")
                 members.extract(member, folder, filter="data")
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise invalid(f"{origin} is not a tar.gz archive that can be unpacked safely: {error}.") from error

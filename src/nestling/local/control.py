@@ -147,6 +147,7 @@ def _launch(home: Home) -> None:
             **environment.scrubbed(),
             **{name: os.environ[name] for name in {"PYTHONPATH"} & os.environ.keys()},
             "AWS_DEFAULT_REGION": REGION,
+            "AWS_ACCESS_KEY_ID": home.identity().access_key,  # ministack names this caller root.
             "GATEWAY_PORT": str(listener.getsockname()[1]),
             "MINISTACK_HOST": "localhost",
             "DOCKER_HOST": f"unix://{home.run / 'no-docker.sock'}",

@@ -146,8 +146,17 @@ async def _serve(home: Home, listener: socket.socket) -> None:
     write_atomically(home.ready, json.dumps({"format": FORMAT, "pid": os.getpid()}).encode())
     log.info("Serving on port %d", listener.getsockname()[1])
     await asyncio.wait([serving, asyncio.create_task(stopping.wait())], return_when=asyncio.FIRST_COMPLETED)
+    home.ready.unlink()
     stack.save()
-    # Leaving at once makes a stop the same as a crash, which the warden and the next start already handle.
+
+
+async def _serve_then_leave(home: Home, listener: socket.socket) -> None:
+    """Leaving at once makes a stop like a crash, which the warden and the next start already handle."""
+    try:
+        await _serve(home, listener)
+    except Exception:
+        log.exception("The stack cannot go on")
+        os._exit(1)
     os._exit(0)
 
 
@@ -156,6 +165,7 @@ def main(root: str, descriptor: str) -> None:
         level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s %(message)s", force=True
     )
     logging.getLogger("nestling").setLevel(logging.INFO)
+    logging.getLogger("samtranslator").setLevel(logging.ERROR)
     os.umask(0o077)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
@@ -163,7 +173,7 @@ def main(root: str, descriptor: str) -> None:
     with home.daemon_lock.open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         _clear_leftovers(home)
-        asyncio.run(_serve(home, socket.socket(fileno=int(descriptor))))
+        asyncio.run(_serve_then_leave(home, socket.socket(fileno=int(descriptor))))
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ class _Worker:
         self.stream = time.strftime("%Y/%m/%d/[$LATEST]", time.gmtime()) + uuid.uuid4().hex
         self.idle_since = time.monotonic()
         self._started = False
-        self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._pipe, theirs = Pipe()
         code, *layers = folders
         environment = {
@@ -93,7 +93,8 @@ class _Worker:
     def take_output(self) -> list[str]:
         self._output.seek(0)
         output = self._output.read()
-        self._output.truncate(0)
+        self._output.seek(0)  # The worker shares this position, and writes from it.
+        self._output.truncate()
         return output.decode(errors="replace").splitlines()
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""CloudWatch Logs' metric filters: the metric values that a line of a log yields.
+"""The metric values that a line of a log yields, by a metric filter or in the embedded metric format.
 
 Patterns are plain terms, or JSON comparisons joined by && or ||, without brackets. Others match nothing.
 """
@@ -9,6 +9,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import product
 from typing import Any, NamedTuple
 
 from nestling.local.messages import Document
@@ -44,6 +45,19 @@ def readings(metric_filter: Document, line: str) -> Iterator[Reading]:
                     {each["metricName"]: float(_value(each["metricValue"], event))},
                     each.get("unit", "None"),
                 )
+
+
+def embedded_readings(line: str) -> Iterator[Reading]:
+    if '"CloudWatchMetrics"' not in line:
+        return
+    with suppress(KeyError, TypeError, ValueError):
+        event = json.loads(line)
+        for directive in event["_aws"]["CloudWatchMetrics"]:
+            for names, metric in product(directive["Dimensions"] or [[]], directive["Metrics"]):
+                dimensions, values = {name: str(event[name]) for name in names}, event[metric["Name"]]
+                for value in values if isinstance(values, list) else [values]:
+                    measured = {metric["Name"]: float(value)}
+                    yield Reading(directive["Namespace"], dimensions, measured, metric.get("Unit", "None"))
 
 
 def _holds(condition: str, event: Any) -> bool:

@@ -7,13 +7,13 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import product
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from nestling.local.database import Database
 from nestling.local.messages import Document
-from nestling.local.metric_filters import readings
+from nestling.local.metric_filters import embedded_readings, readings
 
 _DAY = 86_400
 _KEPT_DAYS = {"logs": 30, "metrics": 14}
@@ -59,8 +59,9 @@ class Monitoring:
         at = time.time()
         self._write("INSERT INTO logs VALUES (?, ?, ?, ?)", at, group, stream, json.dumps(lines))
         self._display.show_log(group, stream, at, lines)
-        for metric_filter, line in product(self._display.metric_filters(group), lines):
-            for reading in readings(metric_filter, line):
+        filters = self._display.metric_filters(group)
+        for line in lines:
+            for reading in chain(embedded_readings(line), *(readings(each, line) for each in filters)):
                 self.measure(*reading)
 
     def measure(

@@ -1,17 +1,20 @@
 """Shows the journal's logs and metrics in ministack's CloudWatch, and evaluates its alarms."""
 
+import math
 import operator
 import time
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from ministack.core.responses import error_response_json, json_response
 from ministack.services import cloudwatch, cloudwatch_logs
 
 from nestling.local.emulator import server
 from nestling.local.messages import Document
 from nestling.local.monitoring import Point
 
+_LOG_PAGE = 10_000
 _COMPARISONS = {
     "GreaterThanThreshold": operator.gt,
     "GreaterThanOrEqualToThreshold": operator.ge,
@@ -34,6 +37,8 @@ class CloudWatch:
         # Eviction copies every series, on every request. Once for each start is enough.
         cloudwatch._evict_old_metrics()
         cloudwatch._evict_old_metrics = lambda: None
+        # ministack's ignores logStreamNamePrefix, and drops what does not fit one page.
+        cloudwatch_logs._filter_log_events = _filter_events
 
     def metric_filters(self, group: str) -> list[Document]:
         filters = list(cloudwatch_logs._metric_filters._data.values())
@@ -73,6 +78,30 @@ def _append_lines(group: str, name: str, at: int, lines: Sequence[str]) -> None:
         for number, line in enumerate(lines, position)
     ]
     cloudwatch_logs._append_log_events(stream, events)
+
+
+def _filter_events(request: Document) -> Any:
+    name = cloudwatch_logs._resolve_log_group_name(request)
+    if not (group := cloudwatch_logs._log_groups.get(name)):
+        return error_response_json(
+            "ResourceNotFoundException", "The specified log group does not exist.", 400
+        )
+    matches = cloudwatch_logs._compile_filter_pattern(request.get("filterPattern", ""))
+    prefix, wanted = request.get("logStreamNamePrefix", ""), request.get("logStreamNames")
+    events = [
+        {**event, "logStreamName": stream}
+        for stream, content in group["streams"].items()
+        if stream.startswith(prefix) and (not wanted or stream in wanted)
+        for event in content["events"]
+        if request.get("startTime", 0) <= event["timestamp"] <= request.get("endTime", math.inf)
+        and matches(event["message"])
+    ]
+    events.sort(key=operator.itemgetter("timestamp"))
+    start = int(request.get("nextToken", 0))
+    end = start + request.get("limit", _LOG_PAGE)
+    return json_response(
+        {"events": events[start:end], **({"nextToken": str(end)} if end < len(events) else {})}
+    )
 
 
 def _append_points(points: Sequence[tuple[Point, int]]) -> None:

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import yaml
+from ministack.core.responses import json_response
 from ministack.services import stepfunctions
 from ministack.services.cloudformation import provisioners
 
@@ -25,7 +26,9 @@ def _as_json(read: Callable[[Document], str]) -> Callable[[Document], str]:
         if not text.lstrip().startswith("{"):
             text = json.dumps(yaml.safe_load(text))
         substitutions = properties.get("DefinitionSubstitutions")
-        return read({"DefinitionString": text, "DefinitionSubstitutions": substitutions})
+        return json.dumps(
+            json.loads(read({"DefinitionString": text, "DefinitionSubstitutions": substitutions}))
+        )
 
     return definition
 
@@ -61,6 +64,22 @@ class _Integration:
         self._invoke_resource = stepfunctions._invoke_resource
         self._fail_execution = stepfunctions._fail_execution
         self._add_event = stepfunctions._add_event
+        self._apply_output_path = stepfunctions._apply_output_path
+        self._start_execution = stepfunctions._start_execution
+
+    def start_execution(self, request: Document) -> Any:
+        """Starting a running execution again, with the same name and input, succeeds."""
+        machine = request.get("stateMachineArn", "").replace(":stateMachine:", ":execution:")
+        earlier = stepfunctions._executions.get(f"{machine}:{request.get('name')}")
+        if earlier and (earlier["status"], earlier["input"]) == ("RUNNING", request.get("input", "{}")):
+            return json_response({field: earlier[field] for field in ("executionArn", "startDate")})
+        return self._start_execution(request)
+
+    def apply_output_path(self, state: Document, given: Any, context: Document | None = None) -> Any:
+        """The one step that a Succeed state goes through, and so the place to honour its Output."""
+        if state.get("Type") == "Succeed" and "Output" in state:
+            return stepfunctions._apply_jsonata_template(state["Output"], given, context)
+        return self._apply_output_path(state, given, context)
 
     def execute_task(self, state: Document, given: Any, execution: Document, context: Document) -> Any:
         _execution.set(execution)
@@ -108,4 +127,6 @@ def install(tasks: Tasks, access: Access, changed: Callable[[], None]) -> None:
     stepfunctions._invoke_resource = integration.invoke_resource
     stepfunctions._fail_execution = integration.fail_execution
     stepfunctions._add_event = integration.add_event
+    stepfunctions._apply_output_path = integration.apply_output_path
+    stepfunctions._start_execution = integration.start_execution
     provisioners._sfn_definition = _as_json(provisioners._sfn_definition)

@@ -31,7 +31,10 @@ def load(model: Path, save_as: Path | None = None) -> onnxruntime.InferenceSessi
     options.intra_op_num_threads = 1
     if save_as:
         options.optimized_model_filepath = str(save_as)
-    return onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+    # Fusing would turn each dense layer's MatMul into a Gemm, which dynamic quantisation passes over.
+    return onnxruntime.InferenceSession(
+        str(model), options, providers=["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"]
+    )
 
 
 def check_inputs(session: onnxruntime.InferenceSession, shapes: dict[str, list[int]]) -> None:

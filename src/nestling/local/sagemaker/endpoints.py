@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from nestling.local.messages import ApiError, Document, as_api_error, invalid
+from nestling.local.messages import ApiError, Document, as_api_error, disk_is_full, invalid
 from nestling.local.sagemaker.catalogue import Operation
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.fleet import Fleet, Traffic
@@ -53,6 +53,7 @@ class Endpoints:
     def __init__(self, cloud: Cloud, scaling: Scaling) -> None:
         self._cloud, self._records, self._scaling = cloud, cloud.records, scaling
         self._traffic: dict[str, Traffic] = {}
+        self._recovered = threading.Event()
 
     def operations(self) -> dict[str, Operation]:
         return {
@@ -62,6 +63,7 @@ class Endpoints:
         }
 
     def traffic(self, name: str) -> Traffic | None:
+        self._recovered.wait()
         return self._traffic.get(name)
 
     def recover(self) -> None:
@@ -78,6 +80,7 @@ class Endpoints:
             list(
                 pool.map(resume, [r for r in self._records.all(ENDPOINT) if r["EndpointStatus"] != "Failed"])
             )
+        self._recovered.set()
 
     def _plan(self, config_name: str) -> Document:
         """The configuration with its models copied in, since they may be deleted while it serves."""
@@ -90,6 +93,7 @@ class Endpoints:
         }
 
     def _create(self, request: Document) -> Document:
+        self._recovered.wait()
         plan = self._plan(request["EndpointConfigName"])
         plan_rollout(request.get("DeploymentConfig", {}), plan["Variants"])
         fields = {
@@ -107,6 +111,8 @@ class Endpoints:
             fleet = Fleet(self._cloud, name, record["_Plan"])
             fleet.start(as_role)
         except Exception as error:
+            if disk_is_full(error) and not self._recovered.is_set():
+                raise  # The stack cannot start, and the endpoint is not at fault.
             self._enter(name, "Failed", FailureReason=_reason(error))
             return
         self._traffic[name] = Traffic(fleet)
@@ -114,6 +120,7 @@ class Endpoints:
             self._enter(name, "InService", **_serving(record["_Plan"]), **outcome)
 
     def _update(self, request: Document) -> Document:
+        self._recovered.wait()
         name = request["EndpointName"]
         record = self._records.get(ENDPOINT, name)
         plan = self._plan(request["EndpointConfigName"])
@@ -207,6 +214,7 @@ class Endpoints:
             time.sleep(min(left, _ALARM_POLL_SECONDS))
 
     def _delete(self, request: Document) -> Document:
+        self._recovered.wait()
         name = request["EndpointName"]
         with self._records.transaction():
             record = self._records.get(ENDPOINT, name)

@@ -102,7 +102,17 @@ class Instance:
 
     def invoke(self, headers: Mapping[str, str], body: bytes, seconds: float) -> Answer:
         try:
-            return self._healthy_server().ask("POST", "/invocations", headers, body, seconds)
+            server = self._healthy_server()
+            if (answer := server.ask("POST", "/invocations", headers, body, seconds)).status:
+                return answer
+            # A process that is dying takes requests down with it. Its successor gets one try.
+            server.process.wait(seconds=1)
+            successor = self._healthy_server()
+            return (
+                answer
+                if successor is server
+                else successor.ask("POST", "/invocations", headers, body, seconds)
+            )
         except Unhealthy as error:
             return Answer(0, {}, f"The container {error.message}".encode())
 
