@@ -72,6 +72,11 @@ def test_a_function_can_do_only_what_its_role_allows(stack):
         ("cloudwatch", "list_metrics"),
     ]:
         assert "not authorized" in outcome(service, operation)
+    datum = [{"MetricName": "calls", "Value": 1}]
+    assert outcome("cloudwatch", "put_metric_data", Namespace="Open", MetricData=datum) == "done"
+    assert "not authorized" in outcome("cloudwatch", "put_metric_data", Namespace="Other", MetricData=datum)
+    assert outcome("cloudwatch", "delete_alarms", AlarmNames=["open-1"]) == "done"
+    assert "alarm:other" in outcome("cloudwatch", "delete_alarms", AlarmNames=["open-1", "other"])
     refused = {(call.action, call.resource) for call in control.calls(stack.home) if not call.allowed}
     assert ("s3:GetObject", f"arn:aws:s3:::{BUCKET}/closed/a") in refused
 

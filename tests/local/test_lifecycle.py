@@ -73,7 +73,7 @@ def test_only_a_change_is_deployed(own):
 def test_a_template_that_fails_is_reported_and_the_stack_carries_on(own, tmp_path):
     (tmp_path / "machine.asl.yaml").write_text("{")
     (tmp_path / "template.yaml").write_text((APP / "template.yaml").read_text())
-    with pytest.raises(NestlingError, match="could not be deployed locally: .*Machine"):
+    with pytest.raises(NestlingError, match=r"could not be deployed locally: .*Machine"):
         own.up(application(template=tmp_path / "template.yaml"))
     own.up()
     assert own.call({})["environment"]["GREETING"] == "hello"
@@ -180,9 +180,9 @@ def test_a_write_that_finds_no_room_is_refused_and_damages_nothing(own):
     try:
         # The first fails in the object's file, and the second in the index.
         for body in (b"x" * 2000, b"x"):
-            with pytest.raises(ClientError, match="disk .* is full"):
+            with pytest.raises(ClientError, match=r"disk .* is full"):
                 own.put("precious", body)
-        with pytest.raises(ClientError, match="disk .* is full"):
+        with pytest.raises(ClientError, match=r"disk .* is full"):
             own["sagemaker"].create_model_package_group(ModelPackageGroupName="later")
         assert own.get("precious") == b"before"
     finally:

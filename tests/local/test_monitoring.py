@@ -72,10 +72,12 @@ def test_a_long_log_comes_in_pages(stack):
 
 
 @pytest.mark.long
-def test_a_scheduled_rule_fires(stack):
+def test_a_scheduled_rule_fires_and_its_queue_is_measured(stack):
     stack["sqs"].create_queue(QueueName="ticks")
     stack["events"].put_rule(Name="tick", ScheduleExpression="rate(1 minute)")
     stack["events"].put_targets(
         Rule="tick", Targets=[{"Id": "1", "Arn": "arn:aws:sqs:us-east-1:000000000000:ticks"}]
     )
-    assert eventually(lambda: stack.messages("ticks"), 180)[0]["detail-type"] == "Scheduled Event"
+    depth = ("AWS/SQS", "ApproximateNumberOfMessagesVisible")
+    assert eventually(lambda: stack.statistics(*depth, QueueName="ticks")[1], 240) >= 1
+    assert stack.messages("ticks")[0]["detail-type"] == "Scheduled Event"

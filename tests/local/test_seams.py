@@ -15,7 +15,7 @@ PACKAGE = Path(nestling.local.__file__).parent
 # What the adapter replaces, and the parameters that ministack passes to it.
 REPLACED = {
     "services.cloudformation.provisioners._sfn_definition": "props",
-    "services.cloudformation.stacks.s3_bucket_name_conflict": "name",
+    "services.cloudformation.provisioners.s3_bucket_name_conflict": "name",
     "services.cloudwatch._evaluate_alarm": "alarm",
     "services.cloudwatch._evict_old_metrics": "",
     "services.cloudwatch_logs._filter_log_events": "data",

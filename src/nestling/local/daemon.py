@@ -80,6 +80,7 @@ class Stack:
 
     def start_chores(self) -> None:
         _repeat(1, self._monitoring.flush, self._cloudwatch.evaluate, self._functions.retire_idle)
+        _repeat(60, self._cloudwatch.measure_queues)
         _repeat(0.25, self._snapshots.save_if_due)
 
     def save(self) -> None:

@@ -61,7 +61,7 @@ class Gateway:
         service, parameters = server.route(request)
         if request.role:
             for action, resource in iam.needed(service, request, parameters):
-                self._access.require(request.role, action, resource)
+                self._access.require(request.role, action, resource, iam.conditions(service, request))
         reply = await server.forward(scope, request.body)
         operation = parameters.get("Action", [request.headers.get("x-amz-target", "").rpartition(".")[2]])[0]
         if request.method not in ("GET", "HEAD") and not _READS.match(operation):

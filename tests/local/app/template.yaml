@@ -44,6 +44,13 @@ Resources:
             - Effect: Allow
               Action: sagemaker:DescribeModelPackageGroup
               Resource: !Sub arn:aws:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package-group/open-*
+            - Effect: Allow
+              Action: cloudwatch:PutMetricData
+              Resource: "*"
+              Condition: {StringEquals: {cloudwatch:namespace: Open}}
+            - Effect: Allow
+              Action: [cloudwatch:PutMetricAlarm, cloudwatch:DeleteAlarms]
+              Resource: arn:aws:cloudwatch:*:*:alarm:open-*
       Events:
         Poison:
           Type: EventBridgeRule

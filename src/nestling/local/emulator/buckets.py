@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from ministack.services import s3
-from ministack.services.cloudformation import provisioners, stacks
+from ministack.services.cloudformation import provisioners
 
 from nestling.local.emulator import server
 from nestling.local.home import ACCOUNT, REGION
@@ -59,7 +59,7 @@ def install(store: ObjectStore) -> None:
 
     s3._get_object_data = read
     handlers["create"] = adopt
-    stacks.s3_bucket_name_conflict = lambda name: None
+    provisioners.s3_bucket_name_conflict = lambda name: None
 
 
 def restore(store: ObjectStore) -> None:

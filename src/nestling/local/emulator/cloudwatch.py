@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ministack.core.responses import error_response_json, json_response
-from ministack.services import cloudwatch, cloudwatch_logs
+from ministack.services import cloudwatch, cloudwatch_logs, sqs
 
 from nestling.local.emulator import server
 from nestling.local.messages import Document
@@ -49,6 +49,10 @@ class CloudWatch:
 
     def show_points(self, points: Sequence[tuple[Point, int]]) -> None:
         server.soon(partial(_append_points, points))
+
+    def measure_queues(self) -> None:
+        """Publish the depth of each queue that holds messages, which dead-letter alarms watch."""
+        server.on_loop(_measure_queues)
 
     def evaluate(self) -> None:
         server.on_loop(cloudwatch._evaluate_all_alarms)
@@ -119,6 +123,15 @@ def _append_points(points: Sequence[tuple[Point, int]]) -> None:
                 "Count": float(count),
             }
         )
+
+
+def _measure_queues() -> None:
+    for queue in sqs._queues.values():
+        if visible := sum(message["visible_at"] <= time.time() for message in queue["messages"]):
+            dimensions = {"QueueName": queue["name"]}
+            cloudwatch.record_metric(
+                "AWS/SQS", "ApproximateNumberOfMessagesVisible", visible, "Count", dimensions
+            )
 
 
 def _breaches(alarm: Document) -> list[bool | None]:

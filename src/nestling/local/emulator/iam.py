@@ -1,5 +1,6 @@
 """ministack's roles and policy evaluator, asked by us. Its own enforcement skips state machines and jobs."""
 
+import json
 from collections.abc import Mapping
 
 from ministack import app
@@ -7,7 +8,7 @@ from ministack.core import iam_actions, iam_evaluator
 from ministack.services import iam
 
 from nestling.local.home import ACCOUNT, REGION
-from nestling.local.messages import ApiError, Reply, Request
+from nestling.local.messages import ApiError, Document, Reply, Request
 
 
 def _name(role: str) -> str:
@@ -44,11 +45,25 @@ def needed(service: str, request: Request, parameters: dict[str, list[str]]) -> 
     action = iam_actions.extract_iam_action(*call) or f"{service}:Unknown"
     if action == "sts:GetCallerIdentity":
         return []
+    if action == "cloudwatch:DeleteAlarms" and (names := _arguments(request).get("AlarmNames")):
+        return [(action, f"arn:aws:cloudwatch:{REGION}:{ACCOUNT}:alarm:{name}") for name in names]
     if service == "dynamodb":
         items = iam_actions.dynamodb_transaction_checks(action, request.body, REGION, ACCOUNT)
         if items:
             return list(items)
     return [(action, iam_actions.extract_resource_arn(*call, REGION, ACCOUNT))]
+
+
+def conditions(service: str, request: Request) -> dict[str, str]:
+    """The condition keys of a request that policies may test."""
+    arguments = _arguments(request) if service == "monitoring" else {}
+    return {"cloudwatch:namespace": arguments["Namespace"]} if "Namespace" in arguments else {}
+
+
+def _arguments(request: Request) -> Document:
+    if "json" not in request.headers.get("content-type", ""):
+        return {}
+    return dict(json.loads(app._decompress_request_body(request.body, dict(request.headers))))
 
 
 def refusal(service: str, request: Request, error: ApiError) -> Reply:

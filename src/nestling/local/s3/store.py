@@ -170,7 +170,8 @@ class ObjectStore:
         key, sequence = after
         while rows := self._index.query(
             "SELECT * FROM versions WHERE bucket = ? AND key >= ? AND key < ? "
-            f"AND {'TRUE' if old else _VISIBLE} AND (key > ? OR sequence < ?) ORDER BY key, sequence DESC LIMIT 100",
+            f"AND {'TRUE' if old else _VISIBLE} AND (key > ? OR sequence < ?) "
+            "ORDER BY key, sequence DESC LIMIT 100",
             *(bucket, max(key, prefix), prefix + _LAST_CHARACTER, key, sequence),
         ):
             for version in (Version(*row) for row in rows):

@@ -81,7 +81,7 @@ def _check_program(request: Document) -> None:
     ):
         raise unsupported(
             "an image's own training program",
-            "Set the hyperparameters sagemaker_program and sagemaker_submit_directory, or ContainerEntrypoint.",
+            "Give ContainerEntrypoint, or both sagemaker_program and sagemaker_submit_directory.",
         )
     split(given["sagemaker_submit_directory"])
 
