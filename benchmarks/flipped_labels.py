@@ -1,21 +1,34 @@
 """Flips 5% of the labels, and counts the flipped ones at the top of the audit's list.
 
-python -m benchmarks.flipped_labels FILE.npz, where the file holds the arrays `embeddings` and `labels`
+python -m benchmarks.flipped_labels DATASET...
+
+DATASET is a copy of a run's dataset folder (train.npy, train.jsonl and so on), or an .npz file with the
+arrays `embeddings` and `labels`.
 """
 
 import argparse
+import json
 import time
 from pathlib import Path
 
 import numpy as np
 
-from training.audit import audit
+from nestling.core.datasets import SPLITS
+from training.audit import Array, audit
+
+
+def load(path: Path) -> tuple[Array, Array]:
+    if path.is_file():
+        with np.load(path) as arrays:
+            return arrays["embeddings"], arrays["labels"]
+    lines = [line for split in SPLITS for line in (path / f"{split}.jsonl").read_bytes().splitlines()]
+    embeddings = np.concatenate([np.load(path / f"{split}.npy") for split in SPLITS])
+    return embeddings, np.array([json.loads(line)["label"] for line in lines])
 
 
 def measure(path: Path, seeds: int) -> None:
-    with np.load(path) as arrays:
-        embeddings = arrays["embeddings"]
-        classes, labels = np.unique(arrays["labels"], return_inverse=True)
+    embeddings, names = load(path)
+    classes, labels = np.unique(names, return_inverse=True)
     started = time.perf_counter()
     clean = audit(embeddings, labels, seed=0)
     print(
@@ -36,8 +49,8 @@ def measure(path: Path, seeds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("datasets", nargs="+", type=Path)
     parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
-    for each in arguments.files:
+    for each in arguments.datasets:
         measure(each, arguments.seeds)

@@ -42,8 +42,8 @@ def read(path: Path) -> str:
     started = time.perf_counter()
     with path.open("rb") as stream:
         reading = read_labels(stream, path.name, base="s3://bucket")
-    seconds = time.perf_counter() - started
-    return f"read {len(reading.examples):,} rows of {path.name} ({path.stat().st_size / 1e6:.0f} MB): {seconds:.0f} s"
+    seconds, megabytes = time.perf_counter() - started, path.stat().st_size / 1e6
+    return f"read {len(reading.examples):,} rows of {path.name} ({megabytes:.0f} MB): {seconds:.0f} s"
 
 
 def split(rows: int, ledger_path: Path) -> str:
@@ -72,7 +72,8 @@ def split(rows: int, ledger_path: Path) -> str:
     found = sum(finding.kind == "near_duplicate" for finding in result.findings)
     return (
         f"split {rows:,} images, {len(ledger):,} of them known: {time.perf_counter() - started:.0f} s, "
-        f"{found:,} of {len(range(1, rows, 100)):,} copies found, ledger {ledger_path.stat().st_size / 1e6:.0f} MB"
+        f"{found:,} of {len(range(1, rows, 100)):,} copies found, "
+        f"ledger {ledger_path.stat().st_size / 1e6:.0f} MB"
     )
 
 

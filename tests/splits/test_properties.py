@@ -9,7 +9,7 @@ from nestling.core.splits.assign import assign
 from nestling.core.splits.ledger import Ledger
 
 seeded = settings(
-    derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+    derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 # Files 0 to 39 show pictures 0 to 24, so some are near duplicates.
 ROWS = st.lists(

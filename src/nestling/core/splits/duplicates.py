@@ -18,14 +18,15 @@ _LEVELS = np.array([0.25, 0.045, 0.02, 0.01])
 _LARGEST_FAMILY = 50
 # Unrelated images' likeness has a standard deviation of 1/32, so chance rarely reaches this.
 _LOOK_ALIKE = 0.1
-_SAMPLE = 256
-_BLOCK = 512
+_SAMPLE = 1024
+_BLOCK = 256
 
 
 def near_duplicates(prints: Bytes) -> Pairs:
     """Rows (i, j), i < j, of fingerprints that show the same picture."""
-    visible = np.flatnonzero(sign_words(prints).any(axis=1))
-    words = sign_words(prints)[visible]
+    words = sign_words(prints)
+    visible = np.flatnonzero(words.any(axis=1))
+    words = words[visible]
     pairs = similar_pairs(words, _LEAST_LIKENESS)
     mismatches = np.empty(len(pairs))
     for start in range(0, len(pairs), _BLOCK):
@@ -42,13 +43,13 @@ def near_duplicates(prints: Bytes) -> Pairs:
 
 
 def _has_look_alikes(words: Words, asked: Pairs) -> NDArray[np.bool_]:
-    """Whether each image asked about resembles a twentieth of the others, judged by a sample of them."""
+    """Whether each image asked about resembles a fiftieth of the others, judged by a sample of them."""
     sample = words[:: max(1, -(-len(words) // _SAMPLE))]
     result = np.zeros(len(words), bool)
     for start in range(0, len(asked), _BLOCK):
         block = asked[start : start + _BLOCK]
         alike = likeness(words[block, None], sample) >= _LOOK_ALIKE
-        result[block] = alike.sum(axis=1) > max(10, len(sample) / 20)
+        result[block] = alike.sum(axis=1) > max(10, len(sample) / 50)
     return result
 
 
