@@ -53,6 +53,10 @@ Parameters:
     Default: ""
     AllowedPattern: "(wheels/(.+/)?)?"
     Description: wheels/, if wheels are staged there for jobs and endpoints that have no internet.
+  MlflowTrackingUri:
+    Type: String
+    Default: ""
+    Description: An MLflow server's URI or SageMaker ARN, for projects that name none. Empty means no tracking.
 
 Conditions:
   HasBucketName: !Not [!Equals [!Ref BucketName, ""]]
@@ -134,6 +138,7 @@ Globals:
         NESTLING_SECURITY_GROUPS: !Ref SecurityGroupIds
         NESTLING_COST_TAGS: !Ref CostTags
         NESTLING_WHEELS: !Ref WheelsPrefix
+        NESTLING_MLFLOW_URI: !Ref MlflowTrackingUri
 
 Resources:
   # Storage
@@ -355,6 +360,46 @@ Resources:
             Schedule: rate(5 minutes)
             DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
 
+  ApiFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-api
+      CodeUri: .
+      Handler: functions.api.app.app
+      MemorySize: 1769
+      Timeout: 29
+      Policies:
+        - !Ref BasePolicy
+        - !Ref RunsPolicy
+        - !Ref DecisionsPolicy
+        - !Ref JobsPolicy
+        - Statement:
+            - Effect: Allow
+              Action: s3:PutObject
+              Resource: [!Sub "${Bucket.Arn}/manifests/*", !Sub "${Bucket.Arn}/overrides/*"]
+            - Effect: Allow
+              Action: sagemaker:UpdateModelPackage
+              Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package/${AWS::StackName}-*
+            - Effect: Allow
+              Action: [sagemaker:DescribeEndpoint, sagemaker:InvokeEndpoint]
+              Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint/${AWS::StackName}-*
+            - Effect: Allow
+              Action: [logs:DescribeLogStreams, logs:GetLogEvents]
+              Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/*Jobs:*
+      Events:
+        Any:
+          Type: Api
+          Properties: {RestApiId: !Ref Api, Path: "/{proxy+}", Method: ANY}
+
+  Api:
+    Type: AWS::Serverless::Api
+    Properties:
+      StageName: v1
+      OpenApiVersion: 3.0.1
+      EndpointConfiguration: {Type: REGIONAL}
+      Auth: {DefaultAuthorizer: AWS_IAM, InvokeRole: NONE}
+
   # State machines
 
   TrainMachine:
@@ -451,7 +496,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
-            Action: [sagemaker:Describe*Job, sagemaker:Stop*Job]
+            Action: [sagemaker:Describe*Job, sagemaker:ListTrainingJobsForHyperParameterTuningJob, sagemaker:Stop*Job]
             Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:*-job/${AWS::StackName}-*
 
   StartJobsPolicy:
@@ -465,6 +510,7 @@ Resources:
             Action:
               - sagemaker:AddTags # A .sync task tags its job.
               - sagemaker:CreateCompilationJob
+              - sagemaker:CreateHyperParameterTuningJob
               - sagemaker:CreateProcessingJob
               - sagemaker:CreateTrainingJob
             Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:*-job/${AWS::StackName}-*
@@ -478,6 +524,7 @@ Resources:
             Resource:
               - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/StepFunctionsGetEventsForSageMakerProcessingJobsRule
               - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/StepFunctionsGetEventsForSageMakerTrainingJobsRule
+              - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/StepFunctionsGetEventsForSageMakerTuningJobsRule
           - !If
             - HasKey
             - {Effect: Allow, Action: [kms:CreateGrant, kms:DescribeKey], Resource: !Ref KmsKeyArn}
@@ -583,9 +630,17 @@ Resources:
                 Resource:
                   - !Sub ${Bucket.Arn}/cache/*
                   - !Sub ${Bucket.Arn}/checkpoints/*
+                  - !Sub ${Bucket.Arn}/compiled/*
+                  - !Sub ${Bucket.Arn}/mlflow/*
                   - !Sub ${Bucket.Arn}/projects/*/splits.ledger
                   - !Sub ${Bucket.Arn}/releases/*
                   - !Sub ${Bucket.Arn}/runs/*
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${AWS::StackName}/*
+              - Effect: Allow
+                Action: [sagemaker-mlflow:AccessUI, sagemaker-mlflow:Create*, sagemaker-mlflow:Finalize*, sagemaker-mlflow:Get*, sagemaker-mlflow:List*, sagemaker-mlflow:Log*, sagemaker-mlflow:Search*, sagemaker-mlflow:Set*, sagemaker-mlflow:UpdateRun]
+                Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:mlflow-*
               # A job must not be able to change its own verdict, or the settings that judge it.
               - Effect: Deny
                 Action: s3:PutObject
@@ -607,7 +662,7 @@ Resources:
             Statement:
               - Effect: Allow
                 Action: s3:GetObject
-                Resource: [!Sub "${Bucket.Arn}/code/*", !Sub "${Bucket.Arn}/releases/*"]
+                Resource: [!Sub "${Bucket.Arn}/code/*", !Sub "${Bucket.Arn}/compiled/*", !Sub "${Bucket.Arn}/releases/*"]
               - {Effect: Allow, Action: cloudwatch:DescribeAlarms, Resource: "*"} # For automatic rollback.
 
   # Telling people
@@ -688,6 +743,8 @@ Outputs:
   Bucket:
     Description: Upload manifests to manifests/<project>/ here.
     Value: !Ref Bucket
+  ApiUrl:
+    Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/v1
   NotificationTopic:
     Value: !Ref Notifications
   DeadLetterQueue:

@@ -37,6 +37,7 @@ States:
       - {Condition: "{% $states.input.next = 'Process' %}", Next: Process}
       - {Condition: "{% $states.input.next = 'Split' %}", Next: Split}
       - {Condition: "{% $states.input.next = 'Train' %}", Next: Train}
+      - {Condition: "{% $states.input.next = 'Tune' %}", Next: Tune}
       - {Condition: "{% $states.input.next = 'Evaluate' %}", Next: Evaluate}
       - {Condition: "{% $states.input.next = 'Gate' %}", Next: Gate}
       - {Condition: "{% $states.input.next = 'Done' %}", Next: Done}
@@ -80,6 +81,15 @@ States:
     Resource: arn:${Partition}:states:::sagemaker:createTrainingJob.sync
     Arguments: "{% $states.input.request %}"
     TimeoutSeconds: 518400
+    Output: {caught: null}
+    Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Advance}]
+    Next: Advance
+
+  Tune:
+    Type: Task
+    Resource: arn:${Partition}:states:::sagemaker:createHyperParameterTuningJob.sync
+    Arguments: "{% $states.input.request %}"
+    TimeoutSeconds: 2592000
     Output: {caught: null}
     Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Advance}]
     Next: Advance

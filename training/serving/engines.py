@@ -1,14 +1,13 @@
 """The runtimes that a model's graph can be in, chosen by the files present."""
 
-import importlib.util
 import json
-import tempfile
 import threading
 from pathlib import Path
 from typing import Protocol
 
-from .card import CARD_FILE, ModelError
+from .card import ModelError
 from .images import Floats
+from .neo import NeoEngine
 from .sessions import cores, open_session, ort
 
 ORIGINAL_FILE = "model.onnx"
@@ -70,32 +69,3 @@ class OnnxEngine:
                 except Exception as error:  # ONNX Runtime's errors share no narrower class.
                     raise ModelError(f"{self._graph.name} cannot be loaded: {error}") from error
             return self._sessions[threads]
-
-
-class NeoEngine:
-    """Neo's output, run by DLR. Untried: Neo exists only on AWS, so this follows DLR's documentation."""
-
-    def __init__(self, folder: Path) -> None:
-        _turn_off_dlr_telemetry()
-        from dlr import DLRModel
-
-        # DLR takes any JSON file beside the library for its graph, so it gets a view without the card.
-        self._view = tempfile.TemporaryDirectory()
-        for file in folder.iterdir():
-            if file.name != CARD_FILE:
-                Path(self._view.name, file.name).symlink_to(file.resolve())
-        self._model = DLRModel(self._view.name, "cpu")
-        self._running = threading.Lock()
-
-    def run(self, image: Floats, alone: bool) -> dict[str, Floats]:
-        # A DLR model keeps its input and outputs in itself. Outputs come in the graph's order.
-        with self._running:
-            return dict(zip(("logits", "embedding"), self._model.run({"image": image}), strict=False))
-
-
-def _turn_off_dlr_telemetry() -> None:
-    """DLR reports to Amazon as it is imported, before its own switch can be called, so write its file."""
-    spec = importlib.util.find_spec("dlr")
-    if spec is None or spec.origin is None:
-        raise ModelError("This model was compiled by Neo and needs the dlr package, which is not installed.")
-    (Path(spec.origin).parent / "counter" / "ccm_config.json").write_text('{"enable_phone_home": false}')

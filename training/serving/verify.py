@@ -11,8 +11,9 @@ from pathlib import Path
 
 from .answers import BANK_FILE
 from .card import CARD_FILE, ModelError
-from .engines import ORIGINAL_FILE, compiler_of
+from .engines import NEO, ORIGINAL_FILE, compiler_of
 from .known import KnownImage, compare, read_known
+from .neo import add_runtime
 
 _ORIGINAL_SAMPLE = 4
 # Other processors and releases of ONNX Runtime round differently, but by far less than this.
@@ -83,6 +84,8 @@ def _judge_compiled(
         if compiler is None:
             return Verification(False, "The compiler's output holds no compiled files.", 0)
         (folder / ORIGINAL_FILE).unlink(missing_ok=True)
+        if compiler == NEO:
+            add_runtime(folder)
         for name in (CARD_FILE, BANK_FILE):
             if (original / name).is_file():
                 shutil.copyfile(original / name, folder / name)

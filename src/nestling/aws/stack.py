@@ -32,6 +32,7 @@ class Stack(BaseModel):
     security_groups: CommaList = []
     cost_tags: CommaList = []
     wheels: str = ""
+    mlflow_uri: str = ""
 
     @classmethod
     def from_environment(cls, variables: Mapping[str, str]) -> Self:

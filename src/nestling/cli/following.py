@@ -96,7 +96,7 @@ def _display(services: Services, out: Output) -> Iterator[Callable[..., None]]:
                 doing, said = "", time.monotonic()
         live.update(Group(*lines), refresh=True)
         if lines and not out.stderr.is_terminal and time.monotonic() - said > LINE_SECONDS:
-            out.stderr.print(*lines)
+            out.stderr.print(*lines, soft_wrap=True)
             said = time.monotonic()
 
     with Live(console=out.stderr, transient=True, auto_refresh=False, redirect_stdout=False) as live:

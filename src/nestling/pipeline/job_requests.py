@@ -6,7 +6,7 @@ from typing import Any
 
 from nestling.aws.stack import Stack
 from nestling.core.layout import S3Uri
-from nestling.core.settings.schema import Job
+from nestling.core.settings.sections import Job
 from nestling.pipeline.code import ARCHIVE, JOBS, SERVING
 
 Request = dict[str, Any]
@@ -134,7 +134,7 @@ class Requests:
     def _environment(self, wheels: str) -> dict[str, str]:
         offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": wheels} if self.stack.wheels else {}
         quiet = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "NO_GCE_CHECK": "true"}
-        return {"AWS_DEFAULT_REGION": self.stack.region, **quiet, **offline}
+        return {"AWS_DEFAULT_REGION": self.stack.region, "TF_CPP_MIN_LOG_LEVEL": "2", **quiet, **offline}
 
     def _cluster(self, job: Job, instances: int) -> Request:
         return {

@@ -1,18 +1,16 @@
 """Every setting, with its default and its limits."""
 
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from nestling.core.documents import Document
+from nestling.core.settings.sections import InstanceType, Job, Section, Share
+from nestling.core.settings.tracking import Tracking
+from nestling.core.settings.training import Training
+from nestling.core.settings.tuning import Tuning
 
-Share = Annotated[float, Field(ge=0, le=1)]
-InstanceType = Annotated[str, Field(pattern=r"^ml\.[a-z0-9-]+\.[a-z0-9]+$")]
 BackboneName = Literal["dinov2-small", "resnet18", "resnet50"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
 class Labels(Section):
@@ -49,19 +47,8 @@ class Model(Section):
     )
 
 
-class Job(Section):
-    instance_type: InstanceType = Field("ml.c5.2xlarge", description="The SageMaker instance type.")
-    volume_gb: int = Field(30, ge=1, le=16384, description="Disk for each host.")
-    max_minutes: int = Field(240, ge=1, le=7200, description="The job is stopped after this long.")
-
-
 class Processing(Job):
     instances: int = Field(1, ge=1, le=100, description="Hosts that share the new images.")
-
-
-class Training(Job):
-    mode: Literal["head"] = Field("head", description="What is trained.")
-    seed: int = Field(0, ge=0, le=2**31 - 1, description="Seeds training; it never moves an image's split.")
 
 
 class Gate(Section):
@@ -115,6 +102,8 @@ class Settings(Document, Section):
     model: Model = Model()
     processing: Processing = Processing()
     training: Training = Training()
+    tuning: Tuning = Tuning()
+    tracking: Tracking = Tracking()
     evaluation: Job = Job()
     gate: Gate = Gate()
     release: Release = Release()

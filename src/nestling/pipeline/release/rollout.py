@@ -128,7 +128,11 @@ def _undo(work: Releasing, state: EndpointState | None) -> Move:
 
 def _settle(work: Releasing, status: ReleaseStatus) -> Move:
     serving = work.release if status == "live" else work.previous
-    housekeeping.settle(work.services, work.project, work.history, serving)
+    try:
+        housekeeping.settle(work.services, work.project, work.history, serving)
+    except ClientError as error:
+        # The endpoint is as it should be, and an old alarm that lingers is no reason to disturb it.
+        work.release.note(f"Scaling and alarms could not be brought up to date. {error}")
     return work.finish(status)
 
 

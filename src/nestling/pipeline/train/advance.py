@@ -12,8 +12,9 @@ from nestling.pipeline.job_steps import drive
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import records
-from nestling.pipeline.train.jobs import JOBS, RunJob
+from nestling.pipeline.train.jobs import jobs_for
 from nestling.pipeline.train.plan import make_plan
+from nestling.pipeline.train.run_job import RunJob
 
 
 def plan(services: Services, run: Run) -> Move:
@@ -31,11 +32,11 @@ def plan(services: Services, run: Run) -> Move:
 
 def advance(services: Services, run: Run, error: str | None) -> Move:
     made = services.bucket.read(RunKeys(run.id).plan, Plan)
-    move = None
+    jobs, move = jobs_for(made), None
     while move is None:
         step = run.current
-        if step and step.name in JOBS:
-            move = _job_step(JOBS[step.name](services, run, made), step, error)
+        if step and step.name in jobs:
+            move = _job_step(jobs[step.name](services, run, made), step, error)
         elif step and step.name == "gate":
             move = _gate(services, run, made)
         else:

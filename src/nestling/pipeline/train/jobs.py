@@ -1,50 +1,18 @@
 """The job behind each step of a run: whether it is needed, its request, and what its result tells the run."""
 
-from dataclasses import dataclass
-
 from nestling.aws.image_cache import ImageCache
 from nestling.aws.jobs import JobState
 from nestling.core import layout
 from nestling.core.datasets import DatasetSummary
 from nestling.core.evaluation import Evaluation
-from nestling.core.layout import RunKeys
 from nestling.core.rows import DataReport, Row
-from nestling.core.runs import Plan, Run
-from nestling.core.steps import JobKind
-from nestling.pipeline.job_requests import Request, Requests
-from nestling.pipeline.job_steps import JobStep
+from nestling.core.runs import Plan
+from nestling.pipeline.job_requests import Request
 from nestling.pipeline.release import decisions
-from nestling.pipeline.services import Services
 from nestling.pipeline.train.plan import weights_uri
-
-
-@dataclass
-class RunJob:
-    services: Services
-    run: Run
-    plan: Plan
-
-    def __post_init__(self) -> None:
-        self.bucket, self.keys = self.services.bucket, RunKeys(self.run.id)
-        self.requests = Requests(self.services.stack, self.run.project, self.plan.code)
-        self.settings = self.plan.settings
-        self.arguments = ["--bucket", self.bucket.name, "--run", self.run.id]
-        self.backbone = self.bucket.uri(layout.backbone(self.plan.backbone_key))
-
-    def step(self) -> JobStep:
-        return self._step("processing", type(self).__name__)
-
-    def is_cached(self) -> bool:
-        return False
-
-    def request(self, name: str) -> Request:
-        raise NotImplementedError
-
-    def collect(self, job: JobState) -> None:
-        """Note the completed job's result on the run."""
-
-    def _step(self, kind: JobKind, state: str) -> JobStep:
-        return JobStep(kind, state, self.run.id, self.request)
+from nestling.pipeline.train.run_job import RunJob
+from nestling.pipeline.train.training import Train
+from nestling.pipeline.train.tuning import Tune
 
 
 class Prepare(RunJob):
@@ -81,23 +49,6 @@ class Split(RunJob):
         self.run.warn(*report.summary())
 
 
-class Train(RunJob):
-    def step(self) -> JobStep:
-        return self._step("training", "Train")
-
-    def request(self, name: str) -> Request:
-        channels = {
-            "dataset": self.bucket.uri(self.keys.dataset),
-            "plan": self.bucket.uri(self.keys.plan),
-            "backbone": self.backbone,
-        }
-        output = self.bucket.uri(self.keys.training)
-        return self.requests.training(name, self.settings.training, channels=channels, output=output)
-
-    def collect(self, job: JobState) -> None:
-        self.run.model = job.description["ModelArtifacts"]["S3ModelArtifacts"]
-
-
 class Evaluate(RunJob):
     def request(self, name: str) -> Request:
         arguments = list(self.arguments)
@@ -114,10 +65,7 @@ class Evaluate(RunJob):
         return self.services.registry.version(self.run.project, version).run
 
 
-JOBS: dict[str, type[RunJob]] = {
-    "prepare": Prepare,
-    "process": Process,
-    "split": Split,
-    "train": Train,
-    "evaluate": Evaluate,
-}
+def jobs_for(plan: Plan) -> dict[str, type[RunJob]]:
+    """By the name of the step."""
+    train = Tune if plan.settings.tuning.trials > 1 else Train
+    return {"prepare": Prepare, "process": Process, "split": Split, "train": train, "evaluate": Evaluate}

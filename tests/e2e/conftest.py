@@ -1,0 +1,31 @@
+import pytest
+
+from tests.e2e.laptop import FAST, Laptop
+from tests.e2e.shapes import write_shapes
+
+
+@pytest.fixture(scope="session")
+def laptop(tmp_path_factory):
+    """One stack for the whole session. Each test keeps to projects of its own."""
+    stack = Laptop(tmp_path_factory.mktemp("home"))
+    stack("up")
+    yield stack
+    stack("down")
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """Sixty images in three class folders."""
+    return write_shapes(tmp_path_factory.mktemp("shapes"))
+
+
+@pytest.fixture(scope="session")
+def trained(laptop, shapes):
+    """The run behind version 1 of project `shapes`."""
+    return laptop("run", shapes, "--project", "shapes", *FAST)
+
+
+@pytest.fixture(scope="session")
+def live(laptop, trained):
+    """What approving that version answered. Tests leave it live."""
+    return laptop("approve", trained["version"], "--project", "shapes")
