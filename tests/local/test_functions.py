@@ -135,3 +135,9 @@ def test_stopping_an_execution_stops_its_job(stack):
     assert stack.settled("ProcessingJob", name)["ProcessingJobStatus"] == "Stopped"
     assert gone(int(pid))
     assert finished(stack, execution)["status"] == "ABORTED"
+
+
+def test_a_task_that_times_out_stops_its_job(stack):
+    request = processing_request("import time; time.sleep(600)", Environment={"PATIENCE": "1"})
+    assert finished(stack, start(stack, request))["error"] == "States.Timeout"
+    assert stack.settled("ProcessingJob", request["ProcessingJobName"])["ProcessingJobStatus"] == "Stopped"

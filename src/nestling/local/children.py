@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -72,16 +72,16 @@ class Children:
 def reap_all(registers: Path) -> None:
     """Kill what earlier daemons left. Call it only while no daemon runs in this home."""
     for register in registers.glob("*"):
-        _reap(register)
+        _reap(register, _still_ours)
 
 
-def _reap(register: Path) -> None:
+def _reap(register: Path, ours: Callable[[int, float], bool]) -> None:
     closed = register.with_suffix(".closed")
     with suppress(FileNotFoundError):
         register.rename(closed)
     with suppress(FileNotFoundError):
         for signature in list(closed.iterdir()):
-            if _still_ours(int(signature.name), signature.stat().st_mtime):
+            if ours(int(signature.name), signature.stat().st_mtime):
                 _signal_group(int(signature.name), signal.SIGKILL)
     shutil.rmtree(closed, ignore_errors=True)
 
@@ -103,4 +103,5 @@ def _signal_group(group: int, number: int) -> None:
 
 if __name__ == "__main__":
     sys.stdin.buffer.read()
-    _reap(Path(sys.argv[1]))
+    # The daemon held these numbers until a moment ago, so none has passed to another process.
+    _reap(Path(sys.argv[1]), lambda pid, signed: True)

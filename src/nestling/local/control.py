@@ -26,6 +26,7 @@ from nestling.local.home import LOOPBACK, REGION, Home, Identity
 _PORTS = range(20_000, 30_000)
 _START_SECONDS = 600
 _STOP_SECONDS = 30
+_DYING_SECONDS = 1
 _LONGEST_LOG = 10 << 20
 
 
@@ -78,22 +79,23 @@ def running(home: Path) -> Connection | None:
 
 def up(home: Path, application: Application) -> Started:
     """Start the stack unless it runs, and deploy the application unless it is already what runs."""
-    from nestling.local.deployment import deploy  # boto3 is slow to import.
-
     place = Home(home)
     try:
         place.create()
         with _exclusively(place):
             _wait(lambda: not place.occupied() or place.ready.exists(), _START_SECONDS)
-            fresh = not place.occupied()
-            if fresh:
-                _launch(place)
-            if not (connection := running(home)):
-                raise NestlingError(f"The local stack did not start: {_last_words(place)}\nSee {place.log}.")
-            deploy(connection, application)
+            if place.occupied():
+                try:
+                    return Started(_deployed(place, application), fresh=False)
+                except NestlingError:
+                    # A daemon that has just been killed holds its lock for a moment longer.
+                    _wait(lambda: not place.occupied(), _DYING_SECONDS)
+                    if place.occupied():
+                        raise
+            _launch(place)
+            return Started(_deployed(place, application), fresh=True)
     except OSError as error:
         raise NestlingError(f"The local stack cannot start in {place.root}: {error}.") from error
-    return Started(connection, fresh)
 
 
 def down(home: Path) -> bool:
@@ -136,6 +138,15 @@ def _wait(condition: Callable[[], bool], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.02)
+
+
+def _deployed(home: Home, application: Application) -> Connection:
+    from nestling.local.deployment import deploy  # boto3 is slow to import.
+
+    if not (connection := running(home.root)):
+        raise NestlingError(f"The local stack did not start: {_last_words(home)}\nSee {home.log}.")
+    deploy(connection, application)
+    return connection
 
 
 def _launch(home: Home) -> None:
@@ -191,4 +202,4 @@ def _listen(home: Home) -> socket.socket:
 
 def _last_words(home: Home) -> str:
     lines = home.log.read_text(errors="replace").splitlines()
-    return lines[-1] if lines else "it left no message; is the disk full?"
+    return lines[-1] if lines else "it left no message. It was killed, or the disk is full."

@@ -17,6 +17,7 @@ States:
     Type: Task
     Resource: arn:aws:states:::sagemaker:createProcessingJob.sync
     Arguments: "{% $job %}"
+    TimeoutSeconds: "{% $exists($job.Environment.PATIENCE) ? $number($job.Environment.PATIENCE) : 600 %}"
     End: true
   Caught:
     Type: Succeed

@@ -55,7 +55,10 @@ class Snapshots:
             started, self._stale = time.thread_time(), False
             try:
                 document = {"format": FORMAT, "ministack": version("ministack"), "services": _tables()}
-                write_atomically(self._path, json.dumps(document, default=persistence._json_default).encode())
+                content = json.dumps(document, default=persistence._json_default).encode()
+                if _deploying():
+                    raise RuntimeError("a deployment began meanwhile")
+                write_atomically(self._path, content)
             except (OSError, RuntimeError) as error:  # A full disk, or a table that changed under the copy.
                 log.warning("The snapshot will be tried again: %s", error)
                 self._stale = True

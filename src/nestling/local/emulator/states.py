@@ -1,6 +1,7 @@
 """Gives ministack's Step Functions what it lacks: SageMaker tasks, roles, YAML and the payload limit."""
 
 import json
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -17,7 +18,9 @@ from nestling.local.sagemaker.tasks import TaskFailed, Tasks
 
 _PREFIX = "arn:aws:states:::"
 _MOST_BYTES = 256 * 1024
-_execution: ContextVar[Document] = ContextVar("execution")
+_HISTORIES_KEPT = 200
+# The execution that the present task belongs to, and an event that is set once its state is left.
+_task: ContextVar[tuple[Document, threading.Event]] = ContextVar("task")
 
 
 def _as_json(read: Callable[[Document], str]) -> Callable[[Document], str]:
@@ -82,16 +85,19 @@ class _Integration:
         return self._apply_output_path(state, given, context)
 
     def execute_task(self, state: Document, given: Any, execution: Document, context: Document) -> Any:
-        _execution.set(execution)
+        _task.set((execution, left := threading.Event()))
         if isinstance(timeout := state.get("TimeoutSeconds"), str):
             state = {
                 **state,
                 "TimeoutSeconds": stepfunctions._apply_jsonata_template(timeout, given, context),
             }
-        return self._execute_task(state, given, execution, context)
+        try:
+            return self._execute_task(state, given, execution, context)
+        finally:
+            left.set()
 
     def invoke_resource(self, resource: str, arguments: Any) -> Any:
-        execution = _execution.get()
+        execution, left = _task.get()
         if execution["status"] != "RUNNING":
             raise stepfunctions._ExecutionError("States.Runtime", "The execution was stopped.")
         role = stepfunctions._state_machines[execution["stateMachineArn"]]["roleArn"]
@@ -99,7 +105,9 @@ class _Integration:
         _within_limit(arguments)
         try:
             if task.removeprefix("aws-sdk:").startswith("sagemaker:"):
-                result = self._tasks.run(task, arguments, role, lambda: execution["status"] != "RUNNING")
+                result = self._tasks.run(
+                    task, arguments, role, lambda: left.is_set() or execution["status"] != "RUNNING"
+                )
             else:
                 self._access.require(role, *_permission(task, arguments))
                 result = self._invoke_resource(resource, arguments)
@@ -121,7 +129,15 @@ class _Integration:
         return self._add_event(execution, kind, *details, **named)
 
 
+def _shorten_old_histories() -> None:
+    """Every snapshot copies all histories, so old executions keep only their first and last event."""
+    executions = sorted(stepfunctions._executions.values(), key=lambda execution: execution["startDate"])
+    for execution in executions[:-_HISTORIES_KEPT]:
+        del execution["events"][1:-1]
+
+
 def install(tasks: Tasks, access: Access, changed: Callable[[], None]) -> None:
+    _shorten_old_histories()
     integration = _Integration(tasks, access, changed)
     stepfunctions._execute_task = integration.execute_task
     stepfunctions._invoke_resource = integration.invoke_resource

@@ -115,9 +115,9 @@ def launch(
         "training_env": whole,
         "user_args": arguments,
     }
-    variables = {f"SM_{name.upper()}": _variable(value) for name, value in values.items()} | {
-        "PYTHONPATH": CODE
-    }
+    variables = {f"SM_{name.upper()}": _variable(value) for name, value in values.items()}
+    search_path = [CODE, record.get("Environment", {}).get("PYTHONPATH")]
+    variables["PYTHONPATH"] = ":".join(filter(None, search_path))
     if workers:
         task = {"type": "worker", "index": hosts.index(host)}
         variables["TF_CONFIG"] = json.dumps(
