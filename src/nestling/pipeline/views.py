@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from nestling.core.history import Release
+from nestling.aws.registry import Version
+from nestling.core.evaluation import Estimate
+from nestling.core.history import Decision, Release
 from nestling.core.runs import Run
+from nestling.core.statistics import wilson_interval
 from nestling.core.steps import Stepped
 from nestling.pipeline.release.housekeeping import live_release
 from nestling.pipeline.services import Services
@@ -22,27 +25,39 @@ def release_view(release: Release) -> View:
     return release.model_dump(mode="json", include=shown) | extra
 
 
+def decision_view(decision: Decision) -> View:
+    return decision.model_dump(mode="json", exclude={"source"})
+
+
+def estimate_view(estimate: Estimate) -> View:
+    return estimate.model_dump(include={"value", "low", "high"})
+
+
+def version_view(version: Version, run: Run | None, decision: Decision | None, live: int | None) -> View:
+    accuracy, images = (run.accuracy, run.splits["test"]) if run else (None, 0)
+    return {
+        "version": version.number,
+        "approval": version.approval,
+        "live": version.number == live,
+        "accuracy": accuracy,
+        "interval": wilson_interval(accuracy, images) if accuracy is not None and images else None,
+        "test_images": images,
+        "run": version.run,
+        "created": version.created.isoformat(),
+        "overridden": bool(run and run.override),
+        "decision": decision and decision_view(decision),
+        "arn": version.arn,
+    }
+
+
 def version_views(services: Services, project: str) -> list[View]:
     history = services.projects.history(project)
     live, standing = live_release(services, project, history), history.standing()
     runs = {run.id: run for run in services.runs.newest_first(project)}
-    views = []
-    for version in services.registry.versions(project):
-        run, decision = runs.get(version.run or ""), standing.get(version.number)
-        views.append(
-            {
-                "version": version.number,
-                "approval": version.approval,
-                "live": bool(live and live.version == version.number),
-                "accuracy": run.accuracy if run else None,
-                "run": version.run,
-                "created": version.created.isoformat(),
-                "overridden": bool(run and run.override),
-                "decision": decision.model_dump(mode="json", exclude={"source"}) if decision else None,
-                "arn": version.arn,
-            }
-        )
-    return views
+    return [
+        version_view(v, runs.get(v.run or ""), standing.get(v.number), live.version if live else None)
+        for v in services.registry.versions(project)
+    ]
 
 
 def _steps(work: Stepped) -> list[View]:

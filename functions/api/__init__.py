@@ -1,0 +1,1 @@
+"""The review API. docs/api.md is its reference."""

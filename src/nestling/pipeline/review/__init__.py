@@ -1,0 +1,1 @@
+"""What a person needs in order to decide on a model, and to mend its labels."""

@@ -1,0 +1,86 @@
+"""Turning a reviewer's corrections into a new manifest, whose upload starts a run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from nestling.core.errors import ConflictError, InputError
+from nestling.core.labels import Example
+from nestling.core.layout import RunKeys
+from nestling.core.rows import Row
+from nestling.core.settings import Layer, merge
+from nestling.core.uploads import Upload
+from nestling.pipeline.review.evidence import Evidence
+from nestling.pipeline.submit import upload_manifest
+
+# The manifest is rewritten within one request, which API Gateway ends after 29 seconds.
+MAX_IMAGES = 250_000
+
+
+class Correction(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    uri: str
+    label: str | None = None
+    drop: bool = False
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        if self.drop == (self.label is not None):
+            raise ValueError("give either a label or drop: true")
+        return self
+
+
+def correct(evidence: Evidence, corrections: Sequence[Correction]) -> Upload:
+    """Upload the run's manifest anew, with the corrections made and the run's overrides kept."""
+    run, plan, dataset = evidence.run, evidence.plan, evidence.dataset
+    if not (plan and dataset):
+        raise ConflictError(f"Run {run.id} has no dataset, so there is nothing to correct.")
+    if (images := evidence.data_report.images) > MAX_IMAGES:
+        raise InputError(
+            f"Run {run.id} has {images:,} images, and corrections rewrite up to {MAX_IMAGES:,}. "
+            "Edit its manifest and upload that instead."
+        )
+    keys = RunKeys(run.id)
+    changes = _changes(corrections, list(evidence.bucket.read_lines(keys.rows, Row)), dataset.classes)
+    examples = list(_corrected(list(evidence.bucket.read_lines(keys.labels, Row)), changes))
+    if not examples:
+        raise InputError(f"That would drop every image of {run.manifest.name}. Delete that manifest instead.")
+    # The project's mode may have changed since, and this manifest means what the run's own did.
+    how: Layer = {"mode": plan.settings.dataset.mode}
+    if plan.settings.dataset.mode == "cumulative":
+        how["drop"] = sorted(uri for uri, row in changes.items() if row is None)
+    overrides = merge(plan.overrides, {"dataset": how})
+    return upload_manifest(evidence.bucket, run.project, f"corrections-to-{run.id}", examples, overrides)
+
+
+def _changes(corrections: Sequence[Correction], rows: list[Row], classes: list[str]) -> dict[str, Row | None]:
+    """Each row that changes, by URI; None drops it. Copies of an image under other names change with it."""
+    etags = {row.uri: row.etag for row in rows}
+    labels: dict[str, str | None] = {}
+    for correction in corrections:
+        uri, label = correction.uri, correction.label
+        if uri not in etags:
+            raise InputError(f"{uri!r} is not one of the run's images.")
+        if label is not None and label not in classes:
+            raise InputError(
+                f"{uri}: {label!r} is not one of the run's classes. Add a class in the manifest."
+            )
+        if labels.setdefault(etags[uri], label) != label:
+            raise InputError(f"{uri}: this image, or a copy of it, is corrected in two different ways.")
+    return {
+        row.uri: None if (label := labels[row.etag]) is None else replace(row, label=label, confirmed=True)
+        for row in rows
+        if row.etag in labels
+    }
+
+
+def _corrected(own: list[Row], changes: dict[str, Row | None]) -> Iterator[Example]:
+    """The manifest's own rows on their lines, then the corrected rows of earlier manifests."""
+    listed, last = {row.uri for row in own}, max(row.line for row in own)
+    earlier = [row for uri, row in changes.items() if row and uri not in listed]
+    appended = (replace(row, line=line) for line, row in enumerate(earlier, start=last + 1))
+    for row in filter(None, [*(changes.get(row.uri, row) for row in own), *appended]):
+        yield Example(row.uri, row.label, row.line, row.group, row.split, row.confirmed)

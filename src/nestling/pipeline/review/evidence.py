@@ -1,0 +1,82 @@
+"""What a run left in the bucket for a reviewer. A part that it has not reached is None."""
+
+from functools import cached_property
+
+from nestling.aws.bucket import Bucket
+from nestling.core.datasets import DatasetSummary
+from nestling.core.evaluation import Evaluation, Prediction
+from nestling.core.layout import RunKeys
+from nestling.core.rows import DataReport
+from nestling.core.runs import Plan, Run
+from nestling.core.settings import Settings, flatten
+from nestling.pipeline.review.scores import scores_view
+from nestling.pipeline.services import Services
+from nestling.pipeline.views import View, run_view
+
+
+class Evidence:
+    def __init__(self, services: Services, run_id: str) -> None:
+        self.bucket: Bucket = services.bucket
+        self.run: Run = services.runs.get(run_id)
+        # The run that did the work.
+        self.source = services.runs.get(self.run.reused) if self.run.reused else self.run
+        self._keys = RunKeys(self.source.id)
+
+    @cached_property
+    def plan(self) -> Plan | None:
+        return self.bucket.find(RunKeys(self.run.id).plan, Plan)
+
+    @cached_property
+    def dataset(self) -> DatasetSummary | None:
+        return self.bucket.find(self._keys.summary, DatasetSummary)
+
+    @cached_property
+    def data_report(self) -> DataReport:
+        return self.bucket.find(self._keys.data_report, DataReport) or DataReport()
+
+    @cached_property
+    def predictions(self) -> list[Prediction]:
+        return list(self.bucket.read_lines(self._keys.predictions, Prediction)) if self._evaluated else []
+
+    @cached_property
+    def evaluation(self) -> Evaluation | None:
+        return self.bucket.find(self._keys.evaluation, Evaluation) if self._evaluated else None
+
+    @property
+    def tuning_job(self) -> str | None:
+        return next((j.name for j in reversed(self.source.step("train").jobs) if j.kind == "tuning"), None)
+
+    def view(self) -> View:
+        plan, evaluation, report = self.plan, self.evaluation, self.data_report
+        return {
+            "run": run_view(self.run),
+            "scores": plan and evaluation and scores_view(evaluation, plan.settings.gate),
+            "data": {
+                "images": report.images,
+                "classes": self.dataset.classes if self.dataset else [],
+                "problems": report.counts,
+                "suspects": len(report.suspects),
+                "outliers": len(report.outliers),
+            },
+            "tuning_job": self.tuning_job,
+            "lineage": plan and self._lineage(plan),
+        }
+
+    @property
+    def _evaluated(self) -> bool:
+        """A run that is being evaluated again, against a newer live version, still has its old results."""
+        return self.source.step("evaluate").status == "done"
+
+    def _lineage(self, plan: Plan) -> View:
+        settings, defaults = (flatten(s.model_dump(mode="json")) for s in (plan.settings, Settings()))
+        return {
+            "manifest": plan.manifest.uri,
+            "manifest_version": plan.manifest.version_id,
+            "dataset": self.dataset and self.dataset.digest,
+            "backbone": plan.backbone_key,
+            "weights": plan.settings.model.weights or None,
+            "code": self.bucket.uri(plan.code),
+            "model": self.run.model,
+            "settings": settings,
+            "changed_settings": [key for key, value in settings.items() if value != defaults.get(key)],
+        }

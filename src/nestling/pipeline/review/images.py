@@ -1,0 +1,76 @@
+"""The images behind the figures.
+
+A caller names a set or an image's URI. Where its bytes lie comes only from the run's own documents.
+"""
+
+import base64
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
+
+from nestling.aws.bucket import Bucket
+from nestling.core.datasets import Span
+from nestling.core.errors import NotFoundError
+from nestling.core.evaluation import Prediction
+from nestling.core.rows import Suspect
+from nestling.pipeline.review.evidence import Evidence
+from nestling.pipeline.review.paging import Paging
+from nestling.pipeline.views import View
+
+ImageSet = Literal["test", "mistakes", "fixed", "broken", "suspects", "outliers"]
+Image = Prediction | Suspect
+
+
+class ImageQuery(Paging):
+    set: ImageSet = "test"
+    label: str | None = None
+    predicted: str | None = None
+
+
+def image_page(evidence: Evidence, query: ImageQuery) -> View:
+    found = [image for image in _members(evidence, query.set) if _matches(image, query)]
+    return query.forwards(found, lambda images: _with_thumbnails(evidence.bucket, images))
+
+
+def full_image(evidence: Evidence, uri: str) -> View:
+    """The copy that the pipeline keeps: a small file as it was, and a large one as the model sees it."""
+    names: tuple[ImageSet, ...] = ("suspects", "outliers", "test")
+    for image in (image for name in names for image in _members(evidence, name)):
+        if image.uri == uri:
+            return _facts(image) | {"image": _encoded(evidence.bucket, image.pixels)}
+    raise NotFoundError(f"{uri!r} is not among the test images or the audit's of run {evidence.run.id}.")
+
+
+def _members(evidence: Evidence, name: ImageSet) -> Sequence[Image]:
+    """The most suspicious, or the most confident, first."""
+    if name in ("suspects", "outliers"):
+        return evidence.data_report.suspects if name == "suspects" else evidence.data_report.outliers
+    comparison = evidence.evaluation and evidence.evaluation.comparison
+    # Live cannot be right about a class that it lacks, so the comparison does not count those as fixed.
+    added = set(comparison.added_classes) if comparison else set()
+
+    def belongs(p: Prediction) -> bool:
+        right, compared = p.predicted == p.label, p.live_predicted is not None and p.label not in added
+        if name in ("fixed", "broken"):
+            return compared and right == (name == "fixed") and right != (p.live_predicted == p.label)
+        return name == "test" or not right
+
+    return sorted(filter(belongs, evidence.predictions), key=lambda p: -p.confidence)
+
+
+def _matches(image: Image, query: ImageQuery) -> bool:
+    answer = image.predicted if isinstance(image, Prediction) else image.suggested
+    return query.label in (None, image.label) and query.predicted in (None, answer)
+
+
+def _with_thumbnails(bucket: Bucket, images: Sequence[Image]) -> list[View]:
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(lambda i: _facts(i) | {"thumbnail": _encoded(bucket, i.thumbnail)}, images))
+
+
+def _facts(image: Image) -> View:
+    return image.model_dump(exclude={"pixels", "thumbnail"})
+
+
+def _encoded(bucket: Bucket, span: Span) -> str:
+    return base64.b64encode(bucket.get_span(span)).decode()

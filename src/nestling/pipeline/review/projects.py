@@ -1,0 +1,71 @@
+"""Where a project stands: what is live, what awaits a decision, and what has happened."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+from nestling.aws.run_records import position
+from nestling.core.history import History
+from nestling.pipeline.release import decisions
+from nestling.pipeline.release.housekeeping import live_release
+from nestling.pipeline.review.paging import Paging
+from nestling.pipeline.services import Services
+from nestling.pipeline.views import View, decision_view, release_view, run_view, version_view
+
+_POSITION = re.compile(r"[\d:.T-]+/[a-z0-9-]+")
+
+
+def project_page(services: Services, paging: Paging) -> View:
+    def show(names: Sequence[str]) -> list[View]:
+        with ThreadPoolExecutor(4) as pool:
+            return list(pool.map(lambda name: project_view(services, name), names))
+
+    return paging.forwards(services.projects.names(), show)
+
+
+def project_view(services: Services, project: str) -> View:
+    history, versions = services.projects.history(project), services.registry.versions(project)
+    newest = next(services.runs.newest_first(project), None)
+    return {
+        "project": project,
+        "versions": len(versions),
+        "pending": [version.number for version in reversed(versions) if version.approval == "pending"],
+        "newest_run": newest and run_view(newest),
+        **_serving(services, project, history),
+    }
+
+
+def run_page(services: Services, project: str, paging: Paging) -> View:
+    if paging.after is not None and not _POSITION.fullmatch(paging.after):
+        raise paging.refusal()
+    found = list(islice(services.runs.newest_first(project, paging.after), paging.limit + 1))
+    shown = found[: paging.limit]
+    return {"items": list(map(run_view, shown)), "next": position(shown[-1]) if found != shown else None}
+
+
+def version_detail(services: Services, project: str, number: int) -> View:
+    """One version, with every decision on it and release of it, newest first."""
+    version, history = services.registry.version(project, number), services.projects.history(project)
+    serving = _serving(services, project, history)
+    run = services.runs.find(version.run) if version.run else None
+    return version_view(version, run, history.standing().get(number), serving["live"]) | {
+        "project": project,
+        "serving": serving,
+        "decisions": [decision_view(d) for d in reversed(history.timeline()) if d.version == number],
+        "releases": [release_view(r) for r in reversed(history.releases) if r.version == number],
+    }
+
+
+def _serving(services: Services, project: str, history: History) -> View:
+    live = live_release(services, project, history)
+    stranded = history.live and history.stranded and decisions.stranded_message(history.live.version, project)
+    return {
+        "endpoint": services.endpoints.name(project),
+        "live": live and live.version,
+        "compiler": live and live.compiler,
+        # One that is due counts, so that nobody stops watching between a decision and its event.
+        "releasing": history.active.version if history.active else history.due(),
+        "stopped": history.stopped,
+        "warning": stranded or None,
+    }

@@ -1,0 +1,83 @@
+"""An evaluation, arranged for reading: the worst comes first, and no part grows with the classes squared."""
+
+from collections import Counter
+
+from nestling.core.evaluation import Comparison, Estimate, Evaluation, Scores
+from nestling.core.gate import judge
+from nestling.core.settings.schema import Gate
+from nestling.pipeline.views import View, estimate_view
+
+MATRIX_CLASSES = 16
+CONFUSIONS = 30
+
+
+def scores_view(evaluation: Evaluation, gate: Gate) -> View:
+    verdict, scores, comparison = judge(evaluation, gate), evaluation.scores, evaluation.comparison
+    confusions = _confusions(scores)
+    return {
+        "passed": verdict.passed,
+        "checks": [check._asdict() for check in sorted(verdict.checks, key=lambda check: check.passed)],
+        "test_images": evaluation.test_images,
+        "unknown_rate": evaluation.unknown_rate,
+        **_overall(scores),
+        "mistakes": confusions.total(),
+        "comparison": comparison and _comparison(comparison),
+        "classes": _classes(scores, comparison.live if comparison else None),
+        "matrix": _matrix(scores, confusions),
+        "confusions": [
+            {"label": label, "predicted": predicted, "images": count}
+            for (label, predicted), count in confusions.most_common(CONFUSIONS)
+        ],
+    }
+
+
+def _overall(scores: Scores) -> View:
+    return {
+        "accuracy": estimate_view(scores.accuracy),
+        "balanced_accuracy": estimate_view(scores.balanced_accuracy),
+    }
+
+
+def _comparison(comparison: Comparison) -> View:
+    return comparison.model_dump(exclude={"candidate", "live"}) | {
+        "candidate": comparison.candidate and _overall(comparison.candidate),
+        "live": comparison.live and _overall(comparison.live),
+    }
+
+
+def _classes(scores: Scores, live: Scores | None) -> list[View]:
+    theirs: dict[str, Estimate] = {name: s.recall for name, s in live.per_class.items()} if live else {}
+    return [
+        {
+            "name": name,
+            "images": ours.support,
+            "precision": ours.precision,
+            "recall": estimate_view(ours.recall),
+            "live_recall": estimate_view(theirs[name]) if name in theirs else None,
+        }
+        for name, ours in sorted(scores.per_class.items(), key=lambda item: item[1].recall.value)
+    ]
+
+
+def _confusions(scores: Scores) -> Counter[tuple[str, str]]:
+    return Counter(
+        {
+            (label, predicted): count
+            for label, row in scores.confusion_matrix.items()
+            for predicted, count in row.items()
+            if count and label != predicted
+        }
+    )
+
+
+def _matrix(scores: Scores, confusions: Counter[tuple[str, str]]) -> View:
+    """Every class, or with too many to read, those in the largest confusions."""
+    matrix = scores.confusion_matrix
+    ranked = dict.fromkeys([*(name for pair, _ in confusions.most_common() for name in pair), *matrix])
+    shown = sorted(list(ranked)[:MATRIX_CLASSES])
+    return {
+        "classes": shown,
+        "counts": [[matrix[label].get(predicted, 0) for predicted in shown] for label in shown],
+        "totals": [sum(matrix[label].values()) for label in shown],
+        "left_out": len(matrix) - len(shown),
+    }
