@@ -1,0 +1,124 @@
+"""Track: the job that logs a run to MLflow. It starts once the run has ended, so nobody waits for it."""
+
+from contextlib import suppress
+
+from nestling.core.errors import OvertakenError
+from nestling.core.layout import RunKeys
+from nestling.core.runs import Plan, Run
+from nestling.core.steps import Move
+from nestling.core.tracking import Link, Order, TrackingKeys
+from nestling.pipeline.job_requests import Request, Requests
+from nestling.pipeline.job_steps import JobFailedError, JobStep, drive
+from nestling.pipeline.release import decisions
+from nestling.pipeline.services import Services
+from nestling.pipeline.train import intake
+
+MAX_RESUMED = 10
+
+
+def advance(services: Services, run_id: str, execution: int, error: str | None) -> Move:
+    run = services.runs.get(run_id)
+    _require_ownership(run, execution)
+    move = None
+    while move is None and run.tracking.is_due(run.finished):
+        move, error = _step(services, run, error), None
+
+    def save(stored: Run) -> None:
+        _require_ownership(stored, execution)
+        stored.tracking, stored.warnings = run.tracking, run.warnings
+
+    services.runs.update(run_id, save)
+    return move or Move(next="Done")
+
+
+def resume(services: Services, run: Run) -> bool:
+    """Give an ended run a new execution if it was cancelled, or lost its own, before it was tracked."""
+    if not run.tracking.is_due(run.finished) or run.tracking.resumed >= MAX_RESUMED:
+        return False
+    if run.status == "cancelled" and not run.step("train").jobs:
+        return False
+    if services.train_machine.status(intake.execution_name(run)) == "RUNNING":
+        return False
+
+    def take_over(stored: Run) -> None:
+        _require_ownership(stored, run.execution)
+        if not stored.tracking.is_due(stored.finished):
+            raise OvertakenError(run.id)
+        stored.execution += 1
+        stored.tracking.resumed += 1
+
+    with suppress(OvertakenError):
+        intake.execute(services, services.runs.update(run.id, take_over))
+        return True
+    return False
+
+
+def _step(services: Services, run: Run, error: str | None) -> Move | None:
+    step = run.tracking.step
+    # A job that is logging an earlier end is left to finish, so that two never log at once.
+    if run.tracking.covers != run.finished and not step.awaiting_job:
+        step.reset()
+        run.tracking.covers = run.finished
+    # A run that Plan refused has cost no job, and should not cost one now.
+    plan = services.bucket.find(RunKeys(run.id).plan, Plan)
+    if not (plan and plan.settings.tracking.server(services.stack.mlflow_uri)):
+        step.end("skipped")
+        return None
+    if link := _link_of_reused(services, run, plan):
+        run.tracking.mlflow = link
+        step.end(cached=True)
+        return None
+    try:
+        job = JobStep("processing", "Track", run.id, lambda name: _request(services, run, plan, name))
+        if isinstance(outcome := drive(services, step, job, error), Move):
+            return outcome
+        step.end()
+    except JobFailedError as failure:
+        run.warn(f"MLflow did not get all of this run. {failure}")
+        step.end("failed")
+    _name_mlflow_run(services, run)
+    return None
+
+
+def _link_of_reused(services: Services, run: Run, plan: Plan) -> Link | None:
+    """A reused result is in MLflow already, unless this run asks for it to go somewhere else."""
+    if not run.reused:
+        return None
+    earlier = services.bucket.read(RunKeys(run.reused).plan, Plan)
+    tracked = services.runs.get(run.reused).tracking
+    same = earlier.settings.tracking == plan.settings.tracking
+    return tracked.mlflow if same and tracked.step.status == "done" else None
+
+
+def _request(services: Services, run: Run, plan: Plan, name: str) -> Request:
+    tracking = plan.settings.tracking
+    version = run.version and next(
+        (v for v in services.registry.versions(run.project) if v.number == run.version), None
+    )
+    order = Order(
+        uri=tracking.server(services.stack.mlflow_uri), version_arn=version.arn if version else None
+    )
+    services.bucket.write(TrackingKeys(run.id).order, order)
+    arguments = ["--bucket", services.bucket.name, "--run", run.id]
+    requests = Requests(services.stack, run.project, plan.code)
+    return requests.processing(name, "training.jobs.track", tracking.job, arguments=arguments)
+
+
+def _name_mlflow_run(services: Services, run: Run) -> None:
+    link = run.tracking.mlflow = services.bucket.find(TrackingKeys(run.id).link, Link)
+    version = next((v for v in services.registry.versions(run.project) if v.run == run.id), None)
+    if link and version:
+        # The registry remembers only a package's last writer, so log who decided before writing to it.
+        decisions.observe(services, run.project)
+        services.clients["sagemaker"].update_model_package(
+            ModelPackageArn=version.arn,
+            CustomerMetadataProperties={
+                "mlflow_run_id": link.run_id,
+                "mlflow_experiment_id": link.experiment_id,
+            },
+        )
+
+
+def _require_ownership(run: Run, execution: int) -> None:
+    if run.status == "running" or run.execution != execution:
+        raise OvertakenError(run.id)
