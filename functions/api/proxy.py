@@ -7,7 +7,7 @@ from chalice.app import Chalice, Response
 
 
 class ProxiedChalice(Chalice):
-    """Chalice expects API Gateway to have matched the route. Matching here keeps routes out of the template."""
+    """Chalice expects API Gateway to match routes. Matching them here keeps them out of the template."""
 
     def __call__(self, event: Any, context: Any) -> dict[str, Any]:
         path = "/" + (event.get("pathParameters") or {}).get("proxy", "").strip("/")
