@@ -60,7 +60,7 @@ Parameters:
 
 Conditions:
   HasBucketName: !Not [!Equals [!Ref BucketName, ""]]
-  HasImageBuckets: !Not [!Equals [!Join ["", !Ref ImageBuckets], ""]]
+  HasImageBuckets: !Not [!Equals [!Select [0, !Ref ImageBuckets], ""]]
   HasEmail: !Not [!Equals [!Ref NotificationEmail, ""]]
   HasBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
   HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
@@ -635,11 +635,27 @@ Resources:
                   - !Sub ${Bucket.Arn}/projects/*/splits.ledger
                   - !Sub ${Bucket.Arn}/releases/*
                   - !Sub ${Bucket.Arn}/runs/*
+              # For the job that copies a run to MLflow.
+              - Effect: Allow
+                Action: [sagemaker:DescribeTrainingJob, sagemaker:ListTrainingJobsForHyperParameterTuningJob]
+                Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:*-job/${AWS::StackName}-*
+              - Effect: Allow
+                Action: logs:GetLogEvents
+                Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/*Jobs:*
               - Effect: Allow
                 Action: secretsmanager:GetSecretValue
                 Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${AWS::StackName}/*
               - Effect: Allow
-                Action: [sagemaker-mlflow:AccessUI, sagemaker-mlflow:Create*, sagemaker-mlflow:Finalize*, sagemaker-mlflow:Get*, sagemaker-mlflow:List*, sagemaker-mlflow:Log*, sagemaker-mlflow:Search*, sagemaker-mlflow:Set*, sagemaker-mlflow:UpdateRun]
+                Action:
+                  - sagemaker-mlflow:Create*
+                  - sagemaker-mlflow:DeleteRun
+                  - sagemaker-mlflow:Finalize*
+                  - sagemaker-mlflow:Get*
+                  - sagemaker-mlflow:List*
+                  - sagemaker-mlflow:Log*
+                  - sagemaker-mlflow:Search*
+                  - sagemaker-mlflow:Set*
+                  - sagemaker-mlflow:UpdateRun
                 Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:mlflow-*
               # A job must not be able to change its own verdict, or the settings that judge it.
               - Effect: Deny

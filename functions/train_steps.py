@@ -8,11 +8,11 @@ from functions.runtime import logger, services
 from functions.tasks import Task
 from nestling.core.errors import NestlingError, OvertakenError
 from nestling.core.steps import Move
-from nestling.pipeline.train import advance, records, verdicts
+from nestling.pipeline.train import advance, records, tracking, verdicts
 
 
 class TrainTask(Task):
-    action: Literal["plan", "advance", "register", "decline", "fail"]
+    action: Literal["plan", "advance", "register", "decline", "fail", "track"]
     run: str
 
 
@@ -29,6 +29,8 @@ def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
 
 
 def _perform(task: TrainTask) -> Move:
+    if task.action == "track":
+        return tracking.advance(services(), task.run, task.execution, task.error)
     run = records.load(services(), task.run, task.execution)
     try:
         match task.action:

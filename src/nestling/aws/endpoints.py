@@ -1,6 +1,7 @@
 """A project's endpoint, with the configs and models behind it."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -131,6 +132,8 @@ class Endpoints:
                 raise
             users_fault = 400 <= error.response.get("OriginalStatusCode", 500) < 429
             message = error.response.get("OriginalMessage") or str(error)
+            with suppress(ValueError, LookupError, TypeError):
+                message = json.loads(message)["error"]
             raise (InputError if users_fault else NestlingError)(message) from error
         return dict(json.load(response["Body"]))
 

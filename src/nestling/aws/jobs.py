@@ -70,11 +70,12 @@ class Jobs:
                     break
                 token = {"nextToken": page["nextForwardToken"]}
 
-    def last_line(self, job: JobRef) -> str:
+    def tail(self, job: JobRef, lines: int) -> list[str]:
+        """The end of what the job's last host, or last trial, printed."""
         for stream in self._streams(job)[-1:]:
-            for event in self._clients["logs"].get_log_events(**stream, limit=1)["events"]:
-                return str(event["message"])
-        return ""
+            events = self._clients["logs"].get_log_events(**stream, limit=lines)["events"]
+            return [str(event["message"]) for event in events]
+        return []
 
     def _streams(self, job: JobRef) -> list[dict[str, str]]:
         group = f"/aws/sagemaker/{_APIS[job.kind].log_group}"

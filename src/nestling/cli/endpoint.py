@@ -40,7 +40,8 @@ def predict(
 ) -> None:
     out, files = Output(as_json), [file for path in paths for file in _images(path)]
     document = ask(connect(stack, out), project, files)
-    out.result(document, prediction_table(document), f"\nAnswered by version {document['version']}.")
+    source = [f"\nAnswered by version {document['version']}."] if document["version"] else []
+    out.result(document, prediction_table(document), *source)
 
 
 def ask(services: Services, project: str, files: list[Path]) -> View:

@@ -105,5 +105,5 @@ def _display(services: Services, out: Output) -> Iterator[Callable[..., None]]:
 
 def _doing(services: Services, step: Step) -> str:
     if step.awaiting_job:
-        return services.jobs.last_line(step.jobs[-1]).strip().partition("\n")[0]
+        return "".join(services.jobs.tail(step.jobs[-1], 1)).strip().partition("\n")[0]
     return f"waiting to try again, after {step.setbacks} setbacks" if step.setbacks else ""

@@ -8,6 +8,7 @@ from nestling.cli.options import stack_flag
 from nestling.cli.output import bullets, percent, status, table
 from nestling.core.rows import DataReport
 from nestling.core.runs import Run
+from nestling.pipeline.train.tuning import BestTrial
 
 SHOWN = 10
 
@@ -32,12 +33,16 @@ def outcome(run: Run, stack: str | None) -> list[RenderableType]:
     return lines + ([advice[run.status] + stack_flag(stack)] if run.status in advice else [])
 
 
-def details(run: Run, report: DataReport | None) -> list[RenderableType]:
+def details(run: Run, report: DataReport | None, best: BestTrial | None) -> list[RenderableType]:
     lines: list[RenderableType] = [f"Manifest  {run.manifest.uri}"]
     if any(run.splits.values()):
         lines.append("Images    " + ", ".join(f"{count:,} {split}" for split, count in run.splits.items()))
     if run.accuracy is not None:
         lines.append(f"Accuracy  {percent(run.accuracy)}")
+    if best:
+        lines.append(f"Tuning    best trial {best}")
+    if run.tracking.mlflow:
+        lines.append(f"MLflow    run {run.tracking.mlflow.run_id}")
     lines += ["", *map(step_line, run.steps)]
     if report and report.problems:
         lines += ["", _heading("Data report", sum(report.counts.values()))]

@@ -11,6 +11,7 @@ from nestling.aws.bucket import Bucket
 from nestling.cli import sources
 from nestling.cli.connect import connect
 from nestling.cli.following import await_run, follow_releases, follow_run
+from nestling.cli.mlflow_variables import mlflow_overrides
 from nestling.cli.options import (
     AnyProject,
     Assignments,
@@ -31,10 +32,11 @@ from nestling.core import names
 from nestling.core.layout import RunKeys
 from nestling.core.rows import DataReport
 from nestling.core.runs import Run
-from nestling.core.settings import Layer
+from nestling.core.settings import Layer, merge
 from nestling.pipeline import submit
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import control
+from nestling.pipeline.train.tuning import best_trial
 from nestling.pipeline.views import release_view, run_view
 
 
@@ -49,7 +51,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """--settings and --set apply to this run alone."""
-    out, overrides = Output(as_json), read_overrides(settings, assignments)
+    out, overrides = Output(as_json), merge(mlflow_overrides(), read_overrides(settings, assignments))
     names.check_project(project)
     services = connect(stack, out)
     _conclude(services, start_run(services, source, project, overrides, out, force=force), wait, stack, out)
@@ -65,7 +67,7 @@ def start_run(
     out.note(sources.describe(reading))
     for line in bullets(sources.skipped_lines(reading) + reading.warnings):
         out.note(line, "yellow")
-    overrides = submit.upload_weights(services.bucket, overrides)
+    overrides = submit.upload_local_files(services.bucket, overrides)
     with Progress(console=out.stderr, transient=True, disable=not out.stderr.is_terminal) as progress:
         bar = progress.add_task("Uploading", total=len(reading.examples))
         examples = submit.upload_images(
@@ -110,8 +112,12 @@ def show(
     if wait:
         found = follow_run(services, run_id, out)
     report = services.bucket.find(RunKeys(found.reused or found.id).data_report, DataReport)
-    document = run_view(found) | {"data_report": report and report.model_dump(mode="json")}
-    out.result(document, *details(found, report), "", *outcome(found, stack))
+    best = best_trial(services, found)
+    document = run_view(found) | {
+        "data_report": report and report.model_dump(mode="json"),
+        "best_trial": best and best.model_dump(mode="json"),
+    }
+    out.result(document, *details(found, report, best), "", *outcome(found, stack))
 
 
 def logs(

@@ -50,7 +50,7 @@ def change(
         raise InputError("Say what to change, such as gate.min_accuracy=0.9, or give --settings FILE.")
     names.check_project(project)
     services = connect(stack, out)
-    changes = submit.upload_weights(services.bucket, changes)
+    changes = submit.upload_local_files(services.bucket, changes)
     found = services.projects.change_settings(project, changes, replace=reset)
     lines = [f"{key} = {value!r}" for key, value in flatten(changes).items()]
     if "endpoint" in changes:

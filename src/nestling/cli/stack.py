@@ -54,7 +54,7 @@ def destroy(
     """Data and versions are kept. With neither --yes nor a terminal to ask at, it only previews."""
     out = Output(as_json)
     services = connect(stack, out)
-    projects = [services.projects.require(project)] if project else services.projects.names()
+    projects = teardown.owners(services, project)
     doomed = [resource for name in projects for resource in teardown.removable(services, name)]
     out.stderr.print(_listing("to remove", doomed) if doomed else "Nothing is running.")
     confirmed = yes or bool(doomed and sys.stdin.isatty() and typer.confirm("Remove these?", err=True))

@@ -9,6 +9,7 @@ from nestling.core.datasets import SPLITS, SplitName
 from nestling.core.documents import Document, now
 from nestling.core.settings import Layer, Settings
 from nestling.core.steps import Step, Stepped
+from nestling.core.tracking import Tracked
 from nestling.core.uploads import Upload
 
 RunStatus = Literal["running", "registered", "declined", "failed", "cancelled"]
@@ -43,6 +44,7 @@ class Run(Document, Stepped):
     baseline: int | None = None
     """The version that the candidate is compared with."""
     override: Override | None = None
+    tracking: Tracked = Field(default_factory=Tracked)
     revision: int = 0
 
     @classmethod

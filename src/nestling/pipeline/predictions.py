@@ -1,14 +1,15 @@
 """Why a project's endpoint cannot be asked, where it cannot."""
 
+from nestling.core import names
 from nestling.core.errors import ConflictError
 from nestling.pipeline.services import Services
 
 
 def require_endpoint(services: Services, project: str) -> None:
-    state = services.endpoints.state(services.projects.require(project))
+    state = services.endpoints.state(names.check_project(project))
     if state and state.serving:
         return
-    history = services.projects.history(project)
+    history = services.projects.history(services.projects.require(project))
     if history.active:
         raise ConflictError(f"Version {history.active.version} is still being released. Try again shortly.")
     if history.stopped or history.last_live:

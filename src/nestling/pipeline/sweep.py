@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from nestling.core.errors import NestlingError
 from nestling.pipeline.release import decisions, housekeeping
 from nestling.pipeline.services import Services
-from nestling.pipeline.train import control, intake, manifests
+from nestling.pipeline.train import control, intake, manifests, tracking
 
 
 @dataclass
@@ -42,6 +42,8 @@ def _sweep_runs(services: Services, project: str, swept: Swept, reindex: bool) -
     for upload in sorted(manifests.uploads(services, project), key=lambda upload: upload.time):
         if upload.run_id not in known:
             swept.started.append(intake.start(services, upload).id)
+    for run in services.runs.newest_first(project):
+        tracking.resume(services, run)
 
 
 def _sweep_releases(services: Services, project: str, swept: Swept) -> None:

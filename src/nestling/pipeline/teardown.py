@@ -6,8 +6,9 @@ from contextlib import suppress
 from pydantic import BaseModel
 
 from nestling.core.errors import ConflictError, NestlingError
-from nestling.core.layout import ProjectKeys
 from nestling.core.steps import poll_seconds
+from nestling.pipeline.attach import endpoints as attached
+from nestling.pipeline.attach import records as attachments
 from nestling.pipeline.release import housekeeping
 from nestling.pipeline.release.rollout import DEADLINE_SECONDS
 from nestling.pipeline.services import Services
@@ -20,6 +21,14 @@ class Resource(BaseModel):
     name: str
 
 
+def owners(services: Services, only: str | None) -> list[str]:
+    """Projects, and the models that `nestling compile` attached, which have endpoints too."""
+    everything = sorted({*services.projects.names(), *attachments.owners(services)})
+    if only is None:
+        return everything
+    return [only if only in everything else services.projects.require(only)]
+
+
 def removable(services: Services, project: str) -> list[Resource]:
     history, endpoint = services.projects.history(project), services.endpoints.name(project)
     runs = [run for run in services.runs.newest_first(project) if run.status == "running"]
@@ -30,19 +39,19 @@ def removable(services: Services, project: str) -> list[Resource]:
         "run": [run.id for run in runs],
         "job": [step.jobs[-1].name for work in under_way for step in work.steps if step.awaiting_job],
         "scaling target": services.scaling.targets(endpoint),
-        "endpoint": [endpoint] if services.endpoints.state(project) else [],
+        "endpoint": [endpoint] if history.releases and services.endpoints.state(project) else [],
         "alarm": services.monitoring.existing(alarms),
         "endpoint config and model": configs,
     }
-    return [
-        Resource(project=project, kind=kind, name=name) for kind, names in found.items() for name in names
-    ]
+    pairs = [*found.items(), *attached.removable(services, project).items()]
+    return [Resource(project=project, kind=kind, name=name) for kind, names in pairs for name in names]
 
 
 def remaining(services: Services, project: str) -> list[Resource]:
     """What `destroy` leaves, since it cannot be made again."""
-    keys, group = ProjectKeys(project), services.stack.resource(project)
-    prefixes = (keys.manifests, keys.images, keys.runs, f"projects/{project}/", f"releases/{project}/")
+    group = services.stack.resource(project)
+    folders = ("manifests", "images", "runs", "projects", "releases", "compiled")
+    prefixes = [f"{folder}/{project}/" for folder in folders]
     kept = [("data", services.bucket.uri(p)) for p in prefixes if next(services.bucket.keys(p), None)]
     if versions := services.registry.versions(project):
         kept.append(("model package group", f"{group} (versions: {len(versions)})"))
@@ -61,6 +70,9 @@ def stop_endpoint(services: Services, project: str) -> None:
 
 
 def destroy(services: Services, project: str) -> None:
+    attached.destroy(services, project)
+    if project not in services.projects.names():
+        return
     for run in services.runs.newest_first(project):
         if run.status == "running":
             with suppress(ConflictError):  # It ended by itself meanwhile.

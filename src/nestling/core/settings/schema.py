@@ -22,6 +22,7 @@ class Dataset(Section):
     mode: Literal["replace", "cumulative"] = Field(
         "replace", description="Whether a manifest is the whole dataset, or adds to the earlier ones."
     )
+    drop: list[str] = Field([], description="In cumulative mode, URIs to withdraw from earlier manifests.")
     max_bad_share: Share = Field(0.05, description="The share of images that may be missing or unreadable.")
 
 
@@ -108,3 +109,8 @@ class Settings(Document, Section):
     gate: Gate = Gate()
     release: Release = Release()
     endpoint: Endpoint = Endpoint()
+
+    @model_validator(mode="after")
+    def _search_can_run(self) -> Self:
+        self.tuning.check(self.training)
+        return self

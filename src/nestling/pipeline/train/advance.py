@@ -15,6 +15,7 @@ from nestling.pipeline.train import records
 from nestling.pipeline.train.jobs import jobs_for
 from nestling.pipeline.train.plan import make_plan
 from nestling.pipeline.train.run_job import RunJob
+from nestling.pipeline.train.tuning import Tune
 
 
 def plan(services: Services, run: Run) -> Move:
@@ -23,6 +24,8 @@ def plan(services: Services, run: Run) -> Move:
         step.begin()
         records.save(services, run)
         made = make_plan(services, run)
+        if made.settings.tuning.trials > 1:
+            Tune(services, run, made).check()
         step.end()
         if earlier := None if made.force else _same_as_earlier(services, made):
             return _reuse(services, run, earlier)

@@ -53,12 +53,15 @@ def gather(services: Services, run: Run, settings: Settings, report: DataReport)
     services.bucket.write_lines(RunKeys(run.id).labels, Row, rows)
     if settings.dataset.mode == "replace":
         return rows
-    newest = {row.uri: row for row in rows}
+    newest, dropped = {row.uri: row for row in rows}, set(settings.dataset.drop)
     for age, upload in enumerate(_earlier(services, run), start=1):
         try:
             for row in _stored_rows(services, upload):
                 row.age = age
-                newest.setdefault(row.uri, row)
+                if row.uri not in dropped:
+                    newest.setdefault(row.uri, row)
+            # What an upload withdrew stays out of every later run, until a newer manifest lists it again.
+            dropped.update(overrides(services, upload)[0].get("dataset", {}).get("drop", []))
         except InputError as error:
             run.warn(f"An earlier manifest adds nothing, as it cannot be read. {error}")
     run.warn(*similar_classes({row.label for row in newest.values()}))
