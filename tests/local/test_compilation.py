@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from tests.local.stack import ROLE, tarred, unique, uri
 
-WEIGHTS = np.random.default_rng(0).normal(size=(16, 3)).astype(np.float32)
+WEIGHTS = np.random.default_rng(0).normal(size=(16, 16)).astype(np.float32)
 
 
 def tiny_model():
@@ -19,7 +19,7 @@ def tiny_model():
         ],
         "tiny",
         [helper.make_tensor_value_info("pixels", TensorProto.FLOAT, [1, 16])],
-        [helper.make_tensor_value_info("logits", TensorProto.FLOAT, [1, 3])],
+        [helper.make_tensor_value_info("logits", TensorProto.FLOAT, [1, 16])],
         [numpy_helper.from_array(WEIGHTS, "weights"), numpy_helper.from_array(WEIGHTS[0], "bias")],
     )
     return helper.make_model(

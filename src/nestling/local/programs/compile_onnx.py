@@ -58,12 +58,22 @@ def quantise(model: Path) -> bool:
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     graph = onnx.load(model)
-    weights = {tensor.name for tensor in graph.graph.initializer}
-    if not any(node.op_type == "MatMul" and node.input[1] in weights for node in graph.graph.node):
+    # A layer that narrows follows an activation, whose outliers lose the most in eight bits.
+    weights = {t.name for t in graph.graph.initializer if len(t.dims) == 2 and t.dims[0] <= t.dims[1]}
+    chosen = [node for node in graph.graph.node if node.op_type == "MatMul" and node.input[1] in weights]
+    if not chosen:
         return False
+    for number, node in enumerate(chosen):
+        node.name = node.name or f"product_{number}"
     # Integer convolutions are slower than float ones, and the full range overflows on CPUs without VNNI.
     quantize_dynamic(
-        graph, model, ["MatMul"], per_channel=True, reduce_range=True, weight_type=QuantType.QInt8
+        graph,
+        model,
+        ["MatMul"],
+        per_channel=True,
+        reduce_range=True,
+        weight_type=QuantType.QInt8,
+        nodes_to_quantize=[node.name for node in chosen],
     )
     return True
 
