@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 # No test may reach AWS, a metadata address or a telemetry service, whatever the developer's shell holds.
-for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_", "NESTLING_"))]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_", "NESTLING_HOME"))]:
     del os.environ[name]
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",

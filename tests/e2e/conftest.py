@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.e2e.laptop import FAST, Laptop
@@ -7,10 +9,12 @@ from tests.e2e.shapes import write_shapes
 @pytest.fixture(scope="session")
 def laptop(tmp_path_factory):
     """One stack for the whole session. Each test keeps to projects of its own."""
-    stack = Laptop(tmp_path_factory.mktemp("home"))
+    kept = os.environ.get("KEEP_TEST_HOME")  # To look around in the stack afterwards.
+    stack = Laptop(kept or tmp_path_factory.mktemp("home"))
     stack("up")
     yield stack
-    stack("down")
+    if not kept:
+        stack("down")
 
 
 @pytest.fixture(scope="session")

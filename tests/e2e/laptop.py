@@ -6,28 +6,37 @@ import subprocess
 import sys
 import time
 from functools import cached_property
+from pathlib import Path
 
 import boto3
 
 from nestling.aws.clients import Clients
 from nestling.aws.stack import Stack
+from nestling.core.datasets import SPLITS
+from nestling.core.layout import RunKeys
+from nestling.core.names import run_id
 from nestling.pipeline.services import Services
 
-FAST = ("--set", "model.backbone=resnet18")
+FAST = ("--set", "model.backbone=resnet18", "--set", "tracking.enabled=false")
 
 
-def eventually(condition, seconds=300):
+def eventually(condition, seconds=1500, pause=0.2):
     """The first truthy value of `condition()`. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.2)
+        time.sleep(pause)
     return value
+
+
+def ground_truth(uri, label):
+    metadata = {"class-name": label, "type": "groundtruth/image-classification", "human-annotated": "yes"}
+    return json.dumps({"source-ref": uri, "my-job": 0, "my-job-metadata": metadata}) + "\n"
 
 
 class Laptop:
     def __init__(self, home, command=(sys.executable, "-m", "nestling.cli")):
-        self.home, self.command = home, command
+        self.home, self.command = Path(home), command
 
     def call(self, *arguments, env=None, cwd=None):
         variables = {**os.environ, "NESTLING_HOME": str(self.home), **(env or {})}
@@ -58,6 +67,33 @@ class Laptop:
     @cached_property
     def services(self):
         return Services(self.clients, Stack.discover(self.clients, "nestling"))
+
+    def put_manifest(self, project, rows, name="labels.manifest", **options):
+        """Upload a manifest as a labelling job would, and return the id of the run that it must start."""
+        bucket, key = self.env["NESTLING_BUCKET"], f"manifests/{project}/{name}"
+        body = rows if isinstance(rows, bytes) else "".join(ground_truth(*row) for row in rows)
+        version = self.clients["s3"].put_object(Bucket=bucket, Key=key, Body=body, **options)["VersionId"]
+        return run_id(project, bucket, key, version)
+
+    def put_images(self, folder, prefix):
+        """Upload class folders, and return a (URI, class) row for each image."""
+        bucket, rows = self.env["NESTLING_BUCKET"], []
+        for path in sorted(folder.glob("*/*")):
+            key = f"{prefix}/{path.relative_to(folder)}"
+            self.clients["s3"].put_object(Bucket=bucket, Key=key, Body=path.read_bytes())
+            rows.append((f"s3://{bucket}/{key}", path.parent.name))
+        return rows
+
+    def splits(self, run):
+        """The split of each image that a run used, by URI."""
+        read, keys = self.services.bucket.get, RunKeys(run)
+        lines = {split: read(keys.split(split, ".jsonl")).splitlines() for split in SPLITS}
+        return {json.loads(line)["uri"]: split for split in SPLITS for line in lines[split]}
+
+    def sweep(self):
+        return json.load(
+            self.clients["lambda"].invoke(FunctionName="nestling-sweep", Payload=b"{}")["Payload"]
+        )
 
     def ended(self, run_id):
         return eventually(

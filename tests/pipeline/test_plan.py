@@ -1,0 +1,130 @@
+import pytest
+
+from nestling.aws.etags import list_etags
+from nestling.core.layout import RunKeys
+from nestling.core.rows import DataReport
+from nestling.core.runs import Plan
+from nestling.pipeline.train import control, intake
+from tests.pipeline.uploads import BIRDS, act, planned, rows, upload
+
+
+def plan_of(services, run):
+    return services.bucket.read(RunKeys(run.id).plan, Plan)
+
+
+def test_keys_are_taken_literally(services):
+    labels = BIRDS | {"a b+c%20.jpg": "jay", "鳥/ü?#.jpg": "wren"}
+    assert rows(services, planned(services, labels)) == labels
+
+
+def test_a_few_missing_images_are_listed_by_line_and_the_run_goes_on(services):
+    run = planned(services, missing=["jay-3.jpg"])
+    (problem,) = services.bucket.read(RunKeys(run.id).data_report, DataReport).problems
+    assert (run.status, problem.kind, problem.line) == ("running", "missing", 4)
+
+
+def test_too_many_missing_images_fail_the_run_until_they_are_mended(services):
+    run = planned(services, missing=["jay-3.jpg", "jay-4.jpg"])
+    assert run.status == "failed"
+    assert "2 of 20 images (10.0%)" in run.reasons[0]
+    assert "labels.csv line 4" in run.reasons[0]
+    for image in ("jay-3.jpg", "jay-4.jpg"):
+        services.bucket.put(f"photos/{image}", b"mended")
+    assert act(control.retry(services, run.id), "plan")["next"] == "Advance"
+    assert rows(services, run) == BIRDS
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (dict.fromkeys(BIRDS, "jay"), "Every image is labelled 'jay'"),
+        (dict.fromkeys(BIRDS, "jay") | {"wren-0.jpg": "wren"}, "'wren' has 1 image and needs at least 3"),
+    ],
+)
+def test_fewer_than_two_usable_classes_fail_in_plan(services, labels, message):
+    run = planned(services, labels)
+    assert (run.status, run.step("plan").status) == ("failed", "failed")
+    assert message in run.reasons[0]
+
+
+def test_a_manifest_cannot_point_a_job_at_a_local_file(services):
+    run = upload(services)
+    listed = services.bucket.get(run.manifest.key) + b"\n/etc/hosts.png,jay\nfile:///etc/hosts.png,jay"
+    key = "manifests/birds/local.csv"
+    run = intake.on_object(services, key, services.bucket.put(key, listed))
+    act(run, "plan")
+    assert rows(services, run) == BIRDS
+
+
+def test_overrides_reach_their_own_run_alone(services):
+    services.projects.change_settings("birds", {"gate": {"min_recall": 0.5}})
+    services.bucket.put("overrides/mine.toml", b"[gate]\nmin_accuracy = 0.6")
+    first = planned(services, Metadata={"nestling-overrides": "overrides/mine.toml"})
+    gates = [plan_of(services, run).settings.gate for run in (first, planned(services))]
+    assert [(gate.min_accuracy, gate.min_recall) for gate in gates] == [(0.6, 0.5), (0.8, 0.5)]
+
+
+def test_a_retry_keeps_the_settings_that_the_run_began_with(services):
+    run = planned(services)
+    control.cancel(services, run.id)
+    services.projects.change_settings("birds", {"gate": {"min_accuracy": 0.1}})
+    act(control.retry(services, run.id), "plan")
+    assert plan_of(services, run).settings.gate.min_accuracy == 0.8
+
+
+def test_a_slip_in_the_stored_settings_names_their_object(services):
+    services.bucket.put("projects/birds/settings.toml", b"aproval = 'automatic'")
+    assert "projects/birds/settings.toml: there is no setting aproval" in planned(services).reasons[0]
+
+
+def test_the_fingerprint_follows_content_and_labels_but_not_order(services):
+    def fingerprint(labels, **options):
+        return plan_of(services, planned(services, labels, **options)).fingerprint
+
+    first = fingerprint(BIRDS)
+    assert fingerprint(dict(reversed(BIRDS.items())), name="other.csv") == first
+    assert fingerprint(BIRDS | {"jay-0.jpg": "wren"}) != first
+    services.bucket.put("photos/jay-0.jpg", b"another photo")
+    assert fingerprint(BIRDS, missing=["jay-0.jpg"]) != first
+
+
+def test_cumulative_mode_adds_to_earlier_manifests_and_the_newest_label_wins(services):
+    services.projects.change_settings("birds", {"dataset": {"mode": "cumulative"}})
+    planned(services)
+    upload(
+        services, {"jay-0.jpg": "wren", "jay-1.jpg": "wren"}
+    )  # Overwrites the first, and is not yet planned.
+    planned(services, {}, name="empty.csv")
+    newest = planned(services, {"jay-1.jpg": "jay", "new.jpg": "jay"}, name="week-3.csv")
+    assert rows(services, newest) == BIRDS | {"jay-0.jpg": "wren", "new.jpg": "jay"}
+    assert "empty.csv" in newest.warnings[0]
+
+
+def test_a_dropped_image_stays_out_of_a_cumulative_dataset(services):
+    services.projects.change_settings("birds", {"dataset": {"mode": "cumulative"}})
+    planned(services)
+    services.bucket.put(
+        "overrides/drop.toml", f"dataset.drop = ['{services.bucket.uri('photos/jay-0.jpg')}']".encode()
+    )
+    planned(services, {"a.jpg": "jay"}, name="2.csv", Metadata={"nestling-overrides": "overrides/drop.toml"})
+    assert "jay-0.jpg" not in rows(services, planned(services, {"b.jpg": "jay"}, name="3.csv"))
+
+
+def test_deleting_a_manifest_takes_it_out_of_a_cumulative_dataset(services):
+    services.projects.change_settings("birds", {"dataset": {"mode": "cumulative"}})
+    mistake = planned(services, {"cat.jpg": "cat"}, name="mistake.csv")
+    services.clients["s3"].delete_object(Bucket=services.bucket.name, Key=mistake.manifest.key)
+    assert rows(services, planned(services)) == BIRDS
+
+
+def test_by_default_a_manifest_is_the_whole_dataset(services):
+    planned(services, BIRDS | {"old.jpg": "jay"})
+    assert rows(services, planned(services, name="next.csv")) == BIRDS
+
+
+def test_etags_are_found_on_both_sides_of_more_than_a_page_of_other_objects(services):
+    for key in ["p/a", "p/z", *(f"p/m{number}" for number in range(1100))]:
+        services.bucket.put(key, b"")
+    wanted = [services.bucket.uri(key) for key in ("p/a", "p/z")]
+    absent = [services.bucket.uri("p/b"), "s3://no-such-bucket/a"]
+    assert sorted(list_etags(services.clients, wanted + absent).etags) == wanted

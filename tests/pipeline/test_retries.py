@@ -1,0 +1,90 @@
+import json
+
+import pytest
+
+from nestling.core.errors import ConflictError
+from nestling.core.runs import Run
+from nestling.pipeline.job_steps import MAX_SETBACKS
+from nestling.pipeline.train import control, intake
+from tests.pipeline.uploads import act, planned
+
+QUOTA = {
+    "Error": "SageMaker.ResourceLimitExceededException",
+    "Cause": "The limit is 1 Instances, all in use.",
+}
+
+
+def test_capacity_errors_back_off_under_fresh_names_and_then_give_up(services):
+    run = planned(services, project="p" * 24)
+    names, waits = [], []
+    for _ in range(MAX_SETBACKS + 1):
+        names.append(act(run, "advance")["request"]["ProcessingJobName"])
+        waits.append(act(run, "advance", caught=QUOTA))
+    assert len(set(names)) == len(names)
+    assert max(map(len, names)) <= 63
+    assert [move["seconds"] for move in waits[:4]] == [1, 3, 9, 27]
+    assert waits[-1]["next"] == "Failed"
+    assert "all in use" in services.runs.get(run.id).reasons[0]
+
+
+@pytest.mark.parametrize(
+    "caught",
+    [
+        {"Error": "SageMaker.AmazonSageMakerException", "Cause": "There is no instance type ml.c9.huge."},
+        QUOTA | {"Cause": "The limit for ml.c5.2xlarge is 0 Instances."},
+    ],
+)
+def test_an_error_that_waiting_cannot_mend_fails_at_once_with_its_reason(services, caught):
+    run = planned(services)
+    act(run, "advance")
+    assert act(run, "advance", caught=caught)["next"] == "Failed"
+    failed = services.runs.get(run.id)
+    assert (failed.step("prepare").status, failed.reasons) == (
+        "failed",
+        [f"{caught['Error']}: {caught['Cause']}"],
+    )
+
+
+def test_a_functions_crash_reaches_the_run_without_its_stack_trace(services):
+    run = planned(services)
+    act(
+        run,
+        "fail",
+        caught={"Error": "KeyError", "Cause": json.dumps({"errorMessage": "'x'", "stackTrace": []})},
+    )
+    assert services.runs.get(run.id).reasons == ["KeyError: 'x'"]
+
+
+def test_a_job_that_completed_unwatched_is_not_run_again(services):
+    run = planned(services)
+    services.clients["sagemaker"].create_processing_job(**act(run, "advance")["request"])
+    assert act(run, "advance")["next"] == "Process"
+
+
+def test_an_execution_cannot_touch_a_run_that_was_taken_from_it(services):
+    run = planned(services)
+    control.cancel(services, run.id)
+    retried = control.retry(services, run.id)
+    assert act(run, "fail", caught=QUOTA)["next"] == "Done"
+    assert services.runs.get(run.id) == retried
+
+
+def test_a_running_run_cannot_be_retried_or_registered(services):
+    run = planned(services)
+    with pytest.raises(ConflictError, match="is running"):
+        control.retry(services, run.id)
+    with pytest.raises(ConflictError, match="Only a declined run"):
+        control.register_anyway(services, run.id, by="me", reason="why not")
+
+
+def test_an_execution_stopped_by_hand_cancels_its_run(services):
+    run = planned(services)
+    services.train_machine.stop(intake.execution_name(run), "from the console")
+    assert control.recover(services, run)
+    assert services.runs.get(run.id).status == "cancelled"
+
+
+def test_a_late_write_cannot_set_the_index_back(services):
+    run = planned(services)
+    services.runs.index(Run.of(run.manifest).model_copy(update={"created": run.created}))
+    assert list(services.runs.newest_first("birds")) == [run]
