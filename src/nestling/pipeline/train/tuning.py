@@ -1,7 +1,156 @@
 """The tuning job that takes the training job's place."""
 
+import json
+from functools import cached_property
+
+from nestling.aws.jobs import JobState
+from nestling.aws.tuning.jobs import Objective, Trial, TuningJob, read_job
+from nestling.aws.tuning.requests import tuning_request
+from nestling.aws.tuning.warm_start import parents_for
+from nestling.core.datasets import DatasetSummary
+from nestling.core.documents import Document, digest
+from nestling.core.errors import InputError, NotFoundError
+from nestling.core.layout import RunKeys
+from nestling.core.runs import Run
+from nestling.core.settings.training import Training
+from nestling.core.settings.tuning import Space, default_ranges
+from nestling.pipeline.job_requests import Request
+from nestling.pipeline.job_steps import JobFailedError, JobStep
+from nestling.pipeline.services import Services
 from nestling.pipeline.train.training import Train
+
+_BASIS = "NESTLING_TUNING_BASIS"
+
+
+class BestTrial(Document):
+    """`tuning.json`: the trial whose model went on to evaluation."""
+
+    job: str
+    trial: str
+    hyperparameters: dict[str, str]
+    metric: str
+    value: float
+
+    def __str__(self) -> str:
+        values = ", ".join(f"{name}={value}" for name, value in self.hyperparameters.items())
+        return f"{self.trial}: {self.metric} {self.value:.4g} with {values}"
 
 
 class Tune(Train):
-    pass
+    def step(self) -> JobStep:
+        return self._step("tuning", "Tune")
+
+    def check(self) -> None:
+        """Refuse a search that could not start. It needs only the plan, so it can come before any job."""
+        self._parents()
+
+    def request(self, name: str) -> Request:
+        training, parents, basis = super().request(name), self._parents(), self._basis()
+        training["Environment"][_BASIS] = basis
+        identical = all(_basis_of(parent) == basis for parent in parents)
+        names = [parent.name for parent in parents]
+        return tuning_request(training, self.settings.tuning, self._space, names, identical)
+
+    def collect(self, job: JobState) -> None:
+        clients, tuning = self.services.clients, self.settings.tuning
+        own = read_job(clients, job.description["HyperParameterTuningJobName"])
+        # Scores compare only between trials on the same images, so other parents just steer the search.
+        parents = [] if own.transfers else [read_job(clients, name) for name in own.parents]
+        best, value = self._best([own, *parents])
+        described = clients["sagemaker"].describe_training_job(TrainingJobName=best.name)
+        self.run.model = described["ModelArtifacts"]["S3ModelArtifacts"]
+        self.bucket.write(
+            _best_trial_key(self.run.id),
+            BestTrial(
+                job=best.job,
+                trial=best.name,
+                hyperparameters=best.values,
+                metric=tuning.objective,
+                value=value,
+            ),
+        )
+        if failed := [trial for trial in own.trials if trial.status == "Failed"]:
+            self.run.warn(
+                f"{len(failed)} of {len(own.trials)} trials failed. {failed[0].name}: {failed[0].reason}"
+            )
+        if best.job != own.name:
+            self.run.warn(
+                f"No new trial beat {best.name}, of the warm start, so this run goes on with its model."
+            )
+        self.note_outputs()
+
+    @cached_property
+    def _space(self) -> Space:
+        try:
+            self.settings.tuning.check(self.settings.training)
+        except ValueError as error:
+            raise InputError(f"settings: {error}.") from error
+        return self.settings.tuning.space(self.settings.training)
+
+    def _hyperparameters(self) -> dict[str, str]:
+        """Those not searched are named too, so that a warm start may search others than its parent did."""
+        training = self.settings.training
+        tunable = (name for name in default_ranges(training) if name in Training.model_fields)
+        return {name: json.dumps(getattr(training, name)) for name in tunable} | super()._hyperparameters()
+
+    def _basis(self) -> str:
+        """Stands for everything that shapes a trial's model, other than the tuned values."""
+        dataset = self.bucket.read(self.keys.summary, DatasetSummary).digest
+        script = (self.bucket.head(self.keys.script) or {}).get("ETag")
+        settings = self.settings.model_dump(mode="json", include={"model", "training"})
+        return digest(dataset, self.plan.backbone_key, self.plan.code, script, settings)
+
+    def _parents(self) -> list[TuningJob]:
+        tuning, hyperparameters = self.settings.tuning, [*self._space, *self._hyperparameters()]
+        names = [self._job_named(name) for name in tuning.warm_start]
+        return parents_for(self.services.clients, names, tuning, hyperparameters)
+
+    def _job_named(self, name: str) -> str:
+        services = self.services
+        try:
+            run = services.runs.find(name)
+        except InputError:  # It is not shaped like a run's id.
+            run = None
+        if run and (job := tuning_job_of(services, run)):
+            return job
+        if run:
+            raise InputError(f"tuning.warm_start: run {name} started no tuning job. Name one that did.")
+        if not name.startswith(f"{services.stack.name}-"):
+            raise NotFoundError(
+                f"tuning.warm_start: {name} is no run or tuning job of this stack. See `nestling runs`."
+            )
+        return name
+
+    def _best(self, jobs: list[TuningJob]) -> tuple[Trial, float]:
+        """Not SageMaker's BestTrainingJob, which may be a trial that was stopped before it saved a model."""
+        tuning = self.settings.tuning
+        objective = Objective(tuning.objective, tuning.minimises)
+        finished = [
+            (trial, trial.objective)
+            for job in jobs
+            for trial in job.trials
+            if trial.status == "Completed" and trial.objective is not None
+        ]
+        if not finished:
+            raise JobFailedError(
+                f"No trial of {jobs[0].name} ran to its end. If training.max_minutes stopped them, raise it."
+            )
+        return min(finished, key=lambda pair: objective.cost(pair[1]))
+
+
+def tuning_job_of(services: Services, run: Run) -> str | None:
+    """The name of the tuning job behind a run's result, if there is one."""
+    jobs = (services.runs.get(run.reused) if run.reused else run).step("train").jobs
+    return jobs[-1].name if jobs and jobs[-1].kind == "tuning" else None
+
+
+def best_trial(services: Services, run: Run) -> BestTrial | None:
+    return services.bucket.find(_best_trial_key(run.reused or run.id), BestTrial)
+
+
+def _best_trial_key(run: str) -> str:
+    return f"{RunKeys(run).prefix}tuning.json"
+
+
+def _basis_of(job: TuningJob) -> str:
+    return str(job.definitions[0].get("Environment", {}).get(_BASIS, ""))

@@ -1,0 +1,1 @@
+"""Reading any SageMaker tuning job: its ranges, its trials and what they measured."""

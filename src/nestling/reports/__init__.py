@@ -1,0 +1,1 @@
+"""Charts and pages for people to read."""

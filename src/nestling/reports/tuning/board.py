@@ -1,0 +1,182 @@
+"""What all panels share: the rows, the objective's axis, the marks' meaning, and the links between panels.
+
+Rows have fixed field names. Hyperparameters' and metrics' names never become fields, since Vega gives dots,
+brackets and quotes a meaning.
+"""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import altair as alt
+
+from nestling.aws.tuning.jobs import Trial
+from nestling.reports.tuning.axes import Span, position
+from nestling.reports.tuning.parameters import Parameter, shown
+from nestling.reports.tuning.search import Search
+
+Row = dict[str, Any]
+WIDTH, HEIGHT = 330, 200
+"""Of a panel that takes a third of the page."""
+GAP = 70
+INK, MUTED, FAINT, HOVERED = "#1f2933", "#616e7c", "#cbd2d9", "#e11d48"
+COLOURS = ("#2563eb", "#d97706", "#059669", "#7c3aed", "#0891b2", "#92400e", "#65a30d", "#c026d3", "#475569")
+IS_HOVERED: Any = {"param": "hover", "empty": False}
+_SHAPES = {
+    "Completed": "circle",
+    "Stopped": "square",
+    "Failed": "M-1,-.6L-.6,-1 0,-.4 .6,-1 1,-.6 .4,0 1,.6 .6,1 0,.4 -.6,1 -1,.6 -.4,0Z",
+    "InProgress": "triangle-right",
+}
+# The lane for trials with no result, in shares of the objective's span.
+_LANE_TOP, _LANE, _LANE_BOTTOM = -0.07, -0.14, -0.21
+
+
+class Board:
+    def __init__(self, search: Search, brushes: Sequence[str]) -> None:
+        """`brushes` names the panels that can be brushed."""
+        self.search = search
+        self.span = Span.of(trial.objective for trial in search.trials if trial.objective is not None)
+        self.job = Parameter("Tuning job", "categorical", levels=tuple(job.name for job in search.jobs))
+        self.rows = self._rows()
+        self.selected: Any = {"and": [{"param": f"brush_{name}"} for name in brushes]}
+        self._brushes = brushes
+        self._hoverable: list[str] = []
+
+    def hoverable(self, layer: alt.Chart, name: str) -> alt.Chart:
+        """Once for a panel: pointing at a trial anywhere in it then highlights that trial in all."""
+        self._hoverable.append(name)
+        return layer.properties(name=name)
+
+    def selections(self) -> list[Any]:
+        """For the top of the chart. Left to lift them there, Altair would give each to every named layer."""
+        # The wheel must go on scrolling the page.
+        brush: Any = {"type": "interval", "zoom": False, "translate": False}
+        hover: Any = {
+            "type": "point",
+            "fields": ["trial"],
+            "on": "pointerover",
+            "clear": "pointerout",
+            "toggle": False,
+        }
+        return [
+            alt.TopLevelSelectionParameter(name="hover", select=hover, views=self._hoverable),
+            *(
+                alt.TopLevelSelectionParameter(name=f"brush_{name}", select=brush, views=[f"{name}_points"])
+                for name in self._brushes
+            ),
+        ]
+
+    def trials(self) -> alt.Chart:
+        return alt.Chart(alt.NamedData("trials"))
+
+    def chosen(self) -> alt.Chart:
+        """The trials with a result that lie inside every brush."""
+        return self.trials().transform_filter("isValid(datum.objective)").transform_filter(self.selected)
+
+    def y(self, field: str = "level") -> alt.Y:
+        laned = len(self.search.ranked) < len(self.rows)
+        scale = self.span.scale(_LANE_BOTTOM) if laned else self.span.scale()
+        axis = self.span.axis(self.search.objective.metric, minExtent=38, maxExtent=38)
+        return alt.Y(f"{field}:Q", scale=scale, axis=axis if self.search.ranked else None)
+
+    def colour(self) -> alt.Color:
+        scale = alt.Scale(domain=list(self.job.levels), range=list(COLOURS))
+        key = alt.Legend(title="Tuning job", labelLimit=260, columns=3, symbolOpacity=1)
+        return alt.Color("job:N", scale=scale, legend=key)
+
+    def points(self, name: str, x: alt.X) -> list[alt.Chart]:
+        """The layers of a panel that plots each trial's result, and can be brushed."""
+        statuses = list(dict.fromkeys([*_SHAPES, *(row["status"] for row in self.rows)]))
+        statuses = [status for status in statuses if any(row["status"] == status for row in self.rows)]
+        shapes = alt.Scale(domain=statuses, range=[_SHAPES.get(status, "diamond") for status in statuses])
+        key = alt.Legend(title="Trial", symbolFillColor=MUTED, symbolOpacity=1)
+        points = (
+            self.trials()
+            .mark_point(filled=True, aria=True, cursor="pointer")
+            .encode(
+                x=x,
+                y=self.y(),
+                color=self.colour(),
+                shape=alt.Shape("status:N", scale=shapes, legend=key),
+                opacity=alt.OpacityValue(0.1, condition={"test": self.selected, "value": 0.85}),
+                size=alt.SizeValue(60 if len(self.rows) < 100 else 28, condition=if_hovered(190)),
+                stroke=alt.StrokeValue("white", condition=if_hovered(HOVERED)),
+                strokeWidth=alt.StrokeWidthValue(0.5, condition=if_hovered(3)),
+                tooltip="tip:N",
+                description="trial:N",
+            )
+        )
+        ring = (
+            self.trials().transform_filter("datum.rank == 1").mark_point(size=260, color=INK, strokeWidth=1)
+        )
+        return [*self._lane(), ring.encode(x=x, y=self.y()), self.hoverable(points, f"{name}_points")]
+
+    def _lane(self) -> list[alt.Chart]:
+        if len(self.search.ranked) == len(self.rows):
+            return []
+        edges = {
+            "top": self.span.at(_LANE_TOP),
+            "level": self.span.at(_LANE),
+            "end": self.span.at(_LANE_BOTTOM),
+        }
+        lane = alt.Chart(alt.InlineData([edges]))
+        label = lane.mark_text(text="no result", align="right", x=-6, color=MUTED, fontSize=10)
+        return [lane.mark_rect(color="#f0f2f5").encode(y=self.y("top"), y2="end:Q"), label.encode(y=self.y())]
+
+    def _rows(self) -> list[Row]:
+        ranks = {trial.name: rank for rank, trial in enumerate(self.search.ranked, 1)}
+        return [self._row(t, number, ranks.get(t.name)) for number, t in enumerate(self.search.trials, 1)]
+
+    def _row(self, trial: Trial, number: int, rank: int | None) -> Row:
+        row: Row = {
+            "trial": trial.name,
+            "job": trial.job,
+            "status": trial.status,
+            "number": number,
+            "rank": rank,
+            "time": (trial.ended or trial.started).timestamp() * 1000,
+            "objective": trial.objective,
+            "share": None if trial.objective is None else self.span.share(trial.objective),
+            "level": self.span.at(_LANE) if trial.objective is None else trial.objective,
+            "result": shown(trial.objective),
+            "tip": self._tip(trial, number, rank),
+        }
+        # Points of one category are spread a little, the same way in every panel, and left of its density.
+        nudge = -0.05 - 0.25 * zlib.crc32(trial.name.encode()) / 2**32
+        values = [(f"p{n}", each, each.value(trial)) for n, each in enumerate(self.search.parameters)]
+        for field, parameter, value in [*values, ("jobs", self.job, trial.job)]:
+            place = position(parameter, value)
+            row[field] = place + nudge if parameter.levels and place is not None else place
+            row[f"{field}_text"] = shown(value)
+        return row
+
+    def _tip(self, trial: Trial, number: int, rank: int | None) -> dict[str, str]:
+        facts = {self.search.objective.metric: shown(trial.objective)}
+        facts |= {parameter.name: shown(parameter.value(trial)) for parameter in self.search.parameters}
+        about = {
+            "Trial": f"{number}, {trial.status}" + (f", rank {rank}" if rank else ""),
+            "Took": f"{(trial.ended - trial.started).total_seconds():,.0f} s" if trial.ended else "",
+            "Reason": trial.reason[:300],
+        }
+        # The space keeps a name such as "image" or "title" from meaning something to the tooltip.
+        tip = {"title": trial.name} | {f"{name} ": text for name, text in facts.items()}
+        return tip | {name: text for name, text in about.items() if text}
+
+
+def if_hovered(value: Any) -> Any:
+    return IS_HOVERED | {"value": value}
+
+
+def panel(
+    layers: Sequence[Any], title: str, subtitle: str = "", columns: float = 1, height: int = HEIGHT
+) -> Any:
+    width = round(columns * (WIDTH + GAP) - GAP)
+    heading = alt.Title(title, subtitle=subtitle or alt.Undefined, limit=width, offset=8 if subtitle else 4)
+    return alt.LayerSpec(layer=layers, width=width, height=height, title=heading)
+
+
+def notice(title: str, message: str, columns: float = 1, height: int = HEIGHT) -> Any:
+    """Stands in for a panel that has nothing to draw."""
+    text = alt.Chart(alt.InlineData([{"text": message}])).mark_text(color=MUTED, fontSize=12, aria=True)
+    return panel([text.encode(text="text:N", description="text:N")], title, " ", columns, height)
