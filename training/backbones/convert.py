@@ -1,6 +1,7 @@
 """A Keras network as an ONNX graph that is old and plain enough for Neo."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import keras
@@ -15,15 +16,15 @@ OPSET = 12
 IR_VERSION = 7
 
 
-def to_onnx(network: keras.Model, size: int) -> onnx.ModelProto:
-    """The graph from `image` (NCHW, any batch) to `embedding`."""
+def to_onnx(network: keras.Model, size: int, outputs: Sequence[str]) -> onnx.ModelProto:
+    """The graph from `image` (NCHW, any batch) to the network's outputs, under these names."""
     model = _trace_without_weights(network, size)
     image = next(entry for entry in model.graph.input if entry.name == "image:0")
     model.graph.ClearField("input")
     model.graph.input.append(image)
     for index, variable in enumerate(network.weights):
         model.graph.initializer.append(onnx.numpy_helper.from_array(variable.numpy(), f"weight{index}:0"))
-    _name_ends(model.graph)
+    _name_ends(model.graph, outputs)
     return _simplify(model)
 
 
@@ -47,12 +48,13 @@ def _trace_without_weights(network: keras.Model, size: int) -> onnx.ModelProto:
     return model
 
 
-def _name_ends(graph: onnx.GraphProto) -> None:
-    names = {graph.input[0].name: "image", graph.output[0].name: "embedding"}
+def _name_ends(graph: onnx.GraphProto, outputs: Sequence[str]) -> None:
+    ends = (graph.input[0], *graph.output)
+    names = {end.name: name for end, name in zip(ends, ("image", *outputs), strict=True)}
     for node in graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.get(name, name) for name in node.output]
-    for end in (graph.input[0], graph.output[0]):
+    for end in ends:
         end.name = names[end.name]
         end.type.tensor_type.shape.dim[0].dim_param = "batch"
 

@@ -2,10 +2,13 @@
 
 import hashlib
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
+import keras
 import numpy as np
 import onnx
+import tensorflow as tf
 
 from nestling.core.errors import NestlingError
 from training.backbones.convert import to_onnx
@@ -29,12 +32,10 @@ def prepare_backbone(name: str, weights_dir: Path | None, out: Path) -> None:
     preprocessing = Preprocessing()
     weights_file, origin = locate(name, weights_dir)
     network = load_backbone(name, weights_file, preprocessing.size)
-    model = to_onnx(network, preprocessing.size)
+    model = export(network, preprocessing)
 
     out.mkdir(parents=True, exist_ok=True)
     onnx.save(model, out / GRAPH_FILE)
-    onnx.checker.check_model(out / GRAPH_FILE)
-    _check_against_keras(out / GRAPH_FILE, network, preprocessing)
     shutil.copyfile(weights_file, out / WEIGHTS_FILE)
     with weights_file.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
@@ -43,15 +44,23 @@ def prepare_backbone(name: str, weights_dir: Path | None, out: Path) -> None:
     (out / RECORD_FILE).write_text(record.model_dump_json(indent=2))
 
 
-def _check_against_keras(graph: Path, network: Backbone, preprocessing: Preprocessing) -> None:
-    """Converters can write a valid graph that computes something else."""
+def export(
+    network: keras.Model, preprocessing: Preprocessing, outputs: Sequence[str] = ("embedding",)
+) -> onnx.ModelProto:
+    """The network's graph, checked, since converters can write a valid one that computes something else."""
+    model = to_onnx(network, preprocessing.size, outputs)
+    graph = model.SerializeToString()
+    onnx.checker.check_model(graph)
     shape = (2, preprocessing.size, preprocessing.size, 3)
     images = normalise(np.random.default_rng(0).integers(0, 256, shape, np.uint8), preprocessing)
-    expected = np.asarray(network(images))
-    (exported,) = open_session(graph).run(None, {"image": images})
-    gap = np.abs(exported - expected).max()
-    if not gap <= 1e-3 * np.abs(expected).max():
-        raise NestlingError(
-            f"The exported backbone's embeddings differ from Keras' by up to {gap:.3g}. "
-            "Check that the weights are finite, and that tf2onnx and ONNX Runtime are supported releases."
-        )
+    exported = open_session(graph).run(list(outputs), {"image": images})
+    for name, given, expected in zip(outputs, exported, keras.tree.flatten(network(images)), strict=True):
+        gap = np.abs(given - np.asarray(expected)).max()
+        # On a GPU, Keras' side is computed with TensorFloat-32's ten bits.
+        tolerance = 3e-2 if tf.config.list_physical_devices("GPU") else 1e-3
+        if not gap <= tolerance * np.abs(expected).max():
+            raise NestlingError(
+                f"The exported graph's {name} differs from Keras' by up to {gap:.3g}. Check that the weights "
+                "are finite, and that tf2onnx and ONNX Runtime are supported releases."
+            )
+    return model

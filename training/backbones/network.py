@@ -1,6 +1,7 @@
 """What the Keras ports share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -35,9 +36,23 @@ class Backbone(keras.Model):
         for part in (stem, *blocks, pool):
             part.trainable = False
 
+    def thaw(self, blocks: int) -> list[tuple[str, keras.layers.Layer]]:
+        """Makes the last blocks trainable, and with all of them the stem too. Returns those parts, named."""
+        parts = [("stem", self.stem)]
+        parts += [(f"block{number}", block) for number, block in enumerate(self.blocks, start=1)]
+        parts += [("pool", self.pool)]
+        thawed = parts if blocks >= len(self.blocks) else parts[-blocks - 1 :]
+        for _, part in thawed:
+            part.trainable = True
+        return thawed
+
     def call(self, image: Tensor) -> Tensor:
         # TensorFlow's CPU convolutions take channels last. The export removes this step again.
         features = self.stem(keras.ops.transpose(image, (0, 2, 3, 1)))
         for block in self.blocks:
             features = block(features)
         return self.pool(features)
+
+
+# From a backbone's name, its weights file and the side of its images.
+Loader = Callable[[str, Path, int], Backbone]

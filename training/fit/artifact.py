@@ -1,56 +1,84 @@
 """Writes a trained model: its graph, its card, and the bank that `unknown` is measured against."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from training.fit.calibration import choose_bank, unknown_threshold
+from training.fit.calibration import bank_rows, calibrate, choose_bank, unknown_threshold
 from training.fit.channels import Channels
+from training.fit.examples import Examples, Labels
 from training.fit.graph import graft
 from training.fit.head import Head
-from training.fit.metrics import History
+from training.fit.metrics import History, Scores
+from training.fit.pixels import Images
 from training.serving.answers import BANK_FILE
 from training.serving.card import Calibration, Card
-from training.serving.engines import ORIGINAL_FILE
-from training.serving.images import Preprocessing
+from training.serving.engines import ORIGINAL_FILE, OnnxEngine
+from training.serving.images import Floats, Preprocessing, normalise
+from training.serving.sessions import cores
 
 
-def write_model(folder: Path, channels: Channels, head: Head, history: History) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+def write_head(folder: Path, channels: Channels, head: Head, history: History) -> None:
+    """The prepared backbone with a head, for which the dataset's embeddings stand."""
     model = onnx.load(channels.backbone_graph)
     graft(model, head.kernel, head.bias)
-    onnx.save(model, folder / ORIGINAL_FILE)
-    onnx.checker.check_model(folder / ORIGINAL_FILE)
+    _write_graph(folder, model)
+    threshold = _write_bank(folder, channels, channels.train, channels.validation)
     Card(
         classes=channels.dataset.classes,
         preprocessing=Preprocessing(),
-        calibration=Calibration(history.temperature, _write_bank(folder, channels)),
+        calibration=Calibration(history.temperature, threshold),
         backbone_key=channels.dataset.backbone_key,
-        lineage=_lineage(channels, history),
+        lineage=channels.lineage(head={"l2": history.l2}),
     ).write(folder)
 
 
-def _write_bank(folder: Path, channels: Channels) -> float | None:
+def write_model(
+    folder: Path, channels: Channels, model: onnx.ModelProto, preprocessing: Preprocessing, **lineage: Any
+) -> tuple[float, Scores]:
+    """Any other graph, calibrated on what that very graph makes of the images. Returns the calibration."""
+    _write_graph(folder, model)
+    engine, images = OnnxEngine(folder / ORIGINAL_FILE), channels.images("validation")
+    outputs = _run(engine, images, np.arange(len(images)), preprocessing)
+    temperature, scores = calibrate(outputs["logits"], images.labels)
+    threshold = None
+    if "embedding" in outputs and channels.plan.settings.model.unknown_rate:
+        train = channels.images("train")
+        rows = bank_rows(train.labels, channels.plan.settings.training.seed)
+        known = Examples(_run(engine, train, rows, preprocessing)["embedding"], train.labels[rows])
+        threshold = _write_bank(folder, channels, known, Examples(outputs["embedding"], images.labels))
+    Card(
+        classes=channels.dataset.classes,
+        preprocessing=preprocessing,
+        calibration=Calibration(temperature, threshold),
+        lineage=channels.lineage(**lineage),
+    ).write(folder)
+    return temperature, scores
+
+
+def _write_graph(folder: Path, model: onnx.ModelProto) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, folder / ORIGINAL_FILE)
+    onnx.checker.check_model(folder / ORIGINAL_FILE)
+
+
+def _run(engine: OnnxEngine, images: Images, rows: Labels, preprocessing: Preprocessing) -> dict[str, Floats]:
+    def run(row: int) -> dict[str, Floats]:
+        return engine.run(normalise(images.pixels(row, preprocessing)[None], preprocessing), alone=False)
+
+    with ThreadPoolExecutor(cores()) as pool:
+        outputs = list(pool.map(run, rows))
+    return {name: np.concatenate([each[name] for each in outputs]) for name in outputs[0]}
+
+
+def _write_bank(folder: Path, channels: Channels, train: Examples, validation: Examples) -> float | None:
     """Returns the threshold. At a rate of 0 no image may be marked, so there is no bank."""
     settings = channels.plan.settings
     if settings.model.unknown_rate == 0:
         return None
-    bank = choose_bank(channels.train, settings.training.seed)
+    bank = choose_bank(train, settings.training.seed)
     np.save(folder / BANK_FILE, bank)
-    return unknown_threshold(bank, channels.validation, settings.model.unknown_rate, settings.training.seed)
-
-
-def _lineage(channels: Channels, history: History) -> dict[str, Any]:
-    plan = channels.plan
-    weights = channels.backbone.model_dump(include={"name", "origin", "sha256"})
-    return {
-        "run": plan.run,
-        "project": plan.project,
-        "manifest": plan.manifest,
-        "weights": weights | {"origin": plan.settings.model.weights or channels.backbone.origin},
-        "dataset": channels.dataset.model_dump(include={"digest", "splits", "class_counts"}),
-        "head": {"l2": history.l2, "epochs": len(history.epochs)},
-        "settings": plan.settings.model_dump(mode="json"),
-    }
+    return unknown_threshold(bank, validation, settings.model.unknown_rate, settings.training.seed)

@@ -8,6 +8,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from training.fit.examples import Examples, Labels
+from training.fit.metrics import Scores, score
 from training.serving.answers import Bank, unit_rows
 from training.serving.images import Floats
 
@@ -34,14 +35,22 @@ def fit_temperature(logits: Floats, labels: Labels) -> float:
     return math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES), method="bounded").x)
 
 
+def calibrate(logits: Floats, labels: Labels) -> tuple[float, Scores]:
+    """The temperature, and the scores at it."""
+    temperature = fit_temperature(logits, labels)
+    return temperature, score(logits / np.float32(temperature), labels)
+
+
 def choose_bank(train: Examples, seed: int) -> NDArray[np.float16]:
+    return unit_rows(train.embeddings[bank_rows(train.labels, seed)]).astype(np.float16)
+
+
+def bank_rows(labels: Labels, seed: int) -> Labels:
     """Takes from each class in turn, so that a rare class is not crowded out and then called unknown."""
-    order = np.random.default_rng(seed).permutation(len(train.labels))
-    by_class = order[np.argsort(train.labels[order], kind="stable")]
-    labels = train.labels[by_class]
-    turn = np.arange(len(labels)) - np.searchsorted(labels, labels)
-    chosen = np.sort(by_class[np.argsort(turn, kind="stable")[:BANK_ROWS]])
-    return unit_rows(train.embeddings[chosen]).astype(np.float16)
+    order = np.random.default_rng(seed).permutation(len(labels))
+    by_class = order[np.argsort(labels[order], kind="stable")]
+    turn = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    return np.sort(by_class[np.argsort(turn, kind="stable")[:BANK_ROWS]])
 
 
 def unknown_threshold(bank: NDArray[np.float16], validation: Examples, rate: float, seed: int) -> float:

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, JsonValue
 
-from nestling.core.datasets import DatasetSummary
+from nestling.core.datasets import DatasetSummary, SplitName
 from nestling.core.errors import NestlingError
 from nestling.core.settings import Settings
 from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord
 from training.fit.examples import Examples
+from training.fit.host import channel
+from training.fit.pixels import Images
 
 
 class TrainingPlan(BaseModel):
@@ -31,7 +34,8 @@ class Channels:
     backbone_graph: Path
 
     @classmethod
-    def read(cls, plan: Path, dataset: Path, backbone: Path) -> "Channels":
+    def from_environment(cls) -> "Channels":
+        plan, dataset, backbone = channel("plan"), channel("dataset"), channel("backbone")
         return cls(
             plan=TrainingPlan.model_validate_json((plan / "plan.json").read_bytes()),
             dataset=DatasetSummary.model_validate_json((dataset / "dataset.json").read_bytes()),
@@ -40,6 +44,22 @@ class Channels:
             backbone=BackboneRecord.model_validate_json((backbone / RECORD_FILE).read_bytes()),
             backbone_graph=backbone / GRAPH_FILE,
         )
+
+    def images(self, split: SplitName) -> Images:
+        return Images(channel("dataset"), channel("pixels"), split)
+
+    def lineage(self, **more: Any) -> dict[str, Any]:
+        plan = self.plan
+        weights = self.backbone.model_dump(include={"name", "origin", "sha256"})
+        return {
+            "run": plan.run,
+            "project": plan.project,
+            "manifest": plan.manifest,
+            "weights": weights | {"origin": plan.settings.model.weights or self.backbone.origin},
+            "dataset": self.dataset.model_dump(include={"digest", "splits", "class_counts"}),
+            **more,
+            "settings": plan.settings.model_dump(mode="json"),
+        }
 
     def __post_init__(self) -> None:
         width = self.train.embeddings.shape[1]

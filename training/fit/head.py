@@ -13,10 +13,12 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
+from training.fit.cluster import Cluster
 from training.fit.examples import Examples, class_weights
 from training.serving.images import Floats
 
 MAX_EPOCHS = 300
+_CHUNK = 8192
 
 Parameters = NDArray[np.float64]
 
@@ -32,20 +34,33 @@ class Head:
         return np.asarray(embeddings @ self.kernel + self.bias)
 
 
-class HeadTrainer:
-    """Each `fit` goes on from where the last one ended, until `reset`."""
+def standardisation(embeddings: Floats) -> tuple[Floats, Floats]:
+    """Each feature's mean and spread, found without a copy of the embeddings."""
+    mean = embeddings.mean(axis=0, dtype=np.float64).astype(np.float32)
+    chunks = (embeddings[start : start + _CHUNK] - mean for start in range(0, len(embeddings), _CHUNK))
+    spread = np.sqrt(sum(np.einsum("nd,nd->d", chunk, chunk) for chunk in chunks) / len(embeddings))
+    # A feature that barely varies in training must not be magnified, along with int8's noise in it.
+    return mean, np.maximum(spread, max(0.05 * float(spread.mean()), 1e-6))
 
-    def __init__(self, train: Examples, classes: int) -> None:
-        self._mean = train.embeddings.mean(axis=0, dtype=np.float64).astype(np.float32)
-        features = train.embeddings - self._mean
-        spread = np.sqrt(np.einsum("nd,nd->d", features, features) / len(features))
-        # A feature that barely varies in training must not be magnified, along with int8's noise in it.
-        self._spread = np.maximum(spread, max(0.05 * float(spread.mean()), 1e-6))
+
+class HeadTrainer:
+    """Each `fit` goes on from where the last one ended, until `reset`.
+
+    A host holds only its share of the examples. All get the same sums, and so take the same steps.
+    """
+
+    def __init__(
+        self, train: Examples, classes: int, smoothing: float = 0, cluster: Cluster | None = None
+    ) -> None:
+        self._cluster, self._smoothing = cluster or Cluster(), smoothing
+        share = self._cluster.share
+        self._mean, self._spread = standardisation(train.embeddings)
+        features = train.embeddings[share] - self._mean
         features /= self._spread
 
         self._features = tf.convert_to_tensor(features)
-        self._labels = tf.convert_to_tensor(train.labels)
-        self._weights = tf.convert_to_tensor(class_weights(train.labels).astype(np.float32))
+        self._labels = tf.convert_to_tensor(train.labels[share])
+        self._weights = tf.convert_to_tensor(class_weights(train.labels)[share].astype(np.float32))
         self._layer = keras.layers.Dense(classes, kernel_initializer="zeros")
         self._layer.build(features.shape)
         # The kernel's rows, then the bias as one more row.
@@ -58,12 +73,13 @@ class HeadTrainer:
 
     def fit(self, l2: float, on_epoch: Callable[[Head], None] | None = None) -> Head:
         """Minimises the class-weighted cross-entropy plus `l2` / 2 times the kernel's squared norm."""
-        strength = tf.constant(l2, tf.float32)
+        strength = tf.constant(l2 / self._cluster.size, tf.float32)
 
         def objective(parameters: Parameters) -> tuple[float, Parameters]:
             matrix = tf.constant(parameters.reshape(self._shape).astype(np.float32))
             loss, gradient = self._loss_and_gradient(matrix, strength)
-            return float(loss), gradient.numpy().ravel().astype(np.float64)
+            sums = self._cluster.total(np.append(gradient, loss))
+            return float(sums[-1]), sums[:-1]
 
         result = minimize(
             objective,
@@ -82,6 +98,9 @@ class HeadTrainer:
             kernel, bias = matrix[:-1], matrix[-1]
             logits, _ = self._layer.stateless_call([kernel, bias], [], self._features)
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(self._labels, logits)
+            if self._smoothing:
+                evenly = -tf.reduce_mean(tf.nn.log_softmax(logits), axis=1)
+                losses += self._smoothing * (evenly - losses)
             loss = tf.reduce_sum(losses * self._weights) + l2 * tf.nn.l2_loss(kernel)
         return loss, tape.gradient(loss, matrix)
 

@@ -1,58 +1,52 @@
 """The training job's entry point, for SageMaker's script mode."""
 
-import argparse
-import math
 import os
+import signal
+import sys
 from collections.abc import Sequence
-from pathlib import Path
+from typing import TYPE_CHECKING
 
-from nestling.core.errors import InputError, NestlingError
-from training.fit.artifact import write_model
+from nestling.core.errors import NestlingError
 from training.fit.channels import Channels
-from training.fit.metrics import final_line
-from training.fit.search import train_head
+from training.fit.host import Host, channel
+from training.fit.notice import StoppedError
+from training.fit.outputs import recording
+from training.fit.supervise import supervise
+from training.tracking import track
+
+if TYPE_CHECKING:
+    from training.backbones.network import Loader
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--l2", type=float, help="the regularisation; unset, it is chosen on validation")
-    parser.add_argument("--model_dir", help="ignored: SageMaker adds it to tuning trials")
-    options = parser.parse_args(arguments)
+def main(arguments: Sequence[str] | None = None, load: "Loader | None" = None) -> None:
+    """`load` builds the backbone to fine-tune, if that is not one of the ports."""
     try:
-        _train(options.l2)
+        _train(Host.from_environment(), sys.argv[1:] if arguments is None else arguments, load)
+    except StoppedError:
+        # Ending by the signal tells whoever sent it that the job was interrupted, and did not fail.
+        signal.raise_signal(signal.SIGTERM)
     except NestlingError as error:
-        _leave_reason(str(error))
         raise SystemExit(str(error)) from error
-    except Exception as error:
-        _leave_reason(f"{type(error).__name__}: {error}")
-        raise
 
 
-def _train(l2: float | None) -> None:
-    if l2 is not None and not 0 <= l2 < math.inf:
-        raise InputError(f"The hyperparameter l2 must be 0 or more, not {l2}.")
-    channels = Channels.read(
-        plan=_folder("SM_CHANNEL_PLAN"),
-        dataset=_folder("SM_CHANNEL_DATASET"),
-        backbone=_folder("SM_CHANNEL_BACKBONE"),
-    )
-    head, history = train_head(channels.train, channels.validation, len(channels.dataset.classes), l2)
-    write_model(_folder("SM_MODEL_DIR"), channels, head, history)
-    output = _folder("SM_OUTPUT_DATA_DIR")
-    output.mkdir(parents=True, exist_ok=True)
-    (output / "history.json").write_text(history.model_dump_json(indent=2))
-    print(final_line(history), flush=True)
+def _train(host: Host, arguments: Sequence[str], load: "Loader | None") -> None:
+    with (
+        track(channel("plan"), chief=host.chief, checkpoints=host.checkpoints) as tracker,
+        recording(host) as record,
+    ):
+        channels = Channels.from_environment()
+        settings = channels.plan.settings.training
+        record.limits, record.tracker = settings.diagnostics, tracker
+        if settings.entry_point:
+            supervise(host, channels, record, arguments)
+        else:
+            if settings.mode == "finetune":
+                # TensorFlow turns it on only for the newest CPUs, though older ones gain too.
+                os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+            # A user's script must have TensorFlow, and the GPUs, to itself.
+            from training.fit.builtin import train
 
-
-def _leave_reason(reason: str) -> None:
-    """SageMaker reports this file as the job's FailureReason."""
-    output = _folder("SM_OUTPUT_DIR")
-    output.mkdir(parents=True, exist_ok=True)
-    (output / "failure").write_text(reason, encoding="utf-8")
-
-
-def _folder(variable: str) -> Path:
-    return Path(os.environ[variable])
+            train(host, channels, record, arguments, load)
 
 
 if __name__ == "__main__":

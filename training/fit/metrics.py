@@ -1,28 +1,62 @@
 """Scores, and the log lines that SageMaker's metric definitions read them from."""
 
+import math
+import re
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from scipy.special import log_softmax
 
 from nestling.core.documents import Document
 from training.fit.examples import Labels, class_weights
 from training.serving.images import Floats
 
+_PAIR = re.compile(r"(?<!\S)([\w:]+)=([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf))(?!\S)", re.I)
 
-class Scores(BaseModel):
-    """`loss` is the cross-entropy with every class counting alike."""
+
+class Reported(BaseModel):
+    """What a user's script says of one split, which need not be more than the loss."""
 
     loss: float
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
+
+
+class Scores(Reported):
+    """`loss` is the cross-entropy with every class counting alike."""
+
     accuracy: float
     balanced_accuracy: float
+
+    def beats(self, other: "Scores") -> bool:
+        """A lower loss, at no cost in either kind of accuracy."""
+        # Equal shares can differ in their last digit, with the order in which they were summed.
+        gains = (self.accuracy - other.accuracy, self.balanced_accuracy - other.balanced_accuracy)
+        return self.loss < other.loss and min(gains) > -1e-9
+
+
+class Gradients(BaseModel):
+    """Norms: the least of any block, averaged over the epoch, and the most of the network at any step."""
+
+    smallest: float
+    largest: float
 
 
 class Epoch(BaseModel):
     epoch: int
-    train: Scores
-    validation: Scores
+    train: Reported
+    validation: Reported | None = None
+    gradients: Gradients | None = None
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return named("train", self.train) | (named("validation", self.validation) if self.validation else {})
+
+    @property
+    def finite(self) -> bool:
+        return all(map(math.isfinite, self.metrics.values()))
 
 
 class Trial(BaseModel):
@@ -31,13 +65,18 @@ class Trial(BaseModel):
 
 
 class History(Document):
-    """`history.json`. `epochs` are the kept head's. Only `validation` is scored after calibration."""
+    """`history.json`. `validation` is the kept model's; it and `head` are scored after calibration."""
 
-    l2: float
-    temperature: float
-    validation: Scores
-    epochs: list[Epoch]
-    trials: list[Trial]
+    mode: Literal["head", "finetune", "script"] = "head"
+    l2: float | None = None
+    temperature: float = 1
+    validation: Scores | None = None
+    head: Scores | None = None
+    """The head that fine-tuning started from."""
+    kept_epoch: int | None = None
+    """0 when no epoch of fine-tuning beat the head."""
+    epochs: list[Epoch] = Field(default_factory=list)
+    trials: list[Trial] = Field(default_factory=list)
 
 
 def score(logits: Floats, labels: Labels) -> Scores:
@@ -51,16 +90,44 @@ def score(logits: Floats, labels: Labels) -> Scores:
     )
 
 
-def epoch_line(epoch: Epoch) -> str:
-    shown = {"loss", "accuracy"}
-    train = _pairs("train", epoch.train.model_dump(include=shown))
-    validation = _pairs("validation", epoch.validation.model_dump(include=shown))
-    return f"epoch={epoch.epoch} {train} {validation}"
+def named(split: str, scores: Reported) -> dict[str, float]:
+    return {f"{split}:{name}": value for name, value in scores.model_dump(exclude_none=True).items()}
+
+
+def epoch_line(number: int, metrics: Mapping[str, float]) -> str:
+    return f"epoch={number} {_pairs(metrics)}"
+
+
+def parse_epoch(line: str) -> Epoch | None:
+    """The epoch that a line such as `epoch=3 train:loss=0.2` reports, if it is such a line."""
+    values = {name: float(value) for name, value in _PAIR.findall(line)}
+    if "train:loss" not in values or not values.get("epoch", math.nan).is_integer():
+        return None
+
+    def reported(split: str) -> Reported:
+        return Reported.model_validate(
+            {name: values.get(f"{split}:{name}") for name in Reported.model_fields}
+        )
+
+    norm = values.get("gradient_norm")
+    if norm is not None and not math.isfinite(norm):
+        norm = float(np.finfo(np.float32).max)  # JSON has no infinity.
+    return Epoch(
+        epoch=int(values["epoch"]),
+        train=reported("train"),
+        validation=reported("validation") if "validation:loss" in values else None,
+        gradients=None if norm is None else Gradients(smallest=norm, largest=norm),
+    )
 
 
 def final_line(history: History) -> str:
-    return f"kept l2={history.l2:g} {_pairs('validation', history.validation.model_dump())}"
+    assert history.validation
+    if history.mode == "script":
+        kept = "the script's model"
+    else:
+        kept = f"epoch {history.kept_epoch}" if history.kept_epoch else f"l2={history.l2:g}"
+    return f"kept {kept} {_pairs(named('validation', history.validation))}"
 
 
-def _pairs(split: str, values: Mapping[str, float]) -> str:
-    return " ".join(f"{split}:{name}={value:.4f}" for name, value in values.items())
+def _pairs(values: Mapping[str, float]) -> str:
+    return " ".join(f"{name}={value:{'.4f' if ':' in name else '.4g'}}" for name, value in values.items())

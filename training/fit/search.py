@@ -1,12 +1,12 @@
 """Chooses the head's regularisation on the validation split, and trains the head that is kept."""
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
-from training.fit.calibration import fit_temperature
+from training.fit.calibration import calibrate
+from training.fit.cluster import Cluster
 from training.fit.examples import Examples
 from training.fit.head import Head, HeadTrainer
-from training.fit.metrics import Epoch, History, Trial, epoch_line, score
+from training.fit.metrics import Epoch, History, Trial, score
 
 # From strong to weak, so that each head is a good start for the next.
 REGULARISATIONS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
@@ -15,9 +15,16 @@ _PATIENCE = 2
 
 # Between TensorFlow's steps, idle BLAS threads would spin on the cores that it needs.
 @threadpool_limits.wrap(limits=1, user_api="blas")
-def train_head(train: Examples, validation: Examples, classes: int, l2: float | None) -> tuple[Head, History]:
+def train_head(
+    train: Examples,
+    validation: Examples,
+    classes: int,
+    l2: float | None,
+    smoothing: float = 0,
+    cluster: Cluster | None = None,
+) -> tuple[Head, History]:
     """With `l2`, nothing else is tried."""
-    trainer = HeadTrainer(train, classes)
+    trainer = HeadTrainer(train, classes, smoothing, cluster)
     trials = []
     if l2 is None:
         trials = _try_regularisations(trainer, validation)
@@ -33,15 +40,13 @@ def train_head(train: Examples, validation: Examples, classes: int, l2: float | 
                 validation=score(head.logits(validation.embeddings), validation.labels),
             )
         )
-        print(epoch_line(epochs[-1]), flush=True)
 
     # From the start again, so that naming this l2 later gives this very head.
     trainer.reset()
     head = trainer.fit(l2, record)
     logits = head.logits(validation.embeddings)
     trials = trials or [Trial(l2=l2, validation=score(logits, validation.labels))]
-    temperature = fit_temperature(logits, validation.labels)
-    scores = score(logits / np.float32(temperature), validation.labels)
+    temperature, scores = calibrate(logits, validation.labels)
     return head, History(l2=l2, temperature=temperature, validation=scores, epochs=epochs, trials=trials)
 
 

@@ -1,6 +1,8 @@
 """Split: give each image its split, write the dataset, and audit its labels."""
 
 import base64
+import json
+import posixpath
 from collections import Counter
 from typing import NamedTuple
 
@@ -48,6 +50,7 @@ def _split(job: Job, report: DataReport) -> None:
     placed.sort(key=lambda pair: (SPLITS.index(pair[0]), pair[1].image.sha256))
     embeddings = gather_embeddings(job, [item.image.sha256 for _, item in placed])
     summary = _write_dataset(job, placed, embeddings)
+    _list_shards(job, [item.image for split, item in placed if split != "test"])
     say("Auditing the labels")
     _audit(job, [item for _, item in placed], summary.classes, embeddings, report)
     job.bucket.write(job.keys.summary, summary)
@@ -130,6 +133,13 @@ def _write_dataset(job: Job, placed: list[tuple[SplitName, Usable]], embeddings:
         class_counts={label: {split: counts[label, split] for split in SPLITS} for label in classes},
         backbone_key=job.plan.backbone_key,
     )
+
+
+def _list_shards(job: Job, images: list[StoredImage]) -> None:
+    """SageMaker's ManifestFile, so that training copies only the shards that it reads."""
+    names = sorted({posixpath.basename(image.pixels.shard) for image in images})
+    prefix = job.bucket.uri(posixpath.dirname(job.cache.pixels_key("")) + "/")
+    job.bucket.put(job.keys.shards, json.dumps([{"prefix": prefix}, *names]).encode())
 
 
 def _audit(job: Job, items: list[Usable], classes: list[str], embeddings: Floats, report: DataReport) -> None:

@@ -11,6 +11,9 @@ MANIFESTS = "manifests/"
 OVERRIDES = "overrides/"
 PROJECTS = "projects/"
 RUNS = "runs/"
+SCRIPTS = "scripts/"
+# Where a user's files lie within a training job's code.
+SCRIPT_FOLDER = "source"
 
 
 class S3Uri(NamedTuple):
@@ -85,7 +88,12 @@ class RunKeys:
         self.summary = f"{self.dataset}dataset.json"
         self.plan_report = f"{prefix}plan-report.json"
         self.data_report = f"{prefix}data-report.json"
+        self.shards = f"{prefix}shards.json"
+        self.script = f"{prefix}script.tar.gz"
         self.training = f"{prefix}training/"
+        self.tensorboard = f"{prefix}tensorboard/"
+        self.debugger = f"{prefix}debugger/"
+        self.checkpoints = f"checkpoints/{run}/"
         self.evaluation = f"{prefix}evaluation/evaluation.json"
         self.predictions = f"{prefix}evaluation/predictions.jsonl.gz"
         self.known = f"{prefix}evaluation/known.tar"

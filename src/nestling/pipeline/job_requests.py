@@ -1,12 +1,13 @@
 """The requests that create SageMaker jobs and models, with what the stack adds to each."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from nestling.aws.stack import Stack
 from nestling.core.layout import S3Uri
 from nestling.core.settings.sections import Job
+from nestling.core.tracking import STACK_URI_VARIABLE
 from nestling.pipeline.code import ARCHIVE, JOBS, SERVING
 
 Request = dict[str, Any]
@@ -26,6 +27,8 @@ class Requests:
     project: str
     code: str
     """The prefix that `code.publish` returned."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Added to each processing and training job's variables."""
 
     def uri(self, key: str) -> str:
         return str(S3Uri(self.stack.bucket, key))
@@ -58,6 +61,7 @@ class Requests:
                 "NESTLING_EXIT_MESSAGE": "/opt/ml/output/message",
                 "NESTLING_HOSTS": "/opt/ml/config/resourceconfig.json",
                 **self._environment(wheels=f"{PROCESSING}/wheels"),
+                **self.environment,
             },
             "ProcessingInputs": [_processing_input(key, uri) for key, uri in inputs.items()],
             "ProcessingResources": {"ClusterConfig": self._cluster(job, instances)},
@@ -79,6 +83,7 @@ class Requests:
         channels: Mapping[str, str],
         output: str,
         hyperparameters: Mapping[str, str] | None = None,
+        instances: int = 1,
     ) -> Request:
         stack = self.stack
         return {
@@ -94,10 +99,15 @@ class Requests:
                 "sagemaker_submit_directory": self.uri(self.code + JOBS + ARCHIVE),
                 **(hyperparameters or {}),
             },
-            "Environment": self._environment(wheels="/opt/ml/input/data/wheels"),
-            "InputDataConfig": [_channel(key, uri) for key, uri in {**channels, **self._wheels()}.items()],
+            "Environment": {
+                **self._environment(wheels="/opt/ml/input/data/wheels"),
+                "MLFLOW_DISABLE_TELEMETRY": "true",
+                **({STACK_URI_VARIABLE: stack.mlflow_uri} if stack.mlflow_uri else {}),
+                **self.environment,
+            },
+            "InputDataConfig": [channel(key, uri) for key, uri in {**channels, **self._wheels()}.items()],
             "OutputDataConfig": {"S3OutputPath": output, **stack.encryption("KmsKeyId")},
-            "ResourceConfig": self._cluster(job, 1),
+            "ResourceConfig": self._cluster(job, instances),
             "StoppingCondition": {"MaxRuntimeInSeconds": job.max_minutes * 60},
             "Tags": stack.tags(self.project),
             **stack.network,
@@ -155,6 +165,6 @@ def _processing_output(name: str, uri: str) -> Request:
     return {"OutputName": name, "S3Output": target}
 
 
-def _channel(name: str, uri: str) -> Request:
-    source = {"S3Uri": uri, "S3DataType": "S3Prefix", "S3DataDistributionType": "FullyReplicated"}
+def channel(name: str, uri: str, kind: str = "S3Prefix") -> Request:
+    source = {"S3Uri": uri, "S3DataType": kind, "S3DataDistributionType": "FullyReplicated"}
     return {"ChannelName": name, "DataSource": {"S3DataSource": source}}

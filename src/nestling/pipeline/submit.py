@@ -17,6 +17,7 @@ from nestling.core.labels import Example, manifest_line
 from nestling.core.layout import ProjectKeys
 from nestling.core.settings import Layer, merge
 from nestling.core.uploads import FORCE_METADATA, OVERRIDES_METADATA, Upload
+from nestling.pipeline.train import scripts
 from nestling.pipeline.train.plan import WEIGHTS_FILE
 
 
@@ -43,6 +44,22 @@ def upload_images(
 
     with ThreadPoolExecutor(8) as pool:
         return list(pool.map(upload, examples))
+
+
+def upload_local_files(bucket: Bucket, layer: Layer) -> Layer:
+    """The layer, with each folder that it names on this machine replaced by a copy in the bucket."""
+    return _upload_script(bucket, upload_weights(bucket, layer))
+
+
+def _upload_script(bucket: Bucket, layer: Layer) -> Layer:
+    named = layer.get("training", {}).get("source_dir", "")
+    if not named or named.startswith("s3://"):
+        return layer
+    archive = scripts.pack(Path(named).expanduser())
+    key = f"{layout.SCRIPTS}{hashlib.sha256(archive).hexdigest()[:16]}.tar.gz"
+    if not bucket.head(key):
+        bucket.put(key, archive)
+    return merge(layer, {"training": {"source_dir": bucket.uri(key)}})
 
 
 def upload_weights(bucket: Bucket, layer: Layer) -> Layer:

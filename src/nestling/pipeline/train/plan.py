@@ -15,7 +15,7 @@ from nestling.core.settings.schema import Model
 from nestling.core.splits.sizes import too_small
 from nestling.pipeline import code
 from nestling.pipeline.services import Services
-from nestling.pipeline.train import manifests
+from nestling.pipeline.train import manifests, scripts
 
 # Raise it when a backbone's export changes, so that it is prepared, and images are embedded, again.
 EXPORT_RECIPE = 1
@@ -30,6 +30,7 @@ def make_plan(services: Services, run: Run) -> Plan:
     if "endpoint" in overrides and settings.endpoint != services.projects.settings(run.project).endpoint:
         run.warn("Endpoint settings belong to the project, so this run's do nothing. Use `settings set`.")
     backbone_key = _backbone_key(services, settings.model)
+    script = settings.training.entry_point and scripts.freeze(bucket, run.id, settings.training)
 
     report = DataReport()
     rows = _with_etags(services, manifests.gather(services, run, settings, report), report)
@@ -49,7 +50,7 @@ def make_plan(services: Services, run: Run) -> Plan:
         force=force,
         code=prefix,
         backbone_key=backbone_key,
-        fingerprint=digest(_digest_rows(rows), _what_shapes_a_model(settings), backbone_key, prefix),
+        fingerprint=digest(_digest_rows(rows), _what_shapes_a_model(settings), backbone_key, prefix, script),
     )
     bucket.write(keys.plan, plan)
     return plan
@@ -106,5 +107,6 @@ def _digest_rows(rows: list[Row]) -> str:
 
 
 def _what_shapes_a_model(settings: Settings) -> dict[str, object]:
-    # The label settings have already shaped the rows, and the endpoint's are read at release.
-    return settings.model_dump(mode="json", exclude={"labels", "endpoint"})
+    # The label settings have already shaped the rows, the endpoint's are read at release, and
+    # tracking only looks on.
+    return settings.model_dump(mode="json", exclude={"labels", "endpoint", "tracking"})

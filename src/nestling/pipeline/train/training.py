@@ -1,9 +1,22 @@
 """The training job of a run."""
 
+import json
+import posixpath
+import tarfile
+
+from nestling.aws.bucket import Bucket
 from nestling.aws.jobs import JobState
-from nestling.pipeline.job_requests import Request
+from nestling.core.diagnostics import DIAGNOSTICS_FILE, Diagnostics
+from nestling.core.layout import RunKeys, S3Uri
+from nestling.core.runs import Run
+from nestling.pipeline.job_requests import Request, channel
 from nestling.pipeline.job_steps import JobStep
 from nestling.pipeline.train.run_job import RunJob
+
+CHECKPOINTS = "/opt/ml/checkpoints"
+TENSORBOARD = "/opt/ml/output/tensorboard"
+# A user's script may leave anything in its output, and a function must not run out of memory over it.
+MAX_OUTPUT_BYTES = 32 * 2**20
 
 
 class Train(RunJob):
@@ -11,13 +24,113 @@ class Train(RunJob):
         return self._step("training", "Train")
 
     def request(self, name: str) -> Request:
+        training = self.settings.training
         channels = {
             "dataset": self.bucket.uri(self.keys.dataset),
             "plan": self.bucket.uri(self.keys.plan),
             "backbone": self.backbone,
         }
-        output = self.bucket.uri(self.keys.training)
-        return self.requests.training(name, self.settings.training, channels=channels, output=output)
+        request = self.requests.training(
+            name,
+            training,
+            channels=channels,
+            output=self.bucket.uri(self.keys.training),
+            hyperparameters=self._hyperparameters(),
+            instances=training.instances,
+        )
+        request["Environment"] |= {"NESTLING_CHECKPOINTS": CHECKPOINTS, "NESTLING_TENSORBOARD": TENSORBOARD}
+        request["TensorBoardOutputConfig"] = {
+            "S3OutputPath": self.bucket.uri(self.keys.tensorboard),
+            "LocalPath": TENSORBOARD,
+        }
+        if training.reads_pixels:
+            request["InputDataConfig"].append(self._pixels())
+            # The same for every attempt, so that `retry` also goes on from where the last one stopped.
+            uri = self.bucket.uri(self.keys.checkpoints)
+            request["CheckpointConfig"] = {"S3Uri": uri, "LocalPath": CHECKPOINTS}
+        if training.spot:
+            request["EnableManagedSpotTraining"] = True
+            minutes = training.max_minutes + training.spot_wait_minutes
+            request["StoppingCondition"]["MaxWaitTimeInSeconds"] = minutes * 60
+        return request | self._debugger()
 
     def collect(self, job: JobState) -> None:
         self.run.model = job.description["ModelArtifacts"]["S3ModelArtifacts"]
+        self.note_outputs()
+        self.run.warn(
+            *(
+                f"Debugger ({rule['RuleConfigurationName']}): {rule.get('StatusDetails', 'issues found')}"
+                for field in ("DebugRuleEvaluationStatuses", "ProfilerRuleEvaluationStatuses")
+                for rule in job.description.get(field, [])
+                if rule["RuleEvaluationStatus"] == "IssuesFound"
+            )
+        )
+
+    def note_outputs(self) -> None:
+        """Warn of what the job behind `run.model` found."""
+        if document := training_outputs(self.bucket, self.run).get(DIAGNOSTICS_FILE):
+            self.run.warn(*map(str, Diagnostics.model_validate_json(document).findings))
+
+    def _hyperparameters(self) -> dict[str, str]:
+        training = self.settings.training
+        # Script mode decodes each value as JSON, so the text "1" stays text only if it is quoted.
+        values = {name: json.dumps(value) for name, value in training.hyperparameters.items()}
+        if training.entry_point:
+            values["sagemaker_submit_directory"] = self.bucket.uri(self.keys.script)
+        if training.instances > 1:
+            values["sagemaker_multi_worker_mirrored_strategy_enabled"] = "true"
+        return values
+
+    def _pixels(self) -> Request:
+        if self.settings.training.input_mode == "File":
+            return channel("pixels", self.bucket.uri(self.keys.shards), "ManifestFile")
+        # FastFile takes no manifest. It fetches only what is read, so the whole prefix costs nothing.
+        prefix = json.load(self.bucket.open(self.keys.shards))[0]["prefix"]
+        return channel("pixels", prefix) | {"InputMode": "FastFile"}
+
+    def _debugger(self) -> Request:
+        """Nothing unless asked for, since accounts without Debugger may be refused these fields."""
+        debugger, output = self.settings.training.debugger, self.bucket.uri(self.keys.debugger)
+
+        def configure(rules: dict[str, dict[str, str]]) -> list[Request]:
+            return [
+                {
+                    "RuleConfigurationName": name,
+                    "RuleEvaluatorImage": debugger.image,
+                    "RuleParameters": {"rule_to_invoke": name, **parameters},
+                }
+                for name, parameters in rules.items()
+            ]
+
+        fields: Request = {}
+        if debugger.rules:
+            fields["DebugHookConfig"] = {"S3OutputPath": output}
+            fields["DebugRuleConfigurations"] = configure(debugger.rules)
+        if interval := debugger.profiler_interval_ms:
+            fields["ProfilerConfig"] = {"S3OutputPath": output, "ProfilingIntervalInMilliseconds": interval}
+        if debugger.profiler_rules:
+            fields["ProfilerRuleConfigurations"] = configure(debugger.profiler_rules)
+        return fields
+
+
+def training_outputs(bucket: Bucket, run: Run) -> dict[str, bytes]:
+    """The files that the run's training job left for people, whether or not it succeeded."""
+    jobs = run.step("train").jobs
+    if run.model:
+        folder = posixpath.dirname(S3Uri.parse(run.model).key)
+    elif jobs:
+        folder = f"{RunKeys(run.id).training}{jobs[-1].name}/output"
+    else:
+        return {}
+    key = f"{folder}/output.tar.gz"
+    if not bucket.head(key):
+        return {}
+    files, room = {}, MAX_OUTPUT_BYTES
+    with tarfile.open(fileobj=bucket.open(key), mode="r|gz") as archive:
+        for member in archive:
+            # The last mebibyte is kept for small files, such as the findings.
+            fits = member.size <= (room if member.size < 2**16 else room - 2**20)
+            if member.isfile() and fits and (file := archive.extractfile(member)):
+                files[posixpath.normpath(member.name)] = file.read()
+                room -= member.size
+    return files

@@ -1,0 +1,1 @@
+"""What a training job notices about itself: rules, resource samples, profiles and histograms."""

@@ -1,0 +1,84 @@
+"""Streams a split to every replica, each reading only its own part of each batch.
+
+An image's augmentation and dropout depend only on the seed, the epoch and the image. So a resumed job, or
+one with more hosts, takes the very steps that one uninterrupted host would.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from nestling.core.settings.training import Training
+from training.fit.augment import augment
+from training.fit.examples import Labels, class_weights
+from training.fit.pixels import Images
+from training.serving.images import Floats, Preprocessing, normalise
+
+# Fills a batch out, so that every replica always has work of one shape. It has no weight.
+_FILLER = -1
+
+
+class Batches:
+    def __init__(self, strategy: tf.distribute.Strategy, images: Images, settings: Training) -> None:
+        self._strategy, self.images, self._settings = strategy, images, settings
+        self._preprocessing = Preprocessing()
+        self._shape = (3, self._preprocessing.size, self._preprocessing.size)
+        self.size = min(settings.batch_size, len(images))
+        self.count = math.ceil(len(images) / self.size)
+        self._each = math.ceil(self.size / strategy.num_replicas_in_sync)
+
+    def shuffled(self, epoch: int, skip: int, width: int) -> Iterator[Any]:
+        """Augmented images, their labels and class weights, and dropout for an embedding of `width`."""
+        settings, labels = self._settings, self.images.labels
+        weights = (class_weights(labels) * len(labels)).astype(np.float32)
+
+        def read(row: int) -> tuple[Any, ...]:
+            # A filler repeats a real image, since a blank one could give activations that are not finite.
+            index, weight = (0, np.float32(0)) if row == _FILLER else (row, weights[row])
+            chance = np.random.default_rng([settings.seed, epoch, index + 1])
+            image = self.images.image(index, self._preprocessing.size)
+            pixels = augment(image, settings.augment, self._preprocessing, chance)
+            dropout = (chance.random(width) >= settings.dropout) / (1 - settings.dropout)
+            return normalise(pixels, self._preprocessing), labels[index], weight, dropout.astype(np.float32)
+
+        order = np.random.default_rng([settings.seed, epoch]).permutation(len(labels))
+        specs = [
+            tf.TensorSpec(self._shape),
+            tf.TensorSpec((), tf.int64),
+            tf.TensorSpec(()),
+            tf.TensorSpec((width,)),
+        ]
+        return self._stream(self._slots(order)[skip:], read, specs)
+
+    def in_order(self) -> Iterator[Any]:
+        def read(row: int) -> tuple[Floats]:
+            return (normalise(self.images.pixels(max(row, 0), self._preprocessing), self._preprocessing),)
+
+        return self._stream(self._slots(np.arange(len(self.images))), read, [tf.TensorSpec(self._shape)])
+
+    def without_fillers(self, outputs: Floats) -> Floats:
+        """From a row for each slot of `in_order` to a row for each image."""
+        return np.asarray(outputs[self._slots(np.arange(len(self.images))).ravel() != _FILLER])
+
+    def _slots(self, order: Labels) -> Labels:
+        """A row of image numbers for each step, which divides evenly among the replicas."""
+        steps = np.pad(order, (0, -len(order) % self.size), constant_values=_FILLER).reshape(-1, self.size)
+        spare = self._each * self._strategy.num_replicas_in_sync - self.size
+        return np.pad(steps, ((0, 0), (0, spare)), constant_values=_FILLER)
+
+    def _stream(self, slots: Labels, read: Callable[[int], Any], specs: list[tf.TensorSpec]) -> Iterator[Any]:
+        def example(row: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            values = tf.numpy_function(read, [row], [spec.dtype for spec in specs])
+            pairs = zip(tf.nest.flatten(values), specs, strict=True)
+            return tuple(tf.ensure_shape(value, spec.shape) for value, spec in pairs)
+
+        def for_host(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            own = np.split(slots, context.num_input_pipelines, axis=1)[context.input_pipeline_id]
+            rows = tf.data.Dataset.from_tensor_slices(own.ravel())
+            examples = rows.map(tf.autograph.experimental.do_not_convert(example), tf.data.AUTOTUNE)
+            return examples.batch(self._each, drop_remainder=True).prefetch(2)
+
+        return iter(self._strategy.distribute_datasets_from_function(for_host))

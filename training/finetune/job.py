@@ -1,0 +1,104 @@
+"""Fine-tuning from a trained head, up to the model that it leaves."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from nestling.core.diagnostics import Finding
+from nestling.core.documents import digest
+from nestling.core.settings.training import TUNABLE, Training
+from training.backbones.export import export, load_backbone
+from training.backbones.network import Loader
+from training.backbones.weights import WEIGHTS_FILE
+from training.finetune.batches import Batches
+from training.finetune.checkpoints import Progress
+from training.finetune.loop import Loop
+from training.finetune.network import Network
+from training.finetune.steps import Stepper
+from training.fit.artifact import write_model
+from training.fit.channels import Channels
+from training.fit.cluster import Cluster
+from training.fit.graph import graft
+from training.fit.head import Head, standardisation
+from training.fit.host import Host
+from training.fit.notice import heeding_notice
+from training.fit.record import Record
+from training.serving.images import Preprocessing
+
+
+def finetune(
+    host: Host,
+    cluster: Cluster,
+    channels: Channels,
+    settings: Training,
+    head: Head,
+    record: Record,
+    load: Loader | None,
+) -> bool:
+    """Returns whether it left a model. It leaves none that is worse on validation than the head."""
+    history, preprocessing = record.history, Preprocessing()
+    history.head, history.kept_epoch = history.validation, 0
+    centre, spread = standardisation(channels.train.embeddings)
+    # At its calibrated sharpness, the head starts as sure as it has reason to be.
+    cooled = Head(head.kernel / np.float32(history.temperature), head.bias / np.float32(history.temperature))
+
+    def build() -> Network:
+        weights = channels.backbone_graph.with_name(WEIGHTS_FILE)
+        backbone = (load or load_backbone)(channels.backbone.name, weights, preprocessing.size)
+        return Network(backbone, settings.unfreeze_blocks, cooled, centre, spread)
+
+    loop = _train(host, cluster, channels, settings, record, build)
+    if not host.chief:
+        return False
+    if epoch := loop.progress.best_epoch:
+        print(f"Exporting and calibrating epoch {epoch}", flush=True)
+        # A copy outside the cluster, whose other hosts have left.
+        network = build()
+        network.restore(loop.best)
+        graph, tuned = export(network.backbone, preprocessing), network.head()
+        graft(graph, tuned.kernel, tuned.bias)
+        recipe = settings.model_dump(include=set(TUNABLE)) | {"kept_epoch": epoch}
+        temperature, scores = write_model(
+            host.model, channels, graph, preprocessing, head={"l2": history.l2}, finetune=recipe
+        )
+        assert history.head
+        if scores.beats(history.head):
+            history.temperature, history.validation, history.kept_epoch = temperature, scores, epoch
+            return True
+    message = "No epoch of fine-tuning beat the head on the validation split, so the model is the head."
+    record.note(Finding(rule="head_kept", message=message))
+    return False
+
+
+def _train(
+    host: Host,
+    cluster: Cluster,
+    channels: Channels,
+    settings: Training,
+    record: Record,
+    build: Callable[[], Network],
+) -> Loop:
+    half_precision = bool(tf.config.list_physical_devices("GPU"))
+    if half_precision:
+        # It rewrites the graph, and keeps reductions and softmax in float32, as it does every variable.
+        tf.config.optimizer.set_experimental_options({"auto_mixed_precision": True})
+    strategy = cluster.strategy
+    with strategy.scope():
+        network = build()
+    train = Batches(strategy, channels.images("train"), settings)
+    validation = Batches(strategy, channels.images("validation"), settings)
+    stepper = Stepper(strategy, network, settings, train, half_precision)
+    # Tuning trials may share a folder, and none may resume another's training.
+    recipe = digest(channels.dataset.digest, settings.model_dump(mode="json"), record.history.l2)
+    checkpoint = host.checkpoints / f"{recipe}.npz"
+    assert record.history.head
+    progress = Progress(best=record.history.head)
+    loop = Loop(host, settings, network, stepper, train, validation, record, checkpoint, progress)
+    loop.resume()
+    cluster.agree("checkpoint", f"{loop.epoch} {loop.progress.tally.steps}".encode())
+    with heeding_notice() as notice:
+        loop.run(notice)
+    weights = b"".join(array.tobytes() for array in network.snapshot())
+    print(f"{host.name} has weights {cluster.agree('weights', weights)}", flush=True)
+    return loop

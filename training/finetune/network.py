@@ -1,0 +1,44 @@
+"""A backbone with its last blocks thawed, under the head that was trained on it."""
+
+import numpy as np
+from keras import ops
+
+from training.backbones.network import Backbone, Pretrained, Tensor
+from training.fit.head import Head
+from training.serving.images import Floats
+
+
+class Network(Pretrained):
+    """The head works on standardised embeddings, so that one learning rate suits it and the backbone."""
+
+    def __init__(self, backbone: Backbone, blocks: int, head: Head, centre: Floats, spread: Floats) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self._centre, self._spread = centre, spread
+        self.kernel = self.variable(head.kernel * spread[:, None])
+        self.bias = self.variable(head.bias + centre @ head.kernel)
+        self._thawed = backbone.thaw(blocks)
+
+    def parts(self) -> dict[str, list[Tensor]]:
+        """The variables that training changes, from the input to the output."""
+        parts = {name: layer.trainable_weights for name, layer in self._thawed}
+        return {name: found for name, found in parts.items() if found} | {"head": [self.kernel, self.bias]}
+
+    def tuned(self) -> list[Tensor]:
+        return [variable for variables in self.parts().values() for variable in variables]
+
+    def call(self, images: Tensor, dropout: Tensor = 1.0) -> Tensor:
+        """The logits. `dropout` multiplies the embedding."""
+        features = (self.backbone(images) - self._centre) / self._spread
+        return ops.matmul(features * dropout, self.kernel) + self.bias
+
+    def snapshot(self) -> list[Floats]:
+        return [variable.numpy() for variable in self.tuned()]
+
+    def restore(self, values: list[Floats]) -> None:
+        for variable, value in zip(self.tuned(), values, strict=True):
+            variable.assign(value)
+
+    def head(self) -> Head:
+        kernel = self.kernel.numpy() / self._spread[:, None]
+        return Head(kernel, np.asarray(self.bias.numpy() - self._centre @ kernel))

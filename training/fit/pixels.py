@@ -1,0 +1,47 @@
+"""A split's images, read one at a time from the pixel shards."""
+
+import posixpath
+from array import array
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from nestling.core.datasets import DatasetRow, SplitName
+from nestling.core.errors import NestlingError
+from training.fit.examples import Labels
+from training.serving.images import ImageError, Pixels, Preprocessing, decode, resize
+
+
+class Images:
+    """It holds 32 bytes for each image. Any number of threads may read at once."""
+
+    def __init__(self, dataset: Path, shards: Path, split: SplitName) -> None:
+        numbers: dict[str, int] = {}
+        table = array("q")
+        with (dataset / f"{split}.jsonl").open("rb") as lines:
+            for row in map(DatasetRow.model_validate_json, lines):
+                shard = numbers.setdefault(row.pixels.shard, len(numbers))
+                table.extend((row.label, shard, row.pixels.offset, row.pixels.length))
+        self._table = np.asarray(table).reshape(-1, 4)
+        self._shards = [shards / posixpath.basename(key) for key in numbers]
+        self.labels: Labels = self._table[:, 0]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def image(self, index: int, size: int) -> Image.Image:
+        _, shard, offset, length = self._table[index].tolist()
+        try:
+            with self._shards[shard].open("rb", buffering=0) as file:
+                file.seek(offset)
+                return decode(file.read(length), size)
+        except (OSError, ImageError) as error:
+            raise NestlingError(
+                f"The cached shard {self._shards[shard].name} cannot be read: {error}. "
+                "Run again with --force to rebuild it."
+            ) from error
+
+    def pixels(self, index: int, preprocessing: Preprocessing) -> Pixels:
+        """Exactly as the endpoint will see it."""
+        return resize(self.image(index, preprocessing.size), preprocessing)

@@ -1,0 +1,129 @@
+"""Runs a user's script as script mode would, watches what it prints, and checks the model that it leaves."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+import numpy as np
+
+from nestling.core.errors import NestlingError
+from nestling.core.layout import SCRIPT_FOLDER
+from training.fit.channels import Channels
+from training.fit.host import Host
+from training.fit.metrics import Scores, parse_epoch, score
+from training.fit.notice import Notice, heeding_notice
+from training.fit.record import Record
+from training.serving.card import ModelError
+from training.serving.classifier import Classifier
+from training.serving.engines import ORIGINAL_FILE
+
+_POLL_SECONDS = 0.5
+_LAST_LINES = 6
+
+
+def supervise(host: Host, channels: Channels, record: Record, arguments: Sequence[str]) -> None:
+    entry_point = channels.plan.settings.training.entry_point
+    record.history.mode = "script"
+    for folder in (host.model, host.checkpoints, host.tensorboard):
+        folder.mkdir(parents=True, exist_ok=True)
+    with heeding_notice() as notice:
+        script = _start(entry_point, arguments)
+        try:
+            last_lines = _watch(script, record, notice)
+        finally:
+            script.kill()
+            script.wait()
+    if script.returncode:
+        raise NestlingError(_reason(host, entry_point, script.returncode, last_lines))
+    if host.chief:
+        try:
+            record.history.validation = _accept(host.model, channels, record)
+        except ModelError as error:
+            raise NestlingError(f"{entry_point} left a model that cannot be used. {error}") from error
+
+
+def _start(entry_point: str, arguments: Sequence[str]) -> "subprocess.Popen[str]":
+    folder = Path(SCRIPT_FOLDER).resolve()
+    variables = {
+        "SM_USER_ENTRY_POINT": entry_point,
+        "SM_MODULE_NAME": entry_point.removesuffix(".py"),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")])),
+        "PYTHONUNBUFFERED": "1",
+    }
+    return subprocess.Popen(
+        [sys.executable if entry_point.endswith(".py") else "/bin/sh", f"./{entry_point}", *arguments],
+        cwd=folder,
+        env=os.environ | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    )
+
+
+def _watch(script: "subprocess.Popen[str]", record: Record, notice: Notice) -> list[str]:
+    """Returns the last lines. It ends with the script, even if a child of that still holds the pipe."""
+    lines: SimpleQueue[str] = SimpleQueue()
+
+    def read() -> None:
+        assert script.stdout
+        with script.stdout as pipe:
+            for line in pipe:
+                lines.put(line)
+
+    threading.Thread(target=read, name="script", daemon=True).start()
+    last: deque[str] = deque(maxlen=_LAST_LINES)
+    told = False
+    while True:
+        if notice.given and not told:
+            script.terminate()
+            told = True
+        ended = script.poll() is not None
+        with suppress(Empty):
+            line = lines.get(timeout=_POLL_SECONDS).rstrip()
+            print(line, flush=True)
+            last.append(line)
+            if epoch := parse_epoch(line):
+                record.judge(epoch)
+            continue
+        if ended:
+            return list(last)
+
+
+def _reason(host: Host, entry_point: str, status: int, last_lines: list[str]) -> str:
+    if host.failure.is_file():
+        return host.failure.read_text(encoding="utf-8", errors="replace")
+    if status < 0:
+        hint = " That often means too little memory." if status == -signal.SIGKILL else ""
+        return f"{entry_point} was ended by signal {-status} ({signal.strsignal(-status)}).{hint}"
+    # SageMaker keeps only the first 1,024 characters of a reason, and a traceback's point is its end.
+    return f"{entry_point} ended with status {status}:\n" + "\n".join(last_lines)[-700:]
+
+
+def _accept(folder: Path, channels: Channels, record: Record) -> Scores:
+    """Scores the model as the endpoint would run it, and adds the run's lineage to its card."""
+    if not (folder / ORIGINAL_FILE).is_file():
+        raise ModelError(f"There is no {ORIGINAL_FILE} in SM_MODEL_DIR.")
+    classifier, classes = Classifier.load(folder), channels.dataset.classes
+    card, images = classifier.card, channels.images("validation")
+    if sorted(card.classes) != classes:
+        raise ModelError("The classes in its model.json are not those of dataset.json.")
+    try:
+        answers = classifier.predict(images.pixels(row, card.preprocessing) for row in range(len(images)))
+    except (ModelError, NestlingError):
+        raise
+    except Exception as error:  # ONNX Runtime's errors share no narrower class.
+        size = card.preprocessing.size
+        raise ModelError(f"It must take float32 of shape (batch, 3, {size}, {size}): {error}") from error
+    replace(card, lineage=card.lineage | channels.lineage()).write(folder)
+    record.history.temperature = card.calibration.temperature
+    probabilities = answers.probabilities[:, [card.classes.index(name) for name in classes]]
+    return score(np.log(np.maximum(probabilities, np.finfo(np.float32).tiny)), images.labels)
