@@ -9,11 +9,10 @@ from functions.api.errors import refusal
 from nestling.core.errors import InputError
 from nestling.pipeline.release.decisions import MAX_COMMENT
 from nestling.pipeline.review.corrections import Correction
+from nestling.pipeline.review.images import MAX_PHOTO_BYTES
 from nestling.pipeline.review.paging import Paging
 
 Model = TypeVar("Model", bound=BaseModel)
-# In base64 this still fits the 6 MB of a Lambda event.
-MAX_PHOTO_BYTES = 4 * 2**20
 
 
 class Input(BaseModel):

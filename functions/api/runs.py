@@ -8,6 +8,7 @@ from functions.runtime import logger, services
 from nestling.pipeline.review import corrections, images
 from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.runs import run_detail, step_log
+from nestling.pipeline.review.training import training_view
 from nestling.pipeline.train import control, intake
 from nestling.pipeline.views import View, run_view
 
@@ -30,6 +31,12 @@ def get_log(run: str, step: str) -> View:
 @explained
 def get_report(run: str) -> View:
     return Evidence(services(), run).view()
+
+
+@routes.route("/runs/{run}/training")
+@explained
+def get_training(run: str) -> View:
+    return training_view(services(), services().runs.get(run))
 
 
 @routes.route("/runs/{run}/problems")

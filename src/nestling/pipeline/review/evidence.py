@@ -11,6 +11,7 @@ from nestling.core.runs import Plan, Run
 from nestling.core.settings import Settings, flatten
 from nestling.pipeline.review.scores import scores_view
 from nestling.pipeline.services import Services
+from nestling.pipeline.train.tuning import tuning_job_of
 from nestling.pipeline.views import View, run_view
 
 
@@ -18,9 +19,8 @@ class Evidence:
     def __init__(self, services: Services, run_id: str) -> None:
         self.bucket: Bucket = services.bucket
         self.run: Run = services.runs.get(run_id)
-        # The run that did the work.
-        self.source = services.runs.get(self.run.reused) if self.run.reused else self.run
-        self._keys = RunKeys(self.source.id)
+        self.tuning_job = tuning_job_of(services, self.run)
+        self._keys = RunKeys(self.run.reused or self.run.id)
 
     @cached_property
     def plan(self) -> Plan | None:
@@ -42,10 +42,6 @@ class Evidence:
     def evaluation(self) -> Evaluation | None:
         return self.bucket.find(self._keys.evaluation, Evaluation) if self._evaluated else None
 
-    @property
-    def tuning_job(self) -> str | None:
-        return next((j.name for j in reversed(self.source.step("train").jobs) if j.kind == "tuning"), None)
-
     def view(self) -> View:
         plan, evaluation, report = self.plan, self.evaluation, self.data_report
         return {
@@ -65,7 +61,7 @@ class Evidence:
     @property
     def _evaluated(self) -> bool:
         """A run that is being evaluated again, against a newer live version, still has its old results."""
-        return self.source.step("evaluate").status == "done"
+        return self.run.step("evaluate").status == "done"
 
     def _lineage(self, plan: Plan) -> View:
         settings, defaults = (flatten(s.model_dump(mode="json")) for s in (plan.settings, Settings()))

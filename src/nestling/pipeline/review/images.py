@@ -19,6 +19,8 @@ from nestling.pipeline.views import View
 
 ImageSet = Literal["test", "mistakes", "fixed", "broken", "suspects", "outliers"]
 Image = Prediction | Suspect
+# The most that a caller may send. In base64 it still fits the 6 MB of a Lambda event.
+MAX_PHOTO_BYTES = 4 * 2**20
 
 
 class ImageQuery(Paging):

@@ -63,6 +63,7 @@ def _serving(services: Services, project: str, history: History) -> View:
     return {
         "endpoint": services.endpoints.name(project),
         "live": live and live.version,
+        "live_release": live and live.number,
         "compiler": live and live.compiler,
         # One that is due counts, so that nobody stops watching between a decision and its event.
         "releasing": history.active.version if history.active else history.due(),

@@ -1,7 +1,5 @@
 """A run as it happens: its steps, and what their jobs print."""
 
-from collections import deque
-
 from nestling.core.errors import NotFoundError
 from nestling.core.runs import Run
 from nestling.pipeline.services import Services
@@ -27,7 +25,7 @@ def step_log(services: Services, run: Run, name: str) -> View:
     jobs = [
         {
             "job": job.name,
-            "lines": [line[:LOG_LINE_LENGTH] for line in deque(services.jobs.log(job), LOG_LINES)],
+            "lines": [line[:LOG_LINE_LENGTH] for line in services.jobs.tail(job, LOG_LINES)],
         }
         for job in step.jobs[-LOG_ATTEMPTS:]
     ]

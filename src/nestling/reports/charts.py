@@ -1,0 +1,76 @@
+"""Small charts as SVG, so that pages need no script to draw them. evidence.css gives them their theme."""
+
+from typing import TYPE_CHECKING
+
+from markupsafe import Markup
+
+from nestling.pipeline.views import View
+
+if TYPE_CHECKING:
+    import altair as alt
+
+_ACCENT = "#0b6b5d"
+_GREY = "#8b9592"
+_APPROVALS = {"live": _ACCENT, "approved": "#5aa2e8", "pending": "#d9a02b", "rejected": _GREY}
+
+
+def curves(epochs: list[View]) -> list[Markup]:
+    """Loss and, where it was recorded, accuracy."""
+    import altair as alt
+
+    drawn = []
+    for measure, numbers in (("loss", "~g"), ("accuracy", "~%")):
+        rows = [
+            {"epoch": epoch["epoch"], "split": split, measure: epoch[split][measure]}
+            for epoch in epochs
+            for split in ("train", "validation")
+            if epoch[split] and epoch[split][measure] is not None
+        ]
+        chart = alt.Chart({"values": rows}, width=360, height=190, title=measure.capitalize())
+        lines = chart.mark_line(point=len(epochs) <= 20, aria=False).encode(
+            alt.X("epoch:Q", title="Epoch").axis(tickMinStep=1, format="d", grid=False).scale(zero=False),
+            alt.Y(f"{measure}:Q", title=None).axis(format=numbers).scale(zero=measure == "loss"),
+            alt.Color("split:N").scale(domain=["train", "validation"], range=[_GREY, _ACCENT]),
+        )
+        if rows:
+            drawn.append(_svg(lines))
+    return drawn
+
+
+def accuracy(versions: list[View]) -> Markup:
+    import altair as alt
+
+    rows = [
+        {
+            "version": version["version"],
+            "accuracy": version["accuracy"],
+            "low": version["interval"][0],
+            "high": version["interval"][1],
+            "status": "live" if version["live"] else version["approval"],
+        }
+        for version in versions
+        if version["interval"]
+    ]
+    base = alt.Chart({"values": rows}, width=1100, height=180).encode(
+        alt.X("version:O", title="Version").axis(labelAngle=0, labelOverlap=True, labelSeparation=12),
+        alt.Color("status:N").scale(domain=list(_APPROVALS), range=list(_APPROVALS.values())),
+    )
+    y = alt.Y("low:Q", title=None).axis(format="~%").scale(zero=False)
+    intervals = base.mark_rule(strokeWidth=2, opacity=0.55, aria=False).encode(y, y2="high:Q")
+    return _svg(intervals + base.mark_circle(size=70, opacity=1, aria=False).encode(y="accuracy:Q"))
+
+
+def _svg(chart: "alt.Chart | alt.LayerChart") -> Markup:
+    import vl_convert
+
+    text = {"labelColor": "currentColor", "labelFontSize": 12}
+    themed = chart.configure(
+        background="transparent",
+        view={"stroke": None},
+        title={"color": "currentColor", "anchor": "start", "fontSize": 13, "fontWeight": 600},
+        axis={"domain": False, "ticks": False, "labelPadding": 6, "tickCount": 5, **text},
+        axisX={"titleColor": "currentColor", "titleFontWeight": 400, "titleFontSize": 12},
+        axisY={"gridColor": "currentColor", "gridOpacity": 0.2},
+        legend={"orient": "bottom", "offset": 2, "direction": "horizontal", "title": None, **text},
+    )
+    return Markup(vl_convert.vegalite_to_svg(themed.to_dict(validate=False), allowed_base_urls=[]))

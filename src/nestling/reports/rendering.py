@@ -1,0 +1,73 @@
+"""The templates that the console and the offline report share, and the filters that they use."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+STATIC = Path(__file__).parent / "static"
+STYLES = ("base.css", "parts.css", "evidence.css")
+_TONES = {
+    "good": ("done", "registered", "approved", "live"),
+    "bad": ("failed", "rejected", "rolled back"),
+    "warn": ("declined", "pending"),
+    "busy": ("running", "releasing"),
+}
+
+
+def environment() -> Environment:
+    made = Environment(
+        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for each in (percent, points, count, duration, moment, file_name, person, setting, tone):
+        made.filters[each.__name__] = each
+    return made
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
+
+
+def points(difference: float) -> str:
+    rounded = round(difference * 100, 1)
+    return f"{rounded:+.1f}".replace("-", "\N{MINUS SIGN}") if rounded else "0.0"
+
+
+def count(number: int, one: str = "", many: str = "") -> str:
+    noun = one if number == 1 or not one else many or f"{one}s"
+    return f"{number:,} {noun}".strip()
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def moment(stamp: str) -> Markup:
+    local = datetime.fromisoformat(stamp).astimezone()
+    return Markup('<time datetime="{}">{}</time>').format(stamp, f"{local.day} {local:%b %Y, %H:%M %Z}")
+
+
+def file_name(uri: str) -> str:
+    return uri.rpartition("/")[2]
+
+
+def person(identity: str) -> str:
+    """An ARN without its partition and account, which are the same for a whole team."""
+    return identity.split(":", 5)[-1] if identity.startswith("arn:") else identity or "someone"
+
+
+def setting(value: object) -> str:
+    return "(unset)" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def tone(status: str) -> str:
+    return next((name for name, statuses in _TONES.items() if status in statuses), "quiet")

@@ -1,0 +1,16 @@
+// A link with data-dialog opens its page over this one.
+import { load } from "./live.js";
+import { element } from "./pages.js";
+
+document.addEventListener("click", async (event) => {
+  const link = event.target.closest("a[data-dialog]");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const content = element("div");
+  const close = element("button", { className: "close", onclick: () => dialog.close() }, "Close");
+  const dialog = element("dialog", { className: "sheet", closedBy: "any", onclose: () => dialog.remove() }, close, content);
+  document.body.append(dialog);
+  dialog.showModal();
+  await load(content, link.href);
+  dialog.ariaLabel = content.querySelector("h2")?.textContent;
+});

@@ -1,0 +1,155 @@
+"""Finished runs, written straight into a stack's bucket, so that no job has to make them."""
+
+import io
+import json
+import random
+from datetime import timedelta
+
+from nestling.core.archives import as_tar_gz
+from nestling.core.datasets import DatasetSummary, Span
+from nestling.core.diagnostics import Diagnostics, Finding
+from nestling.core.documents import now
+from nestling.core.evaluation import Evaluation, Prediction, compare, score
+from nestling.core.gate import judge
+from nestling.core.layout import RunKeys
+from nestling.core.rows import DataReport, Row, Suspect
+from nestling.core.runs import Plan, Run
+from nestling.core.settings import resolve
+from nestling.core.uploads import Upload
+from tests.e2e.shapes import draw
+
+# Each would do harm, or come out changed, if a page, an address or a spreadsheet took it for more than text.
+AWKWARD = ('<img src=x onerror="document.title=1">', "=1+1", "a&b +c/é %20?#")
+
+
+def add_run(services, project, number=0, status="failed", reasons=("It ran out of memory.",)):
+    """A run with a record and nothing else."""
+    time = now() - timedelta(days=30) + timedelta(minutes=number)
+    key = f"manifests/{project}/labels-{number}.manifest"
+    run = Run.of(Upload(project=project, bucket=services.bucket.name, key=key, version_id="v", time=time))
+    run.created = time
+    if status != "running":
+        run.step("plan").end("failed" if status == "failed" else "done")
+        run.finish(status, list(reasons))
+    return services.runs.create(run)
+
+
+def answers(classes, each=20, seed=0):
+    """(label, candidate's answer, live's answer) for each test image."""
+    chance = random.Random(seed)
+
+    def answer(index, skill):
+        return classes[index if chance.random() < skill else (index + chance.randint(1, 2)) % len(classes)]
+
+    return [(name, answer(i, 0.9), answer(i, 0.85)) for i, name in enumerate(classes) for _ in range(each)]
+
+
+def add_evaluated_run(
+    services, project, triples, *, number=0, live_classes=None, overrides=None, outputs=None
+):
+    """A run that reached the gate and, if it passed, has a pending version."""
+    bucket, run = services.bucket, add_run(services, project, number, "running")
+    keys, classes = RunKeys(run.id), sorted({label for label, _, _ in triples})
+    spans = _store_pictures(bucket)
+    rows = [
+        Row(
+            bucket.uri(f"images/{project}/{label}/{line}.jpg"), label, run.manifest.name, line, etag=str(line)
+        )
+        for line, (label, _, _) in enumerate(triples, start=1)
+    ]
+    predictions = [
+        Prediction(
+            uri=row.uri,
+            label=label,
+            predicted=predicted,
+            confidence=0.5 + row.line * 37 % 50 / 100,
+            unknown=False,
+            live_predicted=live if live_classes else None,
+            pixels=spans[row.line % len(spans)],
+            thumbnail=spans[row.line % len(spans)],
+        )
+        for row, (label, predicted, live) in zip(rows, triples, strict=True)
+    ]
+    evaluation = Evaluation(
+        multiclass_classification_metrics=score([(p.label, p.predicted) for p in predictions]),
+        test_images=len(rows),
+        dataset_size=len(rows),
+        unknown_rate=0,
+        inputs={},
+        comparison=live_classes and compare(predictions, version=1, live_classes=live_classes, live_size=1),
+    )
+    settings, splits = resolve(overrides or {}), {"train": 0, "validation": 0, "test": len(rows)}
+    frozen = {"force": False, "code": "code/0/", "backbone_key": "resnet18-0", "fingerprint": run.id}
+    named = {"run": run.id, "project": project, "manifest": run.manifest}
+    bucket.write(keys.plan, Plan(settings=settings, overrides=overrides or {}, **named, **frozen))
+    summary = DatasetSummary(digest="0", classes=classes, splits=splits, class_counts={}, backbone_key="0")
+    bucket.write(keys.summary, summary)
+    bucket.write_lines(keys.labels, Row, rows)
+    bucket.write_lines(keys.rows, Row, rows)
+    bucket.write(keys.data_report, _data_report(rows, predictions))
+    bucket.write_lines(keys.predictions, Prediction, predictions)
+    bucket.write(keys.evaluation, evaluation)
+    bucket.put(f"{keys.training}job/output/output.tar.gz", as_tar_gz(outputs or _training_outputs()))
+    model = bucket.uri(f"{keys.training}job/output/model.tar.gz")
+    bucket.put(f"{keys.training}job/output/model.tar.gz", as_tar_gz({}))
+    verdict = judge(evaluation, settings.gate)
+    version = _register(services, run, model) if verdict.passed else None
+
+    def finish(stored):
+        for step in stored.steps:
+            step.end()
+        stored.model, stored.splits, stored.accuracy = model, splits, evaluation.scores.accuracy.value
+        stored.version, stored.baseline = version, 1 if live_classes else None
+        stored.finish("registered" if verdict.passed else "declined", verdict.reasons)
+
+    return services.runs.update(run.id, finish)
+
+
+def _register(services, run, model):
+    container = {"Image": services.stack.serving_image, "ModelDataUrl": model}
+    evaluation = services.bucket.uri(RunKeys(run.id).evaluation)
+    registry = services.registry
+    return registry.register(
+        run.project, run.id, container=container, evaluation=evaluation, metadata={}
+    ).number
+
+
+def _store_pictures(bucket, key="cache/pictures.tar"):
+    shard, spans = io.BytesIO(), []
+    for seed in range(7):
+        offset = shard.tell()
+        draw("circle", seed).save(shard, "JPEG")
+        spans.append(Span(shard=key, offset=offset, length=shard.tell() - offset))
+    bucket.put(key, shard.getvalue())
+    return spans
+
+
+def _data_report(rows, predictions):
+    report = DataReport(images=len(rows))
+    report.add(row.problem("duplicate", f"{row.label} is there twice.") for row in rows[::5])
+    doubted = [
+        Suspect(
+            manifest=row.manifest,
+            line=row.line,
+            suggested=p.predicted,
+            score=p.confidence,
+            **p.model_dump(include={"uri", "label", "pixels", "thumbnail"}),
+        )
+        for row, p in zip(rows, predictions, strict=True)
+        if p.predicted != p.label
+    ]
+    report.suspects = doubted[:200]
+    report.outliers = [suspect.model_copy(update={"suggested": None}) for suspect in doubted[:1]]
+    return report
+
+
+def _training_outputs():
+    def scores(loss):
+        return {"loss": loss, "accuracy": 1 - loss / 2}
+
+    epochs = [{"epoch": n, "train": scores(1 / n), "validation": scores(0.2 + 1 / n)} for n in range(1, 9)]
+    diagnostics = Diagnostics(findings=[Finding(rule="overfitting", message="Validation loss is <b>rising.")])
+    return {
+        "history.json": json.dumps({"format": 1, "epochs": epochs}).encode(),
+        "diagnostics.json": diagnostics.model_dump_json().encode(),
+    }
