@@ -40,8 +40,7 @@ States:
       - {Condition: "{% $states.input.next = 'Tune' %}", Next: Tune}
       - {Condition: "{% $states.input.next = 'Evaluate' %}", Next: Evaluate}
       - {Condition: "{% $states.input.next = 'Gate' %}", Next: Gate}
-      - {Condition: "{% $states.input.next = 'Done' %}", Next: Done}
-    Default: Failed
+    Default: Ended
 
   Wait:
     Type: Wait
@@ -140,6 +139,45 @@ States:
     Output: "{% $states.result.Payload %}"
     Retry: [{ErrorEquals: [States.ALL], IntervalSeconds: 1, BackoffRate: 3.0, MaxAttempts: 4}]
     Next: Next step
+
+  # The run's record is final by now. What follows logs it to MLflow, and cannot change how it ended.
+  Ended:
+    Type: Pass
+    Assign: {failed: "{% $states.input.next != 'Done' %}"}
+    Next: Advance tracking
+
+  Advance tracking:
+    Type: Task
+    Resource: arn:${Partition}:states:::lambda:invoke
+    Arguments:
+      FunctionName: ${StepsFunction}
+      Payload: "{% $merge([$states.context.Execution.Input, $states.input, {'action': 'track'}]) %}"
+    Output: "{% $states.result.Payload %}"
+    Retry: [{ErrorEquals: [States.ALL], IntervalSeconds: 1, BackoffRate: 3.0, MaxAttempts: 4}]
+    Catch: [{ErrorEquals: [States.ALL], Output: {next: Done}, Next: Next tracking step}] # The sweep tries again.
+    Next: Next tracking step
+
+  Next tracking step:
+    Type: Choice
+    Choices:
+      - {Condition: "{% $states.input.next = 'Track' %}", Next: Track}
+      - {Condition: "{% $states.input.next = 'Wait' %}", Next: Wait for tracking}
+      - {Condition: "{% $failed %}", Next: Failed}
+    Default: Done
+
+  Wait for tracking:
+    Type: Wait
+    Seconds: "{% $states.input.seconds %}"
+    Next: Advance tracking
+
+  Track:
+    Type: Task
+    Resource: arn:${Partition}:states:::sagemaker:createProcessingJob.sync
+    Arguments: "{% $states.input.request %}"
+    TimeoutSeconds: 518400
+    Output: {caught: null}
+    Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Advance tracking}]
+    Next: Advance tracking
 
   Done:
     Type: Succeed

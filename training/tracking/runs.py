@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -36,7 +37,8 @@ class TrackedRun:
         }
 
     def entries(self, entries: Iterable[Entry]) -> None:
-        params, points = {}, []
+        params: dict[str, str] = {}
+        points = []
         for entry in entries:
             params |= entry.params
             for name, value in entry.metrics.items():
@@ -74,19 +76,25 @@ class TrackedRun:
     def reopen(self) -> None:
         self._client.update_run(self._id, status="RUNNING")
 
-    def close(self, status: str, milliseconds: int | None = None) -> None:
-        self._client.set_terminated(self._id, status, milliseconds)
+    def close(self, status: str, ended: int | None = None) -> None:
+        self._client.set_terminated(self._id, status, ended)
 
 
 class Runs:
     """The bucket says which MLflow run is whose, so every job and attempt finds the same one."""
 
-    def __init__(self, clients: Clients, bucket: Bucket, uri: str, run: str, settings: Settings) -> None:
+    def __init__(
+        self,
+        clients: Clients,
+        bucket: Bucket,
+        uri: str,
+        run: str,
+        settings: Settings,
+        started: int | None = None,
+    ) -> None:
         self._bucket, self._uri, self._run, self._settings = bucket, uri, run, settings
         self._client = connect(clients, uri, settings.tracking)
-        self._keys = TrackingKeys(run)
-        self.started: int | None = None
-        """When a main run that is yet to be made began, if not now."""
+        self._keys, self._started = TrackingKeys(run), started
 
     @cached_property
     def main(self) -> TrackedRun:
@@ -110,10 +118,10 @@ class Runs:
         tracking = self._settings.tracking
         name = tracking.run_name or self._run
         if not tracking.run_id:
-            return self._create(self._keys.link, self._experiment(), name, self.started, {})
+            return self._create(self._keys.link, self._experiment(), name, self._started, {})
         experiment = self._client.get_run(tracking.run_id).info.experiment_id
         if tracking.nested:
-            return self._create(self._keys.link, experiment, name, self.started, {_PARENT: tracking.run_id})
+            return self._create(self._keys.link, experiment, name, self._started, {_PARENT: tracking.run_id})
         link = Link(uri=self._uri, experiment_id=experiment, run_id=tracking.run_id)
         self._bucket.write(self._keys.link, link)
         return link
@@ -145,6 +153,10 @@ class Runs:
             if found := self._client.get_experiment_by_name(name):  # Another job made it meanwhile.
                 return str(found.experiment_id)
             raise
+
+
+def milliseconds(time: datetime) -> int:
+    return int(time.timestamp() * 1000)
 
 
 def key(name: str) -> str:

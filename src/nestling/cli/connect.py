@@ -22,6 +22,11 @@ def home() -> Path:
     return Path(os.environ.get("NESTLING_HOME") or user_data_path("nestling")).expanduser().absolute()
 
 
+def local_mlflow_uri() -> str:
+    """A database, so that tracking needs no server process."""
+    return f"sqlite:///{home() / 'data' / 'mlflow' / 'mlflow.db'}"
+
+
 def connect(stack: str | None, out: Output) -> Services:
     if stack is None:
         return start_local(out)[1]
@@ -32,7 +37,8 @@ def connect(stack: str | None, out: Output) -> Services:
 def local_application() -> control.Application:
     # The layer is empty, since the local stack's functions use this interpreter's packages.
     code = {".": as_zip(bundles.function_files()), "functions": as_zip({})}
-    return control.Application(LOCAL_STACK, bundles.app_root() / "template.yaml", code, LOCAL_PARAMETERS)
+    parameters = LOCAL_PARAMETERS | {"MlflowTrackingUri": local_mlflow_uri()}
+    return control.Application(LOCAL_STACK, bundles.app_root() / "template.yaml", code, parameters)
 
 
 def start_local(out: Output) -> tuple[control.Connection, Services]:

@@ -1,0 +1,1 @@
+"""Compiling and deploying a model that no run registered."""

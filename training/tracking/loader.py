@@ -1,0 +1,28 @@
+"""What `mlflow.pyfunc.load_model` runs. It travels with the model, beside a copy of the serving package."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from ..serving.classifier import Classifier
+from ..serving.images import decode, resize
+from ..serving.replies import Reply
+
+
+class Model:
+    def __init__(self, folder: Path) -> None:
+        self._classifier = Classifier.load(folder)
+
+    def predict(self, model_input: pd.DataFrame, params: object = None) -> pd.DataFrame:
+        """A row like the endpoint's prediction, for each image file's bytes in the column `image`."""
+        card = self._classifier.card
+        preprocessing = card.preprocessing
+        images = (
+            resize(decode(bytes(data), preprocessing.size), preprocessing) for data in model_input["image"]
+        )
+        rows = Reply(self._classifier.predict(images), card.classes).predictions()
+        return pd.DataFrame(rows, model_input.index, ["label", "confidence", "unknown", "probabilities"])
+
+
+def _load_pyfunc(path: str) -> Model:
+    return Model(Path(path))

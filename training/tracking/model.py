@@ -1,0 +1,45 @@
+"""A trained model in MLflow's pyfunc format, which loads without nestling."""
+
+import shutil
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from nestling.core.documents import digest
+from training.tracking.server import mlflow
+
+_TRAINING = Path(__file__).parents[1]
+_NEEDS = ("mlflow", "numpy", "onnxruntime", "pandas", "pillow")
+
+
+def save_model(model: Path, destination: Path) -> None:
+    sources = [*sorted(_TRAINING.glob("serving/*.py")), _TRAINING / "tracking" / "loader.py"]
+    # Python imports a name once, so models made by different code must not share one.
+    name = f"nestling_{digest([path.read_text(encoding='utf-8') for path in sources])[:10]}"
+    with tempfile.TemporaryDirectory() as scratch:
+        package = Path(scratch, name)
+        for folder in (package, package / "serving", package / "tracking"):
+            folder.mkdir()
+            (folder / "__init__.py").touch()
+        for path in sources:
+            shutil.copyfile(path, package / path.relative_to(_TRAINING))
+        mlflow.pyfunc.save_model(
+            str(destination),
+            loader_module=f"{name}.tracking.loader",
+            data_path=str(model),
+            code_paths=[str(package)],
+            mlflow_model=mlflow.models.Model(signature=_signature()),
+            pip_requirements=[f"{need}=={version(need)}" for need in _NEEDS],
+        )
+
+
+def _signature() -> "mlflow.models.ModelSignature":
+    from mlflow.types.schema import ColSpec, DataType, Map, Schema
+
+    outputs = [
+        ColSpec(DataType.string, "label"),
+        ColSpec(DataType.double, "confidence"),
+        ColSpec(DataType.boolean, "unknown"),
+        ColSpec(Map(DataType.double), "probabilities"),
+    ]
+    return mlflow.models.ModelSignature(Schema([ColSpec(DataType.binary, "image")]), Schema([*outputs]))
