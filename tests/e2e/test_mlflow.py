@@ -124,8 +124,6 @@ def test_a_dead_server_costs_a_warning_and_the_result_can_be_tracked_elsewhere_a
 
     second = tracked(laptop, laptop("run", shapes, "-p", "unreached", *TRACKED))
     assert (second.reused, second.tracking.step.status) == (first.id, "done")
-    third = tracked(laptop, laptop("run", shapes, "-p", "unreached", *TRACKED))
-    assert (third.tracking.mlflow, third.tracking.step.jobs) == (second.tracking.mlflow, [])
 
     command = [*laptop.command, "mlflow", "--json"]
     variables = os.environ | {"NESTLING_HOME": str(laptop.home)}

@@ -33,7 +33,9 @@ def test_settings_name_the_run_and_are_its_parameters(world):
 def test_an_existing_run_is_continued_or_becomes_the_parent(world, nested):
     theirs = world.client.create_run("0", run_name="theirs").info.run_id
     world.client.log_param(theirs, "gate.min_accuracy", "their own")
-    ours = world.client.get_run(world.runs(run_id=theirs, nested=nested).main.link.run_id)
+    runs = world.runs(run_id=theirs, nested=nested)
+    runs.describe(runs.main)
+    ours = world.logged
     assert (ours.data.tags["mlflow.parentRunId"] if nested else ours.info.run_id) == theirs
     assert ours.data.params["gate.min_accuracy"] == ("0.8" if nested else "their own")
     assert world.client.get_run(theirs).info.run_name == "theirs"

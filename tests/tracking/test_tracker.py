@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 from training.tracking import journal, track
-from training.tracking.trainings import printed_entries
 
 LIVE = {"live_after_seconds": 0}
 
@@ -122,10 +121,3 @@ def test_settings_pick_the_checkpoints(world, wanted, kept):
         ) as archive:
             assert archive.extractfile("saved/weights").read() == weights
     assert not list(world.output.rglob("*.tar")), "what was sent does not also fill the job's output"
-
-
-def test_a_script_of_ones_own_is_read_from_its_log():
-    lines = ["lr=0.1", "epoch=2 train:loss=1e-3 note=good val/acc=0.5 at=12:30", "preepoch=3 loss=1"]
-    assert [(e.step, e.metrics) for e in printed_entries(lines, 0)] == [
-        (2, {"train:loss": 0.001, "val/acc": 0.5})
-    ]

@@ -35,6 +35,7 @@ def _track(job: Job, order: Order) -> None:
     runs = Runs(job.clients, job.bucket, order.uri, run.id, job.plan.settings, milliseconds(run.created))
     tracked = runs.main
     try:
+        runs.describe(tracked)
         tracked.tags(_tags(run, order))
         source = job.bucket.read(RunKeys(run.reused).record, Run) if run.reused else run
         (artifacts := job.scratch / "artifacts").mkdir()
@@ -57,6 +58,7 @@ def _tags(run: Run, order: Order) -> dict[str, object]:
         "nestling.status": run.status,
         "nestling.reasons": "\n".join(run.reasons),
         "nestling.manifest": run.manifest.uri,
+        "nestling.model": run.model,
         "nestling.reused": run.reused,
         "nestling.version": run.version,
         "nestling.model_package_arn": order.version_arn,

@@ -95,17 +95,22 @@ class Runs:
         self._bucket, self._uri, self._run, self._settings = bucket, uri, run, settings
         self._client = connect(clients, uri, settings.tracking)
         self._keys, self._started = TrackingKeys(run), started
+        self._made: set[str] = set()
 
     @cached_property
     def main(self) -> TrackedRun:
-        link = self._bucket.find(self._keys.link, Link) or self._start_main()
-        run, tracking = TrackedRun(self._client, link), self._settings.tracking
+        run = TrackedRun(self._client, self._bucket.find(self._keys.link, Link) or self._start_main())
+        if run.link.run_id in self._made:
+            self.describe(run)  # Two that log one parameter at once can both be refused.
+        return run
+
+    def describe(self, run: TrackedRun) -> None:
+        tracking = self._settings.tracking
         named = {"mlflow.runName": tracking.run_name} if tracking.run_name else {}
         run.tags(
             tracking.tags | named | {"nestling.run": self._run, "nestling.project": project_of(self._run)}
         )
         run.params(flatten(self._settings.model_dump(mode="json", exclude={"format", "tracking"})))
-        return run
 
     def trial(self, job: str, started: int | None = None) -> TrackedRun:
         parent, where = self.main.link, self._keys.trial(job)
@@ -131,6 +136,7 @@ class Runs:
     ) -> Link:
         """Trials that start together each make a parent. The first to be stored stands."""
         made = self._client.create_run(experiment, started, tags, name).info.run_id
+        self._made.add(made)
         ours = Link(uri=self._uri, experiment_id=experiment, run_id=made)
         self._bucket.swap(where, lambda old: old or ours.model_dump_json().encode())
         link = self._bucket.read(where, Link)

@@ -1,9 +1,8 @@
 """What a run's training jobs left behind: their descriptions, logs and output."""
 
-import re
 import shutil
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -20,9 +19,6 @@ from training.jobs.context import Job
 from training.tracking import journal
 from training.tracking.journal import Entry
 from training.tracking.runs import milliseconds
-
-_EPOCH = re.compile(r"(?<!\S)epoch=(\d{1,9})(?!\S)")
-_SCORE = re.compile(r"(?<!\S)([\w:./-]+)=([-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf))(?!\S)", re.IGNORECASE)
 
 
 class Training:
@@ -47,13 +43,12 @@ class Training:
         }
 
     def entries(self) -> list[Entry]:
-        """A job without a journal, such as a user's own script, is read from its log."""
-        written = list(journal.read(self._output / journal.FOLDER / journal.JOURNAL_FILE))
+        written = journal.read(self._output / journal.FOLDER / journal.JOURNAL_FILE)
         final = {
             f"final/{m['MetricName']}": m["Value"] for m in self._description.get("FinalMetricDataList", [])
         }
         last = Entry(milliseconds=self.ended, metrics=final, params=self.hyperparameters)
-        return [*(written or printed_entries(self._log, self.started)), last]
+        return [*written, last]
 
     def copy_output(self, artifacts: Path) -> None:
         skipped = shutil.ignore_patterns(journal.FOLDER)
@@ -66,12 +61,9 @@ class Training:
         artifacts = self.folder / "artifacts"
         self.copy_output(artifacts)
         (artifacts / "logs").mkdir()
-        (artifacts / "logs" / "train.log").write_text("\n".join(self._log) + "\n", encoding="utf-8")
+        lines = Jobs(self._job.clients).log(JobRef(kind="training", name=self.name))
+        (artifacts / "logs" / "train.log").write_text("\n".join(lines) + "\n", encoding="utf-8")
         return artifacts
-
-    @cached_property
-    def _log(self) -> list[str]:
-        return list(Jobs(self._job.clients).log(JobRef(kind="training", name=self.name)))
 
     @cached_property
     def _output(self) -> Path:
@@ -102,14 +94,6 @@ def _trials(job: Job, tuning: str) -> list[str]:
         )
         return sorted(trial["TrainingJobName"] for trial in found)
     return []
-
-
-def printed_entries(lines: Iterable[str], started: int) -> Iterator[Entry]:
-    """The scores on lines such as `epoch=3 train:loss=0.2`. Of several hosts' lines, the first counts."""
-    for line in lines:
-        if epoch := _EPOCH.search(line):
-            metrics = {name: float(value) for name, value in _SCORE.findall(line) if name != "epoch"}
-            yield Entry(milliseconds=started + int(epoch[1]), step=int(epoch[1]), metrics=metrics)
 
 
 def unpack(bucket: Bucket, uri: str, folder: Path) -> Path:

@@ -5,16 +5,14 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from nestling.core.settings.sections import Job, Section
+from nestling.core.settings.sections import InstanceType, Job, Section
 
 _PASSWORD = re.compile(r"://[^/@]*:[^/@]*@")
 _HAS_SCHEME = re.compile(r"[a-z][a-z0-9+]*://|arn:|databricks$")
 
 
 class TrackingJob(Job):
-    instance_type: str = Field(
-        "ml.m5.large", pattern=r"^ml\.[a-z0-9-]+\.[a-z0-9]+$", description="The SageMaker instance type."
-    )
+    instance_type: InstanceType = Field("ml.m5.large", description="The SageMaker instance type.")
     max_minutes: int = Field(30, ge=1, le=7200, description="The job is stopped after this long.")
 
 

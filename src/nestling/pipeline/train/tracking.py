@@ -64,8 +64,8 @@ def _step(services: Services, run: Run, error: str | None) -> Move | None:
     if not (plan and plan.settings.tracking.server(services.stack.mlflow_uri)):
         step.end("skipped")
         return None
-    if link := _link_of_reused(services, run, plan):
-        run.tracking.mlflow = link
+    if run.reused and _is_tracked_alike(services, run.reused, plan):
+        run.tracking.mlflow = services.bucket.find(TrackingKeys(run.reused).link, Link)
         step.end(cached=True)
         return None
     try:
@@ -80,24 +80,15 @@ def _step(services: Services, run: Run, error: str | None) -> Move | None:
     return None
 
 
-def _link_of_reused(services: Services, run: Run, plan: Plan) -> Link | None:
-    """A reused result is in MLflow already, unless this run asks for it to go somewhere else."""
-    if not run.reused:
-        return None
-    earlier = services.bucket.read(RunKeys(run.reused).plan, Plan)
-    tracked = services.runs.get(run.reused).tracking
-    same = earlier.settings.tracking == plan.settings.tracking
-    return tracked.mlflow if same and tracked.step.status == "done" else None
+def _is_tracked_alike(services: Services, earlier: str, plan: Plan) -> bool:
+    """A reused result is in MLflow, or on its way, unless that failed or this run wants it elsewhere."""
+    same = services.bucket.read(RunKeys(earlier).plan, Plan).settings.tracking == plan.settings.tracking
+    return same and services.runs.get(earlier).tracking.step.status not in ("failed", "skipped")
 
 
 def _request(services: Services, run: Run, plan: Plan, name: str) -> Request:
     tracking = plan.settings.tracking
-    version = run.version and next(
-        (v for v in services.registry.versions(run.project) if v.number == run.version), None
-    )
-    order = Order(
-        uri=tracking.server(services.stack.mlflow_uri), version_arn=version.arn if version else None
-    )
+    order = Order(uri=tracking.server(services.stack.mlflow_uri), version_arn=_version_arn(services, run))
     services.bucket.write(TrackingKeys(run.id).order, order)
     arguments = ["--bucket", services.bucket.name, "--run", run.id]
     requests = Requests(services.stack, run.project, plan.code)
@@ -106,17 +97,18 @@ def _request(services: Services, run: Run, plan: Plan, name: str) -> Request:
 
 def _name_mlflow_run(services: Services, run: Run) -> None:
     link = run.tracking.mlflow = services.bucket.find(TrackingKeys(run.id).link, Link)
-    version = next((v for v in services.registry.versions(run.project) if v.run == run.id), None)
-    if link and version:
+    if link and (arn := _version_arn(services, run)):
         # The registry remembers only a package's last writer, so log who decided before writing to it.
         decisions.observe(services, run.project)
+        metadata = {"mlflow_run_id": link.run_id, "mlflow_experiment_id": link.experiment_id}
         services.clients["sagemaker"].update_model_package(
-            ModelPackageArn=version.arn,
-            CustomerMetadataProperties={
-                "mlflow_run_id": link.run_id,
-                "mlflow_experiment_id": link.experiment_id,
-            },
+            ModelPackageArn=arn, CustomerMetadataProperties=metadata
         )
+
+
+def _version_arn(services: Services, run: Run) -> str | None:
+    versions = services.registry.versions(run.project) if run.version else []
+    return next((version.arn for version in versions if version.number == run.version), None)
 
 
 def _require_ownership(run: Run, execution: int) -> None:
