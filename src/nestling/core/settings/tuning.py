@@ -40,7 +40,7 @@ Space = dict[str, Interval | Choices]
 
 # What each mode's script takes. A bound's type says whether the hyperparameter is whole.
 _RANGES: dict[str, dict[str, Interval]] = {
-    "head": {"l2": Interval(min=1e-4, max=1.0, scale="log")},
+    "head": {"l2": Interval(min=1e-4, max=1.0, scale="log"), "label_smoothing": Interval(min=0.0, max=0.2)},
     "finetune": {
         "learning_rate": Interval(min=5e-6, max=5e-4, scale="log"),
         "dropout": Interval(min=0.0, max=0.5),
@@ -60,8 +60,10 @@ def _read_range(given: Any) -> Any:
             raise PydanticCustomError(
                 "range", "Bounds have min, max and scale, but no {key}", {"key": unknown[0]}
             )
+        if not all(given.get(bound) is None or _is_number(given[bound]) for bound in ("min", "max")):
+            raise PydanticCustomError("range", "min and max must be finite numbers")
         return Interval.model_validate(given)
-    if isinstance(given, list) and all(map(_is_choice, given)):
+    if isinstance(given, list) and all(isinstance(each, bool | str) or _is_number(each) for each in given):
         if not 1 <= len({str(value) for value in given}) == len(given) <= _MAX_CHOICES:
             raise PydanticCustomError("range", "List 1 to {most} values, each once", {"most": _MAX_CHOICES})
         return given
@@ -70,8 +72,8 @@ def _read_range(given: Any) -> Any:
     raise PydanticCustomError("range", "{forms}", {"forms": _FORMS})
 
 
-def _is_choice(value: Any) -> bool:
-    return isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e100
 
 
 def _read_names(given: Any) -> Any:

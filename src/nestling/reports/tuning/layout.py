@@ -41,7 +41,7 @@ _CONFIG: dict[str, Any] = {
         "direction": "horizontal",
         "titleOrient": "left",
         "labelFontSize": 11,
-        "layout": {"top": {"margin": 40}},
+        "columnPadding": 22,
     },
 }
 
@@ -49,7 +49,7 @@ _CONFIG: dict[str, Any] = {
 def draw(search: Search, job_metrics: Sequence[str] = ()) -> alt.VConcatChart:
     metrics = {f"curve{n}": metric for n, metric in enumerate(curves.chosen_metrics(search, job_metrics))}
     if not search.trials:
-        return _page(search, [[notice(" ", "No trial has started.", columns=3, height=60)]])
+        return _page(search, [[notice("Trials", "No trial has started.", columns=3, height=60)]])
     board = Board(search, [*results.BRUSHES, *hyperparameters.fields(search)])
     datasets = {name: curves.curve_rows(search, metric) for name, metric in metrics.items()}
     panels = hyperparameters.hyperparameter_panels(board)

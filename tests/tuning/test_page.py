@@ -1,0 +1,155 @@
+"""The saved page, in a real browser with the network off."""
+
+import pytest
+from playwright.sync_api import expect
+
+from nestling.reports.tuning import to_html, tuning_chart, tuning_frames
+from tests.browser import chromium
+from tests.tuning.account import Account, warm_start
+
+HOVERED = "#e11d48"
+PATIENCE = 60_000
+expect.set_options(timeout=PATIENCE)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a chart. No page may complain, or ask for anything but itself."""
+    context = browser.new_context(viewport={"width": 1320, "height": 2200}, offline=True)
+    context.set_default_timeout(PATIENCE)
+    page, faults = context.new_page(), []
+    page.on("pageerror", faults.append)
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda request: request.url.startswith("file:") or faults.append(request.url))
+
+    def show(chart, **options):
+        path = tmp_path / "report.html"
+        path.write_text(to_html(chart, **options), encoding="utf-8")
+        page.goto(path.as_uri())
+        page.wait_for_selector("#chart svg .role-title-text, #chart:text('could not be drawn')")
+        assert not faults
+        return page
+
+    yield show
+    context.close()
+    assert not faults
+
+
+def marks(page, layer, which=""):
+    return page.locator(f"g.{layer}_marks > *{which}")
+
+
+def texts(locator):
+    return locator.all_text_contents()
+
+
+def lit(page, panel):
+    """The trials that a panel shows as selected."""
+    points = marks(page, f"{panel}_points", "[opacity='0.85']")
+    return set(points.evaluate_all("points => points.map(point => point.getAttribute('aria-label'))"))
+
+
+def centre(page, panel, trial):
+    box = marks(page, f"{panel}_points", f"[aria-label='{trial}']").bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def brush(page, panel, trials):
+    """Drags a box round these trials."""
+    xs, ys = zip(*(centre(page, panel, trial) for trial in trials), strict=True)
+    page.mouse.move(min(xs) - 2, min(ys) - 2)
+    page.mouse.down()
+    page.mouse.move(max(xs) + 2, max(ys) + 2)
+    page.mouse.up()
+
+
+def test_brushing_filters_every_panel_and_hovering_traces_a_trial(show):
+    account = Account()
+    account.search("first", 12)
+    account.search("second", 8, **warm_start("first"))
+    trials = tuning_frames("second", account.session, trials_only=True).trials.sort_values("rank")
+    page = show(tuning_chart("second", account.session, cache=False))
+    assert "warm-started from first" in page.text_content("#chart")
+    assert lit(page, "p0") == set(trials["trial"])
+
+    def axes():
+        labels = page.locator(".role-axis-label text")
+        return labels.evaluate_all("all => all.map(each => [each.textContent, each.getBoundingClientRect()])")
+
+    def shapes(layer):
+        return marks(page, layer).evaluate_all("all => all.map(each => each.getAttribute('d'))")
+
+    before = axes(), shapes("chosen_bars"), shapes("p3_density")
+
+    adam = trials.query("optimizer == 'adam'")
+    brush(page, "p4", adam["trial"])
+    expect(marks(page, "count")).to_have_text(f"{len(adam)} of 20 trials selected")
+    for panel in ("time", "order", "p0", "p1", "p2", "p3", "jobs"):
+        assert lit(page, panel) == set(adam["trial"])
+    rows = sorted(marks(page, "ranked_trial").all(), key=lambda row: row.bounding_box()["y"])
+    assert [row.text_content() for row in rows] == list(adam.dropna(subset="rank")["trial"][:10])
+    for curves in ("curve0_step", "curve0_after", "curve0_at", "curve1_at"):
+        assert marks(page, f"{curves}_lines", "[d]").count() == len(adam)
+    assert shapes("chosen_bars") != before[1]
+    assert shapes("p3_density") != before[2]
+    assert axes() == before[0]
+
+    both = adam.query("job == 'second'")
+    brush(page, "jobs", trials.query("job == 'second'")["trial"])
+    expect(marks(page, "count")).to_have_text(f"{len(both)} of 20 trials selected")
+    assert 0 < len(both) < len(adam)
+    assert lit(page, "p0") == set(both["trial"])
+
+    best = both["trial"].iloc[0]
+    page.mouse.move(*centre(page, "jobs", best))
+    expect(page.locator("#vg-tooltip-element")).to_contain_text(best)
+    for panel in ("time", "order", "p0", "p4"):
+        expect(marks(page, f"{panel}_points", f"[stroke='{HOVERED}']")).to_have_attribute("aria-label", best)
+    expect(marks(page, "curve0_at_hovered", "[d]")).to_have_count(1)
+    expect(marks(page, "ranked_rows").first).to_have_attribute("opacity", "0.15")
+
+    for panel in ("jobs", "p4"):
+        page.mouse.click(*centre(page, panel, best))
+    expect(marks(page, "count")).to_have_text("20 of 20 trials selected")
+
+
+def test_names_and_values_stay_text(show, account):
+    words = [
+        "</script><script>console.log(1)</script>",
+        "<img src=x onerror=console.log(2)>",
+        "a.b[0]'\"\\ $é",
+    ]
+    names = [*words, "image", "title"]
+    ranges = {"CategoricalParameterRanges": [{"Name": name, "Values": words} for name in names]}
+    account.job("job", ranges, goal=("Maximize", words[2]), FailureReason=words[1])
+    trials = [account.trial("job", dict.fromkeys(names, word), [float(n)]) for n, word in enumerate(words)]
+    page = show(tuning_chart("job", account.session, trials_only=True), title="</title>" + words[0])
+    assert page.title() == "</title>" + words[0]
+    assert {*names, f"Highest {words[2]}: 2"} <= set(texts(page.locator(".role-title-text text")))
+    assert words[2] in texts(page.locator(".role-axis-label text"))
+    page.mouse.move(*centre(page, "order", trials[1]))
+    expect(page.locator("#vg-tooltip-element td.value", has_text=words[1])).to_have_count(len(names))
+    assert page.locator("img").count() == 0
+
+
+@pytest.mark.parametrize(
+    ("status", "trials", "said"),
+    [
+        ("InProgress", [], "No trial has started"),
+        ("InProgress", ["InProgress"], "No val:loss yet"),
+        ("Failed", ["Failed", "Failed"], "No val:loss was reported"),
+        ("Stopped", ["Stopped"], "(stopped)"),
+    ],
+)
+def test_a_job_with_little_to_show_says_so(show, account, status, trials, said):
+    account.job("job", {"IntegerParameterRanges": [{"Name": "n", "MinValue": "1", "MaxValue": "3"}]}, status)
+    names = {account.trial("job", {"n": 2}, [0.0], each) for each in trials}
+    page = show(tuning_chart("job", account.session, cache=False))
+    assert said in page.text_content("#chart")
+    assert lit(page, "p0") == names

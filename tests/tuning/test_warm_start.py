@@ -1,0 +1,47 @@
+import pytest
+
+from nestling.aws.clients import Clients
+from nestling.aws.tuning.warm_start import parents_for
+from nestling.core.errors import InputError
+from nestling.core.settings.tuning import Tuning
+from tests.tuning.account import warm_start
+
+LIKE_OURS = {
+    "ranges": {"CategoricalParameterRanges": [{"Name": "dropout", "Values": ["0", "0.1"]}]},
+    "static": {"epochs": "5", "sagemaker_program": "train.py", "_tuning_objective_metric": "validation:loss"},
+    "goal": ("Minimize", "validation:loss"),
+}
+
+
+def parents(account, *names, trials=10):
+    found = parents_for(Clients(account.session), names, Tuning(trials=trials), ["epochs", "dropout"])
+    return [job.name for job in found]
+
+
+def test_ancestors_are_added_nearest_first_while_there_is_room(account):
+    account.job("job0", **LIKE_OURS, **warm_start("deleted"))
+    for number in range(1, 7):
+        account.job(f"job{number}", **LIKE_OURS, **warm_start(f"job{number - 1}"))
+    assert parents(account, "job1") == ["job1", "job0"]
+    assert parents(account, "job6") == ["job6", "job5", "job4", "job3", "job2"]
+
+
+def test_parents_trials_count_towards_the_limit(account):
+    account.trial(account.job("old", **LIKE_OURS), {"dropout": 0})
+    account.trial(account.job("new", **LIKE_OURS, **warm_start("old")), {"dropout": 0})
+    assert parents(account, "new", trials=749) == ["new"]
+    with pytest.raises(InputError, match="past 750"):
+        parents(account, "new", trials=750)
+
+
+@pytest.mark.parametrize(
+    ("difference", "said"),
+    [
+        ({"status": "InProgress"}, "still running"),
+        ({"goal": ("Maximize", "validation:accuracy")}, "maximises validation:accuracy"),
+        ({"static": {"l2": "1"}}, "only one of them has epochs, l2"),
+    ],
+)
+def test_a_parent_that_sagemaker_would_refuse_is_refused(account, difference, said):
+    with pytest.raises(InputError, match=said):
+        parents(account, account.job("parent", **LIKE_OURS | difference))
