@@ -41,6 +41,12 @@ def test_the_best_regularisation_is_kept_and_naming_it_gives_the_same_head():
     assert np.array_equal(head.kernel, again.kernel)
 
 
+def test_label_smoothing_caps_the_confidence_on_separable_classes():
+    train = Examples(np.eye(2, dtype=np.float32)[np.arange(20) % 2], np.arange(20) % 2)
+    head = HeadTrainer(train, 2, smoothing=0.2).fit(0)
+    assert softmax(head.logits(train.embeddings), axis=1).max(axis=1) == pytest.approx(0.9, abs=1e-3)
+
+
 def test_identical_images_give_a_head_that_is_unsure():
     same = Examples(np.ones((10, 4), np.float32), np.arange(10) % 2)
     head, history = train_head(same, same, 2, None)

@@ -4,6 +4,7 @@ import re
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 from nestling.core.datasets import DatasetRow, DatasetSummary, Span
 from nestling.core.settings import Settings
@@ -11,6 +12,7 @@ from training.backbones.embedder import Embedder
 from training.backbones.prepared import BackboneRecord
 from training.fit.graph import static_copy
 from training.fit.main import main
+from training.fit.metrics import History, parse_epoch
 from training.serving.answers import Calibrated
 from training.serving.card import Card
 from training.serving.classifier import Classifier
@@ -34,7 +36,7 @@ def write_plan(job, **settings):
     plan = {
         "run": "r1",
         "project": "p",
-        "manifest": "s3://b/m.csv",
+        "manifest": {"bucket": "b"},
         "settings": Settings(**settings).model_dump(),
     }
     (job / "plan/plan.json").write_text(json.dumps(plan))
@@ -104,16 +106,32 @@ def test_the_graph_can_be_cut_at_the_embedding_and_made_static(job):
 
 def test_metrics_are_printed_for_sagemaker_and_kept_in_the_history(job, capsys):
     main(["--l2", "0.1"])
-    *epochs, last = capsys.readouterr().out.splitlines()
-    history = json.loads((job / "output/data/history.json").read_text())
-    pattern = "epoch=(\\d+) train:loss=N train:accuracy=N validation:loss=N validation:accuracy=N"
-    numbers = [int(re.fullmatch(pattern.replace("N", r"\d\.\d{4}"), line)[1]) for line in epochs]
-    assert numbers == [epoch["epoch"] for epoch in history["epochs"]] == list(range(1, len(epochs) + 1))
-    assert history["epochs"][-1]["train"]["loss"] < history["epochs"][0]["train"]["loss"]
-    assert last == (
-        f"kept l2=0.1 validation:loss={history['validation']['loss']:.4f} "
-        "validation:accuracy=1.0000 validation:balanced_accuracy=1.0000"
+    lines = capsys.readouterr().out.splitlines()
+    history = History.model_validate_json((job / "output/data/history.json").read_bytes())
+    printed = [epoch for epoch in map(parse_epoch, lines) if epoch]
+    assert [epoch.epoch for epoch in printed] == list(range(1, len(history.epochs) + 1))
+    assert printed[-1].metrics == pytest.approx(history.epochs[-1].metrics, rel=1e-3)
+    assert history.epochs[-1].train.loss < history.epochs[0].train.loss
+    assert lines[-1] == (
+        f"kept l2=0.1 validation:loss={history.validation.loss:.6g} "
+        "validation:accuracy=1 validation:balanced_accuracy=1"
     )
+    assert (job / "output/data/training.log").read_text().splitlines() == lines
+
+
+def test_the_job_leaves_plots_a_summary_and_a_marker(job):
+    main(["--l2", "0.1"])
+    output = job / "output/data"
+    assert {Image.open(output / name).format for name in ("loss.png", "accuracy.png")} == {"PNG"}
+    assert "8 parameters in 2 operations" in (output / "summary.txt").read_text()
+    assert (output / "SUCCESS").exists()
+    assert not (output / "FAILURE").exists()
+
+
+@pytest.mark.parametrize("arguments", [["--l2", "-1"], ["--dropout", "1"], ["--epochs", "2.5"]])
+def test_a_hyperparameter_out_of_range_is_refused_by_name(job, arguments):
+    with pytest.raises(SystemExit, match=arguments[0][2:]):
+        main(arguments)
 
 
 def test_the_same_inputs_give_the_same_files(job):
@@ -145,6 +163,8 @@ def test_unusable_input_fails_with_its_reason(job, name, old, new, reason):
     with pytest.raises(SystemExit, match=reason):
         main([])
     assert reason in (job / "output/failure").read_text()
+    assert reason in (job / "output/data/FAILURE").read_text()
+    assert not (job / "output/data/SUCCESS").exists()
 
 
 def test_an_unforeseen_error_leaves_its_reason_too(job):

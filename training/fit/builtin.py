@@ -4,7 +4,9 @@ import argparse
 import math
 from collections.abc import Sequence
 
-from nestling.core.errors import InputError
+import tensorflow as tf
+
+from nestling.core.errors import InputError, NestlingError
 from nestling.core.settings import resolve
 from nestling.core.settings.training import TUNABLE, Training
 from training.backbones.network import Loader
@@ -20,6 +22,26 @@ def train(
     host: Host, channels: Channels, record: Record, arguments: Sequence[str], load: Loader | None
 ) -> None:
     cluster = Cluster.join()
+    try:
+        _train(host, cluster, channels, record, arguments, load)
+    except tf.errors.ResourceExhaustedError as error:
+        raise NestlingError(
+            "Training ran out of memory. Lower training.batch_size or unfreeze_blocks."
+        ) from error
+    except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
+        raise NestlingError(
+            f"Another host was lost. `nestling retry` goes on. {error.message:.300}"
+        ) from error
+
+
+def _train(
+    host: Host,
+    cluster: Cluster,
+    channels: Channels,
+    record: Record,
+    arguments: Sequence[str],
+    load: Loader | None,
+) -> None:
     settings, l2 = _with_hyperparameters(channels.plan.settings.training, arguments)
     classes = len(channels.dataset.classes)
     head, history = train_head(

@@ -95,7 +95,7 @@ def named(split: str, scores: Reported) -> dict[str, float]:
 
 
 def epoch_line(number: int, metrics: Mapping[str, float]) -> str:
-    return f"epoch={number} {_pairs(metrics)}"
+    return f"epoch={number} {_pairs(metrics, 4)}"
 
 
 def parse_epoch(line: str) -> Epoch | None:
@@ -126,8 +126,9 @@ def final_line(history: History) -> str:
         kept = "the script's model"
     else:
         kept = f"epoch {history.kept_epoch}" if history.kept_epoch else f"l2={history.l2:g}"
-    return f"kept {kept} {_pairs(named('validation', history.validation))}"
+    # More digits here, since tuning ranks its trials by this line.
+    return f"kept {kept} {_pairs(named('validation', history.validation), 6)}"
 
 
-def _pairs(values: Mapping[str, float]) -> str:
-    return " ".join(f"{name}={value:{'.4f' if ':' in name else '.4g'}}" for name, value in values.items())
+def _pairs(values: Mapping[str, float], digits: int) -> str:
+    return " ".join(f"{name}={value:.{digits}g}" for name, value in values.items())

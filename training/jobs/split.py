@@ -78,11 +78,11 @@ def _usable(job: Job, report: DataReport) -> list[Usable]:
 
 
 def _newest_labels(usable: list[Usable]) -> list[Usable]:
-    """In cumulative mode the newest manifest wins, also where it has the image under another name."""
-    newest: dict[str, int] = {}
+    """In cumulative mode a label's precedence decides, also where the image has several names."""
+    newest: dict[str, tuple[bool, int]] = {}
     for row, image in usable:
-        newest[image.sha256] = min(row.age, newest.get(image.sha256, row.age))
-    return [item for item in usable if item.row.age == newest[item.image.sha256]]
+        newest[image.sha256] = min(row.precedence(), newest.get(image.sha256, row.precedence()))
+    return [item for item in usable if item.row.precedence() == newest[item.image.sha256]]
 
 
 def _commit(job: Job, usable: list[Usable]) -> Assignment:

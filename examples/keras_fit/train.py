@@ -1,0 +1,46 @@
+"""A hidden layer on the pretrained backbone, trained with `model.fit`.
+
+nestling run IMAGES -p NAME --set training.source_dir=examples/keras_fit --set training.entry_point=train.py
+"""
+
+import argparse
+
+import keras
+
+from training.script import Job
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--size", type=int, default=112)
+parser.add_argument("--epochs", type=int, default=8)
+parser.add_argument("--batch_size", type=int, default=16)
+parser.add_argument("--learning_rate", type=float, default=2e-3)
+parser.add_argument("--unfreeze_blocks", type=int, default=0)
+# Tuning trials also get --model_dir, which is not needed here.
+options, _ = parser.parse_known_args()
+
+job = Job(options.size)
+keras.utils.set_random_seed(job.seed)
+backbone = job.backbone(options.unfreeze_blocks)
+model = keras.Sequential(
+    [
+        keras.Input(job.shape),
+        backbone,
+        keras.layers.Dense(128, activation="relu"),
+        keras.layers.Dropout(0.2),
+        keras.layers.Dense(len(job.classes)),
+    ]
+)
+model.compile(
+    optimizer=keras.optimizers.Adam(options.learning_rate),
+    loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+    metrics=["accuracy"],
+)
+model.fit(
+    job.dataset("train", options.batch_size, augmentations=["flip", "crop"]),
+    validation_data=job.dataset("validation", options.batch_size),
+    epochs=options.epochs,
+    callbacks=[job.callback(), keras.callbacks.EarlyStopping(patience=3, restore_best_weights=True)],
+    shuffle=False,
+    verbose=0,
+)
+job.save(model, embedding=backbone)
