@@ -15,11 +15,14 @@ from nestling.core.layout import RunKeys
 from nestling.core.rows import DataReport, Row, Suspect
 from nestling.core.runs import Plan, Run
 from nestling.core.settings import resolve
+from nestling.core.steps import JobRef
 from nestling.core.uploads import Upload
+from tests.e2e.laptop import eventually
 from tests.e2e.shapes import draw
 
 # Each would do harm, or come out changed, if a page, an address or a spreadsheet took it for more than text.
 AWKWARD = ('<img src=x onerror="document.title=1">', "=1+1", "a&b +c/é %20?#")
+UNTRACKED = {"tracking": {"enabled": False}}
 
 
 def add_run(services, project, number=0, status="failed", reasons=("It ran out of memory.",)):
@@ -78,7 +81,7 @@ def add_evaluated_run(
         inputs={},
         comparison=live_classes and compare(predictions, version=1, live_classes=live_classes, live_size=1),
     )
-    settings, splits = resolve(overrides or {}), {"train": 0, "validation": 0, "test": len(rows)}
+    settings, splits = resolve(UNTRACKED, overrides or {}), {"train": 0, "validation": 0, "test": len(rows)}
     frozen = {"force": False, "code": "code/0/", "backbone_key": "resnet18-0", "fingerprint": run.id}
     named = {"run": run.id, "project": project, "manifest": run.manifest}
     bucket.write(keys.plan, Plan(settings=settings, overrides=overrides or {}, **named, **frozen))
@@ -103,6 +106,41 @@ def add_evaluated_run(
         stored.finish("registered" if verdict.passed else "declined", verdict.reasons)
 
     return services.runs.update(run.id, finish)
+
+
+def add_tuned_run(services, project):
+    """An evaluated run, with a real tuning job whose two trials only print a score."""
+    run, name = add_evaluated_run(services, project, answers("abc")), services.stack.resource(project)
+    code = f"{RunKeys(run.id).prefix}trial.tar.gz"
+    services.bucket.put(code, as_tar_gz({"trial.py": b"import sys; print('score', *sys.argv)"}))
+    services.clients["sagemaker"].create_hyper_parameter_tuning_job(
+        HyperParameterTuningJobName=name,
+        HyperParameterTuningJobConfig={
+            "Strategy": "Grid",
+            "HyperParameterTuningJobObjective": {"Type": "Maximize", "MetricName": "score"},
+            "ResourceLimits": {"MaxNumberOfTrainingJobs": 2, "MaxParallelTrainingJobs": 2},
+            "ParameterRanges": {"CategoricalParameterRanges": [{"Name": "x", "Values": ["1", "2"]}]},
+        },
+        TrainingJobDefinition={
+            "RoleArn": services.stack.job_role,
+            "AlgorithmSpecification": {
+                "TrainingImage": services.stack.training_image("ml.m5.large"),
+                "TrainingInputMode": "File",
+                "MetricDefinitions": [{"Name": "score", "Regex": r"--x (\d)"}],
+            },
+            "StaticHyperParameters": {
+                "sagemaker_program": "trial.py",
+                "sagemaker_submit_directory": services.bucket.uri(code),
+            },
+            "OutputDataConfig": {"S3OutputPath": services.bucket.uri(RunKeys(run.id).training)},
+            "ResourceConfig": {"InstanceType": "ml.m5.large", "InstanceCount": 1, "VolumeSizeInGB": 1},
+            "StoppingCondition": {"MaxRuntimeInSeconds": 600},
+        },
+    )
+    job = JobRef(kind="tuning", name=name)
+    eventually(lambda: services.jobs.state(job).status != "running")
+    assert services.jobs.state(job).status == "completed"
+    return services.runs.update(run.id, lambda stored: stored.step("train").jobs.append(job)), name
 
 
 def _register(services, run, model):

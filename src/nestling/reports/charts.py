@@ -71,6 +71,13 @@ def _svg(chart: "alt.Chart | alt.LayerChart") -> Markup:
         axis={"domain": False, "ticks": False, "labelPadding": 6, "tickCount": 5, **text},
         axisX={"titleColor": "currentColor", "titleFontWeight": 400, "titleFontSize": 12},
         axisY={"gridColor": "currentColor", "gridOpacity": 0.2},
-        legend={"orient": "bottom", "offset": 2, "direction": "horizontal", "title": None, **text},
+        legend={
+            "symbolOpacity": 1,
+            "orient": "bottom",
+            "offset": 2,
+            "direction": "horizontal",
+            "title": None,
+            **text,
+        },
     )
     return Markup(vl_convert.vegalite_to_svg(themed.to_dict(validate=False), allowed_base_urls=[]))

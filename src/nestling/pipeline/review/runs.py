@@ -12,7 +12,7 @@ LOG_ATTEMPTS = 2
 
 def run_detail(services: Services, run: Run) -> View:
     step = run.current
-    doing = services.jobs.last_line(step.jobs[-1]) if step and step.awaiting_job else ""
+    doing = "".join(services.jobs.tail(step.jobs[-1], 1)) if step and step.awaiting_job else ""
     return run_view(run) | {"doing": doing[:LOG_LINE_LENGTH]}
 
 

@@ -1,19 +1,16 @@
 """The heavier parts of a run's evidence, which pages load when they come into view or are asked for."""
 
-import csv
-import io
-
 from flask import Blueprint, Response, render_template, request
 
 from nestling.core.errors import NotFoundError
+from nestling.core.spreadsheets import as_csv
 from nestling.reports import charts
 from nestling.reports.console import photos
 from nestling.reports.console.context import api, clients, listing
-from nestling.reports.console.guard import CHART_POLICY
+from nestling.reports.console.guard import CHART_HEADERS
 
 pages = Blueprint("evidence", __name__, url_prefix="/runs/<run>")
 _COLUMNS = ("kind", "manifest", "line", "uri", "message")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 @pages.get("/images")
@@ -44,7 +41,7 @@ def tuning(run: str) -> Response:
     if not (job := api().get("runs", run, "report")["tuning_job"]):
         raise NotFoundError(f"Run {run} had no tuning job.")
     page = to_html(tuning_chart(job, session=clients()))
-    return Response(page, headers={"Content-Security-Policy": CHART_POLICY})
+    return Response(page, headers=CHART_HEADERS)
 
 
 @pages.get("/problems")
@@ -54,19 +51,12 @@ def problems(run: str) -> str:
 
 @pages.get("/problems.csv")
 def problems_csv(run: str) -> Response:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(_COLUMNS)
+    rows: list[list[object]] = []
     after: str | None = "0"
     while after:
         page = api().get("runs", run, "problems", limit=1000, after=after)
-        writer.writerows([_as_text(problem[column]) for column in _COLUMNS] for problem in page["items"])
+        rows += ([problem[column] for column in _COLUMNS] for problem in page["items"])
         after = page["next"]
-    response = Response(text.getvalue().encode("utf-8-sig"), mimetype="text/csv")
+    response = Response(as_csv(_COLUMNS, rows), mimetype="text/csv")
     response.headers.set("Content-Disposition", "attachment", filename=f"{run}-problems.csv")
     return response
-
-
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell

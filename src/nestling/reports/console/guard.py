@@ -23,10 +23,14 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 # Vega compiles code as it runs. The sandbox gives its page no origin, so it can reach nothing of ours.
-CHART_POLICY = (
-    "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; "
-    "style-src 'unsafe-inline'; img-src data: blob:; frame-ancestors 'self'"
-)
+CHART_HEADERS = {
+    "Content-Security-Policy": (
+        "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; "
+        "style-src 'unsafe-inline'; img-src data: blob:; frame-ancestors 'self'"
+    ),
+    # Browsers refuse to open a sandboxed page that has any other.
+    "Cross-Origin-Opener-Policy": "unsafe-none",
+}
 
 
 class Guard:

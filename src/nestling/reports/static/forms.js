@@ -16,7 +16,7 @@ document.addEventListener("submit", async (event) => {
   try {
     const page = await fetchPage(url, { method: "POST", body });
     // It stays busy until the next page arrives, so that nothing is sent twice.
-    if (!into) return location.assign(page.url);
+    if (page.next) return location.assign(page.next);
     into.replaceChildren(...page.main.childNodes);
   } catch (error) {
     into?.replaceChildren("There is no answer.");

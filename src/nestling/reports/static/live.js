@@ -53,10 +53,12 @@ function inUse(part) {
   return (!selection.isCollapsed && part.contains(selection.anchorNode)) || part.querySelector("form[aria-busy]");
 }
 
-/** Keeps the keyboard's place, and how far a log is scrolled. */
+/** Keeps what was typed (data-keep), the keyboard's place, and how far a log is scrolled. */
 function swap(part, fresh) {
-  const stops = (root) => [...root.querySelectorAll("a, button, [tabindex]")];
+  const stops = (root) => [...root.querySelectorAll("a, button, textarea, [tabindex]")];
   const before = stops(part).map((stop) => ({ stop, top: stop.scrollTop, focused: stop === document.activeElement }));
+  for (const kept of part.querySelectorAll("[data-keep]")) fresh.querySelector(`#${kept.id}`)?.replaceWith(kept);
+  if (fresh.dataset.news !== part.dataset.news) document.getElementById("news").textContent = fresh.dataset.news;
   part.replaceWith(fresh);
   const after = stops(fresh);
   for (const { stop, top, focused } of before.filter((old) => old.top || old.focused)) {

@@ -1,13 +1,15 @@
 // Fetching the console's own pages, and saying so when that fails.
 
-/** A page's <main> and final address. It throws an Error whose message is for the user. */
+/** A page's <main>, or the address that it sends on to. It throws an Error whose message is for the user. */
 export async function fetchPage(url, options) {
   const response = await fetch(url, options).catch(() => {
     throw new Error("The console is not answering. Start it again with `nestling console`.");
   });
+  // The action has happened, so a failure of the next page must not look like a refusal.
+  if (response.redirected) return { next: response.url };
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!response.ok) throw new Error((page.getElementById("error") ?? page.body).textContent);
-  return { main: page.querySelector("main"), url: response.url };
+  return { main: page.querySelector("main") };
 }
 
 export function element(tag, properties, ...children) {
