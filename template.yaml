@@ -169,6 +169,7 @@ Resources:
         Rules:
           - {Id: unfinished-uploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 7}}
           - {Id: checkpoints, Status: Enabled, Prefix: checkpoints/, ExpirationInDays: 14, NoncurrentVersionExpiration: {NoncurrentDays: 1}}
+          - {Id: old-batches, Status: Enabled, Prefix: batches/, NoncurrentVersionExpiration: {NoncurrentDays: 1}}
           - {Id: old-run-records, Status: Enabled, Prefix: runs/, NoncurrentVersionExpiration: {NoncurrentDays: 30}}
           - {Id: old-project-records, Status: Enabled, Prefix: projects/, NoncurrentVersionExpiration: {NoncurrentDays: 90}}
           - {Id: old-cache, Status: Enabled, Prefix: cache/, NoncurrentVersionExpiration: {NoncurrentDays: 7}}
@@ -281,6 +282,9 @@ Resources:
             - Effect: Allow
               Action: s3:PutObject
               Resource: [!Sub "${Bucket.Arn}/code/*", !Sub "${Bucket.Arn}/projects/*/results/*"]
+            - Effect: Allow # The registry looks at a version's image as its caller.
+              Action: [ecr:BatchGetImage, ecr:DescribeImages]
+              Resource: !Sub arn:${AWS::Partition}:ecr:${AWS::Region}:*:repository/sagemaker-scikit-learn
             - Effect: Allow
               Action:
                 - sagemaker:AddTags
@@ -386,11 +390,14 @@ Resources:
               Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint/${AWS::StackName}-*
             - Effect: Allow
               Action: [logs:DescribeLogStreams, logs:GetLogEvents]
-              Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/*Jobs:*
+              Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/*Jobs*
       Events:
-        Any:
+        Read:
           Type: Api
-          Properties: {RestApiId: !Ref Api, Path: "/{proxy+}", Method: ANY}
+          Properties: {RestApiId: !Ref Api, Path: "/{proxy+}", Method: GET}
+        Act:
+          Type: Api
+          Properties: {RestApiId: !Ref Api, Path: "/{proxy+}", Method: POST}
 
   Api:
     Type: AWS::Serverless::Api
@@ -628,6 +635,7 @@ Resources:
               - Effect: Allow
                 Action: [s3:AbortMultipartUpload, s3:PutObject]
                 Resource:
+                  - !Sub ${Bucket.Arn}/batches/*
                   - !Sub ${Bucket.Arn}/cache/*
                   - !Sub ${Bucket.Arn}/checkpoints/*
                   - !Sub ${Bucket.Arn}/compiled/*
@@ -641,7 +649,7 @@ Resources:
                 Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:*-job/${AWS::StackName}-*
               - Effect: Allow
                 Action: logs:GetLogEvents
-                Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/*Jobs:*
+                Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/*Jobs*
               - Effect: Allow
                 Action: secretsmanager:GetSecretValue
                 Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${AWS::StackName}/*

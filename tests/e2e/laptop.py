@@ -90,6 +90,11 @@ class Laptop:
         lines = {split: read(keys.split(split, ".jsonl")).splitlines() for split in SPLITS}
         return {json.loads(line)["uri"]: split for split in SPLITS for line in lines[split]}
 
+    def idle(self):
+        """Wait until no run has work left, the job that tracks it after its end included."""
+        request = {"stateMachineArn": self.services.stack.train_machine, "statusFilter": "RUNNING"}
+        eventually(lambda: not self.clients["stepfunctions"].list_executions(**request)["executions"])
+
     def sweep(self):
         return json.load(
             self.clients["lambda"].invoke(FunctionName="nestling-sweep", Payload=b"{}")["Payload"]

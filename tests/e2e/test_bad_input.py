@@ -54,6 +54,7 @@ def test_shuffled_labels_are_declined_until_a_person_overrules_the_gate(laptop, 
         "model.backbone=resnet18",
         "approval=automatic",
         "processing.instances=2",
+        "tracking.enabled=false",
     )
     labels = random.Random(0).sample([label for _, label in rows], len(rows))
     run = laptop.ended(laptop.put_manifest("muddled", zip([uri for uri, _ in rows], labels, strict=True)))

@@ -85,7 +85,7 @@ def test_an_event_that_cannot_be_handled_goes_to_the_dead_letter_queue(laptop):
     outputs = laptop.clients["cloudformation"].describe_stacks(StackName="nestling")["Stacks"][0]["Outputs"]
     queue = next(output["OutputValue"] for output in outputs if output["OutputKey"] == "DeadLetterQueue")
     (message,) = eventually(lambda: laptop.clients["sqs"].receive_message(QueueUrl=queue).get("Messages"), 60)
-    assert json.loads(message["Body"]) == {"detail": "nonsense"}
+    assert json.loads(message["Body"])["requestPayload"] == {"detail": "nonsense"}
 
 
 def step_of(laptop, project, run_id, name):
@@ -152,6 +152,8 @@ def test_cancel_stops_the_job_and_retry_goes_on_from_finished_work(laptop, shape
 
 
 def test_a_home_that_lost_everything_but_its_data_opens_whole(laptop, shapes, live):
+    laptop.sweep()
+    laptop.idle()
     before = laptop("runs"), laptop("versions", "--project", "shapes")
     laptop("down")
     (laptop.home / "snapshot.json").unlink()

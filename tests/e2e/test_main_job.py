@@ -176,6 +176,7 @@ def test_every_call_was_allowed_by_its_role(laptop, live):
 
 
 def test_everything_is_there_and_serving_after_down_and_up(laptop, trained, live, unseen):
+    laptop.idle()
     before = laptop.env, laptop("runs", "--project", "shapes"), laptop("versions", "--project", "shapes")
     assert laptop("down") == {"stopped": True}
     assert (

@@ -100,6 +100,15 @@ def test_cumulative_mode_adds_to_earlier_manifests_and_the_newest_label_wins(ser
     assert "empty.csv" in newest.warnings[0]
 
 
+def test_a_models_label_does_not_replace_a_persons(services):
+    services.projects.change_settings("birds", {"dataset": {"mode": "cumulative"}})
+    planned(services)
+    guess = f"image,label,human-annotated\n{services.bucket.uri('photos/jay-0.jpg')},wren,no".encode()
+    run = intake.on_object(services, key := "manifests/birds/guess.csv", services.bucket.put(key, guess))
+    act(run, "plan")
+    assert rows(services, run) == BIRDS
+
+
 def test_a_dropped_image_stays_out_of_a_cumulative_dataset(services):
     services.projects.change_settings("birds", {"dataset": {"mode": "cumulative"}})
     planned(services)

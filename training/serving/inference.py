@@ -43,7 +43,9 @@ def transform_fn(model: Served, body: bytes | str, content_type: str | None, acc
         reply_type = _reply_type(accept)
         images = read_images(data, _without_parameters(content_type or ""), card.preprocessing)
     except RequestError as error:
-        return Response(json.dumps({"error": str(error)}), error.status, mimetype="application/json")
+        # In a transform job, any other status would fail the job over one bad file.
+        status = 200 if os.environ.get("SAGEMAKER_BATCH") == "true" else error.status
+        return Response(json.dumps({"error": str(error)}), status, mimetype="application/json")
     answers = model.classifier.predict(images)
     _log(answers)
     reply = Reply(answers, card.classes, model.version, model.classifier.compiler)

@@ -38,7 +38,7 @@ def predict(
     stack: StackName = None,
     as_json: Json = False,
 ) -> None:
-    out, files = Output(as_json), [file for path in paths for file in _images(path)]
+    out, files = Output(as_json), [file for path in paths for file in find_images(path)]
     document = ask(connect(stack, out), project, files)
     source = [f"\nAnswered by version {document['version']}."] if document["version"] else []
     out.result(document, prediction_table(document), *source)
@@ -134,7 +134,7 @@ def _describe(services: Services, project: str) -> View:
     }
 
 
-def _images(path: Path) -> list[Path]:
+def find_images(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     if not path.is_dir():

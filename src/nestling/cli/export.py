@@ -1,16 +1,11 @@
 """Writing a version to a folder that needs no nestling."""
 
 import tarfile
-from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from nestling import bundles
 from nestling.cli.connect import connect
-from nestling.cli.options import Json, Project, StackName, VersionNumber
+from nestling.cli.options import Json, OutputFolder, Project, StackName, VersionNumber, require_empty
 from nestling.cli.output import Output
-from nestling.core.errors import InputError
 from nestling.core.layout import RunKeys, S3Uri
 
 _SCRIPT = b'''"""Classify images with the model in this folder: python predict.py PHOTO..."""
@@ -24,13 +19,12 @@ raise SystemExit(main())
 def export(
     number: VersionNumber,
     project: Project,
-    folder: Annotated[Path, typer.Option("--output", "-o", help="A new or empty folder.", file_okay=False)],
+    folder: OutputFolder,
     stack: StackName = None,
     as_json: Json = False,
 ) -> None:
     """The script needs only NumPy, Pillow and ONNX Runtime."""
-    if folder.is_dir() and any(folder.iterdir()):
-        raise InputError(f"{folder} is not empty, and nothing in it is overwritten. Name a new folder.")
+    require_empty(folder)
     out = Output(as_json)
     services = connect(stack, out)
     version = services.registry.version(services.projects.require(project), number)

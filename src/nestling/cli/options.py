@@ -21,6 +21,7 @@ Source = Annotated[
 ]
 SettingsFile = Annotated[Path | None, typer.Option("--settings", help="A TOML file of settings.")]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting.")]
+OutputFolder = Annotated[Path, typer.Option("--output", "-o", help="A new or empty folder.", file_okay=False)]
 Wait = Annotated[bool, typer.Option("--wait/--no-wait", help="Follow the work to its end.")]
 
 
@@ -33,6 +34,11 @@ def read_overrides(file: Path | None, assignments: list[str] | None) -> Layer:
     layer = merge(from_file, parse_assignments(assignments or []))
     check_layer(layer, str(file) if file and not assignments else "settings")
     return layer
+
+
+def require_empty(folder: Path) -> None:
+    if folder.is_dir() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty, and nothing in it is overwritten. Name a new folder.")
 
 
 def stack_flag(stack: str | None) -> str:

@@ -33,6 +33,10 @@ class Row:
     def place(self) -> str:
         return f"{self.manifest} line {self.line}"
 
+    def precedence(self) -> tuple[bool, int]:
+        """Of two labels for an image the lower wins: a person's over a model's, and then the newer."""
+        return not self.confirmed, self.age
+
     def problem(self, kind: str, message: str) -> "Problem":
         return Problem(kind=kind, manifest=self.manifest, line=self.line, uri=self.uri, message=message)
 

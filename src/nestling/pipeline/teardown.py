@@ -9,6 +9,7 @@ from nestling.core.errors import ConflictError, NestlingError
 from nestling.core.steps import poll_seconds
 from nestling.pipeline.attach import endpoints as attached
 from nestling.pipeline.attach import records as attachments
+from nestling.pipeline.batch import job as batches
 from nestling.pipeline.release import housekeeping
 from nestling.pipeline.release.rollout import DEADLINE_SECONDS
 from nestling.pipeline.services import Services
@@ -38,6 +39,7 @@ def removable(services: Services, project: str) -> list[Resource]:
     found = {
         "run": [run.id for run in runs],
         "job": [step.jobs[-1].name for work in under_way for step in work.steps if step.awaiting_job],
+        "batch job and model": [job.name for job in batches.unfinished(services, project)],
         "scaling target": services.scaling.targets(endpoint),
         "endpoint": [endpoint] if history.releases and services.endpoints.state(project) else [],
         "alarm": services.monitoring.existing(alarms),
@@ -50,7 +52,7 @@ def removable(services: Services, project: str) -> list[Resource]:
 def remaining(services: Services, project: str) -> list[Resource]:
     """What `destroy` leaves, since it cannot be made again."""
     group = services.stack.resource(project)
-    folders = ("manifests", "images", "runs", "projects", "releases", "compiled")
+    folders = ("manifests", "images", "runs", "projects", "releases", "batches", "compiled")
     prefixes = [f"{folder}/{project}/" for folder in folders]
     kept = [("data", services.bucket.uri(p)) for p in prefixes if next(services.bucket.keys(p), None)]
     if versions := services.registry.versions(project):
@@ -77,6 +79,9 @@ def destroy(services: Services, project: str) -> None:
         if run.status == "running":
             with suppress(ConflictError):  # It ended by itself meanwhile.
                 control.cancel(services, run.id, "The project was destroyed.")
+    for job in batches.unfinished(services, project):
+        services.jobs.stop(job)
+        batches.delete_model(services, job.name)
     stop_endpoint(services, project)
     services.scaling.remove(services.endpoints.name(project))
     services.monitoring.delete([services.monitoring.unknown_alarm(project)])

@@ -6,7 +6,7 @@ from nestling.core.labels.ground_truth import CLASSIFICATION
 from nestling.core.labels.reading import Example
 
 
-def manifest_line(example: Example) -> str:
+def manifest_line(example: Example, *, confidence: float | None = None) -> str:
     """One row, with no line end, that reads back as the same example."""
     row = {
         "source-ref": example.ref,
@@ -15,6 +15,7 @@ def manifest_line(example: Example) -> str:
             "class-name": example.label,
             "type": CLASSIFICATION,
             "human-annotated": "yes" if example.confirmed else "no",
+            **({} if confidence is None else {"confidence": confidence}),
         },
         "group": example.group,
         "split": example.split,

@@ -59,7 +59,7 @@ def gather(services: Services, run: Run, settings: Settings, report: DataReport)
             for row in _stored_rows(services, upload):
                 row.age = age
                 if row.uri not in dropped:
-                    newest.setdefault(row.uri, row)
+                    newest[row.uri] = min(newest.get(row.uri, row), row, key=Row.precedence)
             # What an upload withdrew stays out of every later run, until a newer manifest lists it again.
             dropped.update(overrides(services, upload)[0].get("dataset", {}).get("drop", []))
         except InputError as error:

@@ -1,0 +1,1 @@
+"""Labelling many images at once, with a transform job."""

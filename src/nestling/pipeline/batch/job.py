@@ -1,0 +1,150 @@
+"""The transform job for one version and one set of images.
+
+A batch is named by its inputs, so asking for it again joins the running job, or reads the finished one.
+"""
+
+import json
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple
+
+from nestling.aws.bucket import Bucket
+from nestling.aws.clients import unless_duplicate, unless_missing
+from nestling.aws.endpoints import MAX_BODY_BYTES
+from nestling.core.documents import digest
+from nestling.core.errors import InputError, NestlingError
+from nestling.core.labels import IMAGE_SUFFIXES
+from nestling.core.layout import RunKeys, S3Uri
+from nestling.core.runs import Plan
+from nestling.core.settings.schema import Processing
+from nestling.core.steps import JobRef, poll_seconds
+from nestling.pipeline.job_requests import Request, Requests
+from nestling.pipeline.services import Services
+
+MAX_IMAGES = 1_000_000
+# Enough at once to keep every core of a host busy.
+_CONCURRENT_REQUESTS = 8
+
+
+class Image(NamedTuple):
+    key: str
+    size: int
+    etag: str
+
+    @property
+    def refusal(self) -> str | None:
+        """SageMaker would fail the whole job over such an object, so it is never sent."""
+        if not 0 < self.size <= MAX_BODY_BYTES:
+            return f"It has {self.size:,} bytes, and a model takes 1 to {MAX_BODY_BYTES:,}."
+        return None
+
+
+@dataclass(frozen=True)
+class Batch:
+    project: str
+    version: int
+    source: S3Uri
+    """The prefix that the images lie under."""
+    images: list[Image]
+
+    @property
+    def id(self) -> str:
+        return digest(self.version, self.source, self.images)[:8]
+
+
+def list_images(services: Services, source: S3Uri) -> list[Image]:
+    images = []
+    for item in Bucket(services.clients, source.bucket).objects(source.key):
+        if item["Key"].lower().endswith(IMAGE_SUFFIXES):
+            images.append(Image(item["Key"], item["Size"], item["ETag"]))
+        if len(images) > MAX_IMAGES:
+            raise InputError(f"{source} holds over {MAX_IMAGES:,} images. Label its subfolders one by one.")
+    if not images:
+        raise InputError(f"{source} holds no object that ends in {', '.join(IMAGE_SUFFIXES)}.")
+    return images
+
+
+def transform(services: Services, batch: Batch, hosts: Processing, waiting: Callable[[str], object]) -> str:
+    """Run the job to its end. Returns the prefix that holds an answer for each image."""
+    output = f"batches/{batch.project}/{batch.id}/"
+    if all(image.refusal for image in batch.images):
+        return output
+    job = _current_attempt(services, batch)
+    if services.jobs.state(job) is None:
+        _start(services, batch, job.name, hosts, output)
+    began = time.monotonic()
+    while (state := services.jobs.state(job)) and state.status == "running":
+        waiting(job.name)
+        time.sleep(min(poll_seconds(time.monotonic() - began) / 2, 30))
+    delete_model(services, job.name)
+    if not state or state.status == "failed":
+        raise NestlingError(f"Transform job {job.name} failed. {state.reason if state else ''}")
+    return output
+
+
+def unfinished(services: Services, project: str) -> list[JobRef]:
+    """Batches that nobody followed to their end. Each has a model of its job's name."""
+    prefix = services.stack.resource(project, "batch")
+    models = services.clients.pages("sagemaker", "list_models", "Models", NameContains=prefix)
+    ours = re.compile(rf"{prefix}-[0-9a-f]{{8}}-\d+")
+    return [JobRef(kind="transform", name=m["ModelName"]) for m in models if ours.fullmatch(m["ModelName"])]
+
+
+def delete_model(services: Services, name: str) -> None:
+    with unless_missing():
+        services.clients["sagemaker"].delete_model(ModelName=name)
+
+
+def _current_attempt(services: Services, batch: Batch) -> JobRef:
+    """The first that has not failed, whether or not it exists yet."""
+    names = (services.stack.resource(batch.project, "batch", batch.id, attempt) for attempt in count(1))
+    attempts = (JobRef(kind="transform", name=name) for name in names)
+    return next(
+        job for job in attempts if not (state := services.jobs.state(job)) or state.status != "failed"
+    )
+
+
+def _start(services: Services, batch: Batch, name: str, hosts: Processing, output: str) -> None:
+    stack, bucket, sagemaker = services.stack, services.bucket, services.clients["sagemaker"]
+    run = services.runs.get(services.registry.version(batch.project, batch.version).require_run())
+    assert run.model
+    code = bucket.read(RunKeys(run.id).plan, Plan).code
+    container = Requests(stack, batch.project, code).container(run.model, batch.version)
+    keys = [image.key.removeprefix(batch.source.key) for image in batch.images if not image.refusal]
+    bucket.put(f"{output}inputs.json", json.dumps([{"prefix": str(batch.source)}, *keys]).encode())
+    tags = stack.tags(batch.project)
+    with unless_duplicate():
+        sagemaker.create_model(
+            ModelName=name,
+            PrimaryContainer=container,
+            ExecutionRoleArn=stack.job_role,
+            Tags=tags,
+            **stack.network,
+        )
+    with unless_duplicate():
+        sagemaker.create_transform_job(**_request(services, name, hosts, output), Tags=tags)
+
+
+def _request(services: Services, name: str, hosts: Processing, output: str) -> Request:
+    stack, uri = services.stack, services.bucket.uri
+    source = {"S3DataType": "ManifestFile", "S3Uri": uri(f"{output}inputs.json")}
+    return {
+        "TransformJobName": name,
+        "ModelName": name,
+        "MaxConcurrentTransforms": _CONCURRENT_REQUESTS,
+        "MaxPayloadInMB": MAX_BODY_BYTES // 2**20,
+        "TransformInput": {"DataSource": {"S3DataSource": source}, "ContentType": "application/x-image"},
+        "TransformOutput": {
+            "S3OutputPath": uri(f"{output}answers/"),
+            "Accept": "application/json",
+            **stack.encryption("KmsKeyId"),
+        },
+        "TransformResources": {
+            "InstanceType": hosts.instance_type,
+            "InstanceCount": hosts.instances,
+            **stack.volume_encryption("VolumeKmsKeyId", hosts.instance_type),
+        },
+    }
