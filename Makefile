@@ -4,7 +4,7 @@ SAM := .tools/sam/bin/sam
 SAM_VERSION := 1.170.0
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: demo test test-long lint install sam
+.PHONY: demo test test-long bench lint install sam
 
 demo: install
 	@$(BIN)/nestling demo
@@ -15,6 +15,12 @@ test: install $(SAM)
 
 test-long: install $(SAM)
 	$(BIN)/pytest -m long
+
+# DATA is a folder of photos, with one subfolder for each class.
+bench: install
+	$(BIN)/python -m benchmarks.speed "$(DATA)"
+	$(BIN)/python -m benchmarks.scale "$(DATA)"
+	$(BIN)/python benchmarks/million_rows.py
 
 lint: install $(SAM)
 	$(BIN)/ruff check .

@@ -1,0 +1,167 @@
+"""nestling beside its baselines, back to back. Run it on an idle machine.
+
+python -m benchmarks.speed FOLDER [--skip-finetune]
+"""
+
+import argparse
+import hashlib
+import json
+import random
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from botocore.config import Config
+from botocore.exceptions import ClientError
+from PIL import Image, ImageOps
+
+from benchmarks.stack import prepared_stack, profile, timed
+from nestling.core.layout import S3Uri
+from tests.e2e.laptop import Laptop
+
+PROJECT, PHOTOS, WARM_UP = "speed", 200, 5
+
+
+def row(what: str, ours: str, theirs: str = "", ratio: float | None = None, note: str = "") -> None:
+    print(f"| {what} | {ours} | {theirs} | {'' if ratio is None else f'{ratio:.2f}'} | {note} |", flush=True)
+
+
+def baseline(*arguments: object) -> tuple[float, Any]:
+    began = time.perf_counter()
+    command = [sys.executable, "-m", "benchmarks.baselines", *map(str, arguments)]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return time.perf_counter() - began, json.loads(printed.splitlines()[-1])
+
+
+def training(laptop: Laptop, folder: Path, scratch: Path) -> tuple[float, Path]:
+    """Returns the first run's seconds, and the file that gives its split."""
+    command = ("run", folder, "--project", PROJECT)
+    first, run = timed(laptop, *command)
+    bucket, splits = laptop.services.bucket, laptop.splits(run["id"])
+    by_name = {f"{digest(file)}/{file.name}": file for file in folder.glob("*/*")}
+    local = {str(by_name["/".join(uri.split("/")[-2:])]): split for uri, split in splits.items()}
+    (scratch / "splits.json").write_text(json.dumps(local))
+    graph = bucket.download(
+        next(k for k in bucket.keys("cache/backbones/") if k.endswith(".onnx")), scratch / "graph"
+    )
+    timed(laptop, "up")
+    bare, result = baseline("bare", graph, scratch / "splits.json")
+    ours = f"{first:.1f} s, {run['accuracy']:.1%}"
+    row("first run", ours, f"{bare:.1f} s, {result['accuracy']:.1%}", first / bare, profile(run, first))
+
+    changed = shutil.copytree(folder, scratch / "changed", copy_function=shutil.copyfile)
+    for made in (changed, *changed.iterdir()):
+        made.chmod(0o755)
+    command, files = ("run", changed, "--project", PROJECT), sorted(changed.glob("*/*"))
+    for file in random.Random(0).sample(files, len(files) // 20):
+        ImageOps.mirror(Image.open(file)).save(file.with_stem(f"new-{file.stem}"))
+    seconds, run = timed(laptop, *command)
+    row("5% new images", f"{seconds:.1f} s", f"{bare:.1f} s", seconds / bare, profile(run, seconds))
+
+    for file in random.Random(1).sample(files, 10):
+        file.rename(files[0 if file.parent != files[0].parent else -1].parent / f"moved-{file.name}")
+    seconds, run = timed(laptop, *command)
+    row("label corrections", f"{seconds:.1f} s", f"{bare:.1f} s", seconds / bare, profile(run, seconds))
+
+    seconds, run = timed(laptop, *command)
+    row("the same again", f"{seconds:.1f} s", note=f"{sum(len(step['jobs']) for step in run['steps'])} jobs")
+    return first, scratch / "splits.json"
+
+
+def digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+
+
+def serving(laptop: Laptop, photos: list[Path], scratch: Path) -> None:
+    seconds, answer = timed(laptop, "approve", 1, "--project", PROJECT)
+    (release,) = answer["releases"]
+    row(
+        "approval to live", f"{seconds:.1f} s", note=f"{profile(release, seconds)}; {release['verification']}"
+    )
+    config = Config(retries={"total_max_attempts": 1}, max_pool_connections=100)
+    runtime = laptop.clients.session.client(
+        "sagemaker-runtime", endpoint_url=laptop.env["AWS_ENDPOINT_URL"], config=config
+    )
+
+    def ask(body: bytes) -> tuple[float, bool]:
+        began = time.perf_counter()
+        try:
+            runtime.invoke_endpoint(EndpointName=answer["endpoint"], ContentType="image/jpeg", Body=body)[
+                "Body"
+            ].read()
+        except ClientError:
+            return time.perf_counter() - began, False
+        return time.perf_counter() - began, True
+
+    bodies = [photo.read_bytes() for photo in photos]
+    ours = np.percentile([ask(body)[0] for body in bodies][WARM_UP:], [50, 99]) * 1000
+    theirs = np.percentile(baseline("saved_model", *photos)[1]["seconds"][WARM_UP:], [50, 99]) * 1000
+    row(
+        "one photo, p50 and p99",
+        "{:.0f} and {:.0f} ms".format(*ours),
+        "{:.0f} and {:.0f} ms".format(*theirs),
+        theirs[0] / ours[0],
+    )
+
+    began = time.perf_counter()
+    with ThreadPoolExecutor(8) as pool:
+        errors = sum(not answered for _, answered in pool.map(ask, bodies))
+    rate = len(bodies) / (time.perf_counter() - began)
+    with tarfile.open(
+        fileobj=laptop.services.bucket.open(S3Uri.parse(release["artifact"]).key), mode="r|gz"
+    ) as archive:
+        archive.extractall(scratch / "served", filter="data")
+    bare = baseline("throughput", next((scratch / "served").glob("*.onnx")), *photos)[1]["per_second"]
+    row("8 clients", f"{rate:.1f} a second", f"{bare:.1f} a second", rate / bare, f"{errors} errors")
+
+    with ThreadPoolExecutor(100) as pool:
+        refusals = [seconds for seconds, answered in pool.map(ask, bodies[:100]) if not answered]
+    row(
+        "100 requests at once",
+        f"{len(refusals)} refused",
+        note=f"the slowest in {max(refusals, default=0):.2f} s",
+    )
+
+
+def imports() -> None:
+    def median(modules: str) -> float:
+        script = f"import time; t = time.perf_counter(); import {modules}; print(time.perf_counter() - t)"
+        return float(
+            np.median([float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(15)])
+        )
+
+    ours, theirs = median("functions.on_manifest"), median("boto3, aws_lambda_powertools")
+    row("the trigger's imports", f"{ours * 1000:.0f} ms", f"{theirs * 1000:.0f} ms", ours / theirs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="JPEG photos in class folders")
+    parser.add_argument("--skip-finetune", action="store_true", help="leave out the slowest baseline")
+    options = parser.parse_args()
+    folder = options.folder.resolve()
+    print("| what | nestling | baseline | ratio | notes |\n|---|---|---|---|---|")
+    imports()
+    with tempfile.TemporaryDirectory() as name:
+        with prepared_stack(scratch := Path(name), "dinov2-small") as laptop:
+            first, splits = training(laptop, folder, scratch)
+            serving(laptop, random.Random(0).sample(sorted(folder.glob("*/*")), PHOTOS), scratch)
+        if not options.skip_finetune:
+            seconds, result = baseline("finetune", splits)
+            row(
+                "first run, beside fine-tuning",
+                f"{first:.1f} s",
+                f"{seconds:.0f} s, {result['accuracy']:.1%}",
+                seconds / first,
+            )
+
+
+if __name__ == "__main__":
+    main()
