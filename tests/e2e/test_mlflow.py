@@ -61,7 +61,7 @@ def server(tmp_path):
 
 
 def test_a_server_gets_nested_trials_and_a_model_that_answers_as_the_endpoint(
-    laptop, shapes, server, tmp_path
+    laptop, shapes, server, tmp_path, monkeypatch
 ):
     (tmp_path / ".env").write_text("MLFLOW_EXPERIMENT_NAME=geometry\n" + 'MLFLOW_TAGS={"team": "vision"}\n')
     settings = [
@@ -101,7 +101,7 @@ def test_a_server_gets_nested_trials_and_a_model_that_answers_as_the_endpoint(
     assert package["CustomerMetadataProperties"]["mlflow_run_id"] == parent.info.run_id
     assert len(laptop.services.projects.history("tracked").releases) == 1, "writing that released nothing"
 
-    mlflow.set_tracking_uri(server)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server)  # set_tracking_uri would outlast the test.
     model = mlflow.pyfunc.load_model(f"runs:/{parent.info.run_id}/model", dst_path=str(tmp_path))
     images = [photo.read_bytes() for photo in sorted(shapes.glob("*/0.png"))]
     for image, answer in zip(
