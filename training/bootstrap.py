@@ -4,6 +4,8 @@ It unpacks the code that lies beside it, installs what the image lacks, and call
 It runs before any of that is there, so it uses the standard library alone.
 """
 
+import atexit
+import gc
 import importlib
 import importlib.metadata
 import os
@@ -17,7 +19,14 @@ from pathlib import Path
 MAX_MESSAGE_BYTES = 1000
 
 
+def collect_garbage_rarely() -> None:
+    """Otherwise a fifth of a short job goes to scanning what TensorFlow or MLflow made as it was imported."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    collect_garbage_rarely()
     with tempfile.TemporaryDirectory() as scratch:
         code, packages = Path(scratch, "code"), Path(scratch, "packages")
         try:

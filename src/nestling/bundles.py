@@ -26,8 +26,10 @@ def function_files() -> Files:
 def job_files() -> Files:
     files = _read(_PACKAGE, "__init__.py", "core", "aws", under="nestling/") | _read(app_root(), "training")
     # Script mode runs a file at the top of the archive, and installs the requirements beside it.
-    shim = b"from training.fit.main import main\n\nmain()\n"
-    return files | {"train.py": shim, "requirements.txt": files["training/requirements.txt"]}
+    return files | {
+        "train.py": files["training/train.py"],
+        "requirements.txt": files["training/requirements.txt"],
+    }
 
 
 def serving_files() -> Files:

@@ -101,6 +101,13 @@ def test_a_significantly_worse_candidate_is_declined(broken, passed):
     ) in verdict.reasons[-1]
 
 
+def test_a_significantly_better_candidate_is_called_better():
+    answers = {("a", "a", "a"): 100, ("b", "b", "b"): 100, ("a", "a", "b"): 5}
+    assert (
+        "is better than live version 3" in judge(evaluation(answers, live_classes="ab"), Gate()).reasons[-1]
+    )
+
+
 def test_a_smaller_test_admits_to_a_larger_unseen_loss():
     assert statistics.largest_plausible_loss(2, 2, 50) > statistics.largest_plausible_loss(20, 20, 500) > 0
 

@@ -89,18 +89,19 @@ def _same_task(size: int, live: Comparison, policy: Gate) -> Iterator[Check]:
 def _no_worse(live: Comparison) -> Check:
     if not (live.candidate and live.live):
         return Check(True, f"It shares no class with live version {live.version}, so they were not compared.")
-    p_value = statistics.mcnemar_worse(live.broken, live.fixed)
     figures = (
         f"live version {live.version}: {live.candidate.accuracy.value:.1%} against "
         f"{live.live.accuracy.value:.1%} on the same {live.images} test images, with {live.fixed} answers "
-        f"fixed and {live.broken} broken (one-sided exact McNemar test, p = {p_value:.2g})."
+        f"fixed and {live.broken} broken (one-sided exact McNemar test, p ="
     )
-    if p_value <= SIGNIFICANCE:
-        return Check(False, f"It is worse than {figures}")
+    if (p_worse := statistics.mcnemar_worse(live.broken, live.fixed)) <= SIGNIFICANCE:
+        return Check(False, f"It is worse than {figures} {p_worse:.2g}).")
+    if (p_better := statistics.mcnemar_worse(live.fixed, live.broken)) <= SIGNIFICANCE:
+        return Check(True, f"It is better than {figures} {p_better:.2g}).")
     loss = statistics.largest_plausible_loss(live.broken, live.fixed, live.images)
     return Check(
         True,
-        f"It is not shown to be worse than {figures} "
+        f"It is not shown to be worse than {figures} {p_worse:.2g}). "
         f"The test could have missed a loss of up to {loss * 100:.1f} points.",
     )
 

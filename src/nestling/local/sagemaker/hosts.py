@@ -92,6 +92,8 @@ class Hosts:
     def _sample(self, host: Host) -> None:
         with suppress(psutil.Error):
             leader = psutil.Process(host.process.pid)
+            if not leader.memory_info().rss:  # It has just ended.
+                return
             family = [leader, *leader.children(recursive=True)]
             used, now = sum(sum(process.cpu_times()[:4]) for process in family), time.monotonic()
             values = {
