@@ -126,7 +126,7 @@ def add_tuned_run(services, project):
             "AlgorithmSpecification": {
                 "TrainingImage": services.stack.training_image("ml.m5.large"),
                 "TrainingInputMode": "File",
-                "MetricDefinitions": [{"Name": "score", "Regex": r"--x (\d)"}],
+                "MetricDefinitions": [{"Name": "score", "Regex": r"-x (\d)"}],
             },
             "StaticHyperParameters": {
                 "sagemaker_program": "trial.py",
@@ -139,7 +139,7 @@ def add_tuned_run(services, project):
     )
     job = JobRef(kind="tuning", name=name)
     eventually(lambda: services.jobs.state(job).status != "running")
-    assert services.jobs.state(job).status == "completed"
+    assert services.jobs.state(job).status == "completed", services.jobs.state(job).reason
     return services.runs.update(run.id, lambda stored: stored.step("train").jobs.append(job)), name
 
 

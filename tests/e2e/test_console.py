@@ -152,7 +152,8 @@ def test_two_hundred_classes_and_many_runs_fit_a_phone(laptop, console, page):
         add_run(laptop.services, "wide", number)
     page.set_viewport_size({"width": 375, "height": 700})
     tabs = [f"projects/wide{tab}" for tab in ("", "/runs", "/releases", "/decisions", "/try")]
-    for address in ("", *tabs, f"runs/{run.id}", f"runs/{run.id}/labels", "projects/wide/versions/1"):
+    runs = [f"runs/{run.id}{part}" for part in ("", "/labels", "/so-far")]
+    for address in ("", *tabs, *runs, "projects/wide/versions/1"):
         assert page.goto(console + address).ok, address
         assert page.evaluate("document.documentElement.scrollWidth") <= 375, address
 

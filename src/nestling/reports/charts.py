@@ -1,13 +1,10 @@
 """Small charts as SVG, so that pages need no script to draw them. evidence.css gives them their theme."""
 
-from typing import TYPE_CHECKING
-
+import altair as alt
+import vl_convert
 from markupsafe import Markup
 
 from nestling.pipeline.views import View
-
-if TYPE_CHECKING:
-    import altair as alt
 
 _ACCENT = "#0b6b5d"
 _GREY = "#8b9592"
@@ -16,8 +13,6 @@ _APPROVALS = {"live": _ACCENT, "approved": "#5aa2e8", "pending": "#d9a02b", "rej
 
 def curves(epochs: list[View]) -> list[Markup]:
     """Loss and, where it was recorded, accuracy."""
-    import altair as alt
-
     drawn = []
     for measure, numbers in (("loss", "~g"), ("accuracy", "~%")):
         rows = [
@@ -26,7 +21,7 @@ def curves(epochs: list[View]) -> list[Markup]:
             for split in ("train", "validation")
             if epoch[split] and epoch[split][measure] is not None
         ]
-        chart = alt.Chart({"values": rows}, width=360, height=190, title=measure.capitalize())
+        chart = alt.Chart({"values": rows}, width=410, height=270, title=measure.capitalize())
         lines = chart.mark_line(point=len(epochs) <= 20, aria=False).encode(
             alt.X("epoch:Q", title="Epoch").axis(tickMinStep=1, format="d", grid=False).scale(zero=False),
             alt.Y(f"{measure}:Q", title=None).axis(format=numbers).scale(zero=measure == "loss"),
@@ -37,9 +32,7 @@ def curves(epochs: list[View]) -> list[Markup]:
     return drawn
 
 
-def accuracy(versions: list[View]) -> Markup:
-    import altair as alt
-
+def accuracy(versions: list[View], width: int) -> Markup:
     rows = [
         {
             "version": version["version"],
@@ -51,7 +44,7 @@ def accuracy(versions: list[View]) -> Markup:
         for version in versions
         if version["interval"]
     ]
-    base = alt.Chart({"values": rows}, width=1100, height=180).encode(
+    base = alt.Chart({"values": rows}, width=width, height=240).encode(
         alt.X("version:O", title="Version").axis(labelAngle=0, labelOverlap=True, labelSeparation=12),
         alt.Color("status:N").scale(domain=list(_APPROVALS), range=list(_APPROVALS.values())),
     )
@@ -60,12 +53,11 @@ def accuracy(versions: list[View]) -> Markup:
     return _svg(intervals + base.mark_circle(size=70, opacity=1, aria=False).encode(y="accuracy:Q"))
 
 
-def _svg(chart: "alt.Chart | alt.LayerChart") -> Markup:
-    import vl_convert
-
+def _svg(chart: alt.Chart | alt.LayerChart) -> Markup:
     text = {"labelColor": "currentColor", "labelFontSize": 12}
     themed = chart.configure(
         background="transparent",
+        autosize={"type": "fit", "contains": "padding"},
         view={"stroke": None},
         title={"color": "currentColor", "anchor": "start", "fontSize": 13, "fontWeight": 600},
         axis={"domain": False, "ticks": False, "labelPadding": 6, "tickCount": 5, **text},
@@ -74,7 +66,7 @@ def _svg(chart: "alt.Chart | alt.LayerChart") -> Markup:
         legend={
             "symbolOpacity": 1,
             "orient": "bottom",
-            "offset": 2,
+            "offset": 8,
             "direction": "horizontal",
             "title": None,
             **text,

@@ -1,13 +1,15 @@
 """The heavier parts of a run's evidence, which pages load when they come into view or are asked for."""
 
+from botocore.exceptions import BotoCoreError, ClientError
 from flask import Blueprint, Response, render_template, request
 
-from nestling.core.errors import NotFoundError
+from nestling.core.errors import NestlingError, NotFoundError
 from nestling.core.spreadsheets import as_csv
 from nestling.reports import charts
 from nestling.reports.console import photos
 from nestling.reports.console.context import api, clients, listing
 from nestling.reports.console.guard import CHART_HEADERS
+from nestling.reports.tuning import to_html, tuning_chart
 
 pages = Blueprint("evidence", __name__, url_prefix="/runs/<run>")
 _COLUMNS = ("kind", "manifest", "line", "uri", "message")
@@ -36,11 +38,13 @@ def training(run: str) -> str:
 @pages.get("/tuning")
 def tuning(run: str) -> Response:
     """Read from SageMaker with the user's credentials, since the function has neither pandas nor Altair."""
-    from nestling.reports.tuning import to_html, tuning_chart
-
-    if not (job := api().get("runs", run, "report")["tuning_job"]):
-        raise NotFoundError(f"Run {run} had no tuning job.")
-    page = to_html(tuning_chart(job, session=clients()))
+    try:
+        if not (job := api().get("runs", run, "report")["tuning_job"]):
+            raise NotFoundError(f"Run {run} had no tuning job.")
+        page = to_html(tuning_chart(job, session=clients()))
+    except (NestlingError, BotoCoreError, ClientError) as error:
+        # The usual error page may not be framed.
+        page = render_template("console/no_charts.html", message=str(error))
     return Response(page, headers=CHART_HEADERS)
 
 

@@ -23,7 +23,8 @@ def versions(project: str) -> str:
 @pages.get("/projects/<project>/accuracy")
 def accuracy(project: str) -> str:
     newest = api().get("projects", project, "versions", limit=100)
-    return render_template("console/accuracy.html", chart=charts.accuracy(newest["items"]), page=newest)
+    broad, narrow = charts.accuracy(newest["items"], 1120), charts.accuracy(newest["items"][:20], 340)
+    return render_template("console/accuracy.html", broad=broad, narrow=narrow, page=newest)
 
 
 @pages.get("/projects/<project>/runs")

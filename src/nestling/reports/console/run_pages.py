@@ -17,6 +17,12 @@ def show(run: str) -> str:
     return render_template("console/run.html", run=found, report=report)
 
 
+@pages.get("/so-far")
+def so_far(run: str) -> str:
+    """Apart from a running run's own page, which is redrawn every few seconds."""
+    return render_template("console/so_far.html", report=api().get("runs", run, "report"))
+
+
 @pages.get("/logs/<step>")
 def log(run: str, step: str) -> str:
     return render_template("console/log.html", run=run, log=api().get("runs", run, "logs", step))
