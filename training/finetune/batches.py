@@ -81,4 +81,5 @@ class Batches:
             examples = rows.map(tf.autograph.experimental.do_not_convert(example), tf.data.AUTOTUNE)
             return examples.batch(self._each, drop_remainder=True).prefetch(2)
 
-        return iter(self._strategy.distribute_datasets_from_function(for_host))
+        stream: Iterator[Any] = iter(self._strategy.distribute_datasets_from_function(for_host))
+        return stream
