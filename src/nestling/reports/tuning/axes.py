@@ -10,6 +10,8 @@ import altair as alt
 
 from nestling.reports.tuning.parameters import Parameter, shown
 
+WIDTH, HEIGHT = 330, 200
+"""Of a panel that takes a third of the page."""
 _MARGIN = 0.05
 _LOG_RATIO = 30
 
@@ -102,13 +104,13 @@ def parameter_axis(field: str, parameter: Parameter) -> alt.X:
 
 def _slots(field: str, labels: Sequence[str]) -> alt.X:
     """Categories lie on a number line, where a density can be drawn beside each."""
-    crowded = len(labels) * max(map(len, labels)) > 50
+    crowded = len(labels) > 3 and len(labels) * max(map(len, labels)) > 50
     axis = alt.Axis(
         title=None,
         values=list(range(len(labels))),
         labelExpr=f"{json.dumps(labels)}[datum.value]",
         labelAngle=-25 if crowded else 0,
-        labelLimit=170,
+        labelLimit=120 if crowded else WIDTH / len(labels) - 4,
         labelOverlap=False,
         grid=False,
     )

@@ -11,13 +11,11 @@ from typing import Any
 import altair as alt
 
 from nestling.aws.tuning.jobs import Trial
-from nestling.reports.tuning.axes import Span, position
+from nestling.reports.tuning.axes import HEIGHT, WIDTH, Span, position
 from nestling.reports.tuning.parameters import Parameter, shown
 from nestling.reports.tuning.search import Search
 
 Row = dict[str, Any]
-WIDTH, HEIGHT = 330, 200
-"""Of a panel that takes a third of the page."""
 GAP = 70
 INK, MUTED, FAINT, HOVERED = "#1f2933", "#616e7c", "#cbd2d9", "#e11d48"
 COLOURS = ("#2563eb", "#d97706", "#059669", "#7c3aed", "#0891b2", "#92400e", "#65a30d", "#c026d3", "#475569")
@@ -110,7 +108,7 @@ class Board:
         ring = (
             self.trials().transform_filter("datum.rank == 1").mark_point(size=260, color=INK, strokeWidth=1)
         )
-        return [*self._lane(), ring.encode(x=x, y=self.y()), self.hoverable(points, f"{name}_points")]
+        return [*self._lane(), self.hoverable(points, f"{name}_points"), ring.encode(x=x, y=self.y())]
 
     def _lane(self) -> list[alt.Chart]:
         if len(self.search.ranked) == len(self.rows):

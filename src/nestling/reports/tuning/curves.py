@@ -89,7 +89,7 @@ def _lines(board: Board, name: str, view: str, x: alt.X, y: alt.Y) -> list[alt.C
         .transform_filter(board.selected)
         .encode(x=x, y=y, detail="trial:N")
     )
-    faint = 0.55 if len(board.rows) < 50 else 0.25
+    faint = min(0.55, 3 / len(board.rows) ** 0.5)
     lines = base.mark_line(strokeWidth=1.5, opacity=faint).encode(color=board.colour(), order="step:Q")
     # The dot shows a metric that was printed only once, which makes no line.
     ends = (

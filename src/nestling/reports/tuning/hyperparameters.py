@@ -17,10 +17,11 @@ def fields(search: Search) -> list[str]:
 
 def hyperparameter_panels(board: Board) -> list[Any]:
     parameters = [*board.search.parameters, board.job]
-    return [_panel(board, *each) for each in zip(fields(board.search), parameters, strict=False)]
+    listed = list(zip(fields(board.search), parameters, strict=False))
+    return [_panel(board, *each, columns=3 / min(len(listed), 3)) for each in listed]
 
 
-def _panel(board: Board, field: str, parameter: Parameter) -> Any:
+def _panel(board: Board, field: str, parameter: Parameter, columns: float) -> Any:
     x = parameter_axis(field, parameter)
     layers = board.points(field, x)
     low, high = map(shown, parameter.bounds)
@@ -30,7 +31,7 @@ def _panel(board: Board, field: str, parameter: Parameter) -> Any:
     if 0 < len(parameter.levels) <= FEW_VALUES:
         layers.insert(0, _densities(board, field, x))
         about += ", each beside the density of its results"
-    return panel(layers, parameter.name, about)
+    return panel(layers, parameter.name, about, columns)
 
 
 def _densities(board: Board, field: str, x: alt.X) -> Any:

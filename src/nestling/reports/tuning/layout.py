@@ -41,7 +41,8 @@ _CONFIG: dict[str, Any] = {
         "direction": "horizontal",
         "titleOrient": "left",
         "labelFontSize": 11,
-        "columnPadding": 22,
+        "columnPadding": 14,
+        "padding": 10,
     },
 }
 

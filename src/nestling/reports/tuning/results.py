@@ -5,7 +5,7 @@ from typing import Any
 
 import altair as alt
 
-from nestling.reports.tuning.axes import Span, clock
+from nestling.reports.tuning.axes import WIDTH, Span, clock
 from nestling.reports.tuning.board import (
     COLOURS,
     FAINT,
@@ -13,7 +13,6 @@ from nestling.reports.tuning.board import (
     HOVERED,
     INK,
     MUTED,
-    WIDTH,
     Board,
     if_hovered,
     notice,
@@ -71,7 +70,7 @@ def distribution(board: Board) -> Any:
             trials.transform_calculate(bin=f"min(floor(datum.share * {bins}), {bins - 1})")
             .transform_aggregate(count="count()", groupby=["bin"])
             .transform_calculate(low=f"{edges}[datum.bin]", high=f"{edges}[datum.bin + 1]")
-            .mark_rect(color=colour, stroke="white")
+            .mark_rect(color=colour, stroke="white", strokeWidth=0.5)
             .encode(x=x, x2=alt.X2Datum(0), y=board.y("low"), y2="high:Q")
             .properties(name=name)
         )
@@ -95,7 +94,7 @@ def ranking(board: Board) -> Any:
     width = 2 * WIDTH + GAP
     listed = search.parameters[:_TABLE_PARAMETERS]
     columns = [("result", search.objective.metric), *((f"p{n}_text", p.name) for n, p in enumerate(listed))]
-    left = 300 if len(columns) < 5 else 190
+    left = max(width - 100 * len(columns), 190) if len(columns) > 3 else 390
     step = min((width - left) / len(columns), 150)
     y = alt.Y("line:O", scale=alt.Scale(domain=list(range(_RANKED + 1)), padding=0), axis=None)
     best = (
