@@ -230,7 +230,12 @@ Resources:
       CodeUri: .
       Handler: functions.on_manifest.handler
       DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
-      Policies: [!Ref BasePolicy, !Ref RunsPolicy]
+      Policies:
+        - !Ref BasePolicy
+        - Statement:
+            - Effect: Allow
+              Action: states:StartExecution
+              Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-train
       Events:
         Uploaded:
           Type: EventBridgeRule

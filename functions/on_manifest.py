@@ -1,23 +1,33 @@
 """S3 "Object Created" under manifests/: start the upload's run."""
 
+import os
 from typing import Any
 from urllib.parse import unquote_plus
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from functions.runtime import logger, services
-from nestling.pipeline.train import intake
+from functions.runtime import clients, logger, services
+from nestling.core.errors import InputError
+from nestling.pipeline.train.trigger import trigger
 
 
 @logger.inject_lambda_context
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, str | None]:
-    if event.get("detail-type") != "Object Created":
-        return {"run": None}
-    created = event["detail"]["object"]
+    run, created = None, event["detail"]["object"]
+    if event.get("detail-type") == "Object Created":
+        try:
+            run = _start(created["key"], created.get("version-id"))
+        except InputError as error:
+            advice = f"{error} Upload manifests as manifests/<project>/<name>."
+            services().announcer.tell("-", "ignored", f"{created['key']} started no run.", [advice])
+    logger.info("Handled an object", key=created["key"], run=run)
+    return {"run": run}
+
+
+def _start(announced: str, version_id: str | None) -> str | None:
+    machine, bucket = os.environ["NESTLING_TRAIN_MACHINE"], os.environ["NESTLING_BUCKET"]
     # AWS does not document whether the key is URL-encoded here. The version id tells which reading exists.
-    for key in dict.fromkeys([created["key"], unquote_plus(created["key"])]):
-        if run := intake.on_object(services(), key, created.get("version-id")):
-            logger.info("The upload has its run", run=run.id, key=key)
-            return {"run": run.id}
-    logger.info("The object is no manifest", key=created["key"])
-    return {"run": None}
+    readings = dict.fromkeys([announced, unquote_plus(announced)])
+    return next(
+        filter(None, (trigger(clients(), machine, bucket, key, version_id) for key in readings)), None
+    )

@@ -7,13 +7,17 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from functions.runtime import logger, services
 from functions.tasks import Task
 from nestling.core.errors import NestlingError, OvertakenError
+from nestling.core.runs import Run
 from nestling.core.steps import Move
-from nestling.pipeline.train import advance, records, tracking, verdicts
+from nestling.pipeline.train import advance, intake, records, tracking, verdicts
 
 
 class TrainTask(Task):
     action: Literal["plan", "advance", "register", "decline", "fail", "track"]
     run: str
+    key: str | None = None
+    """With `version_id`, the upload, when the execution comes from its event."""
+    version_id: str = ""
 
 
 @logger.inject_lambda_context(clear_state=True)
@@ -31,6 +35,8 @@ def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
 def _perform(task: TrainTask) -> Move:
     if task.action == "track":
         return tracking.advance(services(), task.run, task.execution, task.error)
+    if task.action == "plan" and task.key:
+        services().runs.create(Run.of(intake.find_upload(services(), task.key, task.version_id)))
     run = records.load(services(), task.run, task.execution)
     try:
         match task.action:

@@ -8,7 +8,7 @@ from nestling.core import names
 from nestling.core.errors import InputError
 from nestling.core.labels import SUFFIXES
 from nestling.core.layout import S3Uri
-from nestling.core.uploads import MANIFEST_SUFFIXES, manifest_project
+from nestling.core.manifest_keys import MANIFEST_SUFFIXES, manifest_project
 
 projects = st.from_regex(names.PROJECT, fullmatch=True)
 stacks = st.from_regex(names.STACK, fullmatch=True)

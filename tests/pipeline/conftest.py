@@ -24,6 +24,7 @@ def services(monkeypatch):
     for name, value in sample("env")["Parameters"].items():
         monkeypatch.setenv(name, value)
     with mock_aws():
+        runtime.clients.cache_clear()
         runtime.services.cache_clear()
         services = runtime.services()
         clients, stack = services.clients, services.stack

@@ -25,10 +25,32 @@ def approved(services):
     return version
 
 
+def first_step(services, run):
+    """Plan, with the input that the trigger gave the execution."""
+    arn = f"{services.stack.train_machine.replace(':stateMachine:', ':execution:')}:{run}-1"
+    given = json.loads(services.clients["stepfunctions"].describe_execution(executionArn=arn)["input"])
+    train_steps.handler(given | {"action": "plan"}, CONTEXT)
+    return services.runs.get(run)
+
+
+def test_a_manifest_outside_a_projects_folder_is_announced(services):
+    url = services.clients["sqs"].create_queue(QueueName="news")["QueueUrl"]
+    queue = "arn:aws:sqs:us-east-1:123456789012:news"
+    services.clients["sns"].subscribe(TopicArn=services.stack.topic, Protocol="sqs", Endpoint=queue)
+    event = sample("on_manifest")
+    event["detail"]["object"]["key"] = "manifests/My Birds/labels.csv"
+    assert on_manifest.handler(event, CONTEXT) == {"run": None}
+    assert (
+        "cannot be a project's name"
+        in services.clients["sqs"].receive_message(QueueUrl=url)["Messages"][0]["Body"]
+    )
+
+
 def test_an_upload_starts_one_run_however_often_its_event_comes(services):
     services.bucket.put("manifests/birds/week 9.manifest", b"")
     (run,) = {on_manifest.handler(sample("on_manifest"), CONTEXT)["run"] for _ in range(3)}
     assert executions(services, "train") == [f"{run}-1"]
+    first_step(services, run)
     assert [listed.id for listed in services.runs.newest_first("birds")] == [run]
 
 
@@ -37,7 +59,7 @@ def test_a_key_is_found_whether_or_not_the_event_encodes_it(services, stored, an
     event = sample("on_manifest")
     version = services.bucket.put(f"manifests/birds/{stored}", b"")
     event["detail"]["object"] |= {"key": f"manifests/birds/{announced}", "version-id": version}
-    assert services.runs.get(on_manifest.handler(event, CONTEXT)["run"]).manifest.name == stored
+    assert first_step(services, on_manifest.handler(event, CONTEXT)["run"]).manifest.name == stored
 
 
 @pytest.mark.parametrize("name", ["s3_object_created", "s3_object_created_docs", "s3_object_deleted"])

@@ -36,7 +36,7 @@ def await_run(services: Services, upload: Upload) -> Run:
         if run := services.runs.find(upload.run_id):
             return run
         time.sleep(0.1)
-    return intake.start(services, upload)
+    return intake.on_object(services, upload.key, upload.version_id)
 
 
 def follow_run(services: Services, run_id: str, out: Output) -> Run:

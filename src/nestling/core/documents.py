@@ -1,12 +1,11 @@
 """The base of everything that is stored as JSON."""
 
-import hashlib
-import json
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, model_validator
 
+from nestling.core.digests import digest as digest
 from nestling.core.errors import NestlingError
 
 
@@ -25,11 +24,6 @@ class Document(BaseModel):
                 f"{cls.NEWEST_FORMAT}. Upgrade nestling."
             )
         return data
-
-
-def digest(*parts: Any) -> str:
-    """A short, stable name for JSON-like values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
 
 
 def now() -> datetime:

@@ -2,7 +2,7 @@
 
 import re
 
-from nestling.core.documents import digest
+from nestling.core.digests import digest
 from nestling.core.errors import InputError
 
 PROJECT = re.compile(r"[a-z][a-z0-9-]{0,23}")
@@ -40,6 +40,10 @@ def project_of(run: str) -> str:
     if not match:
         raise InputError(f"{run!r} is not a run's id. Ids look like birds-3f9a12c4d5: see `nestling runs`.")
     return match[1]
+
+
+def execution(owner: str, number: int) -> str:
+    return f"{owner}-{number}"
 
 
 def resource_name(stack: str, *parts: str | int, limit: int = 63) -> str:

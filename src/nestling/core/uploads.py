@@ -1,35 +1,15 @@
-"""Which objects are manifests, and which run each one starts."""
+"""One upload of a manifest, which is one run."""
 
-import re
 from datetime import datetime
-from pathlib import PurePosixPath
 
 from pydantic import BaseModel
 
 from nestling.core import names
-from nestling.core.layout import MANIFESTS, S3Uri
+from nestling.core.layout import S3Uri
 
-# Repeated from the label reader, which the trigger function is too short-lived to import.
-MANIFEST_SUFFIXES = (".manifest", ".jsonl", ".json", ".csv", ".tsv", ".lst")
 # The S3 metadata by which one upload changes its own run.
 OVERRIDES_METADATA = "nestling-overrides"
 FORCE_METADATA = "nestling-force"
-
-# A labelling job writes these under <its output path>/<job name>/ while it works.
-_GROUND_TRUTH_WORK = re.compile(
-    r"(^|/)manifests/intermediate/|^.+/(annotations|annotation-tool|activelearning|inference|training)/"
-)
-
-
-def manifest_project(key: str) -> str | None:
-    """The project that this object starts a run for, or None if it is no manifest."""
-    folder, slash, name = key.removeprefix(MANIFESTS).partition("/")
-    path = PurePosixPath(name if slash else folder)
-    if not key.startswith(MANIFESTS) or key.endswith("/") or path.name.startswith("."):
-        return None
-    if path.suffix.lower() not in MANIFEST_SUFFIXES or _GROUND_TRUTH_WORK.search(name):
-        return None
-    return names.check_project(folder if slash else "")
 
 
 class Upload(BaseModel):

@@ -1,8 +1,5 @@
 """The adapters for one stack, wired together."""
 
-import os
-from typing import Self
-
 from nestling.aws.announcer import Announcer
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
@@ -31,10 +28,6 @@ class Services:
         self.announcer = Announcer(clients, stack)
         self.train_machine = Executions(clients, stack.train_machine)
         self.release_machine = Executions(clients, stack.release_machine)
-
-    @classmethod
-    def from_environment(cls) -> Self:
-        return cls(Clients(), Stack.from_environment(os.environ))
 
     def caller(self) -> str:
         return str(self.clients["sts"].get_caller_identity()["Arn"])

@@ -15,7 +15,7 @@ from nestling.local.sagemaker.storage import join, split
 
 _ACCEPTED = """
     CompilationJobName RoleArn Tags StoppingCondition VpcConfig
-    InputConfig.S3Uri InputConfig.DataInputConfig InputConfig.Framework
+    InputConfig.S3Uri InputConfig.DataInputConfig InputConfig.Framework InputConfig.FrameworkVersion
     OutputConfig.S3OutputLocation OutputConfig.TargetDevice OutputConfig.CompilerOptions OutputConfig.KmsKeyId
     OutputConfig.TargetPlatform.Os OutputConfig.TargetPlatform.Arch
 """
@@ -49,6 +49,8 @@ def _admit(cloud: Cloud, request: Document) -> Document:
     if not (model := request.get("InputConfig")):
         raise unsupported("compiling without InputConfig")
     choose(model, "Framework", "ONNX")
+    if "FrameworkVersion" in model:
+        raise invalid("FrameworkVersion does not apply to ONNX.")
     if not split(model["S3Uri"])[1].endswith(".tar.gz"):
         raise invalid("InputConfig.S3Uri must name one .tar.gz file.")
     if not _json_object(model, "DataInputConfig"):

@@ -1,32 +1,24 @@
-"""Starting the run for an upload, exactly once."""
+"""Making an upload's run, exactly once, and giving it executions."""
 
-from nestling.core.errors import InputError
+from nestling.core import names
+from nestling.core.errors import NotFoundError
+from nestling.core.manifest_keys import manifest_project
 from nestling.core.runs import Run
-from nestling.core.uploads import Upload, manifest_project
+from nestling.core.uploads import Upload
 from nestling.pipeline.services import Services
 
 
-def on_object(services: Services, key: str, version_id: str | None) -> Run | None:
-    """Start a run if the object is a manifest."""
-    try:
-        project = manifest_project(key)
-    except InputError as error:
-        advice = "Upload manifests as manifests/<project>/<name>."
-        services.announcer.tell(
-            "-", "ignored", f"{services.bucket.uri(key)} started no run.", [f"{error} {advice}"]
-        )
-        return None
-    head = project and services.bucket.head(key, **({"VersionId": version_id} if version_id else {}))
+def find_upload(services: Services, key: str, version_id: str) -> Upload:
+    project, head = manifest_project(key), services.bucket.head(key, VersionId=version_id)
     if not (project and head):
-        return None
-    upload = Upload(
-        project=project,
-        bucket=services.bucket.name,
-        key=key,
-        version_id=version_id or head.get("VersionId", "null"),
-        time=head["LastModified"],
-    )
-    return start(services, upload)
+        raise NotFoundError(f"There is no manifest {services.bucket.uri(key)} of version {version_id}.")
+    bucket = services.bucket.name
+    return Upload(project=project, bucket=bucket, key=key, version_id=version_id, time=head["LastModified"])
+
+
+def on_object(services: Services, key: str, version_id: str) -> Run:
+    """Start a manifest's run without waiting for its event."""
+    return start(services, find_upload(services, key, version_id))
 
 
 def start(services: Services, upload: Upload) -> Run:
@@ -41,4 +33,4 @@ def execute(services: Services, run: Run) -> None:
 
 
 def execution_name(run: Run) -> str:
-    return f"{run.id}-{run.execution}"
+    return names.execution(run.id, run.execution)

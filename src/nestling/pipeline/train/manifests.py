@@ -7,11 +7,12 @@ from nestling.core import layout
 from nestling.core.errors import InputError
 from nestling.core.labels import Reading, read_labels, similar_classes
 from nestling.core.layout import ProjectKeys, RunKeys
+from nestling.core.manifest_keys import manifest_project
 from nestling.core.rows import DataReport, Problem, Row
 from nestling.core.runs import Run
 from nestling.core.settings import Layer, Settings, parse_toml
 from nestling.core.settings.schema import Labels
-from nestling.core.uploads import FORCE_METADATA, OVERRIDES_METADATA, Upload, manifest_project
+from nestling.core.uploads import FORCE_METADATA, OVERRIDES_METADATA, Upload
 from nestling.pipeline.services import Services
 
 
