@@ -2,7 +2,7 @@
 
 python -m benchmarks.finetune IMAGES WORK [--set key=value]... [--no-test]
 
-IMAGES has a folder for each class. The training job runs on channel folders in WORK, as it does in a
+IMAGES has a folder for each class, or is the word elpv. The training job runs on channel folders in WORK, as it does in a
 container, with no stack. WORK keeps the embeddings and the jobs, so that an
 interrupted benchmark resumes, and a finished one is only scored.
 """
@@ -12,17 +12,20 @@ import hashlib
 import json
 import math
 import os
+import random
 import resource
 import socket
 import subprocess
 import sys
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import onnx
 from PIL import Image
+from platformdirs import user_cache_path
 from scipy.stats import binomtest
 
 from nestling.core.datasets import SPLITS, DatasetRow, DatasetSummary, Span
@@ -37,6 +40,21 @@ from training.fit.pixels import Images
 from training.serving.classifier import Classifier
 from training.serving.images import Pixels, Preprocessing, decode, resize
 from training.serving.sessions import cores
+
+
+def lay_out_elpv(folder: Path) -> Path:
+    """All 715 defective cells and as many sound ones, from the package that `nestling demo` downloads."""
+    wheel = next((user_cache_path("nestling") / "demo").glob("elpv*.whl"), None)
+    if not wheel:
+        raise SystemExit("Run `nestling demo` once, to download the images.")
+    with zipfile.ZipFile(wheel) as archive:
+        rows = [line.split() for line in archive.read("elpv_dataset/data/labels.csv").decode().splitlines()]
+        for probability, label in {0.0: "functional", 1.0: "defective"}.items():
+            (folder / label).mkdir(parents=True, exist_ok=True)
+            names = [name for name, given, _ in rows if float(given) == probability]
+            for name in random.Random(0).sample(names, 715):
+                (folder / label / Path(name).name).write_bytes(archive.read(f"elpv_dataset/data/{name}"))
+    return folder
 
 
 def pixels_of(path: Path) -> Pixels:
@@ -169,7 +187,8 @@ if __name__ == "__main__":
     layer = {"split": {"test": 0.4}}, parse_assignments(options.set)
     chosen = resolve({"training": {"mode": "finetune"}}, *layer)
     folder = options.work.resolve()
-    write_channels(options.images, folder, chosen)
+    source = lay_out_elpv(folder / "elpv") if options.images == Path("elpv") else options.images
+    write_channels(source, folder, chosen)
     baseline = train(folder, Settings(split=chosen.split, model=chosen.model))
     candidate = train(folder, chosen)
     if not options.no_test:

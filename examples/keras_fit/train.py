@@ -1,4 +1,4 @@
-"""A hidden layer on the pretrained backbone, trained with `model.fit`.
+"""A hidden layer on the frozen backbone, trained with `model.fit`.
 
 nestling run IMAGES -p NAME --set training.source_dir=examples/keras_fit --set training.entry_point=train.py
 """
@@ -14,13 +14,12 @@ parser.add_argument("--size", type=int, default=112)
 parser.add_argument("--epochs", type=int, default=8)
 parser.add_argument("--batch_size", type=int, default=16)
 parser.add_argument("--learning_rate", type=float, default=2e-3)
-parser.add_argument("--unfreeze_blocks", type=int, default=0)
 # Tuning trials also get --model_dir, which is not needed here.
 options, _ = parser.parse_known_args()
 
 job = Job(options.size)
 keras.utils.set_random_seed(job.seed)
-backbone = job.backbone(options.unfreeze_blocks)
+backbone = job.backbone()
 model = keras.Sequential(
     [
         keras.Input(job.shape),
