@@ -11,7 +11,7 @@ demo: install
 	@printf '\nFor `nestling` to be on your PATH: source $(BIN)/activate\n'
 
 test: install $(SAM)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-long: install $(SAM)
 	$(BIN)/pytest -m long
@@ -35,8 +35,8 @@ install: .venv/installed
 sam: $(SAM)
 
 $(BIN)/uv:
-	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || \
-		{ echo "nestling needs Python 3.11 to 3.13. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)"; exit 1; }
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11, 4) <= sys.version_info < (3, 14))' || \
+		{ echo "nestling needs Python 3.11.4 to 3.13. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)"; exit 1; }
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
 

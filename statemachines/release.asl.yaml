@@ -13,7 +13,9 @@ States:
       FunctionName: ${StepsFunction}
       Payload: "{% $merge([$states.context.Execution.Input, $states.input, {'action': 'advance'}]) %}"
     Output: "{% $states.result.Payload %}"
-    Retry: [{ErrorEquals: [States.ALL], IntervalSeconds: 1, BackoffRate: 3.0, MaxAttempts: 4}]
+    Retry:
+      - {ErrorEquals: [Lambda.TooManyRequestsException, Lambda.SdkClientException], BackoffRate: 2.0, MaxAttempts: 11}
+      - {ErrorEquals: [States.ALL], BackoffRate: 3.0, MaxAttempts: 4}
     Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Record failure}]
     Next: Next step
 
@@ -57,7 +59,9 @@ States:
       FunctionName: ${StepsFunction}
       Payload: "{% $merge([$states.context.Execution.Input, {'action': 'deploy'}]) %}"
     Output: "{% $states.result.Payload %}"
-    Retry: [{ErrorEquals: [States.ALL], IntervalSeconds: 1, BackoffRate: 3.0, MaxAttempts: 4}]
+    Retry:
+      - {ErrorEquals: [Lambda.TooManyRequestsException, Lambda.SdkClientException], BackoffRate: 2.0, MaxAttempts: 11}
+      - {ErrorEquals: [States.ALL], BackoffRate: 3.0, MaxAttempts: 4}
     Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Record failure}]
     Next: Next step
 
@@ -68,7 +72,9 @@ States:
       FunctionName: ${StepsFunction}
       Payload: "{% $merge([$states.context.Execution.Input, {'action': 'check'}]) %}"
     Output: "{% $states.result.Payload %}"
-    Retry: [{ErrorEquals: [States.ALL], IntervalSeconds: 1, BackoffRate: 3.0, MaxAttempts: 4}]
+    Retry:
+      - {ErrorEquals: [Lambda.TooManyRequestsException, Lambda.SdkClientException], BackoffRate: 2.0, MaxAttempts: 11}
+      - {ErrorEquals: [States.ALL], BackoffRate: 3.0, MaxAttempts: 4}
     Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Record failure}]
     Next: Next step
 
@@ -80,7 +86,9 @@ States:
       FunctionName: ${StepsFunction}
       Payload: "{% $merge([$states.context.Execution.Input, $states.input, {'action': 'fail'}]) %}"
     Output: "{% $states.result.Payload %}"
-    Retry: [{ErrorEquals: [States.ALL], IntervalSeconds: 1, BackoffRate: 3.0, MaxAttempts: 4}]
+    Retry:
+      - {ErrorEquals: [Lambda.TooManyRequestsException, Lambda.SdkClientException], BackoffRate: 2.0, MaxAttempts: 11}
+      - {ErrorEquals: [States.ALL], BackoffRate: 3.0, MaxAttempts: 4}
     Next: Next step
 
   Done:

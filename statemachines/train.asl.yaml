@@ -13,7 +13,9 @@ States:
       FunctionName: ${StepsFunction}
       Payload: "{% $merge([$states.context.Execution.Input, {'action': 'plan'}]) %}"
     Output: "{% $states.result.Payload %}"
-    Retry: [{ErrorEquals: [States.ALL], IntervalSeconds: 1, BackoffRate: 3.0, MaxAttempts: 4}]
+    Retry:
+      - {ErrorEquals: [Lambda.TooManyRequestsException, Lambda.SdkClientException], BackoffRate: 2.0, MaxAttempts: 11}
+      - {ErrorEquals: [States.ALL], BackoffRate: 3.0, MaxAttempts: 4}
     Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Record failure}]
     Next: Next step
 
@@ -24,7 +26,9 @@ States:
       FunctionName: ${StepsFunction}
       Payload: "{% $merge([$states.context.Execution.Input, $states.input, {'action': 'advance'}]) %}"
     Output: "{% $states.result.Payload %}"
-    Retry: [{ErrorEquals: [States.ALL], IntervalSeconds: 1, BackoffRate: 3.0, MaxAttempts: 4}]
+    Retry:
+      - {ErrorEquals: [Lambda.TooManyRequestsException, Lambda.SdkClientException], BackoffRate: 2.0, MaxAttempts: 11}
+      - {ErrorEquals: [States.ALL], BackoffRate: 3.0, MaxAttempts: 4}
     Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Record failure}]
     Next: Next step
 
@@ -115,7 +119,9 @@ States:
       FunctionName: ${StepsFunction}
       Payload: "{% $merge([$states.context.Execution.Input, {'action': 'register'}]) %}"
     Output: "{% $states.result.Payload %}"
-    Retry: [{ErrorEquals: [States.ALL], IntervalSeconds: 1, BackoffRate: 3.0, MaxAttempts: 4}]
+    Retry:
+      - {ErrorEquals: [Lambda.TooManyRequestsException, Lambda.SdkClientException], BackoffRate: 2.0, MaxAttempts: 11}
+      - {ErrorEquals: [States.ALL], BackoffRate: 3.0, MaxAttempts: 4}
     Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Record failure}]
     Next: Next step
 
@@ -126,7 +132,9 @@ States:
       FunctionName: ${StepsFunction}
       Payload: "{% $merge([$states.context.Execution.Input, {'action': 'decline'}]) %}"
     Output: "{% $states.result.Payload %}"
-    Retry: [{ErrorEquals: [States.ALL], IntervalSeconds: 1, BackoffRate: 3.0, MaxAttempts: 4}]
+    Retry:
+      - {ErrorEquals: [Lambda.TooManyRequestsException, Lambda.SdkClientException], BackoffRate: 2.0, MaxAttempts: 11}
+      - {ErrorEquals: [States.ALL], BackoffRate: 3.0, MaxAttempts: 4}
     Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Record failure}]
     Next: Next step
 
@@ -137,7 +145,9 @@ States:
       FunctionName: ${StepsFunction}
       Payload: "{% $merge([$states.context.Execution.Input, $states.input, {'action': 'fail'}]) %}"
     Output: "{% $states.result.Payload %}"
-    Retry: [{ErrorEquals: [States.ALL], IntervalSeconds: 1, BackoffRate: 3.0, MaxAttempts: 4}]
+    Retry:
+      - {ErrorEquals: [Lambda.TooManyRequestsException, Lambda.SdkClientException], BackoffRate: 2.0, MaxAttempts: 11}
+      - {ErrorEquals: [States.ALL], BackoffRate: 3.0, MaxAttempts: 4}
     Next: Next step
 
   # The run's record is final by now. What follows logs it to MLflow, and cannot change how it ended.
@@ -153,7 +163,9 @@ States:
       FunctionName: ${StepsFunction}
       Payload: "{% $merge([$states.context.Execution.Input, $states.input, {'action': 'track'}]) %}"
     Output: "{% $states.result.Payload %}"
-    Retry: [{ErrorEquals: [States.ALL], IntervalSeconds: 1, BackoffRate: 3.0, MaxAttempts: 4}]
+    Retry:
+      - {ErrorEquals: [Lambda.TooManyRequestsException, Lambda.SdkClientException], BackoffRate: 2.0, MaxAttempts: 11}
+      - {ErrorEquals: [States.ALL], BackoffRate: 3.0, MaxAttempts: 4}
     Catch: [{ErrorEquals: [States.ALL], Output: {next: Done}, Next: Next tracking step}] # The sweep tries again.
     Next: Next tracking step
 

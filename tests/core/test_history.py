@@ -95,6 +95,7 @@ def test_rejecting_the_only_version_leaves_it_serving():
     history = after(1)
     decide(history, 1, "rejected")
     assert (history.due(), history.live.version, history.stranded) == (None, 1, True)
+    assert history.baseline() == 1
 
 
 def test_a_failed_release_is_not_tried_again_until_it_is_approved_again():

@@ -40,6 +40,8 @@ def test_a_bad_project_name_is_told_the_rule(project):
         ("manifests/birds/a.manifest", "birds"),
         ("manifests/birds/2026/week 1+%.CSV", "birds"),
         ("manifests/birds/training/labels.csv", "birds"),
+        ("manifests/birds/data/annotations/labels.csv", "birds"),
+        ("manifests/birds/sets/training/2024/labels.csv", "birds"),
         ("manifests/birds/job/manifests/output/output.manifest", "birds"),
         ("manifests/birds/job/manifests/intermediate/1/output.manifest", None),
         ("manifests/birds/manifests/intermediate/1/output.manifest", None),

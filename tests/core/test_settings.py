@@ -26,6 +26,7 @@ def test_a_text_setting_stays_as_it_was_typed(text):
         ("gate.min_accuracy=80", "gate.min_accuracy cannot be 80"),
         ("gate.min_accuracy=nan", "gate.min_accuracy cannot be nan"),
         ("split.test=0.9", "together must be under 1"),
+        ("format=abc", "format cannot be 'abc'"),
         ("approval", "key=value"),
     ],
 )

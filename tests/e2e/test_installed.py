@@ -42,6 +42,9 @@ def test_the_wheel_carries_the_whole_application(wheel):
     folders = [ROOT / folder for folder in ("statemachines", "functions", "training")]
     files = [file for folder in folders for file in folder.rglob("*.*") if file.suffix != ".pyc"]
     assert {f"nestling/app/{file.relative_to(ROOT)}" for file in [*files, ROOT / "template.yaml"]} <= names
+    pages = [file for file in (ROOT / "src").rglob("*") if file.suffix in (".html", ".css", ".js")]
+    assert pages
+    assert {str(file.relative_to(ROOT / "src")) for file in pages} <= names
     assert not any(name.endswith(".pyc") for name in names)
 
 

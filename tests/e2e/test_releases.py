@@ -1,4 +1,4 @@
-"""Good and bad releases, on the real local stack. Run with -s to see the figures that docs/figures.md gives."""
+"""Good and bad releases, on the real local stack. Run with -s to see the figures of docs/figures.md."""
 
 import itertools
 
@@ -159,3 +159,40 @@ def test_a_first_release_that_answers_wrongly_leaves_no_endpoint(laptop, trained
     tamper(laptop, artifact, rotate_classes)
     result = laptop("endpoint", "--start", "--project", "lonely", status=1)
     assert (result["live"], result["state"]) == (None, "NotDeployed")
+
+
+@pytest.mark.long
+def test_a_failed_release_does_not_bring_back_a_stopped_rejected_version(laptop, trained):
+    add_versions(laptop, "haunted", trained, 2, release=UNCOMPILED)
+    artifact = decide(laptop, "approve", 2, "haunted")["releases"][0]["artifact"]
+    decide(laptop, "approve", 1, "haunted")
+    laptop("endpoint", "--stop", "--project", "haunted")
+    decide(laptop, "reject", 1, "haunted")
+    tamper(laptop, artifact, rotate_classes)
+    assert laptop("endpoint", "--start", "--project", "haunted", status=1)["state"] == "NotDeployed"
+
+
+@pytest.mark.long
+def test_a_version_rejected_during_its_deployment_does_not_stay(laptop, trained):
+    arns = add_versions(laptop, "regret", trained, 2, release=UNCOMPILED, endpoint={"bake_seconds": 5})
+    decide(laptop, "approve", 1, "regret")
+    laptop("approve", 2, "--project", "regret", "--no-wait")
+    eventually(lambda: laptop.services.endpoints.state("regret").status == "Updating")
+    laptop.clients["sagemaker"].update_model_package(ModelPackageArn=arns[1], ModelApprovalStatus="Rejected")
+    history = settled(laptop, "regret")
+    assert [release.status for release in history.releases] == ["live", "superseded"]
+    assert laptop.services.endpoints.state("regret").config == history.live.config
+    laptop("destroy", "--project", "regret", "--yes")
+
+
+@pytest.mark.long
+def test_the_sweep_replaces_a_failed_config_that_could_not_be_undone(laptop, shapes, trained):
+    add_versions(laptop, "stuck", trained, 2, release=UNCOMPILED)
+    for number in (1, 2):
+        decide(laptop, "approve", number, "stuck")
+    laptop.services.projects.update_history("stuck", lambda history: history.releases[-1].finish("failed"))
+    assert [version["live"] for version in laptop("versions", "--project", "stuck")] == [False, False]
+    laptop.sweep()
+    settled(laptop, "stuck")
+    assert laptop("predict", shapes / "circle" / "0.png", "--project", "stuck")["version"] == 1
+    laptop("destroy", "--project", "stuck", "--yes")

@@ -72,6 +72,14 @@ def test_a_retry_keeps_the_settings_that_the_run_began_with(services):
     assert plan_of(services, run).settings.gate.min_accuracy == 0.8
 
 
+def test_an_instance_type_that_cannot_train_is_refused_before_any_job(services):
+    services.projects.change_settings("birds", {"training": {"instance_type": "ml.c5.large"}})
+    assert (
+        "no 'ml.c5.large' for training.instance_type. The nearest are ml.c5.xlarge"
+        in planned(services).reasons[0]
+    )
+
+
 def test_a_slip_in_the_stored_settings_names_their_object(services):
     services.bucket.put("projects/birds/settings.toml", b"aproval = 'automatic'")
     assert "projects/birds/settings.toml: there is no setting aproval" in planned(services).reasons[0]

@@ -1,7 +1,9 @@
 import json
+from datetime import timedelta
 
 import pytest
 
+from nestling.core.documents import now
 from nestling.core.errors import ConflictError
 from nestling.core.runs import Run
 from nestling.pipeline.job_steps import MAX_SETBACKS
@@ -14,17 +16,46 @@ QUOTA = {
 }
 
 
-def test_capacity_errors_back_off_under_fresh_names_and_then_give_up(services):
+def attempts(run, caught, count):
+    """The name of each job that was asked for, and the move after it was refused."""
+    return [
+        (act(run, "advance")["request"]["ProcessingJobName"], act(run, "advance", caught=caught))
+        for _ in range(count)
+    ]
+
+
+def test_a_full_quota_is_waited_out_under_fresh_names_for_a_day(services):
     run = planned(services, project="p" * 24)
-    names, waits = [], []
-    for _ in range(MAX_SETBACKS + 1):
-        names.append(act(run, "advance")["request"]["ProcessingJobName"])
-        waits.append(act(run, "advance", caught=QUOTA))
+    names, moves = zip(*attempts(run, QUOTA, MAX_SETBACKS + 2), strict=True)
     assert len(set(names)) == len(names)
     assert max(map(len, names)) <= 63
-    assert [move["seconds"] for move in waits[:4]] == [1, 3, 9, 27]
-    assert waits[-1]["next"] == "Failed"
+    assert moves[0]["seconds"] == 1
+    assert 300 <= moves[-1]["seconds"] <= 600
+
+    yesterday = now() - timedelta(hours=25)
+    services.runs.update(run.id, lambda stored: setattr(stored.step("prepare"), "started", yesterday))
+    assert attempts(run, QUOTA, 1)[0][1]["next"] == "Failed"
     assert "all in use" in services.runs.get(run.id).reasons[0]
+
+
+def test_jobs_that_keep_breaking_are_given_up(services):
+    moves = attempts(
+        planned(services), {"Error": "States.TaskFailed", "Cause": "InternalServerError"}, MAX_SETBACKS + 1
+    )
+    assert [move["next"] for _, move in moves] == ["Wait"] * MAX_SETBACKS + ["Failed"]
+
+
+def test_a_retry_collects_the_job_that_a_functions_failure_left_behind(services):
+    run = planned(services)
+
+    def reach_training(stored):
+        for name in ("prepare", "process", "split"):
+            stored.step(name).end()
+
+    services.runs.update(run.id, reach_training)
+    services.clients["sagemaker"].create_training_job(**act(run, "advance")["request"])
+    act(run, "fail", caught={"Error": "Lambda.ServiceException"})
+    assert act(control.retry(services, run.id), "advance")["next"] == "Evaluate"
 
 
 @pytest.mark.parametrize(

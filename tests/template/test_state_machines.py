@@ -19,8 +19,9 @@ def machine(name):
 def test_statelint_passes(name, tmp_path):
     definition = machine(name)
     # Step Functions takes an expression for Seconds, and statelint only a number.
-    assert definition["States"]["Wait"]["Seconds"] == "{% $states.input.seconds %}"
-    definition["States"]["Wait"]["Seconds"] = 1
+    for state in definition["States"].values():
+        if state.get("Seconds") == "{% $states.input.seconds %}":
+            state["Seconds"] = 1
     (tmp_path / "machine.json").write_text(json.dumps(definition))
     statelint = Path(sys.executable).with_name("statelint")
     linted = subprocess.run([statelint, tmp_path / "machine.json"], capture_output=True, text=True)
@@ -31,9 +32,10 @@ def test_statelint_passes(name, tmp_path):
 def test_every_move_that_the_code_makes_has_its_state(name):
     source = "".join(path.read_text() for path in (ROOT / "src/nestling/pipeline" / name).glob("*.py"))
     moves = set(re.findall(r'next="(\w+)"', source))
-    choice = machine(name)["States"]["Next step"]
+    choices = [state for state in machine(name)["States"].values() if state["Type"] == "Choice"]
+    chosen = {rule["Next"] for choice in choices for rule in choice["Choices"]}
     assert moves
-    assert moves <= {rule["Next"] for rule in choice["Choices"]} | {choice["Default"]}
+    assert moves <= chosen | {choice["Default"] for choice in choices}
 
 
 @pytest.mark.parametrize("name", ["train", "release"])

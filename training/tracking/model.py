@@ -5,7 +5,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from nestling.core.documents import digest
+from nestling.core.digests import digest
 from training.tracking.server import mlflow
 
 _TRAINING = Path(__file__).parents[1]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
-from nestling.core.documents import digest
+from nestling.core.digests import digest
 from nestling.core.names import project_of
 from nestling.core.settings import Settings, flatten
 from nestling.core.tracking import Link, TrackingKeys

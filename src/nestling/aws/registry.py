@@ -6,7 +6,7 @@ from typing import Any
 
 from nestling.aws.clients import Clients, unless_duplicate, unless_missing
 from nestling.aws.stack import Stack
-from nestling.core.documents import digest
+from nestling.core.digests import digest
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.history import Approval, Decision
 

@@ -11,7 +11,7 @@ from nestling.cli.connect import connect
 from nestling.cli.options import Assignments, Json, StackName, read_overrides, stack_flag
 from nestling.cli.output import Output
 from nestling.core import neo
-from nestling.core.documents import digest
+from nestling.core.digests import digest
 from nestling.core.errors import InputError
 from nestling.core.layout import S3Uri
 from nestling.core.settings import Settings

@@ -35,6 +35,7 @@ from nestling.core.runs import Run
 from nestling.core.settings import Layer, merge
 from nestling.pipeline import submit
 from nestling.pipeline.services import Services
+from nestling.pipeline.settings_checks import check_settings
 from nestling.pipeline.train import control
 from nestling.pipeline.train.tuning import best_trial
 from nestling.pipeline.views import release_view, run_view
@@ -60,9 +61,10 @@ def run(
 def start_run(
     services: Services, source: str, project: str, overrides: Layer, out: Output, *, force: bool = False
 ) -> Run:
-    labels = services.projects.settings(project, overrides).labels
+    settings = services.projects.settings(project, overrides)
+    check_settings(services, settings)
     reading = sources.read_source(
-        source, labels, lambda uri: Bucket(services.clients, uri.bucket).open_buffered(uri.key)
+        source, settings.labels, lambda uri: Bucket(services.clients, uri.bucket).open_buffered(uri.key)
     )
     out.note(sources.describe(reading))
     for line in bullets(sources.skipped_lines(reading) + reading.warnings):

@@ -18,8 +18,9 @@ from nestling.cli.options import (
 from nestling.cli.output import Output
 from nestling.core import names
 from nestling.core.errors import InputError
-from nestling.core.settings import flatten
+from nestling.core.settings import flatten, resolve
 from nestling.pipeline import submit
+from nestling.pipeline.settings_checks import check_settings
 
 settings = typer.Typer()
 
@@ -50,6 +51,7 @@ def change(
         raise InputError("Say what to change, such as gate.min_accuracy=0.9, or give --settings FILE.")
     names.check_project(project)
     services = connect(stack, out)
+    check_settings(services, resolve(changes) if reset else services.projects.settings(project, changes))
     changes = submit.upload_local_files(services.bucket, changes)
     found = services.projects.change_settings(project, changes, replace=reset)
     lines = [f"{key} = {value!r}" for key, value in flatten(changes).items()]

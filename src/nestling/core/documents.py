@@ -18,9 +18,10 @@ class Document(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_newer_formats(cls, data: Any) -> Any:
-        if isinstance(data, dict) and data.get("format", 1) > cls.NEWEST_FORMAT:
+        stored = data.get("format") if isinstance(data, dict) else None
+        if isinstance(stored, int) and stored > cls.NEWEST_FORMAT:
             raise NestlingError(
-                f"A stored {cls.__name__} has format {data['format']}, and this nestling reads up to "
+                f"A stored {cls.__name__} has format {stored}, and this nestling reads up to "
                 f"{cls.NEWEST_FORMAT}. Upgrade nestling."
             )
         return data

@@ -67,6 +67,8 @@ class Release(Stepped):
     verification: Verification | None = None
     config: str | None = None
     """The name of the endpoint config, and of its model and its alarm."""
+    replaces: str | None = None
+    """The config that the endpoint was on before, if there was an endpoint."""
     sent: bool = False
     """The endpoint has been asked to move to the config that it should be on."""
     undoing: bool = False
@@ -158,6 +160,14 @@ class History(Document):
 
         eligible = [d for d in self.standing().values() if d.approval == "approved" and not self._failed(d)]
         return max(eligible, key=rank).version if eligible else None
+
+    def baseline(self) -> int | None:
+        """The version that a candidate would displace."""
+        return self.wanted() or (self.live.version if self.live else None)
+
+    def is_approved(self, version: int) -> bool:
+        decision = self.standing().get(version)
+        return decision is not None and decision.approval == "approved"
 
     def due(self) -> int | None:
         """The version that needs a release now, if any does."""

@@ -10,7 +10,8 @@ MANIFESTS = "manifests/"
 MANIFEST_SUFFIXES = (".manifest", ".jsonl", ".json", ".csv", ".tsv", ".lst")
 # A labelling job writes these under <its output path>/<job name>/ while it works.
 _GROUND_TRUTH_WORK = re.compile(
-    r"(^|/)manifests/intermediate/|^.+/(annotations|annotation-tool|activelearning|inference|training)/"
+    r"(^|/)(manifests/intermediate|annotations/(worker-response|consolidated-annotation|intermediate))/"
+    r"|/annotation-tool/|/(activelearning|inference|training)/\d{1,2}/"
 )
 
 

@@ -45,7 +45,9 @@ class Step(BaseModel):
         self, status: Literal["done", "failed", "cancelled", "skipped"] = "done", *, cached: bool = False
     ) -> None:
         self.seconds = round(self.elapsed, 1)
-        self.status, self.cached, self.awaiting_job = status, cached, False
+        self.status, self.cached = status, cached
+        # A failure that was not the job's own leaves the job for a retry to collect.
+        self.awaiting_job &= status == "failed"
 
     def reset(self) -> None:
         self.status, self.seconds, self.cached, self.awaiting_job = "pending", 0, False, False

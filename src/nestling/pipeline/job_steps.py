@@ -1,5 +1,6 @@
 """Taking a step through its SageMaker job: fresh names, waiting, and retries."""
 
+import random
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,9 @@ from nestling.pipeline.job_requests import Request
 from nestling.pipeline.services import Services
 
 MAX_SETBACKS = 12
-_PASSING = re.compile(r"CapacityError|Throttl|ResourceLimitExceeded|InternalServerError|ServiceUnavailable")
+MAX_QUEUE_SECONDS = 24 * 3600
+_QUEUEING = re.compile(r"CapacityError|Throttl|ResourceLimitExceeded|Could not find endpoint config")
+_BROKEN = re.compile(r"InternalServerError|InternalFailure|ServiceUnavailable")
 _NO_QUOTA = "is 0 Instances"
 
 
@@ -42,7 +45,7 @@ def drive(services: Services, step: Step, job: JobStep, error: str | None) -> Mo
         step.awaiting_job = False
         # With neither a job nor an error, the last execution died before it could create the job.
         if reason := state.reason if state else error:
-            return _back_off(step, reason)
+            return back_off(step, reason)
     limit = 32 if job.kind == "tuning" else 63
     name = services.stack.resource(job.owner, step.name, len(step.jobs) + 1, limit=limit)
     request = job.request(name)
@@ -51,10 +54,15 @@ def drive(services: Services, step: Step, job: JobStep, error: str | None) -> Mo
     return Move(next=job.state, request=request)
 
 
-def _back_off(step: Step, reason: str) -> Move:
-    if not _PASSING.search(reason) or _NO_QUOTA in reason:
+def back_off(step: Step, reason: str) -> Move:
+    """Wait before another attempt, or raise if `reason` is not one that passes."""
+    queueing = _QUEUEING.search(reason) and _NO_QUOTA not in reason
+    if not (queueing or _BROKEN.search(reason)):
         raise JobFailedError(reason)
-    if step.setbacks >= MAX_SETBACKS:
+    # Waiting in a queue is free. A job that broke was paid for, so those are counted.
+    if step.elapsed > MAX_QUEUE_SECONDS if queueing else step.setbacks >= MAX_SETBACKS:
         raise JobFailedError(f"Gave up after {step.setbacks + 1} attempts. {reason}")
     step.setbacks += 1
-    return Move(next="Wait", seconds=min(3 ** (step.setbacks - 1), 1800))
+    longest = min(3 ** min(step.setbacks - 1, 6), 600)
+    # Runs that were refused together must not come back together.
+    return Move(next="Wait", seconds=random.randint((longest + 1) // 2, longest))

@@ -52,3 +52,4 @@ def _sweep_releases(services: Services, project: str, swept: Swept) -> None:
         swept.releasing.append(project)
     if history.stopped:
         housekeeping.remove_endpoint(services, project)
+    housekeeping.repair(services, project, history)

@@ -18,7 +18,8 @@ from pydantic import ValidationError
 
 from nestling.aws.clients import Clients, unless_missing
 from nestling.aws.tuning.jobs import Trial
-from nestling.core.documents import Document, digest, now
+from nestling.core.digests import digest
+from nestling.core.documents import Document, now
 
 UTILISATION = ("CPUUtilization", "MemoryUtilization", "GPUUtilization", "GPUMemoryUtilization")
 _SOURCE = "/aws/sagemaker/TrainingJobs"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nestling.core.documents import digest
+from nestling.core.digests import digest
 from nestling.core.settings.tuning import Interval, Space, Tuning
 
 Request = dict[str, Any]
@@ -74,7 +74,7 @@ def _definition(training: Mapping[str, Any], space: Space) -> Request:
 
 
 def _ranges(space: Space) -> Request:
-    ranges = defaultdict(list)
+    ranges: dict[str, list[Request]] = defaultdict(list)
     for name, each in space.items():
         if isinstance(each, Interval):
             scaling = "Logarithmic" if each.scale == "log" else "Linear"

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import unless_duplicate, unless_missing
 from nestling.aws.endpoints import MAX_BODY_BYTES
-from nestling.core.documents import digest
+from nestling.core.digests import digest
 from nestling.core.errors import InputError, NestlingError
 from nestling.core.labels import IMAGE_SUFFIXES
 from nestling.core.layout import RunKeys, S3Uri

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from nestling.aws.announcer import News
+from nestling.core.digests import digest
 from nestling.core.errors import OvertakenError
 from nestling.core.history import History, Release, ReleaseStatus
 from nestling.core.layout import ProjectKeys, RunKeys
@@ -22,6 +23,8 @@ class Releasing:
         self.release = _owned(self.history, number, execution)
         self.previous = self.history.last_live
         self.prefix = ProjectKeys(project).release(number)
+        # SageMaker keeps names for ever, and numbers start again if the stack is remade with a new bucket.
+        self.owner = f"{project}-r{number}-{digest(self.release.started.isoformat())[:4]}"
 
     @cached_property
     def run(self) -> Run:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import timedelta
 
+from nestling.aws.registry import Version
 from nestling.core.documents import now
 from nestling.core.errors import ConflictError, InputError
 from nestling.core.history import Approval, Decision, History, Release
@@ -17,15 +18,21 @@ _LISTING_LAG = timedelta(minutes=5)
 def decide(
     services: Services, project: str, number: int, approval: Approval, *, by: str, comment: str = ""
 ) -> Decision:
+    version = services.registry.version(project, number)
+    return set_approval(services, project, version, approval, by=by, comment=comment)
+
+
+def set_approval(
+    services: Services, project: str, version: Version, approval: Approval, *, by: str, comment: str = ""
+) -> Decision:
     """Set a version's status. The event that follows starts the release."""
     if len(comment) > MAX_COMMENT:
         raise InputError(f"The comment has {len(comment)} characters, and the registry keeps {MAX_COMMENT}.")
-    version = services.registry.version(project, number)
     # The registry takes one line; the history keeps the comment as it was written.
     services.registry.set_approval(version, approval, " ".join(comment.split()))
     decision = services.registry.last_decision(version.arn)
     if decision.approval != approval:
-        raise ConflictError(f"Someone else set version {number} to {decision.approval} at the same moment.")
+        raise ConflictError(f"Someone else set version {version.number} to {decision.approval} just then.")
     decision = decision.model_copy(update={"by": by, "comment": comment, "source": "nestling"})
     observe(services, project, report=decision)
     return decision
@@ -58,8 +65,8 @@ def observe(
 
 def stranded_message(version: int, project: str) -> str:
     return (
-        f"Version {version} is no longer approved, but there is no approved version to return to, so it "
-        f"keeps serving. Approve another, or run `nestling endpoint --stop --project {project}`."
+        f"Version {version} is no longer approved, but it keeps serving, as no other version is approved and "
+        f"free of a failed release. Approve another, or run `nestling endpoint --stop --project {project}`."
     )
 
 

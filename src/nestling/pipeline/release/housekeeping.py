@@ -1,10 +1,14 @@
 """What surrounds an endpoint between releases: scaling, alarms, old configs, and being stopped."""
 
+from datetime import timedelta
+
 from nestling.core.documents import now
 from nestling.core.errors import ConflictError
 from nestling.core.history import History, Release
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
+
+_REPAIR_INTERVAL = timedelta(minutes=30)
 
 
 def settle(services: Services, project: str, history: History, serving: Release | None) -> None:
@@ -26,8 +30,25 @@ def configs(services: Services, project: str, history: History) -> set[str]:
 
 def live_release(services: Services, project: str, history: History) -> Release | None:
     """The release that is answering requests. Someone may have deleted the endpoint behind our back."""
-    state = history.live and services.endpoints.state(project)
-    return history.live if state and state.serving else None
+    live, state = history.live, services.endpoints.state(project) if history.live else None
+    return (
+        live if live and state and state.serving and (history.active or state.config == live.config) else None
+    )
+
+
+def repair(services: Services, project: str, history: History) -> None:
+    """Deploy afresh if a release that failed could not take its config off the endpoint."""
+    if history.active or history.stopped or not history.releases:
+        return
+    state = services.endpoints.state(project)
+    bad = {r.config for r in history.releases if r.status != "live"} - {history.live and history.live.config}
+    if not state or state.busy or state.config not in bad:
+        return
+    if history.wanted() is None:
+        remove_endpoint(services, project)
+    elif history.restarted is None or now() - history.restarted > _REPAIR_INTERVAL:
+        services.projects.update_history(project, lambda stored: setattr(stored, "restarted", now()))
+        decisions.reconcile(services, project)
 
 
 def stop(services: Services, project: str) -> None:
@@ -63,7 +84,9 @@ def start(services: Services, project: str) -> None:
 
     def mark(history: History) -> None:
         if history.wanted() is None:
-            raise ConflictError(f"Project {project} has no approved version to serve. Approve one first.")
+            raise ConflictError(
+                f"{project} has no version to serve. Approve one, again if its release failed."
+            )
         history.stopped, history.restarted = False, now()
 
     decisions.observe(services, project, mark)

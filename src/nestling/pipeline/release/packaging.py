@@ -8,6 +8,7 @@ from nestling.core.steps import Move
 from nestling.pipeline.job_requests import PROCESSING, Request
 from nestling.pipeline.job_steps import JobFailedError, JobStep, drive
 from nestling.pipeline.release.context import Releasing
+from nestling.pipeline.settings_checks import check_endpoint
 
 
 def advance(work: Releasing, error: str | None) -> Move:
@@ -32,6 +33,7 @@ def _begin(work: Releasing) -> None:
     release, projects = work.release, work.services.projects
     release.settings = projects.settings(work.project, work.plan.overrides).release
     release.endpoint = projects.settings(work.project).endpoint
+    check_endpoint(work.services, release.endpoint)
     if shipped := _already_shipped(work):
         release.settings, release.artifact = shipped.settings, shipped.artifact
         release.verification = shipped.verification
@@ -73,7 +75,7 @@ def _compile(work: Releasing, error: str | None) -> Move | None:
         )
 
     try:
-        outcome = drive(work.services, step, JobStep("compilation", "Compile", _owner(work), request), error)
+        outcome = drive(work.services, step, JobStep("compilation", "Compile", work.owner, request), error)
     except JobFailedError as failure:
         release.note(f"Compilation failed, so the original ships. {failure}")
         step.end("failed")
@@ -89,7 +91,7 @@ def _verify(work: Releasing, error: str | None) -> Move | None:
     release, bucket = work.release, work.services.bucket
     step = release.step("verify")
     try:
-        job = JobStep("processing", "Verify", _owner(work), lambda name: _verify_request(work, name))
+        job = JobStep("processing", "Verify", work.owner, lambda name: _verify_request(work, name))
         outcome = drive(work.services, step, job, error)
     except JobFailedError as failure:
         if not release.compiled:
@@ -128,7 +130,3 @@ def _verify_request(work: Releasing, name: str) -> Request:
         outputs={"artifact": uri(f"{work.prefix}artifact/"), "report": uri(f"{work.prefix}report/")},
         serving=True,
     )
-
-
-def _owner(work: Releasing) -> str:
-    return f"{work.project}-r{work.release.number}"

@@ -1,11 +1,14 @@
 """The second half of a release: move the endpoint, check it, and put it back if it is wrong."""
 
+from collections.abc import Callable
+
 from botocore.exceptions import ClientError
 
 from nestling.aws.endpoints import EndpointState, update_options
 from nestling.core.errors import NestlingError
 from nestling.core.history import ReleaseStatus
 from nestling.core.steps import Move, poll_seconds
+from nestling.pipeline.job_steps import back_off
 from nestling.pipeline.release import housekeeping
 from nestling.pipeline.release.context import Releasing
 from nestling.pipeline.release.known_images import check_known_images
@@ -33,12 +36,13 @@ def deploy(work: Releasing) -> Move:
         return work.save(Move(next="Check"))
     if release.sent:
         return _not_taken(work, state)
-    _send(work, state)
-    return _wait(work)
+    return _attempt(work, lambda: _send(work, state))
 
 
 def check(work: Releasing) -> Move:
     work.release.step("check").begin()
+    if not work.history.is_approved(work.release.version):
+        raise NestlingError("It lost its approval while it was being deployed.")
     check_known_images(work)
     work.release.step("check").end()
     return _settle(work, "live")
@@ -62,9 +66,18 @@ def _name_config(work: Releasing, state: EndpointState | None) -> None:
     if previous and unchanged and state and state.config == previous.config:
         release.config = previous.config
     else:
-        release.config = work.services.stack.resource(work.project, f"r{release.number}")
+        release.config = work.services.stack.resource(work.owner)
+    release.replaces = state.config if state else None
     # Saved before the endpoint is touched, so that whoever comes next knows that it may have been.
     work.save(Move(next="Deploy"))
+
+
+def _attempt(work: Releasing, calls: Callable[[], None]) -> Move:
+    try:
+        calls()
+    except ClientError as error:
+        return work.save(back_off(work.release.step("deploy"), f"SageMaker refused the deployment. {error}"))
+    return _wait(work)
 
 
 def _send(work: Releasing, state: EndpointState | None) -> None:
@@ -78,19 +91,14 @@ def _send(work: Releasing, state: EndpointState | None) -> None:
         services.endpoints.delete(project)  # Nothing else can be done with a failed endpoint.
         return
     services.monitoring.publish_predictions(project)
-    try:
-        container = work.requests.container(release.artifact, release.version)
-        services.endpoints.add_config(project, config, container, settings)
-        alarm = services.monitoring.watch_errors(project, config)
-        if state is None:
-            services.endpoints.create(project, config)
-        else:
-            bake = services.stack.bake_seconds if settings.bake_seconds is None else settings.bake_seconds
-            services.endpoints.update(project, config, update_options(settings, state.instances, alarm, bake))
-    except ClientError as error:
-        if "Throttl" in str(error):
-            raise
-        raise NestlingError(f"SageMaker refused the deployment. {error}") from error
+    container = work.requests.container(release.artifact, release.version)
+    services.endpoints.add_config(project, config, container, settings)
+    alarm = services.monitoring.watch_errors(project, config)
+    if state is None:
+        services.endpoints.create(project, config)
+    else:
+        bake = services.stack.bake_seconds if settings.bake_seconds is None else settings.bake_seconds
+        services.endpoints.update(project, config, update_options(settings, state.instances, alarm, bake))
     release.sent = True
 
 
@@ -108,7 +116,8 @@ def _not_taken(work: Releasing, state: EndpointState | None) -> Move:
 
 def _undo(work: Releasing, state: EndpointState | None) -> Move:
     release, endpoints = work.release, work.services.endpoints
-    back = work.previous.config if work.previous else None
+    # Only to what was serving just before: a stopped endpoint's last model may have been rejected.
+    back = release.replaces if work.previous and work.previous.config == release.replaces else None
     if state is None or (state.status == "InService" and (back == state.config != release.config)):
         release.step("deploy").end("failed")
         return _settle(
@@ -117,16 +126,22 @@ def _undo(work: Releasing, state: EndpointState | None) -> Move:
     if back == release.config and state.status == "InService":
         return _settle(work, "failed")  # This release changed nothing, so there is nothing to undo.
     if back is None or state.status == "Failed":
-        endpoints.delete(work.project)
-    elif release.sent:
-        raise NestlingError(f"The endpoint could not be put back. {state.reason}")
-    else:
+        return _attempt(work, lambda: endpoints.delete(work.project))
+    if release.sent:
+        raise NestlingError(
+            f"The endpoint could not be put back, so the sweep will try again. {state.reason}"
+        )
+
+    def put_back() -> None:
         endpoints.update(work.project, back, {})
         release.sent = True
-    return _wait(work)
+
+    return _attempt(work, put_back)
 
 
 def _settle(work: Releasing, status: ReleaseStatus) -> Move:
+    if status != "live" and not work.history.is_approved(work.release.version):
+        status = "superseded"
     serving = work.release if status == "live" else work.previous
     try:
         housekeeping.settle(work.services, work.project, work.history, serving)

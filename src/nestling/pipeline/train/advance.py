@@ -11,6 +11,7 @@ from nestling.core.steps import Move, Step
 from nestling.pipeline.job_steps import drive
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
+from nestling.pipeline.settings_checks import check_settings
 from nestling.pipeline.train import records
 from nestling.pipeline.train.jobs import jobs_for
 from nestling.pipeline.train.plan import make_plan
@@ -24,6 +25,7 @@ def plan(services: Services, run: Run) -> Move:
         step.begin()
         records.save(services, run)
         made = make_plan(services, run)
+        check_settings(services, made.settings)
         if made.settings.tuning.trials > 1:
             Tune(services, run, made).check()
         step.end()
@@ -61,13 +63,14 @@ def _job_step(job: RunJob, step: Step, error: str | None) -> Move | None:
     outcome = drive(job.services, step, job.step(), error)
     if isinstance(outcome, Move):
         return outcome
+    step.awaiting_job = False
     job.collect(outcome)
     step.end()
     return None
 
 
 def _gate(services: Services, run: Run, made: Plan) -> Move | None:
-    if decisions.observe(services, run.project).wanted() != run.baseline:
+    if decisions.observe(services, run.project).baseline() != run.baseline:
         evaluate_again(run)
         return None
     verdict = judge(services.bucket.read(RunKeys(run.id).evaluation, Evaluation), made.settings.gate)
@@ -84,7 +87,7 @@ def _same_as_earlier(services: Services, made: Plan) -> Run | None:
     earlier = result and services.runs.find(result.run)
     if not earlier or earlier.status not in ("registered", "declined"):
         return None
-    live = decisions.observe(services, made.project).wanted()
+    live = decisions.observe(services, made.project).baseline()
     return earlier if live == earlier.baseline or (live and live == earlier.version) else None
 
 

@@ -23,7 +23,7 @@ def retry(services: Services, run_id: str) -> Run:
         # Until the dataset stands, look at the images afresh: mending them is the usual reason to retry.
         afresh = not run.step("split").settled
         for step in run.steps:
-            if afresh or not step.settled:
+            if afresh or not (step.settled or step.awaiting_job):
                 step.reset()
         run.reasons = []
         _resume(run)

@@ -52,7 +52,7 @@ class Split(RunJob):
 class Evaluate(RunJob):
     def request(self, name: str) -> Request:
         arguments = list(self.arguments)
-        self.run.baseline = decisions.observe(self.services, self.run.project).wanted()
+        self.run.baseline = decisions.observe(self.services, self.run.project).baseline()
         if self.run.baseline and (live := self._run_of(self.run.baseline)):
             arguments += ["--live-run", live, "--live-version", str(self.run.baseline)]
         job = self.settings.evaluation

@@ -8,7 +8,8 @@ from nestling.aws.tuning.jobs import Objective, Trial, TuningJob, read_job
 from nestling.aws.tuning.requests import tuning_request
 from nestling.aws.tuning.warm_start import parents_for
 from nestling.core.datasets import DatasetSummary
-from nestling.core.documents import Document, digest
+from nestling.core.digests import digest
+from nestling.core.documents import Document
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.layout import RunKeys
 from nestling.core.runs import Run

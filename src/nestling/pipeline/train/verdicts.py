@@ -1,10 +1,13 @@
 """The two ends of a run that reached the gate: Register and Decline."""
 
+from dataclasses import replace
+
 from nestling.aws.registry import Version
+from nestling.core.documents import now
 from nestling.core.history import History
 from nestling.core.layout import ProjectKeys, RunKeys
 from nestling.core.runs import Plan, Result, Run
-from nestling.core.steps import Move
+from nestling.core.steps import Move, poll_seconds
 from nestling.pipeline.job_requests import Requests
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
@@ -40,9 +43,12 @@ def _promote(services: Services, run: Run, plan: Plan) -> Move:
             history.promoting = run.id
 
     history = decisions.observe(services, run.project, claim)
-    if history.promoting != run.id:
-        return Move(next="Wait", seconds=2)
-    if history.wanted() != run.baseline:
+    # Until a release has ended, it is not known which version this one would displace.
+    if history.promoting != run.id or history.active or history.due():
+        run.step("register").reset()
+        records.save(services, run)
+        return Move(next="Wait", seconds=poll_seconds((now() - run.created).total_seconds() / 4))
+    if history.baseline() != run.baseline:
         evaluate_again(run)
         records.save(services, run)
         return Move(next="Advance")
@@ -50,13 +56,15 @@ def _promote(services: Services, run: Run, plan: Plan) -> Move:
     if _baseline_is_newer(services, run):
         run.warn(f"It was not approved automatically, as version {run.baseline} has a newer manifest.")
     else:
-        decisions.decide(services, run.project, version.number, "approved", by="automatic approval")
-    return _registered(services, run, plan, services.registry.version(run.project, version.number))
+        decisions.set_approval(services, run.project, version, "approved", by="automatic approval")
+        version = replace(version, approval="approved")
+    return _registered(services, run, plan, version)
 
 
 def _baseline_is_newer(services: Services, run: Run) -> bool:
-    other = run.baseline and services.registry.version(run.project, run.baseline).run
-    return bool(other and services.runs.get(other).order > run.order)
+    """Uploading the live version's manifest again counts too, though that run only named its result."""
+    others = services.runs.newest_first(run.project) if run.baseline else ()
+    return any(other.version == run.baseline and other.order > run.order for other in others)
 
 
 def _add_version(services: Services, run: Run, plan: Plan) -> Version:
