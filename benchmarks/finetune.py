@@ -2,9 +2,9 @@
 
 python -m benchmarks.finetune IMAGES WORK [--set key=value]... [--no-test]
 
-IMAGES has a folder for each class, or is the word elpv. The training job runs on channel folders in WORK, as it does in a
-container, with no stack. WORK keeps the embeddings and the jobs, so that an
-interrupted benchmark resumes, and a finished one is only scored.
+IMAGES has a folder for each class, or is the word elpv. The training job runs on channel folders in WORK,
+as it does in a container, with no stack. WORK keeps the embeddings and the jobs, so that an interrupted
+benchmark resumes, and a finished one is only scored.
 """
 
 import argparse
@@ -29,7 +29,7 @@ from platformdirs import user_cache_path
 from scipy.stats import binomtest
 
 from nestling.core.datasets import SPLITS, DatasetRow, DatasetSummary, Span
-from nestling.core.documents import digest
+from nestling.core.digests import digest
 from nestling.core.settings import Settings, parse_assignments, resolve
 from nestling.core.splits.assign import Item, assign
 from nestling.core.splits.fingerprints import fingerprint

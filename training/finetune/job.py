@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from nestling.core.diagnostics import Finding
-from nestling.core.documents import digest
+from nestling.core.digests import digest
 from nestling.core.settings.training import TUNABLE, Training
 from training.backbones.export import export, load_backbone
 from training.backbones.network import Loader

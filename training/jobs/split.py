@@ -10,7 +10,7 @@ import numpy as np
 
 from nestling.aws.image_cache import StoredImage
 from nestling.core.datasets import SPLITS, DatasetRow, DatasetSummary, SplitName
-from nestling.core.documents import digest
+from nestling.core.digests import digest
 from nestling.core.layout import ProjectKeys
 from nestling.core.rows import DataReport, Problem, Row, Suspect
 from nestling.core.splits.assign import Assignment, Item, assign

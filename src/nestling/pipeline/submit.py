@@ -11,7 +11,8 @@ import tomli_w
 
 from nestling.aws.bucket import Bucket
 from nestling.core import layout, names
-from nestling.core.documents import digest, now
+from nestling.core.digests import digest
+from nestling.core.documents import now
 from nestling.core.errors import InputError
 from nestling.core.labels import Example, manifest_line
 from nestling.core.layout import ProjectKeys

@@ -5,7 +5,7 @@ from collections import Counter
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.etags import list_etags
-from nestling.core.documents import digest
+from nestling.core.digests import digest
 from nestling.core.errors import InputError
 from nestling.core.layout import RunKeys, S3Uri
 from nestling.core.rows import DataReport, Row, access_denied
