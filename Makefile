@@ -11,7 +11,7 @@ demo: install
 	@printf '\nFor `nestling` to be on your PATH: source $(BIN)/activate\n'
 
 test: install $(SAM)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-long: install $(SAM)
 	$(BIN)/pytest -m long

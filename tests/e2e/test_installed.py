@@ -89,6 +89,7 @@ def test_each_built_bundle_imports_in_a_clean_interpreter(built):
         call(sys.executable, "-I", "-S", "-c", script, env={})
 
 
+@pytest.mark.long
 def test_sam_deploy_makes_a_stack_that_the_cli_drives(built, laptop, shapes):
     """With a company's parameters, which must reach every job and endpoint."""
     env, clients = os.environ | laptop.env, laptop.clients

@@ -79,6 +79,7 @@ def reverse_logits(files):
     return {"model.onnx": model.SerializeToString()}
 
 
+@pytest.mark.long
 def test_quick_decisions_end_on_the_last_approved_and_a_stopped_endpoint_stays_stopped(
     laptop, shapes, trained
 ):

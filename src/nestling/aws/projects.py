@@ -9,6 +9,7 @@ from nestling.core import layout, names
 from nestling.core.errors import NotFoundError
 from nestling.core.history import History
 from nestling.core.layout import ProjectKeys
+from nestling.core.manifest_keys import MANIFESTS
 from nestling.core.settings import Layer, Settings, merge, parse_toml, resolve
 
 
@@ -17,7 +18,7 @@ class Projects:
         self._bucket = bucket
 
     def names(self) -> list[str]:
-        prefixes = (layout.MANIFESTS, layout.PROJECTS, layout.RUNS)
+        prefixes = (MANIFESTS, layout.PROJECTS, layout.RUNS)
         folders = {folder for prefix in prefixes for folder in self._bucket.folders(prefix)}
         return sorted(filter(names.PROJECT.fullmatch, folders))
 

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, model_validator
 
-from nestling.core.digests import digest as digest
 from nestling.core.errors import NestlingError
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 from nestling.core.datasets import SplitName
 from nestling.core.errors import InputError
+from nestling.core.manifest_keys import MANIFESTS
 from nestling.core.names import project_of
 
-MANIFESTS = "manifests/"
 OVERRIDES = "overrides/"
 PROJECTS = "projects/"
 RUNS = "runs/"
