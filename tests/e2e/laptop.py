@@ -15,6 +15,7 @@ from nestling.aws.stack import Stack
 from nestling.core.datasets import SPLITS
 from nestling.core.layout import RunKeys
 from nestling.core.names import run_id
+from nestling.local import control
 from nestling.pipeline.services import Services
 
 FAST = ("--set", "model.backbone=resnet18", "--set", "tracking.enabled=false")
@@ -89,6 +90,10 @@ class Laptop:
         read, keys = self.services.bucket.get, RunKeys(run)
         lines = {split: read(keys.split(split, ".jsonl")).splitlines() for split in SPLITS}
         return {json.loads(line)["uri"]: split for split in SPLITS for line in lines[split]}
+
+    def denied(self):
+        """The calls that a role refused since the stack started, but for those of the test that wants one."""
+        return [c for c in control.calls(self.home) if not c.allowed and "elsewhere" not in c.resource]
 
     def idle(self):
         """Wait until no run has work left, the job that tracks it after its end included."""

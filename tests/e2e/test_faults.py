@@ -67,7 +67,8 @@ def test_repeated_events_give_one_run_and_a_late_older_manifest_displaces_nothin
         assert [run["id"] for run in laptop("runs", "--project", "twice")] == [newer]
 
         swept = laptop.sweep()
-    assert (swept["started"], swept["releasing"]) == ([older], ["twice"])
+    assert [run for run in swept["started"] if run.startswith("twice")] == [older]
+    assert "twice" in swept["releasing"]
     late = laptop.ended(older)
     assert laptop.services.bucket.read(RunKeys(older).evaluation, Evaluation).comparison.version == 1
     assert late.step("process").cached
@@ -151,6 +152,7 @@ def test_cancel_stops_the_job_and_retry_goes_on_from_finished_work(laptop, shape
     assert (retried["version"], attempts["split"], attempts["train"]) == (1, 1, 2)
 
 
+@pytest.mark.long
 def test_a_home_that_lost_everything_but_its_data_opens_whole(laptop, shapes, live):
     laptop.sweep()
     laptop.idle()

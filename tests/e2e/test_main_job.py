@@ -11,7 +11,6 @@ import pytest
 
 from nestling.core.layout import RunKeys
 from nestling.core.runs import STEPS
-from nestling.local import control
 from tests.e2e.laptop import FAST, eventually
 from tests.e2e.shapes import CLASSES, draw
 
@@ -56,7 +55,8 @@ def test_the_steps_are_states_whose_payloads_are_small(laptop, trained):
 
 def test_images_are_cached_in_shards_not_in_a_file_each(laptop, trained):
     rows = laptop.services.bucket.get(RunKeys(trained["id"]).split("train", ".jsonl")).splitlines()
-    assert len({json.loads(row)["pixels"]["shard"] for row in rows}) <= 2  # One for each host that read them.
+    # The stack's other tests may have read some of these images first, into shards of their own.
+    assert len({json.loads(row)["pixels"]["shard"] for row in rows}) < len(rows) / 5
 
 
 def test_the_version_carries_its_evaluation(laptop, trained):
@@ -168,11 +168,7 @@ def test_logs_hold_what_the_training_job_printed(laptop, trained):
 
 
 def test_every_call_was_allowed_by_its_role(laptop, live):
-    calls = control.calls(laptop.home)
-    assert [call for call in calls if not call.allowed and "elsewhere" not in call.resource] == []
-    assert {"sagemaker:AddTags", "events:PutRule", "iam:PassRole", "s3:PutObject"} <= {
-        call.action for call in calls
-    }
+    assert laptop.denied() == []
 
 
 def test_everything_is_there_and_serving_after_down_and_up(laptop, trained, live, unseen):

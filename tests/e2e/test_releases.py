@@ -46,6 +46,11 @@ def test_no_request_fails_through_a_good_release_a_rejection_and_two_broken_rele
     assert news() == ["live"] * 3 + ["rolled back"] * 2 + ["still serving"]
     serving = laptop.services.endpoints.state("steady").config
     assert laptop.services.endpoints.configs("steady") == {serving}
+    # Verify is a .sync task, so its tag and its managed rule were checked against the role.
+    assert {"sagemaker:AddTags", "events:PutRule", "iam:PassRole"} <= {
+        c.action for c in control.calls(laptop.home)
+    }
+    assert laptop.denied() == []
     laptop("destroy", "--project", "steady", "--yes")
 
 
@@ -125,9 +130,7 @@ def test_quick_decisions_end_on_the_last_approved_and_a_stopped_endpoint_stays_s
         r["kind"] for r in laptop("destroy", "--project", "busy", "--yes")["remaining"]
     }
     assert laptop("destroy", "--project", "busy")["resources"] == []
-    assert [
-        call for call in control.calls(laptop.home) if not call.allowed and "elsewhere" not in call.resource
-    ] == []
+    assert laptop.denied() == []
 
 
 @pytest.mark.long

@@ -92,7 +92,7 @@ def upload_manifest(
     overrides = merge({"format": 1}, overrides, {"labels": {"attribute": "", "images_root": ""}})
     overrides_key = f"{layout.OVERRIDES}{digest(overrides)}.toml"
     bucket.put(overrides_key, tomli_w.dumps(overrides).encode())
-    stem = re.sub(r"[^\w.-]+", "-", name)[:100]
+    stem = re.sub(r"[^\w.-]+", "-", name.removesuffix(".manifest"))[:100]
     key = f"{ProjectKeys(names.check_project(project)).manifests}{now():%Y%m%dT%H%M%S}-{stem}.manifest"
     metadata = {OVERRIDES_METADATA: overrides_key, FORCE_METADATA: str(force).lower()}
     version_id = bucket.put(key, _as_manifest(examples), Metadata=metadata)
