@@ -5,8 +5,8 @@ from typing import Any, Literal
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from functions.runtime import logger, services
-from functions.tasks import Task
-from nestling.core.errors import NestlingError, OvertakenError
+from functions.tasks import Task, answer
+from nestling.core.errors import NestlingError
 from nestling.core.steps import Move
 from nestling.pipeline.release import packaging, rollout
 from nestling.pipeline.release.context import Releasing
@@ -22,12 +22,7 @@ class ReleaseTask(Task):
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
     task = ReleaseTask.model_validate(event)
     logger.append_keys(project=task.project, release=task.release, action=task.action)
-    try:
-        move = _perform(task)
-    except OvertakenError:
-        move = Move(next="Done")
-    logger.info("Moving on", next=move.next)
-    return move.model_dump()
+    return answer(lambda: _perform(task))
 
 
 def _perform(task: ReleaseTask) -> Move:

@@ -1,9 +1,15 @@
-"""What a state machine sends to its function."""
+"""What a state machine sends to its function, and what it is told in return."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from pydantic import BaseModel
+
+from functions.runtime import logger
+from nestling.core.errors import OvertakenError
+from nestling.core.steps import Move
 
 
 class Caught(BaseModel):
@@ -27,3 +33,13 @@ class Task(BaseModel):
     @property
     def error(self) -> str | None:
         return str(self.caught) if self.caught else None
+
+
+def answer(perform: Callable[[], Move]) -> dict[str, Any]:
+    """An execution whose work has passed to another just ends."""
+    try:
+        move = perform()
+    except OvertakenError:
+        move = Move(next="Done")
+    logger.info("Moving on", next=move.next)
+    return move.model_dump()

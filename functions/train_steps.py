@@ -5,8 +5,8 @@ from typing import Any, Literal
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from functions.runtime import logger, services
-from functions.tasks import Task
-from nestling.core.errors import NestlingError, OvertakenError
+from functions.tasks import Task, answer
+from nestling.core.errors import NestlingError
 from nestling.core.runs import Run
 from nestling.core.steps import Move
 from nestling.pipeline.train import advance, intake, records, tracking, verdicts
@@ -24,12 +24,7 @@ class TrainTask(Task):
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
     task = TrainTask.model_validate(event)
     logger.append_keys(run=task.run, action=task.action)
-    try:
-        move = _perform(task)
-    except OvertakenError:
-        move = Move(next="Done")
-    logger.info("Moving on", next=move.next)
-    return move.model_dump()
+    return answer(lambda: _perform(task))
 
 
 def _perform(task: TrainTask) -> Move:

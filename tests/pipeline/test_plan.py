@@ -80,6 +80,12 @@ def test_an_instance_type_that_cannot_train_is_refused_before_any_job(services):
     )
 
 
+def test_a_serverless_endpoint_in_a_vpc_is_refused_before_any_job(services):
+    services.stack.subnets = ["subnet-1"]
+    services.projects.change_settings("birds", {"endpoint": {"serverless_memory_mb": 2048}})
+    assert "cannot run in this stack's VPC" in planned(services).reasons[0]
+
+
 def test_a_slip_in_the_stored_settings_names_their_object(services):
     services.bucket.put("projects/birds/settings.toml", b"aproval = 'automatic'")
     assert "projects/birds/settings.toml: there is no setting aproval" in planned(services).reasons[0]

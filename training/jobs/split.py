@@ -18,7 +18,6 @@ from nestling.core.splits.ledger import Ledger
 from training.audit import audit
 from training.jobs.context import Job, running, say
 from training.jobs.embeddings import gather_embeddings
-from training.jobs.shards import as_npy
 from training.serving.images import Floats
 
 
@@ -122,10 +121,14 @@ def _write_dataset(job: Job, placed: list[tuple[SplitName, Usable]], embeddings:
             )
             for _, (row, image) in placed[part]
         )
-        job.bucket.put(
-            job.keys.split(split, ".jsonl"), "".join(f"{r.model_dump_json()}\n" for r in rows).encode()
-        )
-        job.bucket.put(job.keys.split(split, ".npy"), as_npy(embeddings[part]))
+        # Through a file, since a large split would not fit in memory a second time.
+        file = job.scratch / "split"
+        with file.open("w", encoding="utf-8") as lines:
+            lines.writelines(f"{row.model_dump_json()}\n" for row in rows)
+        job.bucket.upload(job.keys.split(split, ".jsonl"), file)
+        with file.open("wb") as array:
+            np.save(array, embeddings[part])
+        job.bucket.upload(job.keys.split(split, ".npy"), file)
     return DatasetSummary(
         digest=digest([(split, item.image.sha256, item.row.label) for split, item in placed]),
         classes=classes,

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
+from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import ClientError
 from pydantic import BaseModel, TypeAdapter
 
@@ -22,6 +23,8 @@ Model = TypeVar("Model", bound=BaseModel)
 Line = TypeVar("Line")
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
 _SWAP_ATTEMPTS = 40
+# One request carries at most 5 GB, which a million embeddings can exceed.
+PART_BYTES = 128 * 2**20
 
 
 class Bucket:
@@ -63,7 +66,12 @@ class Bucket:
 
     def upload(self, key: str, path: Path) -> None:
         with path.open("rb") as body:
-            self.put(key, body)
+            if path.stat().st_size <= PART_BYTES:
+                self.put(key, body)
+                return
+            config = TransferConfig(PART_BYTES, max_concurrency=2, multipart_chunksize=PART_BYTES)
+            config.max_in_memory_upload_chunks = 2
+            self._s3.upload_fileobj(body, self.name, key, Config=config)
 
     def download(self, key: str, path: Path) -> Path:
         self._s3.download_file(self.name, key, str(path))
@@ -113,6 +121,24 @@ class Bucket:
                 lines.writelines(adapter.dump_json(item) + b"\n" for item in items)
             file.seek(0)
             self.put(key, file)
+
+    def update(
+        self, key: str, kind: type[Model], change: Callable[[Model], object], absent: Callable[[], Model]
+    ) -> Model:
+        """Apply `change` to the newest document. It runs again if another writer gets there first."""
+        document = None
+
+        def apply(old: bytes | None) -> bytes | None:
+            nonlocal document
+            document = kind.model_validate_json(old) if old else absent()
+            before = document.model_dump_json()
+            change(document)
+            after = document.model_dump_json()
+            return None if after == before else after.encode()
+
+        self.swap(key, apply)
+        assert document is not None
+        return document
 
     def swap(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:
         """Replace an object only if nobody else has since it was read; otherwise `change` runs again."""

@@ -51,16 +51,4 @@ class Projects:
         return self._bucket.find(ProjectKeys(project).history, History) or History()
 
     def update_history(self, project: str, change: Callable[[History], object]) -> History:
-        """Apply `change` to the newest history. It runs again if another writer gets there first."""
-        history = History()
-
-        def apply(old: bytes | None) -> bytes | None:
-            nonlocal history
-            history = History.model_validate_json(old) if old else History()
-            before = history.model_dump_json()
-            change(history)
-            after = history.model_dump_json()
-            return None if after == before else after.encode()
-
-        self._bucket.swap(ProjectKeys(project).history, apply)
-        return history
+        return self._bucket.update(ProjectKeys(project).history, History, change, absent=History)

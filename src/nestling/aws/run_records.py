@@ -31,21 +31,14 @@ class RunRecords:
 
     def update(self, run_id: str, change: Callable[[Run], object]) -> Run:
         """Apply `change` to the newest record. It runs again if another writer gets there first."""
-        run = None
 
-        def apply(old: bytes | None) -> bytes | None:
-            nonlocal run
-            run = Run.model_validate_json(old) if old else self.get(run_id)
+        def revise(run: Run) -> None:
             before = run.model_dump_json()
             change(run)
-            if run.model_dump_json() == before:
-                return None
-            run.revision += 1
-            return run.model_dump_json().encode()
+            if run.model_dump_json() != before:
+                run.revision += 1
 
-        self._bucket.swap(RunKeys(run_id).record, apply)
-        assert run is not None
-        return self.index(run)
+        return self.index(self._bucket.update(RunKeys(run_id).record, Run, revise, lambda: self.get(run_id)))
 
     def index(self, run: Run) -> Run:
         try:

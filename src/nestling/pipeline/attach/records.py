@@ -37,16 +37,7 @@ def read(services: Services, owner: str) -> Attachment:
 
 
 def update(services: Services, owner: str, change: Callable[[Attachment], object]) -> Attachment:
-    record = Attachment()
-
-    def apply(old: bytes | None) -> bytes:
-        nonlocal record
-        record = Attachment.model_validate_json(old) if old else Attachment()
-        change(record)
-        return record.model_dump_json().encode()
-
-    services.bucket.swap(_key(owner), apply)
-    return record
+    return services.bucket.update(_key(owner), Attachment, change, absent=Attachment)
 
 
 def _key(owner: str) -> str:
