@@ -1,6 +1,9 @@
 """Evaluate: score the candidate and the live model on the same test images, and ready a release's inputs."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import onnx
 
 from nestling.core.archives import as_tar, as_tar_gz
 from nestling.core.datasets import DatasetRow, DatasetSummary
@@ -29,19 +32,23 @@ KNOWN_IMAGES = 100
 def main() -> None:
     with running("--live-run", "--live-version") as job:
         try:
-            _evaluate(job)
+            with ThreadPoolExecutor(2) as pool:
+                _evaluate(job, pool)
         except ModelError as error:
             raise NestlingError(f"The trained model cannot be used. {error}") from error
 
 
-def _evaluate(job: Job) -> None:
+def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
+    """`pool` moves whole models about, which takes longer than scoring does."""
     summary = job.bucket.read(job.keys.summary, DatasetSummary)
     lines = job.bucket.open(job.keys.split("test", ".jsonl")).read().splitlines()
     rows = [DatasetRow.model_validate_json(line) for line in lines]
     say(f"Scoring {len(rows):,} test images")
+    live = pool.submit(_live_labels, job, rows) if job.options.live_run else None
     candidate = _contestant(job, job.plan.run)
     if sorted(candidate.card.classes) != summary.classes:
         raise ModelError("The classes in its model.json are not those of dataset.json.")
+    neo_input = pool.submit(_write_neo_input, job, candidate.graph)
     answers = candidate.answer(rows, check=True)
     predictions = [
         Prediction(
@@ -64,12 +71,11 @@ def _evaluate(job: Job) -> None:
         dataset_size=summary.size,
         unknown_rate=float(answers.unknown.mean()),
         inputs={"image": [1, 3, size, size]},
-        comparison=_meet_live(job, rows, predictions) if job.options.live_run else None,
+        comparison=_meet_live(job, predictions, *live.result()) if live else None,
     )
     job.bucket.write_lines(job.keys.predictions, Prediction, predictions)
     job.bucket.put(job.keys.known, _known_images(job, rows, candidate.card.classes, answers))
-    neo_graph = static_copy(candidate.graph).SerializeToString()
-    job.bucket.put(job.keys.neo_input, as_tar_gz({ORIGINAL_FILE: neo_graph}, level=0))
+    neo_input.result()
     job.bucket.write(job.keys.evaluation, evaluation)
     say(f"Accuracy is {evaluation.scores.accuracy}")
 
@@ -80,16 +86,26 @@ def _contestant(job: Job, run: str) -> Contestant:
     return Contestant(job, artifact, job.scratch / run)
 
 
-def _meet_live(job: Job, rows: list[DatasetRow], predictions: list[Prediction]) -> Comparison:
-    """An image keeps its split for the life of the project, so the live model never trained on these."""
-    say(f"Scoring live version {job.options.live_version} on the same images")
+def _write_neo_input(job: Job, graph: onnx.ModelProto) -> None:
+    files = {ORIGINAL_FILE: static_copy(graph).SerializeToString()}
+    job.bucket.put(job.keys.neo_input, as_tar_gz(files, level=0))
+
+
+def _live_labels(job: Job, rows: list[DatasetRow]) -> tuple[list[str], list[str]]:
+    """The live model's classes, and its answer for each row."""
     live = _contestant(job, job.options.live_run)
-    for prediction, label in zip(predictions, live.answer(rows, check=False).labels, strict=True):
-        prediction.live_predicted = live.card.classes[label]
+    return live.card.classes, [live.card.classes[label] for label in live.answer(rows, check=False).labels]
+
+
+def _meet_live(job: Job, predictions: list[Prediction], classes: list[str], labels: list[str]) -> Comparison:
+    """An image keeps its split for the life of the project, so the live model never trained on these."""
+    say(f"Comparing with live version {job.options.live_version} on the same images")
+    for prediction, label in zip(predictions, labels, strict=True):
+        prediction.live_predicted = label
     return compare(
         predictions,
         version=int(job.options.live_version),
-        live_classes=live.card.classes,
+        live_classes=classes,
         live_size=job.bucket.read(RunKeys(job.options.live_run).summary, DatasetSummary).size,
     )
 

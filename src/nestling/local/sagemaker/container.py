@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from nestling.local.children import Child
+from nestling.local.environment import HUGE_PAGES
 from nestling.local.messages import invalid
 from nestling.local.sagemaker.cloud import Cloud
 
@@ -64,6 +65,7 @@ class Container:
         first, *rest = map(self.rewrite, command)
         executable = sys.executable if first in ("python", "python3") else first
         environment = {
+            **HUGE_PAGES,
             **self._cloud.access.environment(self._role),
             **{name: self.rewrite(value) for name, value in variables.items()},
         }

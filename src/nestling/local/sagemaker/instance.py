@@ -148,7 +148,7 @@ class Instance:
                 str(listener.fileno()),
                 "/opt/ml/model",
                 code,
-                str(max(cores(), 2)),
+                str(2 * cores()),  # So that a core never waits for the next request to be read.
             ]
             variables = {**self._variables, "INSTANCE_TOKEN": token}
             process = self.container.start(command, variables, pass_fds=[listener.fileno()])
