@@ -76,7 +76,7 @@ class Training(Job):
     unfreeze_blocks: int = Field(
         4, ge=1, le=100, description="Blocks to fine-tune. The backbone's depth or more thaws all of it."
     )
-    epochs: int = Field(5, ge=1, le=10_000, description="The most passes that fine-tuning makes.")
+    epochs: int = Field(4, ge=1, le=10_000, description="The most passes that fine-tuning makes.")
     patience: int = Field(3, ge=1, description="Fine-tuning ends after this many epochs with no gain.")
     batch_size: int = Field(16, ge=1, le=65_536, description="Images in a step, over all hosts and GPUs.")
     learning_rate: float = Field(5e-5, gt=0, description="The peak of fine-tuning's schedule.")
