@@ -21,6 +21,7 @@ bench: install
 	$(BIN)/python -m benchmarks.speed "$(DATA)"
 	$(BIN)/python -m benchmarks.scale "$(DATA)"
 	$(BIN)/python benchmarks/million_rows.py
+	$(BIN)/python -m benchmarks.million_run
 
 lint: install $(SAM)
 	$(BIN)/ruff check .

@@ -6,15 +6,11 @@ python -m benchmarks.scale FOLDER [--images 2000 20000]
 import argparse
 import random
 import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import psutil
 from PIL import Image, ImageOps
 
-from benchmarks.stack import prepared_stack, profile, timed
+from benchmarks.stack import megabytes, peak_memory, prepared_stack, profile, timed
 
 
 def make_images(source: Path, folder: Path, count: int) -> Path:
@@ -32,30 +28,6 @@ def make_images(source: Path, folder: Path, count: int) -> Path:
     return folder
 
 
-@contextmanager
-def peak_memory(pid: int) -> Iterator[dict[str, int]]:
-    """The largest resident size of each job of the stack, sampled ten times a second."""
-    peaks: dict[str, int] = {}
-    done = threading.Event()
-
-    def sample() -> None:
-        while not done.wait(0.1):
-            for process in psutil.Process(pid).children(recursive=True):
-                with suppress(psutil.Error):
-                    for job in (
-                        word for word in process.cmdline() if word.startswith(("training.", "train.py"))
-                    ):
-                        peaks[job] = max(peaks.get(job, 0), process.memory_info().rss)
-
-    thread = threading.Thread(target=sample)
-    thread.start()
-    try:
-        yield peaks
-    finally:
-        done.set()
-        thread.join()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="photos in class folders")
@@ -65,10 +37,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, prepared_stack(Path(name), "resnet18") as laptop:
         for count in options.images:
             folder = make_images(options.folder, Path(name, str(count)), count)
-            with peak_memory(timed(laptop, "up")[1]["pid"]) as peaks:
+            with peak_memory(laptop) as peaks:
                 seconds, run = timed(laptop, "run", folder, "--project", f"scale-{count}", *settings)
-            memory = ", ".join(f"{job} {size / 1e6:.0f} MB" for job, size in peaks.items())
-            print(f"{count:,} images: {seconds:.0f} s ({profile(run, seconds)}); {memory}", flush=True)
+                laptop.idle()
+            print(f"{count:,} images: {seconds:.0f} s ({profile(run, seconds)})", flush=True)
+            print(f"  {megabytes(peaks)}", flush=True)
 
 
 if __name__ == "__main__":

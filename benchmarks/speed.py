@@ -6,6 +6,7 @@ python -m benchmarks.speed FOLDER [--skip-finetune]
 import argparse
 import hashlib
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -23,10 +24,13 @@ from botocore.exceptions import ClientError
 from PIL import Image, ImageOps
 
 from benchmarks.stack import prepared_stack, profile, timed
-from nestling.core.layout import S3Uri
+from nestling.core.datasets import SPLITS
+from nestling.core.layout import RunKeys, S3Uri
+from nestling.local.environment import HUGE_PAGES
 from tests.e2e.laptop import Laptop
 
-PROJECT, PHOTOS, WARM_UP = "speed", 200, 5
+PROJECT, SPLITS_FILE = "speed", "splits.json"
+PHOTOS, WARM_UP, CORRECTIONS = 200, 5, 10
 
 
 def row(what: str, ours: str, theirs: str = "", ratio: float | None = None, note: str = "") -> None:
@@ -36,47 +40,54 @@ def row(what: str, ours: str, theirs: str = "", ratio: float | None = None, note
 def baseline(*arguments: object) -> tuple[float, Any]:
     began = time.perf_counter()
     command = [sys.executable, "-m", "benchmarks.baselines", *map(str, arguments)]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    # The allocator is set as it is for the stack's jobs.
+    printed = subprocess.check_output(
+        command, env=os.environ | HUGE_PAGES | {"NO_GCE_CHECK": "true"}, text=True
+    )
     return time.perf_counter() - began, json.loads(printed.splitlines()[-1])
 
 
-def training(laptop: Laptop, folder: Path, scratch: Path) -> tuple[float, Path]:
-    """Returns the first run's seconds, and the file that gives its split."""
-    command = ("run", folder, "--project", PROJECT)
-    first, run = timed(laptop, *command)
-    bucket, splits = laptop.services.bucket, laptop.splits(run["id"])
-    by_name = {f"{digest(file)}/{file.name}": file for file in folder.glob("*/*")}
-    local = {str(by_name["/".join(uri.split("/")[-2:])]): split for uri, split in splits.items()}
-    (scratch / "splits.json").write_text(json.dumps(local))
-    graph = bucket.download(
-        next(k for k in bucket.keys("cache/backbones/") if k.endswith(".onnx")), scratch / "graph"
-    )
-    timed(laptop, "up")
-    bare, result = baseline("bare", graph, scratch / "splits.json")
+def first_run(laptop: Laptop, folder: Path, scratch: Path) -> tuple[float, float]:
+    """Returns its seconds and the bare script's, and leaves its split in `scratch` for the baselines."""
+    first, run = timed(laptop, "run", folder, "--project", PROJECT)
+    bucket = laptop.services.bucket
+    files = {hashlib.sha256(file.read_bytes()).hexdigest(): str(file) for file in folder.glob("*/*")}
+    lines = {split: bucket.open(RunKeys(run["id"]).split(split, ".jsonl")).iter_lines() for split in SPLITS}
+    splits = {files[json.loads(line)["sha256"]]: split for split in SPLITS for line in lines[split]}
+    (scratch / SPLITS_FILE).write_text(json.dumps(splits))
+    graph = next(key for key in bucket.keys("cache/backbones/") if key.endswith(".onnx"))
+    laptop.idle()
+    bare, result = baseline("bare", bucket.download(graph, scratch / "graph"), scratch / SPLITS_FILE)
     ours = f"{first:.1f} s, {run['accuracy']:.1%}"
     row("first run", ours, f"{bare:.1f} s, {result['accuracy']:.1%}", first / bare, profile(run, first))
+    return first, bare
 
+
+def retraining(laptop: Laptop, folder: Path, scratch: Path, bare: float) -> None:
+    """With the first version live, so that each run is also compared with that."""
     changed = shutil.copytree(folder, scratch / "changed", copy_function=shutil.copyfile)
     for made in (changed, *changed.iterdir()):
         made.chmod(0o755)
-    command, files = ("run", changed, "--project", PROJECT), sorted(changed.glob("*/*"))
+    files, classes = sorted(changed.glob("*/*")), sorted(changed.iterdir())
+
+    def retrain(what: str) -> None:
+        seconds, run = timed(laptop, "run", changed, "--project", PROJECT)
+        jobs = ", ".join(step["name"] for step in run["steps"] if step["jobs"]) or "none"
+        row(
+            what,
+            f"{seconds:.1f} s",
+            f"{bare:.1f} s",
+            seconds / bare,
+            f"{profile(run, seconds)}; jobs: {jobs}",
+        )
+
     for file in random.Random(0).sample(files, len(files) // 20):
         ImageOps.mirror(Image.open(file)).save(file.with_stem(f"new-{file.stem}"))
-    seconds, run = timed(laptop, *command)
-    row("5% new images", f"{seconds:.1f} s", f"{bare:.1f} s", seconds / bare, profile(run, seconds))
-
-    for file in random.Random(1).sample(files, 10):
-        file.rename(files[0 if file.parent != files[0].parent else -1].parent / f"moved-{file.name}")
-    seconds, run = timed(laptop, *command)
-    row("label corrections", f"{seconds:.1f} s", f"{bare:.1f} s", seconds / bare, profile(run, seconds))
-
-    seconds, run = timed(laptop, *command)
-    row("the same again", f"{seconds:.1f} s", note=f"{sum(len(step['jobs']) for step in run['steps'])} jobs")
-    return first, scratch / "splits.json"
-
-
-def digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+    retrain("5% new images")
+    for file in random.Random(1).sample(files, CORRECTIONS):
+        file.rename(classes[classes.index(file.parent) - 1] / file.name)
+    retrain("label corrections")
+    retrain("the same again")
 
 
 def serving(laptop: Laptop, photos: list[Path], scratch: Path) -> None:
@@ -151,10 +162,11 @@ def main() -> None:
     imports()
     with tempfile.TemporaryDirectory() as name:
         with prepared_stack(scratch := Path(name), "dinov2-small") as laptop:
-            first, splits = training(laptop, folder, scratch)
+            first, bare = first_run(laptop, folder, scratch)
             serving(laptop, random.Random(0).sample(sorted(folder.glob("*/*")), PHOTOS), scratch)
+            retraining(laptop, folder, scratch, bare)
         if not options.skip_finetune:
-            seconds, result = baseline("finetune", splits)
+            seconds, result = baseline("finetune", scratch / SPLITS_FILE)
             row(
                 "first run, beside fine-tuning",
                 f"{first:.1f} s",

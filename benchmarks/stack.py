@@ -1,10 +1,14 @@
-"""A local stack of the benchmarks' own, with its backbone prepared."""
+"""A local stack of the benchmarks' own, with its backbone prepared, and ways to measure its work."""
 
+import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from tests.e2e.laptop import Laptop
 from tests.e2e.shapes import write_shapes
@@ -33,3 +37,31 @@ def profile(answer: dict[str, Any], seconds: float) -> str:
     steps = {step["name"]: step["seconds"] for step in answer["steps"] if step["seconds"] >= 0.5}
     steps["the rest"] = seconds - sum(steps.values())
     return ", ".join(f"{name} {took:.1f}" for name, took in steps.items())
+
+
+@contextmanager
+def peak_memory(laptop: Laptop) -> Iterator[Counter[str]]:
+    """The largest resident size of each job and function, sampled five times a second."""
+    stack, done = psutil.Process(laptop("up")["pid"]), threading.Event()
+    peaks: Counter[str] = Counter()
+
+    def sample() -> None:
+        while not done.wait(0.2):
+            peaks["the stack itself"] = max(peaks["the stack itself"], stack.memory_info().rss)
+            for process in stack.children():
+                with suppress(psutil.Error):
+                    jobs = [word for word in process.cmdline() if word.startswith(("training.", "train.py"))]
+                    if name := jobs[0] if jobs else process.environ().get("_HANDLER"):
+                        peaks[name] = max(peaks[name], process.memory_info().rss)
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield peaks
+    finally:
+        done.set()
+        thread.join()
+
+
+def megabytes(peaks: Counter[str]) -> str:
+    return ", ".join(f"{name} {size / 1e6:,.0f} MB" for name, size in peaks.most_common())

@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import typer
@@ -32,7 +33,7 @@ def demo(stack: StackName = None, as_json: Json = False) -> None:
     """The first time, it downloads 91 MB of images and 88 MB of pretrained weights."""
     out, folder = Output(as_json), home() / "demo"
     out.note(CREDIT, "dim")
-    _lay_out(_download(out), folder)
+    _lay_out(download_cells(out), folder)
     services = connect(stack, out)
     run = follow_run(services, start_run(services, str(folder / "cells"), PROJECT, {}, out).id, out)
     if run.version is None:
@@ -60,7 +61,7 @@ def demo(stack: StackName = None, as_json: Json = False) -> None:
     )
 
 
-def _download(out: Output) -> Path:
+def download_cells(out: Output) -> Path:
     """The images are not ours to ship, so their authors' package is fetched, but never installed."""
     cache = user_cache_path("nestling") / "demo"
     if not any(cache.glob("*.whl")):
@@ -85,14 +86,20 @@ def _download(out: Output) -> Path:
 
 def _lay_out(wheel: Path, folder: Path) -> None:
     """Class folders of the cells that are clearly sound or clearly not, and a few more kept apart."""
+    for label, index, name, data in sample_cells(wheel, TRAINED_ON + HELD_BACK):
+        path = folder / ("cells" if index < TRAINED_ON else "unseen") / label / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+
+
+def sample_cells(wheel: Path, count: int) -> Iterator[tuple[str, int, str, bytes]]:
+    """The same `count` cells of each class every time: the class, its number, its name and its bytes."""
     with zipfile.ZipFile(wheel) as archive:
         rows = [line.split() for line in archive.read("elpv_dataset/data/labels.csv").decode().splitlines()]
         for probability, label in CLASSES.items():
             names = [name for name, given, _ in rows if float(given) == probability]
-            for index, name in enumerate(random.Random(0).sample(names, TRAINED_ON + HELD_BACK)):
-                path = folder / ("cells" if index < TRAINED_ON else "unseen") / label / Path(name).name
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(archive.read(f"elpv_dataset/data/{name}"))
+            for index, name in enumerate(random.Random(0).sample(names, count)):
+                yield label, index, Path(name).name, archive.read(f"elpv_dataset/data/{name}")
 
 
 def _next_steps(run: str, image: Path, stack: str | None) -> str:
