@@ -42,8 +42,9 @@ def bare(graph: str, splits_file: str) -> Figures:
 
     with ThreadPoolExecutor(cores()) as pool:
         features = np.stack(list(pool.map(embed, files)))
-    model = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
-    model.fit(features[split == "train"], labels[split == "train"])
+    train, validation = ((features[split == name], labels[split == name]) for name in ("train", "validation"))
+    models = [make_pipeline(StandardScaler(), LogisticRegression(C=c, max_iter=1000)) for c in (0.01, 0.1, 1)]
+    model = max((model.fit(*train) for model in models), key=lambda model: model.score(*validation))
     return {"accuracy": model.score(features[split == "test"], labels[split == "test"])}
 
 

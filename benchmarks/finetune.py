@@ -1,6 +1,6 @@
 """Compares fine-tuning with the default head, on the same test images. Run it on an idle machine.
 
-python -m benchmarks.finetune IMAGES [--set key=value]...
+python -m benchmarks.finetune IMAGES [--cells N] [--set key=value]...
 
 IMAGES has a folder for each class, or is the word elpv. Fine-tuning goes first, so its time is that of a
 whole first run, from the upload to the version.
@@ -22,13 +22,12 @@ from nestling.core.layout import RunKeys
 from nestling.core.statistics import Z_95
 from tests.e2e.laptop import Laptop
 
-CELLS_OF_EACH_CLASS = 500
 # So large a test split can show a gain of a few points. No run is declined, whatever it scores.
 SETTINGS = ["split.test=0.4", "gate.min_accuracy=0"]
 
 
-def lay_out_elpv(folder: Path) -> Path:
-    for label, _, name, data in sample_cells(download_cells(Output(False)), CELLS_OF_EACH_CLASS):
+def lay_out_elpv(folder: Path, cells: int) -> Path:
+    for label, _, name, data in sample_cells(download_cells(Output(False)), cells):
         (folder / label).mkdir(parents=True, exist_ok=True)
         (folder / label / name).write_bytes(data)
     return folder
@@ -64,11 +63,14 @@ def compare(head: np.ndarray, tuned: np.ndarray) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path)
+    parser.add_argument("--cells", type=int, default=500, help="elpv's images of each class, up to 715")
     parser.add_argument("--set", action="append", default=[], metavar="key=value")
     options = parser.parse_args()
     settings = [*SETTINGS, *options.set]
     with tempfile.TemporaryDirectory() as name, prepared_stack(Path(name), "dinov2-small") as laptop:
-        images = lay_out_elpv(Path(name, "elpv")) if options.images == Path("elpv") else options.images
+        images = options.images
+        if images == Path("elpv"):
+            images = lay_out_elpv(Path(name, "elpv"), options.cells)
         tuned = mistakes(laptop, images, [*settings, "training.mode=finetune"])
         compare(mistakes(laptop, images, settings), tuned)
 

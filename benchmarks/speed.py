@@ -14,6 +14,7 @@ import sys
 import tarfile
 import tempfile
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -37,13 +38,12 @@ def row(what: str, ours: str, theirs: str = "", ratio: float | None = None, note
     print(f"| {what} | {ours} | {theirs} | {'' if ratio is None else f'{ratio:.2f}'} | {note} |", flush=True)
 
 
-def baseline(*arguments: object) -> tuple[float, Any]:
+def baseline(*arguments: object, onednn: bool = True) -> tuple[float, Any]:
     began = time.perf_counter()
     command = [sys.executable, "-m", "benchmarks.baselines", *map(str, arguments)]
-    # The allocator is set as it is for the stack's jobs.
-    printed = subprocess.check_output(
-        command, env=os.environ | HUGE_PAGES | {"NO_GCE_CHECK": "true"}, text=True
-    )
+    # The allocator and TensorFlow are set as they are for the stack's own jobs.
+    variables = HUGE_PAGES | {"NO_GCE_CHECK": "true", "TF_ENABLE_ONEDNN_OPTS": str(int(onednn))}
+    printed = subprocess.check_output(command, env=os.environ | variables, text=True)
     return time.perf_counter() - began, json.loads(printed.splitlines()[-1])
 
 
@@ -90,12 +90,15 @@ def retraining(laptop: Laptop, folder: Path, scratch: Path, bare: float) -> None
     retrain("the same again")
 
 
+def milliseconds(waits: Sequence[float]) -> list[float]:
+    """The median and the 99th percentile."""
+    return list(np.percentile(waits[WARM_UP:], [50, 99]) * 1000)
+
+
 def serving(laptop: Laptop, photos: list[Path], scratch: Path) -> None:
     seconds, answer = timed(laptop, "approve", 1, "--project", PROJECT)
     (release,) = answer["releases"]
-    row(
-        "approval to live", f"{seconds:.1f} s", note=f"{profile(release, seconds)}; {release['verification']}"
-    )
+    row("approval to live", f"{seconds:.1f} s", note=f"{profile(release, seconds)}; {release['compiler']}")
     config = Config(retries={"total_max_attempts": 1}, max_pool_connections=100)
     runtime = laptop.clients.session.client(
         "sagemaker-runtime", endpoint_url=laptop.env["AWS_ENDPOINT_URL"], config=config
@@ -112,8 +115,11 @@ def serving(laptop: Laptop, photos: list[Path], scratch: Path) -> None:
         return time.perf_counter() - began, True
 
     bodies = [photo.read_bytes() for photo in photos]
-    ours = np.percentile([ask(body)[0] for body in bodies][WARM_UP:], [50, 99]) * 1000
-    theirs = np.percentile(baseline("saved_model", *photos)[1]["seconds"][WARM_UP:], [50, 99]) * 1000
+    waits, answered = zip(*map(ask, bodies), strict=True)
+    assert all(answered)
+    ours = milliseconds(waits)
+    both = (baseline("saved_model", *photos[:100], onednn=onednn)[1]["seconds"] for onednn in (True, False))
+    theirs = min(map(milliseconds, both))
     row(
         "one photo, p50 and p99",
         "{:.0f} and {:.0f} ms".format(*ours),

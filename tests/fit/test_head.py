@@ -19,10 +19,11 @@ def blobs(counts, seed, width=20, gap=2.5):
     return Examples((points * np.linspace(1, 5, width) + 3).astype(np.float32), labels)
 
 
-def test_the_head_is_scikit_learns_balanced_logistic_regression():
-    train, test = blobs([200, 60, 20], seed=0), blobs([50, 50, 50], seed=1)
+@pytest.mark.parametrize("counts", [[200, 60, 20], [12_000, 6_000, 200]], ids=["one chunk", "three chunks"])
+def test_the_head_is_scikit_learns_balanced_logistic_regression(counts):
+    train, test = blobs(counts, seed=0), blobs([50, 50, 50], seed=1)
     scaler = StandardScaler().fit(train.embeddings)
-    reference = LogisticRegression(C=1 / (0.01 * 280), class_weight="balanced", tol=1e-6)
+    reference = LogisticRegression(C=1 / (0.01 * sum(counts)), class_weight="balanced", tol=1e-6)
     reference.fit(scaler.transform(train.embeddings), train.labels)
     probabilities = softmax(HeadTrainer(train, 3).fit(0.01).logits(test.embeddings), axis=1)
     assert probabilities == pytest.approx(

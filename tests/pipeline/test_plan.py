@@ -140,6 +140,14 @@ def test_deleting_a_manifest_takes_it_out_of_a_cumulative_dataset(services):
     assert rows(services, planned(services)) == BIRDS
 
 
+def test_a_cumulative_dataset_is_held_to_a_manifests_limits(services):
+    services.projects.change_settings("birds", {"dataset": {"mode": "cumulative"}})
+    many = {f"{number}.jpg": f"class {number}" for number in range(999)}
+    upload(services, many, name="many.csv", missing=many)
+    (reason,) = planned(services).reasons
+    assert "many.csv, the cumulative dataset has 1,001 classes, and the limit is 1,000" in reason
+
+
 def test_by_default_a_manifest_is_the_whole_dataset(services):
     planned(services, BIRDS | {"old.jpg": "jay"})
     assert rows(services, planned(services, name="next.csv")) == BIRDS

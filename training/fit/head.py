@@ -53,18 +53,20 @@ class HeadTrainer:
         self, train: Examples, classes: int, smoothing: float = 0, cluster: Cluster | None = None
     ) -> None:
         self._cluster, self._smoothing = cluster or Cluster(), smoothing
-        share = self._cluster.share
         self._mean, self._spread = standardisation(train.embeddings)
-        features = train.embeddings[share] - self._mean
-        features /= self._spread
-
-        self._features = tf.convert_to_tensor(features)
-        self._labels = tf.convert_to_tensor(train.labels[share])
-        self._weights = tf.convert_to_tensor(class_weights(train.labels)[share].astype(np.float32))
+        embeddings, labels, weights = (
+            values[self._cluster.share]
+            for values in (train.embeddings, train.labels, class_weights(train.labels).astype(np.float32))
+        )
+        # All the logits at once would take gigabytes, with a thousand classes.
+        self._chunks = [
+            tuple(map(tf.constant, ((embeddings[at] - self._mean) / self._spread, labels[at], weights[at])))
+            for at in (slice(start, start + _CHUNK) for start in range(0, max(len(labels), 1), _CHUNK))
+        ]
         self._layer = keras.layers.Dense(classes, kernel_initializer="zeros")
-        self._layer.build(features.shape)
+        self._layer.build(embeddings.shape)
         # The kernel's rows, then the bias as one more row.
-        self._shape = (features.shape[1] + 1, classes)
+        self._shape = (embeddings.shape[1] + 1, classes)
         self._loss_and_gradient = tf.function(self._differentiate, autograph=False)
         self.reset()
 
@@ -73,12 +75,15 @@ class HeadTrainer:
 
     def fit(self, l2: float, on_epoch: Callable[[Head], None] | None = None) -> Head:
         """Minimises the class-weighted cross-entropy plus `l2` / 2 times the kernel's squared norm."""
-        strength = tf.constant(l2 / self._cluster.size, tf.float32)
+        strength = tf.constant(l2 / self._cluster.size / len(self._chunks), tf.float32)
 
         def objective(parameters: Parameters) -> tuple[float, Parameters]:
             matrix = tf.constant(parameters.reshape(self._shape).astype(np.float32))
-            loss, gradient = self._loss_and_gradient(matrix, strength)
-            sums = self._cluster.total(np.append(gradient, loss))
+            parts = (self._loss_and_gradient(matrix, strength, *chunk) for chunk in self._chunks)
+            own = np.zeros(parameters.size + 1)
+            for loss, gradient in parts:
+                own += np.append(gradient, loss)
+            sums = self._cluster.total(own)
             return float(sums[-1]), sums[:-1]
 
         result = minimize(
@@ -92,16 +97,18 @@ class HeadTrainer:
         self._parameters = result.x
         return self._head(result.x)
 
-    def _differentiate(self, matrix: tf.Tensor, l2: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _differentiate(
+        self, matrix: tf.Tensor, l2: tf.Tensor, features: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         with tf.GradientTape() as tape:
             tape.watch(matrix)
             kernel, bias = matrix[:-1], matrix[-1]
-            logits, _ = self._layer.stateless_call([kernel, bias], [], self._features)
-            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(self._labels, logits)
+            logits, _ = self._layer.stateless_call([kernel, bias], [], features)
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
             if self._smoothing:
                 evenly = -tf.reduce_mean(tf.nn.log_softmax(logits), axis=1)
                 losses += self._smoothing * (evenly - losses)
-            loss = tf.reduce_sum(losses * self._weights) + l2 * tf.nn.l2_loss(kernel)
+            loss = tf.reduce_sum(losses * weights) + l2 * tf.nn.l2_loss(kernel)
         return loss, tape.gradient(loss, matrix)
 
     def _head(self, parameters: Parameters) -> Head:

@@ -6,11 +6,13 @@ from training.fit.calibration import calibrate
 from training.fit.cluster import Cluster
 from training.fit.examples import Examples
 from training.fit.head import Head, HeadTrainer
-from training.fit.metrics import Epoch, History, Trial, score
+from training.fit.metrics import Epoch, History, Scores, Trial, score
 
 # From strong to weak, so that each head is a good start for the next.
 REGULARISATIONS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
 _PATIENCE = 2
+# The curves are drawn from this many rows of a split. Those lie in the order of their hashes, so at random.
+CURVE_ROWS = 20_000
 
 
 # Between TensorFlow's steps, idle BLAS threads would spin on the cores that it needs.
@@ -32,13 +34,12 @@ def train_head(
 
     epochs: list[Epoch] = []
 
+    def glance(head: Head, split: Examples) -> Scores:
+        return score(head.logits(split.embeddings[:CURVE_ROWS]), split.labels[:CURVE_ROWS])
+
     def record(head: Head) -> None:
         epochs.append(
-            Epoch(
-                epoch=len(epochs) + 1,
-                train=score(head.logits(train.embeddings), train.labels),
-                validation=score(head.logits(validation.embeddings), validation.labels),
-            )
+            Epoch(epoch=len(epochs) + 1, train=glance(head, train), validation=glance(head, validation))
         )
 
     # From the start again, so that naming this l2 later gives this very head.

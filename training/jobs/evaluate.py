@@ -44,7 +44,7 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
     lines = job.bucket.open(job.keys.split("test", ".jsonl")).read().splitlines()
     rows = [DatasetRow.model_validate_json(line) for line in lines]
     say(f"Scoring {len(rows):,} test images")
-    live = pool.submit(_live_labels, job, rows) if job.options.live_run else None
+    live = pool.submit(_contestant, job, job.options.live_run) if job.options.live_run else None
     candidate = _contestant(job, job.plan.run)
     if sorted(candidate.card.classes) != summary.classes:
         raise ModelError("The classes in its model.json are not those of dataset.json.")
@@ -71,7 +71,7 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
         dataset_size=summary.size,
         unknown_rate=float(answers.unknown.mean()),
         inputs={"image": [1, 3, size, size]},
-        comparison=_meet_live(job, predictions, *live.result()) if live else None,
+        comparison=_meet_live(job, live.result(), rows, predictions) if live else None,
     )
     job.bucket.write_lines(job.keys.predictions, Prediction, predictions)
     job.bucket.put(job.keys.known, _known_images(job, rows, candidate.card.classes, answers))
@@ -91,21 +91,17 @@ def _write_neo_input(job: Job, graph: onnx.ModelProto) -> None:
     job.bucket.put(job.keys.neo_input, as_tar_gz(files, level=0))
 
 
-def _live_labels(job: Job, rows: list[DatasetRow]) -> tuple[list[str], list[str]]:
-    """The live model's classes, and its answer for each row."""
-    live = _contestant(job, job.options.live_run)
-    return live.card.classes, [live.card.classes[label] for label in live.answer(rows, check=False).labels]
-
-
-def _meet_live(job: Job, predictions: list[Prediction], classes: list[str], labels: list[str]) -> Comparison:
+def _meet_live(
+    job: Job, live: Contestant, rows: list[DatasetRow], predictions: list[Prediction]
+) -> Comparison:
     """An image keeps its split for the life of the project, so the live model never trained on these."""
-    say(f"Comparing with live version {job.options.live_version} on the same images")
-    for prediction, label in zip(predictions, labels, strict=True):
-        prediction.live_predicted = label
+    say(f"Scoring live version {job.options.live_version} on the same images")
+    for prediction, label in zip(predictions, live.answer(rows, check=False).labels, strict=True):
+        prediction.live_predicted = live.card.classes[label]
     return compare(
         predictions,
         version=int(job.options.live_version),
-        live_classes=classes,
+        live_classes=live.card.classes,
         live_size=job.bucket.read(RunKeys(job.options.live_run).summary, DatasetSummary).size,
     )
 

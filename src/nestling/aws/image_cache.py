@@ -6,6 +6,7 @@ those bytes' pixels lie, and embeddings hold one backbone's vectors for them.
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeVar
 
 from nestling.aws.bucket import Bucket
@@ -63,6 +64,9 @@ class ImageCache:
         sources, embedded = self.sources(rows), self.embedded()
         done = {uri for uri, source in sources.items() if source.problem or source.sha256 in embedded}
         return [row for row in rows if row.uri not in done]
+
+    def has_more_shards_than(self, count: int) -> bool:
+        return any(islice(self._tables(self._sources), count, None))
 
     def pixels_key(self, shard: str) -> str:
         return f"{self._images}{shard}.tar"

@@ -12,12 +12,14 @@ from nestling.cli.options import Json, OutputFolder, Project, StackName, require
 from nestling.cli.output import Output, bullets
 from nestling.core.errors import InputError
 from nestling.core.labels import Example
+from nestling.core.labels.references import is_writable
 from nestling.core.layout import ProjectKeys, S3Uri
 from nestling.pipeline import submit
 from nestling.pipeline.batch import job, results
 from nestling.pipeline.services import Services
 
 CSV, MANIFEST = "predictions.csv", "model-labelled.manifest"
+MISNAMED = results.Answer("", error="Its path holds a control character, or is not text. Rename it.")
 
 
 def label(
@@ -34,6 +36,8 @@ def label(
     """It needs no endpoint. If it is interrupted, the same command joins the job again."""
     require_empty(folder)
     out, files = Output(as_json), [] if source.startswith("s3://") else find_images(Path(source))
+    if len(files) > job.MAX_IMAGES:
+        raise InputError(f"{source} holds over {job.MAX_IMAGES:,} images. Label its subfolders one by one.")
     services = connect(stack, out)
     live = services.projects.history(services.projects.require(project)).last_live
     if version is None and live is None:
@@ -48,14 +52,15 @@ def label(
         def waiting(name: str) -> None:
             status.update(f"Labelling {len(images):,} images in {name}: {time.monotonic() - began:.0f} s")
 
-        answers = results.collect(
-            services.bucket, batch, job.transform(services, batch, hosts.processing, waiting)
-        )
+        outcome = job.transform(services, batch, hosts.processing, waiting)
+        answers = results.collect(services.bucket, batch, outcome.output)
+    misnamed = [(MISNAMED, ascii(str(file))) for file in files if not is_writable(str(file))]
+    rows = misnamed + results.with_files(answers, names)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / CSV).write_bytes(results.to_csv(answers, names))
+    (folder / CSV).write_bytes(results.to_csv(rows))
     (folder / MANIFEST).write_bytes(results.to_manifest(answers))
-    failed = [{"image": names.get(a.uri, a.uri), "error": a.error} for a in answers if a.error]
-    labelled = len(answers) - len(failed)
+    failed = [{"image": file or answer.uri, "error": answer.error} for answer, file in rows if answer.error]
+    labelled = len(rows) - len(failed)
     out.result(
         {
             "version": version,
@@ -63,24 +68,30 @@ def label(
             "failed": failed,
             "csv": str(folder / CSV),
             "manifest": str(folder / MANIFEST),
+            "job_failure": outcome.failure or None,
         },
-        f"Version {version} labelled {labelled:,} of {len(answers):,} images, least confident first:",
+        f"Version {version} labelled {labelled:,} of {len(rows):,} images, least confident first:",
         f"  {folder / CSV}\n  {folder / MANIFEST}",
         *bullets(f"{row['image']}: {row['error']}" for row in failed[:10]),
         'Correct either file, set human-annotated to "yes" where you checked, and `nestling run` it.',
     )
+    if outcome.failure:
+        out.note(f"{outcome.failure} The same command runs it again.", "red")
+        raise typer.Exit(1)
 
 
 def _locate(
     services: Services, project: str, source: str, files: list[Path]
-) -> tuple[S3Uri, list[job.Image], dict[str, str]]:
-    """The images in S3, uploaded if need be, with the path that each uploaded one came from."""
+) -> tuple[S3Uri, list[job.Image], dict[str, list[str]]]:
+    """The images in S3, uploaded if need be, with the paths that each uploaded one came from."""
     if not files:
         prefix = S3Uri.parse(source.removesuffix("/") + "/")
         return prefix, job.list_images(services, prefix), {}
-    examples = [Example(str(file), "", 0) for file in files]
+    examples = [Example(str(file), "", 0) for file in files if is_writable(str(file))]
     uploaded = submit.upload_images(services.bucket, project, examples, lambda: None)
-    names = {example.ref: str(file) for example, file in zip(uploaded, files, strict=True)}
+    names: dict[str, list[str]] = {}
+    for stored_as, local in zip(uploaded, examples, strict=True):
+        names.setdefault(stored_as.ref, []).append(local.ref)
     prefix = S3Uri(services.bucket.name, ProjectKeys(project).images)
     stored = {services.bucket.uri(o["Key"]): o for o in services.bucket.objects(prefix.key)}
     # A file that could not be read was never uploaded, and counts as empty.

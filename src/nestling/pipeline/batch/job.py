@@ -55,6 +55,13 @@ class Batch:
         return digest(self.version, self.source, self.images)[:8]
 
 
+class Outcome(NamedTuple):
+    output: str
+    """The prefix that holds the answers."""
+    failure: str = ""
+    """Why the job failed. One object that it cannot read does that, though it answers the others."""
+
+
 def list_images(services: Services, source: S3Uri) -> list[Image]:
     images = []
     for item in Bucket(services.clients, source.bucket).objects(source.key):
@@ -67,12 +74,14 @@ def list_images(services: Services, source: S3Uri) -> list[Image]:
     return images
 
 
-def transform(services: Services, batch: Batch, hosts: Processing, waiting: Callable[[str], object]) -> str:
-    """Run the job to its end. Returns the prefix that holds an answer for each image."""
+def transform(
+    services: Services, batch: Batch, hosts: Processing, waiting: Callable[[str], object]
+) -> Outcome:
+    """Run the job to its end."""
     output = f"batches/{batch.project}/{batch.id}/"
     if all(image.refusal for image in batch.images):
-        return output
-    job = _current_attempt(services, batch)
+        return Outcome(output)
+    job = _current_attempt(services, batch, output)
     if services.jobs.state(job) is None:
         _start(services, batch, job.name, hosts, output)
     began = time.monotonic()
@@ -80,9 +89,12 @@ def transform(services: Services, batch: Batch, hosts: Processing, waiting: Call
         waiting(job.name)
         time.sleep(min(poll_seconds(time.monotonic() - began) / 2, 30))
     delete_model(services, job.name)
-    if not state or state.status == "failed":
-        raise NestlingError(f"Transform job {job.name} failed. {state.reason if state else ''}")
-    return output
+    if state and state.status == "completed":
+        return Outcome(output)
+    failure = f"Transform job {job.name} failed. {state.reason if state else ''}"
+    if not any(services.bucket.keys(f"{output}answers/")):
+        raise NestlingError(failure)
+    return Outcome(output, failure)
 
 
 def unfinished(services: Services, project: str) -> list[JobRef]:
@@ -98,13 +110,18 @@ def delete_model(services: Services, name: str) -> None:
         services.clients["sagemaker"].delete_model(ModelName=name)
 
 
-def _current_attempt(services: Services, batch: Batch) -> JobRef:
-    """The first that has not failed, whether or not it exists yet."""
-    names = (services.stack.resource(batch.project, "batch", batch.id, attempt) for attempt in count(1))
-    attempts = (JobRef(kind="transform", name=name) for name in names)
-    return next(
-        job for job in attempts if not (state := services.jobs.state(job)) or state.status != "failed"
-    )
+def _current_attempt(services: Services, batch: Batch, output: str) -> JobRef:
+    """The newest, unless it failed or its answers have been deleted. Then the next, yet to be created."""
+    usable = None
+    for attempt in count(1):
+        job = JobRef(
+            kind="transform", name=services.stack.resource(batch.project, "batch", batch.id, attempt)
+        )
+        if not (state := services.jobs.state(job)):
+            break
+        answered = state.status == "completed" and any(services.bucket.keys(f"{output}answers/"))
+        usable = job if answered or state.status == "running" else None
+    return usable or job
 
 
 def _start(services: Services, batch: Batch, name: str, hosts: Processing, output: str) -> None:

@@ -1,6 +1,7 @@
 """A batch's answers, as a CSV file and as a manifest that can be corrected and uploaded."""
 
 import json
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -27,7 +28,8 @@ def collect(bucket: Bucket, batch: Batch, output: str) -> list[Answer]:
         uri = str(S3Uri(batch.source.bucket, image.key))
         if image.refusal:
             return Answer(uri, error=image.refusal)
-        reply = json.load(bucket.open(f"{output}answers/{image.key.removeprefix(batch.source.key)}.out"))
+        stored = bucket.get(f"{output}answers/{image.key.removeprefix(batch.source.key)}.out")
+        reply = json.loads(stored) if stored else {"error": "The job left no answer for it."}
         if "error" in reply:
             return Answer(uri, error=reply["error"])
         (prediction,) = reply["predictions"]
@@ -37,11 +39,16 @@ def collect(bucket: Bucket, batch: Batch, output: str) -> list[Answer]:
         return sorted(pool.map(read, batch.images), key=lambda answer: (answer.confidence or 0, answer.uri))
 
 
-def to_csv(answers: list[Answer], names: dict[str, str]) -> bytes:
-    """`names` gives each uploaded image's own path. The human-annotated column makes it a safe label file."""
+def with_files(answers: list[Answer], files: Mapping[str, list[str]]) -> list[tuple[Answer, str]]:
+    """`files` gives each uploaded image's own paths: several, if they share their name and their bytes."""
+    return [(answer, file) for answer in answers for file in files.get(answer.uri, [""])]
+
+
+def to_csv(rows: list[tuple[Answer, str]]) -> bytes:
+    """The human-annotated column makes it a safe label file."""
     return as_csv(
         ["source-ref", "label", "human-annotated", "confidence", "unknown", "error", "file"],
-        ([a.uri, a.label, "no", a.confidence, a.unknown, a.error, names.get(a.uri, "")] for a in answers),
+        ([a.uri, a.label, "no", a.confidence, a.unknown, a.error, file] for a, file in rows),
     )
 
 

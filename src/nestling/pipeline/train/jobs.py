@@ -14,6 +14,9 @@ from nestling.pipeline.train.run_job import RunJob
 from nestling.pipeline.train.training import Train
 from nestling.pipeline.train.tuning import Tune
 
+# A function has neither the time nor the memory to read a larger cache, so the job finds out for itself.
+MAX_SHARDS_CHECKED = 2_000
+
 
 class Prepare(RunJob):
     def is_cached(self) -> bool:
@@ -28,8 +31,10 @@ class Prepare(RunJob):
 
 class Process(RunJob):
     def is_cached(self) -> bool:
-        rows = list(self.bucket.read_lines(self.keys.rows, Row))
-        return not ImageCache(self.bucket, self.plan.backbone_key).unprocessed(rows)
+        cache = ImageCache(self.bucket, self.plan.backbone_key)
+        if cache.has_more_shards_than(MAX_SHARDS_CHECKED):
+            return False
+        return not cache.unprocessed(list(self.bucket.read_lines(self.keys.rows, Row)))
 
     def request(self, name: str) -> Request:
         job = self.settings.processing

@@ -6,6 +6,7 @@ from typing import Any
 from nestling.core import layout
 from nestling.core.errors import InputError
 from nestling.core.labels import Reading, read_labels, similar_classes
+from nestling.core.labels.reading import LIMITS
 from nestling.core.layout import ProjectKeys, RunKeys
 from nestling.core.manifest_keys import manifest_project
 from nestling.core.rows import DataReport, Problem, Row
@@ -65,8 +66,19 @@ def gather(services: Services, run: Run, settings: Settings, report: DataReport)
             dropped.update(overrides(services, upload)[0].get("dataset", {}).get("drop", []))
         except InputError as error:
             run.warn(f"An earlier manifest adds nothing, as it cannot be read. {error}")
+        _check_size(upload, newest)
     run.warn(*similar_classes({row.label for row in newest.values()}))
     return list(newest.values())
+
+
+def _check_size(earlier: Upload, rows: dict[str, Row]) -> None:
+    classes = {row.label for row in rows.values()}
+    for what, found, limit in (("images", len(rows), LIMITS.rows), ("classes", len(classes), LIMITS.classes)):
+        if found > limit:
+            raise InputError(
+                f"With {earlier.name}, the cumulative dataset has {found:,} {what}, and the limit is "
+                f'{limit:,}. Delete earlier manifests, or set dataset.mode to "replace".'
+            )
 
 
 def _read(services: Services, upload: Upload, labels: Labels) -> Reading:
