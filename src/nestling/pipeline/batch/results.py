@@ -29,7 +29,9 @@ def collect(bucket: Bucket, batch: Batch, output: str) -> list[Answer]:
         if image.refusal:
             return Answer(uri, error=image.refusal)
         stored = bucket.get(f"{output}answers/{image.key.removeprefix(batch.source.key)}.out")
-        reply = json.loads(stored) if stored else {"error": "The job left no answer for it."}
+        if stored is None:
+            return Answer(uri, error="The job left no answer for it.")
+        reply = json.loads(stored)
         if "error" in reply:
             return Answer(uri, error=reply["error"])
         (prediction,) = reply["predictions"]
