@@ -15,8 +15,8 @@ from nestling.core.digests import digest
 from nestling.core.errors import InputError
 from nestling.core.layout import S3Uri
 from nestling.core.settings import Settings
-from nestling.pipeline.attach import endpoints, plan, records, sources
-from nestling.pipeline.attach.jobs import Attempt
+from nestling.pipeline.compile import endpoints, plan, records, sources
+from nestling.pipeline.compile.jobs import Attempt
 from nestling.pipeline.job_requests import Request
 from nestling.pipeline.services import Services
 from nestling.pipeline.views import View

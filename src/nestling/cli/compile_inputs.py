@@ -19,7 +19,7 @@ from nestling.core.evaluation import KnownAnswers, KnownImage
 from nestling.core.labels import IMAGE_SUFFIXES
 from nestling.core.layout import RunKeys
 from nestling.core.neo import Shapes
-from nestling.pipeline.attach.plan import CARD_FILE
+from nestling.pipeline.compile.plan import CARD_FILE
 
 # The newest that ONNX 1.7, which Neo has, can read.
 NEO_OPSET, NEO_IR = 12, 7

@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 from nestling.core.errors import ConflictError, NestlingError
 from nestling.core.steps import poll_seconds
-from nestling.pipeline.attach import endpoints as attached
-from nestling.pipeline.attach import records as attachments
 from nestling.pipeline.batch import job as batches
+from nestling.pipeline.compile import endpoints as attached
+from nestling.pipeline.compile import records as attachments
 from nestling.pipeline.release import housekeeping
 from nestling.pipeline.release.rollout import DEADLINE_SECONDS
 from nestling.pipeline.services import Services

@@ -17,7 +17,7 @@ from nestling.core.layout import S3Uri
 from nestling.core.settings.schema import Release
 from nestling.core.steps import Move, Step
 from nestling.pipeline import code
-from nestling.pipeline.attach import records
+from nestling.pipeline.compile import records
 from nestling.pipeline.job_requests import PROCESSING, Request, Requests
 from nestling.pipeline.job_steps import JobStep, drive
 from nestling.pipeline.services import Services

@@ -7,7 +7,7 @@ from nestling.cli.compile_inputs import StaticGraph
 from nestling.core.errors import InputError
 from nestling.core.neo import Target
 from nestling.core.settings import parse_assignments
-from nestling.pipeline.attach import plan
+from nestling.pipeline.compile import plan
 from tests.serving.models import colour_graph
 
 OURS = ["model.onnx", "model.json"]

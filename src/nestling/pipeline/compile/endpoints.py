@@ -6,7 +6,7 @@ from nestling.aws.endpoints import EndpointState
 from nestling.core.errors import NestlingError
 from nestling.core.settings.schema import Endpoint
 from nestling.core.steps import poll_seconds
-from nestling.pipeline.attach import records
+from nestling.pipeline.compile import records
 from nestling.pipeline.job_requests import Request
 from nestling.pipeline.services import Services
 
