@@ -1,9 +1,42 @@
 """The few statistics that the gate needs, without SciPy, which is too large for a Lambda bundle."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from statistics import NormalDist
 
 Z_95 = NormalDist().inv_cdf(0.975)
+
+# An image's family. With None, the image is a family of its own.
+Family = int | None
+
+
+def family_sizes(families: Iterable[Family]) -> list[int]:
+    sizes = Counter(families)
+    return [1] * sizes.pop(None, 0) + list(sizes.values())
+
+
+def effective_count(families: Iterable[Family]) -> float:
+    """How many independent trials these images are worth, if relatives are right or wrong together.
+
+    Families of one size count once each, and uneven ones a little less (Kish's formula). How far relatives
+    really agree is not estimated, since the few families of a small test cannot show it.
+    """
+    sizes = family_sizes(families)
+    return sum(sizes) ** 2 / sum(size**2 for size in sizes)
+
+
+def net_changes(gains: Iterable[float], families: Iterable[Family]) -> tuple[int, int]:
+    """How many families got worse on the whole, and how many better, from each image's gain."""
+    totals: dict[int, float] = {}
+    alone = []
+    for gain, family in zip(gains, families, strict=True):
+        if family is None:
+            alone.append(gain)
+        else:
+            totals[family] = totals.get(family, 0) + gain
+    nets = [*alone, *totals.values()]
+    return sum(net < 0 for net in nets), sum(net > 0 for net in nets)
 
 
 def wilson_interval(share: float, count: float) -> tuple[float, float]:
