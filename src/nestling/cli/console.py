@@ -12,9 +12,9 @@ import typer
 from nestling.cli.connect import connect
 from nestling.cli.options import Json, StackName
 from nestling.cli.output import Output
+from nestling.console.api import Api
+from nestling.console.server import listen
 from nestling.pipeline.services import Services
-from nestling.reports.console.api import Api
-from nestling.reports.console.server import listen
 
 
 def console(

@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 STATIC = Path(__file__).parent / "static"
@@ -17,9 +17,9 @@ _TONES = {
 }
 
 
-def environment() -> Environment:
+def environment(*more: BaseLoader) -> Environment:
     made = Environment(
-        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=ChoiceLoader([PackageLoader("nestling.reports"), *more]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

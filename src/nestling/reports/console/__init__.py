@@ -1,1 +1,1 @@
-"""The local server behind `nestling console`: it renders what the stack's API answers."""
+"""Where `nestling.console` used to be. Programs that import it from here keep working."""

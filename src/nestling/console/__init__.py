@@ -1,0 +1,1 @@
+"""The local server behind `nestling console`: it renders what the stack's API answers."""

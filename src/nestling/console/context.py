@@ -1,0 +1,23 @@
+"""What every page needs from its application and its request."""
+
+from typing import cast
+
+from flask import current_app, request
+
+from nestling.aws.clients import Clients
+from nestling.console.api import Api
+from nestling.pipeline.views import View
+
+
+def api() -> Api:
+    return cast(Api, current_app.config["API"])
+
+
+def clients() -> Clients:
+    return cast(Clients, current_app.config["CLIENTS"])
+
+
+def listing(*path: str, **query: object) -> View:
+    """The page of a list that the request's `after` asks for."""
+    after = request.args.get("after")
+    return api().get(*path, after=after, **query) | {"after": after}

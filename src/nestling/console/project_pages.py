@@ -1,0 +1,80 @@
+"""Projects, their versions and releases, and trying the live model."""
+
+from flask import Blueprint, redirect, render_template, request, url_for
+from werkzeug import Response
+
+from nestling.console import photos
+from nestling.console.context import api, listing
+from nestling.reports import charts
+
+pages = Blueprint("projects", __name__)
+
+
+@pages.get("/")
+def index() -> str:
+    return render_template("console/projects.html", page=listing("projects"))
+
+
+@pages.get("/projects/<project>")
+def versions(project: str) -> str:
+    return _tab("versions", project, page=listing("projects", project, "versions"))
+
+
+@pages.get("/projects/<project>/accuracy")
+def accuracy(project: str) -> str:
+    newest = api().get("projects", project, "versions", limit=100)
+    broad, narrow = charts.accuracy(newest["items"], 1120), charts.accuracy(newest["items"][:20], 340)
+    return render_template("console/accuracy.html", broad=broad, narrow=narrow, page=newest)
+
+
+@pages.get("/projects/<project>/runs")
+def runs(project: str) -> str:
+    return _tab("runs", project, page=listing("projects", project, "runs"))
+
+
+@pages.get("/projects/<project>/releases")
+def releases(project: str) -> str:
+    return _tab("releases", project, page=listing("projects", project, "releases", limit=10))
+
+
+@pages.get("/projects/<project>/decisions")
+def decisions(project: str) -> str:
+    return _tab("decisions", project, page=listing("projects", project, "decisions"))
+
+
+@pages.get("/projects/<project>/try")
+def trial(project: str) -> str:
+    return _tab("trial", project)
+
+
+@pages.post("/projects/<project>/try")
+def predict(project: str) -> str:
+    photo = request.files["photo"]
+    answer = api().post("projects", project, "predict", image=photos.for_api(photo.read()))
+    return render_template("console/prediction.html", answer=answer, name=photo.filename)
+
+
+@pages.get("/projects/<project>/versions/<int:number>")
+def version(project: str, number: int) -> str:
+    found = api().get("projects", project, "versions", number)
+    report = api().get("runs", found["run"], "report") if found["run"] else None
+    return render_template("console/version.html", version=found, report=report)
+
+
+@pages.get("/projects/<project>/versions/<int:number>/standing")
+def standing(project: str, number: int) -> str:
+    """The part of the version's page that changes during a release."""
+    return render_template(
+        "console/standing.html", version=api().get("projects", project, "versions", number)
+    )
+
+
+@pages.post("/projects/<project>/versions/<int:number>/<any(approve, reject):verb>")
+def decide(project: str, number: int, verb: str) -> Response:
+    comment = request.form.get("comment", "").replace("\r\n", "\n")
+    api().post("projects", project, "versions", number, verb, comment=comment)
+    return redirect(url_for(".version", project=project, number=number), 303)
+
+
+def _tab(tab: str, project: str, **context: object) -> str:
+    return render_template(f"console/{tab}.html", tab=tab, project=api().get("projects", project), **context)

@@ -1,0 +1,71 @@
+"""The console's application, and its socket."""
+
+import secrets
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import waitress
+from botocore.exceptions import BotoCoreError, ClientError
+from flask import Blueprint, Flask, Response, render_template, url_for
+from jinja2 import PackageLoader, PrefixLoader
+from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
+
+from nestling.aws.clients import Clients
+from nestling.console import evidence_pages, project_pages, run_pages
+from nestling.console.api import Api, ApiError
+from nestling.console.guard import HEADERS, HOST, Guard
+from nestling.console.photos import MAX_UPLOAD_BYTES
+from nestling.core.errors import InputError, NestlingError
+from nestling.reports import rendering
+
+_TEMPLATES = PrefixLoader({"console": PackageLoader("nestling.console")})
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    run: Callable[[], None]
+
+
+def listen(api: Api, clients: Clients, place: str, port: int) -> Server:
+    """Port 0 takes any free one. `place` names the stack on every page."""
+    try:
+        listener = socket.create_server((HOST, port))
+    except OSError as error:
+        raise InputError(f"Port {port} cannot be used: {error.strerror}. Choose another.") from error
+    port, secret = listener.getsockname()[1], secrets.token_urlsafe(18)
+    app = Guard(application(api, clients, place), port, secret)
+    server = waitress.create_server(app, sockets=[listener], threads=8, ident="nestling")
+    return Server(f"http://{HOST}:{port}/{secret}/", server.run)
+
+
+def application(api: Api, clients: Clients, place: str) -> Flask:
+    app = Flask(__name__)
+    app.register_blueprint(Blueprint("shared", __name__, rendering.STATIC, "/static/shared"))
+    app.config.update(API=api, CLIENTS=clients, MAX_CONTENT_LENGTH=MAX_UPLOAD_BYTES)
+    app.jinja_env = rendering.environment(_TEMPLATES)  # type: ignore[assignment]
+    app.jinja_env.globals.update(url_for=url_for, place=place, styles=rendering.STYLES, offline=None)
+    for pages in (project_pages, run_pages, evidence_pages):
+        app.register_blueprint(pages.pages)
+    for kind in (HTTPException, NestlingError, BotoCoreError, ClientError):
+        app.register_error_handler(kind, _error_page)
+    app.after_request(_protect)
+    return app
+
+
+def _protect(response: Response) -> Response:
+    for name, value in HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response
+
+
+def _error_page(error: Exception) -> tuple[str, int]:
+    status, message = 400 if isinstance(error, InputError) else 502, str(error)
+    if isinstance(error, ApiError):
+        status = error.status
+    elif isinstance(error, RequestEntityTooLarge):
+        status, message = 413, f"That is too large. The console takes up to {MAX_UPLOAD_BYTES >> 20} MB."
+    elif isinstance(error, HTTPException):
+        status, message = error.code or 500, error.description or message
+    return render_template("console/error.html", status=status, message=message), status
