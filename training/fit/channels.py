@@ -58,7 +58,7 @@ class Channels:
             "weights": weights | {"origin": plan.settings.model.weights or self.backbone.origin},
             "dataset": self.dataset.model_dump(include={"digest", "splits", "class_counts"}),
             **more,
-            "settings": plan.settings.model_dump(mode="json"),
+            "settings": plan.settings.as_json(),
         }
 
     def __post_init__(self) -> None:

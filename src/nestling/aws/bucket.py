@@ -14,8 +14,8 @@ from botocore.exceptions import ClientError
 from pydantic import BaseModel, TypeAdapter
 
 from nestling.aws.clients import Client, Clients, error_code, unless_missing
+from nestling.core import formats
 from nestling.core.datasets import Span
-from nestling.core.documents import Document
 from nestling.core.errors import NestlingError, NotFoundError
 from nestling.core.layout import S3Uri
 
@@ -97,27 +97,25 @@ class Bucket:
 
     def find(self, key: str, kind: type[Model]) -> Model | None:
         data = self.get(key)
-        return None if data is None else kind.model_validate_json(data)
+        return None if data is None else formats.read(kind, data, self.uri(key))
 
     def read(self, key: str, kind: type[Model]) -> Model:
-        return kind.model_validate_json(self.open(key).read())
+        return formats.read(kind, self.open(key).read(), self.uri(key))
 
     def write(self, key: str, document: BaseModel) -> None:
         self.put(key, document.model_dump_json().encode(), ContentType="application/json")
 
     def read_lines(self, key: str, kind: type[Line]) -> Iterator[Line]:
         """Stream a table that `write_lines` stored."""
-        adapter = TypeAdapter(kind)
         with gzip.open(self.open(key)) as lines:
-            Document.model_validate_json(next(lines))
-            yield from map(adapter.validate_json, lines)
+            yield from formats.read_table(kind, lines, self.uri(key))
 
     def write_lines(self, key: str, kind: type[Line], items: Iterable[Line]) -> None:
         """Store a table as gzipped JSON Lines, whose first line gives the format."""
         adapter = TypeAdapter(kind)
         with tempfile.TemporaryFile() as file:
             with gzip.open(file, "wb", compresslevel=1) as lines:
-                lines.write(Document().model_dump_json().encode() + b"\n")
+                lines.write(formats.table_header(kind))
                 lines.writelines(adapter.dump_json(item) + b"\n" for item in items)
             file.seek(0)
             self.put(key, file)
@@ -130,7 +128,7 @@ class Bucket:
 
         def apply(old: bytes | None) -> bytes | None:
             nonlocal document
-            document = kind.model_validate_json(old) if old else absent()
+            document = formats.read(kind, old, self.uri(key)) if old else absent()
             before = document.model_dump_json()
             change(document)
             after = document.model_dump_json()

@@ -30,7 +30,7 @@ def show(project: Project, stack: StackName = None, as_json: Json = False) -> No
     """Print every setting as TOML, defaults included."""
     out = Output(as_json)
     found = connect(stack, out).projects.settings(names.check_project(project))
-    out.result(found.model_dump(mode="json"), tomli_w.dumps(found.model_dump(exclude_none=True)).rstrip())
+    out.result(found.as_json(), tomli_w.dumps(found.model_dump(exclude_none=True)).rstrip())
 
 
 @settings.command("set")
@@ -58,4 +58,4 @@ def change(
     if "endpoint" in changes:
         command = f"nestling endpoint --start --project {project}{stack_flag(stack)}"
         lines.append(f"The endpoint takes these at its next release. To apply them now: {command}")
-    out.result(found.model_dump(mode="json"), *lines)
+    out.result(found.as_json(), *lines)

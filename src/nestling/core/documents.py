@@ -5,25 +5,24 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, model_validator
 
-from nestling.core.errors import NestlingError
+from nestling.core import formats
 
 
 class Document(BaseModel):
-    """A stored document. A subclass that changes its shape raises both numbers and migrates on reading."""
+    """A stored document. A subclass that changes its shape adds a migration, which raises its format."""
 
+    MIGRATIONS: ClassVar[tuple[formats.Migration, ...]] = ()
     NEWEST_FORMAT: ClassVar[int] = 1
     format: int = 1
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.NEWEST_FORMAT = formats.newest(cls)
+
     @model_validator(mode="before")
     @classmethod
-    def _refuse_newer_formats(cls, data: Any) -> Any:
-        stored = data.get("format") if isinstance(data, dict) else None
-        if isinstance(stored, int) and stored > cls.NEWEST_FORMAT:
-            raise NestlingError(
-                f"A stored {cls.__name__} has format {stored}, and this nestling reads up to "
-                f"{cls.NEWEST_FORMAT}. Upgrade nestling."
-            )
-        return data
+    def _migrate(cls, data: Any) -> Any:
+        return formats.migrate(cls, data) if isinstance(data, dict) else data
 
 
 def now() -> datetime:

@@ -1,12 +1,13 @@
 """A run's record, and the plan that freezes its inputs."""
 
 from datetime import datetime
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from nestling.core.datasets import SPLITS, SplitName
 from nestling.core.documents import Document, now
+from nestling.core.formats import with_new_names
 from nestling.core.settings import Layer, Settings
 from nestling.core.steps import Step, Stepped
 from nestling.core.tracking import Tracked
@@ -70,7 +71,7 @@ class Plan(Document):
     project: str
     manifest: Upload
     settings: Settings
-    overrides: Layer
+    overrides: Annotated[Layer, AfterValidator(with_new_names)]
     force: bool
     code: str
     """The prefix that holds the job and serving code."""

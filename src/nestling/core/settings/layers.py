@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from nestling.core.errors import InputError
+from nestling.core.formats import RENAMED_SETTINGS, with_new_names
 from nestling.core.settings.schema import Settings
 
 Layer = dict[str, Any]
@@ -17,7 +18,7 @@ Layer = dict[str, Any]
 
 def parse_toml(data: bytes, where: str) -> Layer:
     try:
-        return tomllib.loads(data.decode("utf-8-sig"))
+        return with_new_names(tomllib.loads(data.decode("utf-8-sig")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{where} is not valid TOML in UTF-8: {error}.") from error
 
@@ -41,13 +42,14 @@ def _value(key: str, text: str) -> Any:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return text
+    default = _defaults().get(RENAMED_SETTINGS.get(key, key))
     # An attribute may well be called 2024-01-01 or true.
-    return text if isinstance(_defaults().get(key), str) and not isinstance(value, str) else value
+    return text if isinstance(default, str) and not isinstance(value, str) else value
 
 
 def merge(*layers: Mapping[str, Any]) -> Layer:
-    """Later layers win, key by key."""
-    return reduce(_merge_two, layers, {})
+    """Later layers win, key by key, whichever of its names each gives a setting."""
+    return reduce(_merge_two, map(with_new_names, layers), {})
 
 
 def _merge_two(under: Layer, over: Mapping[str, Any]) -> Layer:

@@ -1,9 +1,10 @@
 """Every setting, with its default and its limits."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from nestling.core import formats
 from nestling.core.documents import Document
 from nestling.core.settings.sections import InstanceType, Job, Section, Share
 from nestling.core.settings.tracking import Tracking
@@ -60,13 +61,24 @@ class Gate(Section):
 
 
 class Release(Job):
+    TABLE = "release"
+
     max_minutes: int = Field(30, ge=1, le=7200, description="Compiling, and verifying, stop after this long.")
     target: str = Field("ml_c5", pattern=r"^[a-z0-9_]+$", description="A Neo target, or none.")
     min_agreement: Share = Field(0.97, description="The share of labels that compiling must leave the same.")
-    max_drift: Share = Field(0.05, description="How far compiling may move the probabilities, on average.")
+    max_probability_change: Share = Field(
+        0.05, description="How far compiling may move the probabilities, on average."
+    )
+
+    @property
+    def max_drift(self) -> float:
+        """The old name of `max_probability_change`."""
+        return self.max_probability_change
 
 
 class Endpoint(Section):
+    TABLE = "endpoint"
+
     instance_type: InstanceType = Field("ml.c5.large", description="The SageMaker instance type.")
     instances: int = Field(1, ge=1, le=100, description="The fleet's size, or its least with autoscaling.")
     max_instances: int = Field(0, ge=0, le=100, description="Above instances, it turns on autoscaling.")
@@ -110,7 +122,16 @@ class Settings(Document, Section):
     release: Release = Release()
     endpoint: Endpoint = Endpoint()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _take_old_names(cls, data: Any) -> Any:
+        return formats.with_new_names(data) if isinstance(data, dict) else data
+
     @model_validator(mode="after")
     def _search_can_run(self) -> Self:
         self.tuning.check(self.training)
         return self
+
+    def as_json(self) -> dict[str, Any]:
+        """For other programs to read: a renamed setting is under both of its names."""
+        return formats.with_old_names(self.model_dump(mode="json"))

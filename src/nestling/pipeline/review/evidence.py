@@ -5,6 +5,7 @@ from functools import cached_property
 from nestling.aws.bucket import Bucket
 from nestling.core.datasets import DatasetSummary
 from nestling.core.evaluation import Evaluation, Prediction
+from nestling.core.formats import RENAMED_SETTINGS
 from nestling.core.layout import RunKeys
 from nestling.core.rows import DataReport
 from nestling.core.runs import Plan, Run
@@ -73,6 +74,7 @@ class Evidence:
             "weights": plan.settings.model.weights or None,
             "code": self.bucket.uri(plan.code),
             "model": self.run.model,
-            "settings": settings,
+            "settings": flatten(plan.settings.as_json()),
+            "renamed_settings": RENAMED_SETTINGS,
             "changed_settings": [key for key, value in settings.items() if value != defaults.get(key)],
         }
