@@ -1,7 +1,7 @@
 """Starts a processing job, which has no script mode: `python3 bootstrap.py MODULE [ARGUMENT...]`.
 
-It unpacks the code that lies beside it, installs what the image lacks, and calls the module's main().
-It runs before any of that is there, so it uses the standard library alone.
+It unpacks the code that lies beside it, installs what that job needs and the image lacks, and calls the
+module's main(). It runs before any of that is there, so it uses the standard library alone.
 """
 
 import atexit
@@ -14,9 +14,12 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 MAX_MESSAGE_BYTES = 1000
+_PIN = re.compile(r"^(?P<pin>(?P<name>[\w.-]+)==\S+) +# for (?P<needers>.+)$", re.MULTILINE)
 
 
 def collect_garbage_rarely() -> None:
@@ -27,15 +30,14 @@ def collect_garbage_rarely() -> None:
 
 def main() -> None:
     collect_garbage_rarely()
-    with tempfile.TemporaryDirectory() as scratch:
-        code, packages = Path(scratch, "code"), Path(scratch, "packages")
+    module = sys.argv.pop(1)
+    with tempfile.TemporaryDirectory() as code:
         try:
             with tarfile.open(Path(__file__).with_name("code.tar.gz")) as archive:
                 archive.extractall(code, filter="data")
-            _install(_missing(code / "requirements.txt"), packages)
-            # Last, so that a dependency's dependencies never displace the image's own.
-            sys.path[:] = [str(code), *sys.path, str(packages)]
-            importlib.import_module(sys.argv.pop(1)).main()
+            sys.path.insert(0, code)
+            with packages_for(Path(code, *module.split("."))):
+                importlib.import_module(module).main()
         except SystemExit as stop:
             if isinstance(stop.code, str):
                 _leave_message(stop.code)
@@ -45,24 +47,45 @@ def main() -> None:
             raise
 
 
-def _missing(requirements: Path) -> list[str]:
-    missing = []
-    for line in requirements.read_text().splitlines():
-        if name := re.match(r"[\w.-]+", line):
-            try:
-                importlib.metadata.distribution(name[0])
-            except importlib.metadata.PackageNotFoundError:
-                missing.append(line.partition("#")[0].strip())
-    return missing
+@contextmanager
+def packages_for(job: Path) -> Iterator[None]:
+    """Within the block, this process and its children have what the nearest requirements.txt gives `job`.
+
+    If anything had to be installed, NESTLING_PACKAGES names its folder.
+    """
+    lists = (folder / "requirements.txt" for folder in job.parents)
+    pins = missing(next(filter(Path.is_file, lists)).read_text(), job.stem)
+    if not pins:
+        yield
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        # The list is whole, and pip would fetch the image's own packages again for a --target.
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
+        print(f"Installing {' '.join(pins)}", flush=True)
+        if subprocess.run([*pip, *pins], check=False).returncode:
+            raise SystemExit(
+                f"Could not install {', '.join(pins)}. If jobs have no internet, stage the wheels in the "
+                "bucket and set the stack's WheelsPrefix parameter."
+            )
+        sys.path.append(folder)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), folder]))
+        os.environ["NESTLING_PACKAGES"] = folder
+        yield
 
 
-def _install(requirements: list[str], folder: Path) -> None:
-    command = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(folder), *requirements]
-    if requirements and subprocess.run(command, check=False).returncode:
-        raise SystemExit(
-            f"Could not install {', '.join(requirements)}. If jobs have no internet, stage the wheels in the "
-            "bucket and set the stack's WheelsPrefix parameter."
-        )
+def missing(requirements: str, job: str) -> list[str]:
+    """A package that is there is left at its own version, and is trusted to have its dependencies."""
+    pins: dict[str, str] = {}
+    lines = list(_PIN.finditer(requirements))
+    for needers in ({job}, pins.keys()):
+        for line in lines:
+            if not needers.isdisjoint(line["needers"].split(", ")) and not _installed(line["name"]):
+                pins[line["name"]] = line["pin"]
+    return list(pins.values())
+
+
+def _installed(name: str) -> bool:
+    return any(importlib.metadata.distributions(name=name))
 
 
 def _leave_message(message: str) -> None:

@@ -1,13 +1,15 @@
 """The program that SageMaker's script mode runs."""
 
 import sys
+from pathlib import Path
 
-from training.bootstrap import collect_garbage_rarely
+from training import bootstrap
 
 if __name__ == "__main__":
-    collect_garbage_rarely()
+    bootstrap.collect_garbage_rarely()
     # Keras would spend a second importing it, for wrappers that nothing here uses.
     sys.modules["sklearn"] = None  # type: ignore[assignment]
-    from training.fit.main import main
+    with bootstrap.packages_for(Path(bootstrap.__file__).with_name("train.py")):
+        from training.fit.main import main
 
-    main()
+        main()

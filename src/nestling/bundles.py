@@ -25,11 +25,9 @@ def function_files() -> Files:
 
 def job_files() -> Files:
     files = _read(_PACKAGE, "__init__.py", "core", "aws", under="nestling/") | _read(app_root(), "training")
-    # Script mode runs a file at the top of the archive, and installs the requirements beside it.
-    return files | {
-        "train.py": files["training/train.py"],
-        "requirements.txt": files["training/requirements.txt"],
-    }
+    # Script mode runs a file at the top of the archive. It would install all of a requirements.txt beside
+    # that, over the image's own versions, so that one is left for a user's script.
+    return files | {"train.py": files["training/train.py"], "requirements.txt": b""}
 
 
 def serving_files() -> Files:

@@ -119,7 +119,7 @@ def test_a_scripts_files_decide_its_digest_and_bring_their_requirements(laptop, 
     (source / "requirements.txt").write_text("numpy\n")
     assert freeze() != first
     with tarfile.open(fileobj=io.BytesIO(bucket.get(RunKeys(run).script))) as archive:
-        assert archive.extractfile("requirements.txt").read().endswith(b"\n-r source/requirements.txt\n")
+        assert archive.extractfile("requirements.txt").read() == b"-r source/requirements.txt\n"
     with pytest.raises(InputError, match=r"holds no main\.py\. Its scripts are: train\.py"):
         freeze(entry_point="main.py")
     with pytest.raises(InputError, match="does not exist"):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorboard  # noqa: F401 (tf.summary needs it, and this import gets it installed)
 import tensorflow as tf
 
 # TensorFlow's histogram holds every value once for each bucket.
