@@ -2,16 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 SAM := .tools/sam/bin/sam
 SAM_VERSION := 1.170.0
+PARALLEL := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: demo test test-long bench lint install sam
+.PHONY: demo test test-ci test-long bench lint install sam
 
 demo: install
 	@$(BIN)/nestling demo
 	@printf '\nFor `nestling` to be on your PATH: source $(BIN)/activate\n'
 
 test: install $(SAM)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PARALLEL)
+
+test-ci: install $(SAM)
+	$(PARALLEL) -m "not long or ci"
 
 test-long: install $(SAM)
 	$(BIN)/pytest -m long

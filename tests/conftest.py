@@ -22,6 +22,23 @@ os.environ.update(
 )
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _unless_skipped_under_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _unless_skipped_under_ci((yield))
+
+
+def _unless_skipped_under_ci(report):
+    """A developer may lack a browser or the public data. Under CI, that would hide untested code."""
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"Under CI no test may skip. {report.longrepr[2]}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Other people's photos and label files, which are kept beside the checkout and never in it."""

@@ -59,6 +59,7 @@ def test_refusals_have_the_right_status_and_say_what_is_wrong(call, services):
     photo = base64.b64encode(bytes(MAX_PHOTO_BYTES + 1)).decode()
     for method, address, body, status, words in [
         ("GET", "/nothing", None, 404, "no /nothing"),
+        ("GET", "/projects//p", None, 404, "no /projects//p"),
         ("POST", "/projects", None, 405, "POST"),
         ("GET", "/projects/q", None, 404, "The projects are: p"),
         ("GET", "/projects/P!/runs", None, 400, "cannot be a project's name"),

@@ -85,6 +85,7 @@ def reverse_logits(files):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_quick_decisions_end_on_the_last_approved_and_a_stopped_endpoint_stays_stopped(
     laptop, shapes, trained
 ):
@@ -134,6 +135,7 @@ def test_quick_decisions_end_on_the_last_approved_and_a_stopped_endpoint_stays_s
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_server_errors_trip_the_alarm_and_are_reported_as_a_rollback(laptop, shapes, trained):
     add_versions(laptop, "alarmed", trained, 2, release=UNCOMPILED, endpoint={"bake_seconds": 8})
     decide(laptop, "approve", 2, "alarmed")
@@ -156,6 +158,7 @@ def test_server_errors_trip_the_alarm_and_are_reported_as_a_rollback(laptop, sha
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_a_first_release_that_answers_wrongly_leaves_no_endpoint(laptop, trained):
     add_versions(laptop, "lonely", trained, 1, release=UNCOMPILED)
     artifact = decide(laptop, "approve", 1, "lonely")["releases"][0]["artifact"]
@@ -177,6 +180,7 @@ def test_a_failed_release_does_not_bring_back_a_stopped_rejected_version(laptop,
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_a_version_rejected_during_its_deployment_does_not_stay(laptop, trained):
     arns = add_versions(laptop, "regret", trained, 2, release=UNCOMPILED, endpoint={"bake_seconds": 5})
     decide(laptop, "approve", 1, "regret")

@@ -1,13 +1,14 @@
-"""The contract with ministack's private names. The other tests here show each of them at work."""
+"""The contract with ministack's private names. The other tests here show each of them at work.
+
+import-linter keeps ministack out of every package but local/emulator/.
+"""
 
 import ast
-import importlib
 import inspect
+import pkgutil
 from pathlib import Path
 
 import pytest
-from ministack import app
-from ministack.services.cloudformation import provisioners
 
 import nestling.local
 
@@ -34,7 +35,7 @@ REPLACED = {
 
 def ministack_imports(tree):
     return {
-        alias.name: f"{node.module}.{alias.name}"
+        alias.asname or alias.name: f"{node.module}.{alias.name}".removeprefix("ministack.")
         for node in ast.walk(tree)
         if isinstance(node, ast.ImportFrom) and node.module.startswith("ministack")
         for alias in node.names
@@ -45,26 +46,33 @@ def seams():
     """Each name of ministack's that the adapter's source mentions, and whether it is assigned to."""
     for path in (PACKAGE / "emulator").glob("*.py"):
         tree = ast.parse(path.read_text())
-        modules = ministack_imports(tree)
+        imported = ministack_imports(tree)
+        yield from ((name, False) for name in imported.values())
         for node in ast.walk(tree):
-            if isinstance(node, ast.Attribute) and (module := modules.get(getattr(node.value, "id", None))):
-                yield f"{module}.{node.attr}".removeprefix("ministack."), isinstance(node.ctx, ast.Store)
+            if isinstance(node, ast.Attribute):
+                first, _, rest = ast.unparse(node).partition(".")
+                if first in imported and rest.replace(".", "_").isidentifier():
+                    yield f"{imported[first]}.{rest}", isinstance(node.ctx, ast.Store)
 
 
 def resolve(name):
-    module, _, attribute = name.rpartition(".")
-    return importlib.import_module(f"ministack.{module}"), attribute
+    return pkgutil.resolve_name(f"ministack.{name}")
 
 
-def test_only_the_adapter_imports_ministack():
-    importers = {
-        path.parent.name for path in PACKAGE.rglob("*.py") if ministack_imports(ast.parse(path.read_text()))
-    }
-    assert importers == {"emulator"}
+def exists(name):
+    if name.startswith("app._MAIN_LOOP."):
+        return True  # Ours to set, and None until then.
+    try:
+        resolve(name)
+    except (ImportError, AttributeError):
+        return False
+    return True
 
 
 def test_every_name_that_the_adapter_uses_exists():
-    assert [name for name, _ in seams() if not hasattr(*resolve(name))] == []
+    names = {name for name, _ in seams()}
+    assert {"services.cloudwatch_logs._metric_filters._data", "core.responses.json_response"} <= names
+    assert sorted(name for name in names if not exists(name)) == []
 
 
 def test_every_replacement_is_listed():
@@ -73,7 +81,7 @@ def test_every_replacement_is_listed():
 
 @pytest.mark.parametrize(("name", "parameters"), REPLACED.items())
 def test_a_replaced_function_is_called_as_before(name, parameters):
-    assert list(inspect.signature(getattr(*resolve(name))).parameters) == parameters.split()
+    assert list(inspect.signature(resolve(name)).parameters) == parameters.split()
 
 
 @pytest.mark.parametrize(
@@ -85,9 +93,9 @@ def test_a_replaced_function_is_called_as_before(name, parameters):
     ],
 )
 def test_a_wrapped_provisioner_takes_its_properties_where_expected(resource, action, position, parameter):
-    handler = provisioners._RESOURCE_HANDLERS[resource][action]
+    handler = resolve("services.cloudformation.provisioners._RESOURCE_HANDLERS")[resource][action]
     assert list(inspect.signature(handler).parameters)[position] == parameter
 
 
 def test_lambdas_tables_are_saved_under_the_expected_key():
-    assert app._state_map["lambda"] == "lambda_svc"
+    assert resolve("app._state_map")["lambda"] == "lambda_svc"

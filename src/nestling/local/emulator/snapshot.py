@@ -5,7 +5,6 @@ Nothing in it is the only copy of an object or of a SageMaker record: without it
 
 import json
 import logging
-import sys
 import threading
 import time
 from importlib.metadata import version
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from ministack import app
 from ministack.core import persistence
-from ministack.services import lambda_svc
+from ministack.services import cloudformation, lambda_svc
 
 from nestling.local.home import FORMAT, write_atomically
 from nestling.local.messages import Document
@@ -75,8 +74,5 @@ def _tables() -> Document:
 
 def _deploying() -> bool:
     """A stack saved halfway through a deployment could never finish it."""
-    cloudformation = sys.modules.get("ministack.services.cloudformation")
-    statuses = (
-        [stack["StackStatus"] for stack in list(cloudformation._stacks.values())] if cloudformation else []
-    )
+    statuses = [stack["StackStatus"] for stack in list(cloudformation._stacks.values())]
     return any(status.endswith("IN_PROGRESS") and status != "REVIEW_IN_PROGRESS" for status in statuses)
