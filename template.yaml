@@ -38,10 +38,14 @@ Parameters:
   SubnetIds:
     Type: String
     Default: ""
-    Description: Subnets for jobs and endpoints, with commas between. They need SecurityGroupIds too.
+    AllowedPattern: "([-0-9a-zA-Z]+(,[-0-9a-zA-Z]+){1,15})?"
+    ConstraintDescription: must name 2 to 16 subnets in at least two availability zones, as an endpoint needs
+    Description: Two or more subnets for jobs and endpoints, with commas between. They need SecurityGroupIds too.
   SecurityGroupIds:
     Type: String
     Default: ""
+    AllowedPattern: "([-0-9a-zA-Z]+(,[-0-9a-zA-Z]+){0,4})?"
+    ConstraintDescription: must name 1 to 5 security groups, with commas and no spaces between
     Description: Security groups for jobs and endpoints, with commas between.
   CostTags:
     Type: String
@@ -57,6 +61,13 @@ Parameters:
     Type: String
     Default: ""
     Description: An MLflow server's URI or SageMaker ARN, for projects that name none. Empty means no tracking.
+
+Rules:
+  SubnetsNeedSecurityGroups:
+    RuleCondition: !Not [!Equals [!Ref SubnetIds, ""]]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref SecurityGroupIds, ""]]
+        AssertDescription: SubnetIds needs SecurityGroupIds too.
 
 Conditions:
   HasBucketName: !Not [!Equals [!Ref BucketName, ""]]
@@ -145,7 +156,7 @@ Resources:
 
   Bucket:
     Type: AWS::S3::Bucket
-    DeletionPolicy: Retain
+    DeletionPolicy: RetainExceptOnCreate # An empty bucket left by a failed create would block the next.
     UpdateReplacePolicy: Retain
     Properties:
       BucketName: !If [HasBucketName, !Ref BucketName, !Sub "${AWS::StackName}-${AWS::AccountId}-${AWS::Region}"]
@@ -287,6 +298,9 @@ Resources:
             - Effect: Allow
               Action: s3:PutObject
               Resource: [!Sub "${Bucket.Arn}/code/*", !Sub "${Bucket.Arn}/projects/*/results/*"]
+            - Effect: Allow # A warm start reads what its parents were tuned on.
+              Action: sagemaker:ListTags
+              Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:hyper-parameter-tuning-job/${AWS::StackName}-*
             - Effect: Allow # The registry looks at a version's image as its caller.
               Action: [ecr:BatchGetImage, ecr:DescribeImages]
               Resource: !Sub arn:${AWS::Partition}:ecr:${AWS::Region}:*:repository/sagemaker-scikit-learn
@@ -314,6 +328,7 @@ Resources:
         - !Ref JobsPolicy
         - !Ref EndpointRemovalPolicy
         - Statement:
+            - {Effect: Allow, Action: s3:PutObject, Resource: !Sub "${Bucket.Arn}/code/*/with-wheels/*"}
             - Effect: Allow
               Action:
                 - sagemaker:AddTags
@@ -335,10 +350,8 @@ Resources:
               Resource: !GetAtt EndpointRole.Arn
               Condition: {StringEquals: {"iam:PassedToService": sagemaker.amazonaws.com}}
             - Effect: Allow
-              Action: [cloudwatch:DeleteAlarms, cloudwatch:PutMetricAlarm, cloudwatch:TagResource]
-              Resource:
-                - !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm:${AWS::StackName}-*
-                - !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm:TargetTracking-endpoint/${AWS::StackName}-*
+              Action: cloudwatch:TagResource
+              Resource: !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm:${AWS::StackName}-*
             - Effect: Allow
               Action: [logs:CreateLogGroup, logs:PutMetricFilter, logs:PutRetentionPolicy]
               Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/Endpoints/${AWS::StackName}-*
@@ -348,8 +361,8 @@ Resources:
             - Effect: Allow
               Action: iam:CreateServiceLinkedRole
               Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/sagemaker.application-autoscaling.amazonaws.com/*
-            - Effect: Allow
-              Action: [cloudwatch:DescribeAlarms, sagemaker:ListEndpointConfigs]
+            - Effect: Allow # Auto scaling makes alarms of its own with its caller's rights, and its guide asks for "*".
+              Action: [cloudwatch:PutMetricAlarm, sagemaker:ListEndpointConfigs]
               Resource: "*"
 
   SweepFunction:
@@ -555,7 +568,9 @@ Resources:
           - Effect: Allow
             Action: application-autoscaling:DeregisterScalableTarget
             Resource: !Sub arn:${AWS::Partition}:application-autoscaling:${AWS::Region}:${AWS::AccountId}:scalable-target/*
-          - {Effect: Allow, Action: application-autoscaling:DescribeScalableTargets, Resource: "*"}
+          - Effect: Allow # Auto scaling deletes its own alarms with its caller's rights, and its guide asks for "*".
+            Action: [application-autoscaling:DescribeScalableTargets, cloudwatch:DeleteAlarms, cloudwatch:DescribeAlarms]
+            Resource: "*"
 
   ImageBucketsPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -648,6 +663,8 @@ Resources:
                   - !Sub ${Bucket.Arn}/projects/*/splits.ledger
                   - !Sub ${Bucket.Arn}/releases/*
                   - !Sub ${Bucket.Arn}/runs/*
+              # SageMaker mirrors the checkpoint folder, so a file that is replaced there is deleted here.
+              - {Effect: Allow, Action: s3:DeleteObject, Resource: !Sub "${Bucket.Arn}/checkpoints/*"}
               # For the job that copies a run to MLflow.
               - Effect: Allow
                 Action: [sagemaker:DescribeTrainingJob, sagemaker:ListTrainingJobsForHyperParameterTuningJob]
@@ -660,6 +677,7 @@ Resources:
                 Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${AWS::StackName}/*
               - Effect: Allow
                 Action:
+                  - sagemaker:CallMlflowAppApi # An MLflow App takes this one, and a tracking server the others.
                   - sagemaker-mlflow:Create*
                   - sagemaker-mlflow:DeleteRun
                   - sagemaker-mlflow:Finalize*

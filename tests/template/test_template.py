@@ -24,17 +24,29 @@ def listed(value):
     return value if isinstance(value, list) else [value]
 
 
-def resources_allowed(policy, action):
-    statements = RESOURCES[policy]["Properties"]["PolicyDocument"]["Statement"]
+def statements(node):
+    """Those of a policy, role or function, with those of the policies that it refers to."""
+    if isinstance(node, list):
+        return [each for child in node for each in statements(child)]
+    if not isinstance(node, dict):
+        return []
+    if (referred := RESOURCES.get(node.get("Ref"), {})).get("Type") == "AWS::IAM::ManagedPolicy":
+        return statements(referred)
+    return [node] if "Effect" in node else statements(list(node.values()))
+
+
+def resources_allowed(holder, action):
     granting = [
-        s for s in statements if any(fnmatch(action, pattern) for pattern in listed(s.get("Action", [])))
+        s
+        for s in statements(RESOURCES[holder])
+        if s["Effect"] == "Allow" and any(fnmatch(action, pattern) for pattern in listed(s["Action"]))
     ]
     return str([statement["Resource"] for statement in granting])
 
 
 def test_the_bucket_is_versioned_encrypted_private_and_kept():
     bucket = RESOURCES["Bucket"]
-    assert bucket["DeletionPolicy"] == bucket["UpdateReplacePolicy"] == "Retain"
+    assert (bucket["DeletionPolicy"], bucket["UpdateReplacePolicy"]) == ("RetainExceptOnCreate", "Retain")
     assert bucket["Properties"]["VersioningConfiguration"] == {"Status": "Enabled"}
     assert bucket["Properties"]["BucketEncryption"]["ServerSideEncryptionConfiguration"]
     assert list(bucket["Properties"]["PublicAccessBlockConfiguration"].values()) == [True] * 4
@@ -75,6 +87,28 @@ def test_each_sync_task_may_tag_its_job_and_make_its_managed_rule(name):
             assert "*-job/" in resources_allowed("StartJobsPolicy", action)
         for action in (f"sagemaker:Describe{kind}Job", f"sagemaker:Stop{kind}Job"):
             assert "*-job/" in resources_allowed("JobsPolicy", action)
+
+
+@pytest.mark.parametrize(
+    ("holder", "action", "resource"),
+    [
+        ("ReleaseStepsFunction", "cloudwatch:PutMetricAlarm", "'*'"),
+        ("ReleaseStepsFunction", "cloudwatch:DeleteAlarms", "'*'"),
+        ("SweepFunction", "cloudwatch:DeleteAlarms", "'*'"),
+        ("JobRole", "sagemaker:CallMlflowAppApi", ":mlflow-*"),
+        ("JobRole", "s3:DeleteObject", "/checkpoints/*"),
+    ],
+)
+def test_what_aws_does_with_a_callers_rights_is_granted(holder, action, resource):
+    assert resource in resources_allowed(holder, action)
+
+
+@pytest.mark.parametrize(
+    ("subnets", "taken"),
+    [("", True), ("subnet-1", False), ("subnet-1,", False), ("subnet-1,subnet-2", True)],
+)
+def test_a_vpc_is_refused_without_the_two_subnets_that_an_endpoint_needs(subnets, taken):
+    assert bool(re.fullmatch(TEMPLATE["Parameters"]["SubnetIds"]["AllowedPattern"], subnets)) == taken
 
 
 def test_the_functions_are_told_every_field_of_the_stack():
