@@ -1,6 +1,6 @@
 """The function behind the states of "release"."""
 
-from typing import Any, Literal
+from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
@@ -8,12 +8,11 @@ from functions.runtime import logger, services
 from functions.tasks import Task, answer
 from nestling.core.errors import NestlingError
 from nestling.core.steps import Move
-from nestling.pipeline.release import packaging, rollout
+from nestling.pipeline.release import ending, steps
 from nestling.pipeline.release.context import Releasing
 
 
 class ReleaseTask(Task):
-    action: Literal["advance", "deploy", "check", "fail"]
     project: str
     release: int
 
@@ -27,15 +26,15 @@ def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
 
 def _perform(task: ReleaseTask) -> Move:
     work = Releasing(services(), task.project, task.release, task.execution)
+    if run := work.run_id:
+        logger.append_keys(run=run)
     try:
         match task.action:
             case "advance":
-                return packaging.advance(work, task.error)
-            case "deploy":
-                return rollout.deploy(work)
-            case "check":
-                return rollout.check(work)
+                return steps.advance(work, task.failure)
             case "fail":
-                return rollout.fail(work, str(task.error))
+                return ending.fail(work, str(task.failure))
+            case step:
+                return steps.take(work, step, task.failure)
     except NestlingError as error:
-        return rollout.fail(work, str(error))
+        return ending.fail(work, str(error))

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
 
 from functions.runtime import logger
 from nestling.core.errors import OvertakenError
+from nestling.core.failures import Failure
 from nestling.core.steps import Move
 
 
@@ -18,21 +20,24 @@ class Caught(BaseModel):
     Error: str
     Cause: str | None = None
 
-    def __str__(self) -> str:
+    @property
+    def failure(self) -> Failure:
         cause = self.Cause or ""
         with suppress(ValueError, TypeError, KeyError):
             cause = json.loads(cause)["errorMessage"]  # A function's error comes with its stack trace.
-        return f"{self.Error}: {cause}"[:2000]
+        failure = Failure.of_state(self.Error, cause)
+        return replace(failure, message=failure.message[:2000])
 
 
 class Task(BaseModel):
     action: str
+    """The name of a step, or of something else that a state asks for."""
     execution: int
     caught: Caught | None = None
 
     @property
-    def error(self) -> str | None:
-        return str(self.caught) if self.caught else None
+    def failure(self) -> Failure | None:
+        return self.caught.failure if self.caught else None
 
 
 def answer(perform: Callable[[], Move]) -> dict[str, Any]:

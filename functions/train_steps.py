@@ -1,6 +1,6 @@
 """The function behind the states of "train"."""
 
-from typing import Any, Literal
+from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
@@ -9,11 +9,11 @@ from functions.tasks import Task, answer
 from nestling.core.errors import NestlingError
 from nestling.core.runs import Run
 from nestling.core.steps import Move
-from nestling.pipeline.train import advance, intake, records, tracking, verdicts
+from nestling.pipeline.train import intake, records, steps, tracking
+from nestling.pipeline.train.steps import gate
 
 
 class TrainTask(Task):
-    action: Literal["plan", "advance", "register", "decline", "fail", "track"]
     run: str
     key: str | None = None
     """With `version_id`, the upload, when the execution comes from its event."""
@@ -29,21 +29,19 @@ def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
 
 def _perform(task: TrainTask) -> Move:
     if task.action == "track":
-        return tracking.advance(services(), task.run, task.execution, task.error)
+        return tracking.advance(services(), task.run, task.execution, task.failure)
     if task.action == "plan" and task.key:
         services().runs.create(Run.of(intake.find_upload(services(), task.key, task.version_id)))
     run = records.load(services(), task.run, task.execution)
     try:
         match task.action:
-            case "plan":
-                return advance.plan(services(), run)
             case "advance":
-                return advance.advance(services(), run, task.error)
-            case "register":
-                return verdicts.register(services(), run)
+                return steps.advance(services(), run, task.failure)
             case "decline":
-                return verdicts.decline(services(), run)
+                return gate.decline(services(), run)
             case "fail":
-                return records.fail(services(), run, str(task.error))
+                return records.fail(services(), run, str(task.failure))
+            case step:
+                return steps.take(services(), run, step, task.failure)
     except NestlingError as error:
         return records.fail(services(), run, str(error))

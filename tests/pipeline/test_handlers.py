@@ -5,22 +5,14 @@ import json
 import pytest
 
 from functions import on_decision, on_manifest, release_steps, sweep, train_steps
-from nestling.core.layout import RunKeys
-from nestling.pipeline.job_requests import Requests
 from tests.pipeline.conftest import CONTEXT, sample
-from tests.pipeline.uploads import executions, planned, upload
+from tests.pipeline.uploads import executions, registered, upload
 
 
 @pytest.fixture
 def approved(services):
     """Version 1, approved in the registry, with its event still to come."""
-    run = planned(services)
-    services.runs.update(run.id, lambda stored: setattr(stored, "model", "s3://bucket/model.tar.gz"))
-    container = Requests(services.stack, "birds", "code/").container("s3://bucket/model.tar.gz")
-    evaluation = services.bucket.uri(RunKeys(run.id).evaluation)
-    version = services.registry.register(
-        "birds", run.id, container=container, evaluation=evaluation, metadata={}
-    )
+    version = registered(services)
     services.registry.set_approval(version, "approved", "")
     return version
 
@@ -62,15 +54,25 @@ def test_a_key_is_found_whether_or_not_the_event_encodes_it(services, stored, an
     assert first_step(services, on_manifest.handler(event, CONTEXT)["run"]).manifest.name == stored
 
 
-@pytest.mark.parametrize("name", ["s3_object_created", "s3_object_created_docs", "s3_object_deleted"])
-def test_published_events_about_other_objects_start_nothing(services, shared_data, name):
+@pytest.mark.parametrize(
+    ("name", "runs"), [("s3_object_created", 1), ("s3_object_created_docs", 1), ("s3_object_deleted", 0)]
+)
+def test_a_published_event_starts_a_run_only_if_it_tells_of_a_new_manifest(services, shared_data, name, runs):
     event = json.loads((shared_data / "events" / f"{name}.json").read_bytes())
-    assert on_manifest.handler(event, CONTEXT) == {"run": None}
+    for key in ("photos/birds/labels.csv", "manifests/birds/labels.csv"):
+        assert executions(services, "train") == []
+        event["detail"]["object"] |= {"key": key, "version-id": services.bucket.put(key, b"")}
+        on_manifest.handler(event, CONTEXT)
+    assert len(executions(services, "train")) == runs
 
 
-def test_another_stacks_package_starts_nothing(services, shared_data):
+def test_a_published_event_starts_a_release_only_for_this_stacks_group(services, approved, shared_data):
     event = json.loads((shared_data / "events" / "model_package_state_change.json").read_bytes())
-    assert on_decision.handler(event, CONTEXT) == {"release": None}
+    event["detail"] |= {"ModelPackageVersion": 1, "ModelApprovalStatus": "Approved"}
+    for group, started in (("nestling-two-birds", []), ("nestling-birds", ["birds-r1-1"])):
+        event["detail"]["ModelPackageGroupName"] = group
+        on_decision.handler(event, CONTEXT)
+        assert executions(services, "release") == started
 
 
 def test_plan_leads_on_to_the_steps(services):

@@ -6,14 +6,29 @@ import pytest
 from nestling.core.documents import now
 from nestling.core.errors import ConflictError
 from nestling.core.runs import Run
-from nestling.pipeline.job_steps import MAX_SETBACKS
+from nestling.pipeline.jobs.driver import MAX_SETBACKS
 from nestling.pipeline.train import control, intake
-from tests.pipeline.uploads import act, planned
+from tests.pipeline.uploads import act, answer_with, planned
 
 QUOTA = {
     "Error": "SageMaker.ResourceLimitExceededException",
     "Cause": "The limit is 1 Instances, all in use.",
 }
+
+
+CRASH = {"Error": "States.TaskFailed", "Cause": "InternalServerError"}
+
+
+def over_quota(limit, wanted):
+    return (
+        f"The account-level service limit 'ml.c5.2xlarge for processing job usage' is {limit} Instances, "
+        f"with current utilization of 1 Instances and a request delta of {wanted} Instances."
+    )
+
+
+def refused(message, code):
+    cause = f"{message} (Service: AmazonSageMaker; Status Code: 400; Error Code: {code}; Proxy: null)"
+    return {"Error": "SageMaker.AmazonSageMakerException", "Cause": cause}
 
 
 def attempts(run, caught, count):
@@ -33,16 +48,52 @@ def test_a_full_quota_is_waited_out_under_fresh_names_for_a_day(services):
     assert 300 <= moves[-1]["seconds"] <= 600
 
     yesterday = now() - timedelta(hours=25)
-    services.runs.update(run.id, lambda stored: setattr(stored.step("prepare"), "started", yesterday))
+    services.runs.update(run.id, lambda stored: setattr(stored.step("prepare"), "queued", yesterday))
     assert attempts(run, QUOTA, 1)[0][1]["next"] == "Failed"
     assert "all in use" in services.runs.get(run.id).reasons[0]
 
 
 def test_jobs_that_keep_breaking_are_given_up(services):
-    moves = attempts(
-        planned(services), {"Error": "States.TaskFailed", "Cause": "InternalServerError"}, MAX_SETBACKS + 1
-    )
+    moves = attempts(planned(services), CRASH, MAX_SETBACKS + 1)
     assert [move["next"] for _, move in moves] == ["Wait"] * MAX_SETBACKS + ["Failed"]
+
+
+@pytest.mark.parametrize(
+    "caught",
+    [
+        QUOTA | {"Cause": over_quota(limit=4, wanted=4)},
+        refused("Slow down", "ThrottlingException"),
+        {"Error": "SageMaker.AmazonSageMakerException", "Cause": "Rate exceeded"},
+    ],
+)
+def test_waiting_in_a_queue_leaves_the_budget_for_crashes_whole(services, caught):
+    run = planned(services)
+    moves = attempts(run, caught, MAX_SETBACKS + 1) + attempts(run, CRASH, MAX_SETBACKS)
+    assert {move["next"] for _, move in moves} == {"Wait"}
+
+
+def test_the_day_in_a_queue_counts_from_when_the_queue_was_joined(services):
+    run, yesterday = planned(services), now() - timedelta(hours=25)
+    attempts(run, CRASH, 1)
+    services.runs.update(run.id, lambda stored: setattr(stored.step("prepare"), "started", yesterday))
+    assert attempts(run, QUOTA, 1)[0][1]["next"] == "Wait"
+
+
+@pytest.mark.parametrize(
+    ("reason", "following"),
+    [
+        ("AlgorithmError: no image of Throttle body", "Failed"),
+        ("AlgorithmError: no image of CapacityError: InternalServerError", "Failed"),
+        ("CapacityError: Unable to provision requested ML compute capacity.", "Wait"),
+        ("InternalServerError: We encountered an internal error.", "Wait"),
+    ],
+)
+def test_a_failed_job_is_judged_by_sagemakers_code_and_never_by_users_words(services, reason, following):
+    run = planned(services)
+    act(run, "prepare")
+    described = {"ProcessingJobStatus": "Failed", "FailureReason": reason, "ExitMessage": "Throttling: body"}
+    answer_with(services, DescribeProcessingJob=lambda request: described)
+    assert act(run, "prepare")["next"] == following
 
 
 def test_a_retry_collects_the_job_that_a_functions_failure_left_behind(services):
@@ -63,6 +114,8 @@ def test_a_retry_collects_the_job_that_a_functions_failure_left_behind(services)
     [
         {"Error": "SageMaker.AmazonSageMakerException", "Cause": "There is no instance type ml.c9.huge."},
         QUOTA | {"Cause": "The limit for ml.c5.2xlarge is 0 Instances."},
+        QUOTA | {"Cause": over_quota(limit=4, wanted=5)},
+        refused("Value 'Throttling (Error Code: ThrottlingException)' is too long", "ValidationException"),
     ],
 )
 def test_an_error_that_waiting_cannot_mend_fails_at_once_with_its_reason(services, caught):
@@ -70,10 +123,8 @@ def test_an_error_that_waiting_cannot_mend_fails_at_once_with_its_reason(service
     act(run, "advance")
     assert act(run, "advance", caught=caught)["next"] == "Failed"
     failed = services.runs.get(run.id)
-    assert (failed.step("prepare").status, failed.reasons) == (
-        "failed",
-        [f"{caught['Error']}: {caught['Cause']}"],
-    )
+    assert failed.step("prepare").status == "failed"
+    assert failed.reasons[0].startswith(f"{caught['Error']}: {caught['Cause']}")
 
 
 def test_a_functions_crash_reaches_the_run_without_its_stack_trace(services):

@@ -1,6 +1,10 @@
+import json
+from types import SimpleNamespace
+
 from functions import train_steps
 from nestling.core.layout import RunKeys
 from nestling.core.rows import Row
+from nestling.pipeline.job_requests import Requests
 from nestling.pipeline.train import intake
 from tests.pipeline.conftest import CONTEXT
 
@@ -37,3 +41,26 @@ def executions(services, machine):
         e["name"]
         for e in services.clients["stepfunctions"].list_executions(stateMachineArn=arn)["executions"]
     ]
+
+
+def registered(services, **options):
+    """A pending version, of a run that has a plan and names a model."""
+    run, model = planned(services, **options), "s3://bucket/model.tar.gz"
+    services.runs.update(run.id, lambda stored: setattr(stored, "model", model))
+    return services.registry.register(
+        run.project,
+        run.id,
+        container=Requests(services.stack, run.project, "code/").container(model),
+        evaluation=services.bucket.uri(RunKeys(run.id).evaluation),
+        metadata={},
+    )
+
+
+def answer_with(services, **operations):
+    """Answer some of SageMaker's operations in moto's place, once botocore has validated the request."""
+    for name, answer in operations.items():
+
+        def respond(params, answer=answer, **_):
+            return SimpleNamespace(status_code=200), answer(json.loads(params["body"])) or {}
+
+        services.clients["sagemaker"].meta.events.register(f"before-call.sagemaker.{name}", respond)

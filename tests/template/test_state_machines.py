@@ -1,11 +1,21 @@
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
+
+from nestling.core.history import RELEASE_STEPS
+from nestling.core.runs import STEPS
+from nestling.pipeline.release import steps as release
+from nestling.pipeline.train import steps as train
+from nestling.pipeline.train.steps.evaluate import Evaluate
+from nestling.pipeline.train.steps.prepare import Prepare
+from nestling.pipeline.train.steps.process import Process
+from nestling.pipeline.train.steps.split import Split
+from nestling.pipeline.train.training import Train
+from nestling.pipeline.train.tuning import Tune
 
 ROOT = Path(__file__).parents[2]
 
@@ -28,14 +38,33 @@ def test_statelint_passes(name, tmp_path):
     assert (linted.returncode, linted.stdout) == (0, "")
 
 
-@pytest.mark.parametrize("name", ["train", "release"])
-def test_every_move_that_the_code_makes_has_its_state(name):
-    source = "".join(path.read_text() for path in (ROOT / "src/nestling/pipeline" / name).glob("*.py"))
-    moves = set(re.findall(r'next="(\w+)"', source))
-    choices = [state for state in machine(name)["States"].values() if state["Type"] == "Choice"]
-    chosen = {rule["Next"] for choice in choices for rule in choice["Choices"]}
-    assert moves
-    assert moves <= chosen | {choice["Default"] for choice in choices}
+def way_on(state):
+    """The state that follows when a step has finished, which its Choice lists first."""
+    return state["Choices"][0]["Next"] if state["Type"] == "Choice" else state.get("Next")
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "recorded"), [("train", train.STEPS, STEPS), ("release", release.STEPS, RELEASE_STEPS)]
+)
+def test_the_graph_reads_as_the_table_of_steps_and_the_record_do(name, table, recorded):
+    definition = machine(name)
+    states, at, read = definition["States"], definition["StartAt"], []
+    while len(read) < len(table):
+        if states[at]["Type"] == "Task":
+            assert f"'action': '{at.lower()}'" in states[at]["Arguments"]["Payload"]
+            read.append(at.lower())
+        at = way_on(states[at])
+    assert read == list(table) == list(recorded)
+
+
+@pytest.mark.parametrize("job", [Prepare, Process, Split, Train, Tune, Evaluate])
+def test_a_jobs_move_leads_to_a_state_that_creates_its_kind_and_returns_to_its_step(job):
+    states, step = machine("train")["States"], "Train" if job is Tune else job.__name__
+    rules = {rule["Condition"]: rule["Next"] for rule in states[states[step]["Next"]]["Choices"]}
+    creating = states[rules[f"{{% $states.input.next = '{job.__name__}' %}}"]]
+    assert creating["Resource"].lower().endswith(f"{job.kind}job.sync")
+    assert creating["Next"] == creating["Catch"][0]["Next"] == step
+    assert states[rules["{% $states.input.next = 'Wait' %}"]]["Next"] == step
 
 
 @pytest.mark.parametrize("name", ["train", "release"])

@@ -9,6 +9,8 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
+from nestling.core.failures import Failure
+
 Client = Any
 _CONFIG = Config(retries={"mode": "standard", "max_attempts": 8}, max_pool_connections=32, read_timeout=120)
 
@@ -37,6 +39,10 @@ class Clients:
 
 def error_code(error: ClientError) -> str:
     return str(error.response.get("Error", {}).get("Code", ""))
+
+
+def failure_of(error: ClientError, context: str) -> Failure:
+    return Failure(error_code(error), str(error.response.get("Error", {}).get("Message", error)), context)
 
 
 def is_missing(error: ClientError) -> bool:

@@ -28,6 +28,10 @@ class EndpointState:
     def serving(self) -> bool:
         return self.status not in ("Creating", "Deleting", "Failed", "OutOfService")
 
+    def has_taken(self, config: str) -> bool:
+        """An update that failed ends in service too, on the old config."""
+        return self.status == "InService" and self.config == config
+
     @property
     def busy(self) -> bool:
         return self.status in ("Creating", "Updating", "SystemUpdating", "RollingBack", "Deleting")

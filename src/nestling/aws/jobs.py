@@ -1,4 +1,4 @@
-"""SageMaker jobs of every kind: their state, their logs, and stopping them."""
+"""SageMaker jobs of every kind: creating and stopping them, their state, and their logs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 from botocore.exceptions import ClientError
 
-from nestling.aws.clients import Clients, unless_missing
+from nestling.aws.clients import Clients, unless_duplicate, unless_missing
+from nestling.core.failures import Failure
 from nestling.core.steps import JobKind, JobRef
 
 
@@ -31,10 +32,19 @@ class JobState:
     reason: str
     description: dict[str, Any]
 
+    @property
+    def failure(self) -> Failure:
+        return Failure.of_job(self.description.get("FailureReason", ""), self.reason)
+
 
 class Jobs:
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
+
+    def create(self, kind: JobKind, request: dict[str, Any]) -> None:
+        """Only one job ever has a name, so creating it twice starts it once."""
+        with unless_duplicate():
+            getattr(self._clients["sagemaker"], f"create_{_APIS[kind].operation}")(**request)
 
     def state(self, job: JobRef) -> JobState | None:
         with unless_missing():

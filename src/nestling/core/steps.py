@@ -1,11 +1,13 @@
 """The steps of a run or a release, and what a state machine is told to do next."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from nestling.core.documents import now
+from nestling.core.errors import NestlingError
 
 JobKind = Literal["processing", "training", "tuning", "transform", "compilation"]
 
@@ -26,7 +28,11 @@ class Step(BaseModel):
     awaiting_job: bool = False
     """The newest job has been handed to the state machine, and its end has not been seen."""
     setbacks: int = 0
-    """Attempts lost to capacity, throttling or a dead host since the step began."""
+    """Attempts lost to a fault of SageMaker's own, such as a dead host, since the step began."""
+    waits: int = 0
+    """Attempts that were turned away for lack of capacity or quota, or by throttling."""
+    queued: datetime | None = None
+    """When the present spell of such waits began."""
 
     @property
     def settled(self) -> bool:
@@ -39,7 +45,8 @@ class Step(BaseModel):
 
     def begin(self) -> None:
         if self.status != "running":
-            self.status, self.started, self.cached, self.setbacks = "running", now(), False, 0
+            self.status, self.started, self.cached = "running", now(), False
+            self.setbacks, self.waits, self.queued = 0, 0, None
 
     def end(
         self, status: Literal["done", "failed", "cancelled", "skipped"] = "done", *, cached: bool = False
@@ -68,6 +75,14 @@ class Stepped(BaseModel):
     def current(self) -> Step | None:
         return next((step for step in self.steps if not step.settled), None)
 
+    def require_turn(self, name: str, known: Collection[str]) -> None:
+        """No step may be passed over: neither one that this nestling lacks, nor one that has not finished."""
+        for step in (name, *(step.name for step in self.steps)):
+            if step not in known:
+                raise NestlingError(f"This nestling has no step {step!r}. Its steps are {', '.join(known)}.")
+        if not self.step(name).settled and self.current and self.current.name != name:
+            raise NestlingError(f"The {name} step cannot begin, as {self.current.name} has not finished.")
+
     def close_steps(self, status: Literal["failed", "cancelled", "skipped"]) -> None:
         for step in self.steps:
             if step.status == "running":
@@ -75,12 +90,16 @@ class Stepped(BaseModel):
 
 
 class Move(BaseModel):
-    """A function's answer to its state machine: the state to enter, and what that state needs."""
+    """A function's answer to its state machine: what to do next, and what that needs."""
 
     next: str
     seconds: int = 0
     request: dict[str, Any] = {}
     passed: bool = False
+
+
+# This step has no more to do, so the execution goes on to the first one that has.
+ADVANCE = Move(next="Advance")
 
 
 def poll_seconds(elapsed: float) -> int:

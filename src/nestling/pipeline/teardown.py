@@ -10,8 +10,8 @@ from nestling.core.steps import poll_seconds
 from nestling.pipeline.batch import job as batches
 from nestling.pipeline.compile import endpoints as attached
 from nestling.pipeline.compile import records as attachments
+from nestling.pipeline.deployment import DEADLINE_SECONDS
 from nestling.pipeline.release import housekeeping
-from nestling.pipeline.release.rollout import DEADLINE_SECONDS
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import control
 

@@ -5,10 +5,8 @@ A batch is named by its inputs, so asking for it again joins the running job, or
 
 import json
 import re
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count
 from typing import NamedTuple
 
 from nestling.aws.bucket import Bucket
@@ -20,8 +18,10 @@ from nestling.core.labels import IMAGE_SUFFIXES
 from nestling.core.layout import RunKeys, S3Uri
 from nestling.core.runs import Plan
 from nestling.core.settings.schema import Processing
-from nestling.core.steps import JobRef, poll_seconds
+from nestling.core.steps import JobRef
 from nestling.pipeline.job_requests import Request, Requests
+from nestling.pipeline.jobs.direct import rejoin, run_to_end
+from nestling.pipeline.jobs.driver import JobFailedError, JobStep
 from nestling.pipeline.services import Services
 
 MAX_IMAGES = 1_000_000
@@ -81,18 +81,27 @@ def transform(
     output = f"batches/{batch.project}/{batch.id}/"
     if all(image.refusal for image in batch.images):
         return Outcome(output)
-    job = _current_attempt(services, batch, output)
-    if services.jobs.state(job) is None:
-        _start(services, batch, job.name, hosts, output)
-    began = time.monotonic()
-    while (state := services.jobs.state(job)) and state.status == "running":
-        waiting(job.name)
-        time.sleep(min(poll_seconds(time.monotonic() - began) / 2, 30))
-    delete_model(services, job.name)
-    if state and state.status == "completed":
-        return Outcome(output)
-    failure = f"Transform job {job.name} failed. {state.reason if state else ''}"
-    if not any(services.bucket.keys(f"{output}answers/")):
+
+    def has_answers() -> bool:
+        return any(services.bucket.keys(f"{output}answers/"))
+
+    job = JobStep(
+        "transform", f"{batch.project}-batch", lambda name: _request(services, batch, name, hosts, output)
+    )
+    step, failure = rejoin(services, batch.id, job, has_answers), ""
+    try:
+        run_to_end(
+            services,
+            step,
+            job,
+            starting=lambda attempt: _add_model_and_inputs(services, batch, attempt.name, output),
+            waiting=lambda attempt: waiting(attempt.name),
+        )
+    except JobFailedError as error:
+        failure = f"Transform job {step.jobs[-1].name} failed. {error}"
+    for attempt in step.jobs:
+        delete_model(services, attempt.name)
+    if failure and not has_answers():
         raise NestlingError(failure)
     return Outcome(output, failure)
 
@@ -110,21 +119,7 @@ def delete_model(services: Services, name: str) -> None:
         services.clients["sagemaker"].delete_model(ModelName=name)
 
 
-def _current_attempt(services: Services, batch: Batch, output: str) -> JobRef:
-    """The newest, unless it failed or its answers have been deleted. Then the next, yet to be created."""
-    usable = None
-    for attempt in count(1):
-        job = JobRef(
-            kind="transform", name=services.stack.resource(batch.project, "batch", batch.id, attempt)
-        )
-        if not (state := services.jobs.state(job)):
-            break
-        answered = state.status == "completed" and any(services.bucket.keys(f"{output}answers/"))
-        usable = job if answered or state.status == "running" else None
-    return usable or job
-
-
-def _start(services: Services, batch: Batch, name: str, hosts: Processing, output: str) -> None:
+def _add_model_and_inputs(services: Services, batch: Batch, name: str, output: str) -> None:
     stack, bucket, sagemaker = services.stack, services.bucket, services.clients["sagemaker"]
     run = services.runs.get(services.registry.version(batch.project, batch.version).require_run())
     assert run.model
@@ -132,25 +127,23 @@ def _start(services: Services, batch: Batch, name: str, hosts: Processing, outpu
     container = Requests(stack, batch.project, code).container(run.model, batch.version)
     keys = [image.key.removeprefix(batch.source.key) for image in batch.images if not image.refusal]
     bucket.put(f"{output}inputs.json", json.dumps([{"prefix": str(batch.source)}, *keys]).encode())
-    tags = stack.tags(batch.project)
     with unless_duplicate():
         sagemaker.create_model(
             ModelName=name,
             PrimaryContainer=container,
             ExecutionRoleArn=stack.job_role,
-            Tags=tags,
+            Tags=stack.tags(batch.project),
             **stack.network,
         )
-    with unless_duplicate():
-        sagemaker.create_transform_job(**_request(services, name, hosts, output), Tags=tags)
 
 
-def _request(services: Services, name: str, hosts: Processing, output: str) -> Request:
+def _request(services: Services, batch: Batch, name: str, hosts: Processing, output: str) -> Request:
     stack, uri = services.stack, services.bucket.uri
     source = {"S3DataType": "ManifestFile", "S3Uri": uri(f"{output}inputs.json")}
     return {
         "TransformJobName": name,
         "ModelName": name,
+        "Tags": stack.tags(batch.project),
         "MaxConcurrentTransforms": _CONCURRENT_REQUESTS,
         "MaxPayloadInMB": MAX_BODY_BYTES // 2**20,
         "TransformInput": {"DataSource": {"S3DataSource": source}, "ContentType": "application/x-image"},

@@ -7,27 +7,19 @@ from nestling.core.errors import NestlingError
 from nestling.core.settings.schema import Endpoint
 from nestling.core.steps import poll_seconds
 from nestling.pipeline.compile import records
+from nestling.pipeline.deployment import DEADLINE_SECONDS, Deployment
 from nestling.pipeline.job_requests import Request
 from nestling.pipeline.services import Services
-
-DEADLINE_SECONDS = 3600
 
 
 def deploy(services: Services, owner: str, attempt: int, container: Request, settings: Endpoint) -> None:
     endpoints, config = services.endpoints, services.stack.resource(owner, attempt)
     records.update(services, owner, lambda record: record.configs.append(config))
-    endpoints.add_config(owner, config, container, settings)
+    deployment = Deployment(endpoints, owner, config, container, settings)
+    while not deployment.send(_settled(services, owner), {}):
+        continue
     state = _settled(services, owner)
-    if state and not state.serving:  # A failed endpoint can only be deleted.
-        endpoints.delete(owner)
-        state = _settled(services, owner)
-    if state:
-        endpoints.update(owner, config, {})
-    else:
-        endpoints.create(owner, config)
-    state = _settled(services, owner)
-    # A failed update ends in service too, on the old config.
-    if not (state and state.serving and state.config == config):
+    if not (state and state.has_taken(config)):
         reason = state.reason if state else "It was deleted."
         raise NestlingError(f"Endpoint {endpoints.name(owner)} did not take the model. {reason}")
     for old in _configs(services, owner):
@@ -71,7 +63,7 @@ def _settled(services: Services, owner: str) -> EndpointState | None:
     while (state := services.endpoints.state(owner)) and state.busy:
         if (elapsed := time.monotonic() - began) > DEADLINE_SECONDS:
             raise NestlingError(
-                f"Endpoint {services.endpoints.name(owner)} is still {state.status} after an hour."
+                f"Endpoint {services.endpoints.name(owner)} is still {state.status} at the deadline."
             )
         time.sleep(min(poll_seconds(elapsed), 15))
     return state

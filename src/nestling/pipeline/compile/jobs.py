@@ -2,24 +2,21 @@
 
 import json
 import tarfile
-import time
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from botocore.exceptions import ClientError
-
-from nestling.aws.clients import error_code
 from nestling.aws.jobs import JobState
 from nestling.core.errors import InputError, NestlingError
 from nestling.core.history import Verification
 from nestling.core.layout import S3Uri
 from nestling.core.settings.schema import Release
-from nestling.core.steps import Move, Step
+from nestling.core.steps import JobRef, Step
 from nestling.pipeline import code
 from nestling.pipeline.compile import records
-from nestling.pipeline.job_requests import PROCESSING, Request, Requests
-from nestling.pipeline.job_steps import JobStep, drive
+from nestling.pipeline.job_requests import Request, Requests
+from nestling.pipeline.jobs.direct import run_to_end
+from nestling.pipeline.jobs.driver import JobStep
+from nestling.pipeline.jobs.verify import VerifyJob
 from nestling.pipeline.services import Services
 
 
@@ -53,7 +50,7 @@ class Attempt:
                 name, self._settings, source=source, target=target, output=output
             )
 
-        return self._run("compile", JobStep("compilation", "Compile", self._job_owner, request))
+        return self._run("compile", JobStep("compilation", self._job_owner, request))
 
     def compiler_of(self, compiled: str, given: set[str]) -> str:
         """Neo has been known to complete a job by handing back the files that it was `given`."""
@@ -72,25 +69,10 @@ class Attempt:
 
     def verify(self, inputs: dict[str, str], *, labels_matter: bool) -> tuple[Verification, str]:
         """The release's own check. Returns its finding, and the artifact that it packed to be served."""
-        settings = self._settings
-        arguments = ["--min-agreement", str(settings.min_agreement if labels_matter else 0)]
-        arguments += ["--max-drift", str(settings.max_drift)]
-        arguments += ["--wheels", f"{PROCESSING}/wheels"] if self._services.stack.wheels else []
-
-        def request(name: str) -> Request:
-            return self.requests.processing(
-                name,
-                "training.serving.verify",
-                settings,
-                arguments=arguments,
-                inputs=inputs,
-                outputs={"artifact": self._uri("artifact/"), "report": self._uri("report/")},
-                serving=True,
-            )
-
-        self._run("verify", JobStep("processing", "Verify", self._job_owner, request))
-        verification = self._services.bucket.read(f"{self._prefix}report/verification.json", Verification)
-        return verification, self._uri("artifact/model.tar.gz")
+        settings = self._settings if labels_matter else self._settings.model_copy(update={"min_agreement": 0})
+        job = VerifyJob(self.requests, settings, self._prefix, inputs)
+        self._run("verify", JobStep("processing", self._job_owner, job.request))
+        return job.result(self._services.bucket)
 
     @property
     def _job_owner(self) -> str:
@@ -100,19 +82,7 @@ class Attempt:
         return self._services.bucket.uri(self._prefix + name)
 
     def _run(self, name: str, job: JobStep) -> JobState:
-        step = Step(name=name)
-        create: Callable[..., object] = getattr(self._services.clients["sagemaker"], f"create_{job.kind}_job")
-        while isinstance(outcome := drive(self._services, step, job, None), Move):
-            time.sleep(min(outcome.seconds, 60))
-            if not outcome.request:
-                continue
-            records.update(self._services, self._owner, lambda record: record.jobs.append(step.jobs[-1]))
-            try:
-                create(**outcome.request)
-            except ClientError as error:
-                if error_code(error) != "ValidationException":
-                    raise
-                raise InputError(
-                    f"SageMaker refused the job. {error.response['Error']['Message']}"
-                ) from error
-        return outcome
+        def note(attempt: JobRef) -> None:
+            records.update(self._services, self._owner, lambda record: record.jobs.append(attempt))
+
+        return run_to_end(self._services, Step(name=name), job, starting=note)

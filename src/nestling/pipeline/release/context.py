@@ -1,15 +1,18 @@
 """One release in the hands of its execution."""
 
+from contextlib import suppress
 from functools import cached_property
 
 from nestling.aws.announcer import News
+from nestling.aws.registry import Version
 from nestling.core.digests import digest
-from nestling.core.errors import OvertakenError
+from nestling.core.errors import NotFoundError, OvertakenError
 from nestling.core.history import History, Release, ReleaseStatus
 from nestling.core.layout import ProjectKeys, RunKeys
 from nestling.core.runs import Plan, Run
 from nestling.core.steps import Move
 from nestling.pipeline.job_requests import Requests
+from nestling.pipeline.progress import log_changes
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
 
@@ -27,9 +30,19 @@ class Releasing:
         self.owner = f"{project}-r{number}-{digest(self.release.started.isoformat())[:4]}"
 
     @cached_property
+    def version(self) -> Version:
+        return self.services.registry.version(self.project, self.release.version)
+
+    @property
+    def run_id(self) -> str | None:
+        """None if the version has been deleted, or no run registered it."""
+        with suppress(NotFoundError):
+            return self.version.run
+        return None
+
+    @cached_property
     def run(self) -> Run:
-        version = self.services.registry.version(self.project, self.release.version)
-        return self.services.runs.get(version.require_run())
+        return self.services.runs.get(self.version.require_run())
 
     @cached_property
     def keys(self) -> RunKeys:
@@ -44,11 +57,15 @@ class Releasing:
         return Requests(self.services.stack, self.project, self.plan.code)
 
     def save(self, move: Move) -> Move:
+        before = self.release.steps
+
         def replace(history: History) -> None:
-            _owned(history, self.release.number, self.release.execution)
+            nonlocal before
+            before = _owned(history, self.release.number, self.release.execution).steps
             history.releases[-1] = self.release
 
         self.services.projects.update_history(self.project, replace)
+        log_changes(before, self.release.steps, self.release.reasons)
         return move
 
     def finish(self, status: ReleaseStatus) -> Move:

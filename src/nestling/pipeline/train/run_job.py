@@ -1,19 +1,26 @@
 """What the job behind each step of a run has in common."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from nestling.aws.jobs import JobState
 from nestling.core import layout
+from nestling.core.failures import Failure
 from nestling.core.layout import RunKeys
 from nestling.core.runs import Plan, Run
-from nestling.core.steps import JobKind
+from nestling.core.steps import ADVANCE, JobKind, Move
 from nestling.pipeline.job_requests import Request, Requests
-from nestling.pipeline.job_steps import JobStep
+from nestling.pipeline.jobs.driver import JobStep, drive
 from nestling.pipeline.services import Services
+from nestling.pipeline.train import records
 
 
 @dataclass
 class RunJob:
+    """A subclass's name is the move that has the state machine create its job."""
+
+    kind: ClassVar[JobKind] = "processing"
+
     services: Services
     run: Run
     plan: Plan
@@ -25,8 +32,25 @@ class RunJob:
         self.arguments = ["--bucket", self.bucket.name, "--run", self.run.id]
         self.backbone = self.bucket.uri(layout.backbone(self.plan.backbone_key))
 
-    def step(self) -> JobStep:
-        return self._step("processing", type(self).__name__)
+    @classmethod
+    def take(cls, services: Services, run: Run, caught: Failure | None) -> Move:
+        return cls(services, run, records.plan_of(services, run)).go_on(caught)
+
+    def go_on(self, caught: Failure | None) -> Move:
+        """Take the run's current step as far as it can go without waiting."""
+        step, move = self.run.current, ADVANCE
+        assert step
+        job = JobStep(self.kind, self.run.id, self.request, type(self).__name__)
+        if not (step.awaiting_job or self.plan.force) and self.is_cached():
+            step.end(cached=True)
+        elif isinstance(outcome := drive(self.services, step, job, caught), Move):
+            move = outcome
+        else:
+            step.awaiting_job = False
+            self.collect(outcome)
+            step.end()
+        records.save(self.services, self.run)
+        return move
 
     def is_cached(self) -> bool:
         return False
@@ -36,6 +60,3 @@ class RunJob:
 
     def collect(self, job: JobState) -> None:
         """Note the completed job's result on the run."""
-
-    def _step(self, kind: JobKind, state: str) -> JobStep:
-        return JobStep(kind, state, self.run.id, self.request)

@@ -3,12 +3,13 @@
 from contextlib import suppress
 
 from nestling.core.errors import OvertakenError
+from nestling.core.failures import Failure
 from nestling.core.layout import RunKeys
 from nestling.core.runs import Plan, Run
 from nestling.core.steps import Move
 from nestling.core.tracking import Link, Order, TrackingKeys
 from nestling.pipeline.job_requests import Request, Requests
-from nestling.pipeline.job_steps import JobFailedError, JobStep, drive
+from nestling.pipeline.jobs.driver import JobFailedError, JobStep, drive
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import intake
@@ -16,12 +17,12 @@ from nestling.pipeline.train import intake
 MAX_RESUMED = 10
 
 
-def advance(services: Services, run_id: str, execution: int, error: str | None) -> Move:
+def advance(services: Services, run_id: str, execution: int, caught: Failure | None) -> Move:
     run = services.runs.get(run_id)
     _require_ownership(run, execution)
     move = None
     while move is None and run.tracking.is_due(run.finished):
-        move, error = _step(services, run, error), None
+        move, caught = _step(services, run, caught), None
 
     def save(stored: Run) -> None:
         _require_ownership(stored, execution)
@@ -53,7 +54,7 @@ def resume(services: Services, run: Run) -> bool:
     return False
 
 
-def _step(services: Services, run: Run, error: str | None) -> Move | None:
+def _step(services: Services, run: Run, caught: Failure | None) -> Move | None:
     step = run.tracking.step
     # A job that is logging an earlier end is left to finish, so that two never log at once.
     if run.tracking.covers != run.finished and not step.awaiting_job:
@@ -69,8 +70,8 @@ def _step(services: Services, run: Run, error: str | None) -> Move | None:
         step.end(cached=True)
         return None
     try:
-        job = JobStep("processing", "Track", run.id, lambda name: _request(services, run, plan, name))
-        if isinstance(outcome := drive(services, step, job, error), Move):
+        job = JobStep("processing", run.id, lambda name: _request(services, run, plan, name), "Track")
+        if isinstance(outcome := drive(services, step, job, caught), Move):
             return outcome
         step.end()
     except JobFailedError as failure:

@@ -3,14 +3,15 @@
 import json
 import posixpath
 import tarfile
+from typing import ClassVar
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.jobs import JobState
 from nestling.core.diagnostics import DIAGNOSTICS_FILE, Diagnostics
 from nestling.core.layout import RunKeys, S3Uri
 from nestling.core.runs import Run
+from nestling.core.steps import JobKind
 from nestling.pipeline.job_requests import Request, channel
-from nestling.pipeline.job_steps import JobStep
 from nestling.pipeline.train.run_job import RunJob
 
 CHECKPOINTS = "/opt/ml/checkpoints"
@@ -20,8 +21,7 @@ MAX_OUTPUT_BYTES = 32 * 2**20
 
 
 class Train(RunJob):
-    def step(self) -> JobStep:
-        return self._step("training", "Train")
+    kind: ClassVar[JobKind] = "training"
 
     def request(self, name: str) -> Request:
         training = self.settings.training

@@ -16,7 +16,7 @@ from nestling.core.runs import Run
 from nestling.core.settings.training import Training
 from nestling.core.settings.tuning import Space, default_ranges
 from nestling.pipeline.job_requests import Request
-from nestling.pipeline.job_steps import JobFailedError, JobStep
+from nestling.pipeline.jobs.driver import JobFailedError
 from nestling.pipeline.services import Services
 from nestling.pipeline.train.training import Train
 
@@ -38,8 +38,7 @@ class BestTrial(Document):
 
 
 class Tune(Train):
-    def step(self) -> JobStep:
-        return self._step("tuning", "Tune")
+    kind = "tuning"
 
     def check(self) -> None:
         """Refuse a search that could not start. It needs only the plan, so it can come before any job."""

@@ -1,41 +1,35 @@
-"""The two ends of a run that reached the gate: Register and Decline."""
+"""Register: add the run's version to the registry and, under automatic approval, approve it."""
 
 from dataclasses import replace
 
 from nestling.aws.registry import Version
 from nestling.core.documents import now
+from nestling.core.failures import Failure
 from nestling.core.history import History
-from nestling.core.layout import ProjectKeys, RunKeys
-from nestling.core.runs import Plan, Result, Run
+from nestling.core.layout import RunKeys
+from nestling.core.runs import Plan, Run
 from nestling.core.steps import Move, poll_seconds
 from nestling.pipeline.job_requests import Requests
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import records
-from nestling.pipeline.train.advance import evaluate_again
+from nestling.pipeline.train.steps.gate import evaluate_again
 
 
-def decline(services: Services, run: Run) -> Move:
-    run.step("gate").end()
-    run.step("register").end("skipped")
-    _remember(services, run, services.bucket.read(RunKeys(run.id).plan, Plan))
-    return records.finish(services, run, "declined", "declined", f"The gate declined run {run.id}.")
-
-
-def register(services: Services, run: Run) -> Move:
+def take(services: Services, run: Run, caught: Failure | None) -> Move:
     run.step("register").begin()
     records.save(services, run)
-    plan = services.bucket.read(RunKeys(run.id).plan, Plan)
+    plan = records.plan_of(services, run)
     if plan.settings.approval == "automatic" and not run.override:
         return _promote(services, run, plan)
-    return _registered(services, run, plan, _add_version(services, run, plan))
+    return _registered(services, run, _add_version(services, run, plan))
 
 
 def _promote(services: Services, run: Run, plan: Plan) -> Move:
     """Register and approve, one run at a time, so that each is compared with the one that it displaces."""
     versions = services.registry.versions(run.project)
     if decided := next((v for v in versions if v.run == run.id and v.approval != "pending"), None):
-        return _registered(services, run, plan, decided)
+        return _registered(services, run, decided)
 
     def claim(history: History) -> None:
         holder = history.promoting and services.runs.find(history.promoting)
@@ -49,16 +43,14 @@ def _promote(services: Services, run: Run, plan: Plan) -> Move:
         records.save(services, run)
         return Move(next="Wait", seconds=poll_seconds((now() - run.created).total_seconds() / 4))
     if history.baseline() != run.baseline:
-        evaluate_again(run)
-        records.save(services, run)
-        return Move(next="Advance")
+        return evaluate_again(services, run)
     version = _add_version(services, run, plan)
     if _baseline_is_newer(services, run):
         run.warn(f"It was not approved automatically, as version {run.baseline} has a newer manifest.")
     else:
         decisions.set_approval(services, run.project, version, "approved", by="automatic approval")
         version = replace(version, approval="approved")
-    return _registered(services, run, plan, version)
+    return _registered(services, run, version)
 
 
 def _baseline_is_newer(services: Services, run: Run) -> bool:
@@ -79,10 +71,10 @@ def _add_version(services: Services, run: Run, plan: Plan) -> Version:
     )
 
 
-def _registered(services: Services, run: Run, plan: Plan, version: Version) -> Move:
+def _registered(services: Services, run: Run, version: Version) -> Move:
     run.version = version.number
     run.step("register").end()
-    _remember(services, run, plan)
+    records.remember_result(services, run)
     headline = f"Run {run.id} registered version {version.number}"
     if version.approval == "approved":
         return records.finish(services, run, "registered", "approved", f"{headline} and approved it.")
@@ -90,7 +82,3 @@ def _registered(services: Services, run: Run, plan: Plan, version: Version) -> M
     return records.finish(
         services, run, "registered", "awaiting approval", f"{headline}. To release it: {command}"
     )
-
-
-def _remember(services: Services, run: Run, plan: Plan) -> None:
-    services.bucket.write(ProjectKeys(run.project).result(plan.fingerprint), Result(run=run.id))

@@ -1,0 +1,32 @@
+"""Putting a container on an endpoint, for a release and for `nestling compile`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nestling.aws.endpoints import Endpoints, EndpointState
+from nestling.core.settings.schema import Endpoint
+from nestling.pipeline.job_requests import Request
+
+# Beyond SageMaker's own limit for an update, which is half an hour plus two bakes of up to an hour.
+DEADLINE_SECONDS = 4 * 3600
+
+
+@dataclass(frozen=True)
+class Deployment:
+    endpoints: Endpoints
+    owner: str
+    config: str
+    container: Request
+    settings: Endpoint
+
+    def send(self, state: EndpointState | None, update_options: dict[str, Any]) -> bool:
+        """Ask an endpoint that is not busy to move. False means: wait until it has gone, and send again."""
+        if state and state.status == "Failed":
+            self.endpoints.delete(self.owner)  # Nothing else can be done with a failed endpoint.
+            return False
+        self.endpoints.add_config(self.owner, self.config, self.container, self.settings)
+        if state is None:
+            self.endpoints.create(self.owner, self.config)
+        else:
+            self.endpoints.update(self.owner, self.config, update_options)
+        return True

@@ -1,0 +1,39 @@
+"""The Verify job, which a release and `nestling compile` both run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nestling.aws.bucket import Bucket
+from nestling.core.history import Verification
+from nestling.core.settings.schema import Release
+from nestling.pipeline.job_requests import PROCESSING, Request, Requests
+
+
+@dataclass(frozen=True)
+class VerifyJob:
+    requests: Requests
+    settings: Release
+    prefix: str
+    """Where its outputs go."""
+    inputs: Mapping[str, str]
+    """The S3 URIs of `original`, `known` and, if there is one, `compiled`."""
+
+    def request(self, name: str) -> Request:
+        settings, uri = self.settings, self.requests.uri
+        arguments = ["--min-agreement", str(settings.min_agreement), "--max-drift", str(settings.max_drift)]
+        if self.requests.stack.wheels:
+            arguments += ["--wheels", f"{PROCESSING}/wheels"]
+        return self.requests.processing(
+            name,
+            "training.serving.verify",
+            settings,
+            arguments=arguments,
+            inputs=self.inputs,
+            outputs={"artifact": uri(f"{self.prefix}artifact/"), "report": uri(f"{self.prefix}report/")},
+            serving=True,
+        )
+
+    def result(self, bucket: Bucket) -> tuple[Verification, str]:
+        """What it found, and the artifact that it packed to be served."""
+        verification = bucket.read(f"{self.prefix}report/verification.json", Verification)
+        return verification, bucket.uri(f"{self.prefix}artifact/model.tar.gz")

@@ -1,0 +1,45 @@
+"""Compile: have Neo compile the version. If it cannot, the original ships."""
+
+import json
+
+from nestling.core.evaluation import Evaluation
+from nestling.core.failures import Failure
+from nestling.core.steps import ADVANCE, Move
+from nestling.pipeline.job_requests import Request
+from nestling.pipeline.jobs.driver import JobFailedError, JobStep, drive
+from nestling.pipeline.release.context import Releasing
+
+
+def take(work: Releasing, caught: Failure | None) -> Move:
+    release, step = work.release, work.release.step("compile")
+    if step.status not in ("pending", "running"):
+        return work.save(ADVANCE)
+    job = JobStep("compilation", work.owner, lambda name: _request(work, name), "Compile")
+    try:
+        outcome = drive(work.services, step, job, caught)
+    except JobFailedError as failure:
+        release.note(f"Compilation failed, so the original ships. {failure}")
+        step.end("failed")
+        return work.save(ADVANCE)
+    if isinstance(outcome, Move):
+        return work.save(outcome)
+    release.compiled = outcome.description["ModelArtifacts"]["S3ModelArtifacts"]
+    step.end()
+    return work.save(ADVANCE)
+
+
+def _request(work: Releasing, name: str) -> Request:
+    bucket, settings = work.services.bucket, work.release.settings
+    assert settings
+    source = {
+        "S3Uri": bucket.uri(work.keys.neo_input),
+        "Framework": "ONNX",
+        "DataInputConfig": json.dumps(bucket.read(work.keys.evaluation, Evaluation).inputs),
+    }
+    return work.requests.compilation(
+        name,
+        settings,
+        source=source,
+        target={"TargetDevice": settings.target},
+        output=bucket.uri(f"{work.prefix}compiled/"),
+    )

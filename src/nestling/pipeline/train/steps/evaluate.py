@@ -1,0 +1,23 @@
+"""Evaluate: score the candidate and the live model on the same test images."""
+
+from nestling.aws.jobs import JobState
+from nestling.core.evaluation import Evaluation
+from nestling.pipeline.job_requests import Request
+from nestling.pipeline.release import decisions
+from nestling.pipeline.train.run_job import RunJob
+
+
+class Evaluate(RunJob):
+    def request(self, name: str) -> Request:
+        arguments = list(self.arguments)
+        self.run.baseline = decisions.observe(self.services, self.run.project).baseline()
+        if self.run.baseline and (live := self._run_of(self.run.baseline)):
+            arguments += ["--live-run", live, "--live-version", str(self.run.baseline)]
+        job = self.settings.evaluation
+        return self.requests.processing(name, "training.jobs.evaluate", job, arguments=arguments)
+
+    def collect(self, job: JobState) -> None:
+        self.run.accuracy = self.bucket.read(self.keys.evaluation, Evaluation).scores.accuracy.value
+
+    def _run_of(self, version: int) -> str | None:
+        return self.services.registry.version(self.run.project, version).run

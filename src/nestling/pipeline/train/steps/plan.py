@@ -1,0 +1,47 @@
+"""Plan: freeze the run's inputs, and end it at once if an earlier run has its result."""
+
+from nestling.core.failures import Failure
+from nestling.core.layout import ProjectKeys
+from nestling.core.runs import Plan, Result, Run
+from nestling.core.steps import ADVANCE, Move
+from nestling.pipeline.release import decisions
+from nestling.pipeline.services import Services
+from nestling.pipeline.settings_checks import check_settings
+from nestling.pipeline.train import records
+from nestling.pipeline.train.plan import make_plan
+from nestling.pipeline.train.tuning import Tune
+
+
+def take(services: Services, run: Run, caught: Failure | None) -> Move:
+    step = run.step("plan")
+    step.begin()
+    records.save(services, run)
+    plan = make_plan(services, run)
+    check_settings(services, plan.settings)
+    if plan.settings.tuning.trials > 1:
+        Tune(services, run, plan).check()
+    step.end()
+    if earlier := None if plan.force else _same_as_earlier(services, plan):
+        return _reuse(services, run, earlier)
+    records.save(services, run)
+    return ADVANCE
+
+
+def _same_as_earlier(services: Services, plan: Plan) -> Run | None:
+    """A run of the same inputs whose verdict still holds: what it met is still live, or it is live itself."""
+    result = services.bucket.find(ProjectKeys(plan.project).result(plan.fingerprint), Result)
+    earlier = result and services.runs.find(result.run)
+    if not earlier or earlier.status not in ("registered", "declined"):
+        return None
+    live = decisions.observe(services, plan.project).baseline()
+    return earlier if live == earlier.baseline or (live and live == earlier.version) else None
+
+
+def _reuse(services: Services, run: Run, earlier: Run) -> Move:
+    for step in run.steps[1:]:
+        step.end("done" if earlier.step(step.name).status == "done" else "skipped", cached=True)
+    run.reused, run.version, run.baseline = earlier.id, earlier.version, earlier.baseline
+    run.accuracy, run.splits, run.model = earlier.accuracy, earlier.splits, earlier.model
+    run.finish(earlier.status, earlier.reasons)
+    records.save(services, run)
+    return Move(next="Done")

@@ -1,0 +1,57 @@
+"""The order of a run's steps, and what each leaves in the log."""
+
+import io
+import json
+
+import pytest
+
+from functions.runtime import logger
+from nestling.core.steps import Step
+from tests.pipeline.uploads import act, planned, upload
+
+
+@pytest.fixture
+def logged():
+    """Returns a function that gives the lines about steps, as Powertools wrote them."""
+    stream = io.StringIO()
+    before = logger.registered_handler.setStream(stream)
+    yield lambda: [line for line in map(json.loads, stream.getvalue().splitlines()) if "step" in line]
+    logger.registered_handler.setStream(before)
+
+
+def test_a_finished_step_lets_a_new_execution_pass_and_changes_nothing(services):
+    run = planned(services)
+    services.clients["sagemaker"].create_processing_job(**act(run, "prepare")["request"])
+    assert act(run, "prepare")["next"] == "Advance"
+    finished = services.runs.get(run.id)
+    assert [act(run, step)["next"] for step in ("plan", "prepare")] == ["Advance", "Advance"]
+    assert services.runs.get(run.id) == finished
+
+
+@pytest.mark.parametrize(
+    ("action", "reason"), [("polish", "has no step 'polish'"), ("register", "prepare has not finished")]
+)
+def test_a_step_that_is_unknown_or_out_of_turn_fails_the_run(services, action, reason):
+    run = planned(services)
+    assert act(run, action)["next"] == "Failed"
+    assert reason in services.runs.get(run.id).reasons[0]
+    assert services.registry.versions("birds") == []
+
+
+def test_a_record_with_an_unknown_step_does_not_pass_the_gate(services):
+    run = planned(services)
+    services.runs.update(run.id, lambda stored: stored.steps.insert(1, Step(name="polish")))
+    assert act(run, "advance")["next"] == "Failed"
+
+
+def test_each_steps_start_end_and_reason_are_logged_with_the_runs_id(services, logged):
+    run = upload(services)
+    act(run, "plan")
+    act(run, "prepare")
+    act(run, "prepare", caught={"Error": "States.Permissions", "Cause": "No."})
+    assert [(e["run"], e["step"], e["message"], e.get("status"), e.get("reason")) for e in logged()] == [
+        (run.id, "plan", "Step started", None, None),
+        (run.id, "plan", "Step ended", "done", ""),
+        (run.id, "prepare", "Step started", None, None),
+        (run.id, "prepare", "Step ended", "failed", "States.Permissions: No."),
+    ]
