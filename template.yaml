@@ -61,6 +61,11 @@ Parameters:
     Type: String
     Default: ""
     Description: An MLflow server's URI or SageMaker ARN, for projects that name none. Empty means no tracking.
+  Tracing:
+    Type: String
+    Default: "false"
+    AllowedValues: ["false", "true"]
+    Description: Whether the functions and state machines send traces to X-Ray.
 
 Rules:
   SubnetsNeedSecurityGroups:
@@ -75,6 +80,7 @@ Conditions:
   HasEmail: !Not [!Equals [!Ref NotificationEmail, ""]]
   HasBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
   HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
+  Traced: !Equals [!Ref Tracing, "true"]
   HasVpc: !Not [!Equals [!Ref SubnetIds, ""]]
 
 Mappings:
@@ -120,6 +126,7 @@ Globals:
     Architectures: [x86_64]
     MemorySize: 512
     Timeout: 120
+    Tracing: !If [Traced, Active, PassThrough]
     Layers: [!Ref DependenciesLayer]
     PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
     LoggingConfig:
@@ -435,10 +442,12 @@ Resources:
       DefinitionSubstitutions:
         Partition: !Ref AWS::Partition
         StepsFunction: !GetAtt TrainStepsFunction.Arn
+      Tracing: {Enabled: !If [Traced, true, false]}
       PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       Policies:
         - !Ref JobsPolicy
         - !Ref StartJobsPolicy
+        - !If [Traced, !Sub "arn:${AWS::Partition}:iam::aws:policy/AWSXrayWriteOnlyAccess", !Ref AWS::NoValue]
         - Statement:
             - {Effect: Allow, Action: lambda:InvokeFunction, Resource: !GetAtt TrainStepsFunction.Arn}
 
@@ -450,10 +459,12 @@ Resources:
       DefinitionSubstitutions:
         Partition: !Ref AWS::Partition
         StepsFunction: !GetAtt ReleaseStepsFunction.Arn
+      Tracing: {Enabled: !If [Traced, true, false]}
       PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       Policies:
         - !Ref JobsPolicy
         - !Ref StartJobsPolicy
+        - !If [Traced, !Sub "arn:${AWS::Partition}:iam::aws:policy/AWSXrayWriteOnlyAccess", !Ref AWS::NoValue]
         - Statement:
             - {Effect: Allow, Action: lambda:InvokeFunction, Resource: !GetAtt ReleaseStepsFunction.Arn}
 

@@ -48,8 +48,8 @@ def test_the_steps_are_states_whose_payloads_are_small(laptop, trained):
     arn = f"{laptop.services.stack.train_machine.replace(':stateMachine:', ':execution:')}:{trained['id']}-1"
     events = laptop.clients.pages("stepfunctions", "get_execution_history", "events", executionArn=arn)
     entered = [event["stateEnteredEventDetails"] for event in events if "stateEnteredEventDetails" in event]
-    expected = ["Plan", "Split", "Train", "Evaluate", "Gate", "Register"]
-    assert [state["name"] for state in entered if state["name"] in expected] == expected
+    expected = ["Plan", "Prepare", "Process", "Split", "Train", "Evaluate", "Gate", "Register"]
+    assert list(dict.fromkeys(state["name"] for state in entered if state["name"] in expected)) == expected
     assert max(len(state["input"]) for state in entered) < 8192
 
 
