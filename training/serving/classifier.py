@@ -3,12 +3,12 @@
 import itertools
 import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
+from . import threads
 from .answers import Answers, Calibrated
 from .engines import Engine, compiler_of, load_engine
 from .images import Floats, Pixels, normalise
@@ -25,7 +25,7 @@ class Classifier:
         self.compiler = compiler
         self._calibrated = calibrated
         self._engine = engine
-        self._streams = ThreadPoolExecutor(cores(), thread_name_prefix="stream")
+        self._streams = threads.pool(cores())
         self._waiting = 0
         self._counting = threading.Lock()
 

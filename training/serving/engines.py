@@ -1,7 +1,6 @@
 """The runtimes that a model's graph can be in, chosen by the files present."""
 
 import json
-import threading
 from pathlib import Path
 from typing import Protocol
 
@@ -9,6 +8,7 @@ from .card import ModelError
 from .images import Floats
 from .neo import NeoEngine
 from .sessions import cores, open_session, ort
+from .threads import lock
 
 ORIGINAL_FILE = "model.onnx"
 COMPILED_FILE = "compiled.onnx"
@@ -49,7 +49,7 @@ class OnnxEngine:
     def __init__(self, graph: Path) -> None:
         self._graph = graph
         self._sessions: dict[int, ort.InferenceSession] = {}
-        self._opening = threading.Lock()
+        self._opening = lock()
         session = self._session(threads=1)
         inputs = [entry.name for entry in session.get_inputs()]
         outputs = [entry.name for entry in session.get_outputs()]

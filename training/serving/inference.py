@@ -3,7 +3,10 @@
 import json
 import os
 import sys
+import threading
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -11,28 +14,42 @@ from flask import Response
 from werkzeug.datastructures import MIMEAccept
 from werkzeug.http import parse_accept_header
 
+from . import threads
 from .answers import Answers
 from .bodies import RequestError, read_images
 from .classifier import Classifier
+from .images import Pixels, Preprocessing
 from .replies import WRITERS, Reply
+from .sessions import cores
+
+_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Served:
     classifier: Classifier
     version: int | None
+    decoders: Executor
+    """Decoding in the server's own thread would hold up every other request, and /ping."""
 
 
 def model_fn(model_dir: str | Path) -> Served:
-    """Loads the model and runs it, so that one that cannot answer never passes /ping."""
-    classifier = Classifier.load(Path(model_dir))
+    """The image calls this for every request that comes before the first call has returned."""
+    with _loading:
+        return _load(Path(model_dir), os.environ.get("NESTLING_VERSION"))
+
+
+@cache
+def _load(folder: Path, version: str | None) -> Served:
+    """Also runs the model, so that one that cannot answer never passes /ping."""
+    classifier = Classifier.load(folder)
     size = classifier.card.preprocessing.size
     grey = np.full((size, size, 3), 128, np.uint8)
     # A lone image and a batch take different sessions.
     classifier.predict([grey])
     classifier.predict([grey, grey])
-    version = os.environ.get("NESTLING_VERSION")
-    return Served(classifier, int(version) if version else None)
+    print(f"Loaded the model, to run on {cores()} cores", flush=True)
+    return Served(classifier, int(version) if version else None, threads.pool(cores()))
 
 
 def transform_fn(model: Served, body: bytes | str, content_type: str | None, accept: str | None) -> Response:
@@ -41,7 +58,9 @@ def transform_fn(model: Served, body: bytes | str, content_type: str | None, acc
     data = body.encode() if isinstance(body, str) else bytes(body)
     try:
         reply_type = _reply_type(accept)
-        images = read_images(data, _without_parameters(content_type or ""), card.preprocessing)
+        images = model.decoders.submit(_read, data, content_type, card.preprocessing).result()
+        if isinstance(images, RequestError):
+            raise images
     except RequestError as error:
         # In a transform job, any other status would fail the job over one bad file.
         status = 200 if os.environ.get("SAGEMAKER_BATCH") == "true" else error.status
@@ -53,6 +72,14 @@ def transform_fn(model: Served, body: bytes | str, content_type: str | None, acc
     if model.version is not None:
         response.headers["X-Amzn-SageMaker-Custom-Attributes"] = f"version={model.version}"
     return response
+
+
+def _read(body: bytes, content_type: str | None, preprocessing: Preprocessing) -> list[Pixels] | RequestError:
+    """Returns a refusal, since gevent logs a traceback for whatever its threads raise."""
+    try:
+        return read_images(body, _without_parameters(content_type or ""), preprocessing)
+    except RequestError as error:
+        return error
 
 
 def _without_parameters(media_type: str) -> str:

@@ -6,11 +6,11 @@ DLR is shipped inside the artifact that needs it, so no other endpoint depends o
 import subprocess
 import sys
 import tempfile
-import threading
 from pathlib import Path
 
 from .card import CARD_FILE, ModelError
 from .images import Floats
+from .threads import lock
 
 RUNTIME_FOLDER = "neo-runtime"
 # Without their dependencies, NumPy and Requests, which the serving image has.
@@ -40,7 +40,7 @@ class NeoEngine:
             if file.name not in (CARD_FILE, RUNTIME_FOLDER):
                 Path(self._view.name, file.name).symlink_to(file.resolve())
         self._model = DLRModel(self._view.name, "cpu")
-        self._running = threading.Lock()
+        self._running = lock()
 
     def run(self, image: Floats, alone: bool) -> dict[str, Floats]:
         # A DLR model keeps its input and outputs in itself. Outputs come in the graph's order.
