@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from training.serving.images import Preprocessing, decode, normalise, prepare, resize
+from nestling.core.recipes import PROBE
+from training.backbones.prepared import preprocessing_for
+from training.serving.images import decode, normalise, prepare, resize
 from training.serving.sessions import cores, open_session
 
 Figures = dict[str, Any]
-PREPROCESSING = Preprocessing()
+PREPROCESSING = preprocessing_for(PROBE)
 
 
 def _dataset(splits_file: str) -> tuple[list[Path], Any, Any]:

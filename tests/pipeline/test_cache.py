@@ -6,6 +6,14 @@ from nestling.pipeline.train import jobs
 from tests.pipeline.uploads import planned
 
 
+def test_pixels_are_cached_by_their_size_and_the_usual_size_is_where_it_always_was(services):
+    usual, larger = ImageCache(services.bucket, "key"), ImageCache(services.bucket, "key", 448)
+    rows = [Row("s3://b/a.jpg", "cat", "m", 1, etag="e")]
+    usual.add_sources("first", [Source("s3://b/a.jpg", "e", "hash")])
+    assert (list(usual.sources(rows)), larger.sources(rows)) == (["s3://b/a.jpg"], {})
+    assert usual.pixels_key("first") == "cache/recipe-1/images/first.tar" != larger.pixels_key("first")
+
+
 def test_a_cache_too_large_for_a_function_to_read_is_left_to_the_job(services, monkeypatch):
     run = planned(services)
     plan = services.bucket.read(RunKeys(run.id).plan, Plan)

@@ -1,8 +1,9 @@
 """Prepares a backbone: its weights, its ONNX graph, and a record of where they came from."""
 
 import hashlib
+import pkgutil
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import keras
@@ -11,25 +12,23 @@ import onnx
 import tensorflow as tf
 
 from nestling.core.errors import NestlingError
+from nestling.core.recipes import SIZE, WEIGHTS_FILE, Recipe, backbone_named
 from training.backbones.convert import to_onnx
-from training.backbones.dinov2 import dinov2_small
 from training.backbones.network import Backbone
-from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord
-from training.backbones.resnet import resnet18, resnet50
-from training.backbones.weights import WEIGHTS_FILE, Weights, locate
+from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord, preprocessing_for
+from training.backbones.weights import Weights, locate
 from training.serving.images import Preprocessing, normalise
 from training.serving.sessions import open_session
 
-_PORTS = {"dinov2-small": dinov2_small, "resnet18": resnet18, "resnet50": resnet50}
-
 
 def load_backbone(name: str, weights_file: Path, size: int) -> Backbone:
-    return _PORTS[name](Weights(name, weights_file), size)
+    port: Callable[[Weights, int], Backbone] = pkgutil.resolve_name(backbone_named(name).port)
+    return port(Weights(name, weights_file), size)
 
 
-def prepare_backbone(name: str, weights_dir: Path | None, out: Path) -> None:
+def prepare_backbone(name: str, weights_dir: Path | None, out: Path, size: int = SIZE) -> None:
     """Fills `out`, with the weights in `weights_dir` or else those on Hugging Face."""
-    preprocessing = Preprocessing()
+    preprocessing = preprocessing_for(Recipe(backbone=name, size=size))
     weights_file, origin = locate(name, weights_dir)
     network = load_backbone(name, weights_file, preprocessing.size)
     model = export(network, preprocessing)

@@ -13,9 +13,9 @@ import tensorflow as tf
 
 from nestling.core.settings.training import Training
 from training.fit.augment import augment
-from training.fit.examples import Labels, class_weights
+from training.fit.examples import Labels
 from training.fit.pixels import Images
-from training.serving.images import Floats, Preprocessing, normalise
+from training.serving.images import Floats, normalise
 
 # Fills a batch out, so that every replica always has work of one shape. It has no weight.
 _FILLER = -1
@@ -24,16 +24,16 @@ _FILLER = -1
 class Batches:
     def __init__(self, strategy: tf.distribute.Strategy, images: Images, settings: Training) -> None:
         self._strategy, self.images, self._settings = strategy, images, settings
-        self._preprocessing = Preprocessing()
+        self._preprocessing = images.preprocessing
         self._shape = (3, self._preprocessing.size, self._preprocessing.size)
         self.size = min(settings.batch_size, len(images))
         self.count = math.ceil(len(images) / self.size)
         self._each = math.ceil(self.size / strategy.num_replicas_in_sync)
 
     def shuffled(self, epoch: int, skip: int, width: int) -> Iterator[Any]:
-        """Augmented images, their labels and class weights, and dropout for an embedding of `width`."""
+        """Augmented images, their labels and weights, and dropout for an embedding of `width`."""
         settings, labels = self._settings, self.images.labels
-        weights = (class_weights(labels) * len(labels)).astype(np.float32)
+        weights = (self.images.task.weights(labels) * len(labels)).astype(np.float32)
 
         def read(row: int) -> tuple[Any, ...]:
             # A filler repeats a real image, since a blank one could give activations that are not finite.
@@ -47,7 +47,7 @@ class Batches:
         order = np.random.default_rng([settings.seed, epoch]).permutation(len(labels))
         specs = [
             tf.TensorSpec(self._shape),
-            tf.TensorSpec((), tf.int64),
+            tf.TensorSpec(labels.shape[1:], labels.dtype),
             tf.TensorSpec(()),
             tf.TensorSpec((width,)),
         ]

@@ -24,7 +24,6 @@ from training.fit.head import Head, standardisation
 from training.fit.host import Host
 from training.fit.notice import heeding_notice
 from training.fit.record import Record
-from training.serving.images import Preprocessing
 
 
 def finetune(
@@ -37,7 +36,7 @@ def finetune(
     load: Loader | None,
 ) -> bool:
     """Returns whether it left a model. It leaves none that is worse on validation than the head."""
-    history, preprocessing = record.history, Preprocessing()
+    history, preprocessing = record.history, channels.preprocessing
     history.head, history.kept_epoch = history.validation, 0
     centre, spread = standardisation(channels.train.embeddings)
     # At its calibrated sharpness, the head starts as sure as it has reason to be.

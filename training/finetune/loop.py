@@ -17,9 +17,8 @@ from training.finetune.batches import Batches
 from training.finetune.checkpoints import Checkpoint, Progress, Tally
 from training.finetune.network import Network
 from training.finetune.steps import Step, Stepper
-from training.fit.calibration import calibrate
 from training.fit.host import Host
-from training.fit.metrics import Epoch, Gradients, Scores, score
+from training.fit.metrics import Epoch, Gradients, Scores
 from training.fit.notice import Notice, StoppedError
 from training.fit.record import Record
 
@@ -115,16 +114,16 @@ class Loop:
             tally.largest_norm = max(tally.largest_norm, norm)
 
     def _finish_epoch(self) -> None:
-        progress, labels = self.progress, self.validation.images.labels
+        progress, labels, task = self.progress, self.validation.images.labels, self.validation.images.task
         with self._timing("validation"):
             logits = self.stepper.predict(self.validation)
         self._require_finite(float(np.abs(logits).max()))
-        epoch = _as_epoch(self.epoch, progress.tally, len(self.train.images), score(logits, labels))
+        epoch = _as_epoch(self.epoch, progress.tally, len(self.train.images), task.score(logits, labels))
         self.record.announce(epoch)
         self._show(epoch)
         self.record.judge(epoch)
 
-        _, calibrated = calibrate(logits, labels)
+        _, calibrated = task.calibrate(logits, labels)
         if improved := calibrated.beats(progress.best):
             progress.best, progress.best_epoch, self.best = calibrated, epoch.epoch, self.network.snapshot()
         progress.losses.append(calibrated.loss)

@@ -44,6 +44,7 @@ class Stepper:
         half_precision: bool,
     ) -> None:
         self._strategy, self._network, self._batch_size = strategy, network, batches.size
+        self._task = batches.images.task
         total = settings.epochs * batches.count
         warmup = math.ceil(WARMUP_SHARE * total)
         schedule = keras.optimizers.schedules.CosineDecay(
@@ -94,7 +95,9 @@ class Stepper:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(parts)
             logits = self._network(images, dropout=dropout)
-            loss = tf.reduce_sum(_divergence(logits, labels) * weights)
+            # Less its floor, so that a perfect fit scores 0.
+            floor = self._task.least_loss(logits.shape[1], SMOOTHING)
+            loss = tf.reduce_sum((self._task.losses(logits, labels, SMOOTHING) - floor) * weights)
             scaled = loss * scale / self._batch_size
         gradients = tf.nest.map_structure(lambda gradient: gradient / scale, tape.gradient(scaled, parts))
         norms = tf.stack([tf.linalg.global_norm(gradients[name]) for name in parts])
@@ -106,13 +109,6 @@ class Stepper:
         safe = [tf.where(finite, gradient, 0.0) for name in parts for gradient in gradients[name]]
         self.optimizer.apply(safe, self._network.tuned())
 
-        right = tf.cast(tf.argmax(logits, axis=1) == labels, tf.float32)
+        right = self._task.right(logits, labels)
         sums = [loss, tf.reduce_sum(right * tf.sign(weights)), tf.reduce_sum(right * weights), leaving]
         return tf.concat([tf.stack(sums), norms], axis=0), gradients
-
-
-def _divergence(logits: Tensor, labels: Tensor) -> Tensor:
-    """The cross-entropy with smoothed labels, less its floor, so that a perfect fit scores 0."""
-    classes = logits.shape[1]
-    targets = tf.one_hot(labels, classes) * (1 - SMOOTHING) + SMOOTHING / classes
-    return tf.reduce_sum(targets * (tf.math.log(targets) - tf.nn.log_softmax(logits)), axis=1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from training.fit.calibration import bank_rows, calibrate, choose_bank, unknown_threshold
+from training.fit.calibration import bank_rows, choose_bank, unknown_threshold
 from training.fit.channels import Channels
 from training.fit.examples import Examples, Labels
 from training.fit.graph import graft
@@ -29,7 +29,7 @@ def write_head(folder: Path, channels: Channels, head: Head, history: History) -
     threshold = _write_bank(folder, channels, channels.train, channels.validation)
     Card(
         classes=channels.dataset.classes,
-        preprocessing=Preprocessing(),
+        preprocessing=channels.preprocessing,
         calibration=Calibration(history.temperature, threshold),
         backbone_key=channels.dataset.backbone_key,
         lineage=channels.lineage(head={"l2": history.l2}),
@@ -43,12 +43,14 @@ def write_model(
     _write_graph(folder, model)
     engine, images = OnnxEngine(folder / ORIGINAL_FILE), channels.images("validation")
     outputs = _run(engine, images, np.arange(len(images)), preprocessing)
-    temperature, scores = calibrate(outputs["logits"], images.labels)
+    temperature, scores = channels.task.calibrate(outputs["logits"], images.labels)
     threshold = None
     if "embedding" in outputs and channels.plan.settings.model.unknown_rate:
         train = channels.images("train")
-        rows = bank_rows(train.labels, channels.plan.settings.training.seed)
-        known = Examples(_run(engine, train, rows, preprocessing)["embedding"], train.labels[rows])
+        rows = bank_rows(train.task.strata(train.labels), channels.plan.settings.training.seed)
+        known = Examples(
+            _run(engine, train, rows, preprocessing)["embedding"], train.labels[rows], train.task
+        )
         threshold = _write_bank(folder, channels, known, Examples(outputs["embedding"], images.labels))
     Card(
         classes=channels.dataset.classes,

@@ -8,11 +8,14 @@ from pydantic import BaseModel, JsonValue
 
 from nestling.core.datasets import DatasetSummary, SplitName
 from nestling.core.errors import NestlingError
+from nestling.core.recipes import Recipe
 from nestling.core.settings import Settings
-from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord
+from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord, preprocessing_for
 from training.fit.examples import Examples
 from training.fit.host import channel
 from training.fit.pixels import Images
+from training.serving.images import Preprocessing
+from training.tasks.task import Task
 
 
 class TrainingPlan(BaseModel):
@@ -45,8 +48,20 @@ class Channels:
             backbone_graph=backbone / GRAPH_FILE,
         )
 
+    @property
+    def task(self) -> Task[Any]:
+        return self.train.task
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.plan.settings.model.recipe
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return preprocessing_for(self.recipe)
+
     def images(self, split: SplitName) -> Images:
-        return Images(channel("dataset"), channel("pixels"), split)
+        return Images(channel("dataset"), channel("pixels"), split, self.recipe)
 
     def lineage(self, **more: Any) -> dict[str, Any]:
         plan = self.plan
@@ -68,7 +83,7 @@ class Channels:
                 f"The dataset's embeddings have {width} values, and {self.backbone.name} gives "
                 f"{self.backbone.embedding_size}. Run again with --force to rebuild the dataset."
             )
-        taught = set(self.train.labels.tolist())
+        taught = self.task.taught(self.train.labels)
         untaught = [name for label, name in enumerate(self.dataset.classes) if label not in taught]
         if untaught:
             raise NestlingError(f"The train split has no image of {', '.join(untaught)}. Add some.")

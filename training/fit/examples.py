@@ -2,26 +2,39 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nestling.core.datasets import DatasetRow, SplitName
+from nestling.core.datasets import DatasetRow, DatasetSummary, SplitName
 from nestling.core.errors import NestlingError
 from training.serving.images import Floats
+from training.tasks import TASKS
+from training.tasks.single_label import SINGLE_LABEL
+from training.tasks.task import Labels as Labels
+from training.tasks.task import Task
 
-Labels = NDArray[np.int64]
+# Users' scripts may import this.
+class_weights = SINGLE_LABEL.weights
+
+
+def read_labels(folder: Path, split: SplitName) -> tuple[Labels, Task[Any]]:
+    summary = DatasetSummary.model_validate_json((folder / "dataset.json").read_bytes())
+    task = TASKS[summary.task]
+    with (folder / f"{split}.jsonl").open("rb") as lines:
+        return task.labels(map(DatasetRow.model_validate_json, lines), len(summary.classes)), task
 
 
 @dataclass(frozen=True)
 class Examples:
     embeddings: Floats
     labels: Labels
+    task: Task[Any] = SINGLE_LABEL
+    """What the labels mean."""
 
     @classmethod
     def read(cls, folder: Path, split: SplitName) -> "Examples":
-        with (folder / f"{split}.jsonl").open("rb") as lines:
-            labels = np.array([DatasetRow.model_validate_json(line).label for line in lines], np.int64)
+        labels, task = read_labels(folder, split)
         if len(labels) == 0:
             raise NestlingError(f"The {split} split has no images. Add images, or raise that split's share.")
         # Mapped, so that the standardised copy is the only one held in memory.
@@ -31,10 +44,4 @@ class Examples:
                 f"{split}.npy must hold a finite embedding for each of the {len(labels)} lines of "
                 f"{split}.jsonl. Run again with --force to rebuild the dataset."
             )
-        return cls(embeddings, labels)
-
-
-def class_weights(labels: Labels) -> NDArray[np.float64]:
-    """A weight for each example. They sum to 1, and every class present has the same share of that."""
-    counts = np.bincount(labels)
-    return np.asarray(1 / (counts[labels] * np.count_nonzero(counts)))
+        return cls(embeddings, labels, task)

@@ -1,4 +1,4 @@
-"""A softmax layer on standardised embeddings, trained in TensorFlow.
+"""A linear layer on standardised embeddings, trained in TensorFlow on its task's loss.
 
 The loss is convex, so L-BFGS on the whole split reaches its one minimum in tens of passes, with no learning
 rate to choose and no dependence on a seed. An epoch is one of its steps.
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from training.fit.cluster import Cluster
-from training.fit.examples import Examples, class_weights
+from training.fit.examples import Examples
 from training.serving.images import Floats
 
 MAX_EPOCHS = 300
@@ -52,11 +52,15 @@ class HeadTrainer:
     def __init__(
         self, train: Examples, classes: int, smoothing: float = 0, cluster: Cluster | None = None
     ) -> None:
-        self._cluster, self._smoothing = cluster or Cluster(), smoothing
+        self._cluster, self._smoothing, self._task = cluster or Cluster(), smoothing, train.task
         self._mean, self._spread = standardisation(train.embeddings)
         embeddings, labels, weights = (
             values[self._cluster.share]
-            for values in (train.embeddings, train.labels, class_weights(train.labels).astype(np.float32))
+            for values in (
+                train.embeddings,
+                train.labels,
+                train.task.weights(train.labels).astype(np.float32),
+            )
         )
         # All the logits at once would take gigabytes, with a thousand classes.
         self._chunks = [
@@ -74,7 +78,7 @@ class HeadTrainer:
         self._parameters: Parameters = np.zeros(self._shape).ravel()
 
     def fit(self, l2: float, on_epoch: Callable[[Head], None] | None = None) -> Head:
-        """Minimises the class-weighted cross-entropy plus `l2` / 2 times the kernel's squared norm."""
+        """Minimises the weighted cross-entropy plus `l2` / 2 times the kernel's squared norm."""
         strength = tf.constant(l2 / self._cluster.size / len(self._chunks), tf.float32)
 
         def objective(parameters: Parameters) -> tuple[float, Parameters]:
@@ -104,10 +108,7 @@ class HeadTrainer:
             tape.watch(matrix)
             kernel, bias = matrix[:-1], matrix[-1]
             logits, _ = self._layer.stateless_call([kernel, bias], [], features)
-            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-            if self._smoothing:
-                evenly = -tf.reduce_mean(tf.nn.log_softmax(logits), axis=1)
-                losses += self._smoothing * (evenly - losses)
+            losses = self._task.losses(logits, labels, self._smoothing)
             loss = tf.reduce_sum(losses * weights) + l2 * tf.nn.l2_loss(kernel)
         return loss, tape.gradient(loss, matrix)
 

@@ -1,4 +1,4 @@
-"""Scores, and the log lines that SageMaker's metric definitions read them from."""
+"""A job's history, and the log lines that SageMaker's metric definitions read its scores from."""
 
 import math
 import re
@@ -7,34 +7,16 @@ from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
-from scipy.special import log_softmax
 
 from nestling.core.documents import Document
-from training.fit.examples import Labels, class_weights
-from training.serving.images import Floats
+from training.tasks.single_label import SINGLE_LABEL
+from training.tasks.task import Reported as Reported
+from training.tasks.task import Scores as Scores
 
 _PAIR = re.compile(r"(?<!\S)([\w:]+)=([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf))(?!\S)", re.I)
 
-
-class Reported(BaseModel):
-    """What a user's script says of one split, which need not be more than the loss."""
-
-    loss: float
-    accuracy: float | None = None
-    balanced_accuracy: float | None = None
-
-
-class Scores(Reported):
-    """`loss` is the cross-entropy with every class counting alike."""
-
-    accuracy: float
-    balanced_accuracy: float
-
-    def beats(self, other: "Scores") -> bool:
-        """A lower loss, at no cost in either kind of accuracy."""
-        # Equal shares can differ in their last digit, with the order in which they were summed.
-        gains = (self.accuracy - other.accuracy, self.balanced_accuracy - other.balanced_accuracy)
-        return self.loss < other.loss and min(gains) > -1e-9
+# Users' scripts may import this.
+score = SINGLE_LABEL.score
 
 
 class Gradients(BaseModel):
@@ -77,17 +59,6 @@ class History(Document):
     """0 when no epoch of fine-tuning beat the head."""
     epochs: list[Epoch] = Field(default_factory=list)
     trials: list[Trial] = Field(default_factory=list)
-
-
-def score(logits: Floats, labels: Labels) -> Scores:
-    weights = class_weights(labels)
-    losses = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
-    right = logits.argmax(axis=1) == labels
-    return Scores(
-        loss=np.average(losses, weights=weights),
-        accuracy=right.mean(),
-        balanced_accuracy=np.average(right, weights=weights),
-    )
 
 
 def named(split: str, scores: Reported) -> dict[str, float]:

@@ -9,29 +9,32 @@ from PIL import Image
 
 from nestling.core.datasets import DatasetRow, SplitName
 from nestling.core.errors import NestlingError
-from training.fit.examples import Labels
+from nestling.core.recipes import PROBE, Recipe
+from training.backbones.prepared import preprocessing_for
+from training.fit.examples import read_labels
 from training.serving.images import ImageError, Pixels, Preprocessing, decode, resize
 
 
 class Images:
-    """It holds 32 bytes for each image. Any number of threads may read at once."""
+    """It holds 24 bytes and the label for each image. Any number of threads may read at once."""
 
-    def __init__(self, dataset: Path, shards: Path, split: SplitName) -> None:
+    def __init__(self, dataset: Path, shards: Path, split: SplitName, recipe: Recipe = PROBE) -> None:
+        self.preprocessing = preprocessing_for(recipe)
         numbers: dict[str, int] = {}
         table = array("q")
         with (dataset / f"{split}.jsonl").open("rb") as lines:
             for row in map(DatasetRow.model_validate_json, lines):
                 shard = numbers.setdefault(row.pixels.shard, len(numbers))
-                table.extend((row.label, shard, row.pixels.offset, row.pixels.length))
-        self._table = np.asarray(table).reshape(-1, 4)
+                table.extend((shard, row.pixels.offset, row.pixels.length))
+        self._table = np.asarray(table).reshape(-1, 3)
         self._shards = [shards / posixpath.basename(key) for key in numbers]
-        self.labels: Labels = self._table[:, 0]
+        self.labels, self.task = read_labels(dataset, split)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def image(self, index: int, size: int) -> Image.Image:
-        _, shard, offset, length = self._table[index].tolist()
+        shard, offset, length = self._table[index].tolist()
         try:
             with self._shards[shard].open("rb", buffering=0) as file:
                 file.seek(offset)

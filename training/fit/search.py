@@ -2,11 +2,10 @@
 
 from threadpoolctl import threadpool_limits
 
-from training.fit.calibration import calibrate
 from training.fit.cluster import Cluster
 from training.fit.examples import Examples
 from training.fit.head import Head, HeadTrainer
-from training.fit.metrics import Epoch, History, Scores, Trial, score
+from training.fit.metrics import Epoch, History, Scores, Trial
 
 # From strong to weak, so that each head is a good start for the next.
 REGULARISATIONS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
@@ -35,7 +34,7 @@ def train_head(
     epochs: list[Epoch] = []
 
     def glance(head: Head, split: Examples) -> Scores:
-        return score(head.logits(split.embeddings[:CURVE_ROWS]), split.labels[:CURVE_ROWS])
+        return split.task.score(head.logits(split.embeddings[:CURVE_ROWS]), split.labels[:CURVE_ROWS])
 
     def record(head: Head) -> None:
         epochs.append(
@@ -46,15 +45,15 @@ def train_head(
     trainer.reset()
     head = trainer.fit(l2, record)
     logits = head.logits(validation.embeddings)
-    trials = trials or [Trial(l2=l2, validation=score(logits, validation.labels))]
-    temperature, scores = calibrate(logits, validation.labels)
+    trials = trials or [Trial(l2=l2, validation=validation.task.score(logits, validation.labels))]
+    temperature, scores = validation.task.calibrate(logits, validation.labels)
     return head, History(l2=l2, temperature=temperature, validation=scores, epochs=epochs, trials=trials)
 
 
 def _try_regularisations(trainer: HeadTrainer, validation: Examples) -> list[Trial]:
     trials: list[Trial] = []
     for l2 in REGULARISATIONS:
-        scores = score(trainer.fit(l2).logits(validation.embeddings), validation.labels)
+        scores = validation.task.score(trainer.fit(l2).logits(validation.embeddings), validation.labels)
         trials.append(Trial(l2=l2, validation=scores))
         print(f"tried l2={l2:g}: loss {scores.loss:.4f} on the validation split", flush=True)
         if _best(trials) not in trials[-_PATIENCE:]:

@@ -12,13 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
-import numpy as np
-
 from nestling.core.errors import NestlingError
 from nestling.core.layout import SCRIPT_FOLDER
 from training.fit.channels import Channels
 from training.fit.host import Host
-from training.fit.metrics import Scores, parse_epoch, score
+from training.fit.metrics import Scores, parse_epoch
 from training.fit.notice import Notice, heeding_notice
 from training.fit.record import Record
 from training.serving.card import ModelError
@@ -126,4 +124,4 @@ def _accept(folder: Path, channels: Channels, record: Record) -> Scores:
     replace(card, lineage=card.lineage | channels.lineage()).write(folder)
     record.history.temperature = card.calibration.temperature
     probabilities = answers.probabilities[:, [card.classes.index(name) for name in classes]]
-    return score(np.log(np.maximum(probabilities, np.finfo(np.float32).tiny)), images.labels)
+    return channels.task.score(channels.task.logits(probabilities), images.labels)

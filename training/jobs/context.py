@@ -26,7 +26,7 @@ class Job:
 
     @property
     def cache(self) -> ImageCache:
-        return ImageCache(self.bucket, self.plan.backbone_key)
+        return ImageCache.of(self.bucket, self.plan)
 
 
 @contextmanager

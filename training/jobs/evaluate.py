@@ -2,29 +2,24 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
 
 import onnx
 
 from nestling.core.archives import as_tar, as_tar_gz
 from nestling.core.datasets import DatasetRow, DatasetSummary
 from nestling.core.errors import NestlingError
-from nestling.core.evaluation import (
-    Comparison,
-    Evaluation,
-    KnownAnswers,
-    KnownImage,
-    Prediction,
-    compare,
-    score,
-)
 from nestling.core.layout import RunKeys
 from nestling.core.runs import Run
+from nestling.core.tasks import TASKS as RULES
+from nestling.core.tasks.documents import KnownAnswers, KnownImage
 from training.fit.graph import static_copy
 from training.jobs.context import Job, running, say
 from training.jobs.scoring import Contestant, fetch_images
-from training.serving.answers import Answers
 from training.serving.card import ModelError
 from training.serving.engines import ORIGINAL_FILE
+from training.tasks import TASKS
+from training.tasks.task import Answered, Labels
 
 KNOWN_IMAGES = 100
 
@@ -49,35 +44,31 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
     if sorted(candidate.card.classes) != summary.classes:
         raise ModelError("The classes in its model.json are not those of dataset.json.")
     neo_input = pool.submit(_write_neo_input, job, candidate.graph)
-    answers = candidate.answer(rows, check=True)
-    predictions = [
-        Prediction(
-            uri=row.uri,
-            label=summary.classes[row.label],
-            predicted=candidate.card.classes[label],
-            confidence=confidence,
-            unknown=bool(unknown),
-            pixels=row.pixels,
-            thumbnail=row.thumbnail,
-        )
-        for row, label, confidence, unknown in zip(
-            rows, answers.labels, answers.confidences, answers.unknown, strict=True
-        )
-    ]
+    task = TASKS[summary.task]
+    given = Answered(candidate.card.classes, candidate.answer(rows, check=True))
+    predictions = task.predictions(rows, summary.classes, given)
+    comparison = None
+    if live:
+        # An image keeps its split for the life of the project, so the live model never trained on these.
+        say(f"Scoring live version {job.options.live_version} on the same images")
+        other = Answered(live.result().card.classes, live.result().answer(rows, check=False))
+        live_size = job.bucket.read(RunKeys(job.options.live_run).summary, DatasetSummary).size
+        comparison = task.compare(predictions, other, int(job.options.live_version), live_size)
     size = candidate.card.preprocessing.size
-    evaluation = Evaluation(
-        multiclass_classification_metrics=score([(p.label, p.predicted) for p in predictions]),
+    evaluation = task.evaluation(
+        predictions,
         test_images=len(rows),
         dataset_size=summary.size,
-        unknown_rate=float(answers.unknown.mean()),
+        unknown_rate=float(given.answers.unknown.mean()),
         inputs={"image": [1, 3, size, size]},
-        comparison=_meet_live(job, live.result(), rows, predictions) if live else None,
+        comparison=comparison,
     )
-    job.bucket.write_lines(job.keys.predictions, Prediction, predictions)
-    job.bucket.put(job.keys.known, _known_images(job, rows, candidate.card.classes, answers))
+    job.bucket.write_lines(job.keys.predictions, RULES[task.name].prediction, predictions)
+    strata = task.strata(task.labels(rows, len(summary.classes)))
+    job.bucket.put(job.keys.known, _known_images(job, rows, strata, given))
     neo_input.result()
     job.bucket.write(job.keys.evaluation, evaluation)
-    say(f"Accuracy is {evaluation.scores.accuracy}")
+    say(f"{evaluation.measure.capitalize()} is {evaluation.headline}")
 
 
 def _contestant(job: Job, run: str) -> Contestant:
@@ -91,33 +82,24 @@ def _write_neo_input(job: Job, graph: onnx.ModelProto) -> None:
     job.bucket.put(job.keys.neo_input, as_tar_gz(files, level=0))
 
 
-def _meet_live(
-    job: Job, live: Contestant, rows: list[DatasetRow], predictions: list[Prediction]
-) -> Comparison:
-    """An image keeps its split for the life of the project, so the live model never trained on these."""
-    say(f"Scoring live version {job.options.live_version} on the same images")
-    for prediction, label in zip(predictions, live.answer(rows, check=False).labels, strict=True):
-        prediction.live_predicted = live.card.classes[label]
-    return compare(
-        predictions,
-        version=int(job.options.live_version),
-        live_classes=live.card.classes,
-        live_size=job.bucket.read(RunKeys(job.options.live_run).summary, DatasetSummary).size,
-    )
-
-
-def _known_images(job: Job, rows: list[DatasetRow], classes: list[str], answers: Answers) -> bytes:
+def _known_images(job: Job, rows: list[DatasetRow], strata: Labels, given: Answered) -> bytes:
     """Test images with the candidate's answers, taking the classes in turn."""
     taken: Counter[int] = Counter()
     turns = []
-    for index, row in enumerate(rows):
-        turns.append((taken[row.label], index))
-        taken[row.label] += 1
+    for index, stratum in enumerate(strata.tolist()):
+        turns.append((taken[stratum], index))
+        taken[stratum] += 1
     chosen = [index for _, index in sorted(turns)[:KNOWN_IMAGES]]
     known = KnownAnswers(
-        classes=classes,
+        task=job.plan.task,
+        classes=given.classes,
         images=[
-            KnownImage(name=rows[i].sha256, probabilities=answers.probabilities[i].tolist()) for i in chosen
+            KnownImage(
+                name=rows[index].sha256,
+                probabilities=given.answers.probabilities[index].tolist(),
+                answer=list(compress(given.classes, given.answers.chosen[index])),
+            )
+            for index in chosen
         ],
     )
     images = fetch_images(job.bucket, [rows[index] for index in chosen])

@@ -9,14 +9,15 @@ from training.jobs.context import running, say
 
 def main() -> None:
     with running("--weights") as job:
-        name, key = job.plan.settings.model.backbone, job.plan.backbone_key
+        name, key = job.plan.recipe.backbone, job.plan.backbone_key
         if not job.plan.force and job.bucket.head(layout.backbone_marker(key)):
             say(f"Another run has just prepared {name}")
             return
         say(f"Fetching and exporting {name}")
         from training.backbones.export import prepare_backbone  # TensorFlow takes seconds to import.
 
-        prepare_backbone(name, job.options.weights and Path(job.options.weights), job.scratch)
+        weights = job.options.weights and Path(job.options.weights)
+        prepare_backbone(name, weights, job.scratch, job.plan.recipe.size)
         for file in sorted(job.scratch.iterdir(), key=lambda file: file.name == RECORD_FILE):
             job.bucket.upload(layout.backbone(key) + file.name, file)
         say(f"Prepared {name}")

@@ -75,7 +75,7 @@ class _Reader:
     def __init__(self, job: Job) -> None:
         self._s3 = job.clients["s3"]
         job.bucket.download(layout.backbone(job.plan.backbone_key) + GRAPH_FILE, job.scratch / GRAPH_FILE)
-        self._embedder = Embedder(job.scratch)
+        self._embedder = Embedder(job.scratch, job.plan.recipe)
         self._stored = set() if job.plan.force else {image.sha256 for image in job.cache.images()}
         self._embedded = set() if job.plan.force else job.cache.embedded()
         self._cores = threading.Semaphore(cores())

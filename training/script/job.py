@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from nestling.core.datasets import SplitName
 from nestling.core.errors import InputError
-from training.backbones.dinov2 import PATCH
+from nestling.core.recipes import SIZE, backbone_named
 from training.backbones.export import export, load_backbone
 from training.backbones.weights import WEIGHTS_FILE
 from training.fit.artifact import write_model
@@ -20,7 +20,7 @@ from training.fit.examples import Labels
 from training.fit.host import Host
 from training.fit.metrics import epoch_line
 from training.fit.pixels import Images
-from training.serving.images import Floats, Pixels, Preprocessing, normalise
+from training.serving.images import Floats, Pixels, normalise
 
 _KERAS_NAMES = {
     "loss": "train:loss",
@@ -34,9 +34,9 @@ _KERAS_NAMES = {
 class Job:
     """Images come as float32 of shape (size, size, 3), standardised as the endpoint will standardise them."""
 
-    def __init__(self, size: int = 224) -> None:
+    def __init__(self, size: int = SIZE) -> None:
         self._host, self._channels = Host.from_environment(), Channels.from_environment()
-        self._preprocessing = replace(Preprocessing(), size=size)
+        self._preprocessing = replace(self._channels.preprocessing, size=size)
         self.shape = (size, size, 3)
         self.classes = self._channels.dataset.classes
         self.counts = self._channels.dataset.splits
@@ -84,8 +84,10 @@ class Job:
     def backbone(self, unfreeze_blocks: int = 0) -> keras.Model:
         """The run's pretrained `model.backbone`, from images to embeddings."""
         name, size = self._channels.backbone.name, self._preprocessing.size
-        if name.startswith("dinov2") and size % PATCH:
-            raise InputError(f"{name} needs a size that is a multiple of {PATCH}, such as 112, not {size}.")
+        if size % (patch := backbone_named(name).patch):
+            raise InputError(
+                f"{name} needs a size that is a multiple of {patch}, such as {8 * patch}, not {size}."
+            )
         backbone = load_backbone(name, self._channels.backbone_graph.with_name(WEIGHTS_FILE), size)
         if unfreeze_blocks:
             backbone.thaw(unfreeze_blocks)

@@ -1,6 +1,7 @@
 """From a graph's outputs to calibrated answers."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,11 @@ from .images import Floats
 BANK_FILE = "reference.npy"
 
 
+def choose(probabilities: Floats) -> NDArray[np.bool_]:
+    """Marks the class that each row is answered with. Whatever needs an answer gets it from here."""
+    return np.asarray(np.arange(probabilities.shape[1]) == probabilities.argmax(axis=1, keepdims=True))
+
+
 @dataclass(frozen=True)
 class Answers:
     """A row for each image. The columns of `probabilities` follow the card's classes."""
@@ -19,13 +25,17 @@ class Answers:
     probabilities: Floats
     unknown: NDArray[np.bool_]
 
+    @cached_property
+    def chosen(self) -> NDArray[np.bool_]:
+        return choose(self.probabilities)
+
     @property
     def labels(self) -> NDArray[np.intp]:
-        return np.asarray(self.probabilities.argmax(axis=1))
+        return np.asarray(self.chosen.argmax(axis=1))
 
     @property
     def confidences(self) -> Floats:
-        return np.asarray(self.probabilities.max(axis=1))
+        return np.asarray(self.probabilities[np.arange(len(self.probabilities)), self.labels])
 
 
 def unit_rows(rows: NDArray[np.floating]) -> Floats:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .answers import choose
 from .card import ModelError
 from .inference import Served, model_fn, transform_fn
 from .sessions import cores
@@ -53,7 +54,7 @@ def compare(model_dir: Path, known: Sequence[KnownImage]) -> Comparison:
         given = np.array(list(pool.map(lambda image: _ask(model, image), known)))
     recorded = np.array([list(image.probabilities.values()) for image in known])
     return Comparison(
-        agreement=float(np.mean(given.argmax(axis=1) == recorded.argmax(axis=1))),
+        agreement=float((choose(given) == choose(recorded)).all(axis=1).mean()),
         drift=float(np.abs(given - recorded).sum(axis=1).mean() / 2),
     )
 

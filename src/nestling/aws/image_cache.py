@@ -1,17 +1,20 @@
 """The content-addressed cache that Process appends to, shared by all of a stack's projects.
 
 Three tables, each a set of immutable shards: sources say which bytes a (URI, ETag) holds, images say where
-those bytes' pixels lie, and embeddings hold one backbone's vectors for them.
+those bytes' pixels lie, and embeddings hold one backbone's vectors for them. A large image is kept only
+at the size that it was processed for, so each size has tables of its own.
 """
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from nestling.aws.bucket import Bucket
 from nestling.core.datasets import Span
+from nestling.core.recipes import SIZE
 from nestling.core.rows import Row
+from nestling.core.runs import Plan
 
 # Raise it when decoding, resizing or fingerprinting changes, so that old shards are no longer read.
 RECIPE = 1
@@ -38,11 +41,16 @@ class StoredImage:
 
 
 class ImageCache:
-    def __init__(self, bucket: Bucket, backbone_key: str) -> None:
+    def __init__(self, bucket: Bucket, backbone_key: str, size: int = SIZE) -> None:
         self._bucket = bucket
-        root = f"cache/recipe-{RECIPE}/"
+        # The usual size goes unnamed, since stacks already hold shards under that prefix.
+        root = f"cache/recipe-{RECIPE}{'' if size == SIZE else f'-{size}px'}/"
         self._sources, self._images = f"{root}sources/", f"{root}images/"
         self._embeddings = f"{root}embeddings/{backbone_key}/"
+
+    @classmethod
+    def of(cls, bucket: Bucket, plan: Plan) -> Self:
+        return cls(bucket, plan.backbone_key, plan.recipe.size)
 
     def sources(self, rows: Collection[Row]) -> dict[str, Source]:
         """What is known of these rows' images as they are now, by URI."""

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from nestling.core.documents import Document
 
+TaskName = Literal["single-label", "multi-label"]
 SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
 
@@ -36,6 +37,7 @@ class DatasetSummary(Document):
     splits: dict[SplitName, int]
     class_counts: dict[str, dict[SplitName, int]]
     backbone_key: str
+    task: TaskName = "single-label"
 
     @property
     def size(self) -> int:

@@ -5,9 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from nestling.core.datasets import SPLITS, SplitName
+from nestling.core.datasets import SPLITS, SplitName, TaskName
 from nestling.core.documents import Document, now
 from nestling.core.formats import with_new_names
+from nestling.core.recipes import Recipe
 from nestling.core.settings import Layer, Settings
 from nestling.core.steps import Step, Stepped
 from nestling.core.tracking import Tracked
@@ -38,6 +39,7 @@ class Run(Document, Stepped):
     version: int | None = None
     reused: str | None = None
     """The earlier run whose result this one names."""
+    task: TaskName = "single-label"
     accuracy: float | None = None
     splits: dict[SplitName, int] = Field(default_factory=lambda: dict.fromkeys(SPLITS, 0))
     model: str | None = None
@@ -78,6 +80,11 @@ class Plan(Document):
     backbone_key: str
     fingerprint: str
     """Runs with the same fingerprint would train the same model."""
+    task: TaskName = "single-label"
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.settings.model.recipe
 
 
 class Result(Document):

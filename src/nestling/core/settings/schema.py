@@ -1,17 +1,21 @@
 """Every setting, with its default and its limits."""
 
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from nestling.core import formats
 from nestling.core.documents import Document
+from nestling.core.recipes import BACKBONES, PROBE, Recipe
 from nestling.core.settings.sections import InstanceType, Job, Section, Share
 from nestling.core.settings.tracking import Tracking
 from nestling.core.settings.training import Training
 from nestling.core.settings.tuning import Tuning
 
-BackboneName = Literal["dinov2-small", "resnet18", "resnet50"]
+if TYPE_CHECKING:
+    BackboneName = str
+else:
+    BackboneName = Literal[*BACKBONES]
 
 
 class Labels(Section):
@@ -40,13 +44,17 @@ class Split(Section):
 
 
 class Model(Section):
-    backbone: BackboneName = Field("dinov2-small", description="The pretrained network.")
+    backbone: BackboneName = Field(PROBE.backbone, description="The pretrained network.")
     weights: str = Field(
         "", description="An S3 prefix or, from the CLI, a folder with model.safetensors. Empty: Hugging Face."
     )
     unknown_rate: float = Field(
         0.02, ge=0, le=0.5, description="The share of familiar images that may be marked unknown."
     )
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(backbone=self.backbone)
 
 
 class Processing(Job):

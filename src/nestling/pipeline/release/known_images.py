@@ -4,12 +4,11 @@ import io
 import tarfile
 
 from nestling.core.errors import NestlingError
-from nestling.core.evaluation import KnownAnswers
+from nestling.core.tasks import TASKS
+from nestling.core.tasks.documents import KnownAnswers
 from nestling.pipeline.release.context import Releasing
 
 IMAGES = 8
-# Compiling may tip a close call, so an answer is wrong only if the original thought it this much less likely.
-CLOSE_CALL = 0.2
 
 
 def check_known_images(work: Releasing) -> None:
@@ -19,15 +18,11 @@ def check_known_images(work: Releasing) -> None:
     # The archive takes the classes in turn, so its first images cover as many as they can.
     for image in known.images[:IMAGES]:
         recorded = dict(zip(known.classes, image.probabilities, strict=True))
-        expected = max(recorded, key=recorded.__getitem__)
         try:
             answer = work.services.endpoints.predict(work.project, files[image.name])
         except NestlingError as error:
             raise NestlingError(f"The endpoint failed on a known image. {error}") from error
-        label = answer["predictions"][0]["label"]
         if answer["version"] != work.release.version:
             raise NestlingError(f"The endpoint answered as version {answer['version']}.")
-        if label not in recorded or recorded[label] < recorded[expected] - CLOSE_CALL:
-            raise NestlingError(
-                f"The endpoint answered {label!r} for a known image that this version calls {expected!r}."
-            )
+        if mistake := TASKS[known.task].mistake(recorded, image.answer, answer["predictions"][0]):
+            raise NestlingError(mistake)

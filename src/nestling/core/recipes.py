@@ -1,0 +1,74 @@
+"""What a model is made from: the one table of backbones, and the recipe that builds on one of them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from nestling.core.digests import digest
+from nestling.core.errors import InputError
+
+WEIGHTS_FILE = "model.safetensors"
+SIZE = 224
+
+
+@dataclass(frozen=True)
+class Backbone:
+    repository: str
+    revision: str
+    """The commit on Hugging Face that the weights are downloaded from."""
+    port: str
+    """The function that builds the network in Keras. It is only named, since it needs TensorFlow."""
+    patch: int = 1
+    """An image's side must be a multiple of this."""
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    edition: int = 1
+    """Raise it when the revision or the export changes, so that stacks prepare it, and embed, again."""
+
+
+BACKBONES = {
+    "dinov2-small": Backbone(
+        repository="facebook/dinov2-small",
+        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        port="training.backbones.dinov2:dinov2_small",
+        patch=14,
+    ),
+    "resnet18": Backbone(
+        repository="timm/resnet18.a1_in1k",
+        revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
+        port="training.backbones.resnet:resnet18",
+    ),
+    "resnet50": Backbone(
+        repository="timm/resnet50.a1_in1k",
+        revision="767268603ca0cb0bfe326fa87277f19c419566ef",
+        port="training.backbones.resnet:resnet50",
+    ),
+}
+
+
+def backbone_named(name: str) -> Backbone:
+    if name not in BACKBONES:
+        raise InputError(f"There is no backbone called {name}. Choose from {', '.join(BACKBONES)}.")
+    return BACKBONES[name]
+
+
+class Recipe(BaseModel):
+    """The defaults are the probe: one linear layer on the pooled output of the last block."""
+
+    model_config = ConfigDict(frozen=True)
+
+    backbone: str = "dinov2-small"
+    size: int = SIZE
+    features: Literal["pooled"] = "pooled"
+    head: Literal["linear"] = "linear"
+
+    def backbone_key(self, weights_etag: str = "") -> str:
+        """Names the prepared backbone and its embeddings. The ETag is that of a user's own weights."""
+        # Defaults are left out, so that a new field does not orphan what stacks have cached.
+        shape = self.model_dump(include={"size", "features"}, exclude_defaults=True)
+        edition = backbone_named(self.backbone).edition
+        return f"{self.backbone}-{digest(weights_etag, edition, *shape.items())[:10]}"
+
+
+PROBE = Recipe()

@@ -1,0 +1,9 @@
+"""The tasks: for each, what a label is, its metrics and its gate rules. `training.tasks` has the rest."""
+
+from typing import Any
+
+from nestling.core.datasets import TaskName
+from nestling.core.tasks.single_label import SingleLabel
+from nestling.core.tasks.task import Task
+
+TASKS: dict[TaskName, Task[Any]] = {task.name: task for task in (SingleLabel(),)}

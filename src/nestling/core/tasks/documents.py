@@ -1,0 +1,69 @@
+"""What every task's evaluation holds. Each task adds its own scores to these."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from pydantic import BaseModel
+
+from nestling.core.datasets import Span, TaskName
+from nestling.core.documents import Document
+from nestling.core.estimates import Estimate
+
+
+class BasePrediction(BaseModel):
+    """What the candidate, and the live model if there is one, answered for one test image."""
+
+    uri: str
+    unknown: bool
+    pixels: Span
+    thumbnail: Span
+
+
+class BaseComparison(BaseModel):
+    """The candidate against another version, on the test images, for the classes that both know."""
+
+    version: int
+    dataset_size: int
+    added_classes: list[str]
+    lost_classes: list[str]
+    images: int
+    fixed: int
+    broken: int
+
+    @property
+    @abstractmethod
+    def headlines(self) -> tuple[float, float] | None:
+        """The candidate's headline figure and the other version's, unless they share no class."""
+
+
+class BaseEvaluation(Document):
+    task: ClassVar[TaskName]
+    measure: ClassVar[str]
+    """What `headline` is called."""
+
+    test_images: int
+    dataset_size: int
+    unknown_rate: float
+    inputs: dict[str, list[int]]
+    """The graph's input and its shape for one image, which a compiler must be told."""
+    comparison: BaseComparison | None = None
+
+    @property
+    @abstractmethod
+    def headline(self) -> Estimate:
+        """The one figure that a run and a version are listed with."""
+
+
+class KnownImage(BaseModel):
+    name: str
+    probabilities: list[float]
+    answer: list[str] | None = None
+    """The classes that the model answered with."""
+
+
+class KnownAnswers(Document):
+    """`answers.json` in the archive of test images by which a release checks what it ships."""
+
+    classes: list[str]
+    images: list[KnownImage]
+    task: TaskName = "single-label"

@@ -1,0 +1,39 @@
+"""The gate's rules that hold for every task, and the words that all rules share."""
+
+from collections.abc import Iterator, Sequence
+
+from nestling.core.settings.schema import Gate
+from nestling.core.tasks.documents import BaseComparison
+from nestling.core.tasks.task import Check
+
+SIGNIFICANCE = 0.05
+_ONLY_NEW_LABELS = 'If the manifest holds only the new labels, set dataset.mode = "cumulative"'
+
+
+def same_job(size: int, live: BaseComparison, policy: Gate) -> Iterator[Check]:
+    if live.lost_classes:
+        lost = f"It lacks classes that live version {live.version} has: {names(live.lost_classes)}."
+        advice = f" {_ONLY_NEW_LABELS}; to drop them, set gate.allow_lost_classes = true."
+        yield Check(policy.allow_lost_classes, lost if policy.allow_lost_classes else lost + advice)
+    shrink = (live.dataset_size - size) / live.dataset_size
+    if shrink > policy.max_shrink:
+        yield Check(
+            False,
+            f"The dataset shrank by {shrink:.1%}, from {live.dataset_size} images for live version "
+            f"{live.version} to {size}, and gate.max_shrink allows {policy.max_shrink:.1%}. "
+            f"{_ONLY_NEW_LABELS}; otherwise raise gate.max_shrink.",
+        )
+    if live.added_classes:
+        yield Check(
+            True,
+            f"It adds {names(live.added_classes)}. Live version {live.version} cannot name those, so their "
+            "images count towards accuracy but not in the comparison.",
+        )
+
+
+def names(classes: Sequence[str]) -> str:
+    return some([repr(name) for name in classes])
+
+
+def some(items: Sequence[str], most: int = 10) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")

@@ -1,0 +1,140 @@
+"""Scores on the test split, in SageMaker's model-quality form."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+
+from pydantic import BaseModel
+
+from nestling.core.estimates import Estimate, Figure
+from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction
+
+# Past this many classes the confusion matrix leaves out its zeros.
+DENSE_CLASSES = 200
+
+
+class Prediction(BasePrediction):
+    label: str
+    predicted: str
+    confidence: float
+    live_predicted: str | None = None
+
+
+class ClassScores(BaseModel):
+    support: int
+    precision: float
+    recall: Estimate
+    f1: float
+
+
+class Scores(BaseModel):
+    accuracy: Estimate
+    balanced_accuracy: Estimate
+    weighted_precision: Figure
+    weighted_recall: Figure
+    weighted_f0_5: Figure
+    weighted_f1: Figure
+    weighted_f2: Figure
+    confusion_matrix: dict[str, dict[str, int]]
+    """True class, then predicted class."""
+    per_class: dict[str, ClassScores]
+
+
+class Comparison(BaseComparison):
+    candidate: Scores | None
+    live: Scores | None
+
+    @property
+    def headlines(self) -> tuple[float, float] | None:
+        return (
+            (self.candidate.accuracy.value, self.live.accuracy.value)
+            if self.candidate and self.live
+            else None
+        )
+
+
+class Evaluation(BaseEvaluation):
+    task = "single-label"
+    measure = "accuracy"
+
+    multiclass_classification_metrics: Scores
+    comparison: Comparison | None = None
+
+    @property
+    def scores(self) -> Scores:
+        return self.multiclass_classification_metrics
+
+    @property
+    def headline(self) -> Estimate:
+        return self.scores.accuracy
+
+
+def score(pairs: Sequence[tuple[str, str]]) -> Scores:
+    """Score (true class, predicted class) pairs."""
+    cells, supports = Counter(pairs), Counter(label for label, _ in pairs)
+    answers = Counter(predicted for _, predicted in pairs)
+    per_class = {
+        name: _class_scores(cells[name, name], supports[name], answers[name]) for name in sorted(supports)
+    }
+    classes = list(per_class.values())
+    accuracy = Estimate.of(sum(cells[name, name] for name in supports) / len(pairs), len(pairs))
+
+    def weighted(values: list[float]) -> Figure:
+        return Figure(value=fmean(values, [scores.support for scores in classes]))
+
+    def weighted_f(beta: float) -> Figure:
+        return weighted([_f_score(scores.precision, scores.recall.value, beta) for scores in classes])
+
+    # A mean of recalls is as sure as a plain share of this many images, so rare classes widen its interval.
+    effective_count = len(classes) ** 2 / sum(1 / scores.support for scores in classes)
+    return Scores(
+        accuracy=accuracy,
+        balanced_accuracy=Estimate.of(fmean(scores.recall.value for scores in classes), effective_count),
+        weighted_precision=weighted([scores.precision for scores in classes]),
+        weighted_recall=Figure(value=accuracy.value, standard_deviation=accuracy.standard_deviation),
+        weighted_f0_5=weighted_f(0.5),
+        weighted_f1=weighted_f(1),
+        weighted_f2=weighted_f(2),
+        confusion_matrix=_matrix(cells, sorted(supports | answers)),
+        per_class=per_class,
+    )
+
+
+def compare(
+    predictions: Sequence[Prediction], *, version: int, live_classes: Sequence[str], live_size: int
+) -> Comparison:
+    classes, known = {prediction.label for prediction in predictions}, set(live_classes)
+    shared = [prediction for prediction in predictions if prediction.label in known]
+    return Comparison(
+        version=version,
+        dataset_size=live_size,
+        added_classes=sorted(classes - known),
+        lost_classes=sorted(known - classes),
+        images=len(shared),
+        fixed=sum(p.predicted == p.label != p.live_predicted for p in shared),
+        broken=sum(p.live_predicted == p.label != p.predicted for p in shared),
+        candidate=score([(p.label, p.predicted) for p in shared]) if shared else None,
+        live=score([(p.label, p.live_predicted or "") for p in shared]) if shared else None,
+    )
+
+
+def _class_scores(right: int, support: int, answered: int) -> ClassScores:
+    precision, recall = right / answered if answered else 0, right / support
+    return ClassScores(
+        support=support,
+        precision=precision,
+        recall=Estimate.of(recall, support),
+        f1=_f_score(precision, recall, 1),
+    )
+
+
+def _f_score(precision: float, recall: float, beta: float) -> float:
+    return (1 + beta**2) * precision * recall / (beta**2 * precision + recall) if recall else 0
+
+
+def _matrix(cells: Counter[tuple[str, str]], classes: list[str]) -> dict[str, dict[str, int]]:
+    blank = dict.fromkeys(classes, 0) if len(classes) <= DENSE_CLASSES else {}
+    matrix = {name: dict(blank) for name in classes}
+    for (label, predicted), count in cells.items():
+        matrix[label][predicted] = count
+    return matrix

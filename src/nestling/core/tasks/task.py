@@ -1,0 +1,41 @@
+"""What a task must say for itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from nestling.core.datasets import TaskName
+from nestling.core.settings.schema import Gate
+from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
+
+Evaluated = TypeVar("Evaluated", bound=BaseEvaluation)
+
+# Compiling may tip a close call, so an answer is wrong only if it is this far from the original's.
+CLOSE_CALL = 0.2
+
+
+class Check(NamedTuple):
+    passed: bool
+    words: str
+
+
+class Task(ABC, Generic[Evaluated]):
+    name: TaskName
+    evaluation: type[Evaluated]
+    """What `evaluation.json` holds."""
+    prediction: type[BasePrediction]
+    """A line of `predictions.jsonl.gz`."""
+
+    @abstractmethod
+    def floors(self, evaluation: Evaluated, policy: Gate) -> Iterable[Check]:
+        """The gate's rules for the candidate alone."""
+
+    @abstractmethod
+    def no_worse(self, comparison: Any) -> Check:
+        """The gate's paired test, on this task's kind of comparison."""
+
+    @abstractmethod
+    def mistake(
+        self, recorded: Mapping[str, float], answer: list[str] | None, prediction: Mapping[str, Any]
+    ) -> str | None:
+        """How an endpoint's prediction departs from a known image's probabilities and answer, if it does."""

@@ -1,0 +1,9 @@
+"""Each task's targets, loss, calibration and scoring. `nestling.core.tasks` has its metrics and rules."""
+
+from typing import Any
+
+from nestling.core.datasets import TaskName
+from training.tasks.single_label import SINGLE_LABEL
+from training.tasks.task import Task
+
+TASKS: dict[TaskName, Task[Any]] = {task.name: task for task in (SINGLE_LABEL,)}

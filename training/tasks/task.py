@@ -1,0 +1,112 @@
+"""What training and evaluation ask of a task.
+
+Only the methods on tensors import TensorFlow, since a user's script must have it to itself.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from nestling.core.datasets import DatasetRow, TaskName
+from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction
+from training.serving.answers import Answers
+from training.serving.images import Floats
+
+Labels = NDArray[np.int64]
+Tensor = Any
+Predicted = TypeVar("Predicted", bound=BasePrediction)
+
+TEMPERATURES = (0.05, 20.0)
+
+
+class Reported(BaseModel):
+    """What a user's script says of one split, which need not be more than the loss."""
+
+    loss: float
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
+
+
+class Scores(Reported):
+    """`loss` is the cross-entropy with every class counting alike."""
+
+    accuracy: float
+    balanced_accuracy: float
+
+    def beats(self, other: "Scores") -> bool:
+        """A lower loss, at no cost in either kind of accuracy."""
+        # Equal shares can differ in their last digit, with the order in which they were summed.
+        gains = (self.accuracy - other.accuracy, self.balanced_accuracy - other.balanced_accuracy)
+        return self.loss < other.loss and min(gains) > -1e-9
+
+
+class Answered(NamedTuple):
+    """A model's answers, with its own classes, which name their columns."""
+
+    classes: list[str]
+    answers: Answers
+
+
+class Task(ABC, Generic[Predicted]):
+    name: TaskName
+
+    @abstractmethod
+    def labels(self, rows: Iterable[DatasetRow], classes: int) -> Labels:
+        """The rows' labels, in the form that the other methods take."""
+
+    @abstractmethod
+    def strata(self, labels: Labels) -> Labels:
+        """A number for each example, such that taking the numbers in turn reaches every class soon."""
+
+    @abstractmethod
+    def taught(self, labels: Labels) -> set[int]:
+        """The classes that have an example."""
+
+    @abstractmethod
+    def weights(self, labels: Labels) -> NDArray[np.float64]:
+        """Each example's share of the loss."""
+
+    @abstractmethod
+    def losses(self, logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+        """Each example's cross-entropy with its smoothed labels."""
+
+    @abstractmethod
+    def least_loss(self, classes: int, smoothing: float) -> float:
+        """What `losses` gives a perfect fit."""
+
+    @abstractmethod
+    def right(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """How right each example's answer is, from 0 to 1."""
+
+    @abstractmethod
+    def score(self, logits: Floats, labels: Labels) -> Scores: ...
+
+    @abstractmethod
+    def fit_temperature(self, logits: Floats, labels: Labels) -> float: ...
+
+    @abstractmethod
+    def logits(self, probabilities: Floats) -> Floats:
+        """Logits that give these probabilities."""
+
+    @abstractmethod
+    def predictions(self, rows: Sequence[DatasetRow], classes: list[str], given: Answered) -> list[Predicted]:
+        """`classes` are the dataset's."""
+
+    @abstractmethod
+    def compare(
+        self, predictions: Sequence[Predicted], other: Answered, version: int, size: int
+    ) -> BaseComparison:
+        """Notes another version's answers in the predictions, and compares. `size` is its dataset's."""
+
+    @abstractmethod
+    def evaluation(self, predictions: Sequence[Predicted], **common: Any) -> BaseEvaluation:
+        """`common` has the fields that every task's evaluation has."""
+
+    def calibrate(self, logits: Floats, labels: Labels) -> tuple[float, Scores]:
+        """The temperature, and the scores at it."""
+        temperature = self.fit_temperature(logits, labels)
+        return temperature, self.score(logits / np.float32(temperature), labels)
