@@ -15,8 +15,8 @@ import numpy as np
 from scipy.stats import binomtest
 
 from benchmarks.stack import megabytes, peak_memory, prepared_stack, profile, timed
-from nestling.cli.demo import download_cells, sample_cells
-from nestling.cli.output import Output
+from nestling.client.demo import download_cells, sample_cells
+from nestling.client.terminal import Terminal
 from nestling.core.evaluation import Prediction
 from nestling.core.layout import RunKeys
 from nestling.core.statistics import Z_95
@@ -27,7 +27,7 @@ SETTINGS = ["split.test=0.4", "gate.min_accuracy=0"]
 
 
 def lay_out_elpv(folder: Path, cells: int) -> Path:
-    for label, _, name, data in sample_cells(download_cells(Output(False)), cells):
+    for label, _, name, data in sample_cells(download_cells(Terminal()), cells):
         (folder / label).mkdir(parents=True, exist_ok=True)
         (folder / label / name).write_bytes(data)
     return folder

@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from nestling.cli.compile_inputs import StaticGraph
+from nestling.client.compile_inputs import StaticGraph
 from nestling.core.errors import InputError
 from nestling.core.neo import Target
 from nestling.core.settings import parse_assignments

@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from .card import ModelError
 from .classifier import Classifier
@@ -33,11 +34,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
-def _describe(photo: Path, classifier: Classifier, as_json: bool) -> str:
+def classify(classifier: Classifier, photo: bytes) -> dict[str, Any]:
+    """What the endpoint would answer. `nestling.load` calls this too."""
     card = classifier.card
-    with photo.open("rb") as file:
-        image = decode(file.read(MAX_BYTES + 1), card.preprocessing.size)
+    image = decode(photo, card.preprocessing.size)
     (prediction,) = Reply(classifier.predict([resize(image, card.preprocessing)]), card.classes).predictions()
+    return prediction
+
+
+def _describe(photo: Path, classifier: Classifier, as_json: bool) -> str:
+    with photo.open("rb") as file:
+        prediction = classify(classifier, file.read(MAX_BYTES + 1))
     if as_json:
         return json.dumps({"path": str(photo), **prediction})
     line = f"{photo}\t{prediction['label']}\t{prediction['confidence']:.3f}"

@@ -59,7 +59,9 @@ def main() -> NoReturn:
     except (typer.Abort, KeyboardInterrupt):
         out.fail("Interrupted. A run or release that has begun goes on by itself.", 130)
     except Exception as error:
-        out.fail(*_explain(error))
+        if not hasattr(error, "format_message"):  # It is no usage error but a bug, and keeps its traceback.
+            raise
+        out.fail(f"{error.format_message()} Add --help for usage.", 2)
 
 
 def _command_first(arguments: list[str]) -> list[str]:
@@ -99,16 +101,3 @@ def _root(
 
     Commands use the local stack, and never contact AWS, unless they are given --stack NAME.
     """
-
-
-def _explain(error: Exception) -> tuple[str, int]:
-    """A message and a status for usage errors and AWS's errors. Anything else is a bug, with a traceback."""
-    from botocore.exceptions import BotoCoreError, ClientError, ConnectionError
-
-    if hasattr(error, "format_message"):
-        return f"{error.format_message()} Add --help for usage.", 2
-    if isinstance(error, ConnectionError):
-        return f"The stack cannot be reached. If it is local, `nestling up` starts it and resumes. {error}", 1
-    if isinstance(error, BotoCoreError | ClientError):
-        return str(error), 1
-    raise error

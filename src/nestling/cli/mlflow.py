@@ -1,35 +1,17 @@
-"""Opening MLflow's own pages."""
+"""The command that opens MLflow's own pages."""
 
-import os
 import signal
-import socket
-import subprocess
 import sys
-import tempfile
-import time
 import webbrowser
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from http.client import HTTPConnection
-from pathlib import Path
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from nestling import bundles
-from nestling.cli.connect import connect, local_mlflow_uri
+from nestling.cli.connect import connect
 from nestling.cli.options import Json, StackName
 from nestling.cli.output import Output
-from nestling.core.errors import InputError, NestlingError
-from nestling.pipeline.services import Services
-
-LOOPBACK = "127.0.0.1"
-_QUIET = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_ALLOW_FILE_STORE": "true",
-    # These workers score traces of language models, and cost more to start than the server.
-    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-}
+from nestling.core.errors import NestlingError
 
 
 def mlflow(
@@ -43,100 +25,18 @@ def mlflow(
 ) -> None:
     """A database on this machine is served on loopback until Ctrl-C. Runs are tracked without it."""
     out = Output(as_json)
-    uri, url = _locate(connect(stack, out), project) if stack or project else (local_mlflow_uri(), None)
-
-    def show(url: str, *more: str) -> None:
-        out.result({"url": url, "tracking_uri": uri}, f"MLflow is at {url}", *more)
-        sys.stdout.flush()
-        if browser and not as_json:
-            webbrowser.open(url)
-
-    if url:
-        show(url)
-        return
+    connection = connect(stack, out)
+    owner = connection.project(project) if project else connection
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.default_int_handler)
-    out.note("Starting MLflow", "dim")
-    with suppress(KeyboardInterrupt), _serving(uri, port := _free(port)) as server:
-        show(f"http://{LOOPBACK}:{port}", "Press Ctrl-C to stop it.")
-        out.note(f"MLflow stopped with status {server.wait()}.", "red")
-        raise typer.Exit(1)
-
-
-def _locate(services: Services, project: str | None) -> tuple[str, str | None]:
-    """The tracking URI, and the address of its pages if someone else serves them."""
-    tracking = services.projects.settings(services.projects.require(project)).tracking if project else None
-    uri = (tracking and tracking.uri) or services.stack.mlflow_uri
-    if not uri:
-        raise InputError(
-            "No MLflow server is named. Set the stack's MlflowTrackingUri parameter, or set a project's "
-            "tracking.uri and add --project."
-        )
-    if uri.startswith("arn:"):
-        return uri, _sign_in(services, uri)
-    if tracking and uri == "databricks":
-        return uri, f"{tracking.databricks_host.rstrip('/')}/ml/experiments"
-    return uri, uri if uri.startswith(("http://", "https://")) else None
-
-
-def _sign_in(services: Services, arn: str) -> str:
-    sagemaker = services.clients["sagemaker"]
-    if ":mlflow-app/" in arn:
-        return str(sagemaker.create_presigned_mlflow_app_url(Arn=arn)["AuthorizedUrl"])
-    name = arn.rpartition("/")[2]
-    return str(
-        sagemaker.create_presigned_mlflow_tracking_server_url(TrackingServerName=name)["AuthorizedUrl"]
-    )
-
-
-def _free(port: int) -> int:
-    try:
-        with socket.create_server((LOOPBACK, port)) as probe:
-            return int(probe.getsockname()[1])
-    except OSError as error:
-        raise InputError(f"Port {port} cannot be used: {error.strerror}. Leave out --port.") from error
-
-
-@contextmanager
-def _serving(uri: str, port: int) -> Iterator[subprocess.Popen[bytes]]:
-    # The shell's MLFLOW_ variables could move the server off loopback, or switch off its checks.
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")} | _QUIET
-    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri, "--no-serve-artifacts"]
-    command += ["--host", LOOPBACK, "--port", str(port), "--workers", "1"]
-    if uri.startswith("sqlite:///"):
-        database = Path(uri.removeprefix("sqlite:///"))
-        command += ["--default-artifact-root", str(database.with_name("artifacts"))]
-        if not database.exists():
-            _create_database(uri)
-    with tempfile.TemporaryFile() as log:
-        server = subprocess.Popen(command, env=variables, stdout=log, stderr=log, start_new_session=True)
+    with suppress(KeyboardInterrupt), owner.mlflow(port=port) as pages:
+        more = ["Press Ctrl-C to stop it."] if pages.serving else []
+        out.result(pages.to_dict(), f"MLflow is at {pages.url}", *more)
+        sys.stdout.flush()
+        if browser and not as_json:
+            webbrowser.open(pages.url)
         try:
-            while not _answers(port):
-                if server.poll() is not None:
-                    log.seek(0)
-                    raise NestlingError(f"MLflow could not serve {uri}: {_last_line(log.read())}")
-                time.sleep(0.1)
-            yield server
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGTERM)
-            server.wait()
-
-
-def _create_database(uri: str) -> None:
-    """As a job would, since one may be doing so at this moment."""
-    command = [sys.executable, "-m", "training.tracking.server", uri]
-    done = subprocess.run(command, cwd=bundles.app_root(), capture_output=True, check=False)
-    if done.returncode:
-        raise NestlingError(f"{uri} cannot be created: {_last_line(done.stderr)}")
-
-
-def _answers(port: int) -> bool:
-    with suppress(OSError), closing(HTTPConnection(LOOPBACK, port, timeout=5)) as connection:
-        connection.request("GET", "/health")
-        return connection.getresponse().status == 200
-    return False
-
-
-def _last_line(output: bytes) -> str:
-    return output.decode(errors="replace").strip().rpartition("\n")[2]
+            pages.wait()
+        except NestlingError as error:  # The one JSON document has been printed.
+            out.note(str(error), "red")
+            raise typer.Exit(1) from error

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from nestling.core.errors import InputError
-from nestling.core.settings import Layer, check_layer, merge, parse_assignments, parse_toml
+from nestling.client.arguments import read_toml
+from nestling.core.settings import Layer, check_layer, merge, parse_assignments
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 StackName = Annotated[
@@ -27,18 +27,9 @@ Wait = Annotated[bool, typer.Option("--wait/--no-wait", help="Follow the work to
 
 def read_overrides(file: Path | None, assignments: list[str] | None) -> Layer:
     """Checked at once, so that a slip costs neither a stack's start nor an upload."""
-    try:
-        from_file = parse_toml(file.read_bytes(), str(file)) if file else {}
-    except OSError as error:
-        raise InputError(f"{file} cannot be read: {error.strerror}. Check the path.") from error
-    layer = merge(from_file, parse_assignments(assignments or []))
+    layer = merge(read_toml(file) if file else {}, parse_assignments(assignments or []))
     check_layer(layer, str(file) if file and not assignments else "settings")
     return layer
-
-
-def require_empty(folder: Path) -> None:
-    if folder.is_dir() and any(folder.iterdir()):
-        raise InputError(f"{folder} is not empty, and nothing in it is overwritten. Name a new folder.")
 
 
 def stack_flag(stack: str | None) -> str:

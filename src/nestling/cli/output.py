@@ -3,20 +3,30 @@
 import json
 import sys
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
+import typer
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from nestling.client.progress import bullets
+from nestling.client.terminal import Terminal, status
 
-class Output:
+if TYPE_CHECKING:
+    from nestling.client.results import Work
+
+__all__ = ["Output", "bullets", "percent", "status", "table"]
+
+
+class Output(Terminal):
     def __init__(self, as_json: bool) -> None:
+        super().__init__()
         self.as_json = as_json
         # Without markup or emoji codes, so that users' text stays text.
         self.stdout = Console(markup=False, emoji=False, highlight=False)
-        self.stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
+        self.stderr = self.console
 
     def result(self, document: Any, *shown: RenderableType) -> None:
         if self.as_json:
@@ -26,8 +36,9 @@ class Output:
             # Lines are left to the terminal to wrap, so that commands and URIs can be copied whole.
             self.stdout.print(part, soft_wrap=isinstance(part, str | Text))
 
-    def note(self, message: str, style: str = "") -> None:
-        self.stderr.print(message, style=style, soft_wrap=True)
+    def conclude(self, work: "Work", *shown: RenderableType) -> NoReturn:
+        self.result(work.to_dict(), *shown)
+        raise typer.Exit(1 if work.failure else 0)
 
     def fail(self, message: str, status: int) -> NoReturn:
         self.note(message, "red")
@@ -46,19 +57,5 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     return made
 
 
-def status(word: str) -> Text:
-    colours = {
-        "green": ("done", "registered", "approved", "live"),
-        "red": ("failed", "rejected", "rolled back"),
-        "yellow": ("declined", "cancelled", "superseded"),
-        "cyan": ("running",),
-    }
-    return Text(word, next((colour for colour, words in colours.items() if word in words), "dim"))
-
-
 def percent(share: float | None) -> str:
     return "" if share is None else f"{share:.1%}"
-
-
-def bullets(lines: Iterable[str]) -> list[str]:
-    return ["- " + line.replace("\n", "\n  ") for line in lines]

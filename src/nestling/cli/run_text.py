@@ -3,12 +3,10 @@
 from rich.console import RenderableType
 from rich.text import Text
 
-from nestling.cli.following import step_line
 from nestling.cli.options import stack_flag
 from nestling.cli.output import bullets, percent, status, table
-from nestling.core.rows import DataReport
-from nestling.core.runs import Run
-from nestling.pipeline.train.tuning import BestTrial
+from nestling.client.runs import Run, RunDetails
+from nestling.client.terminal import step_line
 
 SHOWN = 10
 
@@ -33,7 +31,8 @@ def outcome(run: Run, stack: str | None) -> list[RenderableType]:
     return lines + ([advice[run.status] + stack_flag(stack)] if run.status in advice else [])
 
 
-def details(run: Run, report: DataReport | None, best: BestTrial | None) -> list[RenderableType]:
+def details(run: RunDetails) -> list[RenderableType]:
+    report, best = run.data_report, run.best_trial
     lines: list[RenderableType] = [f"Manifest  {run.manifest.uri}"]
     if any(run.splits.values()):
         lines.append("Images    " + ", ".join(f"{count:,} {split}" for split, count in run.splits.items()))
@@ -43,7 +42,7 @@ def details(run: Run, report: DataReport | None, best: BestTrial | None) -> list
         lines.append(f"Tuning    best trial {best}")
     if run.tracking.mlflow:
         lines.append(f"MLflow    run {run.tracking.mlflow.run_id}")
-    lines += ["", *map(step_line, run.steps)]
+    lines += ["", *(step_line(s.name, s.status, s.seconds, s.cached) for s in run.steps)]
     if report and report.problems:
         lines += ["", _heading("Data report", sum(report.counts.values()))]
         lines += bullets(map(str, report.problems[:SHOWN]))

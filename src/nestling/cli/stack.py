@@ -7,41 +7,33 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from nestling.cli.connect import connect, home, start_local
+from nestling.cli.connect import connect
 from nestling.cli.options import AnyProject, Json, StackName
 from nestling.cli.output import Output, table
-from nestling.local import control
-from nestling.pipeline import teardown
+from nestling.client.teardown import Resource
 
 
 def up(as_json: Json = False) -> None:
     """Its state lives under NESTLING_HOME. Interrupted runs and releases go on, and endpoints serve again."""
     out = Output(as_json)
-    connection, services = start_local(out)
+    started = connect(None, out).up()
     out.result(
-        {
-            "pid": connection.pid,
-            "url": connection.endpoint_url,
-            "bucket": services.bucket.name,
-            "home": str(home()),
-        },
-        f"The local stack is up at {connection.endpoint_url} (pid {connection.pid}).",
+        started.to_dict(),
+        f"The local stack is up at {started.url} (pid {started.pid}).",
         'To point aws, boto3 and sam at it: eval "$(nestling env)"',
     )
 
 
 def down(as_json: Json = False) -> None:
-    stopped = control.down(home())
-    Output(as_json).result(
-        {"stopped": stopped}, f"The local stack {'has stopped' if stopped else 'was not up'}."
-    )
+    out = Output(as_json)
+    done = connect(None, out).down()
+    out.result(done.to_dict(), f"The local stack {'has stopped' if done.stopped else 'was not up'}.")
 
 
 def env(as_json: Json = False) -> None:
     """Use it as: eval "$(nestling env)"."""
     out = Output(as_json)
-    connection, services = start_local(out)
-    variables = connection.environment() | {"NESTLING_BUCKET": services.bucket.name}
+    variables = connect(None, out).env()
     out.result(variables, *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
 
 
@@ -53,26 +45,16 @@ def destroy(
 ) -> None:
     """Data and versions are kept. With neither --yes nor a terminal to ask at, it only previews."""
     out = Output(as_json)
-    services = connect(stack, out)
-    projects = teardown.owners(services, project)
-    doomed = [resource for name in projects for resource in teardown.removable(services, name)]
-    out.stderr.print(_listing("to remove", doomed) if doomed else "Nothing is running.")
-    confirmed = yes or bool(doomed and sys.stdin.isatty() and typer.confirm("Remove these?", err=True))
-    if confirmed:
-        with out.stderr.status("Removing"):
-            for name in projects:
-                teardown.destroy(services, name)
-    kept = [resource for name in projects for resource in teardown.remaining(services, name)]
-    document = {
-        "removed": confirmed,
-        "resources": [resource.model_dump() for resource in doomed],
-        "remaining": [resource.model_dump() for resource in kept],
-    }
-    closing = "Endpoints stay stopped until `nestling endpoint --start`."
-    out.result(
-        document, "", _listing("kept", kept), "", closing if confirmed else "Nothing was removed: add --yes."
-    )
+    connection = connect(stack, out)
+    owner = connection if project is None else connection.project(project)
+    found = owner.destroy()
+    out.stderr.print(_listing("to remove", found.resources) if found.resources else "Nothing is running.")
+    if yes or (found.resources and sys.stdin.isatty() and typer.confirm("Remove these?", err=True)):
+        found = owner.destroy(yes=True)
+    stopped = "Endpoints stay stopped until `nestling endpoint --start`."
+    closing = stopped if found.removed else "Nothing was removed: add --yes."
+    out.result(found.to_dict(), "", _listing("kept", found.remaining), "", closing)
 
 
-def _listing(heading: str, resources: list[teardown.Resource]) -> Table:
+def _listing(heading: str, resources: list[Resource]) -> Table:
     return table(["project", heading, "name"], ((r.project, r.kind, r.name) for r in resources))

@@ -2,7 +2,7 @@
 
 import json
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 import boto3
 from botocore.auth import SigV4Auth
@@ -27,7 +27,8 @@ class ApiError(NestlingError):
 class Api:
     def __init__(self, url: str, session: boto3.Session) -> None:
         self._url, self._session = url, session
-        self._http = URLLib3Session(timeout=_TIMEOUT_SECONDS, proxies=get_environ_proxies(url))
+        proxies = {} if urlsplit(url).hostname == "127.0.0.1" else get_environ_proxies(url)
+        self._http = URLLib3Session(timeout=_TIMEOUT_SECONDS, proxies=proxies)
 
     def get(self, *path: str | int, **query: Any) -> View:
         given = {name: value for name, value in query.items() if value is not None}

@@ -4,11 +4,13 @@ import secrets
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import waitress
 from botocore.exceptions import BotoCoreError, ClientError
 from flask import Blueprint, Flask, Response, render_template, url_for
 from jinja2 import PackageLoader, PrefixLoader
+from waitress.wasyncore import close_all
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 from nestling.aws.clients import Clients
@@ -26,6 +28,8 @@ _TEMPLATES = PrefixLoader({"console": PackageLoader("nestling.console")})
 class Server:
     url: str
     run: Callable[[], None]
+    stop: Callable[[], None] = lambda: None
+    """Ends `run`, from another thread."""
 
 
 def listen(api: Api, clients: Clients, place: str, port: int) -> Server:
@@ -36,8 +40,15 @@ def listen(api: Api, clients: Clients, place: str, port: int) -> Server:
         raise InputError(f"Port {port} cannot be used: {error.strerror}. Choose another.") from error
     port, secret = listener.getsockname()[1], secrets.token_urlsafe(18)
     app = Guard(application(api, clients, place), port, secret)
-    server = waitress.create_server(app, sockets=[listener], threads=8, ident="nestling")
-    return Server(f"http://{HOST}:{port}/{secret}/", server.run)
+    sockets: dict[int, Any] = {}
+    server = waitress.create_server(app, map=sockets, sockets=[listener], threads=8, ident="nestling")
+
+    def stop() -> None:
+        server.task_dispatcher.shutdown()
+        # The server's own thread closes the sockets, since it is waiting on them.
+        server.trigger.pull_trigger(lambda: close_all(sockets))
+
+    return Server(f"http://{HOST}:{port}/{secret}/", server.run, stop)
 
 
 def application(api: Api, clients: Clients, place: str) -> Flask:

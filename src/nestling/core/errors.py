@@ -17,5 +17,9 @@ class ConflictError(InputError):
     """The request does not fit the present state, such as retrying a run that is still running."""
 
 
+class StackError(NestlingError):
+    """The stack cannot be reached, or AWS refused a call. boto3's own error is the cause."""
+
+
 class OvertakenError(Exception):
     """This execution no longer owns its run or release: it was cancelled, or another execution took over."""

@@ -7,13 +7,13 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from samtranslator.yaml_helper import yaml_parse
 
 from nestling.core.errors import InputError, NestlingError
 from nestling.local.messages import Document
+from nestling.local.sessions import isolated_session
 
 if TYPE_CHECKING:
     from nestling.local.control import Application, Connection
@@ -69,11 +69,7 @@ def deploy(connection: "Connection", application: "Application") -> None:
 class _Deployment:
     def __init__(self, connection: "Connection", application: "Application") -> None:
         self._connection, self._application = connection, application
-        # Neither the user's profile nor their configuration files have a say.
-        nowhere = (None, None, "", None)
-        self._session = botocore.session.Session(
-            {"profile": (None, None, None, None), "config_file": nowhere, "credentials_file": nowhere}
-        )
+        self._session = isolated_session(connection)
         self._stacks = self._client("cloudformation")
 
     def run(self) -> None:
@@ -132,14 +128,8 @@ class _Deployment:
         return "; ".join(reasons[:3])
 
     def _client(self, service: str) -> Any:
-        return self._session.create_client(
-            service,
-            region_name=self._connection.region,
-            endpoint_url=self._connection.endpoint_url,
-            aws_access_key_id=self._connection.access_key,
-            aws_secret_access_key=self._connection.secret_key,
-            config=Config(proxies={}, retries={"total_max_attempts": 1}),
-        )
+        once = Config(retries={"total_max_attempts": 1})
+        return self._session.create_client(service, endpoint_url=self._connection.endpoint_url, config=once)
 
 
 def _holds(stack: Document | None, package: Package) -> bool:

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.ensemble import RandomForestRegressor
-from sklearn.inspection import permutation_importance
 
 from nestling.aws.tuning.jobs import Trial
 from nestling.reports.tuning.parameters import Parameter
@@ -30,6 +28,10 @@ def importance(search: Search) -> Importance | None:
     results = [trial.objective for trial in trials]
     if len(trials) < FEWEST_TRIALS or not columns or len(set(results)) < 2:
         return None
+    # Imported late, since it is slow and sets OpenMP variables in the process that opens the console.
+    from sklearn.ensemble import RandomForestRegressor
+    from sklearn.inspection import permutation_importance
+
     # Ranks, so that one diverged trial cannot decide everything.
     features, target = np.array(list(columns.values())).T, rankdata(results)
     forest = RandomForestRegressor(64, min_samples_leaf=2, oob_score=True, random_state=0).fit(

@@ -1,0 +1,83 @@
+"""Reading the arguments that methods share. Each is checked before a stack is started for it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from nestling.core.errors import InputError
+from nestling.core.labels import IMAGE_SUFFIXES
+from nestling.core.settings import Layer, check_layer, flatten, merge, parse_toml
+
+PathLike = str | os.PathLike[str]
+Overrides = Mapping[str, Any] | PathLike | None
+"""Settings under dotted keys, in nested tables, or in the TOML file at a path."""
+
+
+def read_settings(given: Overrides) -> Layer:
+    if given is None:
+        return {}
+    if isinstance(given, Mapping):
+        layer, where = merge(*(_nested(str(key), value) for key, value in given.items())), "settings"
+    else:
+        layer, where = read_toml(Path(given)), os.fspath(given)
+    check_layer(layer, where)
+    return layer
+
+
+def read_toml(file: Path) -> Layer:
+    try:
+        return parse_toml(file.read_bytes(), str(file))
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}. Check the path.") from error
+
+
+def _nested(key: str, value: Any) -> Layer:
+    """Only the outermost key is split, since the name of a class or a tag within a table may hold a dot."""
+    try:
+        value = to_jsonable_python(value)
+    except PydanticSerializationError as error:
+        raise InputError(
+            f"settings: {key} cannot be {value!r}. Use text, numbers, lists or dicts."
+        ) from error
+    for part in reversed(key.split(".")):
+        value = {part: value}
+    for name, item in flatten(value).items():
+        if item is None:
+            raise InputError(f"settings: {name} cannot be None. Leave it out to keep it as it is.")
+    return dict(value)
+
+
+def version_number(number: int | None) -> int:
+    """It may be None, so that `run.version` can be passed as it is."""
+    if number is None:
+        raise InputError(
+            "The version is None. A run has one only once it is registered: see its status and reasons."
+        )
+    return number
+
+
+def empty_folder(path: PathLike) -> Path:
+    folder = Path(path)
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Name a new folder.")
+    if folder.is_dir() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty, and nothing in it is overwritten. Name a new folder.")
+    return folder
+
+
+def find_images(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise InputError(f"{path} does not exist. Check the path.")
+    found = [
+        f
+        for f in sorted(path.rglob("*"))
+        if f.suffix.lower() in IMAGE_SUFFIXES and not f.name.startswith(".")
+    ]
+    if not found:
+        raise InputError(f"{path} holds no file that ends in {', '.join(IMAGE_SUFFIXES)}.")
+    return found

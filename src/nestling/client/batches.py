@@ -1,0 +1,95 @@
+"""Labelling a folder or an S3 prefix with a version."""
+
+import time
+from pathlib import Path
+
+from nestling.client.arguments import find_images
+from nestling.client.link import Link
+from nestling.client.results import Result, Work
+from nestling.core.errors import InputError
+from nestling.core.labels import Example
+from nestling.core.labels.references import is_writable
+from nestling.core.layout import ProjectKeys, S3Uri
+from nestling.pipeline import submit
+from nestling.pipeline.batch import job, results
+from nestling.pipeline.services import Services
+
+CSV, MANIFEST = "predictions.csv", "model-labelled.manifest"
+MISNAMED = results.Answer("", error="Its path holds a control character, or is not text. Rename it.")
+
+
+class Unlabelled(Result):
+    image: str
+    error: str
+
+
+class Labelled(Work):
+    version: int
+    labelled: int
+    failed: list[Unlabelled]
+    csv: Path
+    manifest: Path
+    job_failure: str | None
+
+    @property
+    def failure(self) -> str | None:
+        return self.job_failure
+
+
+def label(
+    link: Link, project: str, source: str, folder: Path, version: int | None, instances: int | None
+) -> Labelled:
+    files = [] if source.startswith("s3://") else find_images(Path(source))
+    if len(files) > job.MAX_IMAGES:
+        raise InputError(f"{source} holds over {job.MAX_IMAGES:,} images. Label its subfolders one by one.")
+    services = link.open()
+    live = services.projects.history(services.projects.require(project)).last_live
+    if version is None and live is None:
+        raise InputError(f"No version of {project} has been live. Name one with --version.")
+    version = services.registry.version(project, version or (live.version if live else 0)).number
+    hosts = services.projects.settings(project, {"processing": {"instances": instances}} if instances else {})
+
+    with link.progress.status("Listing the images") as say:
+        prefix, images, names = _locate(services, project, source, files)
+        batch, began = job.Batch(project, version, prefix, images), time.monotonic()
+
+        def waiting(name: str) -> None:
+            say(f"Labelling {len(images):,} images in {name}: {time.monotonic() - began:.0f} s")
+
+        outcome = job.transform(services, batch, hosts.processing, waiting)
+        answers = results.collect(services.bucket, batch, outcome.output)
+    misnamed = [(MISNAMED, ascii(str(file))) for file in files if not is_writable(str(file))]
+    rows = misnamed + results.with_files(answers, names)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / CSV).write_bytes(results.to_csv(rows))
+    (folder / MANIFEST).write_bytes(results.to_manifest(answers))
+    failed = [
+        Unlabelled(image=file or answer.uri, error=answer.error) for answer, file in rows if answer.error
+    ]
+    return Labelled(
+        version=version,
+        labelled=len(rows) - len(failed),
+        failed=failed,
+        csv=folder / CSV,
+        manifest=folder / MANIFEST,
+        job_failure=outcome.failure or None,
+    )
+
+
+def _locate(
+    services: Services, project: str, source: str, files: list[Path]
+) -> tuple[S3Uri, list[job.Image], dict[str, list[str]]]:
+    """The images in S3, uploaded if need be, with the paths that each uploaded one came from."""
+    if not files:
+        prefix = S3Uri.parse(source.removesuffix("/") + "/")
+        return prefix, job.list_images(services, prefix), {}
+    examples = [Example(str(file), "", 0) for file in files if is_writable(str(file))]
+    uploaded = submit.upload_images(services.bucket, project, examples, lambda: None)
+    names: dict[str, list[str]] = {}
+    for stored_as, local in zip(uploaded, examples, strict=True):
+        names.setdefault(stored_as.ref, []).append(local.ref)
+    prefix = S3Uri(services.bucket.name, ProjectKeys(project).images)
+    stored = {services.bucket.uri(o["Key"]): o for o in services.bucket.objects(prefix.key)}
+    # A file that could not be read was never uploaded, and counts as empty.
+    found = ((S3Uri.parse(uri).key, stored.get(uri, {"Size": 0, "ETag": ""})) for uri in sorted(names))
+    return prefix, [job.Image(key, item["Size"], item["ETag"]) for key, item in found], names

@@ -1,0 +1,65 @@
+"""Following a run or a release to its end."""
+
+import time
+from functools import partial
+
+from nestling.client.progress import Progress
+from nestling.core.history import History
+from nestling.core.runs import Run
+from nestling.core.steps import Step, Stepped, poll_seconds
+from nestling.core.uploads import Upload
+from nestling.pipeline.release import decisions
+from nestling.pipeline.services import Services
+from nestling.pipeline.train import intake
+
+# Past this, an event is taken for lost, and the client does what the sweep would do later.
+EVENT_PATIENCE_SECONDS = 30
+
+
+def await_run(services: Services, upload: Upload) -> Run:
+    deadline = time.monotonic() + EVENT_PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        if run := services.runs.find(upload.run_id):
+            return run
+        time.sleep(0.1)
+    return intake.on_object(services, upload.key, upload.version_id)
+
+
+def follow_run(services: Services, run_id: str, progress: Progress) -> Run:
+    progress.note(f"Run {run_id}", "bold")
+    with progress.steps(partial(_doing, services)) as display:
+        while True:
+            run = services.runs.get(run_id)
+            display(run_id, run)
+            if run.status != "running":
+                return run
+            _pause(run)
+
+
+def follow_releases(services: Services, project: str, since: int, progress: Progress) -> History:
+    """Until no release is due or under way. `since` counts the releases that had ended before."""
+    waiting_from = time.monotonic()
+    with progress.steps(partial(_doing, services)) as display:
+        while True:
+            history = services.projects.history(project)
+            for release in history.releases[since:]:
+                display(f"release {release.number}", release, f"Releasing version {release.version}")
+            if history.active:
+                waiting_from = time.monotonic()
+            elif history.due() is None:
+                return history
+            elif time.monotonic() - waiting_from > EVENT_PATIENCE_SECONDS:
+                decisions.reconcile(services, project)
+            _pause(history.active)
+
+
+def _pause(work: Stepped | None) -> None:
+    running = [step.elapsed for step in work.steps if step.status == "running"] if work else []
+    time.sleep(min(poll_seconds(max(running, default=0)) / 4, 10))
+
+
+def _doing(services: Services, step: Step) -> str:
+    if step.awaiting_job:
+        return "".join(services.jobs.tail(step.jobs[-1], 1)).strip().partition("\n")[0]
+    lost = step.setbacks + step.waits
+    return f"waiting to try again, after {lost} setbacks" if lost else ""

@@ -1,0 +1,76 @@
+"""The way to one stack: the local one, started when it is first needed, or a deployed one."""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
+
+from platformdirs import user_data_path
+
+from nestling.client.progress import Progress
+from nestling.core.errors import StackError
+
+# boto3 is imported late, so that reading a local source does not wait for it.
+if TYPE_CHECKING:
+    import boto3
+
+    from nestling.pipeline.services import Services
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("NESTLING_HOME") or user_data_path("nestling"))
+
+
+class Link:
+    def __init__(
+        self,
+        stack: str | None,
+        progress: Progress,
+        session: "boto3.Session | None" = None,
+        home: Path | None = None,
+    ) -> None:
+        self.stack, self.progress, self._session = stack, progress, session
+        self.home = (home or default_home()).expanduser().absolute()
+        self._services: Services | None = None
+        self._opening = threading.Lock()
+
+    def open(self) -> "Services":
+        """Call it once for a piece of work: each call starts a local stack that has been stopped."""
+        from nestling.aws.clients import Clients
+        from nestling.aws.stack import Stack
+        from nestling.client import laptop
+        from nestling.pipeline.services import Services
+
+        with self._opening:
+            if self.stack is None:
+                if not (self._services and laptop.is_up(self.home)):
+                    self._services = laptop.start(self.home, self.progress)
+            elif not self._services:
+                clients = Clients(self._session)
+                self._services = Services(clients, Stack.discover(clients, self.stack))
+            return self._services
+
+
+def explained(method: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Turn boto3's errors into ours, so that a caller has one family to catch."""
+
+    @wraps(method)
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
+        try:
+            return method(*arguments, **options)
+        except Exception as error:
+            from botocore.exceptions import BotoCoreError, ClientError, ConnectionError
+
+            if isinstance(error, ConnectionError):
+                advice = "If it is local, `nestling up` starts it and resumes."
+                raise StackError(f"The stack cannot be reached. {advice} {error}") from error
+            if isinstance(error, BotoCoreError | ClientError):
+                raise StackError(str(error)) from error
+            raise
+
+    return call

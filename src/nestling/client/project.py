@@ -1,0 +1,99 @@
+"""The methods of the commands that take --project."""
+
+import os
+
+from nestling.client import batches, endpoint, export, mlflow, predictions, runs, teardown, versions
+from nestling.client.arguments import Overrides, PathLike, empty_folder, version_number
+from nestling.client.batches import Labelled
+from nestling.client.commands import Commands
+from nestling.client.endpoint import Endpoint
+from nestling.client.export import Export
+from nestling.client.link import Link, explained
+from nestling.client.mlflow import MlflowPages
+from nestling.client.predictions import Images, Predictions
+from nestling.client.results import Listing
+from nestling.client.runs import Run
+from nestling.client.settings import ProjectSettings
+from nestling.client.teardown import Destroyed
+from nestling.client.versions import Releases, Rollout, Version
+from nestling.core.names import check_project
+
+
+class Project(Commands):
+    """One classifier. It comes to exist with its first run or its first setting."""
+
+    def __init__(self, link: Link, name: str) -> None:
+        super().__init__(link)
+        self.name = check_project(name)
+        self.settings = ProjectSettings(link, name)
+
+    def __repr__(self) -> str:
+        return f"Project({self.name!r})"
+
+    @explained
+    def run(
+        self, source: PathLike, settings: Overrides = None, *, force: bool = False, wait: bool = True
+    ) -> Run:
+        """Upload a source, and follow the run that it starts. The settings apply to this run alone.
+
+        A run that is declined or fails is returned too: see its `status`, or call `raise_for_status()`.
+        """
+        return runs.start(self._link, self.name, os.fspath(source), settings, force, wait)
+
+    @explained
+    def runs(self, *, limit: int | None = None) -> Listing[Run]:
+        """Newest first."""
+        return runs.runs(self._link, self.name, limit)
+
+    @explained
+    def versions(self) -> Listing[Version]:
+        """Oldest first."""
+        return versions.versions(self._link, self.name)
+
+    @explained
+    def approve(self, version: int | None, *, comment: str = "", wait: bool = True) -> Rollout:
+        """Approve a version, and follow its release. Approving an older one returns the endpoint to it."""
+        return versions.decide(self._link, self.name, version_number(version), "approved", comment, wait)
+
+    @explained
+    def reject(self, version: int | None, *, comment: str = "", wait: bool = True) -> Rollout:
+        """Reject a version. If it is live, the one before it returns."""
+        return versions.decide(self._link, self.name, version_number(version), "rejected", comment, wait)
+
+    @explained
+    def releases(self) -> Releases:
+        """The releases, and who decided what."""
+        return versions.releases(self._link, self.name)
+
+    @explained
+    def export(self, version: int | None, output: PathLike) -> Export:
+        """Write a version to a new or empty folder, for `nestling.load` or for the script that is in it."""
+        return export.export(self._link, self.name, version_number(version), empty_folder(output))
+
+    @explained
+    def predict(self, images: Images) -> Predictions:
+        """Ask the endpoint about image files, folders of them, or images' bytes."""
+        return predictions.predict(self._link, self.name, images)
+
+    @explained
+    def label(
+        self, source: PathLike, output: PathLike, *, version: int | None = None, instances: int | None = None
+    ) -> Labelled:
+        """Label a folder or an S3 prefix with a batch job, by the live version unless one is named."""
+        folder = empty_folder(output)
+        return batches.label(self._link, self.name, os.fspath(source), folder, version, instances)
+
+    @explained
+    def endpoint(self, *, stop: bool = False, start: bool = False) -> Endpoint:
+        """How to call the endpoint. `stop` deletes it until `start`, which deploys it afresh."""
+        return endpoint.endpoint(self._link, self.name, stop, start)
+
+    @explained
+    def mlflow(self, *, port: int = 0) -> MlflowPages:
+        """The pages of the MLflow server that this project's settings name."""
+        return mlflow.mlflow(self._link, self.name, port)
+
+    @explained
+    def destroy(self, *, yes: bool = False) -> Destroyed:
+        """List its jobs, endpoint, scaling and alarms, and with `yes` remove them. Data and versions stay."""
+        return teardown.destroy(self._link, self.name, yes)

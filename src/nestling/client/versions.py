@@ -1,0 +1,151 @@
+"""Listing versions, deciding on them, and following their releases."""
+
+from datetime import datetime
+
+from pydantic import Field, field_serializer
+
+from nestling.client.following import follow_releases
+from nestling.client.link import Link
+from nestling.client.progress import Progress, bullets
+from nestling.client.results import Listing, Result, Work
+from nestling.core import history as records
+from nestling.core.history import Approval, History, ReleaseStatus, Verification
+from nestling.pipeline.release import decisions
+from nestling.pipeline.release.housekeeping import live_release
+from nestling.pipeline.services import Services
+from nestling.pipeline.views import decision_view, release_view, version_views
+
+
+class Step(Result):
+    BRIEF = ("name", "status", "seconds", "cached")
+    name: str
+    status: str
+    seconds: float
+    cached: bool
+    jobs: list[str]
+
+
+class Decision(Result):
+    version: int
+    approval: Approval
+    time: datetime
+    by: str
+    comment: str
+
+
+class Version(Result):
+    BRIEF = ("version", "approval", "live", "accuracy", "interval", "run")
+    version: int
+    approval: Approval
+    live: bool
+    accuracy: float | None
+    interval: tuple[float, float] | None
+    test_images: int
+    run: str | None
+    created: datetime
+    overridden: bool
+    decision: Decision | None
+    arn: str
+
+    @field_serializer("created", when_used="json")
+    def _with_offset(self, created: datetime) -> str:
+        return created.isoformat()
+
+
+class Release(Result):
+    BRIEF = ("number", "version", "status", "compiler", "reasons")
+    number: int
+    version: int
+    status: ReleaseStatus
+    started: datetime
+    finished: datetime | None
+    reasons: list[str]
+    artifact: str | None
+    verification: Verification | None
+    compiler: str | None
+    headline: str
+    steps: list[Step]
+
+    @property
+    def failure(self) -> str | None:
+        return " ".join([self.headline, *self.reasons]) if self.status in ("failed", "rolled back") else None
+
+
+class Releases(Result):
+    releases: list[Release]
+    decisions: list[Decision]
+
+
+class Rollout(Work):
+    """Where the endpoint stands after a decision."""
+
+    BRIEF = ("live", "endpoint", "compiler", "reasons")
+    live: int | None
+    endpoint: str
+    compiler: str | None
+    reasons: list[str]
+    releases: list[Release]
+    summary: list[str] = Field(exclude=True)
+
+    @property
+    def failure(self) -> str | None:
+        return first_failure(self.releases)
+
+
+def first_failure(releases: list[Release]) -> str | None:
+    return next((release.failure for release in releases if release.failure), None)
+
+
+def versions(link: Link, project: str) -> Listing[Version]:
+    return Listing(map(Version.model_validate, version_views(link.open(), project)))
+
+
+def releases(link: Link, project: str) -> Releases:
+    services = link.open()
+    history = services.projects.history(services.projects.require(project))
+    return Releases(
+        releases=[Release(**release_view(release)) for release in history.releases],
+        decisions=[Decision(**decision_view(decision)) for decision in history.timeline()],
+    )
+
+
+def decide(link: Link, project: str, number: int, approval: Approval, comment: str, wait: bool) -> Rollout:
+    services = link.open()
+    since = ended_releases(services, services.projects.require(project))
+    decisions.decide(services, project, number, approval, by=services.caller(), comment=comment)
+    link.progress.note(f"Version {number} is {approval}.")
+    return settle(services, project, since, wait, link.progress)
+
+
+def ended_releases(services: Services, project: str) -> int:
+    return sum(release.status != "running" for release in services.projects.history(project).releases)
+
+
+def settle(services: Services, project: str, since: int, wait: bool, progress: Progress) -> Rollout:
+    """Follow the releases after the first `since`, and say where the endpoint stands."""
+    history = (
+        follow_releases(services, project, since, progress) if wait else services.projects.history(project)
+    )
+    live, made = live_release(services, project, history), history.releases[since:]
+    lines = release_lines(history, project, made)
+    if live and live not in made and not history.stranded:
+        lines.append(live.headline)
+    return Rollout(
+        live=live.version if live else None,
+        endpoint=services.endpoints.name(project),
+        compiler=live.compiler if live else None,
+        reasons=[line.removeprefix("- ") for line in lines],
+        releases=[Release(**release_view(release)) for release in made],
+        summary=lines,
+    )
+
+
+def release_lines(history: History, project: str, made: list[records.Release]) -> list[str]:
+    lines = [line for release in made for line in (release.headline, *bullets(release.reasons))]
+    if history.stopped:
+        lines.append(
+            f"The endpoint is stopped, and stays so until `nestling endpoint --start --project {project}`."
+        )
+    if history.live and history.stranded:
+        lines.append(decisions.stranded_message(history.live.version, project))
+    return lines
