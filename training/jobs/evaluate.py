@@ -53,10 +53,11 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
         say(f"Scoring live version {job.options.live_version} on the same images")
         other = Answered(live.result().card.classes, live.result().answer(rows, check=False))
         live_size = job.bucket.read(RunKeys(job.options.live_run).summary, DatasetSummary).size
-        comparison = task.compare(predictions, other, int(job.options.live_version), live_size)
+        comparison = task.compare(predictions, given, other, int(job.options.live_version), live_size)
     size = candidate.card.preprocessing.size
     evaluation = task.evaluation(
         predictions,
+        given,
         test_images=len(rows),
         dataset_size=summary.size,
         unknown_rate=float(given.answers.unknown.mean()),

@@ -102,13 +102,13 @@ class SingleLabel(Task[Prediction]):
         ]
 
     def compare(
-        self, predictions: Sequence[Prediction], other: Answered, version: int, size: int
+        self, predictions: Sequence[Prediction], given: Answered, other: Answered, version: int, size: int
     ) -> Comparison:
         for prediction, label in zip(predictions, other.answers.labels, strict=True):
             prediction.live_predicted = other.classes[label]
         return metrics.compare(predictions, version=version, live_classes=other.classes, live_size=size)
 
-    def evaluation(self, predictions: Sequence[Prediction], **common: Any) -> Evaluation:
+    def evaluation(self, predictions: Sequence[Prediction], given: Answered, **common: Any) -> Evaluation:
         scores = metrics.score([(p.label, p.predicted) for p in predictions])
         return Evaluation(multiclass_classification_metrics=scores, **common)
 

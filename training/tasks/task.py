@@ -98,12 +98,12 @@ class Task(ABC, Generic[Predicted]):
 
     @abstractmethod
     def compare(
-        self, predictions: Sequence[Predicted], other: Answered, version: int, size: int
+        self, predictions: Sequence[Predicted], given: Answered, other: Answered, version: int, size: int
     ) -> BaseComparison:
         """Notes another version's answers in the predictions, and compares. `size` is its dataset's."""
 
     @abstractmethod
-    def evaluation(self, predictions: Sequence[Predicted], **common: Any) -> BaseEvaluation:
+    def evaluation(self, predictions: Sequence[Predicted], given: Answered, **common: Any) -> BaseEvaluation:
         """`common` has the fields that every task's evaluation has."""
 
     def calibrate(self, logits: Floats, labels: Labels) -> tuple[float, Scores]:
