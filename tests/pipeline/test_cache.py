@@ -2,7 +2,7 @@ from nestling.aws.image_cache import ImageCache, Source
 from nestling.core.layout import RunKeys
 from nestling.core.rows import Row
 from nestling.core.runs import Plan
-from nestling.pipeline.train import jobs
+from nestling.pipeline.train.steps import process
 from tests.pipeline.uploads import planned
 
 
@@ -21,7 +21,7 @@ def test_a_cache_too_large_for_a_function_to_read_is_left_to_the_job(services, m
     rows = services.bucket.read_lines(RunKeys(run.id).rows, Row)
     cache.add_embeddings("first", b"", ["hash"])
     cache.add_sources("first", [Source(row.uri, row.etag, "hash") for row in rows])
-    monkeypatch.setattr(jobs, "MAX_SHARDS_CHECKED", 1)
-    assert jobs.Process(services, run, plan).is_cached()
+    monkeypatch.setattr(process, "MAX_SHARDS_CHECKED", 1)
+    assert process.Process(services, run, plan).is_cached()
     cache.add_sources("second", [])
-    assert not jobs.Process(services, run, plan).is_cached()
+    assert not process.Process(services, run, plan).is_cached()
