@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import socket
 import subprocess
@@ -189,6 +190,24 @@ def test_a_write_that_finds_no_room_is_refused_and_damages_nothing(own):
         resource.prlimit(own.connection.pid, resource.RLIMIT_FSIZE, unlimited)
     own["sagemaker"].create_model_package_group(ModelPackageGroupName="later")
     assert len(own["s3"].list_object_versions(Bucket=BUCKET, Prefix="precious")["Versions"]) == 1
+
+
+@pytest.mark.parametrize("copy_file", [shutil.copy2, shutil.copy, os.link])
+def test_down_in_a_copy_of_a_running_home_leaves_the_original_alone(own, tmp_path, copy_file):
+    request = processing_request("import os, time; print(os.getpid()); time.sleep(600)")
+    name = request["ProcessingJobName"]
+    own["sagemaker"].create_processing_job(**request)
+    (pid,) = eventually(lambda: own.log(LOGS, name))
+    shutil.copytree(own.home / "run", tmp_path / "run", copy_function=copy_file)
+    shutil.copy(own.home / "identity.json", tmp_path)
+    if copy_file is os.link:
+        with pytest.raises(InputError, match="hard-linked copy"):
+            control.down(tmp_path)
+    else:
+        assert control.down(tmp_path) is False
+    own["sagemaker"].stop_processing_job(ProcessingJobName=name)
+    assert own.settled("ProcessingJob", name)["ProcessingJobStatus"] == "Stopped"
+    assert gone(int(pid))
 
 
 def test_a_stale_pid_is_not_trusted(tmp_path):

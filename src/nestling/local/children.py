@@ -17,6 +17,8 @@ from typing import Any
 
 import psutil
 
+from nestling.local.home import fingerprint
+
 # Once the warden has taken the register away, signing fails and the command never starts.
 _SIGN_THEN_RUN = ': > "$0/$$" && exec "$@"'
 _CLOCK_SLACK = 5.0
@@ -49,8 +51,9 @@ class Child:
 
 class Children:
     def __init__(self, registers: Path) -> None:
-        self._register = registers / uuid.uuid4().hex
-        self._register.mkdir(parents=True)
+        registers.mkdir(parents=True, exist_ok=True)
+        self._register = registers / f"{fingerprint(registers)}-{uuid.uuid4().hex}"
+        self._register.mkdir()
         self._warden = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(self._register)],
             stdin=subprocess.PIPE,
@@ -72,7 +75,9 @@ class Children:
 def reap_all(registers: Path) -> None:
     """Kill what earlier daemons left. Call it only while no daemon runs in this home."""
     for register in registers.glob("*"):
-        _reap(register, _still_ours)
+        # A copy of a running home has the original's register too.
+        copied = not register.name.startswith(f"{fingerprint(registers)}-")
+        _reap(register, (lambda pid, signed: False) if copied else _still_ours)
 
 
 def _reap(register: Path, ours: Callable[[int, float], bool]) -> None:

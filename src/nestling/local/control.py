@@ -18,9 +18,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from nestling.core.errors import NestlingError
+from nestling.core.errors import InputError, NestlingError
 from nestling.local import environment
-from nestling.local.home import LOOPBACK, REGION, Home, Identity
+from nestling.local.home import LOOPBACK, REGION, Home, Identity, fingerprint
 
 # Below the range from which systems pick the ports of outgoing connections.
 _PORTS = range(20_000, 30_000)
@@ -70,11 +70,16 @@ def running(home: Path) -> Connection | None:
     if not place.occupied():
         return None
     try:
-        pid = json.loads(place.ready.read_bytes())["pid"]
+        ready = json.loads(place.ready.read_bytes())
     except FileNotFoundError:
         return None
+    if ready.get("home", fingerprint(place.root)) != fingerprint(place.root):
+        raise InputError(
+            f"{place.root} is a hard-linked copy of a home that is running, and shares its files. "
+            "Stop that one, and make a plain copy."
+        )
     identity = place.identity()
-    return Connection(pid, identity.endpoint_url, identity.access_key, identity.secret_key, REGION)
+    return Connection(ready["pid"], identity.endpoint_url, identity.access_key, identity.secret_key, REGION)
 
 
 def up(home: Path, application: Application) -> Started:

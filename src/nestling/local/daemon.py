@@ -20,12 +20,13 @@ import uvicorn
 
 from nestling.local.access import Access
 from nestling.local.children import Children, reap_all
+from nestling.local.disk import Disk
 from nestling.local.emulator import buckets, iam, lambdas, server, states
 from nestling.local.emulator.cloudwatch import CloudWatch
 from nestling.local.emulator.snapshot import Snapshots
 from nestling.local.functions import Functions
 from nestling.local.gateway import Gateway
-from nestling.local.home import FORMAT, Home, write_atomically
+from nestling.local.home import FORMAT, Home, fingerprint, write_atomically
 from nestling.local.monitoring import Monitoring
 from nestling.local.s3.api import ObjectApi
 from nestling.local.s3.store import ObjectStore
@@ -47,11 +48,13 @@ class Stack:
 
     def __init__(self, home: Home, snapshots: Snapshots) -> None:
         self._snapshots = snapshots
+        self._disk = Disk(home.reserve)
+        self._disk.adjust()
         self._cloudwatch = CloudWatch()
         self._monitoring = Monitoring(home.data / "monitoring.db", self._cloudwatch)
         access = Access(home.identity(), iam.allows, home.calls)
         children = Children(home.children)
-        store = ObjectStore(home.data, buckets.Buckets())
+        store = ObjectStore(home.data, buckets.Buckets(), self._disk.require_room)
         objects = ObjectApi(store, access)
         self._functions = Functions(home.code, access, children, self._monitoring)
         self.sagemaker = SageMaker(
@@ -62,6 +65,7 @@ class Stack:
                 children=children,
                 monitoring=self._monitoring,
                 work=home.work,
+                require_room=self._disk.require_room,
                 publish=server.publish,
                 role_exists=iam.role_exists,
                 alarm_states=self._cloudwatch.states,
@@ -80,6 +84,7 @@ class Stack:
 
     def start_chores(self) -> None:
         _repeat(1, self._monitoring.flush, self._cloudwatch.evaluate, self._functions.retire_idle)
+        _repeat(0.25, self._disk.adjust)
         _repeat(60, self._cloudwatch.measure_queues)
         _repeat(0.25, self._snapshots.save_if_due)
 
@@ -144,7 +149,8 @@ async def _serve(home: Home, listener: socket.socket) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stopping.set)
     stack.start_chores()
-    write_atomically(home.ready, json.dumps({"format": FORMAT, "pid": os.getpid()}).encode())
+    ready = {"format": FORMAT, "pid": os.getpid(), "home": fingerprint(home.root)}
+    write_atomically(home.ready, json.dumps(ready).encode())
     log.info("Serving on port %d", listener.getsockname()[1])
     await asyncio.wait([serving, asyncio.create_task(stopping.wait())], return_when=asyncio.FIRST_COMPLETED)
     home.ready.unlink()

@@ -42,6 +42,7 @@ class Home:
         self.code = self.root / "code"
         self.run = self.root / "run"
         self.ready = self.run / "ready.json"
+        self.reserve = self.run / "reserve"
         self.children = self.run / "children"
         self.daemon_lock = self.run / "daemon.lock"
         self.control_lock = self.run / "control.lock"
@@ -77,6 +78,12 @@ class Home:
         except FileNotFoundError:
             pass
         return False
+
+
+def fingerprint(folder: Path) -> str:
+    """It follows a folder that is moved, and differs in a copy of it."""
+    found = folder.stat()
+    return f"{found.st_dev:x}-{found.st_ino:x}"
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -61,6 +61,9 @@ def as_api_error(error: Exception) -> ApiError:
     if isinstance(error, ApiError):
         return error
     if disk_is_full(error):
-        message = "The disk that holds the local stack is full. Free some space, then try again."
+        message = (
+            "The disk that holds the local stack is full. Free some space, such as with `nestling prune`, "
+            "then try again."
+        )
         return ApiError("InsufficientStorage", message, 507)
     return ApiError("InternalFailure", f"{type(error).__name__}: {error}. See daemon.log in the home.", 500)

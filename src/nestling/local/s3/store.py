@@ -23,6 +23,7 @@ CREATE INDEX visible ON versions (bucket, key, sequence DESC) WHERE latest AND f
 """
 _VISIBLE = "latest AND file IS NOT NULL"
 _LAST_CHARACTER = "\U0010ffff"
+_LARGEST_RECORD = 1 << 20
 UNVERSIONED = "null"
 
 
@@ -60,7 +61,10 @@ Precondition = Callable[[Version | None], None]
 
 
 class ObjectStore:
-    def __init__(self, folder: Path, buckets: Buckets) -> None:
+    def __init__(
+        self, folder: Path, buckets: Buckets, require_room: Callable[[], None] = lambda: None
+    ) -> None:
+        self._require_room = require_room
         self._files = folder / "objects"
         self._files.mkdir(parents=True, exist_ok=True)
         self._index = Database(folder / "objects.db", _SCHEMA)
@@ -113,6 +117,9 @@ class ObjectStore:
     ) -> Version:
         identifier = uuid.uuid4().hex if self.buckets.versioned(bucket) else UNVERSIONED
         try:
+            # The last of the disk is for deleting objects, and for updating records to say what went wrong.
+            if content.file and (content.size > _LARGEST_RECORD or not self.current(bucket, key)):
+                self._require_room()
             with self._index.transaction():
                 if precondition:
                     precondition(self.current(bucket, key))

@@ -27,6 +27,7 @@ class Cloud:
     children: Children
     monitoring: Monitoring
     work: Path
+    require_room: Callable[[], None]
     publish: Callable[[str, str, str, Document], None]
     role_exists: Callable[[str], bool]
     alarm_states: Callable[[Iterable[str]], dict[str, str]]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from nestling.local.messages import ApiError, Document, as_api_error, invalid
+from nestling.local.messages import ApiError, Document, as_api_error, disk_is_full, invalid
 from nestling.local.sagemaker.catalogue import Operation
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.container import cores
@@ -186,7 +186,13 @@ class Jobs:
             with self._cores.taken(job, job_type.hosts(job.record)):
                 if job_type.start_field:
                     job.update(**{job_type.start_field: time.time()})
-                job_type.run(job)
+                self._cloud.require_room()
+                try:
+                    job_type.run(job)
+                except JobFailed:
+                    # A program that finds no room may have none to say so in, either.
+                    self._cloud.require_room()
+                    raise
         except JobStopped as stop:
             return "Stopped", str(stop)
         except JobFailed as failure:
@@ -194,6 +200,10 @@ class Jobs:
         except ApiError as error:
             return "Failed", f"ClientError: {error.message}"
         except Exception as error:
+            if disk_is_full(error):
+                # Not an InternalServerError, which callers try again.
+                job.results.pop("ExitMessage", None)
+                return "Failed", f"ClientError: {as_api_error(error).message}"
             log.exception("%s %s failed", job.kind.name, job.name)
             return "Failed", f"InternalServerError: {as_api_error(error).message}"
         return "Completed", ""
