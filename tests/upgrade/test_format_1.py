@@ -1,0 +1,167 @@
+"""What the first released nestling stored opens whole, and says what it said then.
+
+Never change format1/ to make one of these pass. docs/upgrading.md says how to change what is stored.
+"""
+
+import gzip
+import json
+import re
+import tarfile
+from dataclasses import asdict, is_dataclass
+
+import pytest
+
+from nestling.aws.image_cache import Source, StoredImage
+from nestling.core import formats
+from nestling.core.datasets import DatasetRow, DatasetSummary
+from nestling.core.evaluation import Evaluation, KnownAnswers, Prediction
+from nestling.core.history import History, Verification
+from nestling.core.layout import ProjectKeys, RunKeys, S3Uri
+from nestling.core.rows import DataReport, Problem, Row
+from nestling.core.runs import Plan, Result, Run
+from nestling.core.settings import Settings, parse_toml, resolve
+from nestling.core.splits.ledger import Ledger
+from nestling.core.tracking import Link, Order
+from nestling.pipeline.train.tuning import BestTrial
+from tests.upgrade.freeze import COLOURS, write_colours
+from tests.upgrade.frozen import FILES, RUNS, said
+from tests.upgrade.released import differences
+from training.backbones.prepared import BackboneRecord
+
+DOCUMENTS = {
+    r"/run\.json$": Run,
+    r"/plan\.json$": Plan,
+    r"/results/": Result,
+    r"/history\.json$": History,
+    r"/verification\.json$": Verification,
+    r"-report\.json$": DataReport,
+    r"/dataset\.json$": DatasetSummary,
+    r"/evaluation\.json$": Evaluation,
+    r"/tuning\.json$": BestTrial,
+    r"/order\.json$": Order,
+    r"/tracking/mlflow\.json$": Link,
+    r"/backbone\.json$": BackboneRecord,
+}
+TABLES = {
+    r"/(labels|rows)\.jsonl\.gz$": Row,
+    r"/unread/": Problem,
+    r"/predictions\.jsonl\.gz$": Prediction,
+    r"^cache/.*/sources/": Source,
+    r"^cache/.*/images/.*\.gz$": StoredImage,
+}
+
+
+def files(pattern):
+    found = {key: path.read_bytes() for key, path in FILES.items() if re.search(pattern, key)}
+    assert found
+    return found.items()
+
+
+def plain(value):
+    """As JSON holds it, with every setting under its old names too."""
+    if is_dataclass(value):
+        return json.loads(json.dumps(asdict(value), default=lambda model: model.model_dump()))
+    fields = value.model_dump(mode="json", by_alias=True)
+    if isinstance(value, Plan):
+        fields |= {name: formats.with_old_names(fields[name]) for name in ("settings", "overrides")}
+    for release in fields.get("releases", []):
+        release["settings"] = formats.with_old_names({"release": release["settings"]})["release"]
+    return fields
+
+
+def migrated(kind, fields):
+    for migration in getattr(kind, "MIGRATIONS", ()):
+        fields = migration(fields)
+    return {name: value for name, value in fields.items() if name != "format"}
+
+
+@pytest.mark.parametrize(("pattern", "kind"), DOCUMENTS.items())
+def test_a_document_keeps_every_value(pattern, kind):
+    for key, data in files(pattern):
+        read = formats.read(kind, data, key)
+        assert list(differences(migrated(kind, json.loads(data)), plain(read), key)) == []
+        assert formats.read(kind, read.model_dump_json(), key) == read
+
+
+@pytest.mark.parametrize(("pattern", "kind"), TABLES.items())
+def test_a_table_keeps_every_value(pattern, kind):
+    for key, data in files(pattern):
+        lines = gzip.decompress(data).splitlines()
+        stored = [migrated(kind, json.loads(line)) for line in lines[1:]]
+        read = [plain(row) for row in formats.read_table(kind, iter(lines), key)]
+        assert list(differences(stored, read, key)) == []
+
+
+def test_a_split_keeps_its_rows_and_the_ledger_its_images():
+    ledger = Ledger.from_bytes(FILES[ProjectKeys("old").ledger].read_bytes())
+    ledgered = {image["sha256"].tobytes().hex(): image["split"] for image in ledger.images}
+    assert len(ledgered) == 72
+    for number, (split, count) in enumerate({"train": 48, "validation": 12, "test": 12}.items()):
+        lines = FILES[RunKeys(RUNS["tuned"]).split(split, ".jsonl")].read_bytes().splitlines()
+        rows = [DatasetRow.model_validate_json(line) for line in lines]
+        assert list(differences([json.loads(line) for line in lines], [plain(row) for row in rows])) == []
+        assert [ledgered[row.sha256] for row in rows] == [number] * count
+
+
+def test_a_renamed_setting_keeps_its_value_wherever_it_was_stored(old, tmp_path):
+    plan = old.bucket.read(RunKeys(RUNS["live"]).plan, Plan)
+    overrides = [resolve(parse_toml(data, key)) for key, data in files("^overrides/")]
+    lineage = json.loads((unpacked(old, tmp_path) / "model.json").read_bytes())["lineage"]
+    found = {
+        "settings.toml": old.projects.settings("old").release,
+        "plan.json": plan.settings.release,
+        "its overrides": old.projects.settings("old", plan.overrides).release,
+        "overrides/": next(each for each in overrides if each.tracking.enabled and each != resolve()).release,
+        "history.json": old.projects.history("old").live.settings,
+        "model.json": Settings(**lineage["settings"]).release,
+    }
+    values = {where: release.max_probability_change for where, release in found.items()}
+    assert values == dict.fromkeys(found, 0.03) | {"settings.toml": 0.04}
+    changed = old.projects.change_settings("old", {"release": {"max_probability_change": 0.1}})
+    assert changed.release.max_drift == 0.1
+    assert list(differences(said("commands")["settings show"]["release"], changed.as_json()["release"])) == [
+        ".max_drift was 0.04, and is 0.1"
+    ]
+
+
+def test_the_api_answers_as_it_did(old, call):
+    """The frozen files have no endpoint, and moto stamps the packages anew."""
+    sagemakers = re.compile(r"\.(live\w*|endpoint|compiler|created|arn|serving\.\w+|warning) was")
+    for path, before in said("api").items():
+        changed = differences(before, call("GET", path), path)
+        assert [
+            each for each in changed if not (path.startswith("/projects") and sagemakers.search(each))
+        ] == []
+
+
+def test_the_history_still_wants_the_live_version(old):
+    history = old.projects.history("old")
+    assert (history.live.version, history.wanted(), history.due()) == (1, 1, None)
+    assert {version: decision.approval for version, decision in history.standing().items()} == {
+        1: "approved",
+        2: "rejected",
+    }
+
+
+def unpacked(old, folder):
+    with tarfile.open(FILES[S3Uri.parse(old.runs.get(RUNS["live"]).model).key]) as archive:
+        archive.extractall(folder / "model", filter="data")
+    return folder / "model"
+
+
+def test_todays_code_gets_the_same_answers_from_an_old_model(old, tmp_path):
+    import nestling
+
+    model, photos = nestling.load(unpacked(old, tmp_path)), write_colours(tmp_path / "new", [100, 101])
+    batch = {tuple(key.split("/")[-2:]): json.loads(data) for key, data in files("^batches/.*/answers/")}
+    before = sorted(
+        (each["predictions"][0] for each in batch.values()), key=lambda answer: answer["confidence"]
+    )
+    after = sorted(model.predict(sorted(photos.glob("*/*"))), key=lambda answer: answer.confidence)
+    assert {answer.label for answer in after} == set(COLOURS)
+    for was, now in zip(before, after, strict=True):
+        assert (now.label, now.unknown) == (was["label"], was["unknown"])
+        assert now.probabilities == pytest.approx(was["probabilities"], abs=1e-5)
+    with tarfile.open(FILES[RunKeys(RUNS["live"]).known]) as archive:
+        known = formats.read(KnownAnswers, archive.extractfile("answers.json").read(), "known.tar")
+    assert len(known.images) == 9
