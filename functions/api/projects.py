@@ -10,7 +10,7 @@ from nestling.pipeline.predictions import require_endpoint
 from nestling.pipeline.release.decisions import decide
 from nestling.pipeline.review import projects
 from nestling.pipeline.review.paging import Paging
-from nestling.pipeline.views import View, decision_view, release_view, version_views
+from nestling.pipeline.views import View, approval_warnings, decision_view, release_view, version_views
 
 routes = Blueprint(__name__)
 
@@ -48,7 +48,8 @@ def get_version(project: str, number: str) -> View:
 @routes.route("/projects/{project}/versions/{number}/approve", methods=["POST"])
 @explained
 def approve(project: str, number: str) -> View:
-    return _decide(project, number, "approved")
+    warnings = approval_warnings(services(), _known(project), version_number(number))
+    return _decide(project, number, "approved") | {"warnings": warnings}
 
 
 @routes.route("/projects/{project}/versions/{number}/reject", methods=["POST"])

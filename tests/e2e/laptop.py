@@ -49,7 +49,7 @@ class Laptop:
     def __call__(self, *arguments, status=0, **options):
         """The JSON that a command prints."""
         done = self.call(*arguments, "--json", **options)
-        assert done.returncode == status, done.stdout + done.stderr
+        assert status in (done.returncode, None), done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return json.loads(done.stdout)
 

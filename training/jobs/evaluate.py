@@ -1,4 +1,4 @@
-"""Evaluate: score the candidate and the live model on the same test images, and ready a release's inputs."""
+"""Evaluate: score the candidate and its rivals on the same test images, and ready a release's inputs."""
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -9,13 +9,12 @@ import onnx
 from nestling.core.archives import as_tar, as_tar_gz
 from nestling.core.datasets import DatasetRow, DatasetSummary
 from nestling.core.errors import NestlingError
-from nestling.core.layout import RunKeys
-from nestling.core.runs import Run
 from nestling.core.tasks import TASKS as RULES
 from nestling.core.tasks.documents import KnownAnswers, KnownImage
 from training.fit.graph import static_copy
 from training.jobs.context import Job, running, say
-from training.jobs.scoring import Contestant, fetch_images
+from training.jobs.rivals import Contest, contestant
+from training.jobs.scoring import fetch_images
 from training.serving.card import ModelError
 from training.serving.engines import ORIGINAL_FILE
 from training.tasks import TASKS
@@ -39,21 +38,14 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
     lines = job.bucket.open(job.keys.split("test", ".jsonl")).read().splitlines()
     rows = [DatasetRow.model_validate_json(line) for line in lines]
     say(f"Scoring {len(rows):,} test images")
-    live = pool.submit(_contestant, job, job.options.live_run) if job.options.live_run else None
-    candidate = _contestant(job, job.plan.run)
+    contest = Contest(job, pool)
+    candidate = contestant(job, job.plan.run)
     if sorted(candidate.card.classes) != summary.classes:
         raise ModelError("The classes in its model.json are not those of dataset.json.")
     neo_input = pool.submit(_write_neo_input, job, candidate.graph)
     task = TASKS[summary.task]
     given = Answered(candidate.card.classes, candidate.answer(rows, check=True))
     predictions = task.predictions(rows, summary.classes, given)
-    comparison = None
-    if live:
-        # An image keeps its split for the life of the project, so the live model never trained on these.
-        say(f"Scoring live version {job.options.live_version} on the same images")
-        other = Answered(live.result().card.classes, live.result().answer(rows, check=False))
-        live_size = job.bucket.read(RunKeys(job.options.live_run).summary, DatasetSummary).size
-        comparison = task.compare(predictions, given, other, int(job.options.live_version), live_size)
     size = candidate.card.preprocessing.size
     evaluation = task.evaluation(
         predictions,
@@ -62,7 +54,7 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
         dataset_size=summary.size,
         unknown_rate=float(given.answers.unknown.mean()),
         inputs={"image": [1, 3, size, size]},
-        comparison=comparison,
+        **contest.hold(rows, predictions, given),
     )
     job.bucket.write_lines(job.keys.predictions, RULES[task.name].prediction, predictions)
     strata = task.strata(task.labels(rows, len(summary.classes)))
@@ -70,12 +62,6 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
     neo_input.result()
     job.bucket.write(job.keys.evaluation, evaluation)
     say(f"{evaluation.measure.capitalize()} is {evaluation.headline}")
-
-
-def _contestant(job: Job, run: str) -> Contestant:
-    artifact = job.bucket.read(RunKeys(run).record, Run).model
-    assert artifact
-    return Contestant(job, artifact, job.scratch / run)
 
 
 def _write_neo_input(job: Job, graph: onnx.ModelProto) -> None:

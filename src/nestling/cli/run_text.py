@@ -1,5 +1,7 @@
 """A run in words."""
 
+from typing import Any
+
 from rich.console import RenderableType
 from rich.text import Text
 
@@ -9,6 +11,7 @@ from nestling.client.runs import Run, RunDetails
 from nestling.client.terminal import step_line
 
 SHOWN = 10
+CLASSES_SHOWN = 30
 
 
 def outcome(run: Run, stack: str | None) -> list[RenderableType]:
@@ -18,6 +21,8 @@ def outcome(run: Run, stack: str | None) -> list[RenderableType]:
         lines.append(
             f"Nothing has changed since run {run.reused}, so this is its result. --force trains again."
         )
+    elif run.trained_by:
+        lines.append(f"It judged the model of run {run.trained_by} again, as nothing that shapes it changed.")
     lines += bullets(run.reasons)
     if run.override:
         lines += bullets([f"{run.override.by} overruled the gate: {run.override.reason}"])
@@ -43,6 +48,8 @@ def details(run: RunDetails) -> list[RenderableType]:
     if run.tracking.mlflow:
         lines.append(f"MLflow    run {run.tracking.mlflow.run_id}")
     lines += ["", *(step_line(s.name, s.status, s.seconds, s.cached) for s in run.steps)]
+    if run.scores:
+        lines += _classes(run.scores)
     if report and report.problems:
         lines += ["", _heading("Data report", sum(report.counts.values()))]
         lines += bullets(map(str, report.problems[:SHOWN]))
@@ -59,7 +66,26 @@ def details(run: RunDetails) -> list[RenderableType]:
     return lines
 
 
-def _heading(title: str, count: int) -> Text:
+def _classes(scores: dict[str, Any]) -> list[RenderableType]:
+    classes, confusions = scores["classes"], scores.get("confusions", [])
+    rows = (
+        (c["name"], c["images"], percent(c["precision"]), percent(recall["value"]), _span(recall))
+        for c in classes[:CLASSES_SHOWN]
+        for recall in [c["recall"]]
+    )
+    lines: list[RenderableType] = ["", _heading("Classes, weakest first", len(classes), CLASSES_SHOWN)]
+    lines.append(table(["class", "test images", "precision", "recall", "recall's 95% interval"], rows))
+    if confusions:
+        mistakes = ((c["label"], c["predicted"], c["images"]) for c in confusions[:SHOWN])
+        lines += ["", Text("Worst confusions", "bold"), table(["class", "taken for", "images"], mistakes)]
+    return lines
+
+
+def _span(estimate: dict[str, float]) -> str:
+    return f"{percent(estimate['low'])} to {percent(estimate['high'])}"
+
+
+def _heading(title: str, count: int, shown: int = SHOWN) -> Text:
     return Text(
-        title + (f": the first {SHOWN} of {count:,}; --json has more" if count > SHOWN else ""), "bold"
+        title + (f": the first {shown} of {count:,}; --json has more" if count > shown else ""), "bold"
     )

@@ -9,7 +9,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from nestling.core.errors import InputError
 from nestling.core.labels import IMAGE_SUFFIXES
-from nestling.core.settings import Layer, check_layer, flatten, merge, parse_toml
+from nestling.core.settings import Layer, check_layer, flatten, merge, nested, parse_toml
 
 PathLike = str | os.PathLike[str]
 Overrides = Mapping[str, Any] | PathLike | None
@@ -42,12 +42,11 @@ def _nested(key: str, value: Any) -> Layer:
         raise InputError(
             f"settings: {key} cannot be {value!r}. Use text, numbers, lists or dicts."
         ) from error
-    for part in reversed(key.split(".")):
-        value = {part: value}
-    for name, item in flatten(value).items():
+    layer = nested(key, value)
+    for name, item in flatten(layer).items():
         if item is None:
             raise InputError(f"settings: {name} cannot be None. Leave it out to keep it as it is.")
-    return dict(value)
+    return layer
 
 
 def version_number(number: int | None) -> int:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -26,6 +26,7 @@ from nestling.core.settings import merge
 from nestling.core.tracking import Tracked
 from nestling.core.uploads import Upload
 from nestling.pipeline import submit
+from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.services import Services
 from nestling.pipeline.settings_checks import check_settings
 from nestling.pipeline.train import control
@@ -49,6 +50,8 @@ class Run(Work):
     splits: dict[SplitName, int]
     model: str | None
     baseline: int | None
+    held: list[str]
+    trained_by: str | None
     override: Override | None
     tracking: Tracked
     steps: list[Step]
@@ -68,6 +71,8 @@ class RunDetails(Run):
     BRIEF = (*Run.BRIEF, "splits", "steps")
     data_report: DataReport | None
     best_trial: BestTrial | None
+    scores: dict[str, Any] | None
+    """The evaluation as the console shows it, with `classes` and `confusions`, the worst of each first."""
 
 
 class JobLog(Result):
@@ -119,7 +124,8 @@ def show(link: Link, run: str, wait: bool) -> RunDetails:
     report = services.bucket.find(RunKeys(found.reused or found.id).data_report, DataReport)
     best = best_trial(services, found)
     more = {"data_report": report and report.model_dump(), "best_trial": best and best.model_dump()}
-    return RunDetails.model_validate(run_view(found) | more)
+    scores = Evidence(services, run).view()["scores"]
+    return RunDetails.model_validate(run_view(found) | more | {"scores": scores})
 
 
 def logs(link: Link, run: str, step: str | None) -> RunLogs:

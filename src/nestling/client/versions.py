@@ -13,7 +13,7 @@ from nestling.core.history import Approval, History, ReleaseStatus, Verification
 from nestling.pipeline.release import decisions
 from nestling.pipeline.release.housekeeping import live_release
 from nestling.pipeline.services import Services
-from nestling.pipeline.views import decision_view, release_view, version_views
+from nestling.pipeline.views import approval_warnings, decision_view, release_view, version_views
 
 
 class Step(Result):
@@ -44,6 +44,8 @@ class Version(Result):
     run: str | None
     created: datetime
     overridden: bool
+    held: list[str]
+    stale: str | None
     decision: Decision | None
     arn: str
 
@@ -79,12 +81,13 @@ class Releases(Result):
 class Rollout(Work):
     """Where the endpoint stands after a decision."""
 
-    BRIEF = ("live", "endpoint", "compiler", "reasons")
+    BRIEF = ("live", "endpoint", "compiler", "reasons", "warnings")
     live: int | None
     endpoint: str
     compiler: str | None
     reasons: list[str]
     releases: list[Release]
+    warnings: list[str] = Field(default_factory=list)
     summary: list[str] = Field(exclude=True)
 
     @property
@@ -112,9 +115,11 @@ def releases(link: Link, project: str) -> Releases:
 def decide(link: Link, project: str, number: int, approval: Approval, comment: str, wait: bool) -> Rollout:
     services = link.open()
     since = ended_releases(services, services.projects.require(project))
+    warnings = approval_warnings(services, project, number) if approval == "approved" else []
     decisions.decide(services, project, number, approval, by=services.caller(), comment=comment)
     link.progress.note(f"Version {number} is {approval}.")
-    return settle(services, project, since, wait, link.progress)
+    rollout = settle(services, project, since, wait, link.progress)
+    return rollout.model_copy(update={"warnings": warnings, "summary": [*warnings, *rollout.summary]})
 
 
 def ended_releases(services: Services, project: str) -> int:

@@ -1,5 +1,6 @@
 """A run's dataset: the rows of each split, and the report on what was left out."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel
@@ -27,6 +28,11 @@ class DatasetRow(BaseModel):
     label: int
     pixels: Span
     thumbnail: Span
+
+    @property
+    def numbers(self) -> Sequence[int]:
+        """Those of all its classes."""
+        return [self.label]
 
 
 class DatasetSummary(Document):

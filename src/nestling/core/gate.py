@@ -1,7 +1,9 @@
 """Whether a candidate may become a version, and why. Each task has its own floors and paired test."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from nestling.core.decay import too_large_a_loss, too_many_changes
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks import TASKS
 from nestling.core.tasks.documents import BaseEvaluation
@@ -12,6 +14,8 @@ from nestling.core.tasks.task import Check as Check
 @dataclass(frozen=True)
 class Verdict:
     checks: tuple[Check, ...]
+    holds: tuple[str, ...] = ()
+    """Why a version that passes must wait for a person, even under automatic approval."""
 
     @property
     def passed(self) -> bool:
@@ -19,8 +23,9 @@ class Verdict:
 
     @property
     def reasons(self) -> list[str]:
-        """The objections or, where there are none, the grounds for passing."""
-        return [check.words for check in self.checks if check.passed == self.passed]
+        """The objections or, where there are none, any holds and the grounds for passing."""
+        grounds = [check.words for check in self.checks if check.passed == self.passed]
+        return [*self.holds, *grounds] if self.passed else grounds
 
 
 def judge(evaluation: BaseEvaluation, policy: Gate) -> Verdict:
@@ -28,4 +33,12 @@ def judge(evaluation: BaseEvaluation, policy: Gate) -> Verdict:
     checks = list(task.floors(evaluation, policy))
     if live := evaluation.comparison:
         checks += [*same_job(evaluation.dataset_size, live, policy), task.no_worse(live)]
-    return Verdict(tuple(checks))
+    return Verdict(tuple(checks), tuple(filter(None, _holds(evaluation, policy))))
+
+
+def _holds(evaluation: BaseEvaluation, policy: Gate) -> Iterator[str | None]:
+    live = evaluation.comparison.version if evaluation.comparison else None
+    if evaluation.relabelled and live:
+        yield too_many_changes(evaluation.relabelled, live)
+    if evaluation.best:
+        yield too_large_a_loss(evaluation.best, evaluation.measure, live, policy.max_loss)

@@ -96,6 +96,7 @@ class RunKeys:
         self.checkpoints = f"checkpoints/{run}/"
         self.evaluation = f"{prefix}evaluation/evaluation.json"
         self.predictions = f"{prefix}evaluation/predictions.jsonl.gz"
+        self.rivals = f"{prefix}evaluation/rivals.json"
         self.known = f"{prefix}evaluation/known.tar"
         self.neo_input = f"{prefix}evaluation/neo/model.tar.gz"
 

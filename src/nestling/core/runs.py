@@ -46,6 +46,10 @@ class Run(Document, Stepped):
     """The S3 URI of the trained artifact."""
     baseline: int | None = None
     """The version that the candidate is compared with."""
+    held: list[str] = Field(default_factory=list)
+    """Why its version needs a person's approval, even where approval is automatic."""
+    trained_by: str | None = None
+    """The earlier run whose model this one judged again."""
     override: Override | None = None
     tracking: Tracked = Field(default_factory=Tracked)
     revision: int = 0
@@ -59,6 +63,11 @@ class Run(Document, Stepped):
     def order(self) -> tuple[datetime, datetime]:
         """S3's times are whole seconds, so the events' arrival settles ties."""
         return self.manifest.time, self.created
+
+    @property
+    def trainer(self) -> str:
+        """The run whose job trained the model."""
+        return self.trained_by or self.reused or self.id
 
     def finish(self, status: RunStatus, reasons: list[str]) -> None:
         self.status, self.reasons, self.finished = status, reasons, now()
@@ -79,7 +88,9 @@ class Plan(Document):
     """The prefix that holds the job and serving code."""
     backbone_key: str
     fingerprint: str
-    """Runs with the same fingerprint would train the same model."""
+    """Runs with the same fingerprint would train the same model, and judge it alike."""
+    model_fingerprint: str = ""
+    """Runs that share this, and their dataset, would train the same model."""
     task: TaskName = "single-label"
 
     @property

@@ -45,9 +45,30 @@ def version_view(version: Version, run: Run | None, decision: Decision | None, l
         "run": version.run,
         "created": version.created.isoformat(),
         "overridden": bool(run and run.override),
+        "held": run.held if run else [],
+        "stale": stale_verdict(version.number, run, live),
         "decision": decision and decision_view(decision),
         "arn": version.arn,
     }
+
+
+def stale_verdict(number: int, run: Run | None, live: int | None) -> str | None:
+    """A warning for whoever approves a version that never met the one that it would displace."""
+    if run is None or live in (None, number, run.baseline):
+        return None
+    met = f"against version {run.baseline}, which is no longer live" if run.baseline else "when none was live"
+    return (
+        f"Version {number} was judged {met}, so its verdict says nothing of live version {live}. "
+        "To compare them, upload its manifest again."
+    )
+
+
+def approval_warnings(services: Services, project: str, number: int) -> list[str]:
+    """Ask before approving, while the version that it would displace is still the live one."""
+    run = services.registry.version(project, number).run
+    displaced = services.projects.history(project).baseline()
+    stale = stale_verdict(number, services.runs.find(run) if run else None, displaced)
+    return [stale] if stale else []
 
 
 def version_views(services: Services, project: str) -> list[View]:

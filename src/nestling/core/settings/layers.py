@@ -14,6 +14,7 @@ from nestling.core.formats import RENAMED_SETTINGS, with_new_names
 from nestling.core.settings.schema import Settings
 
 Layer = dict[str, Any]
+_RENAME = "labels.rename."
 
 
 def parse_toml(data: bytes, where: str) -> Layer:
@@ -30,11 +31,18 @@ def parse_assignments(assignments: Iterable[str]) -> Layer:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f"{assignment!r} has no '='. Write key=value, such as gate.min_accuracy=0.9.")
-        value = _value(key.strip(), text.strip())
-        for part in reversed(key.strip().split(".")):
-            value = {part: value}
-        layers.append(value)
+        layers.append(nested(key.strip(), _value(key.strip(), text.strip())))
     return merge(*layers)
+
+
+def nested(key: str, value: Any) -> Layer:
+    """The layer that sets a dotted key. A class's name may hold dots of its own, and needs no quotes."""
+    path = key.split(".")
+    if key.startswith(_RENAME):
+        path = [*path[:2], key.removeprefix(_RENAME).strip('"')]
+    for part in reversed(path):
+        value = {part: value}
+    return dict(value)
 
 
 def _value(key: str, text: str) -> Any:
@@ -42,7 +50,7 @@ def _value(key: str, text: str) -> Any:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return text
-    default = _defaults().get(RENAMED_SETTINGS.get(key, key))
+    default = "" if key.startswith(_RENAME) else _defaults().get(RENAMED_SETTINGS.get(key, key))
     # An attribute may well be called 2024-01-01 or true.
     return text if isinstance(default, str) and not isinstance(value, str) else value
 
@@ -103,6 +111,6 @@ def _explain(fault: ErrorDetails) -> str:
 
 
 def _nearest(key: str) -> str:
-    known = list(_defaults())
+    known = [*_defaults(), _RENAME.rstrip(".")]
     in_another_section = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
     return difflib.get_close_matches(key, in_another_section or known, n=1, cutoff=0)[0]

@@ -1,10 +1,10 @@
 """Every setting, with its default and its limits."""
 
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from nestling.core import formats
+from nestling.core import formats, renames
 from nestling.core.documents import Document
 from nestling.core.recipes import BACKBONES, PROBE, Recipe
 from nestling.core.settings.sections import InstanceType, Job, Section, Share
@@ -21,6 +21,9 @@ else:
 class Labels(Section):
     attribute: str = Field("", description="The attribute or column that holds the class, if several could.")
     images_root: str = Field("", description="What relative references start from, if not the manifest.")
+    rename: Annotated[dict[str, str], AfterValidator(renames.checked)] = Field(
+        {}, description="New names for classes, by their old ones. Two with one new name are merged."
+    )
 
 
 class Dataset(Section):
@@ -66,6 +69,9 @@ class Gate(Section):
     min_recall: Share = Field(0, description="The floor for every class's recall.")
     allow_lost_classes: bool = Field(False, description="Pass a model that lacks a class of the live one.")
     max_shrink: Share = Field(0.2, description="How much smaller than the live one's the dataset may be.")
+    max_loss: Share = Field(
+        0.05, description="A larger loss, against any version that has been live, waits for a person."
+    )
 
 
 class Release(Job):

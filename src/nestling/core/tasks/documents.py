@@ -6,6 +6,7 @@ from typing import ClassVar
 from pydantic import BaseModel
 
 from nestling.core.datasets import Span, TaskName
+from nestling.core.decay import BestEver, Relabelled
 from nestling.core.documents import Document
 from nestling.core.estimates import Estimate
 
@@ -47,6 +48,8 @@ class BaseEvaluation(Document):
     inputs: dict[str, list[int]]
     """The graph's input and its shape for one image, which a compiler must be told."""
     comparison: BaseComparison | None = None
+    best: BestEver | None = None
+    relabelled: Relabelled | None = None
 
     @property
     @abstractmethod

@@ -13,7 +13,8 @@ _ONLY_NEW_LABELS = 'If the manifest holds only the new labels, set dataset.mode 
 def same_job(size: int, live: BaseComparison, policy: Gate) -> Iterator[Check]:
     if live.lost_classes:
         lost = f"It lacks classes that live version {live.version} has: {names(live.lost_classes)}."
-        advice = f" {_ONLY_NEW_LABELS}; to drop them, set gate.allow_lost_classes = true."
+        advice = f" {_ONLY_NEW_LABELS}; if they have new names, set labels.rename; to drop them, set "
+        advice += "gate.allow_lost_classes = true."
         yield Check(policy.allow_lost_classes, lost if policy.allow_lost_classes else lost + advice)
     shrink = (live.dataset_size - size) / live.dataset_size
     if shrink > policy.max_shrink:

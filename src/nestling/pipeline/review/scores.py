@@ -17,6 +17,9 @@ def scores_view(evaluation: Evaluation, gate: Gate) -> View:
     return {
         "passed": verdict.passed,
         "checks": [check._asdict() for check in sorted(verdict.checks, key=lambda check: check.passed)],
+        "holds": list(verdict.holds),
+        "best": evaluation.best and evaluation.best.model_dump(),
+        "relabelled": evaluation.relabelled and evaluation.relabelled.model_dump(),
         "test_images": evaluation.test_images,
         "unknown_rate": evaluation.unknown_rate,
         **_overall(scores),

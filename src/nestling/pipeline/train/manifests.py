@@ -9,6 +9,7 @@ from nestling.core.labels import Reading, read_labels, similar_classes
 from nestling.core.labels.reading import LIMITS
 from nestling.core.layout import ProjectKeys, RunKeys
 from nestling.core.manifest_keys import manifest_project
+from nestling.core.renames import renamed
 from nestling.core.rows import DataReport, Problem, Row
 from nestling.core.runs import Run
 from nestling.core.settings import Layer, Settings, parse_toml
@@ -53,12 +54,13 @@ def gather(services: Services, run: Run, settings: Settings, report: DataReport)
     report.add(Problem(kind="skipped", manifest=name, line=s.line, message=s.reason) for s in reading.skipped)
     rows = _rows(run.manifest, reading)
     services.bucket.write_lines(RunKeys(run.id).labels, Row, rows)
+    rows = _renamed(rows, settings.labels)
     if settings.dataset.mode == "replace":
         return rows
     newest, dropped = {row.uri: row for row in rows}, set(settings.dataset.drop)
     for age, upload in enumerate(_earlier(services, run), start=1):
         try:
-            for row in _stored_rows(services, upload):
+            for row in _renamed(_stored_rows(services, upload), settings.labels):
                 row.age = age
                 if row.uri not in dropped:
                     newest[row.uri] = min(newest.get(row.uri, row), row, key=Row.precedence)
@@ -69,6 +71,12 @@ def gather(services: Services, run: Run, settings: Settings, report: DataReport)
         _check_size(upload, newest)
     run.warn(*similar_classes({row.label for row in newest.values()}))
     return list(newest.values())
+
+
+def _renamed(rows: list[Row], labels: Labels) -> list[Row]:
+    for row in rows:
+        row.label = renamed(row.label, labels.rename)
+    return rows
 
 
 def _check_size(earlier: Upload, rows: dict[str, Row]) -> None:

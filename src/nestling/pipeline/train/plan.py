@@ -20,6 +20,8 @@ from nestling.pipeline.train import manifests, scripts
 # Raise it when a backbone's export changes, so that it is prepared, and images are embedded, again.
 EXPORT_RECIPE = 1
 WEIGHTS_FILE = "model.safetensors"
+# The settings that act on a model only once it is trained.
+_JUDGING = {"evaluation", "gate", "approval", "release"}
 
 
 def make_plan(services: Services, run: Run) -> Plan:
@@ -41,6 +43,7 @@ def make_plan(services: Services, run: Run) -> Plan:
     bucket.write_lines(keys.rows, Row, rows)
 
     prefix = code.publish(bucket)
+    model = digest(_digest_rows(rows), _what_shapes_a_model(settings), backbone_key, prefix, script)
     plan = Plan(
         run=run.id,
         project=run.project,
@@ -50,7 +53,8 @@ def make_plan(services: Services, run: Run) -> Plan:
         force=force,
         code=prefix,
         backbone_key=backbone_key,
-        fingerprint=digest(_digest_rows(rows), _what_shapes_a_model(settings), backbone_key, prefix, script),
+        fingerprint=digest(model, settings.model_dump(mode="json", include=_JUDGING), settings.labels.rename),
+        model_fingerprint=model,
     )
     bucket.write(keys.plan, plan)
     return plan
@@ -109,4 +113,4 @@ def _digest_rows(rows: list[Row]) -> str:
 def _what_shapes_a_model(settings: Settings) -> dict[str, object]:
     # The label settings have already shaped the rows, the endpoint's are read at release, and
     # tracking only looks on.
-    return settings.model_dump(mode="json", exclude={"labels", "endpoint", "tracking"})
+    return settings.model_dump(mode="json", exclude={"labels", "endpoint", "tracking", *_JUDGING})

@@ -1,6 +1,8 @@
 """How an execution reads and writes its run's records."""
 
 from nestling.aws.announcer import News
+from nestling.core.datasets import DatasetSummary
+from nestling.core.digests import digest
 from nestling.core.errors import OvertakenError
 from nestling.core.layout import ProjectKeys, RunKeys
 from nestling.core.runs import Plan, Result, Run, RunStatus
@@ -31,9 +33,17 @@ def save(services: Services, run: Run) -> None:
 
 
 def remember_result(services: Services, run: Run) -> None:
-    """So that a later run of the same inputs can name this one's verdict."""
-    key = ProjectKeys(run.project).result(plan_of(services, run).fingerprint)
-    services.bucket.write(key, Result(run=run.id))
+    """So that a later run of the same inputs can name this one's verdict, or judge its model again."""
+    plan, keys = plan_of(services, run), ProjectKeys(run.project)
+    services.bucket.write(keys.result(plan.fingerprint), Result(run=run.id))
+    if plan.model_fingerprint:
+        services.bucket.write(model_key(services, plan), Result(run=run.trainer))
+
+
+def model_key(services: Services, plan: Plan) -> str:
+    """Where the run that trained this plan's model is named. The same rows can be split in another way."""
+    dataset = services.bucket.read(RunKeys(plan.run).summary, DatasetSummary).digest
+    return ProjectKeys(plan.project).result(digest(plan.model_fingerprint, dataset))
 
 
 def finish(services: Services, run: Run, status: RunStatus, news: News, headline: str) -> Move:

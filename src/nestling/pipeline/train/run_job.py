@@ -53,6 +53,7 @@ class RunJob:
         return move
 
     def is_cached(self) -> bool:
+        """Whether earlier work spares the job. If so, this notes that work's result on the run."""
         return False
 
     def request(self, name: str) -> Request:

@@ -9,9 +9,10 @@ from nestling.aws.bucket import Bucket
 from nestling.aws.jobs import JobState
 from nestling.core.diagnostics import DIAGNOSTICS_FILE, Diagnostics
 from nestling.core.layout import RunKeys, S3Uri
-from nestling.core.runs import Run
+from nestling.core.runs import Result, Run
 from nestling.core.steps import JobKind
 from nestling.pipeline.job_requests import Request, channel
+from nestling.pipeline.train import records
 from nestling.pipeline.train.run_job import RunJob
 
 CHECKPOINTS = "/opt/ml/checkpoints"
@@ -22,6 +23,17 @@ MAX_OUTPUT_BYTES = 32 * 2**20
 
 class Train(RunJob):
     kind: ClassVar[JobKind] = "training"
+
+    def is_cached(self) -> bool:
+        if not self.plan.model_fingerprint:
+            return False
+        result = self.bucket.find(records.model_key(self.services, self.plan), Result)
+        earlier = result and self.services.runs.find(result.run)
+        if not (earlier and earlier.model and self.bucket.head(S3Uri.parse(earlier.model).key)):
+            return False
+        self.run.model, self.run.trained_by = earlier.model, earlier.id
+        self.note_outputs()
+        return True
 
     def request(self, name: str) -> Request:
         training = self.settings.training

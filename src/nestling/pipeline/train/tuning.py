@@ -140,12 +140,13 @@ class Tune(Train):
 
 def tuning_job_of(services: Services, run: Run) -> str | None:
     """The name of the tuning job behind a run's result, if there is one."""
-    jobs = (services.runs.get(run.reused) if run.reused else run).step("train").jobs
+    trainer = run if run.trainer == run.id else services.runs.find(run.trainer)
+    jobs = trainer.step("train").jobs if trainer else []
     return jobs[-1].name if jobs and jobs[-1].kind == "tuning" else None
 
 
 def best_trial(services: Services, run: Run) -> BestTrial | None:
-    return services.bucket.find(_best_trial_key(run.reused or run.id), BestTrial)
+    return services.bucket.find(_best_trial_key(run.trainer), BestTrial)
 
 
 def _best_trial_key(run: str) -> str:

@@ -1,16 +1,19 @@
-"""Evaluate: score the candidate and the live model on the same test images."""
+"""Evaluate: score the candidate and its rivals on the same test images."""
 
 from nestling.aws.jobs import JobState
 from nestling.core.evaluation import Evaluation
 from nestling.pipeline.job_requests import Request
 from nestling.pipeline.release import decisions
+from nestling.pipeline.train.rivals import choose_rivals
 from nestling.pipeline.train.run_job import RunJob
 
 
 class Evaluate(RunJob):
     def request(self, name: str) -> Request:
         arguments = list(self.arguments)
-        self.run.baseline = decisions.observe(self.services, self.run.project).baseline()
+        history = decisions.observe(self.services, self.run.project)
+        self.run.baseline = history.baseline()
+        self.bucket.write(self.keys.rivals, choose_rivals(self.services, self.plan, history))
         if self.run.baseline and (live := self._run_of(self.run.baseline)):
             arguments += ["--live-run", live, "--live-version", str(self.run.baseline)]
         job = self.settings.evaluation

@@ -16,7 +16,7 @@ def take(services: Services, run: Run, caught: Failure | None) -> Move:
         return evaluate_again(services, run)
     evaluation = services.bucket.read(RunKeys(run.id).evaluation, Evaluation)
     verdict = judge(evaluation, records.plan_of(services, run).settings.gate)
-    run.reasons = verdict.reasons
+    run.reasons, run.held = verdict.reasons, list(verdict.holds)
     run.step("gate").begin()
     if verdict.passed:
         run.step("gate").end()

@@ -20,7 +20,7 @@ def take(services: Services, run: Run, caught: Failure | None) -> Move:
     run.step("register").begin()
     records.save(services, run)
     plan = records.plan_of(services, run)
-    if plan.settings.approval == "automatic" and not run.override:
+    if plan.settings.approval == "automatic" and not (run.override or run.held):
         return _promote(services, run, plan)
     return _registered(services, run, _add_version(services, run, plan))
 

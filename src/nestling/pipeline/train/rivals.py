@@ -1,0 +1,54 @@
+"""Choosing the earlier versions that a candidate must stand beside, as well as the live one."""
+
+from nestling.core.datasets import DatasetSummary
+from nestling.core.decay import Rival, Rivals
+from nestling.core.history import History
+from nestling.core.layout import RunKeys
+from nestling.core.renames import renamed
+from nestling.core.runs import Plan, Run
+from nestling.core.tasks import TASKS
+from nestling.pipeline.services import Services
+
+# Each is scored on every test image, so a project's hundredth version must not meet all the others.
+MAX_FORMER = 3
+
+
+def choose_rivals(services: Services, plan: Plan, history: History) -> Rivals:
+    """The likeliest to be the best that was ever live, of those that nobody has rejected since.
+
+    Figures from different tests do not compare, and a small early test can flatter. So the newest and the one
+    that did best beside it come first, which carries the winner on from each evaluation to the next.
+    """
+    served = _served(services, plan.project, history)
+    if not served:
+        return Rivals()
+    newest = next(iter(served))
+    evaluation = services.bucket.find(RunKeys(served[newest].id).evaluation, TASKS[plan.task].evaluation)
+    winner = [evaluation.best.version] if evaluation and evaluation.best else []
+    by_figure = sorted(served, key=lambda version: -(served[version].accuracy or 0))
+    live, former = history.baseline(), list[Rival]()
+    needed = _classes(services, plan, served[live]) if live in served else set()
+    for version in dict.fromkeys([newest, *winner, *by_figure]):
+        # One that knew fewer classes had an easier job, and a person or the gate has since let that go.
+        if version in served and version != live and needed <= _classes(services, plan, served[version]):
+            former.append(Rival(version=version, run=served[version].id))
+        if len(former) == MAX_FORMER:
+            break
+    return Rivals(former=former)
+
+
+def _served(services: Services, project: str, history: History) -> dict[int, Run]:
+    """By version, the one that was live last first."""
+    runs = {run.id: run for run in services.runs.newest_first(project)}
+    kept = {
+        v.number: runs.get(v.run or "")
+        for v in services.registry.versions(project)
+        if v.approval != "rejected"
+    }
+    versions = (release.version for release in reversed(history.releases) if release.status == "live")
+    return {version: run for version in versions if (run := kept.get(version))}
+
+
+def _classes(services: Services, plan: Plan, run: Run) -> set[str]:
+    summary = services.bucket.find(RunKeys(run.id).summary, DatasetSummary)
+    return {renamed(name, plan.settings.labels.rename) for name in summary.classes} if summary else set()
