@@ -28,6 +28,8 @@ class DatasetRow(BaseModel):
     label: int
     pixels: Span
     thumbnail: Span
+    family: int | None = None
+    """The images of one object share this number. An image with None has no known relative."""
 
     @property
     def numbers(self) -> Sequence[int]:
