@@ -188,6 +188,7 @@ Resources:
           - {Id: unfinished-uploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 7}}
           - {Id: checkpoints, Status: Enabled, Prefix: checkpoints/, ExpirationInDays: 14, NoncurrentVersionExpiration: {NoncurrentDays: 1}}
           - {Id: old-batches, Status: Enabled, Prefix: batches/, NoncurrentVersionExpiration: {NoncurrentDays: 1}}
+          - {Id: old-evaluations, Status: Enabled, Prefix: evaluations/, NoncurrentVersionExpiration: {NoncurrentDays: 1}}
           - {Id: old-run-records, Status: Enabled, Prefix: runs/, NoncurrentVersionExpiration: {NoncurrentDays: 30}}
           - {Id: old-project-records, Status: Enabled, Prefix: projects/, NoncurrentVersionExpiration: {NoncurrentDays: 90}}
           - {Id: old-cache, Status: Enabled, Prefix: cache/, NoncurrentVersionExpiration: {NoncurrentDays: 7}}
@@ -670,6 +671,7 @@ Resources:
                   - !Sub ${Bucket.Arn}/cache/*
                   - !Sub ${Bucket.Arn}/checkpoints/*
                   - !Sub ${Bucket.Arn}/compiled/*
+                  - !Sub ${Bucket.Arn}/evaluations/*/output/*
                   - !Sub ${Bucket.Arn}/mlflow/*
                   - !Sub ${Bucket.Arn}/projects/*/splits.ledger
                   - !Sub ${Bucket.Arn}/releases/*

@@ -85,7 +85,7 @@ class _Reader:
         try:
             body = self._s3.get_object(Bucket=bucket, Key=key, IfMatch=f'"{row.etag}"')["Body"]
         except ClientError as error:
-            return _fetch_problem(row, bucket, error)
+            return fetch_problem(row, bucket, error)
         with body:
             data = body.read(MAX_BYTES + 1)
         source = Source(row.uri, row.etag, hashlib.sha256(data).hexdigest())
@@ -121,7 +121,7 @@ def _encode(image: Image.Image, format: str, **options: int) -> bytes:
     return buffer.getvalue()
 
 
-def _fetch_problem(row: Row, bucket: str, error: ClientError) -> Problem:
+def fetch_problem(row: Row, bucket: str, error: ClientError) -> Problem:
     if error_code(error) == "AccessDenied":
         return row.problem("denied", access_denied(bucket))
     if error_code(error) == "InvalidObjectState":

@@ -35,7 +35,7 @@ def make_plan(services: Services, run: Run) -> Plan:
     script = settings.training.entry_point and scripts.freeze(bucket, run.id, settings.training)
 
     report = DataReport()
-    rows = _with_etags(services, manifests.gather(services, run, settings, report), report)
+    rows = with_etags(services, manifests.gather(services, run, settings, report), report)
     bucket.write(keys.plan_report, report)  # Split starts from this copy, however often it is retried.
     bucket.write(keys.data_report, report)
     report.check(settings.dataset.max_bad_share)
@@ -79,7 +79,7 @@ def _backbone_key(services: Services, model: Model) -> str:
     return f"{model.backbone}-{digest(etag, EXPORT_RECIPE)[:10]}"
 
 
-def _with_etags(services: Services, rows: list[Row], report: DataReport) -> list[Row]:
+def with_etags(services: Services, rows: list[Row], report: DataReport) -> list[Row]:
     listing = list_etags(services.clients, (row.uri for row in rows))
     report.images = len(rows)
     for row in rows:
