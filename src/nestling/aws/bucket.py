@@ -7,17 +7,20 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
 
 from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import ClientError
 from pydantic import BaseModel, TypeAdapter
 
-from nestling.aws.clients import Client, Clients, error_code, unless_missing
+from nestling.aws.clients import Clients, error_code, unless_missing
 from nestling.core import formats
 from nestling.core.datasets import Span
 from nestling.core.errors import NestlingError, NotFoundError
 from nestling.core.layout import S3Uri
+
+if TYPE_CHECKING:
+    from types_boto3_s3 import S3Client
 
 Model = TypeVar("Model", bound=BaseModel)
 Line = TypeVar("Line")
@@ -33,24 +36,23 @@ class Bucket:
         self.name = name
 
     @property
-    def _s3(self) -> Client:
+    def _s3(self) -> "S3Client":
         return self._clients["s3"]
 
     def uri(self, key: str) -> str:
         return str(S3Uri(self.name, key))
 
-    def head(self, key: str, **options: str) -> dict[str, Any] | None:
+    def head(self, key: str, **options: Any) -> dict[str, Any] | None:
         with unless_missing():
             return dict(self._s3.head_object(Bucket=self.name, Key=key, **options))
         return None
 
-    def open(self, key: str, **options: str) -> IO[bytes]:
+    def open(self, key: str, **options: Any) -> IO[bytes]:
         with unless_missing():
-            body: IO[bytes] = self._s3.get_object(Bucket=self.name, Key=key, **options)["Body"]
-            return body
+            return cast(IO[bytes], self._s3.get_object(Bucket=self.name, Key=key, **options)["Body"])
         raise NotFoundError(f"{self.uri(key)} does not exist.")
 
-    def open_buffered(self, key: str, **options: str) -> io.BufferedReader:
+    def open_buffered(self, key: str, **options: Any) -> io.BufferedReader:
         """For readers that take a little at a time."""
         return io.BufferedReader(cast(io.RawIOBase, self.open(key, **options)))
 

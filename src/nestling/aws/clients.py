@@ -3,13 +3,29 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import boto3
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from nestling.core.failures import Failure
+
+# The stubs are only for development, so no function or job has them.
+if TYPE_CHECKING:
+    from types_boto3_application_autoscaling import ApplicationAutoScalingClient
+    from types_boto3_cloudformation import CloudFormationClient
+    from types_boto3_cloudwatch import CloudWatchClient
+    from types_boto3_dynamodb import DynamoDBClient
+    from types_boto3_lambda import LambdaClient
+    from types_boto3_logs import CloudWatchLogsClient
+    from types_boto3_s3 import S3Client
+    from types_boto3_sagemaker import SageMakerClient
+    from types_boto3_sagemaker_runtime import SageMakerRuntimeClient
+    from types_boto3_secretsmanager import SecretsManagerClient
+    from types_boto3_sns import SNSClient
+    from types_boto3_stepfunctions import SFNClient
+    from types_boto3_sts import STSClient
 
 Client = Any
 _CONFIG = Config(retries={"mode": "standard", "max_attempts": 8}, max_pool_connections=32, read_timeout=120)
@@ -23,7 +39,36 @@ class Clients:
         # Clients may be shared between threads, but the session that makes them may not.
         self._lock = threading.Lock()
 
+    @overload
+    def __getitem__(self, service: Literal["application-autoscaling"]) -> "ApplicationAutoScalingClient": ...
+    @overload
+    def __getitem__(self, service: Literal["cloudformation"]) -> "CloudFormationClient": ...
+    @overload
+    def __getitem__(self, service: Literal["cloudwatch"]) -> "CloudWatchClient": ...
+    @overload
+    def __getitem__(self, service: Literal["dynamodb"]) -> "DynamoDBClient": ...
+    @overload
+    def __getitem__(self, service: Literal["lambda"]) -> "LambdaClient": ...
+    @overload
+    def __getitem__(self, service: Literal["logs"]) -> "CloudWatchLogsClient": ...
+    @overload
+    def __getitem__(self, service: Literal["s3"]) -> "S3Client": ...
+    @overload
+    def __getitem__(self, service: Literal["sagemaker"]) -> "SageMakerClient": ...
+    @overload
+    def __getitem__(self, service: Literal["sagemaker-runtime"]) -> "SageMakerRuntimeClient": ...
+    @overload
+    def __getitem__(self, service: Literal["secretsmanager"]) -> "SecretsManagerClient": ...
+    @overload
+    def __getitem__(self, service: Literal["sns"]) -> "SNSClient": ...
+    @overload
+    def __getitem__(self, service: Literal["stepfunctions"]) -> "SFNClient": ...
+    @overload
+    def __getitem__(self, service: Literal["sts"]) -> "STSClient": ...
     def __getitem__(self, service: str) -> Client:
+        return self._open(service)
+
+    def _open(self, service: str) -> Client:
         with self._lock:
             if service not in self._opened:
                 self._opened[service] = self.session.client(
@@ -33,7 +78,7 @@ class Clients:
 
     def pages(self, service: str, operation: str, field: str, **request: Any) -> Iterator[Any]:
         """Every item of a paged listing."""
-        for page in self[service].get_paginator(operation).paginate(**request):
+        for page in self._open(service).get_paginator(operation).paginate(**request):
             yield from page.get(field, [])
 
 

@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from botocore.exceptions import ClientError
 
@@ -11,6 +11,10 @@ from nestling.aws.clients import Clients, error_code, unless_duplicate, unless_m
 from nestling.aws.stack import Stack
 from nestling.core.errors import InputError, NestlingError
 from nestling.core.settings.schema import Endpoint
+
+if TYPE_CHECKING:
+    from types_boto3_sagemaker.literals import ProductionVariantInstanceTypeType
+    from types_boto3_sagemaker.type_defs import ContainerDefinitionTypeDef, ProductionVariantTypeDef
 
 # Blue/green updates need the variant's name to stay the same.
 VARIANT = "AllTraffic"
@@ -59,9 +63,11 @@ class Endpoints:
             )
         return None
 
-    def add_config(self, project: str, config: str, container: dict[str, Any], settings: Endpoint) -> None:
+    def add_config(
+        self, project: str, config: str, container: "ContainerDefinitionTypeDef", settings: Endpoint
+    ) -> None:
         sagemaker, stack = self._clients["sagemaker"], self._stack
-        variant: dict[str, Any] = {"VariantName": VARIANT, "ModelName": config}
+        variant: ProductionVariantTypeDef = {"VariantName": VARIANT, "ModelName": config}
         if settings.serverless_memory_mb:
             encryption = stack.encryption("KmsKeyId")
             variant["ServerlessConfig"] = {
@@ -70,7 +76,8 @@ class Endpoints:
             }
         else:
             encryption = stack.volume_encryption("KmsKeyId", settings.instance_type)
-            variant |= {"InstanceType": settings.instance_type, "InitialInstanceCount": settings.instances}
+            variant["InstanceType"] = cast("ProductionVariantInstanceTypeType", settings.instance_type)
+            variant["InitialInstanceCount"] = settings.instances
         with unless_duplicate():
             sagemaker.create_model(
                 ModelName=config,
@@ -134,8 +141,9 @@ class Endpoints:
         except ClientError as error:
             if error_code(error) != "ModelError":
                 raise
-            users_fault = 400 <= error.response.get("OriginalStatusCode", 500) < 429
-            message = error.response.get("OriginalMessage") or str(error)
+            details: dict[str, Any] = dict(error.response)
+            users_fault = 400 <= details.get("OriginalStatusCode", 500) < 429
+            message = details.get("OriginalMessage") or str(error)
             with suppress(ValueError, LookupError, TypeError):
                 message = json.loads(message)["error"]
             raise (InputError if users_fault else NestlingError)(message) from error

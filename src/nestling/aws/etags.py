@@ -5,11 +5,15 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError, ParamValidationError
 
-from nestling.aws.clients import Client, Clients, error_code
+from nestling.aws.clients import Clients, error_code
 from nestling.core.layout import S3Uri
+
+if TYPE_CHECKING:
+    from types_boto3_s3 import S3Client
 
 
 @dataclass
@@ -37,7 +41,7 @@ def list_etags(clients: Clients, uris: Iterable[str]) -> Listing:
     return listing
 
 
-def _find(s3: Client, bucket: str, wanted: list[str]) -> Iterator[tuple[str, str]]:
+def _find(s3: "S3Client", bucket: str, wanted: list[str]) -> Iterator[tuple[str, str]]:
     prefix = os.path.commonprefix([wanted[0], wanted[-1]])  # noqa: RUF071  (an S3 prefix is any characters)
     lookup = set(wanted)
     position, after = 0, ""

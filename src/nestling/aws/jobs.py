@@ -72,7 +72,7 @@ class Jobs:
     def log(self, job: JobRef) -> Iterator[str]:
         """Everything that the job printed, host by host."""
         for stream in self._streams(job):
-            token: dict[str, str] = {}
+            token: dict[str, Any] = {}
             while True:
                 page = self._clients["logs"].get_log_events(**stream, startFromHead=True, **token)
                 yield from (event["message"] for event in page["events"])
@@ -87,7 +87,7 @@ class Jobs:
             return [str(event["message"]) for event in events]
         return []
 
-    def _streams(self, job: JobRef) -> list[dict[str, str]]:
+    def _streams(self, job: JobRef) -> list[dict[str, Any]]:
         group = f"/aws/sagemaker/{_APIS[job.kind].log_group}"
         # A tuning job's streams are its trials', whose names go on from its own.
         prefix = job.name + {"tuning": "-", "compilation": ""}.get(job.kind, "/")

@@ -18,12 +18,17 @@ class Monitoring:
             logs.create_log_group(logGroupName=group)
         logs.put_retention_policy(logGroupName=group, retentionInDays=self._stack.log_retention_days)
         for field in ("confidence", "unknown"):
-            metric = {"metricNamespace": self._namespace, "metricName": f"{project} {field}"}
             logs.put_metric_filter(
                 logGroupName=group,
                 filterName=field,
                 filterPattern='{ $.event = "prediction" }',
-                metricTransformations=[metric | {"metricValue": f"$.{field}"}],
+                metricTransformations=[
+                    {
+                        "metricNamespace": self._namespace,
+                        "metricName": f"{project} {field}",
+                        "metricValue": f"$.{field}",
+                    }
+                ],
             )
 
     def watch_errors(self, project: str, config: str) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from nestling.aws.clients import Clients, unless_duplicate, unless_missing
 from nestling.aws.stack import Stack
@@ -10,12 +10,19 @@ from nestling.core.digests import digest
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.history import Approval, Decision
 
-STATUSES: dict[Approval, str] = {
+if TYPE_CHECKING:
+    from types_boto3_sagemaker.literals import ModelApprovalStatusType
+    from types_boto3_sagemaker.type_defs import (
+        ContainerDefinitionTypeDef,
+        ModelPackageContainerDefinitionTypeDef,
+    )
+
+STATUSES: dict[Approval, "ModelApprovalStatusType"] = {
     "pending": "PendingManualApproval",
     "approved": "Approved",
     "rejected": "Rejected",
 }
-APPROVALS = {status: approval for approval, status in STATUSES.items()}
+APPROVALS: dict[str, Approval] = {status: approval for approval, status in STATUSES.items()}
 _DESCRIPTION = "nestling run "
 _CONTENT_TYPES = ["image/jpeg", "image/png", "image/webp", "application/x-image"]
 _ARRAY_TYPES = ["application/json", "text/csv", "application/x-npy"]
@@ -61,7 +68,13 @@ class Registry:
         raise NotFoundError(f"Project {project} has no version {number}. {newest}")
 
     def register(
-        self, project: str, run: str, *, container: dict[str, Any], evaluation: str, metadata: dict[str, str]
+        self,
+        project: str,
+        run: str,
+        *,
+        container: "ContainerDefinitionTypeDef",
+        evaluation: str,
+        metadata: dict[str, str],
     ) -> Version:
         """Add a pending version for the run, unless it has one."""
         for version in self.versions(project):
@@ -76,7 +89,7 @@ class Registry:
             ModelApprovalStatus=STATUSES["pending"],
             ClientToken=digest(self._stack.name, run),
             InferenceSpecification={
-                "Containers": [container],
+                "Containers": [cast("ModelPackageContainerDefinitionTypeDef", container)],
                 "SupportedContentTypes": _CONTENT_TYPES + _ARRAY_TYPES,
                 "SupportedResponseMIMETypes": _ARRAY_TYPES,
             },

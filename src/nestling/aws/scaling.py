@@ -1,10 +1,12 @@
 """An endpoint's autoscaling."""
 
+from typing import Any, Final
+
 from nestling.aws.clients import Clients, unless_missing
 from nestling.aws.endpoints import VARIANT
 from nestling.core.settings.schema import Endpoint
 
-_SERVICE = "application-autoscaling"
+_SERVICE: Final = "application-autoscaling"
 
 
 class Scaling:
@@ -41,7 +43,7 @@ class Scaling:
                 self._clients[_SERVICE].deregister_scalable_target(**_target(endpoint))
 
 
-def _target(endpoint: str) -> dict[str, str]:
+def _target(endpoint: str) -> dict[str, Any]:
     return {
         "ServiceNamespace": "sagemaker",
         "ResourceId": f"endpoint/{endpoint}/variant/{VARIANT}",

@@ -1,13 +1,16 @@
 """What template.yaml tells the functions about their stack."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator
 
 from nestling.aws.clients import Clients, unless_missing
 from nestling.core import names
 from nestling.core.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from types_boto3_sagemaker.type_defs import TagTypeDef
 
 _PREFIX = "NESTLING_"
 CommaList = Annotated[list[str], BeforeValidator(lambda text: [part for part in text.split(",") if part])]
@@ -63,16 +66,16 @@ class Stack(BaseModel):
     def resource(self, *parts: str | int, limit: int = 63) -> str:
         return names.resource_name(self.name, *parts, limit=limit)
 
-    def tags(self, project: str) -> list[dict[str, str]]:
+    def tags(self, project: str) -> list["TagTypeDef"]:
         pairs = dict(tag.partition("=")[::2] for tag in self.cost_tags)
         pairs |= {"nestling:stack": self.name, "nestling:project": project}
         return [{"Key": key.strip(), "Value": value.strip()} for key, value in pairs.items()]
 
-    def encryption(self, field: str) -> dict[str, str]:
+    def encryption(self, field: str) -> dict[str, Any]:
         """The stack's KMS key under a request's name for it, or nothing."""
         return {field: self.kms_key} if self.kms_key else {}
 
-    def volume_encryption(self, field: str, instance_type: str) -> dict[str, str]:
+    def volume_encryption(self, field: str, instance_type: str) -> dict[str, Any]:
         """Instances with their own disks encrypt them in hardware, and refuse a key."""
         family = instance_type.split(".")[1]
         own_disk = "d" in family[2:] or family.startswith(("g", "p5", "p6", "trn"))

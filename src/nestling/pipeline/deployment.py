@@ -1,11 +1,13 @@
 """Putting a container on an endpoint, for a release and for `nestling compile`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nestling.aws.endpoints import Endpoints, EndpointState
 from nestling.core.settings.schema import Endpoint
-from nestling.pipeline.job_requests import Request
+
+if TYPE_CHECKING:
+    from types_boto3_sagemaker.type_defs import ContainerDefinitionTypeDef
 
 # Beyond SageMaker's own limit for an update, which is half an hour plus two bakes of up to an hour.
 DEADLINE_SECONDS = 4 * 3600
@@ -16,7 +18,7 @@ class Deployment:
     endpoints: Endpoints
     owner: str
     config: str
-    container: Request
+    container: "ContainerDefinitionTypeDef"
     settings: Endpoint
 
     def send(self, state: EndpointState | None, update_options: dict[str, Any]) -> bool:

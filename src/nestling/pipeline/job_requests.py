@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nestling.aws.stack import Stack
 from nestling.core.layout import S3Uri
 from nestling.core.settings.sections import Job
 from nestling.core.tracking import STACK_URI_VARIABLE
 from nestling.pipeline.code import ARCHIVE, JOBS, SERVING
+
+if TYPE_CHECKING:
+    from types_boto3_sagemaker.type_defs import ContainerDefinitionTypeDef
 
 Request = dict[str, Any]
 PROCESSING = "/opt/ml/processing"
@@ -125,7 +128,7 @@ class Requests:
             **self.stack.network,
         }
 
-    def container(self, artifact: str, version: int | None = None) -> Request:
+    def container(self, artifact: str, version: int | None = None) -> "ContainerDefinitionTypeDef":
         """The serving container, for a model package or a model."""
         return {
             "Image": self.stack.serving_image,

@@ -28,7 +28,7 @@ def check_endpoint(services: Services, endpoint: Endpoint) -> None:
 
 
 def _check_listed(services: Services, setting: str, value: str, shape: str) -> None:
-    listed = services.clients["sagemaker"].meta.service_model.shape_for(shape).enum
+    listed = services.clients["sagemaker"].meta.service_model.shape_for(shape).metadata["enum"]
     if value not in listed:
         nearest = difflib.get_close_matches(value, listed, n=3, cutoff=0)
         raise InputError(f"SageMaker has no {value!r} for {setting}. The nearest are {', '.join(nearest)}.")

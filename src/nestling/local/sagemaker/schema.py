@@ -41,7 +41,7 @@ class Schema:
         return dict(_project(shape, record, milliseconds)) if shape else {}
 
     def declares(self, code: str) -> bool:
-        return self._model.shape_for_error_code(code) is not None
+        return code in {shape.error_code for shape in self._model.error_shapes}
 
 
 def parse(request: Request) -> tuple[str, Any]:

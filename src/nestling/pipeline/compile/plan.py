@@ -1,11 +1,14 @@
 """Deciding what to do with an attached model, and refusing what cannot work before any job is paid for."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from nestling.core.errors import InputError
 from nestling.core.neo import Target
 from nestling.core.settings import Layer, Settings, flatten, merge, resolve
-from nestling.pipeline.job_requests import Request
+
+if TYPE_CHECKING:
+    from types_boto3_sagemaker.type_defs import ContainerDefinitionTypeDef
 
 MODEL_FILE, CARD_FILE = "model.onnx", "model.json"
 _ENDPOINT_SETTINGS = ("instance_type", "instances", "serverless_memory_mb", "serverless_concurrency")
@@ -18,7 +21,7 @@ class Hosting:
     ours: bool
     image: str | None = None
 
-    def container(self, artifact: str, neo_image: str | None) -> Request:
+    def container(self, artifact: str, neo_image: str | None) -> "ContainerDefinitionTypeDef":
         """For an image other than ours, which finds the user's own handler inside the artifact."""
         if not (image := self.image or neo_image):
             raise InputError(f"The compiler named no image to serve {artifact} with. Add --image.")

@@ -3,6 +3,8 @@
 The execution is named by the upload, so a repeated event starts nothing. Plan then makes the run's record.
 """
 
+from typing import Any
+
 from nestling.aws.clients import Clients, unless_missing
 from nestling.aws.executions import Executions
 from nestling.core import names
@@ -13,7 +15,7 @@ def trigger(clients: Clients, machine_arn: str, bucket: str, key: str, version_i
     """The run's id, or None if there is no such manifest."""
     if project := manifest_project(key):
         with unless_missing():
-            version = {"VersionId": version_id} if version_id else {}
+            version: dict[str, Any] = {"VersionId": version_id} if version_id else {}
             version_id = clients["s3"].head_object(Bucket=bucket, Key=key, **version).get("VersionId", "null")
             run = names.run_id(project, bucket, key, str(version_id))
             payload = {"run": run, "execution": 1, "key": key, "version_id": version_id}
