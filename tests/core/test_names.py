@@ -47,6 +47,8 @@ def test_a_bad_project_name_is_told_the_rule(project):
         ("manifests/birds/manifests/intermediate/1/output.manifest", None),
         ("manifests/birds/job/annotations/worker-response/iteration-1/0/a.json", None),
         ("manifests/birds/job/activelearning/1/selection.manifest", None),
+        ("manifests/birds/train.txt", "birds"),
+        ("manifests/birds/README.roboflow.txt", None),
         ("manifests/birds/photo.jpg", None),
         ("manifests/birds/._labels.csv", None),
         ("manifests/birds/folder.json/", None),

@@ -4,6 +4,8 @@ import json
 import pytest
 
 from nestling.core.labels import read_labels
+from nestling.core.labels.reading import LIMITS
+from nestling.core.settings.schema import Labels
 
 
 class OneWay(io.RawIOBase):
@@ -23,10 +25,26 @@ class OneWay(io.RawIOBase):
 def read():
     """Reads text, bytes or a list of JSON Lines records, as if from s3://bucket/set/."""
 
-    def read(content, name="labels.manifest", base="s3://bucket/set", **options):
+    def read(content, name="labels.manifest", base="s3://bucket/set", limits=LIMITS, **settings):
         if isinstance(content, list):
             content = "".join(json.dumps(record) + "\n" for record in content)
         data = content.encode() if isinstance(content, str) else content
-        return read_labels(io.BufferedReader(OneWay(data)), name, base=base, **options)
+        return read_labels(
+            io.BufferedReader(OneWay(data)), name, base=base, limits=limits, settings=Labels(**settings)
+        )
 
     return read
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Makes empty files from names, and filled ones from a dict of names and their text."""
+
+    def make(*files):
+        for file in files:
+            for name, text in (file if isinstance(file, dict) else {file: ""}).items():
+                (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+                (tmp_path / name).write_text(text)
+        return tmp_path
+
+    return make

@@ -129,10 +129,7 @@ def test_rekognition_names_an_attribute_after_each_class(read):
     [
         BOXES,
         job("m-ref", None, number="s3://bucket/mask.png", type="groundtruth/semantic-segmentation"),
-        job("tags", None, number=[1], type="groundtruth/image-classification-multilabel"),
-        job("set_cat", "cat", number=1) | job("set_dog", "dog", "2025-01-01", number=1),
-        job("a", "cat", job_name="one") | job("b", "dog", "2024-01-01T00:00:00.004", job_name="one"),
-        {"label": ["cat", "dog"]},
+        {"label": [{"name": "cat", "x": 1}]},
         {"label": "cat", "bbox": [1, 2, 3, 4]},
     ],
 )
@@ -141,10 +138,28 @@ def test_another_task_refuses_the_whole_file(read, other):
         read([row(1, job("pets", "cat")), row(2, other)])
 
 
-@pytest.mark.parametrize("indent", [None, 2])
-def test_coco_is_the_wrong_task(read, indent):
-    with pytest.raises(InputError, match=r"COCO.*wrong task"):
-        read(json.dumps({"images": [], "annotations": []}, indent=indent), "instances.json")
+def tags(*numbers):
+    kind = "groundtruth/image-classification-multilabel"
+    return job("tags", None, number=list(numbers), type=kind, class_map={"0": "cat", "1": "dog"})
+
+
+@pytest.mark.parametrize(
+    "both",
+    [
+        tags(1, 0),
+        job("set_cat", "cat", number=1) | job("set_dog", "dog", "2025-01-01", number=1),
+        job("a", "cat", job_name="one") | job("b", "dog", "2024-01-01T00:00:00.004", job_name="one"),
+    ],
+)
+def test_one_job_may_give_an_image_several_tags(read, both):
+    reading = read([row(1, job("pets", "cat")), row(2, both)])
+    assert [example.tags for example in reading.examples] == [("cat",), ("cat", "dog")]
+
+
+def test_a_multi_label_job_is_multi_label_however_few_its_tags(read):
+    reading = read([row(1, tags(0)), row(2, tags()), row(3, FAILED), row(4, tags(7))])
+    assert (reading.task, [example.tags for example in reading.examples]) == ("multi-label", [("cat",), ()])
+    assert "class-map lacks" in reading.skipped[1].reason
 
 
 def test_a_broken_line_costs_only_itself(read):

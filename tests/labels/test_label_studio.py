@@ -59,7 +59,7 @@ BOX = {"from_name": "box", "type": "rectanglelabels", "value": {"x": 1, "rectang
 ABOUT_BOX = {"from_name": "pose", "type": "choices", "value": {"x": 1, "choices": ["sitting"]}}
 
 
-@pytest.mark.parametrize("results", [[choice("cat", "dog")], [BOX], [BOX, ABOUT_BOX]])
+@pytest.mark.parametrize("results", [[BOX], [BOX, ABOUT_BOX]])
 def test_other_tasks_are_refused(export, results):
     with pytest.raises(InputError, match="wrong task"):
         export(task("1.jpg", annotation(choice("cat"))), task("2.jpg", annotation(*results)))
@@ -78,5 +78,16 @@ def test_the_short_json_and_csv_exports_agree(export, read):
         assert [(example.ref, example.label) for example in reading.examples] == [
             ("s3://bucket/set/a.jpg", "cat")
         ]
-    with pytest.raises(InputError, match="multi-label"):
-        export(record | {"choice": {"choices": ["cat", "dog"]}})
+    both = export(record | {"choice": {"choices": ["cat", "dog"]}})
+    cell = read('image,choice\na.jpg,"{""choices"": [""cat"", ""dog""]}"\n', "export.csv")
+    assert both.examples[0].tags == cell.examples[0].tags == ("cat", "dog")
+
+
+def test_several_choices_are_tags_and_only_an_annotated_task_can_have_none(export):
+    reading = export(
+        task("1.jpg", annotation(choice("dog", "cat")), annotation(choice("cat", "dog"))),
+        task("2.jpg", annotation()),
+        task("3.jpg"),
+    )
+    assert [example.tags for example in reading.examples] == [("cat", "dog"), ()]
+    assert [skipped.reason for skipped in reading.skipped] == ["has no label"]

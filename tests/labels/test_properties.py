@@ -3,6 +3,7 @@ import io
 import json
 from contextlib import suppress
 from dataclasses import replace
+from unicodedata import normalize
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -15,7 +16,11 @@ seeded = settings(derandomize=True, database=None, deadline=None, suppress_healt
 
 def names(exclude=""):
     letters = st.characters(exclude_categories=["Cc", "Cs"], exclude_characters=exclude)
-    return st.text(letters, min_size=1, max_size=12).map(str.strip).filter(bool)
+    return (
+        st.text(letters, min_size=1, max_size=12)
+        .map(lambda name: normalize("NFC", name).strip())
+        .filter(bool)
+    )
 
 
 def examples(label=None):
@@ -39,8 +44,19 @@ def test_written_rows_read_back_unchanged(read, written):
 
 
 @seeded
+@given(examples(), st.lists(st.lists(names(), max_size=3), min_size=6, max_size=6))
+def test_written_tags_read_back_unchanged(read, single, tags):
+    written = [
+        Example.tagged(e.ref, tags[at], at + 1, e.group, e.split, e.confirmed) for at, e in enumerate(single)
+    ]
+    classes = sorted({tag for example in written for tag in example.tags})
+    reading = read("\n".join(manifest_line(example, classes=classes) for example in written))
+    assert (reading.task, reading.examples) == ("multi-label", written)
+
+
+@seeded
 @given(
-    examples(names(exclude="[{|;,")),
+    examples(names(exclude="[{(|;,+ ")),
     st.sampled_from(",;\t"),
     st.permutations(["image", "label", "group", "split"]),
     st.sampled_from(["\n", "\r\n", "\r\n\r\n"]),
@@ -90,4 +106,4 @@ def test_any_text_gives_s3_examples_or_a_message(read, text, suffix, attribute):
     with suppress(InputError):
         found = read(text, "a" + suffix, attribute=attribute).examples
         assert found
-        assert all(example.ref.startswith("s3://bucket/") and example.label for example in found)
+        assert all(example.ref.startswith("s3://bucket/") and example.labels != ("",) for example in found)

@@ -27,9 +27,7 @@ REFUSED = {
     "birds_workshop_input.manifest": "no usable row. Line 1 and 9 more: has no label",
     "gt_bbox_aws.manifest": "bounding boxes, which is the wrong task",
     "gt_failure_reason.manifest": "wrong task",
-    "docs_multilabel.manifest": r"\(multi-label\), which is the wrong task",
     "docs_label_verification.manifest": "bounding boxes, which is the wrong task",
-    "rekognition_two_labels.manifest": r"\(multi-label\), which is the wrong task",
     "docs_manifestfile_prefix.json": "no usable row.*has no label",
 }
 
@@ -46,3 +44,15 @@ def test_usable_files_give_their_classes(shared_data, read, name):
 def test_other_files_are_refused_with_the_cause(shared_data, read, name):
     with pytest.raises(InputError, match=f"^{name} .*{REFUSED[name]}"):
         read((shared_data / "manifests" / name).read_bytes(), name)
+
+
+@pytest.mark.parametrize(
+    ("name", "tags"),
+    [
+        ("docs_multilabel.manifest", ("bicycle", "clothing", "person")),
+        ("rekognition_two_labels.manifest", ("ball", "football")),
+    ],
+)
+def test_multi_label_files_give_their_tags(shared_data, read, name, tags):
+    reading = read((shared_data / "manifests" / name).read_bytes(), name)
+    assert (reading.task, [example.tags for example in reading.examples]) == ("multi-label", [tags])

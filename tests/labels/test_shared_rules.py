@@ -63,12 +63,17 @@ def test_a_repeated_image_counts_once_and_a_conflict_is_reported(read):
 
 @pytest.mark.parametrize(
     "pair",
-    [("Jay", "jay"), ("blue jay", "blue  jay"), ("blue jay", "blue_jay"), ("é", "e\u0301"), ("1", "1.0")],
+    [("Jay", "jay"), ("blue jay", "blue  jay"), ("blue jay", "blue_jay"), ("1", "1.0")],
 )
 def test_similar_classes_are_kept_apart_and_reported(read, pair):
     reading = read(f"a.jpg,{pair[0]}\nb.jpg,{pair[1]}\n", "a.csv")
     assert set(reading.classes) == set(pair)
     assert reading.warnings == similar_classes(pair) != []
+
+
+def test_a_name_in_two_unicode_forms_is_one_name(read):
+    reading = read("image,label,group\na.jpg,é,ü\nb.jpg,e\u0301,u\u0308\n", "a.csv")
+    assert [(example.label, example.group) for example in reading.examples] == [("é", "ü")] * 2
 
 
 def test_different_classes_are_not_reported():

@@ -61,11 +61,8 @@ def test_a_column_is_chosen_by_name_or_number(read):
     [
         ("image,species,site\na.jpg,cat,x\n", r"line 1: .*'species', 'site'\. Set labels\.attribute"),
         ("image,label,label\na.jpg,cat,dog\n", r"labels\.attribute"),
-        ("a.jpg,cat\nb.jpg,cat,dog\n", r"labels\.attribute.*multi-label"),
+        ("a.jpg,cat\nb.jpg,Jay, Blue\n", r"labels\.attribute.*multi-label"),
         ("image,label\na.jpg,cat\nb.jpg,cat,dog\n", "line 3: .*more than the table's 2 columns"),
-        ("a.jpg,cat\nb.jpg,cat|dog\nc.jpg,dog\n", "line 2: .*wrong task"),
-        ("a.jpg,\"['cat', 'dog']\"\n", "wrong task"),
-        ("".join(f"{at}.jpg,cat\n{at}.jpg,dog\n" for at in range(10)) + "z.jpg,cat\n", "wrong task"),
         ("image,class,xmin,ymin\na.jpg,cat,1,2\n", "bounding boxes, which is the wrong task"),
         ("image,mask\na.jpg,a.png\n", "masks, which is the wrong task"),
         ('a.jpg,cat\nb.jpg,"dog\nc.jpg,cat\n', "line 2: a quotation mark"),
@@ -90,4 +87,5 @@ def test_lst_files(read):
     ]
     assert [skipped.line for skipped in reading.skipped] == [4]
     with pytest.raises(InputError, match=r"line 1: .*wrong task"):
-        read("0\t1\t0\t1\ta.jpg\n", "train.lst")
+        read("0\t2\t5\t0.1\ta.jpg\n", "train.lst")
+    assert read("0\t1\t0\t1\ta.jpg\n", "train.lst").examples[0].tags == ("0", "2")

@@ -7,7 +7,9 @@ from nestling.core import names
 
 MANIFESTS = "manifests/"
 # The label reader's own, which a test holds them to.
-MANIFEST_SUFFIXES = (".manifest", ".jsonl", ".json", ".csv", ".tsv", ".lst")
+MANIFEST_SUFFIXES = (".manifest", ".jsonl", ".json", ".csv", ".tsv", ".lst", ".txt", ".xml")
+# Text that comes with a dataset and lists no images.
+_NOTES = re.compile(r"(readme|licen[cs]e|citation|notes?|class(es|.?names)|synsets?)\b.*\.txt", re.IGNORECASE)
 # A labelling job writes these under <its output path>/<job name>/ while it works.
 _GROUND_TRUTH_WORK = re.compile(
     r"(^|/)(manifests/intermediate|annotations/(worker-response|consolidated-annotation|intermediate))/"
@@ -22,5 +24,7 @@ def manifest_project(key: str) -> str | None:
     if not key.startswith(MANIFESTS) or key.endswith("/") or path.name.startswith("."):
         return None
     if path.suffix.lower() not in MANIFEST_SUFFIXES or _GROUND_TRUTH_WORK.search(name):
+        return None
+    if _NOTES.fullmatch(path.name):
         return None
     return names.check_project(folder if slash else "")

@@ -21,6 +21,9 @@ from nestling.core.uploads import FORCE_METADATA, OVERRIDES_METADATA, Upload
 from nestling.pipeline.train import scripts
 from nestling.pipeline.train.plan import WEIGHTS_FILE
 
+# An uploaded manifest has whole URIs and says what each field is, whatever its source needed.
+_AS_WRITTEN = {"attribute": "", "images_root": "", "group": "", "separator": "", "task": "auto"}
+
 
 def upload_images(
     bucket: Bucket, project: str, examples: list[Example], on_image: Callable[[], object]
@@ -88,8 +91,7 @@ def upload_manifest(
     force: bool = False,
 ) -> Upload:
     """Upload the manifest whose event starts the run."""
-    # This manifest has one attribute and whole URIs, whatever its source needed.
-    overrides = merge({"format": 1}, overrides, {"labels": {"attribute": "", "images_root": ""}})
+    overrides = merge({"format": 1}, overrides, {"labels": _AS_WRITTEN})
     overrides_key = f"{layout.OVERRIDES}{digest(overrides)}.toml"
     bucket.put(overrides_key, tomli_w.dumps(overrides).encode())
     stem = re.sub(r"[^\w.-]+", "-", name.removesuffix(".manifest"))[:100]
@@ -102,9 +104,11 @@ def upload_manifest(
 def _as_manifest(examples: Iterable[Example]) -> bytes:
     """Blank lines keep each row on the line that it has in the user's file, which reports then cite."""
     lines: list[str] = []
-    for example in sorted(examples, key=lambda example: example.line):
+    ordered = sorted(examples, key=lambda example: example.line)
+    tags = sorted({tag for example in ordered for tag in example.tags or ()})
+    for example in ordered:
         lines += [""] * (example.line - 1 - len(lines))
-        lines.append(manifest_line(example))
+        lines.append(manifest_line(example, classes=tags))
     return "".join(f"{line}\n" for line in lines).encode()
 
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from nestling.core.labels.rows import listed, quoted
 
@@ -31,12 +31,3 @@ def placeholder_classes(names: Iterable[str]) -> list[str]:
         for name in sorted(names)
         if name.casefold() in _PLACEHOLDERS
     ]
-
-
-def joined_class(names: Collection[str], separators: str) -> str | None:
-    """A name such as `cat|dog` that is nothing but other classes joined together."""
-    for name in names:
-        parts = {part.strip() for part in re.split(f"[{separators}]", name)} - {""}
-        if len(parts) > 1 and all(part in names for part in parts):
-            return name
-    return None

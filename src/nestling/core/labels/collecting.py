@@ -1,39 +1,40 @@
-"""The rules that every format shares: checked fields, one row for each image, and a limit on classes."""
+"""The rules that every format shares: checked fields, one task, and one example for each image."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from nestling.core.datasets import SplitName
-from nestling.core.errors import InputError
+from nestling.core.datasets import SplitName, TaskName
 from nestling.core.labels.classes import placeholder_classes, similar_classes
-from nestling.core.labels.fields import SPLIT_WORDS, plain
+from nestling.core.labels.fields import plain
 from nestling.core.labels.reading import Example, Reading, Skipped
-from nestling.core.labels.references import Resolver, is_writable
-from nestling.core.labels.rows import Row, Source, UnusableRowError, listed, quoted
+from nestling.core.labels.references import Resolver
+from nestling.core.labels.rows import NoLabelsError, Row, Source, UnusableRowError, listed, quoted
+from nestling.core.labels.split_names import split_of
+from nestling.core.labels.task_choice import Evidence, choose_task
+from nestling.core.labels.vocabulary import Vocabulary, checked_name
 
-# A few images listed under two classes are slips. This many are a multi-label file with a row for each label.
-_MULTI_LABEL_IMAGES = 10
-_MULTI_LABEL_SHARE = 0.2
+Mend = Callable[[list[Example]], list[Example]]
 
 
-def collect(rows: Iterable[Row | Skipped], source: Source, base: str) -> Reading:
-    collector = _Collector(source, Resolver(base))
+def collect(rows: Iterable[Row | Skipped], source: Source, base: str, mend: Mend | None = None) -> Reading:
+    """`mend` sees every row before repeats are settled, as it may find that two name one image."""
+    collector = _Collector(source, Resolver(base, named=bool(source.settings.images_root)))
     for row in rows:
         collector.add(row)
-    return collector.finish()
+    return collector.finish(mend)
 
 
 class _Collector:
     def __init__(self, source: Source, resolver: Resolver) -> None:
         self._source = source
         self._resolver = resolver
-        self._examples: dict[str, Example] = {}
-        self._repeats: dict[str, list[Example]] = defaultdict(list)
+        self._vocabulary = Vocabulary(source)
+        self._rows: list[Example] = []
+        self._free_text = bytearray()
         self._skipped: list[Skipped] = []
-        self._classes: dict[str, str] = {}
-        self._trimmed: set[str] = set()
         self._attributes: set[str | None] = set()
+        self._declared = True
 
     def add(self, row: Row | Skipped) -> None:
         if isinstance(row, Skipped):
@@ -44,115 +45,181 @@ class _Collector:
         except UnusableRowError as reason:
             self._skipped.append(Skipped(row.line, str(reason)))
             return
-        if len(self._attributes) < 2:
+        self._rows.append(example)
+        self._free_text.append(row.free_text)
+        self._declared &= row.multi_label
+        if row.attribute:
+            self._source.note(row.attribute, "class")
+        if len(self._attributes) < 2 and (example.label or example.tags):
             self._attributes.add(row.attribute)
-        if self._examples.setdefault(example.ref, example) is not example:
-            self._repeats[example.ref].append(example)
 
-    def finish(self) -> Reading:
-        self._settle_repeats()
+    def finish(self, mend: Mend | None) -> Reading:
+        self._divide_cells()
+        firsts, repeats = _by_image(mend(self._rows) if mend else self._rows)
+        self._rows = []
+        evidence = _evidence(firsts, repeats)
+        evidence.declared = self._declared
+        task = choose_task(evidence, self._source)
+        examples = self._settle(firsts, repeats, task)
         self._skipped.sort(key=lambda skipped: skipped.line)
-        if not self._examples:
-            raise InputError(self._why_nothing_is_usable())
-        examples = sorted(self._examples.values(), key=lambda example: example.line)
-        classes = {example.label for example in examples}
+        classes = {name for example in examples for name in example.labels}
+        # A manifest of corrections may do nothing but take tags away.
+        if not examples or not (classes or self._declared):
+            raise NoLabelsError(self._why_nothing_is_usable(examples))
+        if task == "single-label" and (lines := evidence.listed + evidence.disputed):
+            self._source.warn(
+                f"Images listed with conflicting labels are left out: {len(set(lines)):,}, the first on line "
+                f"{min(lines)}. Keep one label for each or, if they are tags, set labels.task to multi-label."
+            )
         warnings = [*self._source.warnings, *similar_classes(classes), *placeholder_classes(classes)]
-        if self._trimmed:
-            warnings.append(f"Spacing around these class names was dropped: {listed(sorted(self._trimmed))}.")
+        if trimmed := self._vocabulary.trimmed & classes:
+            warnings.append(f"Spacing around these class names was dropped: {listed(sorted(trimmed))}.")
         attribute = self._attributes.pop() if len(self._attributes) == 1 else None
-        return Reading(examples, self._skipped, warnings, attribute)
+        columns = {
+            name: "tag" if role == "class" and task == "multi-label" else role
+            for name, role in self._source.columns.items()
+        }
+        return Reading(examples, self._skipped, warnings, attribute, task, columns)
 
     def _checked(self, row: Row) -> Example:
         ref = self._resolver.resolve(row.ref.strip())
         split = _split(row.split) if row.split else None
-        group = self._name(row.group, "group") if row.group else ""
-        label = self._classes.get(row.label) or self._class(row)
-        return Example(ref, label, row.line, group or None, split, row.confirmed)
-
-    def _class(self, row: Row) -> str:
-        label = self._name(row.label, "class name")
-        if not label:
+        group = checked_name(row.group, "group", self._source.limits.name_length) if row.group else ""
+        label, tags = "", None
+        if row.tags is not None:
+            tags = self._vocabulary.names(row.tags, row)
+        elif row.free_text:
+            label = self._vocabulary.cell(row)
+        elif not (label := "".join(self._vocabulary.names((row.label,), row))):
             raise UnusableRowError("has no label")
-        if label != row.label:
-            self._trimmed.add(label)
-        # Every row of a class shares one string, which matters at a million rows.
-        label = self._classes.setdefault(label, label)
-        if len(self._classes) > self._source.limits.classes:
-            origin = f" in {quoted(row.attribute)}" if row.attribute else ""
-            raise self._source.error(
-                row.line,
-                f"there are more than {self._source.limits.classes:,} classes{origin}, which is the limit. "
-                "Merge some or, if these are not the classes, set labels.attribute to where they are.",
-            )
-        return label
+        return Example(ref, label, row.line, group or None, split, row.confirmed, tags)
 
-    def _name(self, text: str, what: str) -> str:
-        name = text.strip()
-        if len(name) > self._source.limits.name_length:
-            raise UnusableRowError(f"the {what} is longer than {self._source.limits.name_length} characters")
-        if not is_writable(name):
-            raise UnusableRowError(f"the {what} {quoted(name)} holds a character that is not text")
-        return name
-
-    def _settle_repeats(self) -> None:
-        images = len(self._examples)
-        disputed = []
-        for ref, repeats in self._repeats.items():
-            rows = sorted([self._examples.pop(ref), *repeats], key=lambda example: example.line)
-            if conflict := _conflict(rows):
-                self._skipped.extend(Skipped(row.line, conflict) for row in rows)
+    def _divide_cells(self) -> None:
+        kept = []
+        for row, free_text in zip(self._rows, self._free_text, strict=True):
+            try:
+                names = self._vocabulary.divide(row.label) if free_text and row.label else row.labels
+            except UnusableRowError as reason:
+                self._skipped.append(Skipped(row.line, str(reason)))
             else:
-                self._examples[ref] = _merged(rows)
-                reason = f"repeats the image and class of line {rows[0].line}, so it counts once"
-                self._skipped.extend(Skipped(row.line, reason) for row in rows[1:])
-            if any(row.label != rows[0].label for row in rows):
-                disputed.append(rows[0].line)
-        if len(disputed) >= max(_MULTI_LABEL_IMAGES, _MULTI_LABEL_SHARE * images):
-            found = (
-                f"this image and {len(disputed) - 1:,} more are listed under several classes (multi-label)"
-            )
-            raise self._source.wrong_task(min(disputed), found)
-        if disputed:
-            self._source.warn(
-                f"Images listed with conflicting labels are left out: {len(disputed):,}, "
-                f"the first on line {min(disputed)}. Keep one row for each."
-            )
+                kept.append(row if names == row.labels else replace(row, label="", tags=names))
+        self._rows = kept
 
-    def _why_nothing_is_usable(self) -> str:
+    def _settle(
+        self, firsts: dict[str, Example], repeats: dict[str, list[Example]], task: TaskName
+    ) -> list[Example]:
+        settle = self._tagged if task == "multi-label" else self._classed
+        examples = []
+        while firsts:
+            ref, first = firsts.popitem()
+            if example := settle(repeats.get(ref) or [first]):
+                examples.append(example)
+        # A JSON array may have every row on one line, so the order within a line matters too.
+        examples.reverse()
+        examples.sort(key=lambda example: example.line)
+        return examples
+
+    def _tagged(self, rows: list[Example]) -> Example | None:
+        if self._conflicts(rows, ("split", "group")):
+            return None
+        tags: set[str] = set()
+        for row in rows:
+            if row is not rows[0] and tags.issuperset(_names(row)):
+                self._repeated(row, rows[0])
+            tags.update(_names(row))
+        one = _merged(rows)
+        # A person who agreed to one of an image's tags has not agreed to the others.
+        confirmed = all(any(r.confirmed and tag in r.labels for r in rows) for tag in tags) and one.confirmed
+        return Example.tagged(one.ref, tags, one.line, one.group, one.split, confirmed)
+
+    def _classed(self, rows: list[Example]) -> Example | None:
+        if len(rows) == 1 and rows[0].label:
+            return rows[0]
+        self._skipped.extend(Skipped(row.line, "has no label") for row in rows if not _names(row))
+        rows = [row for row in rows if _names(row)]
+        if several := next((row for row in rows if len(row.labels) > 1), None):
+            reason = f"the image has conflicting labels on line {several.line}: {listed(several.labels)}"
+            self._skipped.extend(Skipped(row.line, reason) for row in rows)
+            return None
+        rows = [Example(r.ref, r.labels[0], r.line, r.group, r.split, r.confirmed) for r in rows]
+        if not rows or self._conflicts(rows, ("label", "split", "group")):
+            return None
+        for row in rows[1:]:
+            self._repeated(row, rows[0])
+        return _merged(rows)
+
+    def _repeated(self, row: Example, first: Example) -> None:
+        reason = f"repeats the image and class of line {first.line}, so it counts once"
+        self._skipped.append(Skipped(row.line, reason))
+
+    def _conflicts(self, rows: list[Example], fields: tuple[str, ...]) -> bool:
+        for field in fields if len(rows) > 1 else ():
+            lines = {value: row.line for row in reversed(rows) if (value := getattr(row, field))}
+            if len(lines) > 1:
+                first, second = sorted(lines, key=lines.__getitem__)[:2]
+                reason = (
+                    f"the same image has conflicting {field}s: {quoted(first)} on line {lines[first]} "
+                    f"and {quoted(second)} on line {lines[second]}"
+                )
+                self._skipped.extend(Skipped(row.line, reason) for row in rows)
+                return True
+        return False
+
+    def _why_nothing_is_usable(self, untagged: list[Example]) -> str:
         mend = "Each row needs an image and one class, such as: photos/jay.jpg,Blue Jay (in a .csv file)."
-        if not self._skipped:
+        skipped = self._skipped + [Skipped(example.line, "has no label") for example in untagged]
+        if not skipped:
             return f"{self._source.name} is empty: it lists no images. {mend}"
-        counts = Counter(skipped.reason for skipped in self._skipped)
         causes = []
-        for reason, count in counts.most_common(3):
-            line = next(skipped.line for skipped in self._skipped if skipped.reason == reason)
+        for reason, count in Counter(row.reason for row in skipped).most_common(3):
+            line = next(row.line for row in skipped if row.reason == reason)
             more = f" and {count - 1:,} more" if count > 1 else ""
             causes.append(f"Line {line}{more}: {reason.rstrip('.')}.")
-        return f"{self._source.name} has no usable row. {' '.join(causes)} {mend}"
+        if "labels." not in causes[0]:
+            causes.append(mend)
+        return f"{self._source.name} has no usable row. {' '.join(causes)}"
 
 
 def _split(text: str) -> SplitName | None:
-    word = plain(text)
-    if word in ("", "unassigned"):
-        return None
-    if word not in SPLIT_WORDS:
+    if (split := split_of(text)) is None and plain(text) not in ("", "unassigned"):
         raise UnusableRowError(f"the split {quoted(text)} is not train, validation or test")
-    return SPLIT_WORDS[word]
+    return split
 
 
-def _conflict(rows: list[Example]) -> str | None:
-    for field in ("label", "split", "group"):
-        lines = {value: row.line for row in reversed(rows) if (value := getattr(row, field))}
-        if len(lines) > 1:
-            first, second = sorted(lines, key=lines.__getitem__)[:2]
-            return (
-                f"the same image has conflicting {field}s: {quoted(first)} on line {lines[first]} "
-                f"and {quoted(second)} on line {lines[second]}"
-            )
-    return None
+def _names(row: Example) -> tuple[str, ...]:
+    return row.labels if row.label or row.tags else ()
+
+
+def _by_image(rows: list[Example]) -> tuple[dict[str, Example], dict[str, list[Example]]]:
+    """Each image's first row, and all the rows of those that have several."""
+    firsts: dict[str, Example] = {}
+    later = defaultdict(list)
+    for row in rows:
+        if firsts.setdefault(row.ref, row) is not row:
+            later[row.ref].append(row)
+    return firsts, {
+        ref: sorted([firsts[ref], *more], key=lambda row: row.line) for ref, more in later.items()
+    }
+
+
+def _evidence(firsts: dict[str, Example], repeats: dict[str, list[Example]]) -> Evidence:
+    found = Evidence()
+    for ref, first in firsts.items():
+        rows = repeats.get(ref) or [first]
+        answers = [names for row in rows if (names := _names(row))]
+        found.images += bool(answers) or first.tags is not None
+        if any(len(names) > 1 for names in answers):
+            found.listed.append(rows[0].line)
+        elif len(answers) > 1:
+            (found.disputed if len(set(answers)) > 1 else found.agreed).append(rows[0].line)
+        elif not answers and first.tags is not None:
+            found.untagged.append(rows[0].line)
+    return found
 
 
 def _merged(rows: list[Example]) -> Example:
+    if len(rows) == 1:
+        return rows[0]
     return replace(
         rows[0],
         group=next((row.group for row in rows if row.group), None),

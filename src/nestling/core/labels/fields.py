@@ -5,14 +5,16 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
-from nestling.core.datasets import SplitName
-
 # Where a file has several, the one that says most about the image's place comes first.
 IMAGE_NAMES = (
     *("sourceref", "s3uri", "imageuri", "uri", "s3path", "imagepath", "filepath", "imagelocalpath", "path"),
-    *("image", "img", "imagefile", "file", "filename", "imagename", "photo", "picture", "imageurl", "url"),
+    *("imagegcsuri", "filepaths", "imgpath", "image", "img", "imagefile", "file", "filename", "fname"),
+    *("imagefilename", "filenames", "imagename", "imgname", "photo", "picture", "imageurl", "url"),
 )
+# Competitions name each image by its file's name, less the folder and the ending.
+IMAGE_IDS = ("imageid", "imgid", "fileid", "photoid", "isicid", "idcode", "id")
 _LABEL_NAMES = {"label", "labels", "class", "classname", "labelname", "category", "choice", "target"}
+_TAG_NAMES = {"tags", "tag", "classes", "categories", "choices", "targets", "classnames", "findinglabels"}
 _LABEL_NUMBERS = {"labelid", "classid", "categoryid", "labelindex", "classindex"}
 _BOOKKEEPING = {
     *("", "id", "index", "idx", "row", "unnamed0", "imageid", "width", "height", "confidence", "score"),
@@ -23,16 +25,9 @@ _SHAPES = {
     **dict.fromkeys(("xmin", "xmax", "x1", "bbox", "bboxx", "boxes", "xcenter"), "bounding boxes"),
     **dict.fromkeys(("mask", "maskpath", "maskref", "segmentation", "encodedpixels"), "masks"),
 }
-SPLIT_WORDS: dict[str, SplitName] = {
-    "train": "train",
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validate": "validation",
-    "validation": "validation",
-    "dev": "validation",
-    "test": "test",
-    "testing": "test",
+_FLAGS = {
+    **dict.fromkeys(("1", "1.0", "1.00", "1,0", "1,00", "true", "t", "yes", "y", "x"), True),
+    **dict.fromkeys(("0", "0.0", "0.00", "0,0", "0,00", "false", "f", "no", "n", "-1", "-1.0"), False),
 }
 
 
@@ -43,19 +38,31 @@ def plain(name: str) -> str:
 
 
 def is_known(name: str) -> bool:
-    return plain(name) in IMAGE_NAMES or names_a_label(name)
+    return plain(name) in IMAGE_NAMES or plain(name) in IMAGE_IDS or names_a_label(name)
 
 
 def names_a_label(name: str) -> bool:
-    return plain(name) in _LABEL_NAMES or plain(name) in _LABEL_NUMBERS
+    return any(plain(name) in names for names in (_LABEL_NAMES, _LABEL_NUMBERS, _TAG_NAMES))
+
+
+def is_bookkeeping(name: str) -> bool:
+    return plain(name) in _BOOKKEEPING or plain(name) in IMAGE_NAMES
+
+
+@lru_cache(maxsize=256)
+def words(name: str) -> tuple[str, ...]:
+    """`Tile ID`, `tile_id` and `tileId` have the same two words, and `val2017` has two as well."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return tuple(re.findall(r"[^\W\d_]+|\d+", spaced.casefold()))
 
 
 def label_candidates(names: Iterable[str]) -> list[str]:
     """The names that could hold the class. More than one is an ambiguity that only the user can settle."""
-    others = [name for name in names if plain(name) not in _BOOKKEEPING and plain(name) not in IMAGE_NAMES]
+    others = [name for name in names if not is_bookkeeping(name)]
     return (
         [name for name in others if plain(name) in _LABEL_NAMES]
         or [name for name in others if plain(name) in _LABEL_NUMBERS]
+        or [name for name in others if plain(name) in _TAG_NAMES]
         or others
     )
 
@@ -73,6 +80,11 @@ def shapes_in(names: Iterable[str]) -> str | None:
         if shape := _SHAPES.get(plain(name)):
             return f"{name.strip()!r} holds {shape}"
     return None
+
+
+def as_flag(text: str) -> bool | None:
+    """A yes or a no, as people and programs write them. Anything else is None."""
+    return _FLAGS.get(text.casefold())
 
 
 def is_confirmed(human_annotated: object) -> bool:

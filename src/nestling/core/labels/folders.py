@@ -1,118 +1,179 @@
-"""A folder with one subfolder for each class, with or without train, validation and test above them."""
+"""A dataset's folder, read through the label files that it holds, or else by its class folders."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from nestling.core.errors import InputError
-from nestling.core.labels.collecting import collect
-from nestling.core.labels.fields import SPLIT_WORDS
-from nestling.core.labels.reading import LIMITS, Limits, Reading, Skipped
-from nestling.core.labels.references import IMAGE_SUFFIXES, looks_like_image
-from nestling.core.labels.rows import Row, Source, listed, quoted
+from nestling.core.labels.class_folders import MASK, read_class_folders
+from nestling.core.labels.fields import names_a_label
+from nestling.core.labels.files import SUFFIXES, read_file
+from nestling.core.labels.masks import find_masks
+from nestling.core.labels.merging import merged
+from nestling.core.labels.reading import LIMITS, Limits, PassedOver, Reading
+from nestling.core.labels.references import looks_like_image
+from nestling.core.labels.rows import NoLabelsError, Source, quoted
+from nestling.core.labels.split_names import split_of_path
+from nestling.core.labels.stores import Store, walk
+from nestling.core.labels.tree import Folder, Parts
+from nestling.core.settings.schema import Labels
 
-_CLUTTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
+_NEVER_LABELS = re.compile(r"submission|^(readme|licen[cs]e|citation|requirements)", re.IGNORECASE)
+_NAMES_A_SETTING = re.compile(r"labels\.(separator|task|group|images_root)")
+# More than this in one folder describe an image each, as boxes and captions do.
+_MOST_IN_A_FOLDER = 30
+_MOST_TRIED = 1_000
 
 
-def read_folder(path: Path, *, limits: Limits = LIMITS) -> Reading:
-    """An example's `line` is its file's place in the sorted listing, counted from 1."""
-    source = Source(str(path), "", limits)
+def read_folder(
+    path: Path,
+    *,
+    limits: Limits = LIMITS,
+    settings: Labels | None = None,
+    s3: Store | None = None,
+    name: str = "",
+) -> Reading:
+    """`name` is what messages call the folder, if not its path."""
+    source = Source(name or str(path), settings or Labels(), limits)
     try:
-        return collect(_rows(_unwrapped(path.absolute()), source), source, str(path))
+        files = list(islice(walk(path.absolute()), limits.files + 1))
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}. Check the path.") from None
+    if len(files) > limits.files:
+        raise InputError(f"{source.name} has more than {limits.files:,} files, which is the limit.")
+    return _Dataset(Path(os.path.normpath(path.absolute())), files, source, s3).read()
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        shown = [e for e in entries if not e.name.startswith(".") and e.name.casefold() not in _CLUTTER]
-    return sorted(shown, key=lambda entry: entry.name)
+class _Dataset:
+    def __init__(self, root: Path, files: list[Parts], source: Source, s3: Store | None) -> None:
+        self._root, self._files, self._source, self._s3 = root, files, source, s3
+        self._readings: dict[str, Reading] = {}
+        self._refused: dict[str, InputError] = {}
+        self._reasons: dict[str, str] = {}
 
+    def read(self) -> Reading:
+        for path in islice(self._candidates(), _MOST_TRIED):
+            self._try(path)
+        self._drop_maps_of_names()
+        by_folders: Reading | InputError
+        try:
+            source = replace(
+                self._source,
+                warnings=[],
+                settings=self._source.settings.model_copy(update={"images_root": ""}),
+            )
+            by_folders = read_class_folders(self._root, self._files, source)
+        except InputError as error:
+            by_folders = error
+        usable = by_folders if isinstance(by_folders, Reading) and len(by_folders.classes) > 1 else None
+        self._raise_what_must_be_settled(usable)
+        if usable:
+            self._doubt_side_files(usable)
+        if self._readings:
+            return self._through_files()
+        if isinstance(by_folders, InputError):
+            raise InputError(" ".join([str(by_folders), *map(str, islice(self._refused.values(), 3))]))
+        passed_over = [replace(p, reason=self._reasons.get(p.path, p.reason)) for p in by_folders.passed_over]
+        warnings = [
+            f"The classes are the folders' names, and {quoted(path)} is not used. {error}"
+            for path, error in self._refused.items()
+            if not isinstance(error, NoLabelsError)
+        ]
+        return replace(by_folders, passed_over=passed_over, warnings=by_folders.warnings + warnings[:3])
 
-def _subfolders(folder: Path) -> list[Path]:
-    return [Path(entry) for entry in _entries(folder) if entry.is_dir()]
+    def _candidates(self) -> Iterator[str]:
+        by_folder = defaultdict(list)
+        for parts in self._files:
+            if parts[-1].lower().endswith(SUFFIXES) and not _NEVER_LABELS.search(parts[-1]):
+                by_folder[parts[:-1]].append("/".join(parts))
+        for folder in sorted(by_folder, key=len):
+            if len(by_folder[folder]) <= _MOST_IN_A_FOLDER:
+                yield from by_folder[folder]
 
+    def _read_file(self, path: str, settings: Labels) -> Reading:
+        limits = self._source.limits
+        return read_file(self._root / path, settings, name=path, top=self._root, limits=limits, s3=self._s3)
 
-def _holds_images(folder: Path) -> bool:
-    return any(looks_like_image(entry.name) for entry in _entries(folder))
-
-
-def _unwrapped(folder: Path) -> Path:
-    """Unpacking an archive often leaves the classes inside one more folder."""
-    inner = _subfolders(folder)
-    if len(inner) != 1 or inner[0].name.casefold() in SPLIT_WORDS or inner[0].is_symlink():
-        return folder
-    return _unwrapped(inner[0]) if _subfolders(inner[0]) and not _holds_images(inner[0]) else folder
-
-
-def _files(
-    folder: Path, parts: tuple[str, ...] = (), above: tuple[Path, ...] = ()
-) -> Iterator[tuple[str, ...]]:
-    """Linked folders are followed, except back into one that is being listed."""
-    real = folder.resolve()
-    if real in above:
-        return
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from _files(Path(entry), (*parts, entry.name), (*above, real))
+    def _try(self, path: str) -> None:
+        try:
+            reading = self._read_file(path, self._source.settings)
+        except InputError as error:
+            self._refused[path] = error
+            self._reasons[path] = f"gives no labels: {error}"
+            return
+        if len(reading.missing) < len(reading.examples):
+            self._readings[path] = reading
         else:
-            yield (*parts, entry.name)
+            self._reasons[path] = "names no image that exists"
+            self._refused[path] = NoLabelsError(
+                f"None of the images of {path} exists, such as {reading.missing[0].ref}. "
+                "Set labels.images_root to the folder that holds them."
+            )
 
+    def _drop_maps_of_names(self) -> None:
+        """With its column of ids, `categories.csv` can pass for a label file."""
+        maps = {name for reading in self._readings.values() for name in reading.files[1:]}
+        for path in [path for path in self._readings if path.rpartition("/")[2] in maps]:
+            del self._readings[path]
 
-def _has_split_folders(root: Path) -> bool:
-    # A class may be called "train", beside "bus" and "car", but then it holds images, not classes.
-    named = [folder for folder in _subfolders(root) if folder.name.casefold() in SPLIT_WORDS]
-    of_classes = [folder for folder in named if _subfolders(folder) and not _holds_images(folder)]
-    return any(len(named) > 1 or len(_subfolders(folder)) > 1 for folder in of_classes)
+    def _raise_what_must_be_settled(self, by_folders: Reading | None) -> None:
+        """Leaving out a file that needs only a setting, or some mending, would lose labels."""
+        attribute = self._source.attribute
+        for path, error in self._refused.items():
+            if isinstance(error, NoLabelsError):
+                continue
+            if self._readings:
+                matters = (
+                    split_of_path(path) not in (None, *map(split_of_path, self._readings)) and not attribute
+                )
+            else:
+                matters = (
+                    not by_folders
+                    or _NAMES_A_SETTING.search(str(error))
+                    or (attribute and not attribute.isdecimal())
+                )
+            if matters:
+                raise error
 
+    def _doubt_side_files(self, by_folders: Reading) -> None:
+        """Beside class folders, a table may just as well list credits, or a model's few mistakes."""
+        folders = {example.ref: example.label for example in by_folders.examples}
+        for path, reading in list(self._readings.items()):
+            named = self._source.attribute or not reading.attribute or names_a_label(reading.attribute)
+            pairs = {(folders.get(example.ref), example.label) for example in reading.examples}
+            agrees = len(pairs) == len(reading.classes) == len(dict(pairs))
+            if not (named or agrees or "source-ref" in reading.columns):
+                self._reasons[path] = "has no column of labels. To read one, set labels.attribute"
+                del self._readings[path]
+        listed = {example.ref for reading in self._readings.values() for example in reading.examples}
+        if self._readings and 2 * len(listed) < len(folders):
+            for path in self._readings:
+                self._reasons[path] = "lists under half of the images. To read it, give it as the source"
+            self._readings = {}
 
-def _rows(root: Path, source: Source) -> Iterator[Row | Skipped]:
-    by_split = _has_split_folders(root)
-    folders = [folder.name for folder in _subfolders(root)]
-    for parent in _subfolders(root) if by_split else [root]:
-        _require_class_names(parent)
-    classes, nested = set(), ""
-    for line, parts in enumerate(_files(root), 1):
-        source.count_row()
-        row = _row(line, root, parts, by_split)
-        if isinstance(row, Row):
-            classes.add(row.label)
-            if not nested and len(parts) > (3 if row.split else 2):
-                nested = f"{quoted('/'.join(parts))} is of the class {quoted(row.label)}"
-        yield row
-    if not classes:
-        raise InputError(
-            f"{source.name} has no images in class folders. Arrange them as FOLDER/<class>/<image>, with "
-            f"names that end in {', '.join(IMAGE_SUFFIXES)}, or give a label file instead."
-        )
-    if nested:
-        source.warn(f"Folders inside a class folder are not classes: {nested}.")
-    if not by_split and (empty := [name for name in folders if name not in classes]):
-        source.warn(f"These folders hold no images, so they are not classes: {listed(empty)}.")
-
-
-def _require_class_names(parent: Path) -> None:
-    folders = [folder.name for folder in _subfolders(parent)]
-    names = {name.casefold() for name in folders}
-    annotated = "images" in names and not names.isdisjoint({"labels", "masks", "annotations"})
-    if annotated or (len(names) > 1 and names <= SPLIT_WORDS.keys()):
-        raise InputError(
-            f"The folders of {parent} ({listed(folders)}) are not classes. Give the label file "
-            "instead, or make a folder for each class. Boxes and masks are the wrong task."
-        )
-
-
-def _row(line: int, root: Path, parts: tuple[str, ...], by_split: bool) -> Row | Skipped:
-    name = "/".join(parts)
-    if not looks_like_image(name):
-        return Skipped(line, f"{quoted(name)} is not an image")
-    if len(parts) < (3 if by_split else 2):
-        return Skipped(line, f"{quoted(name)} is not in a class folder")
-    ref = f"{root}/{name}"
-    if not by_split:
-        # <class>/train/<image> is the other way round to lay out splits.
-        split = parts[1] if len(parts) > 2 and parts[1].casefold() in SPLIT_WORDS else ""
-        return Row(line, ref, parts[0], split=split)
-    if parts[0].casefold() not in SPLIT_WORDS:
-        return Skipped(line, f"{quoted(name)} is outside the train, validation and test folders")
-    return Row(line, ref, parts[1], split=parts[0])
+    def _through_files(self) -> Reading:
+        readings = self._readings
+        if len({reading.task for reading in readings.values()}) > 1:
+            settings = self._source.settings.model_copy(update={"task": "multi-label"})
+            readings = {path: self._read_file(path, settings) for path in readings}
+        reading = merged(readings, self._source, self._root)
+        used = {example.ref for example in reading.examples}
+        read = {name.rpartition("/")[2] for name in reading.files if name not in readings}
+        masks = set(find_masks(Folder.of(self._files)))
+        passed_over = []
+        for parts in self._files:
+            path = "/".join(parts)
+            if path in reading.files or parts[-1] in read or f"{self._root}/{path}" in used:
+                continue
+            if looks_like_image(path):
+                reason = MASK if parts in masks else "has no label in the label file"
+            else:
+                reason = (
+                    "repeats another label file" if path in readings else "is not an image or a label file"
+                )
+            passed_over.append(PassedOver(path, self._reasons.get(path, reason)))
+        return replace(reading, passed_over=passed_over)

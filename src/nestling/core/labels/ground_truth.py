@@ -2,20 +2,21 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import combinations
 from typing import Any
 
 from nestling.core.labels.fields import as_text, is_confirmed, plain
+from nestling.core.labels.lists import is_flat
 from nestling.core.labels.rows import Source, UnusableRowError, listed, quoted
 
 METADATA = "-metadata"
 CLASSIFICATION = "groundtruth/image-classification"
+MULTI_LABEL = "groundtruth/image-classification-multilabel"
 _JOB_KEYS = {"type", "class-name", "class-map", "job-name", "human-annotated", "failure-reason"}
 _ONE_SITTING = timedelta(minutes=1)
 _OTHER_TASKS = {
-    "multilabel": "several classes for one image (multi-label)",
     "object-detection": "bounding boxes",
     "bounding": "bounding boxes",
     "segmentation": "masks",
@@ -32,10 +33,15 @@ class Answer:
     value: str
     name: str
     metadata: dict[str, Any]
+    tags: tuple[str, ...] | None = None
 
     @property
     def label(self) -> str:
-        return self.name or self.value
+        return (self.name or self.value) if self.tags is None else "|".join(sorted(self.tags))
+
+    @property
+    def multi_label(self) -> bool:
+        return "multilabel" in _kind(self.metadata)
 
     @property
     def confirmed(self) -> bool:
@@ -70,6 +76,8 @@ class Jobs:
 
     def answer(self, line: int, record: dict[str, Any], attributes: list[str]) -> Answer:
         answers = [answer for attribute in attributes if (answer := _answer(record, attribute))]
+        if not answers or self._source.wants_tags:
+            answers = [answer for name in attributes if (answer := _tags(record, name))] or answers
         if not answers:
             raise self._no_answer(line, record, attributes)
         for answer in answers:
@@ -111,6 +119,8 @@ class Jobs:
         if max(len(answer.attribute), len(answer.name), len(answer.value)) > self._source.limits.name_length:
             return
         classes = self._classes[answer.attribute]
+        if answer.tags and len(classes) <= self._source.limits.classes:
+            classes.update(tag for tag in answer.tags if len(tag) <= self._source.limits.name_length)
         if answer.name:
             classes.add(answer.name)
             self._names[answer.attribute, answer.value].add(answer.name)
@@ -118,9 +128,10 @@ class Jobs:
     def _newest(self, line: int, answers: list[Answer]) -> Answer:
         if len({answer.label for answer in answers}) == 1:
             return max(answers, key=lambda answer: answer.confirmed)
-        if _from_one_job(answers):
-            found = f"{listed(answer.attribute for answer in answers)} give one image several classes"
-            raise self._source.wrong_task(line, f"{found} (multi-label)")
+        if answers[0].tags is None and _from_one_job(answers):
+            for answer in answers:
+                self._source.note(answer.attribute, "class")
+            return replace(answers[0], tags=tuple(answer.label for answer in answers))
         dates = [date for answer in answers if (date := answer.created)]
         last = max(dates) if len(dates) == len(answers) else None
         newest = [answer for answer in answers if last is None or answer.created == last]
@@ -143,15 +154,13 @@ class Jobs:
 
 
 def other_task(value: object, kind: str = "") -> str | None:
-    """What a label holds, if that is more than one class."""
+    """What a label holds, if that is neither a class nor tags."""
     if value is None:
         return None
     if task := next((task for word, task in _OTHER_TASKS.items() if word in kind), None):
         return task
-    if isinstance(value, list) and not any(isinstance(part, dict | list) for part in value):
-        return _OTHER_TASKS["multilabel"] if value else None
-    if isinstance(value, dict) and "choices" in value:
-        return _OTHER_TASKS["multilabel"]
+    if is_flat(value):
+        return None
     return "boxes, masks or other annotations" if value and isinstance(value, dict | list) else None
 
 
@@ -170,6 +179,19 @@ def _answer(record: dict[str, Any], attribute: str) -> Answer | None:
     if not name and isinstance(metadata.get("class-map"), dict):
         name = as_text(metadata["class-map"].get(number))
     return Answer(attribute, number, name, metadata) if name or number else None
+
+
+def _tags(record: dict[str, Any], attribute: str) -> Answer | None:
+    metadata, value = record[attribute + METADATA], record.get(attribute)
+    kind, names = _kind(metadata), metadata.get("class-map")
+    if metadata.get("failure-reason") or not is_flat(value) or "text" in kind or other_task("", kind):
+        return None
+    tags = tuple(map(as_text, value))
+    if isinstance(names, dict):
+        if unnamed := [number for number in tags if not as_text(names.get(number))]:
+            raise UnusableRowError(f"has the number {quoted(unnamed[0])}, which its class-map lacks")
+        tags = tuple(as_text(names[number]) for number in tags)
+    return Answer(attribute, "", "", metadata, tags)
 
 
 def _from_one_job(answers: list[Answer]) -> bool:

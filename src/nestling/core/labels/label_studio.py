@@ -3,6 +3,7 @@
 from typing import Any
 from urllib.parse import unquote
 
+from nestling.core.labels.extras import Extras
 from nestling.core.labels.fields import IMAGE_NAMES, as_text, matching, plain
 from nestling.core.labels.references import looks_like_image
 from nestling.core.labels.rows import Row, Source, UnusableRowError, listed, quoted
@@ -37,26 +38,33 @@ def reference(ref: str, source: Source) -> str:
 
 
 class Tasks:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, extras: Extras) -> None:
         self._source = source
+        self._extras = extras
         self._controls: set[str] = set()
 
     def row(self, line: int, task: dict[str, Any]) -> Row:
-        data = {plain(key): as_text(value) for key, value in task["data"].items()}
         annotations = _objects(task.get("annotations") or task.get("completions"))
         annotations = [annotation for annotation in annotations if not annotation.get("was_cancelled")]
         annotations = [
             annotation for annotation in annotations if annotation.get("ground_truth")
         ] or annotations
-        labels = {label for annotation in annotations for label in self._choices(line, annotation)}
-        if len(labels) > 1:
-            raise UnusableRowError(f"has annotations with conflicting labels: {listed(sorted(labels))}")
-        if not labels:
+        if not annotations:
             raise UnusableRowError("has no label")
-        ref = reference(_image(data).strip(), self._source)
-        return Row(line, ref, labels.pop(), min(self._controls), data.get("group", ""), data.get("split", ""))
+        # An annotation with nothing chosen says that there is no tag, unless another has chosen some.
+        answers = {self._choices(line, annotation) for annotation in annotations} - {()} or {()}
+        if len(answers) > 1:
+            shown = sorted(map("|".join, answers))
+            raise UnusableRowError(f"has annotations with conflicting labels: {listed(shown)}")
+        data = {key: as_text(value) for key, value in task["data"].items()}
+        key = _image_key(data)
+        ref = reference(data.get(key, "").strip(), self._source)
+        self._source.note(key, "image")
+        row = Row(line, ref, "", min(self._controls, default=None), tags=answers.pop())
+        self._extras.fill(row, data, labelled=True)
+        return row
 
-    def _choices(self, line: int, annotation: dict[str, Any]) -> list[str]:
+    def _choices(self, line: int, annotation: dict[str, Any]) -> tuple[str, ...]:
         labels = []
         for result in self._relevant(line, _objects(annotation.get("result"))):
             control = as_text(result.get("from_name")) or "choice"
@@ -64,9 +72,7 @@ class Tasks:
             if len(self._controls) > 1:
                 raise self._source.ambiguous(line, sorted(self._controls))
             labels += _chosen(result)
-        if len(set(labels)) > 1:
-            raise self._source.wrong_task(line, f"one image has the classes {listed(labels)} (multi-label)")
-        return labels
+        return tuple(sorted(set(labels)))
 
     def _relevant(self, line: int, results: list[dict[str, Any]]) -> list[dict[str, Any]]:
         if self._source.attribute:
@@ -94,6 +100,7 @@ def _chosen(result: dict[str, Any]) -> list[str]:
     return ["/".join(map(as_text, path)) if isinstance(path, list) else as_text(path) for path in chosen]
 
 
-def _image(data: dict[str, str]) -> str:
-    named = (data[name] for name in ("image", *IMAGE_NAMES) if data.get(name))
-    return next(named, "") or next((value for value in data.values() if looks_like_image(value)), "")
+def _image_key(data: dict[str, str]) -> str:
+    keys = {plain(key): key for key, value in data.items() if value}
+    named = (keys[name] for name in ("image", *IMAGE_NAMES) if name in keys)
+    return next(named, "") or next((key for key, value in data.items() if looks_like_image(value)), "")

@@ -1,151 +1,227 @@
-"""Works out from a table's first rows which one is the header, and what each column holds."""
+"""Works out from a table's first rows what each column holds."""
 
+import re
 from dataclasses import dataclass
+from typing import Literal
 
-from nestling.core.errors import InputError
 from nestling.core.labels import fields
-from nestling.core.labels.references import IMAGE_SUFFIXES, looks_like_image
-from nestling.core.labels.rows import Source, listed, quoted
+from nestling.core.labels.extras import Roles, find_roles, is_id, names_an_object
+from nestling.core.labels.headers import Record, find_header
+from nestling.core.labels.references import IMAGE_SUFFIXES, is_reference, looks_like_image
+from nestling.core.labels.rows import NoLabelsError, Source, listed, quoted
+from nestling.core.labels.split_names import split_of
 
-Record = tuple[int, list[str]]
+# One cell holds the label; each of several columns is a yes or a no; or each of several cells is a name.
+Form = Literal["cell", "flags", "names"]
+_NUMBERED = re.compile(r"(label|tag|class|category)\d+")
+_FRACTION = re.compile(r"-?\d*\.\d+")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Columns are counted from 0. A table with no header has an empty one."""
+    """Columns are counted from 0. A table with no header has an empty one, and numbers for names."""
 
     first_line: int
     header: list[str]
-    width: int
+    names: list[str]
     image: int
-    label: int
-    extras: dict[str, int]
+    labels: list[int]
+    form: Form
+    open_ended: bool
+    """Cells past the last column are more tags."""
+    others: list[int]
+    extras: Roles
+    split_in_doubt: bool
     images_have_suffixes: bool
 
 
-def is_reference(cell: str) -> bool:
-    return looks_like_image(cell) or cell[:5].lower() == "s3://"
-
-
 def find_layout(head: list[Record], source: Source) -> Layout:
-    start, header = _find_header(head)
+    start, header = find_header(head)
+    if start == len(head):
+        raise NoLabelsError(
+            f"{source.name} is empty: it has a header but lists no images. Add a row for each."
+        )
     line = head[max(start - 1, 0) if header else start][0]
-    body = [cells for _, cells in head[start:]]
-    if not body:
-        raise InputError(f"{source.name} is empty: it has a header but lists no images. Add a row for each.")
-    width = len(header) or max(map(len, body))
-    columns = [[cells[at] for cells in body if at < len(cells) and cells[at]] for at in range(width)]
-    names = header or [str(at + 1) for at in range(width)]
-    if not source.attribute and (shapes := fields.shapes_in(header)):
-        raise source.wrong_task(line, shapes)
-    image = _image_column(line, names, columns, source)
-    extras = _extra_columns(header, columns)
-    free = [at for at in range(width) if at != image and at not in extras.values()]
-    if source.attribute:
-        label = _named_column(line, names, source)
-    elif header:
-        label = _label_column(
-            line, names, [at for at in free if _may_be_label(names[at], columns[at])], source
+    return _Columns(line, header, [cells for _, cells in head[start:] if cells != header], source).layout(
+        head[start][0]
+    )
+
+
+class _Columns:
+    def __init__(self, line: int, header: list[str], body: list[list[str]], source: Source) -> None:
+        self._line, self._header, self._source = line, header, source
+        width = len(header) or max(map(len, body))
+        self._names = header or [str(at + 1) for at in range(width)]
+        # A footer, such as a row of totals, says nothing of what the columns hold.
+        self._body = [cells for cells in body if any(map(is_reference, cells))] or body
+        self._cells = [[row[at] for row in self._body if at < len(row) and row[at]] for at in range(width)]
+
+    def layout(self, first_line: int) -> Layout:
+        source, names = self._source, self._names
+        if not source.attribute and (shapes := fields.shapes_in(self._header)):
+            raise source.wrong_task(self._line, shapes)
+        image = self._image()
+        chosen = self._chosen() if source.attribute else []
+        free = [at for at in range(len(names)) if at != image and at not in chosen]
+        roles, in_doubt = self._roles(free, labelled=bool(chosen) or any(map(fields.names_a_label, names)))
+        labels, form = (
+            self._form(chosen) if chosen else self._found([a for a in free if names[a] not in roles])
         )
-    else:
-        label = _only_column(line, columns, free, source)
-    extras = {name: at for name, at in extras.items() if at != label}
-    suffixes = 2 * sum(map(looks_like_image, columns[image])) > len(columns[image])
-    return Layout(head[start][0], header, width, image, label, extras, suffixes)
-
-
-def _find_header(head: list[Record]) -> tuple[int, list[str]]:
-    """Where the data starts, and the header if there is one. Whatever stands above them is a title."""
-    rows = [cells for _, cells in head]
-    data = [at for at, cells in enumerate(rows) if any(map(is_reference, cells))]
-    # A title may mention a file, but has no second cell.
-    first_full = next((at for at in data if _filled(rows[at]) > 1), len(rows))
-    above = [at for at in range(first_full) if at not in data]
-    named = [at for at in above if any(map(fields.is_known, rows[at]))]
-    if named:
-        at = max(named, key=lambda at: (sum(map(fields.is_known, rows[at])), _filled(rows[at])))
-        if _filled(rows[at]) > 1 or first_full == len(rows):
-            return at + 1, rows[at]
-    if not data:
-        return 0, []
-    wide = [at for at in above if at < data[0] and _filled(rows[at]) >= max(2, _filled(rows[data[0]]) - 1)]
-    return (wide[-1] + 1, rows[wide[-1]]) if wide else (data[0], [])
-
-
-def _filled(cells: list[str]) -> int:
-    return sum(map(bool, cells))
-
-
-def _image_column(line: int, names: list[str], columns: list[list[str]], source: Source) -> int:
-    counts = [sum(map(is_reference, column)) for column in columns]
-    found = [at for at, count in enumerate(counts) if 2 * count > max(counts)]
-    for name in fields.IMAGE_NAMES:
-        for at in found or range(len(names)):
-            if fields.plain(names[at]) == name:
-                return at
-    if len(found) == 1:
-        return found[0]
-    problem = (
-        f"several columns name images ({listed(names[at] for at in found)})"
-        if found
-        else f"no column names images: no cell starts with s3:// or ends in {', '.join(IMAGE_SUFFIXES)}"
-    )
-    raise source.error(line, f"{problem}. Add a header that calls the right column 'image'.")
-
-
-def _extra_columns(header: list[str], columns: list[list[str]]) -> dict[str, int]:
-    wanted = ("group", "split", "humanannotated")
-    extras = {fields.plain(name): at for at, name in enumerate(header) if fields.plain(name) in wanted}
-    if not header and len(columns) > 2:
-        for at, column in enumerate(columns):
-            if column and {cell.casefold() for cell in column} <= {*fields.SPLIT_WORDS, "unassigned"}:
-                extras["split"] = at
-    return extras
-
-
-def _may_be_label(name: str, column: list[str]) -> bool:
-    return fields.names_a_label(name) or (bool(column) and not all(map(is_reference, column)))
-
-
-def _named_column(line: int, names: list[str], source: Source) -> int:
-    matches = fields.matching(source.attribute, names)
-    found = [at for at, name in enumerate(names) if name in matches]
-    numbers = [str(at + 1) for at in range(len(names))]
-    if len(found) == 1:
-        return found[0]
-    if source.attribute in numbers:
-        return numbers.index(source.attribute)
-    raise source.error(
-        line,
-        f"{'several columns are' if found else 'no column is'} called {quoted(source.attribute)}. "
-        f"Set labels.attribute to one of {listed(names)}, or to a column's number.",
-    )
-
-
-def _label_column(line: int, names: list[str], free: list[int], source: Source) -> int:
-    candidates = fields.label_candidates(names[at] for at in free)
-    if len(candidates) > 1:
-        raise source.ambiguous(line, candidates)
-    if not candidates:
-        raise source.error(
-            line,
-            f"there are no labels among the columns {listed(names)}. "
-            "Add a column called 'label', or set labels.attribute to the one that holds the class.",
+        source.note(names[image], "image")
+        for at in labels:
+            source.note(names[at], "class")
+        roles.note(source)
+        images = self._cells[image]
+        return Layout(
+            first_line=first_line,
+            header=self._header,
+            names=names,
+            image=image,
+            labels=labels,
+            form=form,
+            open_ended=labels[-1] == len(names) - 1
+            and (form == "names" or (form == "cell" and source.wants_tags)),
+            others=[
+                at
+                for at in free
+                if at not in labels
+                and (self._cells[at] or names[at] in roles or (self._header and names[at]))
+            ],
+            extras=roles,
+            split_in_doubt=in_doubt,
+            images_have_suffixes=2 * sum(map(looks_like_image, images)) > len(images),
         )
-    if not fields.names_a_label(candidates[0]):
-        source.warn(f"The classes are read from {quoted(candidates[0])}, as nothing else could hold them.")
-    return names.index(candidates[0])
 
+    def _image(self) -> int:
+        names = self._names
+        counts = [sum(map(is_reference, cells)) for cells in self._cells]
+        found = [at for at, count in enumerate(counts) if 2 * count > max(counts)]
+        for name in fields.IMAGE_NAMES + (fields.IMAGE_IDS if self._source.can_search else ()):
+            for at in found or range(len(names)):
+                if fields.plain(names[at]) == name:
+                    return at
+        if len(found) == 1:
+            return found[0]
+        mend = "Add a header that calls the right column 'image'."
+        if found:
+            raise self._source.error(
+                self._line, f"several columns name images ({listed(names[at] for at in found)}). {mend}"
+            )
+        endings = ", ".join(IMAGE_SUFFIXES[:4])
+        raise self._source.no_labels(
+            self._line, f"no column names images: no cell starts with s3:// or ends like {endings}. {mend}"
+        )
 
-def _only_column(line: int, columns: list[list[str]], free: list[int], source: Source) -> int:
-    filled = [at for at in free if columns[at]]
-    if len(filled) == 1:
-        return filled[0]
-    if not filled:
-        raise source.error(line, "the images have no labels. Add a comma and a class after each.")
-    choices = ", ".join(f"{at + 1} (such as {quoted(columns[at][0])})" for at in filled[:12])
-    raise source.error(
-        line,
-        f"there is no header, and the class could be in any of the columns {choices}. Set labels.attribute "
-        "to the right number. Several classes for one image (multi-label), or boxes, are the wrong task.",
-    )
+    def _roles(self, free: list[int], *, labelled: bool) -> tuple[Roles, bool]:
+        columns = {self._names[at]: self._cells[at] for at in free}
+        roles = find_roles(columns, self._source, labelled=labelled)
+        if not self._header and not self._cells[0]:
+            roles.split = self._names[0]  # Vertex AI's optional first cell, which later rows may fill.
+        unclaimed = [name for name, cells in columns.items() if cells and name not in roles]
+        if roles.split or roles.flags or not (labelled or len(fields.label_candidates(unclaimed)) > 1):
+            return roles, False
+        for name in unclaimed:
+            splits = {split_of(cell) for cell in columns[name] if fields.plain(cell) != "unassigned"}
+            if name and splits and None not in splits and not fields.names_a_label(name):
+                roles.split = name
+                return roles, splits == {"train"}
+        return roles, False
+
+    def _chosen(self) -> list[int]:
+        wanted = self._source.attribute
+        whole = "," not in wanted or fields.matching(wanted, self._names)
+        return sorted({self._named(name.strip()) for name in ([wanted] if whole else wanted.split(","))})
+
+    def _named(self, wanted: str) -> int:
+        matches = fields.matching(wanted, self._names)
+        found = [at for at, name in enumerate(self._names) if name in matches]
+        numbers = [str(at + 1) for at in range(len(self._names))]
+        if len(found) == 1:
+            return found[0]
+        if wanted in numbers:
+            return numbers.index(wanted)
+        raise self._source.error(
+            self._line,
+            f"{'several columns are' if found else 'no column is'} called {quoted(wanted)}. "
+            f"Set labels.attribute to one of {listed(self._names)}, or to a column's number.",
+        )
+
+    def _form(self, chosen: list[int]) -> tuple[list[int], Form]:
+        if len(chosen) == 1:
+            return chosen, "cell"
+        return chosen, "flags" if self._header and all(map(self._is_flag, chosen)) else "names"
+
+    def _is_flag(self, at: int) -> bool:
+        cells = self._cells[at]
+        return sum(fields.as_flag(cell) is None for cell in cells) <= len(cells) // 20
+
+    def _found(self, free: list[int]) -> tuple[list[int], Form]:
+        if not self._header:
+            return self._unnamed(free)
+        names = self._names
+        named = [at for at in free if fields.names_a_label(names[at]) or self._may_be_label(at)]
+        candidates = fields.label_candidates(names[at] for at in named)
+        if len(candidates) == 1 and fields.names_a_label(candidates[0]):
+            return [names.index(candidates[0])], "cell"
+        if several := self._several([at for at in free if not fields.is_bookkeeping(names[at])]):
+            return several
+        if len(candidates) > 1:
+            raise self._source.ambiguous(self._line, candidates, tags=True)
+        if not candidates:
+            raise self._source.no_labels(
+                self._line,
+                f"there are no labels among the columns {listed(names)}. "
+                "Add a column called 'label', or set labels.attribute to the one that holds the class.",
+            )
+        self._source.warn(
+            f"The classes are read from {quoted(candidates[0])}, as nothing else could hold them."
+        )
+        return [names.index(candidates[0])], "cell"
+
+    def _may_be_label(self, at: int) -> bool:
+        return bool(self._cells[at]) and not all(map(is_reference, self._cells[at]))
+
+    def _several(self, free: list[int]) -> tuple[list[int], Form] | None:
+        """The columns of a one-hot or many-hot table, or ones such as `label1` and `label2`."""
+        names = self._names
+        flags = [at for at in free if self._is_flag(at) and not is_id(names[at])]
+        rest = [at for at in free if at not in flags and self._may_be_label(at)]
+        rest = [at for at in rest if not is_id(names[at]) and not names_an_object(names[at])]
+        if len(flags) > 1 and not rest and len({names[at] for at in flags}) == len(flags):
+            values = {cell for at in flags for cell in self._cells[at]}
+            if not values.isdisjoint({"-1", "-1.0"}) and not values.isdisjoint({"0", "0.0"}):
+                raise self._source.error(
+                    self._line, "the columns hold 1, 0 and -1. Change each -1 to 1 or 0, or remove its row."
+                )
+            return (flags, "flags") if values else None
+        numbered = [at for at in free if _NUMBERED.fullmatch(fields.plain(names[at]))]
+        return (numbered, "names") if len(numbered) > 1 and self._look_like_tags(numbered) else None
+
+    def _look_like_tags(self, columns: list[int]) -> bool:
+        """Lists differ in length, and a name may stand at any place in one."""
+        first, *later = (self._cells[at] for at in columns)
+        ragged = len(later[-1]) < len(first)
+        return self._source.wants_tags or (ragged and any(not set(first).isdisjoint(c) for c in later))
+
+    def _unnamed(self, free: list[int]) -> tuple[list[int], Form]:
+        filled = [at for at in free if self._cells[at]]
+        if not filled:
+            raise self._source.no_labels(
+                self._line, "the images have no labels. Add a comma and a class after each."
+            )
+        from_vertex = all(any(cell.startswith("gs://") for cell in row[:2]) for row in self._body)
+        if len(filled) == 1:
+            return filled, "names" if from_vertex else "cell"
+        numbers = any(_FRACTION.fullmatch(cell) for at in filled for cell in self._cells[at])
+        if from_vertex and numbers:
+            raise self._source.wrong_task(self._line, "the rows hold bounding boxes")
+        flags = all(map(self._is_flag, filled))
+        if not numbers and not flags and (from_vertex or self._look_like_tags(filled)):
+            return filled, "names"
+        choices = ", ".join(f"{at + 1} (such as {quoted(self._cells[at][0])})" for at in filled[:12])
+        tags = "add a header that names them" if flags else "set labels.task to multi-label"
+        raise self._source.error(
+            self._line,
+            f"there is no header, and the class could be in any of the columns {choices}. "
+            f"Set labels.attribute to the right number or, if they are tags, {tags}.",
+        )

@@ -1,9 +1,13 @@
 """What reading labels gives, and how much may be read."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, Self
 
-from nestling.core.datasets import SplitName
+from nestling.core.datasets import SPLITS, SplitName, TaskName
+
+Role = Literal["image", "class", "tag", "group", "split", "confirmed", "ignored"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,11 +20,39 @@ class Example:
     group: str | None = None
     split: SplitName | None = None
     confirmed: bool = True
+    tags: tuple[str, ...] | None = None
+    """Multi-label only: sorted, and possibly empty. `label` is then these joined, to be shown."""
+
+    @classmethod
+    def tagged(
+        cls,
+        ref: str,
+        tags: Iterable[str],
+        line: int,
+        group: str | None = None,
+        split: SplitName | None = None,
+        confirmed: bool = True,
+    ) -> Self:
+        ordered = tuple(sorted(set(tags)))
+        return cls(ref, "|".join(ordered), line, group, split, confirmed, ordered)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The tags, or the one class."""
+        return (self.label,) if self.tags is None else self.tags
 
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
     line: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class PassedOver:
+    """A file of a folder that gives no example. `path` starts from that folder."""
+
+    path: str
     reason: str
 
 
@@ -32,10 +64,25 @@ class Reading:
     skipped: list[Skipped]
     warnings: list[str]
     attribute: str | None
+    task: TaskName = "single-label"
+    columns: dict[str, Role] = field(default_factory=dict)
+    """What each column, or JSON key, was taken for."""
+    files: list[str] = field(default_factory=list)
+    """The label files, and maps of class names, that were read."""
+    passed_over: list[PassedOver] = field(default_factory=list)
+    missing: list[Example] = field(default_factory=list)
+    """The examples whose local file does not exist."""
 
     @property
     def classes(self) -> dict[str, int]:
-        return dict(sorted(Counter(example.label for example in self.examples).items()))
+        """How many images have each class, or each tag."""
+        return dict(sorted(Counter(name for example in self.examples for name in example.labels).items()))
+
+    @property
+    def splits(self) -> dict[SplitName, int]:
+        """How many images the source itself puts in each split."""
+        counts = Counter(example.split for example in self.examples)
+        return {split: counts[split] for split in SPLITS if counts[split]}
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +93,9 @@ class Limits:
     line_length: int = 1_000_000
     classes: int = 1_000
     name_length: int = 256
+    document_length: int = 50_000_000
+    files: int = 2_000_000
+    unpacked_bytes: int = 100 * 10**9
 
 
 LIMITS = Limits()

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from nestling.core.errors import InputError
-from nestling.core.labels import fields, label_studio
+from nestling.core.labels import fields, label_studio, lists, vertex
+from nestling.core.labels.extras import Extras
 from nestling.core.labels.fields import as_text
 from nestling.core.labels.ground_truth import METADATA, Jobs, described_attributes, other_task
 from nestling.core.labels.reading import Skipped
@@ -15,9 +16,10 @@ _MOST_KEYS_REMEMBERED = 100
 _LONGEST_KEPT = 2048
 
 
-def json_rows(text: TextIO, source: Source) -> Iterator[Row | Skipped]:
+def json_rows(text: TextIO, source: Source, start: str = "") -> Iterator[Row | Skipped]:
+    """`start` is text already taken from the stream."""
     records = _Records(source)
-    for value in json_values(text, source):
+    for value in json_values(text, source, start):
         if isinstance(value, Skipped):
             yield value
             continue
@@ -37,7 +39,8 @@ class _Records:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._jobs = Jobs(source)
-        self._tasks = label_studio.Tasks(source)
+        self._extras = Extras(source)
+        self._tasks = label_studio.Tasks(source, self._extras)
         self._waiting: list[Row] = []
         self._doubt: InputError | None = None
         self._from_jobs = False
@@ -50,11 +53,13 @@ class _Records:
         if label_studio.is_task(record):
             self._attribute_seen = True
             return self._tasks.row(line, record)
+        if vertex.is_item(record):
+            self._attribute_seen = True
+            return vertex.row(line, record, self._source, self._extras)
         if "images" in record and "annotations" in record:
-            raise self._source.wrong_task(line, "this COCO file holds bounding boxes or masks")
-        named = {fields.plain(key): value for key, value in record.items() if not isinstance(value, dict)}
-        row = self._unlabelled_row(line, named)
+            raise self._source.no_labels(line, "this is a COCO document. Give it a name that ends in .json.")
         attributes = described_attributes(record)
+        row = self._unlabelled_row(line, record, attributes)
         self._from_jobs |= bool(attributes)
         if self._source.attribute:
             attributes = self._chosen(record, attributes)
@@ -63,13 +68,15 @@ class _Records:
             return None
         answer = self._jobs.answer(line, record, attributes)
         row.label, row.attribute, row.confirmed = answer.label, answer.attribute, answer.confirmed
-        if answer.name:
+        row.tags, row.multi_label = answer.tags, answer.multi_label
+        if answer.name or answer.tags is not None:
             return row
         self._wait(row)
         return None
 
     def finish(self) -> Iterator[Row | Skipped]:
         self._jobs.finish()
+        self._extras.finish()
         if self._source.attribute and self._keys and not self._attribute_seen:
             raise InputError(
                 f"{self._source.name} has no attribute {quoted(self._source.attribute)}. "
@@ -84,16 +91,24 @@ class _Records:
             except UnusableRowError as reason:
                 yield Skipped(row.line, str(reason))
 
-    def _unlabelled_row(self, line: int, named: dict[str, Any]) -> Row:
-        ref = as_text(next((named[name] for name in fields.IMAGE_NAMES if name in named), None))
-        if not ref:
-            kind = "holds text (source), not an image" if "source" in named else "names no image"
+    def _unlabelled_row(self, line: int, record: dict[str, Any], attributes: list[str]) -> Row:
+        keys = {fields.plain(key): key for key, value in record.items() if not isinstance(value, dict)}
+        names = fields.IMAGE_NAMES + (fields.IMAGE_IDS if self._source.can_search and not attributes else ())
+        key = next((keys[name] for name in names if name in keys), "")
+        if not (ref := as_text(record.get(key))):
+            kind = "holds text (source), not an image" if "source" in keys else "names no image"
             raise UnusableRowError(f"{kind}: it has no source-ref")
-        if "annotationid" in named:
+        if "annotationid" in keys:
             ref = label_studio.reference(ref, self._source)
-        named.pop(fields.plain(self._source.attribute), None)
-        group, split = as_text(named.get("group")), as_text(named.get("split"))
-        return Row(line, ref, "", None, group, split, fields.is_confirmed(named.get("humanannotated")))
+        self._source.note(key, "image")
+        row = Row(line, ref, "")
+        others = {name: as_text(record[name]) for name in keys.values() if name != key}
+        for name in (*attributes, *fields.matching(self._source.attribute, others)):
+            others.pop(name, None)
+            self._source.note(name, "ignored")
+        labelled = bool(attributes or self._source.attribute) or any(map(fields.names_a_label, record))
+        self._extras.fill(row, others, labelled=labelled)
+        return row
 
     def _chosen(self, record: dict[str, Any], attributes: list[str]) -> list[str]:
         if not self._attribute_seen:
@@ -108,14 +123,25 @@ class _Records:
             candidates = fields.matching(self._source.attribute, record)
         else:
             candidates = self._candidates(row.line, record)
+        if len(candidates) > 1 and all(map(_is_flag, (record[key] for key in candidates))):
+            self._read_flags(row, {key: bool(record[key]) for key in candidates})
+            return
         if len(candidates) > 1:
             self._doubt = self._doubt or self._source.ambiguous(row.line, candidates)
         if len(candidates) != 1:
             raise UnusableRowError("has no label")
         row.attribute = candidates[0]
-        if task := other_task(record[row.attribute]):
+        if not lists.fill(row, record[row.attribute], self._source):
+            task = other_task(record[row.attribute]) or "other annotations"
             raise self._source.wrong_task(row.line, f"{quoted(row.attribute)} holds {task}")
-        row.label = as_text(record[row.attribute])
+        self._wait(row)
+
+    def _read_flags(self, row: Row, flags: dict[str, bool]) -> None:
+        if any(map(fields.names_a_label, flags)):
+            self._doubt = self._doubt or self._source.ambiguous(row.line, flags)
+        for key in flags:
+            self._source.note(key, "class")
+        row.tags = tuple(key for key, marked in flags.items() if marked)
         self._wait(row)
 
     def _candidates(self, line: int, record: dict[str, Any]) -> list[str]:
@@ -125,7 +151,13 @@ class _Records:
         return fields.label_candidates(
             key
             for key, value in record.items()
-            if not isinstance(value, dict | list) or fields.names_a_label(key) or key == "annotations"
+            if self._source.columns.get(key) not in ("image", "group", "split")
+            and (
+                not isinstance(value, dict | list)
+                or fields.names_a_label(key)
+                or key == "annotations"
+                or lists.is_names(value)
+            )
         )
 
     def _wait(self, row: Row) -> None:
@@ -147,9 +179,13 @@ class _Records:
             if fields.names_a_label(attribute):
                 raise UnusableRowError(f"has {quoted(attribute)}, but no label from the file's labelling job")
             raise UnusableRowError("has no label")
-        if not self._from_jobs and not self._source.attribute and not fields.names_a_label(attribute):
+        if attribute and not (self._from_jobs or self._source.attribute or fields.names_a_label(attribute)):
             self._source.warn(
                 f"The classes are read from {quoted(attribute)}, as nothing else could hold them."
             )
         row.label = self._jobs.name_of(attribute, row.label)
         return row
+
+
+def _is_flag(value: object) -> bool:
+    return isinstance(value, int | float) and value in (0, 1)

@@ -3,19 +3,20 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import TextIO
 
-from nestling.core.labels import fields, label_studio
-from nestling.core.labels.classes import joined_class
-from nestling.core.labels.layout import Layout, Record, find_layout, is_reference
+from nestling.core.labels import fields, label_studio, lists
+from nestling.core.labels.extras import Extras
+from nestling.core.labels.headers import Record, aligned, rejoined
+from nestling.core.labels.layout import Layout, find_layout
 from nestling.core.labels.reading import Skipped
-from nestling.core.labels.references import IMAGE_SUFFIXES
-from nestling.core.labels.rows import Row, Source, quoted
+from nestling.core.labels.references import IMAGE_SUFFIXES, is_reference, looks_like_image
+from nestling.core.labels.rows import Row, Source, UnusableRowError, listed, quoted
+from nestling.core.labels.split_names import split_of
 from nestling.core.labels.text import lines
 
 _HEAD_ROWS = 200
-_LIST_CELL = re.compile(r"""\[\s*['"{].*,.*\]|\[[\d.\s]+[,\s][\d.,\s]+\]|\{"choices".*""")
 _LST_ROW = re.compile(r"\d+\s+((?:-?\d+(?:\.\d*)?\s+)+)(.+)")
 _SWALLOWED_ROW = re.compile(rf"(?i)\n.*({'|'.join(map(re.escape, IMAGE_SUFFIXES))}) *[,;\t|]")
 
@@ -23,17 +24,13 @@ _SWALLOWED_ROW = re.compile(rf"(?i)\n.*({'|'.join(map(re.escape, IMAGE_SUFFIXES)
 def table_rows(text: TextIO, source: Source) -> Iterator[Row | Skipped]:
     rest = lines(text, source)
     first = _take(rest, source)
-    records = _records(chain(first, rest), _delimiter(first), source)
-    head = [record for _, record in zip(range(_HEAD_ROWS), records, strict=False)]
+    delimiter = _delimiter(first)
+    records = _records(chain(first, rest), delimiter, source)
+    head, records = _peek(records)
     if not head:
         return
-    layout = find_layout(head, source)
-    reader = _Table(layout, source)
-    for line, cells in chain(head, records):
-        if line >= layout.first_line:
-            source.count_row()
-            yield reader.row(line, cells)
-    reader.finish()
+    head, records = _peek(rejoined(head, records, source) if delimiter == " " else aligned(head, records))
+    yield from _Table(find_layout(head, source), source).rows(records)
 
 
 def lst_rows(text: TextIO, source: Source) -> Iterator[Row | Skipped]:
@@ -48,10 +45,18 @@ def lst_rows(text: TextIO, source: Source) -> Iterator[Row | Skipped]:
         # Tabs, where the file has them, keep a path such as `2024 05/a.jpg` whole.
         cells = content.strip().split("\t")
         numbers, ref = (cells[1:-1], cells[-1]) if len(cells) > 2 else (match[1].split(), match[2])
-        numbers = [number.strip() for number in numbers if number.strip()]
-        if len(numbers) > 1:
-            raise source.wrong_task(line, f"one image has {len(numbers)} labels (multi-label, or boxes)")
-        yield Row(line, ref, re.sub(r"\.0*$", "", "".join(numbers)))
+        numbers = [re.sub(r"\.0*$", "", number.strip()) for number in numbers if number.strip()]
+        if len(numbers) < 2:
+            yield Row(line, ref, "".join(numbers))
+        elif {*numbers} <= {"0", "1"}:
+            yield Row(line, ref, "", tags=tuple(str(at) for at, flag in enumerate(numbers) if flag == "1"))
+        else:
+            raise source.wrong_task(line, f"one image has {len(numbers)} numbers, as boxes do")
+
+
+def _peek(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:
+    head = list(islice(records, _HEAD_ROWS))
+    return head, chain(head, records)
 
 
 def _take(rest: Iterator[str], source: Source) -> list[str]:
@@ -70,11 +75,14 @@ def _delimiter(first: list[str]) -> str:
     def score(delimiter: str) -> tuple[int, int]:
         rows = [[cell.strip(' "\t\n') for cell in line.split(delimiter)] for line in first]
         rows = [cells for cells in rows if len(cells) > 1]
-        images = sum(any(cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells) for cells in rows)
+        images = sum(any(map(looks_like_image, cells)) for cells in rows)
         return images, len(rows)
 
     best = max("\t,;|", key=score)
-    return " " if score(best)[0] == 0 < score(" ")[0] and 2 * score(best)[1] < len(first) else best
+    spaced = score(best)[0] == 0 < score(" ")[0] and (
+        2 * score(best)[1] < len(first) or 2 * score(" ")[0] > len(first)
+    )
+    return " " if spaced else best
 
 
 def _records(rows: Iterable[str], delimiter: str, source: Source) -> Iterator[Record]:
@@ -107,46 +115,74 @@ class _Table:
     def __init__(self, layout: Layout, source: Source) -> None:
         self._layout = layout
         self._source = source
-        self._attribute = layout.header[layout.label] if layout.header else None
+        self._extras = Extras(source)
+        self._attribute = layout.names[layout.labels[0]] if layout.header and layout.form == "cell" else None
         self._from_label_studio = "annotation_id" in layout.header
-        self._first_lines: dict[str, int] = {}
+        self._unmarked = set(layout.labels) if layout.form == "flags" else set()
 
-    def row(self, line: int, cells: list[str]) -> Row | Skipped:
+    def rows(self, records: Iterator[Record]) -> Iterator[Row | Skipped]:
+        rows: Iterable[Row | Skipped] = (
+            self._row(line, cells) for line, cells in records if line >= self._layout.first_line
+        )
+        if self._layout.split_in_doubt:
+            rows = self._settle_split(list(rows))
+        yield from rows
+        self._extras.finish()
+        if self._unmarked:
+            names = (self._layout.names[at] for at in sorted(self._unmarked))
+            self._source.warn(f"These columns mark no image, so they are not classes: {listed(names)}.")
+
+    def _row(self, line: int, cells: list[str]) -> Row | Skipped:
+        self._source.count_row()
         layout = self._layout
         if cells == layout.header:
             return Skipped(line, "repeats the header")
-        cells = cells + [""] * (layout.width - len(cells))
-        ref, label = cells[layout.image], cells[layout.label]
+        cells = cells + [""] * (len(layout.names) - len(cells))
+        ref = cells[layout.image]
         if ref and layout.images_have_suffixes and not is_reference(ref) and not _is_path(ref):
             return Skipped(line, f"{quoted(ref)} is not the name of an image")
-        self._require_one_label(line, cells)
         if self._from_label_studio:
             ref = label_studio.reference(ref, self._source)
-        extras = {name: cells[at] for name, at in layout.extras.items()}
-        confirmed = fields.is_confirmed(extras.get("humanannotated"))
-        return Row(
-            line, ref, label, self._attribute, extras.get("group", ""), extras.get("split", ""), confirmed
-        )
+        row = Row(line, ref, "", self._attribute)
+        try:
+            self._label(row, cells)
+        except UnusableRowError as reason:
+            return Skipped(line, str(reason))
+        self._extras.apply(row, layout.extras, {layout.names[at]: cells[at] for at in layout.others})
+        return row
 
-    def finish(self) -> None:
-        if joined := joined_class(self._first_lines, "|;,"):
-            found = f"{quoted(joined)} lists several classes (multi-label)"
-            raise self._source.wrong_task(self._first_lines[joined], found)
-        if joined := joined_class(self._first_lines, " +"):
-            self._source.warn(f"{quoted(joined)} is read as one class, though its words are classes too.")
-
-    def _require_one_label(self, line: int, cells: list[str]) -> None:
-        if any(cells[self._layout.width :]):
+    def _label(self, row: Row, cells: list[str]) -> None:
+        layout = self._layout
+        beyond = cells[len(layout.names) :]
+        if any(beyond) and not layout.open_ended:
             raise self._source.error(
-                line,
-                f"the row has more than the table's {self._layout.width} columns. Put quotation marks around "
-                "a name that holds the separator. Giving several classes (multi-label) is the wrong task.",
+                row.line,
+                f"the row has more than the table's {len(layout.names)} columns. Put quotation marks around "
+                "a name that holds the separator. If the cells are tags, set labels.task to multi-label.",
             )
-        label = cells[self._layout.label]
-        if label not in self._first_lines and len(label) <= self._source.limits.name_length:
-            if _LIST_CELL.fullmatch(label):
-                raise self._source.wrong_task(line, f"{quoted(label)} is a list (multi-label, or boxes)")
-            self._first_lines[label] = line
+        if layout.form == "flags":
+            row.tags = tuple(layout.names[at] for at in layout.labels if self._is_marked(at, cells[at]))
+        elif layout.form == "names" or any(beyond):
+            row.tags = (*(cells[at] for at in layout.labels), *beyond)
+        else:
+            lists.fill(row, cells[layout.labels[0]], self._source)
+
+    def _is_marked(self, at: int, cell: str) -> bool:
+        marked = fields.as_flag(cell) if cell else False
+        if marked is None:
+            raise UnusableRowError(f"{quoted(self._layout.names[at])} holds {quoted(cell)}, not a 0 or a 1")
+        if marked:
+            self._unmarked.discard(at)
+        return marked
+
+    def _settle_split(self, rows: list[Row | Skipped]) -> list[Row | Skipped]:
+        """A column that began with nothing but `train` may have been about vehicles."""
+        filled = [row for row in rows if isinstance(row, Row) and row.split]
+        if not all(split_of(row.split) for row in filled):
+            self._source.columns[self._layout.extras.split] = "ignored"
+            for row in filled:
+                row.split = ""
+        return rows
 
 
 def _is_path(text: str) -> bool:

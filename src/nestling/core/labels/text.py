@@ -20,24 +20,24 @@ def lines(text: TextIO, source: Source, start: str = "") -> Iterator[str]:
     *whole, unfinished = start.split("\n")
     taken = [*(line + "\n" for line in whole), unfinished + text.readline(limit + 1)]
     for number, line in enumerate(chain(taken, iter(lambda: text.readline(limit + 1), "")), 1):
-        _require_text(line, number, source)
+        require_text(line, number, source)
         if len(line) - line.endswith("\n") > limit:
             raise source.too_long(number)
         # Joining files that each begin with a byte order mark leaves marks inside.
         yield line.removeprefix("\ufeff")
 
 
-def json_values(text: TextIO, source: Source) -> Iterator[tuple[int, object] | Skipped]:
+def json_values(text: TextIO, source: Source, start: str = "") -> Iterator[tuple[int, object] | Skipped]:
     """Each row of JSON Lines, of one array, or of a series of indented objects, with its first line."""
-    start = text.read(4096)
+    start += text.read(4096)
     if re.match(r"\s*(\[\s*([{\"\]]|$)|\{[ \t]*\n)", start):
         return _Values(text, source, start).read()
     return _json_lines(lines(text, source, start), source)
 
 
-def _require_text(text: str, line: int, source: Source) -> None:
+def require_text(text: str, line: int, source: Source) -> None:
     if (not text.isascii() or "\x00" in text) and (found := _NOT_TEXT.search(text)):
-        raise source.error(
+        raise source.no_labels(
             line + text.count("\n", 0, found.start()),
             "this is not UTF-8 text. Save the file with the UTF-8 encoding (in Excel, as CSV UTF-8).",
         )
@@ -66,7 +66,7 @@ class _Values:
     """Decodes values one at a time from a window on the text, as an export may be one very long line."""
 
     def __init__(self, text: TextIO, source: Source, start: str) -> None:
-        _require_text(start, 1, source)
+        require_text(start, 1, source)
         self._text = text
         self._source = source
         self._window = start
@@ -126,4 +126,4 @@ class _Values:
             more = self._text.read(2 * limit)
             self._ended = len(more) < 2 * limit
             self._window, self._at = self._window[self._at :] + more, 0
-            _require_text(self._window, self._line, self._source)
+            require_text(self._window, self._line, self._source)

@@ -1,22 +1,34 @@
 """Writes examples as Ground Truth rows."""
 
 import json
+from collections.abc import Mapping, Sequence
 
-from nestling.core.labels.ground_truth import CLASSIFICATION
+from nestling.core.labels.ground_truth import CLASSIFICATION, MULTI_LABEL
 from nestling.core.labels.reading import Example
 
 
-def manifest_line(example: Example, *, confidence: float | None = None) -> str:
-    """One row, with no line end, that reads back as the same example."""
+def manifest_line(
+    example: Example,
+    *,
+    confidence: float | Mapping[str, float] | None = None,
+    classes: Sequence[str] = (),
+) -> str:
+    """One row, with no line end, that reads back as the same example.
+
+    Tags take a confidence each, by name. Give `classes` so that a tag has the same number in every row.
+    """
+    value: str | list[int] = example.label
+    metadata: dict[str, object] = {"class-name": example.label, "type": CLASSIFICATION}
+    sureness: dict[str, object] = {} if confidence is None else {"confidence": confidence}
+    if example.tags is not None:
+        names = {(classes or example.tags).index(tag): tag for tag in example.tags}
+        value, metadata = list(names), {"class-map": names, "type": MULTI_LABEL}
+        if isinstance(confidence, Mapping):
+            sureness = {"confidence-map": {number: confidence[tag] for number, tag in names.items()}}
     row = {
         "source-ref": example.ref,
-        "label": example.label,
-        "label-metadata": {
-            "class-name": example.label,
-            "type": CLASSIFICATION,
-            "human-annotated": "yes" if example.confirmed else "no",
-            **({} if confidence is None else {"confidence": confidence}),
-        },
+        "label": value,
+        "label-metadata": {**metadata, "human-annotated": "yes" if example.confirmed else "no", **sureness},
         "group": example.group,
         "split": example.split,
     }

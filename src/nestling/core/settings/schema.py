@@ -20,7 +20,14 @@ else:
 
 class Labels(Section):
     attribute: str = Field("", description="The attribute or column that holds the class, if several could.")
-    images_root: str = Field("", description="What relative references start from, if not the manifest.")
+    images_root: str = Field(
+        "", description="The folder or S3 prefix with the images, if not the manifest's."
+    )
+    group: str = Field("", description="The column that names each image's object, if not called group.")
+    separator: str = Field("", max_length=8, description="What divides the tags in a cell, such as a space.")
+    task: Literal["auto", "single-label", "multi-label"] = Field(
+        "auto", description="Whether an image has one class or any number of tags, if the file leaves doubt."
+    )
     rename: Annotated[dict[str, str], AfterValidator(renames.checked)] = Field(
         {}, description="New names for classes, by their old ones. Two with one new name are merged."
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from nestling.aws.label_store import S3Store
 from nestling.core import layout
 from nestling.core.errors import InputError
 from nestling.core.labels import Reading, read_labels, similar_classes
@@ -96,7 +97,13 @@ def _read(services: Services, upload: Upload, labels: Labels) -> Reading:
         )
     body = services.bucket.open_buffered(upload.key, VersionId=upload.version_id)
     base = labels.images_root or upload.uri.rpartition("/")[0]
-    return read_labels(body, upload.name, base=base, attribute=labels.attribute)
+    reading = read_labels(body, upload.name, base=base, settings=labels, store=S3Store(services.clients))
+    if reading.task == "multi-label":
+        raise InputError(
+            f"{upload.name} gives images several tags (multi-label), and a run cannot train on those. "
+            "Give each image one class, or set labels.task to single-label to leave out those with several."
+        )
+    return reading
 
 
 def _rows(upload: Upload, reading: Reading) -> list[Row]:
