@@ -4,12 +4,13 @@ Each image is predicted by a ridge classifier fitted on all the others. Ridge re
 leave-one-out predictions exactly from a single fit, so there are no folds to draw, and the cost is linear.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
 Array = NDArray[Any]
 
@@ -22,10 +23,15 @@ _SAMPLE = 2000
 _NEIGHBOURS = 10
 # Calibration expects this share of wrong labels, or it would flatten every probability to allow for them.
 _EXPECTED_NOISE = 0.05
+# A tag needs this many images with it, and without, before any of them is doubted.
+_FEWEST_TAGGED = 10
+_TAG_DOUBT = 0.95
 
 
 @dataclass(frozen=True)
 class Suspect:
+    """Of tags, `suggested` is the one in doubt, which the image should lose if it has it, and else gain."""
+
     index: int
     suggested: int
     given_probability: float
@@ -49,11 +55,15 @@ class Audit:
 
 
 def audit(embeddings: Array, labels: Array, *, seed: int) -> Audit:
-    """The seed draws the sample that a large dataset is calibrated on and compared with."""
+    """Labels are classes' numbers, or 0s and 1s with a column for each tag.
+
+    The seed draws the sample that a large dataset is calibrated on and compared with.
+    """
     if len(labels) < _FEWEST_IMAGES:
         return Audit([], [])
     sample = np.sort(np.random.default_rng(seed).permutation(len(labels))[:_SAMPLE])
-    return Audit(_suspects(embeddings, labels, sample), _outliers(embeddings, sample))
+    suspects = _suspects if labels.ndim == 1 else _tag_suspects
+    return Audit(suspects(embeddings, labels, sample), _outliers(embeddings, sample))
 
 
 def _blocks(count: int) -> Iterator[slice]:
@@ -61,27 +71,27 @@ def _blocks(count: int) -> Iterator[slice]:
 
 
 class _Ridge:
-    def __init__(self, embeddings: Array, targets: Array, sample: Array) -> None:
+    def __init__(self, embeddings: Array, targets: Callable[[slice | Array], Array], sample: Array) -> None:
+        """`targets` gives those of some rows."""
         self._embeddings, self._targets = embeddings, targets
         self._mean = embeddings[sample].mean(axis=0, dtype=np.float64)
         spread = embeddings[sample].std(axis=0, dtype=np.float64)
         # A feature that is almost always zero must not be blown up.
         self._scale = np.maximum(spread, 0.1 * spread.mean() + 1e-12)
-        self._one_hot = np.eye(targets.max() + 1)
         width = embeddings.shape[1]
         gram = np.diag([*[float(width)] * width, 0.0])
-        moments = np.zeros((width + 1, len(self._one_hot)))
-        for block in _blocks(len(targets)):
+        moments = np.zeros((width + 1, targets(sample[:1]).shape[1]))
+        for block in _blocks(len(embeddings)):
             features = self._features(block)
             gram += features.T @ features
-            moments += features.T @ self._one_hot[targets[block]]
+            moments += features.T @ targets(block)
         self._inverse = np.linalg.inv(gram)
         self._weights = self._inverse @ moments
 
     def held_out_scores(self, rows: slice | Array) -> Array:
         features = self._features(rows)
         leverage = (features @ self._inverse * features).sum(axis=1, keepdims=True)
-        scores: Array = features @ self._weights - leverage * self._one_hot[self._targets[rows]]
+        scores: Array = features @ self._weights - leverage * self._targets(rows)
         return np.asarray(scores / (1 - leverage))
 
     def _features(self, rows: slice | Array) -> Array:
@@ -106,7 +116,8 @@ def _sharpness(scores: Array, targets: Array) -> float:
 
 def _suspects(embeddings: Array, labels: Array, sample: Array) -> list[Suspect]:
     classes, targets = np.unique(labels, return_inverse=True)
-    ridge = _Ridge(embeddings, targets, sample)
+    one_hot = np.eye(len(classes))
+    ridge = _Ridge(embeddings, lambda rows: one_hot[targets[rows]], sample)
     sharpness = _sharpness(ridge.held_out_scores(sample), targets[sample])
     given, best, suggested = np.empty(len(labels)), np.empty(len(labels)), np.empty(len(labels), int)
     for block in _blocks(len(labels)):
@@ -118,6 +129,30 @@ def _suspects(embeddings: Array, labels: Array, sample: Array) -> list[Suspect]:
     wrong = np.flatnonzero((best > 5 * given) & (given < 0.1 * usual[targets]))
     ranked = wrong[np.argsort(given[wrong], kind="stable")][:MAX_SUSPECTS]
     return [Suspect(int(at), int(classes[suggested[at]]), float(given[at]), float(best[at])) for at in ranked]
+
+
+def _tag_suspects(embeddings: Array, labels: Array, sample: Array) -> list[Suspect]:
+    """A tag's scores are taken for two bell curves of one width: the images with it, and those without."""
+    ridge = _Ridge(embeddings, labels.__getitem__, sample)
+    moments = np.zeros((3, 2, labels.shape[1]))
+    for block in _blocks(len(labels)):
+        scores, sides = ridge.held_out_scores(block), np.stack([1 - labels[block], labels[block]])
+        moments += [(sides * scores**power).sum(axis=1) for power in range(3)]
+    counts = np.maximum(moments[0], 1)
+    means = moments[1] / counts
+    # The wider curve's, or the many images without a rare tag would make all its own look sure.
+    variance = (moments[2] / counts - means**2).max(axis=0) + 1e-12
+    learnt = (counts.min(axis=0) >= _FEWEST_TAGGED) & (means[1] > means[0])
+    doubts, tags = np.empty(len(labels)), np.empty(len(labels), int)
+    for block in _blocks(len(labels)):
+        evidence = (ridge.held_out_scores(block) - means.mean(axis=0)) * (means[1] - means[0]) / variance
+        # A tag's share alone must not condemn an image, so the weaker of two cases is taken.
+        cases = np.stack([evidence, evidence + np.log(counts[1] / counts[0])]) * (1 - 2 * labels[block])
+        against = expit(cases.min(axis=0)) * learnt
+        doubts[block], tags[block] = against.max(axis=1), against.argmax(axis=1)
+    wrong = np.flatnonzero(doubts > _TAG_DOUBT)
+    ranked = wrong[np.argsort(-doubts[wrong], kind="stable")][:MAX_SUSPECTS]
+    return [Suspect(int(at), int(tags[at]), float(1 - doubts[at]), float(doubts[at])) for at in ranked]
 
 
 def _outliers(embeddings: Array, sample: Array) -> list[Outlier]:

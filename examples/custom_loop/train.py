@@ -49,9 +49,13 @@ def for_host(context: tf.distribute.InputContext) -> tf.data.Dataset:
 
 
 def totals(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-    right = tf.cast(tf.argmax(logits, axis=1) == labels, tf.float32)
-    return tf.reduce_sum([losses, right], axis=1)
+    if job.task == "multi-label":
+        losses = tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(labels, logits), axis=1)
+        right = tf.reduce_all((logits > 0) == (labels > 0), axis=1)
+    else:
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+        right = tf.argmax(logits, axis=1) == labels
+    return tf.reduce_sum([losses, tf.cast(right, tf.float32)], axis=1)
 
 
 def replica_step(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

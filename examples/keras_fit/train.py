@@ -29,11 +29,12 @@ model = keras.Sequential(
         keras.layers.Dense(len(job.classes)),
     ]
 )
-model.compile(
-    optimizer=keras.optimizers.Adam(options.learning_rate),
-    loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-    metrics=["accuracy"],
-)
+loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+accuracy = keras.metrics.SparseCategoricalAccuracy(name="accuracy")
+if job.task == "multi-label":
+    loss = keras.losses.BinaryCrossentropy(from_logits=True)
+    accuracy = keras.metrics.BinaryAccuracy(name="accuracy", threshold=0)
+model.compile(optimizer=keras.optimizers.Adam(options.learning_rate), loss=loss, metrics=[accuracy])
 model.fit(
     job.dataset("train", options.batch_size, augmentations=["flip", "crop"]),
     validation_data=job.dataset("validation", options.batch_size),

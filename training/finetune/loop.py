@@ -18,8 +18,9 @@ from training.finetune.checkpoints import Checkpoint, Progress, Tally
 from training.finetune.network import Network
 from training.finetune.steps import Step, Stepper
 from training.fit.host import Host
-from training.fit.metrics import Epoch, Gradients, Scores
+from training.fit.metrics import Epoch, Gradients, Reported, Scores
 from training.fit.notice import Notice, StoppedError
+from training.fit.pixels import Images
 from training.fit.record import Record
 
 _SAY_SECONDS = 10
@@ -118,7 +119,7 @@ class Loop:
         with self._timing("validation"):
             logits = self.stepper.predict(self.validation)
         self._require_finite(float(np.abs(logits).max()))
-        epoch = _as_epoch(self.epoch, progress.tally, len(self.train.images), task.score(logits, labels))
+        epoch = _as_epoch(self.epoch, progress.tally, self.train.images, task.score(logits, labels))
         self.record.announce(epoch)
         self._show(epoch)
         self.record.judge(epoch)
@@ -163,11 +164,11 @@ class Loop:
         setattr(spent, name, getattr(spent, name) + time.monotonic() - started)
 
 
-def _as_epoch(number: int, tally: Tally, images: int, validation: Scores) -> Epoch:
-    train = Scores(
-        loss=tally.loss / images,
-        accuracy=tally.right / images,
-        balanced_accuracy=tally.weighted_right / images,
+def _as_epoch(number: int, tally: Tally, images: Images, validation: Scores) -> Epoch:
+    train = Reported(
+        loss=tally.loss / len(images),
+        accuracy=tally.right / len(images),
+        balanced_accuracy=tally.weighted_right / len(images) if images.task.balanced else None,
     )
     gradients = (
         Gradients(smallest=min(tally.norms) / tally.steps, largest=tally.largest_norm)

@@ -27,10 +27,13 @@ def write_head(folder: Path, channels: Channels, head: Head, history: History) -
     graft(model, head.kernel, head.bias)
     _write_graph(folder, model)
     threshold = _write_bank(folder, channels, channels.train, channels.validation)
+    logits = head.logits(channels.validation.embeddings) / np.float32(history.temperature)
+    thresholds = channels.task.thresholds(logits, channels.validation.labels)
     Card(
+        task=channels.task.name,
         classes=channels.dataset.classes,
         preprocessing=channels.preprocessing,
-        calibration=Calibration(history.temperature, threshold),
+        calibration=Calibration(history.temperature, threshold, thresholds),
         backbone_key=channels.dataset.backbone_key,
         lineage=channels.lineage(head={"l2": history.l2}),
     ).write(folder)
@@ -52,10 +55,12 @@ def write_model(
             _run(engine, train, rows, preprocessing)["embedding"], train.labels[rows], train.task
         )
         threshold = _write_bank(folder, channels, known, Examples(outputs["embedding"], images.labels))
+    thresholds = channels.task.thresholds(outputs["logits"] / np.float32(temperature), images.labels)
     Card(
+        task=channels.task.name,
         classes=channels.dataset.classes,
         preprocessing=preprocessing,
-        calibration=Calibration(temperature, threshold),
+        calibration=Calibration(temperature, threshold, thresholds),
         lineage=channels.lineage(**lineage),
     ).write(folder)
     return temperature, scores

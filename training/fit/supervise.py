@@ -107,13 +107,15 @@ def _reason(host: Host, entry_point: str, status: int, last_lines: list[str]) ->
 
 
 def _accept(folder: Path, channels: Channels, record: Record) -> Scores:
-    """Scores the model as the endpoint would run it, and adds the run's lineage to its card."""
+    """Scores the model as the endpoint would, and adds lineage and any missing thresholds to its card."""
     if not (folder / ORIGINAL_FILE).is_file():
         raise ModelError(f"There is no {ORIGINAL_FILE} in SM_MODEL_DIR.")
-    classifier, classes = Classifier.load(folder), channels.dataset.classes
+    classifier, classes, task = Classifier.load(folder), channels.dataset.classes, channels.task
     card, images = classifier.card, channels.images("validation")
     if sorted(card.classes) != classes:
         raise ModelError("The classes in its model.json are not those of dataset.json.")
+    if card.task != task.name:
+        raise ModelError(f'The dataset is {task.name}, so its model.json must have "task": "{task.name}".')
     try:
         answers = classifier.predict(images.pixels(row, card.preprocessing) for row in range(len(images)))
     except (ModelError, NestlingError):
@@ -121,7 +123,12 @@ def _accept(folder: Path, channels: Channels, record: Record) -> Scores:
     except Exception as error:  # ONNX Runtime's errors share no narrower class.
         size = card.preprocessing.size
         raise ModelError(f"It must take float32 of shape (batch, 3, {size}, {size}): {error}") from error
-    replace(card, lineage=card.lineage | channels.lineage()).write(folder)
-    record.history.temperature = card.calibration.temperature
-    probabilities = answers.probabilities[:, [card.classes.index(name) for name in classes]]
-    return channels.task.score(channels.task.logits(probabilities), images.labels)
+    logits = task.logits(answers.probabilities[:, [card.classes.index(name) for name in classes]])
+    calibration = card.calibration
+    if not calibration.thresholds and (fitted := task.thresholds(logits, images.labels)):
+        calibration = replace(
+            calibration, thresholds=tuple(fitted[classes.index(name)] for name in card.classes)
+        )
+    replace(card, calibration=calibration, lineage=card.lineage | channels.lineage()).write(folder)
+    record.history.temperature = calibration.temperature
+    return task.score(logits, images.labels)

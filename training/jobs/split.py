@@ -19,6 +19,7 @@ from training.audit import audit
 from training.jobs.context import Job, running, say
 from training.jobs.embeddings import gather_embeddings
 from training.serving.images import Floats
+from training.tasks import TASKS
 
 
 class Usable(NamedTuple):
@@ -48,7 +49,7 @@ def _split(job: Job, report: DataReport) -> None:
     # Ordered by content, so that the same images make the same dataset however they were listed.
     placed.sort(key=lambda pair: (SPLITS.index(pair[0]), pair[1].image.sha256))
     embeddings = gather_embeddings(job, [item.image.sha256 for _, item in placed])
-    summary = _write_dataset(job, placed, embeddings)
+    summary = _write_dataset(job, placed, assignment.classes, embeddings)
     _list_shards(job, [item.image for split, item in placed if split != "test"])
     say("Auditing the labels")
     _audit(job, [item for _, item in placed], summary.classes, embeddings, report)
@@ -88,7 +89,13 @@ def _commit(job: Job, usable: list[Usable]) -> Assignment:
     """Assign against the project's ledger, and again if another run commits first."""
     items = [
         Item(
-            image.sha256, row.label, base64.b64decode(image.fingerprint), row.group, row.split, row.confirmed
+            image.sha256,
+            row.label,
+            base64.b64decode(image.fingerprint),
+            row.group,
+            row.split,
+            row.confirmed,
+            row.tags,
         )
         for row, image in usable
     ]
@@ -104,23 +111,27 @@ def _commit(job: Job, usable: list[Usable]) -> Assignment:
     return assignment
 
 
-def _write_dataset(job: Job, placed: list[tuple[SplitName, Usable]], embeddings: Floats) -> DatasetSummary:
-    counts = Counter((item.row.label, split) for split, item in placed)
-    classes = sorted({label for label, _ in counts})
+def _dataset_row(item: Usable, number: dict[str, int]) -> DatasetRow:
+    row, image = item
+    return DatasetRow(
+        sha256=image.sha256,
+        uri=row.uri,
+        label=number[row.label] if row.tags is None else None,
+        tags=None if row.tags is None else [number[tag] for tag in row.tags if tag in number],
+        pixels=image.pixels,
+        thumbnail=image.thumbnail,
+    )
+
+
+def _write_dataset(
+    job: Job, placed: list[tuple[SplitName, Usable]], classes: list[str], embeddings: Floats
+) -> DatasetSummary:
+    counts = Counter((label, split) for split, item in placed for label in item.row.labels)
     number = {label: index for index, label in enumerate(classes)}
     sizes, start = Counter(split for split, _ in placed), 0
     for split in SPLITS:
         part = slice(start, start := start + sizes[split])
-        rows = (
-            DatasetRow(
-                sha256=image.sha256,
-                uri=row.uri,
-                label=number[row.label],
-                pixels=image.pixels,
-                thumbnail=image.thumbnail,
-            )
-            for _, (row, image) in placed[part]
-        )
+        rows = (_dataset_row(item, number) for _, item in placed[part])
         # Through a file, since a large split would not fit in memory a second time.
         file = job.scratch / "split"
         with file.open("w", encoding="utf-8") as lines:
@@ -130,11 +141,12 @@ def _write_dataset(job: Job, placed: list[tuple[SplitName, Usable]], embeddings:
             np.save(array, embeddings[part])
         job.bucket.upload(job.keys.split(split, ".npy"), file)
     return DatasetSummary(
-        digest=digest([(split, item.image.sha256, item.row.label) for split, item in placed]),
+        digest=digest([(split, item.image.sha256, *item.row.labels) for split, item in placed]),
         classes=classes,
         splits={split: sizes[split] for split in SPLITS},
         class_counts={label: {split: counts[label, split] for split in SPLITS} for label in classes},
         backbone_key=job.plan.backbone_key,
+        task=job.plan.task,
     )
 
 
@@ -153,6 +165,7 @@ def _audit(job: Job, items: list[Usable], classes: list[str], embeddings: Floats
             manifest=row.manifest,
             line=row.line,
             label=row.label,
+            tags=None if row.tags is None else list(row.tags),
             suggested=suggested,
             score=score,
             pixels=image.pixels,
@@ -160,7 +173,7 @@ def _audit(job: Job, items: list[Usable], classes: list[str], embeddings: Floats
         )
 
     number = {label: index for index, label in enumerate(classes)}
-    labels = np.array([number[item.row.label] for item in items])
+    labels = TASKS[job.plan.task].labels((_dataset_row(item, number) for item in items), len(classes))
     found = audit(embeddings, labels, seed=job.plan.settings.split.seed)
     report.suspects = [
         suspect(s.index, s.suggested_probability, classes[s.suggested]) for s in found.suspects

@@ -6,9 +6,9 @@ from pathlib import Path
 from nestling.aws.jobs import Jobs
 from nestling.core.datasets import DatasetSummary
 from nestling.core.errors import NestlingError
-from nestling.core.evaluation import Evaluation
 from nestling.core.layout import RunKeys
 from nestling.core.runs import Run
+from nestling.core.tasks import TASKS
 from nestling.core.tracking import Order, TrackingKeys
 from training.jobs.context import Job, running, say
 from training.tracking import scores
@@ -78,7 +78,7 @@ def _evaluation(job: Job, run: Run, tracked: TrackedRun, artifacts: Path) -> Non
     key = RunKeys(run.id).evaluation
     if not (head := job.bucket.head(key)):
         return
-    evaluation = job.bucket.read(key, Evaluation)
+    evaluation = job.bucket.read(key, TASKS[run.task].evaluation)
     tracked.entries([scores.entry(evaluation, milliseconds(head["LastModified"]))])
     scores.write_files(evaluation, artifacts / "evaluation")
 

@@ -29,15 +29,25 @@ _KERAS_NAMES = {
     "val_accuracy": "validation:accuracy",
     "gradient_norm": "gradient_norm",
 }
+# One image's logits could all lie between 0 and 1 by chance.
+_SAMPLE = 16
+
+
+def _for_keras(labels: Labels) -> Labels | Floats:
+    return labels if labels.ndim == 1 else labels.astype(np.float32)
 
 
 class Job:
-    """Images come as float32 of shape (size, size, 3), standardised as the endpoint will standardise them."""
+    """Images come as float32 of shape (size, size, 3), standardised as the endpoint will standardise them.
+
+    A label is its class's number or, if `task` is "multi-label", a float32 0 or 1 for each class.
+    """
 
     def __init__(self, size: int = SIZE) -> None:
         self._host, self._channels = Host.from_environment(), Channels.from_environment()
         self._preprocessing = replace(self._channels.preprocessing, size=size)
         self.shape = (size, size, 3)
+        self.task = self._channels.dataset.task
         self.classes = self._channels.dataset.classes
         self.counts = self._channels.dataset.splits
         self.seed = self._channels.plan.settings.training.seed
@@ -56,6 +66,7 @@ class Job:
         `shard` is this host's index and the number of hosts.
         """
         images, preprocessing = self._images(split), self._preprocessing
+        labels = _for_keras(images.labels)
 
         def read(row: int, seed: int) -> Floats:
             image = images.image(row, preprocessing.size)
@@ -66,7 +77,7 @@ class Job:
         @tf.autograph.experimental.do_not_convert
         def example(row: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             image = tf.ensure_shape(tf.numpy_function(read, [row, seed], tf.float32), self.shape)
-            return image, tf.gather(images.labels, row)
+            return image, tf.gather(labels, row)
 
         rows = tf.data.Dataset.range(shard[0], len(images), shard[1])
         if split == "train":
@@ -75,11 +86,11 @@ class Job:
         examples = tf.data.Dataset.zip(rows, seeds).map(example, tf.data.AUTOTUNE)
         return examples.batch(batch_size).prefetch(2)
 
-    def arrays(self, split: SplitName) -> tuple[Floats, Labels]:
+    def arrays(self, split: SplitName) -> tuple[Floats, Labels | Floats]:
         """The whole split in memory, at 12 bytes a pixel."""
         images = self._images(split)
         pixels = np.stack([images.pixels(row, self._preprocessing) for row in range(len(images))])
-        return self._standardise(pixels), images.labels
+        return self._standardise(pixels), _for_keras(images.labels)
 
     def backbone(self, unfreeze_blocks: int = 0) -> keras.Model:
         """The run's pretrained `model.backbone`, from images to embeddings."""
@@ -125,11 +136,15 @@ class Job:
                 f"The model gives shape {outputs.shape[1:]} for an image, and there are {len(self.classes)} "
                 "classes. End it with Dense(len(job.classes))."
             )
+        if self.task == "multi-label" and ((outputs >= 0) & (outputs <= 1)).all():
+            raise InputError("The model gives probabilities. Remove its sigmoid, and use from_logits=True.")
         if (outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1):
             raise InputError("The model gives probabilities. Remove its softmax, and use from_logits=True.")
 
     def _sample(self) -> Floats:
-        return self._standardise(self._images("validation").pixels(0, self._preprocessing)[None])
+        images = self._images("validation")
+        rows = range(min(len(images), _SAMPLE))
+        return self._standardise(np.stack([images.pixels(row, self._preprocessing) for row in rows]))
 
     def _standardise(self, pixels: Pixels) -> Floats:
         return np.ascontiguousarray(np.moveaxis(normalise(pixels, self._preprocessing), -3, -1))

@@ -47,7 +47,8 @@ def _describe(photo: Path, classifier: Classifier, as_json: bool) -> str:
         prediction = classify(classifier, file.read(MAX_BYTES + 1))
     if as_json:
         return json.dumps({"path": str(photo), **prediction})
-    line = f"{photo}\t{prediction['label']}\t{prediction['confidence']:.3f}"
+    names = prediction.get("labels", [prediction["label"]])
+    line = "\t".join([str(photo), *(f"{name}\t{prediction['probabilities'][name]:.3f}" for name in names)])
     return f"{line}\tunknown" if prediction["unknown"] else line
 
 

@@ -13,8 +13,13 @@ from .images import Floats
 BANK_FILE = "reference.npy"
 
 
-def choose(probabilities: Floats) -> NDArray[np.bool_]:
-    """Marks the class that each row is answered with. Whatever needs an answer gets it from here."""
+def choose(probabilities: Floats, thresholds: tuple[float, ...] | None = None) -> NDArray[np.bool_]:
+    """Marks the classes that each row is answered with. Whatever needs an answer gets it from here.
+
+    With thresholds they are all those that reach their own, and without, the likeliest.
+    """
+    if thresholds is not None:
+        return np.asarray(probabilities >= np.array(thresholds, np.float32))
     return np.asarray(np.arange(probabilities.shape[1]) == probabilities.argmax(axis=1, keepdims=True))
 
 
@@ -24,18 +29,26 @@ class Answers:
 
     probabilities: Floats
     unknown: NDArray[np.bool_]
+    thresholds: tuple[float, ...] | None = None
+    """Set if the classes are tags."""
 
     @cached_property
     def chosen(self) -> NDArray[np.bool_]:
-        return choose(self.probabilities)
+        return choose(self.probabilities, self.thresholds)
 
     @property
     def labels(self) -> NDArray[np.intp]:
-        return np.asarray(self.chosen.argmax(axis=1))
+        """One class for each image. Of tags it is the likeliest, whether or not that is given."""
+        return np.asarray(choose(self.probabilities).argmax(axis=1))
 
     @property
     def confidences(self) -> Floats:
         return np.asarray(self.probabilities[np.arange(len(self.probabilities)), self.labels])
+
+    def tags(self, row: int) -> list[int]:
+        """The classes that an image is answered with, the likeliest first."""
+        chosen: list[int] = np.flatnonzero(self.chosen[row]).tolist()
+        return sorted(chosen, key=lambda column: -self.probabilities[row, column])
 
 
 def unit_rows(rows: NDArray[np.floating]) -> Floats:
@@ -85,12 +98,21 @@ class Calibrated:
         if not np.isfinite(logits).all():
             raise ModelError("The graph gave logits that are not finite.")
         scaled = logits.astype(np.float64) / self.card.calibration.temperature
-        odds = np.exp(scaled - scaled.max(axis=1, keepdims=True))
-        probabilities = (odds / odds.sum(axis=1, keepdims=True)).astype(np.float32)
+        thresholds = self.card.thresholds
+        probabilities = (_softmax(scaled) if thresholds is None else _sigmoid(scaled)).astype(np.float32)
 
         threshold = self.card.calibration.unknown_threshold
         if self.bank is None or threshold is None:
-            return Answers(probabilities, np.zeros(len(logits), bool))
+            return Answers(probabilities, np.zeros(len(logits), bool), thresholds)
         if embeddings is None:
             raise ModelError("model.json sets unknown_threshold, but the graph gives no embedding.")
-        return Answers(probabilities, self.bank.distances(embeddings) > threshold)
+        return Answers(probabilities, self.bank.distances(embeddings) > threshold, thresholds)
+
+
+def _softmax(logits: NDArray[np.float64]) -> NDArray[np.float64]:
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+
+def _sigmoid(logits: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits)))

@@ -12,6 +12,7 @@ from .images import Preprocessing
 CARD_FILE = "model.json"
 FORMAT = 1
 MAX_SIZE = 2048
+SINGLE_LABEL, MULTI_LABEL = "single-label", "multi-label"
 
 
 class ModelError(ValueError):
@@ -24,6 +25,8 @@ class Calibration:
 
     temperature: float = 1.0
     unknown_threshold: float | None = None
+    thresholds: tuple[float, ...] | None = None
+    """For each of a multi-label model's classes, the least probability at which it is given."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,14 @@ class Card:
     calibration: Calibration = field(default_factory=Calibration)
     backbone_key: str | None = None
     lineage: dict[str, Any] = field(default_factory=dict)
+    task: str = SINGLE_LABEL
+
+    @property
+    def thresholds(self) -> tuple[float, ...] | None:
+        """None for a model that answers with one class."""
+        if self.task == SINGLE_LABEL:
+            return None
+        return self.calibration.thresholds or (0.5,) * len(self.classes)
 
     @classmethod
     def read(cls, folder: Path) -> "Card":
@@ -46,16 +57,22 @@ class Card:
             raise ModelError(f"{CARD_FILE} is not JSON: {error}.") from error
         _check(document)
         given = Preprocessing(**document["preprocessing"])
+        calibration = document.get("calibration", {})
+        thresholds = tuple(calibration.get("thresholds") or ()) or None
         return cls(
             classes=document["classes"],
             preprocessing=Preprocessing(given.size, tuple(given.mean), tuple(given.std)),
-            calibration=Calibration(**document.get("calibration", {})),
+            calibration=Calibration(**calibration | {"thresholds": thresholds}),
             backbone_key=document.get("backbone_key"),
             lineage=document.get("lineage", {}),
+            task=document.get("task", SINGLE_LABEL),
         )
 
     def write(self, folder: Path) -> None:
-        text = json.dumps({"format": FORMAT, **asdict(self)}, indent=2, ensure_ascii=False, allow_nan=False)
+        document = {"format": FORMAT, **asdict(self)}
+        if self.task == SINGLE_LABEL:  # Older readers refuse a key of calibration that they do not know.
+            del document["task"], document["calibration"]["thresholds"]
+        text = json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)
         (folder / CARD_FILE).write_text(text + "\n", encoding="utf-8")
 
 
@@ -72,6 +89,12 @@ def _is_classes(value: Any) -> bool:
     return is_names and len(set(value)) == len(value) >= 2
 
 
+def _is_thresholds(value: Any) -> bool:
+    return value is None or (
+        isinstance(value, list) and all(_is_number(item, 0) and item <= 1 for item in value)
+    )
+
+
 def _is_section(value: Any, kind: type) -> bool:
     return isinstance(value, dict) and value.keys() <= {entry.name for entry in fields(kind)}
 
@@ -80,6 +103,7 @@ _REQUIRED = ("format", "classes", "preprocessing")
 # A section's rule comes before the rules of its keys.
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "format": (lambda value: value == FORMAT, f"{FORMAT}; a higher one needs a newer nestling"),
+    "task": (lambda value: value in (SINGLE_LABEL, MULTI_LABEL), f"{SINGLE_LABEL} or {MULTI_LABEL}"),
     "classes": (_is_classes, "a list of two or more different names"),
     "preprocessing": (lambda value: _is_section(value, Preprocessing), "an object of size, mean and std"),
     "preprocessing.size": (
@@ -90,10 +114,11 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "preprocessing.std": (lambda value: _is_triple(value, above=0), "three numbers above 0"),
     "calibration": (
         lambda value: _is_section(value, Calibration),
-        "an object of temperature and unknown_threshold",
+        "an object of temperature, unknown_threshold and thresholds",
     ),
     "calibration.temperature": (lambda value: _is_number(value, above=0), "a number above 0"),
     "calibration.unknown_threshold": (lambda value: value is None or _is_number(value), "a number or null"),
+    "calibration.thresholds": (_is_thresholds, "a list of numbers above 0 and at most 1"),
     "backbone_key": (lambda value: value is None or isinstance(value, str), "text or null"),
     "lineage": (lambda value: isinstance(value, dict), "an object"),
 }
@@ -109,3 +134,10 @@ def _check(document: Any) -> None:
             raise ModelError(f"{CARD_FILE} lacks {path}, which must be {wanted}.")
         if key in values and not holds(values[key]):
             raise ModelError(f"{CARD_FILE}: {path} must be {wanted}. It is {values[key]!r:.100}.")
+    thresholds = document.get("calibration", {}).get("thresholds")
+    if thresholds is not None and (
+        document.get("task") != MULTI_LABEL or len(thresholds) != len(document["classes"])
+    ):
+        raise ModelError(
+            f"{CARD_FILE}: calibration.thresholds needs the task {MULTI_LABEL}, and a number for each class."
+        )

@@ -46,7 +46,7 @@ class Classifier:
                 for answers in self._streams.map(self._predict_one, chunk):
                     probabilities.append(answers.probabilities)
                     unknown.append(answers.unknown)
-        return Answers(np.concatenate(probabilities), np.concatenate(unknown))
+        return Answers(np.concatenate(probabilities), np.concatenate(unknown), self.card.thresholds)
 
     def _predict_one(self, pixels: Pixels) -> Answers:
         # Always a batch of one: int8 graphs scale across the batch, so neighbours would change an answer.

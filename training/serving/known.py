@@ -23,7 +23,10 @@ class KnownImage(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """The share of labels that are the same, and the mean total-variation distance of the probabilities."""
+    """The share of the two models' labels that both give, and how far an image's probabilities moved.
+
+    The move is their total-variation distance or, for tags, the most that any one moved, on average.
+    """
 
     agreement: float
     drift: float
@@ -53,9 +56,12 @@ def compare(model_dir: Path, known: Sequence[KnownImage]) -> Comparison:
     with contextlib.redirect_stdout(io.StringIO()), ThreadPoolExecutor(cores()) as pool:
         given = np.array(list(pool.map(lambda image: _ask(model, image), known)))
     recorded = np.array([list(image.probabilities.values()) for image in known])
+    thresholds, moved = model.classifier.card.thresholds, np.abs(given - recorded)
+    ours, theirs = choose(given, thresholds), choose(recorded, thresholds)
+    labels = ours.sum() + theirs.sum()
     return Comparison(
-        agreement=float((choose(given) == choose(recorded)).all(axis=1).mean()),
-        drift=float(np.abs(given - recorded).sum(axis=1).mean() / 2),
+        agreement=float(2 * (ours & theirs).sum() / labels) if labels else 1,
+        drift=float(np.mean(moved.sum(axis=1) / 2 if thresholds is None else moved.max(axis=1))),
     )
 
 

@@ -24,7 +24,7 @@ class Reply:
     def predictions(self) -> list[dict[str, Any]]:
         # Seven places are what float32 holds; further digits would be noise.
         rows = self.answers.probabilities.astype(np.float64).round(7).tolist()
-        return [
+        predictions = [
             {
                 "label": self.classes[label],
                 "confidence": row[label],
@@ -33,6 +33,10 @@ class Reply:
             }
             for row, label, unknown in zip(rows, self.answers.labels, self.answers.unknown, strict=True)
         ]
+        if self.answers.thresholds is not None:
+            for row, prediction in enumerate(predictions):
+                prediction["labels"] = [self.classes[tag] for tag in self.answers.tags(row)]
+        return predictions
 
     def to_json(self) -> bytes:
         document = {"version": self.version, "compiler": self.compiler, "predictions": self.predictions()}
@@ -44,12 +48,21 @@ class Reply:
         writer = csv.writer(text)
         for row in self.predictions():
             summary = [_as_text(row["label"]), row["confidence"], int(row["unknown"]), self.version]
-            writer.writerow([*summary, *row["probabilities"].values()])
+            # As JSON, since a tag may hold any separator.
+            tags = [json.dumps(row["labels"], ensure_ascii=False)] if "labels" in row else []
+            writer.writerow([*summary, *row["probabilities"].values(), *tags])
         return text.getvalue().encode()
 
     def to_npy(self) -> bytes:
-        stream = io.BytesIO()
-        np.save(stream, self.answers.probabilities)
+        """The probabilities or, for tags, a record for each image of `probabilities` and `labels`."""
+        answers, stream = self.answers, io.BytesIO()
+        if answers.thresholds is None:
+            np.save(stream, answers.probabilities)
+        else:
+            each = (len(self.classes),)
+            records = np.empty(len(answers.unknown), [("probabilities", "<f4", each), ("labels", "?", each)])
+            records["probabilities"], records["labels"] = answers.probabilities, answers.chosen
+            np.save(stream, records)
         return stream.getvalue()
 
 

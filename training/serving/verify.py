@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from .answers import BANK_FILE
-from .card import CARD_FILE, ModelError
+from .card import CARD_FILE, Card, ModelError
 from .engines import NEO, ORIGINAL_FILE, compiler_of
 from .known import KnownImage, compare, read_known
 from .neo import add_runtime
@@ -94,9 +94,10 @@ def _judge_compiled(
         return Verification(False, f"The compiled model fails to load or run: {error!s:.500}", 0)
 
     agrees = agreement >= options.min_agreement and drift <= options.max_drift
+    labels = f"the tags of {len(known)} images" if Card.read(folder).thresholds else f"{len(known)} labels"
     reason = (
         f"The model compiled by {compiler} {'agrees' if agrees else 'disagrees'} with the original: "
-        f"{agreement:.1%} of {len(known)} labels match (at least {options.min_agreement:.1%} must be), "
+        f"{agreement:.1%} of {labels} match (at least {options.min_agreement:.1%} must be), "
         f"and probabilities moved by {drift:.4f} on average (at most {options.max_drift:g} is allowed)."
     )
     return Verification(agrees, reason, len(known), compiler if agrees else None, agreement, drift)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from nestling.core.datasets import TaskName
+from training.tasks.multi_label import MULTI_LABEL
 from training.tasks.single_label import SINGLE_LABEL
 from training.tasks.task import Task
 
-TASKS: dict[TaskName, Task[Any]] = {task.name: task for task in (SINGLE_LABEL,)}
+TASKS: dict[TaskName, Task[Any]] = {task.name: task for task in (SINGLE_LABEL, MULTI_LABEL)}

@@ -18,6 +18,7 @@ from training.tasks.task import TEMPERATURES, Answered, Labels, Scores, Task, Te
 
 class SingleLabel(Task[Prediction]):
     name = Evaluation.task
+    balanced = True
 
     def labels(self, rows: Iterable[DatasetRow], classes: int) -> Labels:
         return np.array([row.label for row in rows], np.int64)
@@ -79,6 +80,9 @@ class SingleLabel(Task[Prediction]):
 
         return math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES), method="bounded").x)
 
+    def thresholds(self, logits: Floats, labels: Labels) -> None:
+        return None
+
     def logits(self, probabilities: Floats) -> Floats:
         return np.asarray(np.log(np.maximum(probabilities, np.finfo(np.float32).tiny)))
 
@@ -89,7 +93,7 @@ class SingleLabel(Task[Prediction]):
         return [
             Prediction(
                 uri=row.uri,
-                label=classes[row.label],
+                label=classes[row.numbers[0]],
                 predicted=given.classes[label],
                 confidence=confidence,
                 unknown=bool(unknown),

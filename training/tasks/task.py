@@ -9,14 +9,14 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from nestling.core.datasets import DatasetRow, TaskName
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction
 from training.serving.answers import Answers
 from training.serving.images import Floats
 
-Labels = NDArray[np.int64]
+Labels = NDArray[np.signedinteger[Any]]
 Tensor = Any
 Predicted = TypeVar("Predicted", bound=BasePrediction)
 
@@ -29,18 +29,21 @@ class Reported(BaseModel):
     loss: float
     accuracy: float | None = None
     balanced_accuracy: float | None = None
+    mean_average_precision: float | None = Field(None, exclude_if=lambda value: value is None)
 
 
 class Scores(Reported):
-    """`loss` is the cross-entropy with every class counting alike."""
+    """`loss` is the task's cross-entropy."""
 
     accuracy: float
     balanced_accuracy: float
 
     def beats(self, other: "Scores") -> bool:
-        """A lower loss, at no cost in either kind of accuracy."""
+        """A lower loss, at no cost in mean average precision or, without that, in either accuracy."""
+        gains = [self.accuracy - other.accuracy, self.balanced_accuracy - other.balanced_accuracy]
+        if self.mean_average_precision is not None and other.mean_average_precision is not None:
+            gains = [self.mean_average_precision - other.mean_average_precision]
         # Equal shares can differ in their last digit, with the order in which they were summed.
-        gains = (self.accuracy - other.accuracy, self.balanced_accuracy - other.balanced_accuracy)
         return self.loss < other.loss and min(gains) > -1e-9
 
 
@@ -53,6 +56,8 @@ class Answered(NamedTuple):
 
 class Task(ABC, Generic[Predicted]):
     name: TaskName
+    balanced: bool
+    """Whether `weights` give every class the same share."""
 
     @abstractmethod
     def labels(self, rows: Iterable[DatasetRow], classes: int) -> Labels:
@@ -87,6 +92,10 @@ class Task(ABC, Generic[Predicted]):
 
     @abstractmethod
     def fit_temperature(self, logits: Floats, labels: Labels) -> float: ...
+
+    @abstractmethod
+    def thresholds(self, logits: Floats, labels: Labels) -> tuple[float, ...] | None:
+        """For the card, from calibrated logits of images that the model did not train on."""
 
     @abstractmethod
     def logits(self, probabilities: Floats) -> Floats:

@@ -21,7 +21,14 @@ class Model:
             resize(decode(bytes(data), preprocessing.size), preprocessing) for data in model_input["image"]
         )
         rows = Reply(self._classifier.predict(images), card.classes).predictions()
-        return pd.DataFrame(rows, model_input.index, ["label", "confidence", "unknown", "probabilities"])
+        columns = [
+            "label",
+            "confidence",
+            "unknown",
+            "probabilities",
+            *(["labels"] if card.thresholds else []),
+        ]
+        return pd.DataFrame(rows, model_input.index, columns)
 
 
 def _load_pyfunc(path: str) -> Model:

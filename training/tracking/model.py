@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from nestling.core.digests import digest
+from training.serving.card import Card
 from training.tracking.server import mlflow
 
 _TRAINING = Path(__file__).parents[1]
@@ -28,13 +29,13 @@ def save_model(model: Path, destination: Path) -> None:
             loader_module=f"{name}.tracking.loader",
             data_path=str(model),
             code_paths=[str(package)],
-            mlflow_model=mlflow.models.Model(signature=_signature()),
+            mlflow_model=mlflow.models.Model(signature=_signature(Card.read(model))),
             pip_requirements=[f"{need}=={version(need)}" for need in _NEEDS],
         )
 
 
-def _signature() -> "mlflow.models.ModelSignature":
-    from mlflow.types.schema import ColSpec, DataType, Map, Schema
+def _signature(card: Card) -> "mlflow.models.ModelSignature":
+    from mlflow.types.schema import Array, ColSpec, DataType, Map, Schema
 
     outputs = [
         ColSpec(DataType.string, "label"),
@@ -42,4 +43,6 @@ def _signature() -> "mlflow.models.ModelSignature":
         ColSpec(DataType.boolean, "unknown"),
         ColSpec(Map(DataType.double), "probabilities"),
     ]
+    if card.thresholds:
+        outputs.append(ColSpec(Array(DataType.string), "labels"))
     return mlflow.models.ModelSignature(Schema([ColSpec(DataType.binary, "image")]), Schema([*outputs]))

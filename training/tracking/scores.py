@@ -4,38 +4,37 @@ from pathlib import Path
 
 import numpy as np
 
-from nestling.core.evaluation import Evaluation, Scores
+from nestling.core.tasks.documents import BaseEvaluation
+from nestling.core.tasks.single_label.metrics import Evaluation, Scores
 from training.tracking.journal import Entry
 
 MAX_PLOTTED_CLASSES = 50
 
 
-def entry(evaluation: Evaluation, milliseconds: int) -> Entry:
-    scores = evaluation.scores
-    metrics = {
-        "test:accuracy": scores.accuracy.value,
-        "test:accuracy_low": scores.accuracy.low,
-        "test:accuracy_high": scores.accuracy.high,
-        "test:balanced_accuracy": scores.balanced_accuracy.value,
-        "test:weighted_precision": scores.weighted_precision.value,
-        "test:weighted_f1": scores.weighted_f1.value,
-        "test:lowest_recall": min(each.recall.value for each in scores.per_class.values()),
-        "test:unknown_rate": evaluation.unknown_rate,
-        "test:images": evaluation.test_images,
+def entry(evaluation: BaseEvaluation, milliseconds: int) -> Entry:
+    name, headline = evaluation.measure.replace(" ", "_"), evaluation.headline
+    test = {
+        name: headline.value,
+        f"{name}_low": headline.low,
+        f"{name}_high": headline.high,
+        **evaluation.figures,
+        "unknown_rate": evaluation.unknown_rate,
+        "images": evaluation.test_images,
     }
-    if (comparison := evaluation.comparison) and comparison.live:
+    metrics = {f"test:{key}": value for key, value in test.items()}
+    if (comparison := evaluation.comparison) and comparison.headlines:
         metrics |= {
-            "live:accuracy": comparison.live.accuracy.value,
+            f"live:{name}": comparison.headlines[1],
             "live:fixed": comparison.fixed,
             "live:broken": comparison.broken,
         }
     return Entry(milliseconds=milliseconds, metrics=metrics)
 
 
-def write_files(evaluation: Evaluation, folder: Path) -> None:
+def write_files(evaluation: BaseEvaluation, folder: Path) -> None:
     folder.mkdir()
     (folder / "evaluation.json").write_text(evaluation.model_dump_json(indent=2), encoding="utf-8")
-    if len(evaluation.scores.confusion_matrix) <= MAX_PLOTTED_CLASSES:
+    if isinstance(evaluation, Evaluation) and len(evaluation.scores.confusion_matrix) <= MAX_PLOTTED_CLASSES:
         _plot_confusion(evaluation.scores, folder / "confusion.png")
 
 

@@ -1,15 +1,17 @@
 """A run's dataset: the rows of each split, and the report on what was left out."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from nestling.core.documents import Document
 
 TaskName = Literal["single-label", "multi-label"]
 SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
+# For a field that only one task has, so that the other's records do not mention it.
+UNLESS_NONE = Field(exclude_if=lambda value: value is None)
 
 
 class Span(BaseModel):
@@ -25,7 +27,8 @@ class DatasetRow(BaseModel):
 
     sha256: str
     uri: str
-    label: int
+    label: Annotated[int | None, UNLESS_NONE] = None
+    tags: Annotated[list[int] | None, UNLESS_NONE] = None
     pixels: Span
     thumbnail: Span
     family: int | None = None
@@ -34,11 +37,11 @@ class DatasetRow(BaseModel):
     @property
     def numbers(self) -> Sequence[int]:
         """Those of all its classes."""
-        return [self.label]
+        return (self.tags or []) if self.label is None else [self.label]
 
 
 class DatasetSummary(Document):
-    """`dataset.json`. A row's `label` is an index into `classes`."""
+    """`dataset.json`. A row's `label`, or each of its `tags`, is an index into `classes`."""
 
     digest: str
     classes: list[str]

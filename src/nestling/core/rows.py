@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from nestling.core.datasets import Span, SplitName
+from nestling.core.datasets import UNLESS_NONE, Span, SplitName
 from nestling.core.documents import Document
 from nestling.core.errors import InputError
 
@@ -28,6 +29,17 @@ class Row:
     age: int = 0
     """0 for the run's own manifest, and higher for older ones in cumulative mode."""
     etag: str = ""
+    tags: Annotated[tuple[str, ...] | None, UNLESS_NONE] = None
+    """Multi-label only: sorted, and possibly empty. `label` is then these joined, to be shown."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The tags, or the one class."""
+        return (self.label,) if self.tags is None else self.tags
+
+    def tag(self, tags: Iterable[str]) -> None:
+        self.tags = tuple(sorted(set(tags)))
+        self.label = "|".join(self.tags)
 
     @property
     def place(self) -> str:
@@ -53,7 +65,10 @@ class Problem(BaseModel):
 
 
 class Suspect(BaseModel):
-    """An image that the label audit doubts. An outlier has no suggested class."""
+    """An image that the label audit doubts. An outlier has no suggested class.
+
+    With `tags`, `suggested` is the tag in doubt, which the image should lose if it has it, and else gain.
+    """
 
     uri: str
     manifest: str
@@ -64,6 +79,7 @@ class Suspect(BaseModel):
     """The suggested class's out-of-fold probability, or an outlier's distance from its neighbours."""
     pixels: Span
     thumbnail: Span
+    tags: Annotated[list[str] | None, UNLESS_NONE] = None
 
 
 class DataReport(Document):

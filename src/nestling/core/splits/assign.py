@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Assignment:
     findings: list[Finding]
     ledger: Ledger
     changed: bool
+    classes: list[str] = field(default_factory=list)
+    """Those with an image in every split. A tag that is not here is dropped, and its images stay."""
 
 
 def assign(items: Sequence[Item], ledger: Ledger, policy: Split) -> Assignment:
@@ -40,7 +42,7 @@ def assign(items: Sequence[Item], ledger: Ledger, policy: Split) -> Assignment:
     placed = {image: ties.splits[image] for image in believed if image in ties.splits}
     placed |= place(ties.free_families(), placed, roster, requests, policy)
     _drop_unconfirmed_from_test(roster, placed)
-    _drop_small_classes(roster, placed)
+    classes = _drop_small_classes(roster, placed)
     _report_requests(roster, placed, requests)
 
     splits: list[SplitName | None] = [None] * len(items)
@@ -48,7 +50,9 @@ def assign(items: Sequence[Item], ledger: Ledger, policy: Split) -> Assignment:
         splits[roster.entries[image].item] = split
     after = roster.ledger_with(placed, believed)
     changed = len(after) > len(ledger) or not np.array_equal(after.members, ledger.members)
-    return Assignment(splits, sorted(roster.findings, key=lambda finding: finding.item), after, changed)
+    return Assignment(
+        splits, sorted(roster.findings, key=lambda finding: finding.item), after, changed, classes
+    )
 
 
 def _report_near_duplicates(roster: Roster, pairs: list[list[int]]) -> None:
@@ -79,30 +83,34 @@ def _drop_unconfirmed_from_test(roster: Roster, placed: dict[int, SplitName]) ->
         roster.report(image, "unconfirmed", message)
 
 
-def _drop_small_classes(roster: Roster, placed: dict[int, SplitName]) -> None:
+def _drop_small_classes(roster: Roster, placed: dict[int, SplitName]) -> list[str]:
     images: dict[str, list[int]] = defaultdict(list)
     for image, entry in roster.entries.items():
-        images[entry.label].append(image)
-    problems = []
+        for label in entry.labels:
+            images[label].append(image)
+    problems, kept = [], []
     for label in sorted(images):
         usable = [image for image in images[label] if image in placed]
         counts = Counter(placed[image] for image in usable)
-        if len(counts) < len(SPLITS):
-            problems.append(_why_too_small(label, counts))
-            for image in usable or images[label][:1]:
+        if len(counts) == len(SPLITS):
+            kept.append(label)
+            continue
+        problems.append(_why_too_small(label, counts))
+        for image in usable or images[label][:1]:
+            if roster.entries[image].tags is None:
                 placed.pop(image, None)
-                roster.report(image, "class_too_small", problems[-1])
-    remaining = len(images) - len(problems)
-    if remaining < 2:
+            roster.report(image, "class_too_small", problems[-1])
+    if len(kept) < 2:
         headline = (
             "Training needs at least 2 classes with an image in each split, "
-            f"and there {'is 1' if remaining else 'are none'}."
+            f"and there {'is 1' if kept else 'are none'}."
         )
         causes = Counter(
             f.message for f in roster.findings if f.kind in ("ties_splits", "conflicting_labels")
         )
         details = [f"{count:,} of the images: {message}" for message, count in causes.most_common(1)]
         raise InputError(" ".join([headline, *(problems[:5] or ["Add images of another class."]), *details]))
+    return kept
 
 
 def _why_too_small(label: str, counts: Counter[SplitName]) -> str:
@@ -123,7 +131,7 @@ def _report_requests(roster: Roster, placed: dict[int, SplitName], requests: Req
         if entry.asked in (None, split):
             continue
         if entry.asked == "train" and split in requests.choices(entry):
-            carved[entry.label] = image
+            carved.update({label: image for label in entry.labels if split in requests.carved.get(label, ())})
             continue
         if image < roster.known:
             why = "an image keeps its first split"

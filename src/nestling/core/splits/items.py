@@ -27,6 +27,8 @@ class Item:
     group: str | None = None
     split: SplitName | None = None
     confirmed: bool = True
+    tags: tuple[str, ...] | None = None
+    """Multi-label only, sorted. `label` is then only shown."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,8 @@ from nestling.core.splits.roster import Entry, Roster
 
 Choices = tuple[SplitName, ...]
 _NOT_TEST: Choices = ("train", "validation")
+# A tag with fewer images is placed before the others, which can then make up for it.
+_RARE = 30
 
 
 class Requests:
@@ -18,17 +20,23 @@ class Requests:
     def __init__(self, entries: Iterable[Entry]) -> None:
         asked: dict[str, Counter[SplitName | None]] = defaultdict(Counter)
         for entry in entries:
-            asked[entry.label][_honoured(entry)] += 1
+            for label in entry.strata:
+                asked[label][_honoured(entry)] += 1
         self.carved: dict[str, Choices] = {}
         for label, counts in asked.items():
             missing = tuple(split for split in SPLITS if not counts[split])
             if counts["train"] and counts[None] < len(missing):
                 self.carved[label] = missing
+        if "" in self.carved:  # Untagged images need not be in every split, so they only follow the tags.
+            self.carved[""] = tuple(
+                split for split in self.carved[""] if not any(counts[split] for counts in asked.values())
+            )
 
     def choices(self, entry: Entry) -> Choices:
         asked = _honoured(entry)
         if asked == "train":
-            return ("train", *self.carved.get(entry.label, ()))
+            carved = {"train", *(split for label in entry.strata for split in self.carved.get(label, ()))}
+            return tuple(split for split in SPLITS if split in carved)
         return (asked,) if asked else SPLITS
 
 
@@ -48,6 +56,7 @@ def place(
     for image, split in fixed.items():
         tally.add(roster.entries[image], split)
     hashes, seed = roster.images["sha256"], str(policy.seed).encode()
+    tagged = Counter(tag for entry in roster.entries.values() for tag in entry.tags or ())
     queue = []
     for family in families:
         entries = [roster.entries[image] for image in family]
@@ -56,7 +65,8 @@ def place(
         # The least free and the largest go first, so that single images are left to even things out.
         freedom = len(choices) - ("test" in choices and not all(entry.confirmed for entry in entries))
         lot = hashlib.sha256(seed + hashes[family[0]].tobytes()).digest()[:8]
-        queue.append((freedom, -len(family), lot, family, choices))
+        rarest = min([_RARE, *(tagged[tag] for entry in entries for tag in entry.tags or ())])
+        queue.append((freedom, rarest, -len(family), lot, family, choices))
     queue.sort()
     placed = {}
     for *_, family, choices in queue:
@@ -79,6 +89,14 @@ def _choices(entries: list[Entry], requests: Requests) -> Choices:
     return tuple(split for split in choices if split != "test") or _NOT_TEST
 
 
+def _sizes(entries: list[Entry]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for entry in entries:
+        for label in entry.strata:
+            sizes[label] = sizes.get(label, 0) + 1
+    return sizes
+
+
 class _Tally:
     def __init__(self, policy: Split) -> None:
         self._shares = {
@@ -91,19 +109,16 @@ class _Tally:
         self._families_to_come: Counter[str] = Counter()
 
     def add(self, entry: Entry, split: SplitName) -> None:
-        self._totals[entry.label] += 1
-        self._counts[entry.label][split] += entry.confirmed or split != "test"
+        self._totals.update(entry.strata)
+        self._count(entry, split)
 
     def expect(self, entries: list[Entry]) -> None:
-        for entry in entries:
-            self._totals[entry.label] += 1
-        for label in {entry.label for entry in entries}:
+        for label, size in _sizes(entries).items():
+            self._totals[label] += size
             self._families_to_come[label] += 1
 
     def take(self, entries: list[Entry], choices: Choices) -> SplitName:
-        sizes: dict[str, int] = {}
-        for entry in entries:
-            sizes[entry.label] = sizes.get(entry.label, 0) + 1
+        sizes = _sizes(entries)
         urgent = [label for label in sizes if self._is_last_chance(label)]
         wasteful = not all(entry.confirmed for entry in entries)
 
@@ -118,10 +133,14 @@ class _Tally:
 
         split = min(reversed(choices), key=cost)
         for entry in entries:
-            self._counts[entry.label][split] += entry.confirmed or split != "test"
+            self._count(entry, split)
         for label in sizes:
             self._families_to_come[label] -= 1
         return split
+
+    def _count(self, entry: Entry, split: SplitName) -> None:
+        for label in entry.strata:
+            self._counts[label][split] += entry.confirmed or split != "test"
 
     def _is_last_chance(self, label: str) -> bool:
         """Whether each of the class's remaining families is needed to fill a split that is still empty."""

@@ -22,6 +22,16 @@ class Entry:
     confirmed: bool
     asked: SplitName | None
     groups: tuple[int, ...]
+    tags: tuple[str, ...] | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label,) if self.tags is None else self.tags
+
+    @property
+    def strata(self) -> tuple[str, ...]:
+        """What every split gets its share of. Having no tag counts too, under a name that no tag can have."""
+        return self.labels or ("",)
 
 
 class Roster:
@@ -88,7 +98,7 @@ class Roster:
         self.findings.extend(Finding(row, "duplicate", message, first) for row in rows if row != first)
         asked = min((split for row in rows if (split := items[row].split)), key=SPLITS.index, default=None)
         groups = {group_key(group) for row in rows if (group := items[row].group)}
-        return Entry(first, label, items[first].confirmed, asked, tuple(sorted(groups)))
+        return Entry(first, label, items[first].confirmed, asked, tuple(sorted(groups)), items[first].tags)
 
 
 def _same_files(items: Sequence[Item]) -> Iterator[list[int]]:

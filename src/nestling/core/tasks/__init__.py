@@ -3,7 +3,8 @@
 from typing import Any
 
 from nestling.core.datasets import TaskName
+from nestling.core.tasks.multi_label import MultiLabel
 from nestling.core.tasks.single_label import SingleLabel
 from nestling.core.tasks.task import Task
 
-TASKS: dict[TaskName, Task[Any]] = {task.name: task for task in (SingleLabel(),)}
+TASKS: dict[TaskName, Task[Any]] = {task.name: task for task in (SingleLabel(), MultiLabel())}

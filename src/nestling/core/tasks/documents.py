@@ -18,6 +18,7 @@ class BasePrediction(BaseModel):
     unknown: bool
     pixels: Span
     thumbnail: Span
+    family: int | None = None
 
 
 class BaseComparison(BaseModel):
@@ -55,6 +56,11 @@ class BaseEvaluation(Document):
     @abstractmethod
     def headline(self) -> Estimate:
         """The one figure that a run and a version are listed with."""
+
+    @property
+    @abstractmethod
+    def figures(self) -> dict[str, float]:
+        """The others that are worth tracking, by name."""
 
 
 class KnownImage(BaseModel):

@@ -1,13 +1,37 @@
 """The gate's rules that hold for every task, and the words that all rules share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from nestling.core.estimates import Estimate
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks.documents import BaseComparison
 from nestling.core.tasks.task import Check
 
 SIGNIFICANCE = 0.05
 _ONLY_NEW_LABELS = 'If the manifest holds only the new labels, set dataset.mode = "cumulative"'
+
+
+def floor(name: str, estimate: Estimate, images: int, policy: Gate) -> Check:
+    # A mean that is exactly the floor can land a rounding error below it.
+    passed = round(estimate.value, 9) >= policy.min_accuracy
+    return Check(
+        passed,
+        f"{name} on {images} test images is {estimate}, which "
+        f"{'meets' if passed else 'is below'} gate.min_accuracy of {policy.min_accuracy:.1%}.",
+    )
+
+
+def recall_floor(recalls: Mapping[str, tuple[float, int]], policy: Gate) -> Iterator[Check]:
+    """From each class's recall and its number of test images."""
+    weak = [
+        f"{name!r} ({recall:.1%} of {support})"
+        for name, (recall, support) in recalls.items()
+        if recall < policy.min_recall
+    ]
+    if weak:
+        yield Check(False, f"Recall is below gate.min_recall of {policy.min_recall:.1%} for {some(weak)}.")
+    elif policy.min_recall:
+        yield Check(True, f"Every class's recall meets gate.min_recall of {policy.min_recall:.1%}.")
 
 
 def same_job(size: int, live: BaseComparison, policy: Gate) -> Iterator[Check]:

@@ -4,36 +4,24 @@ from collections.abc import Iterator
 
 from nestling.core import statistics
 from nestling.core.settings.schema import Gate
-from nestling.core.tasks.rules import SIGNIFICANCE, some
+from nestling.core.tasks.rules import SIGNIFICANCE, floor, recall_floor
 from nestling.core.tasks.single_label.metrics import Comparison, Evaluation, Scores
 from nestling.core.tasks.task import Check
 
 
 def floors(evaluation: Evaluation, policy: Gate) -> Iterator[Check]:
     scores = evaluation.scores
-    for name, estimate in (("Accuracy", scores.accuracy), ("Balanced accuracy", scores.balanced_accuracy)):
-        # A mean of recalls that is exactly the floor can land a rounding error below it.
-        passed = round(estimate.value, 9) >= policy.min_accuracy
-        yield Check(
-            passed,
-            f"{name} on {evaluation.test_images} test images is {estimate}, which "
-            f"{'meets' if passed else 'is below'} gate.min_accuracy of {policy.min_accuracy:.1%}.",
-        )
+    yield floor("Accuracy", scores.accuracy, evaluation.test_images, policy)
+    yield floor("Balanced accuracy", scores.balanced_accuracy, evaluation.test_images, policy)
 
 
 def every_class(scores: Scores, policy: Gate) -> Iterator[Check]:
     answers = {name for row in scores.confusion_matrix.values() for name, count in row.items() if count}
     if len(answers) == 1:
         yield Check(False, f"The model answers {answers.pop()!r} for every test image.")
-    weak = [
-        f"{name!r} ({result.recall.value:.1%} of {result.support})"
-        for name, result in scores.per_class.items()
-        if result.recall.value < policy.min_recall
-    ]
-    if weak:
-        yield Check(False, f"Recall is below gate.min_recall of {policy.min_recall:.1%} for {some(weak)}.")
-    elif policy.min_recall:
-        yield Check(True, f"Every class's recall meets gate.min_recall of {policy.min_recall:.1%}.")
+    yield from recall_floor(
+        {name: (c.recall.value, c.support) for name, c in scores.per_class.items()}, policy
+    )
 
 
 def no_worse(live: Comparison) -> Check:

@@ -68,6 +68,15 @@ class Evaluation(BaseEvaluation):
     def headline(self) -> Estimate:
         return self.scores.accuracy
 
+    @property
+    def figures(self) -> dict[str, float]:
+        return {
+            "balanced_accuracy": self.scores.balanced_accuracy.value,
+            "weighted_precision": self.scores.weighted_precision.value,
+            "weighted_f1": self.scores.weighted_f1.value,
+            "lowest_recall": min(each.recall.value for each in self.scores.per_class.values()),
+        }
+
 
 def score(pairs: Sequence[tuple[str, str]]) -> Scores:
     """Score (true class, predicted class) pairs."""

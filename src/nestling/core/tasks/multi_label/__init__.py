@@ -1,0 +1,31 @@
+"""Each image has any number of tags, or none. Its classes are the tags."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from nestling.core.settings.schema import Gate
+from nestling.core.tasks.multi_label import gate
+from nestling.core.tasks.multi_label.metrics import TagComparison, TagEvaluation, TagPrediction
+from nestling.core.tasks.task import CLOSE_CALL, Check, Task
+
+
+class MultiLabel(Task[TagEvaluation]):
+    name = TagEvaluation.task
+    evaluation = TagEvaluation
+    prediction = TagPrediction
+
+    def floors(self, evaluation: TagEvaluation, policy: Gate) -> Iterable[Check]:
+        return [*gate.floors(evaluation, policy), *gate.every_tag(evaluation, policy)]
+
+    def no_worse(self, comparison: TagComparison) -> Check:
+        return gate.no_worse(comparison)
+
+    def mistake(
+        self, recorded: Mapping[str, float], answer: list[str] | None, prediction: Mapping[str, Any]
+    ) -> str | None:
+        given, probabilities = prediction.get("labels"), prediction["probabilities"]
+        if given is not None and probabilities.keys() == recorded.keys():
+            disputed = set(given) ^ set(answer or ())
+            if all(abs(probabilities[tag] - recorded[tag]) <= CLOSE_CALL for tag in disputed):
+                return None
+        return f"The endpoint answered {given!r} for a known image that this version tags {answer!r}."

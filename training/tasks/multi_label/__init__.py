@@ -1,0 +1,112 @@
+"""Any number of tags: a sigmoid and a threshold for each. Labels are 0s and 1s, a column for each tag."""
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from scipy.special import logit, xlogy
+
+from nestling.core.datasets import DatasetRow
+from nestling.core.tasks.multi_label.metrics import TagComparison, TagEvaluation, TagPrediction
+from training.serving.images import Floats
+from training.tasks.multi_label import scoring
+from training.tasks.multi_label.ranking import average_precision, best_threshold
+from training.tasks.task import TEMPERATURES, Answered, Labels, Scores, Task, Tensor
+
+
+class MultiLabel(Task[TagPrediction]):
+    name = TagEvaluation.task
+    balanced = False
+
+    def labels(self, rows: Iterable[DatasetRow], classes: int) -> Labels:
+        tags = [row.tags or [] for row in rows]
+        labels = np.zeros((len(tags), classes), np.int8)
+        for row, columns in enumerate(tags):
+            labels[row, columns] = 1
+        return labels
+
+    def strata(self, labels: Labels) -> Labels:
+        """Each image's rarest tag. Images with no tag have a number of their own."""
+        strata = np.full(len(labels), labels.shape[1])
+        for tag in np.argsort(-labels.sum(axis=0), kind="stable"):
+            strata[labels[:, tag] > 0] = tag
+        return strata
+
+    def taught(self, labels: Labels) -> set[int]:
+        return set(np.flatnonzero(labels.any(axis=0)).tolist())
+
+    def weights(self, labels: Labels) -> NDArray[np.float64]:
+        """All alike, so that probabilities mean what they say. A rare tag is served by its threshold."""
+        return np.full(len(labels), 1 / len(labels))
+
+    def losses(self, logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+        """Summed over the tags, so that a strength of regularisation means the same with few or many."""
+        import tensorflow as tf
+
+        targets = tf.cast(labels, logits.dtype) * (1 - smoothing) + smoothing / 2
+        return tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), axis=1)
+
+    def least_loss(self, classes: int, smoothing: float) -> float:
+        targets = np.array([smoothing / 2, 1 - smoothing / 2])
+        return float(-classes * xlogy(targets, targets).sum())
+
+    def right(self, logits: Tensor, labels: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        return tf.cast(tf.reduce_all((logits >= 0) == (labels > 0), axis=1), tf.float32)
+
+    def score(self, logits: Floats, labels: Labels) -> Scores:
+        """The accuracies take even odds for every threshold, since the real ones are fitted last."""
+        truth = labels > 0
+        right = (logits >= 0) == truth
+        tags = sorted(self.taught(labels))
+        sides = (right[side, tag] for tag in tags for side in (truth[:, tag], ~truth[:, tag]))
+        return Scores(
+            loss=_cross_entropy(logits, truth) / len(labels),
+            accuracy=right.all(axis=1).mean(),
+            balanced_accuracy=fmean([side.mean() for side in sides if len(side)] or [0]),
+            mean_average_precision=fmean([average_precision(logits[:, t], truth[:, t]) for t in tags] or [0]),
+        )
+
+    def fit_temperature(self, logits: Floats, labels: Labels) -> float:
+        """The temperature with the least cross-entropy, allowing for one more mistake than was seen."""
+        doubt = np.float32(1 / (labels.size + 2))
+        targets = np.where(labels > 0, 1 - doubt, doubt)
+
+        def loss(log_temperature: float) -> float:
+            return _cross_entropy(logits / np.float32(math.exp(log_temperature)), targets)
+
+        return math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES), method="bounded").x)
+
+    def thresholds(self, logits: Floats, labels: Labels) -> tuple[float, ...]:
+        return tuple(best_threshold(logits[:, tag], labels[:, tag] > 0) for tag in range(labels.shape[1]))
+
+    def logits(self, probabilities: Floats) -> Floats:
+        limits = np.finfo(np.float32)
+        return np.asarray(logit(probabilities.clip(limits.tiny, 1 - limits.epsneg)))
+
+    def predictions(
+        self, rows: Sequence[DatasetRow], classes: list[str], given: Answered
+    ) -> list[TagPrediction]:
+        return scoring.predictions(rows, classes, given)
+
+    def compare(
+        self, predictions: Sequence[TagPrediction], given: Answered, other: Answered, version: int, size: int
+    ) -> TagComparison:
+        return scoring.compare(predictions, given, other, version, size)
+
+    def evaluation(
+        self, predictions: Sequence[TagPrediction], given: Answered, **common: Any
+    ) -> TagEvaluation:
+        return TagEvaluation(multilabel_classification_metrics=scoring.score(predictions, given), **common)
+
+
+def _cross_entropy(logits: Floats, targets: NDArray[Any]) -> float:
+    return float((np.logaddexp(0, logits) - logits * targets).sum(dtype=np.float64))
+
+
+MULTI_LABEL = MultiLabel()
