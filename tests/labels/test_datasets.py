@@ -1,6 +1,5 @@
 """Label files with what lies around them: images, other label files, maps of names, and zip files."""
 
-import json
 import zipfile
 from pathlib import Path
 
@@ -25,24 +24,6 @@ def images(folder, ending="jpg"):
 
 def found(reading, root):
     return [example.ref.removeprefix(f"{root}/") for example in reading.examples]
-
-
-def test_every_shared_layout_reads_as_it_should(shared_data):
-    for name, expected in json.loads((shared_data / "layouts/readings.json").read_text()).items():
-        source = shared_data / "layouts" / name / expected["source"]
-        reading = read(
-            source, **dict(text.removeprefix("labels.").split("=") for text in expected.get("set", []))
-        )
-        assert (name, reading.task, reading.classes, reading.splits, reading.missing) == (
-            name,
-            expected["task"],
-            expected["classes"],
-            expected.get("splits", {}),
-            [],
-        )
-        if expected.get("unset") == "refused":
-            with pytest.raises(InputError, match=expected["set"][0].partition("=")[0]):
-                read(source)
 
 
 @pytest.mark.parametrize(

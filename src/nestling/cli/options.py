@@ -16,9 +16,7 @@ Project = Annotated[str, typer.Option("--project", "-p", help="The project's nam
 AnyProject = Annotated[str | None, typer.Option("--project", "-p", help="One project, in place of them all.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")]
 VersionNumber = Annotated[int, typer.Argument(metavar="N", help="A version's number.")]
-Source = Annotated[
-    str, typer.Argument(help="A label file, a folder of class folders, or a label file's S3 URI.")
-]
+Source = Annotated[str, typer.Argument(help="A label file or its S3 URI, a dataset's folder, or a zip file.")]
 SettingsFile = Annotated[Path | None, typer.Option("--settings", help="A TOML file of settings.")]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting.")]
 OutputFolder = Annotated[Path, typer.Option("--output", "-o", help="A new or empty folder.", file_okay=False)]

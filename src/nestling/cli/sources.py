@@ -13,8 +13,9 @@ def check(
     stack: StackName = None,
     as_json: Json = False,
 ) -> None:
-    """The exit status is 2 if no row is usable. Only an S3 URI needs a stack."""
+    """The exit status is 2 if no row is usable, or no local image exists. Only an S3 URI needs a stack."""
     out = Output(as_json)
     # Not through `connect`, so that a local source is read without waiting for boto3.
     found = sources.check(Link(stack, out), source, read_overrides(settings, assignments))
-    out.result(found.to_dict(), table(["class", "images"], found.classes.items()), "", *found.summary)
+    heading = "tag" if found.task == "multi-label" else "class"
+    out.result(found.to_dict(), table([heading, "images"], found.classes.items()), "", *found.summary)

@@ -97,10 +97,10 @@ def start(link: Link, project: str, source: str, settings: Overrides, force: boo
     services = link.open()
     resolved = services.projects.settings(project, overrides)
     check_settings(services, resolved)
-    reading = sources.read_aloud(link, source, resolved.labels)
-    overrides = submit.upload_local_files(services.bucket, overrides)
-    with link.progress.counting("Uploading", len(reading.examples)) as count:
-        examples = submit.upload_images(services.bucket, project, reading.examples, count)
+    with sources.reading_aloud(link, source, resolved.labels) as reading:
+        overrides = submit.upload_local_files(services.bucket, overrides)
+        with link.progress.counting("Uploading", len(reading.examples)) as count:
+            examples = submit.upload_images(services.bucket, project, reading.examples, count)
     name = Path(source).absolute().name
     upload = submit.upload_manifest(services.bucket, project, name, examples, overrides, force=force)
     return _conclude(services, await_run(services, upload), wait, link.progress)

@@ -1,25 +1,28 @@
 """Reading what the user names as SOURCE, and the use case that does only that."""
 
-import io
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 from pydantic import Field
 
+from nestling.client import source_text
 from nestling.client.arguments import Overrides, read_settings
 from nestling.client.link import Link, explained
 from nestling.client.progress import bullets
 from nestling.client.results import Result
+from nestling.core.datasets import SplitName, TaskName
 from nestling.core.errors import InputError
-from nestling.core.labels import Reading, read_folder, read_labels
+from nestling.core.labels import Reading, open_path, read_labels, why_no_image_exists
+from nestling.core.labels.reading import Role
+from nestling.core.labels.stores import Disk, Store
 from nestling.core.layout import S3Uri
+from nestling.core.renames import renamed
 from nestling.core.settings import resolve
 from nestling.core.settings.schema import Labels
 from nestling.core.splits.sizes import too_small
-
-SHOWN = 10
 
 
 class SkippedRow(Result):
@@ -27,70 +30,106 @@ class SkippedRow(Result):
     reason: str
 
 
+class PassedOverFile(Result):
+    path: str
+    reason: str
+
+
+class MissingImage(Result):
+    line: int
+    path: str
+
+
 class Check(Result):
+    task: TaskName
     examples: int
     classes: dict[str, int]
+    """How many images have each class or tag, after `labels.rename`."""
+    splits: dict[SplitName, int]
+    """How many images the source itself puts in each split."""
     attribute: str | None
+    columns: dict[str, Role]
+    files: list[str]
     skipped: list[SkippedRow]
+    passed_over: list[PassedOverFile]
+    missing: list[MissingImage]
     warnings: list[str]
     summary: list[str] = Field(exclude=True)
 
 
 @explained
 def check(link: Link, source: str, settings: Overrides) -> Check:
-    reading = read_source(source, resolve(read_settings(settings)).labels, partial(_open_s3, link))
-    warnings = reading.warnings + too_small(reading.classes)
+    labels = resolve(read_settings(settings)).labels
+    with _opened(link, source, labels, to_upload=False) as reading:
+        classes = _classes(reading, labels.rename)
+    warnings = reading.warnings + too_small(classes)
+    warnings += [
+        f"labels.rename has {old!r}, which is not a class of this source."
+        for old in labels.rename
+        if old not in reading.classes and old not in labels.rename.values()
+    ]
     return Check(
+        task=reading.task,
         examples=len(reading.examples),
-        classes=reading.classes,
+        classes=classes,
+        splits=reading.splits,
         attribute=reading.attribute,
+        columns=reading.columns,
+        files=reading.files,
         skipped=[SkippedRow(**asdict(row)) for row in reading.skipped],
+        passed_over=[PassedOverFile(**asdict(file)) for file in reading.passed_over],
+        missing=[MissingImage(line=example.line, path=example.ref) for example in reading.missing],
         warnings=warnings,
-        summary=[describe(reading), *bullets(skipped_lines(reading) + warnings)],
+        summary=[
+            source_text.headline(reading, len(classes)),
+            *source_text.understood(reading),
+            *bullets(source_text.left_out(reading) + warnings),
+        ],
     )
 
 
-def read_aloud(link: Link, source: str, labels: Labels) -> Reading:
-    """Read a source that is about to be uploaded, and tell what was found."""
-    reading = read_source(source, labels, partial(_open_s3, link))
-    link.progress.note(describe(reading))
-    for line in bullets(skipped_lines(reading) + reading.warnings):
-        link.progress.note(line, "yellow")
-    return reading
+@contextmanager
+def reading_aloud(link: Link, source: str, labels: Labels) -> Iterator[Reading]:
+    """Read a source and tell what was found. Upload inside the block: a zip file's images end with it."""
+    with _opened(link, source, labels, to_upload=True) as reading:
+        link.progress.note(source_text.headline(reading, len(_classes(reading, labels.rename))))
+        for line in bullets(source_text.left_out(reading) + reading.warnings):
+            link.progress.note(line, "yellow")
+        yield reading
 
 
-def read_source(source: str, labels: Labels, open_s3: Callable[[S3Uri], io.BufferedReader]) -> Reading:
-    root = labels.images_root
+@contextmanager
+def _opened(link: Link, source: str, labels: Labels, *, to_upload: bool) -> Iterator[Reading]:
     if source.startswith("s3://"):
-        folder, _, name = source.rpartition("/")
-        if not name or not S3Uri.parse(source).key:
-            raise InputError(f"{source} is a prefix. In S3, name a manifest or another label file.")
-        return read_labels(
-            open_s3(S3Uri.parse(source)), name, base=root or folder, attribute=labels.attribute
-        )
-    path = Path(source)
-    if path.is_dir():
-        return read_folder(path)
-    try:
-        with path.open("rb") as file:
-            return read_labels(file, path.name, base=root or str(path.parent), attribute=labels.attribute)
-    except OSError as error:
-        raise InputError(f"{source} cannot be read: {error.strerror}. Check the path.") from error
+        yield _read_from_s3(link, source, labels)
+        return
+    # Checking a local source starts no stack, so it can look in S3 only if it was given one.
+    in_reach = labels.images_root.startswith("s3://") and (to_upload or link.stack)
+    with open_path(Path(source), labels, images=to_upload, s3=_s3(link) if in_reach else None) as reading:
+        if why := why_no_image_exists(reading):
+            raise InputError(why)
+        yield reading
 
 
-def describe(reading: Reading) -> str:
-    origin = f", labelled by {reading.attribute!r}" if reading.attribute else ""
-    skipped = f" Skipped: {len(reading.skipped):,}." if reading.skipped else ""
-    return f"{len(reading.examples):,} images in {len(reading.classes):,} classes{origin}.{skipped}"
-
-
-def skipped_lines(reading: Reading) -> list[str]:
-    lines = [f"line {row.line}: {row.reason}" for row in reading.skipped[:SHOWN]]
-    more = len(reading.skipped) - SHOWN
-    return [*lines, f"and {more:,} more, which `check --json` lists"] if more > 0 else lines
-
-
-def _open_s3(link: Link, uri: S3Uri) -> io.BufferedReader:
+def _read_from_s3(link: Link, source: str, labels: Labels) -> Reading:
     from nestling.aws.bucket import Bucket  # A local source is read without waiting for boto3.
 
-    return Bucket(link.open().clients, uri.bucket).open_buffered(uri.key)
+    uri, (folder, _, name) = S3Uri.parse(source), source.rpartition("/")
+    if not name or not uri.key:
+        raise InputError(f"{source} is a prefix. In S3, name a manifest or another label file.")
+    base = labels.images_root or folder
+    body = Bucket(link.open().clients, uri.bucket).open_buffered(uri.key)
+    store = _s3(link) if base.startswith("s3://") else Disk()
+    return read_labels(body, name, base=base, settings=labels, store=store)
+
+
+def _s3(link: Link) -> Store:
+    from nestling.aws.label_store import S3Store
+
+    return S3Store(link.open().clients)
+
+
+def _classes(reading: Reading, renames: Mapping[str, str]) -> dict[str, int]:
+    new = {name: renamed(name, renames) for name in reading.classes}
+    counts = Counter(name for example in reading.examples for name in {new[old] for old in example.labels})
+    return dict(sorted(counts.items()))

@@ -8,11 +8,12 @@ from nestling.core.datasets import SplitName, TaskName
 from nestling.core.labels.classes import placeholder_classes, similar_classes
 from nestling.core.labels.fields import plain
 from nestling.core.labels.reading import Example, Reading, Skipped
-from nestling.core.labels.references import Resolver
+from nestling.core.labels.references import Resolver, heic_warnings
 from nestling.core.labels.rows import NoLabelsError, Row, Source, UnusableRowError, listed, quoted
 from nestling.core.labels.split_names import split_of
 from nestling.core.labels.task_choice import Evidence, choose_task
 from nestling.core.labels.vocabulary import Vocabulary, checked_name
+from nestling.core.renames import renamed
 
 Mend = Callable[[list[Example]], list[Example]]
 
@@ -71,7 +72,9 @@ class _Collector:
                 f"Images listed with conflicting labels are left out: {len(set(lines)):,}, the first on line "
                 f"{min(lines)}. Keep one label for each or, if they are tags, set labels.task to multi-label."
             )
-        warnings = [*self._source.warnings, *similar_classes(classes), *placeholder_classes(classes)]
+        final = {renamed(name, self._source.settings.rename) for name in classes}
+        warnings = [*self._source.warnings, *similar_classes(final), *placeholder_classes(final)]
+        warnings += heic_warnings(example.ref for example in examples)
         if trimmed := self._vocabulary.trimmed & classes:
             warnings.append(f"Spacing around these class names was dropped: {listed(sorted(trimmed))}.")
         attribute = self._attributes.pop() if len(self._attributes) == 1 else None

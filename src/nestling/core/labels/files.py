@@ -53,7 +53,10 @@ def read_labels(
     """
     rows = _FORMATS.get("." + PurePosixPath(name).name.rpartition(".")[2].lower())
     if rows is None:
-        raise InputError(f"{name} is not a label file. Its name must end in one of {', '.join(SUFFIXES)}.")
+        raise InputError(
+            f"{name} is not a label file. Its name must end in one of {', '.join(SUFFIXES)}. "
+            "A folder or a zip file is read too, if it is on this machine."
+        )
     settings = settings or Labels()
     settings = settings.model_copy(update={"attribute": attribute or settings.attribute})
     source = Source(name, settings, limits, can_search=store is not None)

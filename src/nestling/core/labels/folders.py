@@ -171,9 +171,11 @@ class _Dataset:
                 continue
             if looks_like_image(path):
                 reason = MASK if parts in masks else "has no label in the label file"
+            elif path in readings:
+                reason = "repeats another label file"
+            elif "submission" in parts[-1].lower():
+                reason = "is a competition's form for answers, whose labels are made up"
             else:
-                reason = (
-                    "repeats another label file" if path in readings else "is not an image or a label file"
-                )
+                reason = "is not an image or a label file"
             passed_over.append(PassedOver(path, self._reasons.get(path, reason)))
         return replace(reading, passed_over=passed_over)

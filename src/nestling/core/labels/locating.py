@@ -160,7 +160,7 @@ def _tails(path: str) -> Iterator[tuple[str, str]]:
 
 def _moves(keys: dict[int, str], files: dict[str, list[str]], *, may_drop: bool) -> Moves:
     wanted = set(keys.values())
-    above = defaultdict(list)
+    above: dict[str, list[str]] = defaultdict(list)
     for key in files:
         for added, tail in _tails(key):
             if tail in wanted and len(above[tail]) < _MOST_NAMESAKES and not _leads_to_masks(added):

@@ -3,15 +3,18 @@
 import os
 import posixpath
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
 from nestling.core.labels.rows import UnusableRowError, quoted
 
+# These cannot be read. They count as images all the same, so that each is reported and not passed over.
+_HEIC = (".heic", ".heif", ".hif")
 IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".heic", ".heif"),
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", *_HEIC),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".pfm", ".jp2", ".j2k", ".jpe", ".mpo", ".apng", ".tga", ".pcx"),
-    *(".qoi", ".dds", ".dib", ".sgi", ".ras", ".psd"),
+    *(".qoi", ".dds", ".dib", ".sgi", ".ras", ".psd", ".jpx", ".jpf", ".fits", ".xbm", ".xpm"),
 )
 
 _S3_URI = re.compile(r"s3://([a-z0-9][a-z0-9._-]{0,254})/(.*[^/])", re.IGNORECASE | re.ASCII)
@@ -24,6 +27,15 @@ _NAME_THE_COPY = "set labels.images_root to the folder or S3 prefix that holds a
 
 def looks_like_image(text: str) -> bool:
     return text.lower().endswith(IMAGE_SUFFIXES)
+
+
+def heic_warnings(refs: Iterable[str]) -> list[str]:
+    found = [ref.rpartition("/")[2] for ref in refs if ref[-5:].lower().endswith(_HEIC)]
+    return [
+        f"HEIC images cannot be read, and there are {len(found):,}, such as {quoted(name)}. "
+        "Convert them to JPEG, or a run counts them as bad images."
+        for name in found[:1]
+    ]
 
 
 def is_writable(text: str) -> bool:
