@@ -305,7 +305,10 @@ Resources:
         - Statement:
             - Effect: Allow
               Action: s3:PutObject
-              Resource: [!Sub "${Bucket.Arn}/code/*", !Sub "${Bucket.Arn}/projects/*/results/*"]
+              Resource:
+                - !Sub ${Bucket.Arn}/code/*
+                - !Sub ${Bucket.Arn}/projects/*/results/*
+                - !Sub ${Bucket.Arn}/projects/*/task.json
             - Effect: Allow # A warm start reads what its parents were tuned on.
               Action: sagemaker:ListTags
               Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:hyper-parameter-tuning-job/${AWS::StackName}-*

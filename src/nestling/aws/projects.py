@@ -6,10 +6,12 @@ import tomli_w
 
 from nestling.aws.bucket import Bucket
 from nestling.core import layout, names
+from nestling.core.datasets import TaskName
 from nestling.core.errors import NotFoundError
 from nestling.core.history import History
 from nestling.core.layout import ProjectKeys
 from nestling.core.manifest_keys import MANIFESTS
+from nestling.core.project_task import ProjectTask
 from nestling.core.settings import Layer, Settings, merge, parse_toml, resolve
 
 
@@ -46,6 +48,24 @@ class Projects:
 
         self._bucket.swap(key, apply)
         return self.settings(project)
+
+    def task(self, project: str) -> TaskName | None:
+        """None until a run has fixed it."""
+        fixed = self._fixed_task(project)
+        return fixed.task if fixed else None
+
+    def fix_task(self, project: str, proposed: ProjectTask) -> ProjectTask:
+        """The first proposal stands, and is returned."""
+        if not self._fixed_task(project):
+            document = proposed.model_dump_json().encode()
+            self._bucket.swap(ProjectKeys(project).task, lambda old: old or document)
+        return self._fixed_task(project) or proposed
+
+    def _fixed_task(self, project: str) -> ProjectTask | None:
+        keys = ProjectKeys(project)
+        # In this order, since a run writes the task before the ledger. Older releases wrote only the ledger.
+        older = ProjectTask(task="single-label") if self._bucket.head(keys.ledger) else None
+        return self._bucket.find(keys.task, ProjectTask) or older
 
     def history(self, project: str) -> History:
         return self._bucket.find(ProjectKeys(project).history, History) or History()

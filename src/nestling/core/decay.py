@@ -6,6 +6,7 @@ add up, and labels that are wrong in the test too would look like a gain.
 
 from collections import Counter
 from collections.abc import Iterable, Set
+from itertools import product
 
 from pydantic import BaseModel, Field
 
@@ -68,24 +69,29 @@ class Relabelled(BaseModel):
 
 def relabelled(labels: Iterable[tuple[Set[str], Set[str]]]) -> Relabelled:
     """From the classes that each known image had, and has now."""
-    known = changed = 0
+    known = 0
     sizes: Counter[str] = Counter()
-    left: Counter[str] = Counter()
-    moves: Counter[tuple[str | None, str | None]] = Counter()
+    changes: list[tuple[Set[str], Set[str]]] = []
     for before, after in labels:
         known += 1
         sizes.update(before)
         if before != after:
-            changed += 1
-            left.update(before - after)
-            moves.update((old, new) for old in before - after or [None] for new in after - before or [None])
+            changes.append((before - after, after - before))
+    # Giving images a tag that is new to the project changes nothing that the live version learnt.
+    changes = [(lost, gained if lost else gained & sizes.keys()) for lost, gained in changes]
+    changes = [(lost, gained) for lost, gained in changes if lost or gained]
+    changed, left = len(changes), Counter(name for lost, _ in changes for name in lost)
+    moves = Counter(move for lost, gained in changes for move in product(lost or [None], gained or [None]))
     emptied = any(
         n >= min(FEWEST_IMAGES, sizes[c]) and n > MANY_OF_A_CLASS * sizes[c] for c, n in left.items()
+    )
+    swollen = any(
+        n >= FEWEST_IMAGES and n > MANY_OF_A_CLASS * sizes[c] for c in sizes if (n := moves[None, c])
     )
     return Relabelled(
         known=known,
         changed=changed,
-        many=emptied or (changed >= FEWEST_IMAGES and changed > MANY_OF_ALL * known),
+        many=emptied or swollen or (changed >= FEWEST_IMAGES and changed > MANY_OF_ALL * known),
         moves=[
             LabelMove(old=old, new=new, images=images)
             for (old, new), images in sorted(moves.items(), key=lambda m: (-m[1], str(m[0])))[:MOVES_KEPT]

@@ -66,6 +66,10 @@ class ProjectKeys:
         return f"{PROJECTS}{self.project}/history.json"
 
     @property
+    def task(self) -> str:
+        return f"{PROJECTS}{self.project}/task.json"
+
+    @property
     def ledger(self) -> str:
         return f"{PROJECTS}{self.project}/splits.ledger"
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from nestling.core.datasets import UNLESS_NONE, Span, SplitName
+from nestling.core.datasets import UNLESS_NONE, Span, SplitName, TaskName
 from nestling.core.documents import Document
 from nestling.core.errors import InputError
 
@@ -36,6 +36,10 @@ class Row:
     def labels(self) -> tuple[str, ...]:
         """The tags, or the one class."""
         return (self.label,) if self.tags is None else self.tags
+
+    @property
+    def task(self) -> TaskName:
+        return "single-label" if self.tags is None else "multi-label"
 
     def tag(self, tags: Iterable[str]) -> None:
         self.tags = tuple(sorted(set(tags)))

@@ -36,11 +36,14 @@ class Run(Document, Stepped):
     reasons: list[str] = Field(default_factory=list)
     """Why the run ended as it did: the gate's verdict, or the failure."""
     warnings: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    """What is worth knowing, and needs no mending."""
     version: int | None = None
     reused: str | None = None
     """The earlier run whose result this one names."""
     task: TaskName = "single-label"
     accuracy: float | None = None
+    """The headline figure of its task, which for tags is mean average precision."""
     splits: dict[SplitName, int] = Field(default_factory=lambda: dict.fromkeys(SPLITS, 0))
     model: str | None = None
     """The S3 URI of the trained artifact."""

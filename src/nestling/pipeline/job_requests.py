@@ -24,6 +24,10 @@ METRICS = (
 )
 
 
+def metric_definition(name: str) -> Request:
+    return {"Name": name, "Regex": f"{name}=([0-9.eE+-]+)"}
+
+
 @dataclass(frozen=True)
 class Requests:
     stack: Stack
@@ -95,7 +99,7 @@ class Requests:
             "AlgorithmSpecification": {
                 "TrainingImage": stack.training_image(job.instance_type),
                 "TrainingInputMode": "File",
-                "MetricDefinitions": [{"Name": m, "Regex": f"{m}=([0-9.eE+-]+)"} for m in METRICS],
+                "MetricDefinitions": [metric_definition(name) for name in METRICS],
             },
             "HyperParameters": {
                 "sagemaker_program": "train.py",

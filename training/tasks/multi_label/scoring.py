@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Sequence
-from itertools import compress
 from statistics import NormalDist
 
 import numpy as np
@@ -84,7 +83,7 @@ def compare(
 def _paired_test(made: Sequence[TagPrediction], truth: Marks, new: Marks, old: Marks) -> PairedTest:
     """Were the models equally good, any family's two sets of answers could as well have been swapped."""
     changed = np.flatnonzero((new != old).any(axis=1))
-    names = [-1 - row if (family := made[row].family) is None else family for row in changed]
+    names = [-1 - row if (family := made[row].family) is None else family for row in changed.tolist()]
     unique, families = np.unique(np.array(names, int), return_inverse=True)
     members = sparse.csr_array(
         (np.ones(len(changed)), (families, np.arange(len(changed)))), (len(unique), len(changed))
@@ -109,9 +108,8 @@ def _paired_test(made: Sequence[TagPrediction], truth: Marks, new: Marks, old: M
     draws = (chance.integers(0, 2, (_DRAWS_AT_ONCE, len(unique))) for _ in range(_DRAWS // _DRAWS_AT_ONCE))
     drawn, (gain,) = np.concatenate([gains(each) for each in draws]), gains(np.zeros((1, len(unique)), int))
     # One more change each way is allowed for, so that a small test on which the two agree proves little.
-    error = math.sqrt(
-        drawn.var() + 2 / (effective_count(p.family for p in compress(made, truth.any(axis=1))) + 2) ** 2
-    )
+    tagged = effective_count(made[row].family for row in np.flatnonzero(truth.any(axis=1)).tolist())
+    error = math.sqrt(drawn.var() + 2 / (tagged + 2) ** 2)
     return PairedTest(
         p_worse=(1 + (drawn <= gain).sum()) / (1 + _DRAWS),
         p_better=(1 + (drawn >= gain).sum()) / (1 + _DRAWS),

@@ -35,6 +35,12 @@ class Interval(Section):
         return all(isinstance(bound, int) for bound in self.bounds)
 
 
+Objective = Literal[
+    "validation:loss",
+    "validation:accuracy",
+    "validation:balanced_accuracy",
+    "validation:mean_average_precision",
+]
 Choices = list[bool | int | float | str]
 Space = dict[str, Interval | Choices]
 
@@ -88,8 +94,8 @@ class Tuning(Section):
     strategy: Literal["bayesian", "random", "grid"] = Field(
         "bayesian", description="How each trial's values are chosen."
     )
-    objective: Literal["validation:loss", "validation:accuracy", "validation:balanced_accuracy"] = Field(
-        "validation:loss", description="What ranks the trials. Loss is minimised; accuracy is maximised."
+    objective: Objective = Field(
+        "validation:loss", description="What ranks the trials. Loss is minimised; the others are maximised."
     )
     ranges: dict[str, Annotated[Interval | Choices | bool, BeforeValidator(_read_range)]] = Field(
         default={}, description="The hyperparameters to search: a list of values, bounds, true or false."

@@ -24,6 +24,9 @@ class BasePrediction(BaseModel):
 class BaseComparison(BaseModel):
     """The candidate against another version, on the test images, for the classes that both know."""
 
+    left_out: ClassVar[str] = "their images count towards accuracy"
+    """What becomes of the classes that only the candidate knows."""
+
     version: int
     dataset_size: int
     added_classes: list[str]

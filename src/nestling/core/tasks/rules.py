@@ -51,8 +51,8 @@ def same_job(size: int, live: BaseComparison, policy: Gate) -> Iterator[Check]:
     if live.added_classes:
         yield Check(
             True,
-            f"It adds {names(live.added_classes)}. Live version {live.version} cannot name those, so their "
-            "images count towards accuracy but not in the comparison.",
+            f"It adds {names(live.added_classes)}. Live version {live.version} cannot name those, so "
+            f"{live.left_out} but not in the comparison.",
         )
 
 

@@ -25,6 +25,8 @@ class Task(ABC, Generic[Evaluated]):
     """What `evaluation.json` holds."""
     prediction: type[BasePrediction]
     """A line of `predictions.jsonl.gz`."""
+    metrics: tuple[str, ...] = ()
+    """What its training jobs print besides the loss and the accuracies, and a search can rank by."""
 
     @abstractmethod
     def floors(self, evaluation: Evaluated, policy: Gate) -> Iterable[Check]:

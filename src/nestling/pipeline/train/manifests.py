@@ -1,20 +1,23 @@
 """Reading a run's manifest, and in cumulative mode those before it, into rows."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from nestling.aws.label_store import S3Store
 from nestling.core import layout
+from nestling.core.datasets import TaskName
 from nestling.core.errors import InputError
 from nestling.core.labels import Reading, read_labels, similar_classes
 from nestling.core.labels.reading import LIMITS
 from nestling.core.layout import ProjectKeys, RunKeys
 from nestling.core.manifest_keys import manifest_project
+from nestling.core.project_task import labels_for, require_task
 from nestling.core.renames import renamed
 from nestling.core.rows import DataReport, Problem, Row
 from nestling.core.runs import Run
 from nestling.core.settings import Layer, Settings, parse_toml
 from nestling.core.settings.schema import Labels
+from nestling.core.tasks.rules import names
 from nestling.core.uploads import FORCE_METADATA, OVERRIDES_METADATA, Upload
 from nestling.pipeline.services import Services
 
@@ -49,9 +52,14 @@ def overrides(services: Services, upload: Upload) -> tuple[Layer, bool]:
 
 
 def gather(services: Services, run: Run, settings: Settings, report: DataReport) -> list[Row]:
-    reading = _read(services, run.manifest, settings.labels)
+    """The dataset's rows. The task that they are of is noted on the run."""
+    fixed, name = services.projects.task(run.project), run.manifest.name
+    reading = _read(services, run.manifest, labels_for(fixed, settings.labels))
+    require_task(run.project, fixed, name, reading.task)
+    run.task = reading.task
     run.warn(*reading.warnings)
-    name = run.manifest.name
+    if reading.task == "multi-label" and all(len(example.labels) == 1 for example in reading.examples):
+        run.warn(f"Every image in {name} has exactly one tag. Each is taken to lack all the other tags.")
     report.add(Problem(kind="skipped", manifest=name, line=s.line, message=s.reason) for s in reading.skipped)
     rows = _rows(run.manifest, reading)
     services.bucket.write_lines(RunKeys(run.id).labels, Row, rows)
@@ -59,10 +67,12 @@ def gather(services: Services, run: Run, settings: Settings, report: DataReport)
     if settings.dataset.mode == "replace":
         return rows
     newest, dropped = {row.uri: row for row in rows}, set(settings.dataset.drop)
+    new = _classes(rows)
     for age, upload in enumerate(_earlier(services, run), start=1):
         try:
-            for row in _renamed(_stored_rows(services, upload), settings.labels):
+            for row in _renamed(_stored_rows(services, upload, run.task), settings.labels):
                 row.age = age
+                new.difference_update(row.labels)
                 if row.uri not in dropped:
                     newest[row.uri] = min(newest.get(row.uri, row), row, key=Row.precedence)
             # What an upload withdrew stays out of every later run, until a newer manifest lists it again.
@@ -70,18 +80,30 @@ def gather(services: Services, run: Run, settings: Settings, report: DataReport)
         except InputError as error:
             run.warn(f"An earlier manifest adds nothing, as it cannot be read. {error}")
         _check_size(upload, newest)
-    run.warn(*similar_classes({row.label for row in newest.values()}))
+    run.warn(*similar_classes(_classes(newest.values())))
+    if run.task == "multi-label" and new and (older := sum(row.age > 0 for row in newest.values())):
+        run.warn(
+            f"{name} is the first to use {names(sorted(new))}, so the {older:,} images from earlier "
+            "manifests are taken to lack those tags. List again any that should have them."
+        )
     return list(newest.values())
+
+
+def _classes(rows: Collection[Row]) -> set[str]:
+    return {label for row in rows for label in row.labels}
 
 
 def _renamed(rows: list[Row], labels: Labels) -> list[Row]:
     for row in rows:
-        row.label = renamed(row.label, labels.rename)
+        if row.tags is None:
+            row.label = renamed(row.label, labels.rename)
+        else:
+            row.tag(renamed(tag, labels.rename) for tag in row.tags)
     return rows
 
 
 def _check_size(earlier: Upload, rows: dict[str, Row]) -> None:
-    classes = {row.label for row in rows.values()}
+    classes = _classes(rows.values())
     for what, found, limit in (("images", len(rows), LIMITS.rows), ("classes", len(classes), LIMITS.classes)):
         if found > limit:
             raise InputError(
@@ -97,18 +119,15 @@ def _read(services: Services, upload: Upload, labels: Labels) -> Reading:
         )
     body = services.bucket.open_buffered(upload.key, VersionId=upload.version_id)
     base = labels.images_root or upload.uri.rpartition("/")[0]
-    reading = read_labels(body, upload.name, base=base, settings=labels, store=S3Store(services.clients))
-    if reading.task == "multi-label":
-        raise InputError(
-            f"{upload.name} gives images several tags (multi-label), and a run cannot train on those. "
-            "Give each image one class, or set labels.task to single-label to leave out those with several."
-        )
-    return reading
+    return read_labels(body, upload.name, base=base, settings=labels, store=S3Store(services.clients))
 
 
 def _rows(upload: Upload, reading: Reading) -> list[Row]:
     name = upload.name
-    return [Row(e.ref, e.label, name, e.line, e.group, e.split, e.confirmed) for e in reading.examples]
+    return [
+        Row(e.ref, e.label, name, e.line, e.group, e.split, e.confirmed, tags=e.tags)
+        for e in reading.examples
+    ]
 
 
 def _earlier(services: Services, run: Run) -> list[Upload]:
@@ -119,10 +138,14 @@ def _earlier(services: Services, run: Run) -> list[Upload]:
     return [other.manifest for other in sorted(earlier, key=lambda other: other.order, reverse=True)]
 
 
-def _stored_rows(services: Services, upload: Upload) -> list[Row]:
+def _stored_rows(services: Services, upload: Upload, task: TaskName) -> list[Row]:
     """A manifest as its own run read it, so that later settings cannot change its meaning."""
     key = RunKeys(upload.run_id).labels
     if services.bucket.head(key):
-        return list(services.bucket.read_lines(key, Row))
-    settings = services.projects.settings(upload.project, overrides(services, upload)[0])
-    return _rows(upload, _read(services, upload, settings.labels))
+        rows = list(services.bucket.read_lines(key, Row))
+    else:
+        settings = services.projects.settings(upload.project, overrides(services, upload)[0])
+        rows = _rows(upload, _read(services, upload, labels_for(task, settings.labels)))
+    if rows:  # Its run may have been refused, or have failed before it could fix the task.
+        require_task(upload.project, task, upload.name, rows[0].task)
+    return rows

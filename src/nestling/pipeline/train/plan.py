@@ -55,6 +55,7 @@ def make_plan(services: Services, run: Run) -> Plan:
         backbone_key=backbone_key,
         fingerprint=digest(model, settings.model_dump(mode="json", include=_JUDGING), settings.labels.rename),
         model_fingerprint=model,
+        task=run.task,
     )
     bucket.write(keys.plan, plan)
     return plan
@@ -95,10 +96,16 @@ def with_etags(services: Services, rows: list[Row], report: DataReport) -> list[
 
 
 def _check_classes(run: Run, rows: list[Row]) -> None:
-    counts = Counter(row.label for row in rows)
+    counts = Counter(label for row in rows for label in row.labels)
     small = too_small(counts)
     if len(counts) - len(small) < 2:
         found = " ".join(small[:10]) or f"Every image is labelled {rows[0].label!r}."
+        if run.task == "multi-label" and not small:
+            found = (
+                f"The only tag is {next(iter(counts))!r}. Make it a class, and the images without it another."
+                if counts
+                else "No image has a tag."
+            )
         raise InputError(f"{run.manifest.name}: a classifier needs two classes with enough images. {found}")
 
 
@@ -106,7 +113,8 @@ def _digest_rows(rows: list[Row]) -> str:
     """Where a row stands in the manifest does not matter."""
     hashed = hashlib.sha256()
     for row in sorted(rows, key=lambda row: row.uri):
-        hashed.update(repr((row.uri, row.etag, row.label, row.group, row.split, row.confirmed)).encode())
+        label = row.label if row.tags is None else row.tags
+        hashed.update(repr((row.uri, row.etag, label, row.group, row.split, row.confirmed)).encode())
     return hashed.hexdigest()
 
 

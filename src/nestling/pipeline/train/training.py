@@ -11,7 +11,8 @@ from nestling.core.diagnostics import DIAGNOSTICS_FILE, Diagnostics
 from nestling.core.layout import RunKeys, S3Uri
 from nestling.core.runs import Result, Run
 from nestling.core.steps import JobKind
-from nestling.pipeline.job_requests import Request, channel
+from nestling.core.tasks import TASKS
+from nestling.pipeline.job_requests import Request, channel, metric_definition
 from nestling.pipeline.train import records
 from nestling.pipeline.train.run_job import RunJob
 
@@ -50,6 +51,8 @@ class Train(RunJob):
             hyperparameters=self._hyperparameters(),
             instances=training.instances,
         )
+        metrics = request["AlgorithmSpecification"]["MetricDefinitions"]
+        metrics += map(metric_definition, TASKS[self.plan.task].metrics)
         request["Environment"] |= {"NESTLING_CHECKPOINTS": CHECKPOINTS, "NESTLING_TENSORBOARD": TENSORBOARD}
         request["TensorBoardOutputConfig"] = {
             "S3OutputPath": self.bucket.uri(self.keys.tensorboard),

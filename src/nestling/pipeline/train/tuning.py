@@ -15,7 +15,8 @@ from nestling.core.layout import RunKeys
 from nestling.core.runs import Run
 from nestling.core.settings.training import Training
 from nestling.core.settings.tuning import Space, default_ranges
-from nestling.pipeline.job_requests import Request
+from nestling.core.tasks import TASKS
+from nestling.pipeline.job_requests import METRICS, Request
 from nestling.pipeline.jobs.driver import JobFailedError
 from nestling.pipeline.services import Services
 from nestling.pipeline.train.training import Train
@@ -42,6 +43,12 @@ class Tune(Train):
 
     def check(self) -> None:
         """Refuse a search that could not start. It needs only the plan, so it can come before any job."""
+        task, objective = TASKS[self.plan.task], self.settings.tuning.objective
+        if objective not in (*METRICS, *task.metrics):
+            raise InputError(
+                f"tuning.objective is {objective}, which {task.name} training does not measure. "
+                "Choose another."
+            )
         self._parents()
 
     def request(self, name: str) -> Request:

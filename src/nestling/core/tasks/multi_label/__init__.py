@@ -13,6 +13,7 @@ class MultiLabel(Task[TagEvaluation]):
     name = TagEvaluation.task
     evaluation = TagEvaluation
     prediction = TagPrediction
+    metrics = ("validation:mean_average_precision",)
 
     def floors(self, evaluation: TagEvaluation, policy: Gate) -> Iterable[Check]:
         return [*gate.floors(evaluation, policy), *gate.every_tag(evaluation, policy)]

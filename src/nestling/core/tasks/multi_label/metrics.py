@@ -57,6 +57,8 @@ class PairedTest(BaseModel):
 class TagComparison(BaseComparison):
     """An image is fixed, or broken, when its whole set of shared tags becomes right, or wrong."""
 
+    left_out = "they count towards its own scores"
+
     candidate: TagScores | None
     live: TagScores | None
     test: PairedTest | None

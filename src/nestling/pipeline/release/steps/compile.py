@@ -2,9 +2,9 @@
 
 import json
 
-from nestling.core.evaluation import Evaluation
 from nestling.core.failures import Failure
 from nestling.core.steps import ADVANCE, Move
+from nestling.core.tasks import TASKS
 from nestling.pipeline.job_requests import Request
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep, drive
 from nestling.pipeline.release.context import Releasing
@@ -34,7 +34,9 @@ def _request(work: Releasing, name: str) -> Request:
     source = {
         "S3Uri": bucket.uri(work.keys.neo_input),
         "Framework": "ONNX",
-        "DataInputConfig": json.dumps(bucket.read(work.keys.evaluation, Evaluation).inputs),
+        "DataInputConfig": json.dumps(
+            bucket.read(work.keys.evaluation, TASKS[work.run.task].evaluation).inputs
+        ),
     }
     return work.requests.compilation(
         name,

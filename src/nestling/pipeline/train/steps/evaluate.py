@@ -1,7 +1,7 @@
 """Evaluate: score the candidate and its rivals on the same test images."""
 
 from nestling.aws.jobs import JobState
-from nestling.core.evaluation import Evaluation
+from nestling.core.tasks import TASKS
 from nestling.pipeline.job_requests import Request
 from nestling.pipeline.release import decisions
 from nestling.pipeline.train.rivals import choose_rivals
@@ -20,7 +20,9 @@ class Evaluate(RunJob):
         return self.requests.processing(name, "training.jobs.evaluate", job, arguments=arguments)
 
     def collect(self, job: JobState) -> None:
-        self.run.accuracy = self.bucket.read(self.keys.evaluation, Evaluation).scores.accuracy.value
+        self.run.accuracy = self.bucket.read(
+            self.keys.evaluation, TASKS[self.plan.task].evaluation
+        ).headline.value
 
     def _run_of(self, version: int) -> str | None:
         return self.services.registry.version(self.run.project, version).run

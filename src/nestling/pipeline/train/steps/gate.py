@@ -1,11 +1,11 @@
 """Gate: judge the evaluation, and end the run if the model is declined."""
 
-from nestling.core.evaluation import Evaluation
 from nestling.core.failures import Failure
 from nestling.core.gate import judge
 from nestling.core.layout import RunKeys
 from nestling.core.runs import Run
 from nestling.core.steps import ADVANCE, Move
+from nestling.core.tasks import TASKS
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import records
@@ -14,7 +14,7 @@ from nestling.pipeline.train import records
 def take(services: Services, run: Run, caught: Failure | None) -> Move:
     if decisions.observe(services, run.project).baseline() != run.baseline:
         return evaluate_again(services, run)
-    evaluation = services.bucket.read(RunKeys(run.id).evaluation, Evaluation)
+    evaluation = services.bucket.read(RunKeys(run.id).evaluation, TASKS[run.task].evaluation)
     verdict = judge(evaluation, records.plan_of(services, run).settings.gate)
     run.reasons, run.held = verdict.reasons, list(verdict.holds)
     run.step("gate").begin()

@@ -2,6 +2,7 @@
 
 from nestling.core.failures import Failure
 from nestling.core.layout import ProjectKeys
+from nestling.core.project_task import ProjectTask, announcement, require_task
 from nestling.core.runs import Plan, Result, Run
 from nestling.core.steps import ADVANCE, Move
 from nestling.pipeline.release import decisions
@@ -20,11 +21,20 @@ def take(services: Services, run: Run, caught: Failure | None) -> Move:
     check_settings(services, plan.settings)
     if plan.settings.tuning.trials > 1:
         Tune(services, run, plan).check()
+    _fix_task(services, run)
     step.end()
     if earlier := None if plan.force else _same_as_earlier(services, plan):
         return _reuse(services, run, earlier)
     records.save(services, run)
     return ADVANCE
+
+
+def _fix_task(services: Services, run: Run) -> None:
+    """After every check, so that a run that is refused fixes nothing."""
+    fixed = services.projects.fix_task(run.project, ProjectTask(task=run.task, run=run.id))
+    require_task(run.project, fixed.task, run.manifest.name, run.task)
+    if fixed.run == run.id and (note := announcement(run.project, run.task)) not in run.notes:
+        run.notes.append(note)
 
 
 def _same_as_earlier(services: Services, plan: Plan) -> Run | None:

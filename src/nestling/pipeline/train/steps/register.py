@@ -9,6 +9,7 @@ from nestling.core.history import History
 from nestling.core.layout import RunKeys
 from nestling.core.runs import Plan, Run
 from nestling.core.steps import Move, poll_seconds
+from nestling.core.tasks import TASKS
 from nestling.pipeline.job_requests import Requests
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
@@ -61,7 +62,8 @@ def _baseline_is_newer(services: Services, run: Run) -> bool:
 
 def _add_version(services: Services, run: Run, plan: Plan) -> Version:
     assert run.model
-    metadata = {"backbone": plan.settings.model.backbone, "accuracy": f"{run.accuracy:.4f}"}
+    measure = TASKS[plan.task].evaluation.measure.replace(" ", "_")
+    metadata = {"backbone": plan.recipe.backbone, measure: f"{run.accuracy:.4f}"}
     return services.registry.register(
         run.project,
         run.id,
