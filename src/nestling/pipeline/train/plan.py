@@ -17,8 +17,6 @@ from nestling.pipeline import code
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import manifests, scripts
 
-# Raise it when a backbone's export changes, so that it is prepared, and images are embedded, again.
-EXPORT_RECIPE = 1
 WEIGHTS_FILE = "model.safetensors"
 # The settings that act on a model only once it is trained.
 _JUDGING = {"evaluation", "gate", "approval", "release"}
@@ -77,7 +75,7 @@ def _backbone_key(services: Services, model: Model) -> str:
         if not (head := Bucket(services.clients, bucket).head(key)):
             raise InputError(f"model.weights: {weights_uri(model)} does not exist. Upload it, or unset this.")
         etag = head["ETag"]
-    return f"{model.backbone}-{digest(etag, EXPORT_RECIPE)[:10]}"
+    return model.recipe.backbone_key(etag)
 
 
 def with_etags(services: Services, rows: list[Row], report: DataReport) -> list[Row]:
