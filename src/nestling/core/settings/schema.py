@@ -72,7 +72,9 @@ class Processing(Job):
 
 
 class Gate(Section):
-    min_accuracy: Share = Field(0.8, description="The floor for accuracy and for balanced accuracy.")
+    min_accuracy: Share = Field(
+        0.8, description="The floor for both accuracies or, for tags, mean average precision and macro F1."
+    )
     min_recall: Share = Field(0, description="The floor for every class's recall.")
     allow_lost_classes: bool = Field(False, description="Pass a model that lacks a class of the live one.")
     max_shrink: Share = Field(0.2, description="How much smaller than the live one's the dataset may be.")
