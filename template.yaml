@@ -339,15 +339,14 @@ Resources:
         - !Ref JobsPolicy
         - !Ref EndpointRemovalPolicy
         - Statement:
-            - {Effect: Allow, Action: s3:PutObject, Resource: !Sub "${Bucket.Arn}/code/*/with-wheels/*"}
+            - {Effect: Allow, Action: s3:PutObject, Resource: !Sub "${Bucket.Arn}/code/*"}
+            - {Effect: Allow, Action: dynamodb:Query, Resource: !GetAtt RunIndex.Arn} # For a run whose record is lost.
             - Effect: Allow
               Action:
                 - sagemaker:AddTags
                 - sagemaker:CreateEndpoint
                 - sagemaker:CreateEndpointConfig
                 - sagemaker:CreateModel
-                - sagemaker:DeleteEndpointConfig
-                - sagemaker:DeleteModel
                 - sagemaker:DescribeEndpointConfig
                 - sagemaker:InvokeEndpoint
                 - sagemaker:UpdateEndpoint
@@ -373,7 +372,7 @@ Resources:
               Action: iam:CreateServiceLinkedRole
               Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/sagemaker.application-autoscaling.amazonaws.com/*
             - Effect: Allow # Auto scaling makes alarms of its own with its caller's rights, and its guide asks for "*".
-              Action: [cloudwatch:PutMetricAlarm, sagemaker:ListEndpointConfigs]
+              Action: cloudwatch:PutMetricAlarm
               Resource: "*"
 
   SweepFunction:
@@ -501,8 +500,10 @@ Resources:
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
-          - {Effect: Allow, Action: s3:PutObject, Resource: !Sub "${Bucket.Arn}/runs/*"}
-          - {Effect: Allow, Action: [dynamodb:PutItem, dynamodb:Query], Resource: !GetAtt RunIndex.Arn}
+          - Effect: Allow
+            Action: s3:PutObject
+            Resource: [!Sub "${Bucket.Arn}/runs/*", !Sub "${Bucket.Arn}/projects/*/deleted/*"]
+          - {Effect: Allow, Action: [dynamodb:DeleteItem, dynamodb:PutItem, dynamodb:Query], Resource: !GetAtt RunIndex.Arn}
           - Effect: Allow
             Action: [states:DescribeExecution, states:StartExecution, states:StopExecution]
             Resource:
@@ -573,13 +574,19 @@ Resources:
   EndpointRemovalPolicy:
     Type: AWS::IAM::ManagedPolicy
     Properties:
-      Description: Delete this stack's endpoints, and their scaling
+      Description: Delete this stack's endpoints, with their configs, models and scaling
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
             Action: [sagemaker:DeleteEndpoint, sagemaker:DescribeEndpoint]
             Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint/${AWS::StackName}-*
+          - Effect: Allow
+            Action: [sagemaker:DeleteEndpointConfig, sagemaker:DeleteModel]
+            Resource:
+              - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint-config/${AWS::StackName}-*
+              - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model/${AWS::StackName}-*
+          - {Effect: Allow, Action: sagemaker:ListEndpointConfigs, Resource: "*"}
           - Effect: Allow
             Action: application-autoscaling:DeregisterScalableTarget
             Resource: !Sub arn:${AWS::Partition}:application-autoscaling:${AWS::Region}:${AWS::AccountId}:scalable-target/*
@@ -667,6 +674,9 @@ Resources:
             Version: "2012-10-17"
             Statement:
               - {Effect: Allow, Action: s3:GetObject, Resource: !Sub "${Bucket.Arn}/*"}
+              # Split rebuilds a lost ledger from its earlier versions.
+              - {Effect: Allow, Action: s3:ListBucketVersions, Resource: !GetAtt Bucket.Arn}
+              - {Effect: Allow, Action: s3:GetObjectVersion, Resource: !Sub "${Bucket.Arn}/projects/*"}
               - Effect: Allow
                 Action: [s3:AbortMultipartUpload, s3:PutObject]
                 Resource:

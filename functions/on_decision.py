@@ -7,7 +7,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from pydantic import BaseModel
 
 from functions.runtime import logger, services
-from nestling.aws.registry import APPROVALS
+from nestling.aws.registry import APPROVALS, run_named_by
 from nestling.core.history import Decision
 from nestling.pipeline.release import decisions
 
@@ -15,6 +15,8 @@ from nestling.pipeline.release import decisions
 class PackageChange(BaseModel):
     ModelPackageGroupName: str
     ModelPackageVersion: int
+    ModelPackageDescription: str | None = None
+    CreationTime: datetime | None = None
     ModelApprovalStatus: str = "PendingManualApproval"
     ApprovalDescription: str | None = None
     LastModifiedTime: datetime | None = None
@@ -25,6 +27,8 @@ class PackageChange(BaseModel):
         return Decision.model_validate(
             {
                 "version": self.ModelPackageVersion,
+                "run": run_named_by(self.ModelPackageDescription or ""),
+                "registered": self.CreationTime,
                 "approval": APPROVALS[self.ModelApprovalStatus],
                 "time": self.LastModifiedTime or sent,
                 "by": ((self.LastModifiedBy or {}).get("IamIdentity") or {}).get("Arn", ""),

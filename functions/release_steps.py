@@ -26,8 +26,7 @@ def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
 
 def _perform(task: ReleaseTask) -> Move:
     work = Releasing(services(), task.project, task.release, task.execution)
-    if run := work.run_id:
-        logger.append_keys(run=run)
+    logger.append_keys(run=work.release.run)
     try:
         match task.action:
             case "advance":

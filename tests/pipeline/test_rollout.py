@@ -27,7 +27,8 @@ class Endpoint:
     def _verified(self, history):
         release, settings = history.active, self.services.projects.settings("birds")
         release.settings, release.endpoint = settings.release, settings.endpoint
-        release.artifact = "s3://bucket/artifact.tar.gz"
+        self.services.bucket.put("artifact.tar.gz", b"a model")
+        release.artifact, release.tried = self.services.bucket.uri("artifact.tar.gz"), "already"
         for step in ("compile", "verify"):
             release.step(step).end()
 

@@ -19,6 +19,8 @@ News = Literal[
     "release failed",
     "still serving",
     "ignored",
+    "restoring",
+    "needs attention",
 ]
 
 

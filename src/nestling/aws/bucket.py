@@ -6,6 +6,7 @@ import random
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
 
@@ -97,9 +98,25 @@ class Bucket:
         found = self._clients.pages("s3", "list_object_versions", "Versions", Bucket=self.name, Prefix=prefix)
         return (version for version in found if version["Key"] in present)
 
-    def find(self, key: str, kind: type[Model]) -> Model | None:
-        data = self.get(key)
-        return None if data is None else formats.read(kind, data, self.uri(key))
+    def versions_of(self, key: str) -> list[dict[str, Any]]:
+        """What one key has held, newest first, even if it has been deleted."""
+        found = self._clients.pages("s3", "list_object_versions", "Versions", Bucket=self.name, Prefix=key)
+        return [version for version in found if version["Key"] == key]
+
+    def last_sound(self, key: str, kind: type[Model]) -> Model | None:
+        """The newest version of a document that can be read."""
+        for version in self.versions_of(key):
+            with suppress(formats.DamagedError, NotFoundError):
+                return formats.read(
+                    kind, self.open(key, VersionId=version["VersionId"]).read(), self.uri(key)
+                )
+        return None
+
+    def find(
+        self, key: str, kind: type[Model], salvage: Callable[[], Model | None] = lambda: None
+    ) -> Model | None:
+        """`salvage` may supply a document that is missing or damaged."""
+        return self._read_or_salvage(key, kind, self.get(key), salvage)[0]
 
     def read(self, key: str, kind: type[Model]) -> Model:
         return formats.read(kind, self.open(key).read(), self.uri(key))
@@ -123,15 +140,24 @@ class Bucket:
             self.put(key, file)
 
     def update(
-        self, key: str, kind: type[Model], change: Callable[[Model], object], absent: Callable[[], Model]
+        self,
+        key: str,
+        kind: type[Model],
+        change: Callable[[Model], object],
+        absent: Callable[[], Model],
+        salvage: Callable[[], Model | None] = lambda: None,
     ) -> Model:
-        """Apply `change` to the newest document. It runs again if another writer gets there first."""
+        """Apply `change` to the newest document. It runs again if another writer gets there first.
+
+        What `salvage` supplies in place of a missing or damaged document is stored, changed or not.
+        """
         document = None
 
         def apply(old: bytes | None) -> bytes | None:
             nonlocal document
-            document = formats.read(kind, old, self.uri(key)) if old else absent()
-            before = document.model_dump_json()
+            found, salvaged = self._read_or_salvage(key, kind, old, salvage)
+            document = found or absent()
+            before = None if salvaged else document.model_dump_json()
             change(document)
             after = document.model_dump_json()
             return None if after == before else after.encode()
@@ -150,12 +176,25 @@ class Bucket:
             try:
                 self.put(key, new, **({"IfMatch": etag} if etag else {"IfNoneMatch": "*"}))
             except ClientError as error:
-                if error_code(error) not in _LOST_RACE:
+                # A conditional write finds no key if the object has just been deleted.
+                if error_code(error) not in (*_LOST_RACE, "NoSuchKey"):
                     raise
                 time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
             else:
                 return
         raise NestlingError(f"{self.uri(key)} kept changing while it was being written. Try again.")
+
+    def _read_or_salvage(
+        self, key: str, kind: type[Model], data: bytes | None, salvage: Callable[[], Model | None]
+    ) -> tuple[Model | None, bool]:
+        try:
+            if data is not None:
+                return formats.read(kind, data, self.uri(key)), False
+        except formats.DamagedError:
+            if copy := salvage():
+                return copy, True
+            raise
+        return (copy := salvage()), copy is not None
 
     def _get_with_etag(self, key: str) -> tuple[bytes | None, str | None]:
         with unless_missing():

@@ -9,6 +9,7 @@ from botocore.exceptions import ClientError
 
 from nestling.aws.clients import Clients, error_code, unless_duplicate, unless_missing
 from nestling.aws.stack import Stack
+from nestling.core.digests import digest
 from nestling.core.errors import InputError, NestlingError
 from nestling.core.settings.schema import Endpoint
 
@@ -49,8 +50,7 @@ class Endpoints:
         return self._stack.resource(project)
 
     def arn(self, project: str) -> str:
-        _, partition, _, region, account, _ = self._stack.topic.split(":")
-        return f"arn:{partition}:sagemaker:{region}:{account}:endpoint/{self.name(project)}"
+        return self._stack.arn(f"endpoint/{self.name(project)}")
 
     def state(self, project: str) -> EndpointState | None:
         with unless_missing():
@@ -95,10 +95,11 @@ class Endpoints:
             )
 
     def delete_config(self, config: str) -> None:
-        with unless_missing():
-            self._clients["sagemaker"].delete_endpoint_config(EndpointConfigName=config)
+        """The model goes first, since what is left is found by its config."""
         with unless_missing():
             self._clients["sagemaker"].delete_model(ModelName=config)
+        with unless_missing():
+            self._clients["sagemaker"].delete_endpoint_config(EndpointConfigName=config)
 
     def configs(self, project: str) -> set[str]:
         """The names of configs that may be the project's: other projects' names can contain its own."""
@@ -148,6 +149,14 @@ class Endpoints:
                 message = json.loads(message)["error"]
             raise (InputError if users_fault else NestlingError)(message) from error
         return dict(json.load(response["Body"]))
+
+
+class TrialEndpoints(Endpoints):
+    """Where a release asks its model about known images. No caller knows the name, so none is answered."""
+
+    def name(self, project: str) -> str:
+        # One name for a project, so that one left behind can be found. No project will have this suffix.
+        return self._stack.resource(project, "trial", digest(project)[:10])
 
 
 def update_options(settings: Endpoint, running: int, alarm: str, bake_seconds: int) -> dict[str, Any]:

@@ -11,12 +11,17 @@ class Monitoring:
     def __init__(self, clients: Clients, stack: Stack) -> None:
         self._clients, self._stack = clients, stack
 
-    def publish_predictions(self, project: str) -> None:
-        """Turn the line that the endpoint logs for each prediction into two metrics."""
-        logs, group = self._clients["logs"], f"/aws/sagemaker/Endpoints/{self._stack.resource(project)}"
+    def keep_logs(self, endpoint: str) -> str:
+        """Make an endpoint's log group, which SageMaker would make to last for ever. Returns its name."""
+        logs, group = self._clients["logs"], f"/aws/sagemaker/Endpoints/{endpoint}"
         with unless_duplicate():
             logs.create_log_group(logGroupName=group)
         logs.put_retention_policy(logGroupName=group, retentionInDays=self._stack.log_retention_days)
+        return group
+
+    def publish_predictions(self, project: str) -> None:
+        """Turn the line that the endpoint logs for each prediction into two metrics."""
+        logs, group = self._clients["logs"], self.keep_logs(self._stack.resource(project))
         for field in ("confidence", "unknown"):
             logs.put_metric_filter(
                 logGroupName=group,

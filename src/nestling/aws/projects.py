@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import tomli_w
 
+from nestling.aws.announcer import Announcer
 from nestling.aws.bucket import Bucket
 from nestling.core import layout, names
 from nestling.core.datasets import TaskName
@@ -16,8 +17,8 @@ from nestling.core.settings import Layer, Settings, merge, parse_toml, resolve
 
 
 class Projects:
-    def __init__(self, bucket: Bucket) -> None:
-        self._bucket = bucket
+    def __init__(self, bucket: Bucket, announcer: Announcer | None = None) -> None:
+        self._bucket, self._announcer = bucket, announcer
 
     def names(self) -> list[str]:
         prefixes = (MANIFESTS, layout.PROJECTS, layout.RUNS)
@@ -68,7 +69,36 @@ class Projects:
         return self._bucket.find(keys.task, ProjectTask) or older
 
     def history(self, project: str) -> History:
-        return self._bucket.find(ProjectKeys(project).history, History) or History()
+        key = ProjectKeys(project).history
+        return self._bucket.find(key, History, lambda: self._salvage(project)[0]) or History()
 
     def update_history(self, project: str, change: Callable[[History], object]) -> History:
-        return self._bucket.update(ProjectKeys(project).history, History, change, absent=History)
+        key, remedy = ProjectKeys(project).history, ""
+
+        def salvage() -> History | None:
+            nonlocal remedy
+            history, remedy = self._salvage(project)
+            return history
+
+        history = self._bucket.update(key, History, change, History, salvage)
+        if remedy and self._announcer:
+            self._announcer.tell(
+                project, "restoring", f"{self._bucket.uri(key)} was missing or damaged. {remedy}"
+            )
+        return history
+
+    def last_release(self, project: str) -> int:
+        """The highest number that has files, which a new release must not write over."""
+        folders = self._bucket.folders(ProjectKeys(project).releases)
+        return max((int(folder) for folder in folders if folder.isdecimal()), default=0)
+
+    def _salvage(self, project: str) -> tuple[History | None, str]:
+        key = ProjectKeys(project).history
+        if history := self._bucket.last_sound(key, History):
+            return history, "It has been restored from the bucket's last sound version of it."
+        if self.last_release(project) or self._bucket.head(key):
+            return History(), (
+                "The bucket has no sound version of it, so it starts again from the registry. The version "
+                f"approved last is released again. Check that with `nestling versions --project {project}`."
+            )
+        return None, ""

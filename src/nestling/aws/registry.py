@@ -1,14 +1,12 @@
 """The model registry: one group for a project, and one package for a version."""
 
-from dataclasses import dataclass
-from datetime import datetime
 from typing import TYPE_CHECKING, Any, cast
 
 from nestling.aws.clients import Clients, unless_duplicate, unless_missing
 from nestling.aws.stack import Stack
 from nestling.core.digests import digest
-from nestling.core.errors import InputError, NotFoundError
-from nestling.core.history import Approval, Decision
+from nestling.core.errors import NotFoundError
+from nestling.core.history import Approval, Decision, Version
 
 if TYPE_CHECKING:
     from types_boto3_sagemaker.literals import ModelApprovalStatusType
@@ -28,21 +26,6 @@ _CONTENT_TYPES = ["image/jpeg", "image/png", "image/webp", "application/x-image"
 _ARRAY_TYPES = ["application/json", "text/csv", "application/x-npy"]
 
 
-@dataclass(frozen=True)
-class Version:
-    number: int
-    arn: str
-    approval: Approval
-    created: datetime
-    run: str | None
-    """None for a package that someone else put in the group."""
-
-    def require_run(self) -> str:
-        if self.run is None:
-            raise InputError(f"Version {self.number} was not registered by a run, so nestling cannot use it.")
-        return self.run
-
-
 class Registry:
     def __init__(self, clients: Clients, stack: Stack) -> None:
         self._clients, self._stack = clients, stack
@@ -58,6 +41,14 @@ class Registry:
             )
             return sorted(map(_version, found), key=lambda version: version.number)
         return []
+
+    def find(self, project: str, number: int) -> Version | None:
+        """The package itself is asked, since a listing can lag behind it."""
+        with unless_missing():
+            return _version(
+                self._describe(self._stack.arn(f"model-package/{self._stack.resource(project)}/{number}"))
+            )
+        return None
 
     def version(self, project: str, number: int) -> Version:
         versions = self.versions(project)
@@ -107,24 +98,35 @@ class Registry:
 
     def last_decision(self, arn: str) -> Decision:
         package = self._describe(arn)
+        version = _version(package)
         return Decision(
-            version=package["ModelPackageVersion"],
-            approval=APPROVALS[package.get("ModelApprovalStatus", STATUSES["pending"])],
+            version=version.number,
+            run=version.run,
+            registered=version.created,
+            approval=version.approval,
             time=package.get("LastModifiedTime") or package["CreationTime"],
             by=package.get("LastModifiedBy", {}).get("IamIdentity", {}).get("Arn", ""),
             comment=package.get("ApprovalDescription", ""),
         )
 
+    def environment(self, version: Version) -> dict[str, str]:
+        """The variables of the container that it was registered with."""
+        containers = self._describe(version.arn).get("InferenceSpecification", {}).get("Containers", [])
+        return dict(containers[0].get("Environment", {})) if containers else {}
+
     def _describe(self, arn: str) -> dict[str, Any]:
         return dict(self._clients["sagemaker"].describe_model_package(ModelPackageName=arn))
 
 
+def run_named_by(description: str) -> str | None:
+    return description.removeprefix(_DESCRIPTION) if description.startswith(_DESCRIPTION) else None
+
+
 def _version(package: dict[str, Any]) -> Version:
-    description = package.get("ModelPackageDescription", "")
     return Version(
         number=package["ModelPackageVersion"],
         arn=package["ModelPackageArn"],
         approval=APPROVALS[package.get("ModelApprovalStatus", STATUSES["pending"])],
         created=package["CreationTime"],
-        run=description.removeprefix(_DESCRIPTION) if description.startswith(_DESCRIPTION) else None,
+        run=run_named_by(package.get("ModelPackageDescription", "")),
     )

@@ -1,36 +1,76 @@
 """Run records. The bucket holds them; the table is an index for listing, and can be rebuilt."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from botocore.exceptions import ClientError
 
+from nestling.aws.announcer import Announcer
 from nestling.aws.bucket import Bucket
-from nestling.aws.clients import Clients, error_code
-from nestling.core.errors import NotFoundError
+from nestling.aws.clients import Clients, error_code, is_missing, unless_missing
+from nestling.core import formats
+from nestling.core.documents import Document
+from nestling.core.errors import NotFoundError, OvertakenError
 from nestling.core.layout import ProjectKeys, RunKeys
-from nestling.core.runs import Run
+from nestling.core.names import is_run, project_of
+from nestling.core.runs import Run, RunStatus
+
+
+class NoSuchRunError(NotFoundError, OvertakenError):
+    """An execution whose run has been deleted has nothing left to do."""
+
+
+class Deleted(Document):
+    """All that is kept of a deleted run, so that its manifest starts no other."""
+
+    status: RunStatus | None = None
+
+
+class Entry(NamedTuple):
+    """An item of the index."""
+
+    position: str
+    run: Run | None
+    """None if it cannot be read."""
 
 
 class RunRecords:
-    def __init__(self, clients: Clients, bucket: Bucket, table: str) -> None:
-        self._clients, self._bucket, self._table = clients, bucket, table
+    def __init__(
+        self, clients: Clients, bucket: Bucket, table: str, announcer: Announcer | None = None
+    ) -> None:
+        self._clients, self._bucket, self._table, self._announcer = clients, bucket, table, announcer
 
     def find(self, run_id: str) -> Run | None:
-        return self._bucket.find(RunKeys(run_id).record, Run)
+        return self._bucket.find(RunKeys(run_id).record, Run, lambda: self._salvage(run_id))
 
     def get(self, run_id: str) -> Run:
         if run := self.find(run_id):
             return run
-        raise NotFoundError(f"There is no run {run_id}. `nestling runs` lists them.")
+        raise NoSuchRunError(f"There is no run {run_id}. `nestling runs` lists them.")
 
     def create(self, run: Run) -> Run:
         """Store a new run. If its upload has one already, that one stands and is returned."""
-        self._bucket.swap(RunKeys(run.id).record, lambda old: old or run.model_dump_json().encode())
+
+        def first() -> Run:
+            if self.was_deleted(run.id):
+                raise NoSuchRunError(f"Run {run.id} has been deleted. Upload its manifest again for another.")
+            return run
+
+        if not self.find(run.id):
+            self._bucket.swap(RunKeys(run.id).record, lambda old: old or first().model_dump_json().encode())
         return self.index(self.get(run.id))
 
-    def update(self, run_id: str, change: Callable[[Run], object]) -> Run:
-        """Apply `change` to the newest record. It runs again if another writer gets there first."""
+    def update(self, run_id: str, change: Callable[[Run], object] = lambda run: None) -> Run:
+        """Apply `change` to the newest record. It runs again if another writer gets there first.
+
+        A record that was lost or damaged is stored afresh, so with no `change` this mends it.
+        """
+        key, salvaged = RunKeys(run_id).record, None
+
+        def salvage() -> Run | None:
+            nonlocal salvaged
+            return (salvaged := self._salvage(run_id))
 
         def revise(run: Run) -> None:
             before = run.model_dump_json()
@@ -38,7 +78,36 @@ class RunRecords:
             if run.model_dump_json() != before:
                 run.revision += 1
 
-        return self.index(self._bucket.update(RunKeys(run_id).record, Run, revise, lambda: self.get(run_id)))
+        run = self.index(self._bucket.update(key, Run, revise, lambda: self.get(run_id), salvage))
+        if run is salvaged and self._announcer:
+            news = (
+                f"{self._bucket.uri(key)} was missing or damaged. It has been restored from its newest copy."
+            )
+            self._announcer.tell(run.project, "restoring", news)
+        return run
+
+    def was_deleted(self, run_id: str) -> bool:
+        """For a run that has no record: whether it once had."""
+        return bool(self.deleted(run_id) or self._bucket.versions_of(RunKeys(run_id).record))
+
+    def deleted(self, run_id: str) -> Deleted | None:
+        try:
+            return self._bucket.find(_deleted_key(run_id), Deleted)
+        except formats.DamagedError:
+            return Deleted()
+
+    def deleted_ids(self, project: str) -> set[str]:
+        prefix = ProjectKeys(project).deleted_runs
+        return {key.removeprefix(prefix).removesuffix(".json") for key in self._bucket.keys(prefix)}
+
+    def forget(self, project: str, run_id: str) -> None:
+        """Note that a run has been deleted, and take it off the index."""
+        listed = [entry for entry in self.entries(project) if entry.position.endswith(f"/{run_id}")]
+        if not self.deleted(run_id):
+            copies = self._copies(run_id)
+            self._bucket.write(_deleted_key(run_id), Deleted(status=copies[0].status if copies else None))
+        for entry in listed:
+            self.unindex(project, entry.position)
 
     def index(self, run: Run) -> Run:
         try:
@@ -54,12 +123,53 @@ class RunRecords:
                 ExpressionAttributeValues={":revision": {"N": str(run.revision)}},
             )
         except ClientError as error:
-            if error_code(error) != "ConditionalCheckFailedException":
+            if error_code(error) != "ConditionalCheckFailedException" and not is_missing(error):
                 raise
         return run
 
+    def unindex(self, project: str, place: str) -> None:
+        with unless_missing():
+            self._clients["dynamodb"].delete_item(
+                TableName=self._table, Key={"project": {"S": project}, "position": {"S": place}}
+            )
+
     def newest_first(self, project: str, after: str | None = None) -> Iterator[Run]:
         """A project's runs from the index, starting past the `position` given."""
+        return (entry.run for entry in self.entries(project, after) if entry.run)
+
+    def entries(self, project: str, after: str | None = None) -> Iterator[Entry]:
+        """If the table itself has been deleted, the bucket's records serve instead, though slowly."""
+        with unless_missing():
+            yield from self._query(project, after)
+            return
+        runs = []
+        for run_id in self.stored_ids(project):
+            with suppress(formats.DamagedError):
+                runs.append(self._bucket.find(RunKeys(run_id).record, Run))
+        entries = (Entry(position(run), run) for run in runs if run and (not after or position(run) < after))
+        yield from sorted(entries, key=lambda entry: entry.position, reverse=True)
+
+    def stored_ids(self, project: str) -> list[str]:
+        """Those that have a folder."""
+        return [name for name in self._bucket.folders(ProjectKeys(project).runs) if is_run(name, project)]
+
+    def _salvage(self, run_id: str) -> Run | None:
+        """A copy of a record that is damaged, or that has gone from a run that is otherwise there."""
+        keys = RunKeys(run_id)
+        if self._bucket.head(keys.record):
+            return next(iter(self._copies(run_id)), None)
+        if not self._bucket.head(keys.plan) or self.deleted(run_id):
+            return None
+        # Work that is under way goes on writing to a deleted folder, but only Plan writes the plan.
+        return next((run for run in self._copies(run_id)[:1] if run.step("plan").settled), None)
+
+    def _copies(self, run_id: str) -> list[Run]:
+        """What the index and the bucket's earlier versions hold of a record, newest first."""
+        copies = [run for run in self.newest_first(project_of(run_id)) if run.id == run_id]
+        copies += filter(None, [self._bucket.last_sound(RunKeys(run_id).record, Run)])
+        return sorted(copies, key=lambda run: run.revision, reverse=True)
+
+    def _query(self, project: str, after: str | None) -> Iterator[Entry]:
         start: dict[str, Any] = {}
         if after:
             start["ExclusiveStartKey"] = {"project": {"S": project}, "position": {"S": after}}
@@ -75,10 +185,15 @@ class RunRecords:
             ConsistentRead=True,
             **start,
         )
-        return (Run.model_validate_json(item["record"]["S"]) for item in items)
+        for item in items:
+            run = None
+            with suppress(formats.DamagedError, KeyError):
+                run = formats.read(Run, item["record"]["S"], "The run index")
+            yield Entry(item["position"]["S"], run)
 
-    def stored_ids(self, project: str) -> list[str]:
-        return self._bucket.folders(ProjectKeys(project).runs)
+
+def _deleted_key(run_id: str) -> str:
+    return f"{ProjectKeys(project_of(run_id)).deleted_runs}{run_id}.json"
 
 
 def position(run: Run) -> str:

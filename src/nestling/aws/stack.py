@@ -66,6 +66,11 @@ class Stack(BaseModel):
     def resource(self, *parts: str | int, limit: int = 63) -> str:
         return names.resource_name(self.name, *parts, limit=limit)
 
+    def arn(self, resource: str) -> str:
+        """That of a SageMaker resource, such as `endpoint/NAME`."""
+        _, partition, _, region, account, _ = self.topic.split(":")
+        return f"arn:{partition}:sagemaker:{region}:{account}:{resource}"
+
     def tags(self, project: str) -> list["TagTypeDef"]:
         pairs = dict(tag.partition("=")[::2] for tag in self.cost_tags)
         pairs |= {"nestling:stack": self.name, "nestling:project": project}

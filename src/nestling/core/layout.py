@@ -76,8 +76,16 @@ class ProjectKeys:
     def result(self, fingerprint: str) -> str:
         return f"{PROJECTS}{self.project}/results/{fingerprint}.json"
 
+    @property
+    def deleted_runs(self) -> str:
+        return f"{PROJECTS}{self.project}/deleted/"
+
+    @property
+    def releases(self) -> str:
+        return f"releases/{self.project}/"
+
     def release(self, number: int) -> str:
-        return f"releases/{self.project}/{number}/"
+        return f"{self.releases}{number}/"
 
 
 class RunKeys:

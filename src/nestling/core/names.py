@@ -35,6 +35,11 @@ def run_id(project: str, bucket: str, key: str, version_id: str) -> str:
     return f"{project}-{digest(bucket, key, version_id)[:_HASH_LENGTH]}"
 
 
+def is_run(name: str, project: str) -> bool:
+    match = _RUN.fullmatch(name)
+    return bool(match and match[1] == project)
+
+
 def project_of(run: str) -> str:
     match = _RUN.fullmatch(run)
     if not match:

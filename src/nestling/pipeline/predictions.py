@@ -12,7 +12,12 @@ def require_endpoint(services: Services, project: str) -> None:
     history = services.projects.history(services.projects.require(project))
     if history.active:
         raise ConflictError(f"Version {history.active.version} is still being released. Try again shortly.")
-    if history.stopped or history.last_live:
+    if history.last_live and not history.stopped and history.wanted():
+        raise ConflictError(
+            "The endpoint is down, though nobody stopped it. The sweep will put it back, and "
+            f"`nestling endpoint --start --project {project}` does so now."
+        )
+    if history.stopped:
         raise ConflictError(
             f"The endpoint is stopped. `nestling endpoint --start --project {project}` starts it."
         )

@@ -3,7 +3,7 @@
 from nestling.aws.announcer import Announcer
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
-from nestling.aws.endpoints import Endpoints
+from nestling.aws.endpoints import Endpoints, TrialEndpoints
 from nestling.aws.executions import Executions
 from nestling.aws.jobs import Jobs
 from nestling.aws.monitoring import Monitoring
@@ -18,14 +18,15 @@ class Services:
     def __init__(self, clients: Clients, stack: Stack) -> None:
         self.clients, self.stack = clients, stack
         self.bucket = Bucket(clients, stack.bucket)
-        self.projects = Projects(self.bucket)
-        self.runs = RunRecords(clients, self.bucket, stack.table)
+        self.announcer = Announcer(clients, stack)
+        self.projects = Projects(self.bucket, self.announcer)
+        self.runs = RunRecords(clients, self.bucket, stack.table, self.announcer)
         self.jobs = Jobs(clients)
         self.registry = Registry(clients, stack)
         self.endpoints = Endpoints(clients, stack)
+        self.trials = TrialEndpoints(clients, stack)
         self.monitoring = Monitoring(clients, stack)
         self.scaling = Scaling(clients)
-        self.announcer = Announcer(clients, stack)
         self.train_machine = Executions(clients, stack.train_machine)
         self.release_machine = Executions(clients, stack.release_machine)
 

@@ -11,7 +11,7 @@ from nestling.pipeline.batch import job as batches
 from nestling.pipeline.compile import endpoints as attached
 from nestling.pipeline.compile import records as attachments
 from nestling.pipeline.deployment import DEADLINE_SECONDS
-from nestling.pipeline.release import housekeeping
+from nestling.pipeline.release import housekeeping, leftovers
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import control
 
@@ -34,7 +34,7 @@ def removable(services: Services, project: str) -> list[Resource]:
     history, endpoint = services.projects.history(project), services.endpoints.name(project)
     runs = [run for run in services.runs.newest_first(project) if run.status == "running"]
     under_way = [*runs, *filter(None, [history.active])]
-    configs = sorted(housekeeping.configs(services, project, history))
+    configs = sorted(leftovers.configs(services, project))
     alarms = [services.monitoring.unknown_alarm(project), *map(services.monitoring.error_alarm, configs)]
     found = {
         "run": [run.id for run in runs],
@@ -42,6 +42,7 @@ def removable(services: Services, project: str) -> list[Resource]:
         "batch job and model": [job.name for job in batches.unfinished(services, project)],
         "scaling target": services.scaling.targets(endpoint),
         "endpoint": [endpoint] if history.releases and services.endpoints.state(project) else [],
+        "trial endpoint": [services.trials.name(project)] if services.trials.state(project) else [],
         "alarm": services.monitoring.existing(alarms),
         "endpoint config and model": configs,
     }
@@ -58,7 +59,10 @@ def remaining(services: Services, project: str) -> list[Resource]:
     if versions := services.registry.versions(project):
         kept.append(("model package group", f"{group} (versions: {len(versions)})"))
     if services.projects.history(project).releases:
-        kept.append(("log group", f"/aws/sagemaker/Endpoints/{group}"))
+        kept += [
+            ("log group", f"/aws/sagemaker/Endpoints/{name}")
+            for name in (group, services.trials.name(project))
+        ]
     return [Resource(project=project, kind=kind, name=name) for kind, name in kept]
 
 
@@ -85,4 +89,4 @@ def destroy(services: Services, project: str) -> None:
     stop_endpoint(services, project)
     services.scaling.remove(services.endpoints.name(project))
     services.monitoring.delete([services.monitoring.unknown_alarm(project)])
-    housekeeping.settle(services, project, services.projects.history(project), None)
+    housekeeping.settle(services, project, None)

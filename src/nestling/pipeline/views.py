@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from nestling.aws.registry import Version
 from nestling.core.evaluation import Estimate
-from nestling.core.history import Decision, Release
+from nestling.core.history import Decision, Release, Version
 from nestling.core.runs import Run
 from nestling.core.statistics import wilson_interval
 from nestling.core.steps import Stepped

@@ -3,16 +3,13 @@
 from collections.abc import Callable
 from datetime import timedelta
 
-from nestling.aws.registry import Version
-from nestling.core.documents import now
+from nestling.aws.clients import unless_missing
 from nestling.core.errors import ConflictError, InputError
-from nestling.core.history import Approval, Decision, History, Release
+from nestling.core.history import Approval, Decision, History, Release, Version
 from nestling.pipeline.services import Services
 
 MAX_COMMENT = 1024
 MAX_RECOVERIES = 10
-# A listing can lag behind a new version, so one is taken for deleted only after this long.
-_LISTING_LAG = timedelta(minutes=5)
 
 
 def decide(
@@ -51,21 +48,21 @@ def observe(
     def apply(history: History) -> None:
         nonlocal was_stranded
         was_stranded = history.stranded
-        if report:
-            history.record(report)
-        _catch_up(services, project, history)
+        _catch_up(services, project, history, report)
         if change:
             change(history)
 
     history = services.projects.update_history(project, apply)
     if history.live and history.stranded and not was_stranded:
-        services.announcer.tell(project, "still serving", stranded_message(history.live.version, project))
+        message = stranded_message(history.live.version, project, deleted=history.live.deleted)
+        services.announcer.tell(project, "still serving", message)
     return history
 
 
-def stranded_message(version: int, project: str) -> str:
+def stranded_message(version: int, project: str, *, deleted: bool = False) -> str:
+    state = "was deleted from the registry" if deleted else "is no longer approved"
     return (
-        f"Version {version} is no longer approved, but it keeps serving, as no other version is approved and "
+        f"Version {version} {state}, but it keeps serving, as no other version is approved and "
         f"free of a failed release. Approve another, or run `nestling endpoint --stop --project {project}`."
     )
 
@@ -77,7 +74,10 @@ def reconcile(services: Services, project: str, report: Decision | None = None) 
         if history.active:
             _take_over_if_dead(services, project, history.active)
         if (version := history.due()) is not None:
-            history.open_release(version)
+            release = history.open_release(version, after=services.projects.last_release(project))
+            # A name is used once, and a history that was lost or put back may not know of its use.
+            while services.release_machine.status(execution_name(project, release)):
+                release.execution += 1
 
     history = observe(services, project, plan_release, report=report)
     if release := history.active:
@@ -90,24 +90,40 @@ def execution_name(project: str, release: Release) -> str:
     return f"{project}-r{release.number}-{release.execution}"
 
 
-def _catch_up(services: Services, project: str, history: History) -> None:
+def _catch_up(services: Services, project: str, history: History, report: Decision | None) -> None:
     """The registry is read after the history, so where they differ the registry is the newer."""
+    versions = _registered(services, project, history, report)
+    history.meet(versions.values())
+    for number in history.numbers - versions.keys():
+        history.forget(number)
+    # An event can come so late that its version has been deleted, and its number given to another.
+    if report and (version := versions.get(report.version)) and not report.contradicts(version):
+        report.bind(version)
+        history.record(report)
     standing = history.standing()
-    for version in services.registry.versions(project):
-        known = standing.pop(version.number, None)
+    for version in versions.values():
+        known = standing.get(version.number)
         if version.approval != (known.approval if known else "pending"):
-            found = services.registry.last_decision(version.arn)
-            if found.approval != (known.approval if known else "pending"):
-                time = max(found.time, known.time + timedelta(microseconds=1)) if known else found.time
-                history.record(found.model_copy(update={"source": "registry", "time": time}))
-    for gone in standing.values():
-        if gone.approval == "approved" and gone.time < now() - _LISTING_LAG:
-            comment = "It was deleted from the registry."
-            history.record(
-                Decision(
-                    version=gone.version, approval="rejected", time=now(), comment=comment, source="registry"
-                )
-            )
+            with unless_missing():
+                found = services.registry.last_decision(version.arn)
+                if found.concerns(version) and found.approval != (known.approval if known else "pending"):
+                    time = max(found.time, known.time + timedelta(microseconds=1)) if known else found.time
+                    history.record(found.model_copy(update={"source": "registry", "time": time}))
+
+
+def _registered(
+    services: Services, project: str, history: History, report: Decision | None
+) -> dict[int, Version]:
+    """A listing can lag, so where it disagrees with what is on record, the package itself is asked."""
+    versions = {version.number: version for version in services.registry.versions(project)}
+    records = (r for r in (*history.records, *filter(None, [report])) if not r.deleted)
+    for number in {
+        r.version for r in records if r.version not in versions or r.contradicts(versions[r.version])
+    }:
+        versions.pop(number, None)
+        if found := services.registry.find(project, number):
+            versions[number] = found
+    return versions
 
 
 def _take_over_if_dead(services: Services, project: str, release: Release) -> None:

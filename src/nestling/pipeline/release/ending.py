@@ -22,11 +22,11 @@ def fail(work: Releasing, reason: str) -> Move:
 
 def settle(work: Releasing, status: ReleaseStatus) -> Move:
     """End a release that has left the endpoint as it should stay."""
-    if status != "live" and not work.history.is_approved(work.release.version):
+    if status != "live" and not work.history.approves(work.release):
         status = "superseded"
     serving = work.release if status == "live" else work.previous
     try:
-        housekeeping.settle(work.services, work.project, work.history, serving)
+        housekeeping.settle(work.services, work.project, serving)
     except ClientError as error:
         # The endpoint is as it should be, and an old alarm that lingers is no reason to disturb it.
         work.release.note(f"Scaling and alarms could not be brought up to date. {error}")

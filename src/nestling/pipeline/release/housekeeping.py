@@ -1,17 +1,20 @@
 """What surrounds an endpoint between releases: scaling, alarms, old configs, and being stopped."""
 
 from datetime import timedelta
+from itertools import filterfalse
 
+from nestling.aws.endpoints import EndpointState
 from nestling.core.documents import now
 from nestling.core.errors import ConflictError
 from nestling.core.history import History, Release
-from nestling.pipeline.release import decisions
+from nestling.core.layout import S3Uri
+from nestling.pipeline.release import decisions, leftovers
 from nestling.pipeline.services import Services
 
 _REPAIR_INTERVAL = timedelta(minutes=30)
 
 
-def settle(services: Services, project: str, history: History, serving: Release | None) -> None:
+def settle(services: Services, project: str, serving: Release | None) -> None:
     """Fit scaling and alarms to the release that serves, and remove what no longer does."""
     state = services.endpoints.state(project)
     if state and serving and serving.endpoint:
@@ -19,13 +22,9 @@ def settle(services: Services, project: str, history: History, serving: Release 
         services.monitoring.watch_unknowns(project, serving.endpoint.max_unknown_rate)
     # The endpoint itself is asked what is live, since deleting that config would break every later update.
     keep = {state.config if state else None, serving.config if serving else None}
-    for config in configs(services, project, history) - keep:
+    for config in filterfalse(leftovers.is_trial, leftovers.configs(services, project) - keep):
         services.monitoring.delete([services.monitoring.error_alarm(config)])
         services.endpoints.delete_config(config)
-
-
-def configs(services: Services, project: str, history: History) -> set[str]:
-    return services.endpoints.configs(project) & {release.config for release in history.releases}
 
 
 def live_release(services: Services, project: str, history: History) -> Release | None:
@@ -36,19 +35,52 @@ def live_release(services: Services, project: str, history: History) -> Release 
     )
 
 
-def repair(services: Services, project: str, history: History) -> None:
-    """Deploy afresh if a release that failed could not take its config off the endpoint."""
-    if history.active or history.stopped or not history.releases:
-        return
+def _fault(services: Services, project: str, history: History, state: EndpointState | None) -> str | None:
+    """What is amiss with an endpoint that no release or stop accounts for."""
+    if history.active or history.stopped or not history.releases or (state and state.busy):
+        return None
+    name, live = services.endpoints.name(project), history.live
+    if state is None:
+        return f"Endpoint {name} has been deleted." if live else None
+    if not leftovers.is_ours(services, project, state.config):
+        return None  # Someone has given it a config of their own, which stands until the next release.
+    if not (live and live.artifact) or state.config != live.config:
+        return f"Endpoint {name} is on {state.config}, which is not the live release's config."
+    if state.status == "Failed":
+        return f"Endpoint {name} has failed. {state.reason}"
+    head = services.bucket.head(S3Uri.parse(live.artifact).key)
+    if not head or live.etag not in (None, head["ETag"]):
+        return f"{live.artifact}, which each new instance of {name} loads, has been deleted or changed."
+    return None
+
+
+def repair(services: Services, project: str, history: History) -> str | None:
+    """Deploy afresh where the endpoint is not as its release left it. Returns what a person must do."""
     state = services.endpoints.state(project)
-    bad = {r.config for r in history.releases if r.status != "live"} - {history.live and history.live.config}
-    if not state or state.busy or state.config not in bad:
-        return
-    if history.wanted() is None:
-        remove_endpoint(services, project)
-    elif history.restarted is None or now() - history.restarted > _REPAIR_INTERVAL:
-        services.projects.update_history(project, lambda stored: setattr(stored, "restarted", now()))
+    if not (fault := _fault(services, project, history, state)):
+        return None
+    last, wanted, restarting = history.releases[-1], history.wanted(), False
+    if wanted is None:
+        served = {release.config for release in history.releases if release.status == "live"}
+        if state and state.config in {release.config for release in history.releases} - served:
+            remove_endpoint(services, project)  # Its release failed, and could not take it down.
+            return None
+        return f"{fault} No approved version can take its place: `nestling approve N --project {project}`."
+    if last.status != "live" and history.restarted and now() - history.restarted < _REPAIR_INTERVAL:
+        return None
+
+    def restart(stored: History) -> None:
+        nonlocal restarting
+        # Otherwise the endpoint was seen while a release or a stop was changing it.
+        if restarting := stored.releases[-1:] == [last] and not stored.stopped:
+            stored.restarted = now()
+
+    services.projects.update_history(project, restart)
+    if restarting:
+        stop = f"To take it down for good, use `nestling endpoint --stop --project {project}`."
+        services.announcer.tell(project, "restoring", f"{fault} Version {wanted} is being put back.", [stop])
         decisions.reconcile(services, project)
+    return None
 
 
 def stop(services: Services, project: str) -> None:
@@ -76,7 +108,7 @@ def remove_endpoint(services: Services, project: str) -> bool:
     if state and not state.busy:
         services.scaling.remove(services.endpoints.name(project))
         services.endpoints.delete(project)
-    return state is None
+    return leftovers.clear_trial(services, project) and state is None
 
 
 def start(services: Services, project: str) -> None:

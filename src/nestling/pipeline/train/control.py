@@ -58,11 +58,16 @@ def cancel(services: Services, run_id: str, reason: str = "A person cancelled it
             run.finish("cancelled", [reason])
 
     run = services.runs.update(run_id, mark)
+    halt(services, run, reason)
+    return run
+
+
+def halt(services: Services, run: Run, reason: str) -> None:
+    """Stop a run's execution and its job."""
     services.train_machine.stop(intake.execution_name(run), reason)
     for step in run.steps:
-        if step.status == "cancelled" and step.jobs:
+        if step.status in ("running", "cancelled") and step.jobs:
             services.jobs.stop(step.jobs[-1])
-    return run
 
 
 def recover(services: Services, run: Run) -> bool:

@@ -1,17 +1,18 @@
-"""Check: ask the endpoint about known images. If it answers wrongly, it is put back."""
+"""Check: ask the endpoint itself about known images, as its trial was asked. If it fails, it is put back."""
 
 from nestling.core.errors import NestlingError
 from nestling.core.failures import Failure
 from nestling.core.steps import Move
 from nestling.pipeline.release import ending
 from nestling.pipeline.release.context import Releasing
-from nestling.pipeline.release.known_images import check_known_images
+from nestling.pipeline.release.known_images import check_known_images, read_known
 
 
 def take(work: Releasing, caught: Failure | None) -> Move:
     work.release.step("check").begin()
-    if not work.history.is_approved(work.release.version):
+    if not work.history.approves(work.release):
         raise NestlingError("It lost its approval while it was being deployed.")
-    check_known_images(work)
+    if known := read_known(work):
+        check_known_images(work, known, work.services.endpoints)
     work.release.step("check").end()
     return ending.settle(work, "live")

@@ -2,7 +2,9 @@
 
 import json
 
+from nestling.core.errors import NotFoundError
 from nestling.core.failures import Failure
+from nestling.core.formats import DamagedError
 from nestling.core.steps import ADVANCE, Move
 from nestling.core.tasks import TASKS
 from nestling.pipeline.job_requests import Request
@@ -17,7 +19,7 @@ def take(work: Releasing, caught: Failure | None) -> Move:
     job = JobStep("compilation", work.owner, lambda name: _request(work, name), "Compile")
     try:
         outcome = drive(work.services, step, job, caught)
-    except JobFailedError as failure:
+    except (JobFailedError, NotFoundError, DamagedError) as failure:
         release.note(f"Compilation failed, so the original ships. {failure}")
         step.end("failed")
         return work.save(ADVANCE)
@@ -31,6 +33,8 @@ def take(work: Releasing, caught: Failure | None) -> Move:
 def _request(work: Releasing, name: str) -> Request:
     bucket, settings = work.services.bucket, work.release.settings
     assert settings
+    if not work.run:
+        raise NotFoundError(f"Its run, {work.release.run}, has been deleted.")
     source = {
         "S3Uri": bucket.uri(work.keys.neo_input),
         "Framework": "ONNX",

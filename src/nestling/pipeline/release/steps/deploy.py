@@ -1,4 +1,4 @@
-"""Deploy: move the endpoint to the release's config or, after a failure, put it back."""
+"""Deploy: try the model away from traffic, then move the endpoint to it or, after a failure, put it back."""
 
 from collections.abc import Callable
 
@@ -10,8 +10,9 @@ from nestling.core.errors import NestlingError
 from nestling.core.failures import Failure
 from nestling.core.steps import Move, poll_seconds
 from nestling.pipeline.deployment import DEADLINE_SECONDS, Deployment
+from nestling.pipeline.job_requests import Requests
 from nestling.pipeline.jobs.driver import back_off
-from nestling.pipeline.release import ending
+from nestling.pipeline.release import ending, leftovers, trial
 from nestling.pipeline.release.context import Releasing
 
 
@@ -25,6 +26,8 @@ def take(work: Releasing, caught: Failure | None) -> Move:
     if step.elapsed > DEADLINE_SECONDS:
         release.note(f"The endpoint was still {state.status if state else 'missing'} at the deadline.")
         return work.finish("failed")
+    if release.config is None and release.tried is None and (move := _try_out(work)):
+        return move
     if state and state.busy:
         return _wait(work)
     if release.undoing:
@@ -37,6 +40,19 @@ def take(work: Releasing, caught: Failure | None) -> Move:
     if release.sent:
         return _not_taken(work, state)
     return _attempt(work, lambda: _send(work, state))
+
+
+def _try_out(work: Releasing) -> Move | None:
+    """None once the model has passed its trial."""
+    try:
+        if not trial.has_passed(work):
+            return _wait(work)
+    except ClientError as error:
+        refusal = failure_of(error, "SageMaker refused its trial. ")
+        return work.save(back_off(work.release.step("deploy"), refusal))
+    work.save(Move(next="Deploy"))  # Or the next call could find the trial gone, and begin another.
+    work.end_trial()
+    return None
 
 
 def _name_config(work: Releasing, state: EndpointState | None) -> None:
@@ -65,15 +81,33 @@ def _send(work: Releasing, state: EndpointState | None) -> None:
     config, settings = release.config, release.endpoint
     assert config
     assert settings
-    assert release.artifact
+    container = work.container()
+    if state and state.status == "InService":
+        _restore_config(work, state.config)
     services.scaling.remove(services.endpoints.name(project))  # It would block a change of instance type.
     services.monitoring.publish_predictions(project)
     alarm = services.monitoring.watch_errors(project, config)
     bake = services.stack.bake_seconds if settings.bake_seconds is None else settings.bake_seconds
-    container = work.requests.container(release.artifact, release.version)
     release.sent = Deployment(services.endpoints, project, config, container, settings).send(
         state, update_options(settings, state.instances, alarm, bake) if state else {}
     )
+
+
+def _restore_config(work: Releasing, config: str) -> None:
+    """SageMaker will not update an endpoint whose present config has been deleted."""
+    services, project, previous = work.services, work.project, work.previous
+    if config in services.endpoints.configs(project) or not leftovers.is_ours(services, project, config):
+        return
+    if not (previous and previous.config == config and not previous.deleted and work.etag(previous.artifact)):
+        raise NestlingError(
+            f"The endpoint's config, {config}, has been deleted, so SageMaker cannot update it. Run "
+            f"`nestling endpoint --stop --project {project}`, approve the version again, then `--start`."
+        )
+    assert previous.artifact
+    assert previous.endpoint
+    requests = Requests(services.stack, project, work.code_of(previous.version))
+    container = requests.container(previous.artifact, previous.version)
+    services.endpoints.add_config(project, config, container, previous.endpoint)
 
 
 def _not_taken(work: Releasing, state: EndpointState | None) -> Move:

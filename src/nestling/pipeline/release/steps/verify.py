@@ -1,5 +1,6 @@
 """Verify: in the serving image, choose between the compiled model and the original, and pack what ships."""
 
+from nestling.core.errors import NestlingError
 from nestling.core.failures import Failure
 from nestling.core.steps import ADVANCE, Move
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep, drive
@@ -24,6 +25,7 @@ def take(work: Releasing, caught: Failure | None) -> Move:
     if isinstance(outcome, Move):
         return work.save(outcome)
     release.verification, release.artifact = job.result(work.services.bucket)
+    release.etag = work.etag(release.artifact)
     if release.compiled and not release.verification.compiled:
         release.note(release.verification.reason)
     step.end()
@@ -33,7 +35,11 @@ def take(work: Releasing, caught: Failure | None) -> Move:
 def _job(work: Releasing) -> VerifyJob:
     release = work.release
     assert release.settings
-    assert work.run.model
-    inputs = {"original": work.run.model, "known": work.services.bucket.uri(work.keys.known)}
+    original = work.run.model if work.run else None
+    if not original:
+        raise NestlingError(
+            f"Its run, {release.run}, has been deleted. Make a new version with `nestling run`."
+        )
+    inputs = {"original": original, "known": work.services.bucket.uri(work.keys.known)}
     compiled = {"compiled": release.compiled} if release.compiled else {}
     return VerifyJob(work.requests, release.settings, work.prefix, inputs | compiled)

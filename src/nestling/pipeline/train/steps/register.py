@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from nestling.aws.registry import Version
 from nestling.core.documents import now
 from nestling.core.failures import Failure
-from nestling.core.history import History
+from nestling.core.history import History, Version
 from nestling.core.layout import RunKeys
 from nestling.core.runs import Plan, Run
 from nestling.core.steps import Move, poll_seconds

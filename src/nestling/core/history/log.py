@@ -1,0 +1,160 @@
+"""The log of a project's decisions and releases.
+
+The registry holds each version's status but not the order of decisions, so that is logged here. Both lists
+share one document, so that a single conditional write can start a release for the decisions that it saw.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from pydantic import Field
+
+from nestling.core.documents import Document, now
+from nestling.core.history.records import RELEASE_STEPS, Decision, Release, Version
+from nestling.core.steps import Step
+
+
+class History(Document):
+    decisions: list[Decision] = Field(default_factory=list)
+    """Only ever appended to, in the order of arrival."""
+    releases: list[Release] = Field(default_factory=list)
+    stopped: bool = False
+    restarted: datetime | None = None
+    """When someone last asked for the endpoint to be deployed afresh."""
+    promoting: str | None = None
+    """The run that is approving itself. Others wait, since it is about to change their baseline."""
+    told: list[str] = Field(default_factory=list)
+    """The troubles that the sweep last found, so that it reports each once."""
+
+    @property
+    def active(self) -> Release | None:
+        return self.releases[-1] if self.releases and self.releases[-1].status == "running" else None
+
+    @property
+    def last_live(self) -> Release | None:
+        return next((release for release in reversed(self.releases) if release.status == "live"), None)
+
+    @property
+    def live(self) -> Release | None:
+        return None if self.stopped else self.last_live
+
+    def record(self, decision: Decision) -> None:
+        if decision not in self.decisions:
+            self.decisions.append(decision)
+
+    def releases_of(self, version: int) -> list[Release]:
+        return [release for release in self.releases if release.version == version and not release.deleted]
+
+    @property
+    def records(self) -> list[Decision | Release]:
+        return [*self.decisions, *self.releases]
+
+    @property
+    def numbers(self) -> set[int]:
+        """Those of the versions that are on record and not known to be deleted."""
+        return {record.version for record in self.records if not record.deleted}
+
+    def meet(self, versions: Iterable[Version]) -> None:
+        """Tie each record to the package that it concerns. Set aside those of a number's former holder."""
+        holders = {version.number: version for version in versions}
+        for record in self.records:
+            if record.deleted or not (version := holders.get(record.version)):
+                continue
+            if record.concerns(version):
+                record.bind(version)
+            else:
+                record.deleted = True
+
+    def forget(self, version: int) -> None:
+        """The registry no longer has it."""
+        if self.is_approved(version):
+            comment = "It was deleted from the registry."
+            self.record(
+                Decision(version=version, approval="rejected", time=now(), comment=comment, source="registry")
+            )
+        for record in self.records:
+            record.deleted |= record.version == version
+
+    def timeline(self) -> list[Decision]:
+        """Each decision once, oldest first, however many times and in whatever order it was reported."""
+        by_version: dict[tuple[int, bool], list[Decision]] = {}
+        for decision in sorted(self.decisions, key=lambda decision: (decision.time, decision.doubt)):
+            made = by_version.setdefault((decision.version, decision.deleted), [])
+            if not (made and decision.repeats(made[-1])):
+                made.append(decision)
+            elif decision.doubt < made[-1].doubt:
+                made[-1] = decision
+        return sorted((d for made in by_version.values() for d in made), key=lambda d: d.time)
+
+    def standing(self) -> dict[int, Decision]:
+        """The decision in force for each version."""
+        return {decision.version: decision for decision in self.timeline() if not decision.deleted}
+
+    @property
+    def stranded(self) -> bool:
+        """The live version has lost its approval, and there is no other to return to."""
+        return self.live is not None and self.wanted() is None
+
+    def wanted(self) -> int | None:
+        """The version that people last approved and have not rejected.
+
+        One whose release failed waits for a new approval. One that was overtaken before it ever went live
+        ranks below those that have served, so a rejection returns to a model that is known to work.
+        """
+        served = {r.version for r in self.releases if r.status == "live" and not r.deleted}
+        present = (decision for decision in self.timeline() if not decision.deleted)
+        approvals = (d.time for d in present if d.approval == "approved" and d.version in served)
+        newest_served = max(approvals, default=None)
+
+        def rank(decision: Decision) -> tuple[bool, datetime, int]:
+            overtaken = decision.version not in served and newest_served and decision.time < newest_served
+            return not overtaken, decision.time, decision.version
+
+        eligible = [d for d in self.standing().values() if d.approval == "approved" and not self._failed(d)]
+        return max(eligible, key=rank).version if eligible else None
+
+    def baseline(self) -> int | None:
+        """The version that a candidate would displace."""
+        return self.wanted() or (self.live.version if self.live and not self.live.deleted else None)
+
+    def is_approved(self, version: int) -> bool:
+        decision = self.standing().get(version)
+        return decision is not None and decision.approval == "approved"
+
+    def approves(self, release: Release) -> bool:
+        return not release.deleted and self.is_approved(release.version)
+
+    def due(self) -> int | None:
+        """The version that needs a release now, if any does."""
+        wanted = self.wanted()
+        if self.stopped or self.active or wanted is None:
+            return None
+        if not self._was_last_live(wanted):
+            return wanted
+        asked = max(filter(None, [self.standing()[wanted].time, self.restarted]))
+        tried = (r for r in self.releases_of(wanted) if r.status != "superseded")
+        return None if any(release.started >= asked for release in tried) else wanted
+
+    def open_release(self, version: int, after: int = 0) -> Release:
+        """Its number is above `after`, since a history that was lost may not know of every release."""
+        approval = self.standing()[version]
+        release = Release(
+            number=max([after, *(release.number for release in self.releases)]) + 1,
+            version=version,
+            run=approval.run,
+            registered=approval.registered,
+            steps=[Step(name=name) for name in RELEASE_STEPS],
+            # Never before the approval, though the registry's clock and this one may differ.
+            started=max(filter(None, [now(), approval.time, self.restarted])),
+        )
+        self.releases.append(release)
+        return release
+
+    def _was_last_live(self, version: int) -> bool:
+        return bool(self.last_live and self.last_live.version == version and not self.last_live.deleted)
+
+    def _failed(self, approval: Decision) -> bool:
+        return not self._was_last_live(approval.version) and any(
+            release.status in ("failed", "rolled back") and release.started >= approval.time
+            for release in self.releases_of(approval.version)
+        )
