@@ -9,6 +9,7 @@ import onnx
 from nestling.core.archives import as_tar, as_tar_gz
 from nestling.core.datasets import DatasetRow, DatasetSummary
 from nestling.core.errors import NestlingError
+from nestling.core.statistics import family_sizes
 from nestling.core.tasks import TASKS as RULES
 from nestling.core.tasks.documents import KnownAnswers, KnownImage
 from training.fit.graph import static_copy
@@ -51,6 +52,7 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
         predictions,
         given,
         test_images=len(rows),
+        families=len(family_sizes(row.family for row in rows)),
         dataset_size=summary.size,
         unknown_rate=float(given.answers.unknown.mean()),
         inputs={"image": [1, 3, size, size]},

@@ -99,6 +99,7 @@ class SingleLabel(Task[Prediction]):
                 unknown=bool(unknown),
                 pixels=row.pixels,
                 thumbnail=row.thumbnail,
+                family=row.family,
             )
             for row, label, confidence, unknown in zip(
                 rows, answers.labels, answers.confidences, answers.unknown, strict=True
@@ -113,7 +114,7 @@ class SingleLabel(Task[Prediction]):
         return metrics.compare(predictions, version=version, live_classes=other.classes, live_size=size)
 
     def evaluation(self, predictions: Sequence[Prediction], given: Answered, **common: Any) -> Evaluation:
-        scores = metrics.score([(p.label, p.predicted) for p in predictions])
+        scores = metrics.score([(p.label, p.predicted) for p in predictions], [p.family for p in predictions])
         return Evaluation(multiclass_classification_metrics=scores, **common)
 
 

@@ -35,7 +35,15 @@ from nestling.pipeline.views import release_view, run_view
 
 
 class Run(Work):
-    BRIEF: ClassVar[tuple[str, ...]] = ("id", "status", "version", "accuracy", "reasons", "warnings")
+    BRIEF: ClassVar[tuple[str, ...]] = (
+        "id",
+        "status",
+        "version",
+        "accuracy",
+        "interval",
+        "reasons",
+        "warnings",
+    )
     id: str
     project: str
     manifest: Upload
@@ -47,7 +55,9 @@ class Run(Work):
     version: int | None
     reused: str | None
     accuracy: float | None
+    interval: tuple[float, float] | None = None
     splits: dict[SplitName, int]
+    families: dict[SplitName, int] | None = None
     model: str | None
     baseline: int | None
     held: list[str]
@@ -68,7 +78,7 @@ class Run(Work):
 
 
 class RunDetails(Run):
-    BRIEF = (*Run.BRIEF, "splits", "steps")
+    BRIEF = (*Run.BRIEF, "splits", "families", "steps")
     data_report: DataReport | None
     best_trial: BestTrial | None
     scores: dict[str, Any] | None

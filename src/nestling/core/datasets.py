@@ -49,6 +49,8 @@ class DatasetSummary(Document):
     class_counts: dict[str, dict[SplitName, int]]
     backbone_key: str
     task: TaskName = "single-label"
+    families: dict[SplitName, int] | None = None
+    """How many objects each split's images show. With None, relatives were not looked for."""
 
     @property
     def size(self) -> int:

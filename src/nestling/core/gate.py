@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nestling.core.decay import too_large_a_loss, too_many_changes
+from nestling.core.doubts import too_small_to_tell
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks import TASKS
 from nestling.core.tasks.documents import BaseEvaluation
@@ -16,6 +17,8 @@ class Verdict:
     checks: tuple[Check, ...]
     holds: tuple[str, ...] = ()
     """Why a version that passes must wait for a person, even under automatic approval."""
+    doubt: str | None = None
+    """What the test is too small to tell."""
 
     @property
     def passed(self) -> bool:
@@ -23,9 +26,10 @@ class Verdict:
 
     @property
     def reasons(self) -> list[str]:
-        """The objections or, where there are none, any holds and the grounds for passing."""
+        """The objections or, where there are none, any holds and the grounds for passing, with any doubt."""
         grounds = [check.words for check in self.checks if check.passed == self.passed]
-        return [*self.holds, *grounds] if self.passed else grounds
+        doubts = [self.doubt] if self.doubt else []
+        return [*self.holds, *doubts, *grounds] if self.passed else [*grounds, *doubts]
 
 
 def judge(evaluation: BaseEvaluation, policy: Gate) -> Verdict:
@@ -33,7 +37,10 @@ def judge(evaluation: BaseEvaluation, policy: Gate) -> Verdict:
     checks = list(task.floors(evaluation, policy))
     if live := evaluation.comparison:
         checks += [*same_job(evaluation.dataset_size, live, policy), task.no_worse(live)]
-    return Verdict(tuple(checks), tuple(filter(None, _holds(evaluation, policy))))
+    # More images would not lift any objection but those to the judged figures, which come first.
+    is_open = all(check.passed for check in checks[len(evaluation.judged) :])
+    doubt = too_small_to_tell(evaluation, policy) if is_open else None
+    return Verdict(tuple(checks), tuple(filter(None, _holds(evaluation, policy))), doubt)
 
 
 def _holds(evaluation: BaseEvaluation, policy: Gate) -> Iterator[str | None]:

@@ -44,7 +44,11 @@ class Run(Document, Stepped):
     task: TaskName = "single-label"
     accuracy: float | None = None
     """The headline figure of its task, which for tags is mean average precision."""
+    interval: tuple[float, float] | None = None
+    """The 95% interval of `accuracy`, which counts families."""
     splits: dict[SplitName, int] = Field(default_factory=lambda: dict.fromkeys(SPLITS, 0))
+    families: dict[SplitName, int] | None = None
+    """How many objects each split's images show."""
     model: str | None = None
     """The S3 URI of the trained artifact."""
     baseline: int | None = None

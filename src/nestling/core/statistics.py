@@ -57,7 +57,7 @@ def mcnemar_worse(broken: int, fixed: int) -> float:
     return tail / (1 << changed)
 
 
-def largest_plausible_loss(broken: int, fixed: int, images: int) -> float:
+def largest_plausible_loss(broken: float, fixed: float, images: float) -> float:
     """The one-sided 95% bound on the accuracy lost, by Bonett and Price's interval for paired proportions."""
     worse, better = (broken + 1) / (images + 2), (fixed + 1) / (images + 2)
     error = math.sqrt((worse + better - (worse - better) ** 2) / (images + 2))

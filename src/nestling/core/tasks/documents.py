@@ -40,6 +40,10 @@ class BaseComparison(BaseModel):
     def headlines(self) -> tuple[float, float] | None:
         """The candidate's headline figure and the other version's, unless they share no class."""
 
+    @abstractmethod
+    def plausible_loss(self, times: float = 1) -> float:
+        """The one-sided 95% bound on what the candidate loses, were the test so many times as large."""
+
 
 class BaseEvaluation(Document):
     task: ClassVar[TaskName]
@@ -47,6 +51,8 @@ class BaseEvaluation(Document):
     """What `headline` is called."""
 
     test_images: int
+    families: int | None = None
+    """How many objects the test images show. With None, relatives were not looked for."""
     dataset_size: int
     unknown_rate: float
     inputs: dict[str, list[int]]
@@ -59,6 +65,11 @@ class BaseEvaluation(Document):
     @abstractmethod
     def headline(self) -> Estimate:
         """The one figure that a run and a version are listed with."""
+
+    @property
+    @abstractmethod
+    def judged(self) -> dict[str, Estimate]:
+        """The figures that must meet `gate.min_accuracy`, by name."""
 
     @property
     @abstractmethod

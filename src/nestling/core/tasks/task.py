@@ -30,7 +30,7 @@ class Task(ABC, Generic[Evaluated]):
 
     @abstractmethod
     def floors(self, evaluation: Evaluated, policy: Gate) -> Iterable[Check]:
-        """The gate's rules for the candidate alone."""
+        """The gate's rules for the candidate alone, beginning with one for each judged figure."""
 
     @abstractmethod
     def no_worse(self, comparison: Any) -> Check:

@@ -1,5 +1,6 @@
 """Scores on the test split, tag by tag. Every interval counts families, not images."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -69,6 +70,12 @@ class TagComparison(BaseComparison):
             return None
         return self.candidate.mean_average_precision.value, self.live.mean_average_precision.value
 
+    def plausible_loss(self, times: float = 1) -> float:
+        if not (self.candidate and self.live and self.test):
+            return 0
+        seen = self.live.macro_f1.value - self.candidate.macro_f1.value
+        return seen + (self.test.largest_plausible_loss - seen) / math.sqrt(times)
+
 
 class TagEvaluation(BaseEvaluation):
     task = "multi-label"
@@ -84,6 +91,10 @@ class TagEvaluation(BaseEvaluation):
     @property
     def headline(self) -> Estimate:
         return self.scores.mean_average_precision
+
+    @property
+    def judged(self) -> dict[str, Estimate]:
+        return {self.measure: self.headline, "macro F1": self.scores.macro_f1}
 
     @property
     def figures(self) -> dict[str, float]:

@@ -27,18 +27,21 @@ def every_class(scores: Scores, policy: Gate) -> Iterator[Check]:
 def no_worse(live: Comparison) -> Check:
     if not (live.candidate and live.live):
         return Check(True, f"It shares no class with live version {live.version}, so they were not compared.")
+    worse, better = live.changes
+    test = "one-sided exact McNemar test"
+    if (worse, better) != (live.broken, live.fixed):
+        test += f" on the objects that they show, of which {better} did better and {worse} worse"
     figures = (
         f"live version {live.version}: {live.candidate.accuracy.value:.1%} against "
         f"{live.live.accuracy.value:.1%} on the same {live.images} test images, with {live.fixed} answers "
-        f"fixed and {live.broken} broken (one-sided exact McNemar test, p ="
+        f"fixed and {live.broken} broken ({test}, p ="
     )
-    if (p_worse := statistics.mcnemar_worse(live.broken, live.fixed)) <= SIGNIFICANCE:
+    if (p_worse := statistics.mcnemar_worse(worse, better)) <= SIGNIFICANCE:
         return Check(False, f"It is worse than {figures} {p_worse:.2g}).")
-    if (p_better := statistics.mcnemar_worse(live.fixed, live.broken)) <= SIGNIFICANCE:
+    if (p_better := statistics.mcnemar_worse(better, worse)) <= SIGNIFICANCE:
         return Check(True, f"It is better than {figures} {p_better:.2g}).")
-    loss = statistics.largest_plausible_loss(live.broken, live.fixed, live.images)
     return Check(
         True,
         f"It is not shown to be worse than {figures} {p_worse:.2g}). "
-        f"The test could have missed a loss of up to {loss * 100:.1f} points.",
+        f"The test could have missed a loss of up to {live.plausible_loss() * 100:.1f} points.",
     )

@@ -1,12 +1,13 @@
-"""Scores on the test split, in SageMaker's model-quality form."""
+"""Scores on the test split, in SageMaker's model-quality form. Every interval counts families."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
 from pydantic import BaseModel
 
 from nestling.core.estimates import Estimate, Figure
+from nestling.core.statistics import Family, effective_count, largest_plausible_loss, net_changes
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction
 
 # Past this many classes the confusion matrix leaves out its zeros.
@@ -43,6 +44,22 @@ class Scores(BaseModel):
 class Comparison(BaseComparison):
     candidate: Scores | None
     live: Scores | None
+    families_broken: int | None = None
+    """Families with more answers broken than fixed. With None, each image is a family."""
+    families_fixed: int | None = None
+
+    @property
+    def changes(self) -> tuple[int, int]:
+        """How many families got worse, and how many better."""
+        if self.families_broken is None or self.families_fixed is None:
+            return self.broken, self.fixed
+        return self.families_broken, self.families_fixed
+
+    def plausible_loss(self, times: float = 1) -> float:
+        if not self.candidate:
+            return 0
+        weight = times * self.candidate.accuracy.trials / self.images
+        return largest_plausible_loss(self.broken * weight, self.fixed * weight, self.images * weight)
 
     @property
     def headlines(self) -> tuple[float, float] | None:
@@ -69,6 +86,10 @@ class Evaluation(BaseEvaluation):
         return self.scores.accuracy
 
     @property
+    def judged(self) -> dict[str, Estimate]:
+        return {self.measure: self.headline, "balanced accuracy": self.scores.balanced_accuracy}
+
+    @property
     def figures(self) -> dict[str, float]:
         return {
             "balanced_accuracy": self.scores.balanced_accuracy.value,
@@ -78,15 +99,23 @@ class Evaluation(BaseEvaluation):
         }
 
 
-def score(pairs: Sequence[tuple[str, str]]) -> Scores:
-    """Score (true class, predicted class) pairs."""
+def score(pairs: Sequence[tuple[str, str]], families: Sequence[Family] | None = None) -> Scores:
+    """Score (true class, predicted class) pairs, given each one's family."""
+    families = families or [None] * len(pairs)
+    by_class: dict[str, list[Family]] = defaultdict(list)
+    for (label, _), family in zip(pairs, families, strict=True):
+        by_class[label].append(family)
+    counts = {name: effective_count(each) for name, each in by_class.items()}
     cells, supports = Counter(pairs), Counter(label for label, _ in pairs)
     answers = Counter(predicted for _, predicted in pairs)
     per_class = {
-        name: _class_scores(cells[name, name], supports[name], answers[name]) for name in sorted(supports)
+        name: _class_scores(cells[name, name], supports[name], answers[name], counts[name])
+        for name in sorted(supports)
     }
     classes = list(per_class.values())
-    accuracy = Estimate.of(sum(cells[name, name] for name in supports) / len(pairs), len(pairs))
+    accuracy = Estimate.of(
+        sum(cells[name, name] for name in supports) / len(pairs), effective_count(families)
+    )
 
     def weighted(values: list[float]) -> Figure:
         return Figure(value=fmean(values, [scores.support for scores in classes]))
@@ -94,11 +123,11 @@ def score(pairs: Sequence[tuple[str, str]]) -> Scores:
     def weighted_f(beta: float) -> Figure:
         return weighted([_f_score(scores.precision, scores.recall.value, beta) for scores in classes])
 
-    # A mean of recalls is as sure as a plain share of this many images, so rare classes widen its interval.
-    effective_count = len(classes) ** 2 / sum(1 / scores.support for scores in classes)
+    # A mean of recalls is as sure as a plain share of this many trials, so rare classes widen its interval.
+    trials = len(classes) ** 2 / sum(1 / counts[name] for name in per_class)
     return Scores(
         accuracy=accuracy,
-        balanced_accuracy=Estimate.of(fmean(scores.recall.value for scores in classes), effective_count),
+        balanced_accuracy=Estimate.of(fmean(scores.recall.value for scores in classes), trials),
         weighted_precision=weighted([scores.precision for scores in classes]),
         weighted_recall=Figure(value=accuracy.value, standard_deviation=accuracy.standard_deviation),
         weighted_f0_5=weighted_f(0.5),
@@ -114,25 +143,30 @@ def compare(
 ) -> Comparison:
     classes, known = {prediction.label for prediction in predictions}, set(live_classes)
     shared = [prediction for prediction in predictions if prediction.label in known]
+    families = [prediction.family for prediction in shared]
+    gains = [(p.predicted == p.label) - (p.live_predicted == p.label) for p in shared]
+    worse, better = net_changes(gains, families)
     return Comparison(
         version=version,
         dataset_size=live_size,
         added_classes=sorted(classes - known),
         lost_classes=sorted(known - classes),
         images=len(shared),
-        fixed=sum(p.predicted == p.label != p.live_predicted for p in shared),
-        broken=sum(p.live_predicted == p.label != p.predicted for p in shared),
-        candidate=score([(p.label, p.predicted) for p in shared]) if shared else None,
-        live=score([(p.label, p.live_predicted or "") for p in shared]) if shared else None,
+        fixed=gains.count(1),
+        broken=gains.count(-1),
+        families_broken=worse,
+        families_fixed=better,
+        candidate=score([(p.label, p.predicted) for p in shared], families) if shared else None,
+        live=score([(p.label, p.live_predicted or "") for p in shared], families) if shared else None,
     )
 
 
-def _class_scores(right: int, support: int, answered: int) -> ClassScores:
+def _class_scores(right: int, support: int, answered: int, trials: float) -> ClassScores:
     precision, recall = right / answered if answered else 0, right / support
     return ClassScores(
         support=support,
         precision=precision,
-        recall=Estimate.of(recall, support),
+        recall=Estimate.of(recall, trials),
         f1=_f_score(precision, recall, 1),
     )
 

@@ -20,9 +20,8 @@ class Evaluate(RunJob):
         return self.requests.processing(name, "training.jobs.evaluate", job, arguments=arguments)
 
     def collect(self, job: JobState) -> None:
-        self.run.accuracy = self.bucket.read(
-            self.keys.evaluation, TASKS[self.plan.task].evaluation
-        ).headline.value
+        headline = self.bucket.read(self.keys.evaluation, TASKS[self.plan.task].evaluation).headline
+        self.run.accuracy, self.run.interval = headline.value, (headline.low, headline.high)
 
     def _run_of(self, version: int) -> str | None:
         return self.services.registry.version(self.run.project, version).run

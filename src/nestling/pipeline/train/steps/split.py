@@ -13,6 +13,7 @@ class Split(RunJob):
         return self.requests.processing(name, "training.jobs.split", job, arguments=self.arguments)
 
     def collect(self, job: JobState) -> None:
-        self.run.splits = self.bucket.read(self.keys.summary, DatasetSummary).splits
+        summary = self.bucket.read(self.keys.summary, DatasetSummary)
+        self.run.splits, self.run.families = summary.splits, summary.families
         report = self.bucket.read(self.keys.data_report, DataReport)
         self.run.warn(*report.summary())

@@ -1,0 +1,91 @@
+"""Intervals, the paired test and the verdict count objects, however many photos show each."""
+
+import re
+
+import pytest
+
+from nestling.core.estimates import Estimate
+from nestling.core.evaluation import Evaluation, Prediction, compare, score
+from nestling.core.gate import judge
+from nestling.core.settings.schema import Gate
+from tests.core.test_gate import SPAN
+
+
+def evaluation(objects, shots=1, times=1):
+    """`objects` counts those with each (truth, candidate's answer, live model's answer)."""
+    kinds = [kind for kind, count in objects.items() for _ in range(round(count * times))]
+    common = {"uri": "", "confidence": 1, "unknown": False, "pixels": SPAN, "thumbnail": SPAN}
+    made = [
+        Prediction(label=truth, predicted=ours, live_predicted=theirs, family=family, **common)
+        for family, (truth, ours, theirs) in enumerate(kinds)
+    ] * shots
+    return Evaluation(
+        multiclass_classification_metrics=score(
+            [(p.label, p.predicted) for p in made], [p.family for p in made]
+        ),
+        test_images=len(made),
+        families=len(kinds),
+        dataset_size=10 * len(made),
+        unknown_rate=0,
+        inputs={},
+        comparison=kinds[0][2] and compare(made, version=3, live_classes="ab", live_size=len(made)),
+    )
+
+
+def right(count, of):
+    return {(t, p, None): n for t, other in ("ab", "ba") for p, n in ((t, count), (other, of - count))}
+
+
+def growth(verdict, objects):
+    more = int(re.search(r"about ([\d,]+) more labelled objects", verdict.doubt)[1].replace(",", ""))
+    return 1 + more / (10 * sum(objects.values()))
+
+
+def test_more_shots_of_the_same_objects_narrow_no_interval():
+    once, often = (evaluation(right(9, 10), shots).scores for shots in (1, 6))
+    assert (often.accuracy, often.balanced_accuracy) == (once.accuracy, once.balanced_accuracy)
+    assert often.per_class["a"].recall == once.per_class["a"].recall
+    assert often.per_class["a"].support == 60
+
+
+def test_one_object_that_breaks_is_no_proof_of_a_worse_model():
+    objects = {("a", "a", "a"): 10, ("b", "b", "b"): 9, ("b", "a", "b"): 1}
+    once, often = (evaluation(objects, shots) for shots in (1, 8))
+    verdict = judge(often, Gate())
+    assert verdict.passed
+    assert "8 broken" in verdict.reasons[-1]
+    assert "0 did better and 1 worse, p = 0.5)" in verdict.reasons[-1]
+    assert often.comparison.plausible_loss() == pytest.approx(once.comparison.plausible_loss())
+    assert not judge(evaluation(objects, times=8), Gate()).passed
+
+
+@pytest.mark.parametrize(
+    ("objects", "question", "passed"),
+    [
+        (right(9, 10), "accuracy meets gate.min_accuracy", True),
+        (right(7, 10), "accuracy meets gate.min_accuracy", False),
+        ({("a", "a", "a"): 10, ("b", "b", "b"): 10}, "within gate.max_loss of live version 3", True),
+    ],
+)
+def test_the_objects_that_a_verdict_asks_for_settle_it_and_far_fewer_do_not(objects, question, passed):
+    verdict = judge(evaluation(objects, shots=6), Gate())
+    assert verdict.passed == passed
+    assert verdict.doubt in verdict.reasons
+    assert f"{question}: its 120 images show only 20 objects." in verdict.doubt
+    times = growth(verdict, objects)
+    assert judge(evaluation(objects, times=int(times) + 1), Gate()).doubt is None
+    assert judge(evaluation(objects, times=int(0.9 * times)), Gate()).doubt
+
+
+def test_a_figure_on_the_floor_promises_no_number():
+    assert "a hundred times as many" in judge(evaluation(right(8, 10)), Gate()).doubt
+
+
+def test_a_clear_objection_leaves_no_doubt():
+    assert judge(evaluation(right(3, 10)), Gate()).doubt is None
+    assert judge(evaluation(right(7, 10)), Gate(min_recall=0.9)).doubt is None
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 0.5, 0.97, 1])
+def test_an_estimate_knows_its_trials(share):
+    assert Estimate.of(share, 17.5).trials == pytest.approx(17.5)
