@@ -101,6 +101,7 @@ class RunKeys:
         self.plan_report = f"{prefix}plan-report.json"
         self.data_report = f"{prefix}data-report.json"
         self.shards = f"{prefix}shards.json"
+        self.patch_shards = f"{prefix}patch-shards.json"
         self.script = f"{prefix}script.tar.gz"
         self.training = f"{prefix}training/"
         self.tensorboard = f"{prefix}tensorboard/"
