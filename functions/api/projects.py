@@ -10,6 +10,7 @@ from nestling.pipeline.predictions import require_endpoint
 from nestling.pipeline.release.decisions import decide
 from nestling.pipeline.review import projects
 from nestling.pipeline.review.paging import Paging
+from nestling.pipeline.review.set_evaluations import SetEvidence
 from nestling.pipeline.views import View, approval_warnings, decision_view, release_view, version_views
 
 routes = Blueprint(__name__)
@@ -43,6 +44,13 @@ def list_versions(project: str) -> View:
 @explained
 def get_version(project: str, number: str) -> View:
     return projects.version_detail(services(), _known(project), version_number(number))
+
+
+@routes.route("/projects/{project}/versions/{number}/evaluations/{id}")
+@explained
+def get_evaluation(project: str, number: str, id: str) -> View:
+    version = services().registry.version(_known(project), version_number(number))
+    return SetEvidence(services().bucket, version, id).page()
 
 
 @routes.route("/projects/{project}/versions/{number}/approve", methods=["POST"])

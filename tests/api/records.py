@@ -52,8 +52,7 @@ def add_evaluated_run(
 ):
     """A run that reached the gate and, if it passed, has a pending version."""
     bucket, run = services.bucket, add_run(services, project, number, "running")
-    keys, classes = RunKeys(run.id), sorted({label for label, _, _ in triples})
-    spans = _store_pictures(bucket)
+    spans = store_pictures(bucket)
     rows = [
         Row(
             bucket.uri(f"images/{project}/{label}/{line}.jpg"), label, run.manifest.name, line, etag=str(line)
@@ -81,16 +80,25 @@ def add_evaluated_run(
         inputs={},
         comparison=live_classes and compare(predictions, version=1, live_classes=live_classes, live_size=1),
     )
+    report = _data_report(rows, predictions)
+    return finish_run(services, run, rows, predictions, evaluation, report, overrides, outputs)
+
+
+def finish_run(services, run, rows, predictions, evaluation, report, overrides=None, outputs=None):
+    bucket, keys, project, task = services.bucket, RunKeys(run.id), run.project, evaluation.task
+    classes = sorted({name for row in rows for name in row.labels})
     settings, splits = resolve(UNTRACKED, overrides or {}), {"train": 0, "validation": 0, "test": len(rows)}
     frozen = {"force": False, "code": "code/0/", "backbone_key": "resnet18-0", "fingerprint": run.id}
-    named = {"run": run.id, "project": project, "manifest": run.manifest}
+    named = {"run": run.id, "project": project, "manifest": run.manifest, "task": task}
     bucket.write(keys.plan, Plan(settings=settings, overrides=overrides or {}, **named, **frozen))
-    summary = DatasetSummary(digest="0", classes=classes, splits=splits, class_counts={}, backbone_key="0")
+    summary = DatasetSummary(
+        digest="0", classes=classes, splits=splits, class_counts={}, backbone_key="0", task=task
+    )
     bucket.write(keys.summary, summary)
     bucket.write_lines(keys.labels, Row, rows)
     bucket.write_lines(keys.rows, Row, rows)
-    bucket.write(keys.data_report, _data_report(rows, predictions))
-    bucket.write_lines(keys.predictions, Prediction, predictions)
+    bucket.write(keys.data_report, report)
+    bucket.write_lines(keys.predictions, type(predictions[0]), predictions)
     bucket.write(keys.evaluation, evaluation)
     bucket.put(f"{keys.training}job/output/output.tar.gz", as_tar_gz(outputs or _training_outputs()))
     model = bucket.uri(f"{keys.training}job/output/model.tar.gz")
@@ -101,8 +109,8 @@ def add_evaluated_run(
     def finish(stored):
         for step in stored.steps:
             step.end()
-        stored.model, stored.splits, stored.accuracy = model, splits, evaluation.scores.accuracy.value
-        stored.version, stored.baseline = version, 1 if live_classes else None
+        stored.model, stored.splits, stored.accuracy = model, splits, evaluation.headline.value
+        stored.version, stored.baseline, stored.task = version, evaluation.comparison and 1, task
         stored.finish("registered" if verdict.passed else "declined", verdict.reasons)
 
     return services.runs.update(run.id, finish)
@@ -152,7 +160,7 @@ def _register(services, run, model):
     ).number
 
 
-def _store_pictures(bucket, key="cache/pictures.tar"):
+def store_pictures(bucket, key="cache/pictures.tar"):
     shard, spans = io.BytesIO(), []
     for seed in range(7):
         offset = shard.tell()

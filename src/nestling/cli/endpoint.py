@@ -10,7 +10,7 @@ from rich.table import Table
 from nestling.cli.connect import connect
 from nestling.cli.options import Json, Project, StackName
 from nestling.cli.output import Output, percent, table
-from nestling.client.predictions import Predictions
+from nestling.client.predictions import Prediction, Predictions
 
 
 def predict(
@@ -26,11 +26,15 @@ def predict(
 
 
 def prediction_table(answers: Predictions) -> Table:
-    rows = (
-        (p.path, p.label, percent(p.confidence), "unlike the training images" if p.unknown else "")
-        for p in answers
-    )
-    return table(["image", "label", "confidence", ""], rows)
+    rows = ((p.path, *_answer(p), "unlike the training images" if p.unknown else "") for p in answers)
+    return table(["image", *(["label", "confidence"] if answers[0].labels is None else ["tags"]), ""], rows)
+
+
+def _answer(prediction: Prediction) -> list[str]:
+    if prediction.labels is None:
+        return [prediction.label, percent(prediction.confidence)]
+    tags = (f"{tag} {percent(prediction.probabilities[tag])}" for tag in prediction.labels)
+    return [", ".join(tags) or "(no tag)"]
 
 
 def endpoint(

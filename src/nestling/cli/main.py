@@ -31,6 +31,7 @@ COMMANDS = {
     "approve": Command("versions", "Versions", "Approve a version, and follow its release."),
     "reject": Command("versions", "Versions", "Reject a version. If it is live, the one before it returns."),
     "releases": Command("versions", "Versions", "List a project's releases, and who decided what."),
+    "evaluate": Command("evaluate", "Versions", "Score a version on a labelled set, changing nothing."),
     "export": Command("export", "Versions", "Write a version, with a script that runs it without nestling."),
     "console": Command("console", "Versions", "Open the review page."),
     "report": Command("report", "Versions", "Write runs' evidence, or tuning charts, as one offline file."),

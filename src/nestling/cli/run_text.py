@@ -1,17 +1,16 @@
 """A run in words."""
 
-from typing import Any
-
 from rich.console import RenderableType
+from rich.table import Table
 from rich.text import Text
 
 from nestling.cli.options import stack_flag
 from nestling.cli.output import bullets, percent, status, table
+from nestling.cli.score_text import SHOWN, class_lines, heading, other_figures
 from nestling.client.runs import Run, RunDetails
 from nestling.client.terminal import step_line
-
-SHOWN = 10
-CLASSES_SHOWN = 30
+from nestling.core.datasets import SplitName
+from nestling.core.rows import Suspect
 
 
 def outcome(run: Run, stack: str | None) -> list[RenderableType]:
@@ -23,7 +22,7 @@ def outcome(run: Run, stack: str | None) -> list[RenderableType]:
         )
     elif run.trained_by:
         lines.append(f"It judged the model of run {run.trained_by} again, as nothing that shapes it changed.")
-    lines += bullets(run.reasons)
+    lines += bullets([*run.reasons, *run.notes])
     if run.override:
         lines += bullets([f"{run.override.by} overruled the gate: {run.override.reason}"])
     lines += (Text(line, "yellow") for line in bullets(run.warnings))
@@ -38,54 +37,56 @@ def outcome(run: Run, stack: str | None) -> list[RenderableType]:
 
 def details(run: RunDetails) -> list[RenderableType]:
     report, best = run.data_report, run.best_trial
-    lines: list[RenderableType] = [f"Manifest  {run.manifest.uri}"]
-    if any(run.splits.values()):
-        lines.append("Images    " + ", ".join(f"{count:,} {split}" for split, count in run.splits.items()))
-    if run.accuracy is not None:
-        lines.append(f"Accuracy  {percent(run.accuracy)}")
+    lines: list[RenderableType] = [f"Manifest  {run.manifest.uri}", *_figures(run)]
     if best:
         lines.append(f"Tuning    best trial {best}")
     if run.tracking.mlflow:
         lines.append(f"MLflow    run {run.tracking.mlflow.run_id}")
     lines += ["", *(step_line(s.name, s.status, s.seconds, s.cached) for s in run.steps)]
     if run.scores:
-        lines += _classes(run.scores)
+        lines += class_lines(run.scores, "test images")
     if report and report.problems:
-        lines += ["", _heading("Data report", sum(report.counts.values()))]
+        lines += ["", heading("Data report", sum(report.counts.values()))]
         lines += bullets(map(str, report.problems[:SHOWN]))
     if report and report.suspects:
-        rows = (
-            (s.line, s.uri.rpartition("/")[2], s.label, s.suggested, percent(s.score))
-            for s in report.suspects[:SHOWN]
-        )
-        lines += ["", _heading("Labels that may be wrong", len(report.suspects))]
-        lines.append(table(["line", "image", "label", "looks like", "chance"], rows))
+        lines += ["", heading("Labels that may be wrong", len(report.suspects))]
+        lines.append(_suspects(report.suspects[:SHOWN]))
     if report and report.outliers:
-        lines += ["", _heading("Images unlike the rest", len(report.outliers))]
+        lines += ["", heading("Images unlike the rest", len(report.outliers))]
         lines += bullets(f"line {o.line}: {o.uri.rpartition('/')[2]}" for o in report.outliers[:SHOWN])
     return lines
 
 
-def _classes(scores: dict[str, Any]) -> list[RenderableType]:
-    classes, confusions = scores["classes"], scores.get("confusions", [])
-    rows = (
-        (c["name"], c["images"], percent(c["precision"]), percent(recall["value"]), _span(recall))
-        for c in classes[:CLASSES_SHOWN]
-        for recall in [c["recall"]]
-    )
-    lines: list[RenderableType] = ["", _heading("Classes, weakest first", len(classes), CLASSES_SHOWN)]
-    lines.append(table(["class", "test images", "precision", "recall", "recall's 95% interval"], rows))
-    if confusions:
-        mistakes = ((c["label"], c["predicted"], c["images"]) for c in confusions[:SHOWN])
-        lines += ["", Text("Worst confusions", "bold"), table(["class", "taken for", "images"], mistakes)]
+def _figures(run: RunDetails) -> list[str]:
+    lines = []
+    if any(run.splits.values()):
+        lines.append(f"Images    {_by_split(run.splits)}")
+    if run.families and run.families != run.splits:
+        lines.append(f"Objects   {_by_split(run.families)}")
+    interval = " (95% interval {} to {})".format(*map(percent, run.interval)) if run.interval else ""
+    if run.scores and run.task == "multi-label":
+        lines.append(f"Scores    mean average precision {percent(run.accuracy)}{interval}")
+        lines.append(f"          {other_figures(run.scores)}")
+    elif run.accuracy is not None:
+        lines.append(f"Accuracy  {percent(run.accuracy)}{interval}")
     return lines
 
 
-def _span(estimate: dict[str, float]) -> str:
-    return f"{percent(estimate['low'])} to {percent(estimate['high'])}"
+def _by_split(counts: dict[SplitName, int]) -> str:
+    return ", ".join(f"{count:,} {split}" for split, count in counts.items())
 
 
-def _heading(title: str, count: int, shown: int = SHOWN) -> Text:
-    return Text(
-        title + (f": the first {shown} of {count:,}; --json has more" if count > shown else ""), "bold"
+def _suspects(suspects: list[Suspect]) -> Table:
+    def name(suspect: Suspect) -> str:
+        return suspect.uri.rpartition("/")[2]
+
+    if suspects[0].tags is None:
+        rows = ((s.line, name(s), s.label, s.suggested, percent(s.score)) for s in suspects)
+        return table(["line", "image", "label", "looks like", "chance"], rows)
+    doubts = (
+        (s.line, name(s), ", ".join(tags), f"{verb} {s.suggested}", percent(s.score))
+        for s in suspects
+        for tags in [s.tags or []]
+        for verb in ["remove" if s.suggested in tags else "add"]
     )
+    return table(["line", "image", "tags", "perhaps", "chance"], doubts)

@@ -21,6 +21,7 @@ from nestling.cli.options import (
 from nestling.cli.output import Output, percent, status, table
 from nestling.cli.run_text import details, outcome
 from nestling.client.runs import Run
+from nestling.core.tasks.words import measure_of
 
 
 def run(
@@ -52,7 +53,8 @@ def runs(
         (r.id, status(r.status), r.version, percent(r.accuracy), f"{r.created.astimezone():%Y-%m-%d %H:%M}")
         for r in found
     )
-    listing = table(["run", "status", "version", "accuracy", "started"], rows)
+    measure = measure_of(r.task for r in found if r.accuracy is not None)
+    listing = table(["run", "status", "version", measure, "started"], rows)
     out.result(found.to_list(), listing if found else "No runs yet. `nestling run` starts one.")
 
 

@@ -7,6 +7,7 @@ import typer
 from nestling.cli.connect import connect
 from nestling.cli.options import Json, Project, StackName, VersionNumber, Wait
 from nestling.cli.output import Output, percent, status, table
+from nestling.core.tasks.words import measure_of
 
 Comment = Annotated[str, typer.Option("--comment", "-m", help="Why. It is kept with the decision.")]
 
@@ -18,7 +19,7 @@ def versions(project: Project, stack: StackName = None, as_json: Json = False) -
         (v.version, status(v.approval), status("live") if v.live else "", percent(v.accuracy), v.run)
         for v in found
     )
-    listing = table(["version", "approval", "live", "accuracy", "run"], rows)
+    listing = table(["version", "approval", "live", measure_of(v.task for v in found), "run"], rows)
     out.result(found.to_list(), listing if found else f"Project {project} has no versions yet.")
 
 

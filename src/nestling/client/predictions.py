@@ -16,11 +16,14 @@ Images = PathLike | bytes | Iterable[PathLike | bytes]
 
 
 class Prediction(Result):
-    BRIEF = ("path", "label", "confidence", "unknown")
+    BRIEF = ("path", "labels", "label", "confidence", "unknown")
     path: str | None
     """None for an image that was given as bytes."""
     version: int | None
+    labels: list[str] | None = None
+    """Multi-label only: the tags that reach their thresholds, the likeliest first."""
     label: str
+    """Of tags it is the likeliest, whether or not that is among `labels`."""
     confidence: float
     unknown: bool
     probabilities: dict[str, float]

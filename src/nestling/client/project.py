@@ -2,11 +2,22 @@
 
 import os
 
-from nestling.client import batches, endpoint, export, mlflow, predictions, runs, teardown, versions
+from nestling.client import (
+    batches,
+    endpoint,
+    evaluations,
+    export,
+    mlflow,
+    predictions,
+    runs,
+    teardown,
+    versions,
+)
 from nestling.client.arguments import Overrides, PathLike, empty_folder, version_number
 from nestling.client.batches import Labelled
 from nestling.client.commands import Commands
 from nestling.client.endpoint import Endpoint
+from nestling.client.evaluations import Evaluation
 from nestling.client.export import Export
 from nestling.client.link import Link, explained
 from nestling.client.mlflow import MlflowPages
@@ -64,6 +75,17 @@ class Project(Commands):
     def releases(self) -> Releases:
         """The releases, and who decided what."""
         return versions.releases(self._link, self.name)
+
+    @explained
+    def evaluate(self, version: int | None, source: PathLike, settings: Overrides = None) -> Evaluation:
+        """Score a version on a labelled set. It changes no split and starts no run."""
+        number = version_number(version)
+        return evaluations.evaluate(self._link, self.name, number, os.fspath(source), settings)
+
+    @explained
+    def evaluations(self, version: int | None) -> Listing[Evaluation]:
+        """Those that are kept with a version, newest first."""
+        return evaluations.evaluations(self._link, self.name, version_number(version))
 
     @explained
     def export(self, version: int | None, output: PathLike) -> Export:

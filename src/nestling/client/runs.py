@@ -17,9 +17,10 @@ from nestling.client.results import Listing, Result, Work
 from nestling.client.versions import Release, Step, release_lines
 from nestling.core import names
 from nestling.core import runs as records
-from nestling.core.datasets import SplitName
+from nestling.core.datasets import SplitName, TaskName
 from nestling.core.errors import InputError
 from nestling.core.layout import RunKeys
+from nestling.core.project_task import labels_for, require_task
 from nestling.core.rows import DataReport
 from nestling.core.runs import Override, RunStatus
 from nestling.core.settings import merge
@@ -52,9 +53,12 @@ class Run(Work):
     finished: datetime | None
     reasons: list[str]
     warnings: list[str]
+    notes: list[str]
     version: int | None
     reused: str | None
+    task: TaskName
     accuracy: float | None
+    """The mean average precision, if multi-label."""
     interval: tuple[float, float] | None = None
     splits: dict[SplitName, int]
     families: dict[SplitName, int] | None = None
@@ -107,11 +111,12 @@ def start(link: Link, project: str, source: str, settings: Overrides, force: boo
     services = link.open()
     resolved = services.projects.settings(project, overrides)
     check_settings(services, resolved)
-    with sources.reading_aloud(link, source, resolved.labels) as reading:
+    task, name = services.projects.task(project), Path(source).absolute().name
+    with sources.reading_aloud(link, source, labels_for(task, resolved.labels)) as reading:
+        require_task(project, task, name, reading.task)
         overrides = submit.upload_local_files(services.bucket, overrides)
         with link.progress.counting("Uploading", len(reading.examples)) as count:
             examples = submit.upload_images(services.bucket, project, reading.examples, count)
-    name = Path(source).absolute().name
     upload = submit.upload_manifest(services.bucket, project, name, examples, overrides, force=force)
     return _conclude(services, await_run(services, upload), wait, link.progress)
 

@@ -1,6 +1,7 @@
 """Listing versions, deciding on them, and following their releases."""
 
 from datetime import datetime
+from typing import ClassVar
 
 from pydantic import Field, field_serializer
 
@@ -9,6 +10,7 @@ from nestling.client.link import Link
 from nestling.client.progress import Progress, bullets
 from nestling.client.results import Listing, Result, Work
 from nestling.core import history as records
+from nestling.core.datasets import TaskName
 from nestling.core.history import Approval, History, ReleaseStatus, Verification
 from nestling.pipeline.release import decisions
 from nestling.pipeline.release.housekeeping import live_release
@@ -33,12 +35,33 @@ class Decision(Result):
     comment: str
 
 
+class EvaluationSummary(Result):
+    """A version's score on a labelled set."""
+
+    BRIEF: ClassVar[tuple[str, ...]] = ("source", "images", "accuracy", "interval")
+    id: str
+    source: str
+    created: datetime
+    images: int
+    families: int
+    accuracy: float
+    """The mean average precision, if multi-label."""
+    interval: tuple[float, float]
+    trained_on: int | None
+    """How many of the images the version trained on. None if that could not be found out."""
+    relatives: int | None
+    """How many of the others have a relative that it trained on. None likewise."""
+    warnings: list[str]
+
+
 class Version(Result):
     BRIEF = ("version", "approval", "live", "accuracy", "interval", "run")
     version: int
     approval: Approval
     live: bool
+    task: TaskName | None
     accuracy: float | None
+    """The mean average precision, if multi-label."""
     interval: tuple[float, float] | None
     test_images: int
     run: str | None
@@ -48,6 +71,7 @@ class Version(Result):
     stale: str | None
     decision: Decision | None
     arn: str
+    evaluations: list[EvaluationSummary]
 
     @field_serializer("created", when_used="json")
     def _with_offset(self, created: datetime) -> str:

@@ -61,6 +61,12 @@ def version(project: str, number: int) -> str:
     return render_template("console/version.html", version=found, report=report)
 
 
+@pages.get("/projects/<project>/versions/<int:number>/evaluations/<id>")
+def evaluation(project: str, number: int, id: str) -> str:
+    found = api().get("projects", project, "versions", number, "evaluations", id)
+    return render_template("console/evaluation.html", project=project, evaluation=found)
+
+
 @pages.get("/projects/<project>/versions/<int:number>/standing")
 def standing(project: str, number: int) -> str:
     """The part of the version's page that changes during a release."""

@@ -51,12 +51,18 @@ def doubted(run: str, kind: str) -> str:
 def correct(run: str) -> Response:
     form = request.form
     corrections = [
-        {"uri": form[f"uri-{card}"]}
-        | ({"drop": True} if form[card] == "drop" else {"label": form[f"label-{card}"]})
-        for card in form.getlist("card")
-        if form[card] != "keep"
+        {"uri": form[f"uri-{card}"]} | _change(card) for card in form.getlist("card") if form[card] != "keep"
     ]
     if not corrections:
         raise InputError("Nothing is changed yet. Choose a new label for an image, or drop one.")
     started = api().post("runs", run, "corrections", corrections=corrections)
     return redirect(url_for(".show", run=started["id"]), 303)
+
+
+def _change(card: str) -> dict[str, object]:
+    form = request.form
+    if form[card] == "drop":
+        return {"drop": True}
+    if f"tagged-{card}" in form:
+        return {"labels": list(filter(None, form.getlist(f"labels-{card}")))}
+    return {"label": form[f"label-{card}"]}

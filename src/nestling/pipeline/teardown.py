@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from nestling.core.errors import ConflictError, NestlingError
 from nestling.core.steps import poll_seconds
+from nestling.pipeline import set_evaluations
 from nestling.pipeline.batch import job as batches
 from nestling.pipeline.compile import endpoints as attached
 from nestling.pipeline.compile import records as attachments
@@ -40,6 +41,7 @@ def removable(services: Services, project: str) -> list[Resource]:
         "run": [run.id for run in runs],
         "job": [step.jobs[-1].name for work in under_way for step in work.steps if step.awaiting_job],
         "batch job and model": [job.name for job in batches.unfinished(services, project)],
+        "evaluation job": [job.name for job in set_evaluations.unfinished(services, project)],
         "scaling target": services.scaling.targets(endpoint),
         "endpoint": [endpoint] if history.releases and services.endpoints.state(project) else [],
         "trial endpoint": [services.trials.name(project)] if services.trials.state(project) else [],
@@ -53,7 +55,7 @@ def removable(services: Services, project: str) -> list[Resource]:
 def remaining(services: Services, project: str) -> list[Resource]:
     """What `destroy` leaves, since it cannot be made again."""
     group = services.stack.resource(project)
-    folders = ("manifests", "images", "runs", "projects", "releases", "batches", "compiled")
+    folders = ("manifests", "images", "runs", "projects", "releases", "batches", "evaluations", "compiled")
     prefixes = [f"{folder}/{project}/" for folder in folders]
     kept = [("data", services.bucket.uri(p)) for p in prefixes if next(services.bucket.keys(p), None)]
     if versions := services.registry.versions(project):
@@ -86,6 +88,8 @@ def destroy(services: Services, project: str) -> None:
     for job in batches.unfinished(services, project):
         services.jobs.stop(job)
         batches.delete_model(services, job.name)
+    for job in set_evaluations.unfinished(services, project):
+        services.jobs.stop(job)
     stop_endpoint(services, project)
     services.scaling.remove(services.endpoints.name(project))
     services.monitoring.delete([services.monitoring.unknown_alarm(project)])

@@ -1,12 +1,16 @@
 """Runs and versions as the CLI and the API present them."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from nestling.aws.set_evaluations import results_by_run
 from nestling.core.evaluation import Estimate
 from nestling.core.history import Decision, Release, Version
 from nestling.core.runs import Run
+from nestling.core.set_evaluations import SetResult
 from nestling.core.statistics import wilson_interval
 from nestling.core.steps import Stepped
+from nestling.core.tasks import TASKS
 from nestling.pipeline.release.housekeeping import live_release
 from nestling.pipeline.services import Services
 
@@ -32,14 +36,32 @@ def estimate_view(estimate: Estimate) -> View:
     return estimate.model_dump(include={"value", "low", "high"})
 
 
-def version_view(version: Version, run: Run | None, decision: Decision | None, live: int | None) -> View:
+def set_summary_view(result: SetResult) -> View:
+    shown = {"id", "source", "created", "images", "families", "trained_on", "relatives"}
+    return result.model_dump(mode="json", include=shown) | {
+        "accuracy": result.headline.value,
+        "interval": [result.headline.low, result.headline.high],
+        "warnings": result.warnings(TASKS[result.task].evaluation.measure),
+    }
+
+
+def version_view(
+    version: Version,
+    run: Run | None,
+    decision: Decision | None,
+    live: int | None,
+    evaluations: Iterable[SetResult] = (),
+) -> View:
     accuracy, images = (run.accuracy, run.splits["test"]) if run else (None, 0)
+    # Runs from before families were counted have no interval of their own.
+    over_images = wilson_interval(accuracy, images) if accuracy is not None and images else None
     return {
         "version": version.number,
         "approval": version.approval,
         "live": version.number == live,
+        "task": run and run.task,
         "accuracy": accuracy,
-        "interval": wilson_interval(accuracy, images) if accuracy is not None and images else None,
+        "interval": (run and run.interval) or over_images,
         "test_images": images,
         "run": version.run,
         "created": version.created.isoformat(),
@@ -48,6 +70,7 @@ def version_view(version: Version, run: Run | None, decision: Decision | None, l
         "stale": stale_verdict(version.number, run, live),
         "decision": decision and decision_view(decision),
         "arn": version.arn,
+        "evaluations": list(map(set_summary_view, evaluations)),
     }
 
 
@@ -74,8 +97,9 @@ def version_views(services: Services, project: str) -> list[View]:
     history = services.projects.history(project)
     live, standing = live_release(services, project, history), history.standing()
     runs = {run.id: run for run in services.runs.newest_first(project)}
+    number, scored = live.version if live else None, results_by_run(services.bucket, project)
     return [
-        version_view(v, runs.get(v.run or ""), standing.get(v.number), live.version if live else None)
+        version_view(v, runs.get(v.run or ""), standing.get(v.number), number, scored.get(v.run or "", []))
         for v in services.registry.versions(project)
     ]
 

@@ -4,6 +4,7 @@ import altair as alt
 import vl_convert
 from markupsafe import Markup
 
+from nestling.core.tasks.words import figure_title
 from nestling.pipeline.views import View
 
 _ACCENT = "#0b6b5d"
@@ -12,16 +13,17 @@ _APPROVALS = {"live": _ACCENT, "approved": "#5aa2e8", "pending": "#d9a02b", "rej
 
 
 def curves(epochs: list[View]) -> list[Markup]:
-    """Loss and, where it was recorded, accuracy."""
+    """Loss and, where one was recorded, mean average precision or else accuracy."""
     drawn = []
-    for measure, numbers in (("loss", "~g"), ("accuracy", "~%")):
+    ranked = any("mean_average_precision" in (epoch["validation"] or epoch["train"]) for epoch in epochs)
+    for measure, numbers in (("loss", "~g"), ("mean_average_precision" if ranked else "accuracy", "~%")):
         rows = [
             {"epoch": epoch["epoch"], "split": split, measure: epoch[split][measure]}
             for epoch in epochs
             for split in ("train", "validation")
-            if epoch[split] and epoch[split][measure] is not None
+            if epoch[split] and epoch[split].get(measure) is not None
         ]
-        chart = alt.Chart({"values": rows}, width=410, height=270, title=measure.capitalize())
+        chart = alt.Chart({"values": rows}, width=410, height=270, title=figure_title(measure))
         lines = chart.mark_line(point=len(epochs) <= 20, aria=False).encode(
             alt.X("epoch:Q", title="Epoch").axis(tickMinStep=1, format="d", grid=False).scale(zero=False),
             alt.Y(f"{measure}:Q", title=None).axis(format=numbers).scale(zero=measure == "loss"),

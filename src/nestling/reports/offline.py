@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from nestling.aws.set_evaluations import results_of
 from nestling.core.documents import now
+from nestling.core.runs import Run
 from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.images import ImageQuery, ImageSet, image_page
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.training import training_view
 from nestling.pipeline.services import Services
-from nestling.pipeline.views import View, decision_view
+from nestling.pipeline.views import View, decision_view, set_summary_view
 from nestling.reports import charts, rendering
 
 # These keep a run's share of the file to a few megabytes, which still goes by email.
@@ -22,7 +24,7 @@ CELL_BUDGET = 400
 
 def render_report(services: Services, evidence: Sequence[Evidence], tuning_page: str | None) -> str:
     stylesheet = "".join((rendering.STATIC / name).read_text("utf-8") for name in rendering.STYLES)
-    reports = [each.view() | {"decisions": _decisions(services, each)} for each in evidence]
+    reports = [each.view() | _afterwards(services, each.run) for each in evidence]
     carried = _Carried(services, evidence)
     for report in reports:
         carried.choose_cells(report)
@@ -33,9 +35,13 @@ def render_report(services: Services, evidence: Sequence[Evidence], tuning_page:
     )
 
 
-def _decisions(services: Services, evidence: Evidence) -> list[View]:
-    timeline = services.projects.history(evidence.run.project).timeline()
-    return [decision_view(decision) for decision in timeline if decision.version == evidence.run.version]
+def _afterwards(services: Services, run: Run) -> View:
+    """What became of the run's version."""
+    timeline = services.projects.history(run.project).timeline()
+    return {
+        "decisions": [decision_view(decision) for decision in timeline if decision.version == run.version],
+        "evaluations": list(map(set_summary_view, results_of(services.bucket, run.reused or run.id))),
+    }
 
 
 @dataclass(frozen=True)
@@ -55,23 +61,10 @@ class _Carried:
         self.popovers: dict[tuple[str, ...], _Popover] = {}
 
     def choose_cells(self, report: View) -> None:
-        """Embed the images behind the largest confusions, then the diagonal and the weakest classes."""
         if not (scores := report["scores"]):
             return
-        run, matrix, room = report["run"]["id"], scores["matrix"], CELL_BUDGET
-        cells = [
-            (label == predicted, -images, label, predicted)
-            for label, row in zip(matrix["classes"], matrix["counts"], strict=True)
-            for predicted, images in zip(matrix["classes"], row, strict=True)
-            if images
-        ]
-        pairs = [(cell["label"], cell["predicted"]) for cell in scores["confusions"]]
-        pairs += [(label, predicted) for *_, label, predicted in sorted(cells)]
-        queries = [{"label": label, "predicted": predicted} for label, predicted in dict.fromkeys(pairs)]
-        queries += [
-            {"set": "mistakes", "label": c["name"]} for c in scores["classes"] if c["recall"]["value"] < 1
-        ]
-        for query in queries:
+        run, room = report["run"]["id"], CELL_BUDGET
+        for query in _cells(scores) if scores["matrix"] else _tag_errors(scores):
             if room <= 0:
                 return
             page = image_page(self._evidence[run], ImageQuery.model_validate(query | {"limit": CELL_IMAGES}))
@@ -91,6 +84,33 @@ class _Carried:
     def training(self, run: str) -> tuple[View, list[Markup]]:
         view = training_view(self._services, self._evidence[run].run)
         return view, charts.curves(view["epochs"])
+
+
+def _cells(scores: View) -> list[dict[str, str]]:
+    """The largest confusions, then the diagonal and the weakest classes."""
+    matrix = scores["matrix"]
+    cells = [
+        (label == predicted, -images, label, predicted)
+        for label, row in zip(matrix["classes"], matrix["counts"], strict=True)
+        for predicted, images in zip(matrix["classes"], row, strict=True)
+        if images
+    ]
+    pairs = [(cell["label"], cell["predicted"]) for cell in scores["confusions"]]
+    pairs += [(label, predicted) for *_, label, predicted in sorted(cells)]
+    queries = [{"label": label, "predicted": predicted} for label, predicted in dict.fromkeys(pairs)]
+    weak = (each["name"] for each in scores["classes"] if each["recall"]["value"] < 1)
+    return queries + [{"set": "mistakes", "label": name} for name in weak]
+
+
+def _tag_errors(scores: View) -> list[dict[str, str]]:
+    """Each tag's misses and false alarms, the weakest tag first."""
+    kinds = (("missed", "label"), ("false_alarms", "predicted"))
+    return [
+        {"set": "mistakes", side: tag["name"]}
+        for tag in scores["classes"]
+        for kind, side in kinds
+        if tag[kind]
+    ]
 
 
 def _key(run: str, query: dict[str, str]) -> tuple[str, ...]:

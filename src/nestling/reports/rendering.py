@@ -1,11 +1,15 @@
 """The templates that the console and the offline report share, and the filters that they use."""
 
 import json
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+
+from nestling.core.tasks.words import figure_title, measure_of
 
 STATIC = Path(__file__).parent / "static"
 STYLES = ("base.css", "parts.css", "evidence.css")
@@ -25,13 +29,30 @@ def environment(*more: BaseLoader) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for each in (percent, points, count, duration, moment, file_name, person, setting, tone):
+    for each in (
+        percent,
+        points,
+        count,
+        duration,
+        moment,
+        file_name,
+        person,
+        setting,
+        tone,
+        figure_title,
+        measure,
+    ):
         made.filters[each.__name__] = each
     return made
 
 
 def percent(share: float | None) -> str:
     return "" if share is None else f"{share:.1%}"
+
+
+def measure(listed: Iterable[Mapping[str, Any]]) -> str:
+    """What the `accuracy` of these runs or versions is."""
+    return measure_of(each.get("task") for each in listed if each["accuracy"] is not None).capitalize()
 
 
 def points(difference: float) -> str:

@@ -4,8 +4,14 @@ const chosen = (value) => form.querySelectorAll(`[type=radio][value=${value}]:ch
 
 if (form) {
   form.addEventListener("change", ({ target }) => {
-    if (target.matches("select")) target.closest("fieldset").querySelector("[value=change]").checked = true;
+    const card = target.closest("fieldset");
+    if (target.matches("select, [type=checkbox]")) card.querySelector("[type=radio][value=change]").checked = true;
+    if (target.matches("[data-adds]")) card.querySelector("[data-add]").hidden = !target.value;
     form.querySelector("output").value = `${chosen("change")} to change, ${chosen("drop")} to drop`;
+  });
+  // The list keeps its choice until this is pressed, since arrow keys choose every tag that they pass.
+  form.addEventListener("click", ({ target }) => {
+    if (target.matches("[data-add]")) keepTag(target.closest("fieldset"));
   });
   // Enter on a choice would otherwise start a run halfway through the review.
   form.addEventListener("keydown", (event) => {
@@ -14,4 +20,16 @@ if (form) {
   addEventListener("beforeunload", (event) => {
     if (chosen("change") + chosen("drop") && !form.hasAttribute("aria-busy")) event.preventDefault();
   });
+}
+
+function keepTag(card) {
+  const list = card.querySelector("[data-adds]");
+  const box = Object.assign(document.createElement("input"), { type: "checkbox", name: list.name, value: list.value, checked: true });
+  const label = document.createElement("label");
+  label.append(box, ` ${list.value}`);
+  card.querySelector(".retag").append(label);
+  list.selectedOptions[0].remove();
+  list.value = "";
+  list.focus();
+  card.querySelector("[data-add]").hidden = true;
 }

@@ -91,7 +91,7 @@ class _Collector:
         label, tags = "", None
         if row.tags is not None:
             tags = self._vocabulary.names(row.tags, row)
-        elif row.free_text:
+        elif row.free_text and (row.label or row.confirmed):  # A model's blank is no answer at all.
             label = self._vocabulary.cell(row)
         elif not (label := "".join(self._vocabulary.names((row.label,), row))):
             raise UnusableRowError("has no label")

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 from nestling.aws.bucket import Bucket
 from nestling.core.labels import Example, manifest_line
@@ -19,6 +20,8 @@ class Answer:
     confidence: float | None = None
     unknown: bool | None = None
     error: str = ""
+    tags: dict[str, float] | None = None
+    """Multi-label only: the tags that were given, with their probabilities."""
 
 
 def collect(bucket: Bucket, batch: Batch, output: str) -> list[Answer]:
@@ -35,10 +38,22 @@ def collect(bucket: Bucket, batch: Batch, output: str) -> list[Answer]:
         if "error" in reply:
             return Answer(uri, error=reply["error"])
         (prediction,) = reply["predictions"]
+        if "labels" in prediction:
+            return _tagged(uri, prediction)
         return Answer(uri, prediction["label"], round(prediction["confidence"], 4), prediction["unknown"])
 
     with ThreadPoolExecutor(16) as pool:
         return sorted(pool.map(read, batch.images), key=lambda answer: (answer.confidence or 0, answer.uri))
+
+
+def _tagged(uri: str, prediction: Mapping[str, Any]) -> Answer:
+    """The answer is as confident as its least sure choice, whether that gave a tag or withheld one."""
+    chances = prediction["probabilities"]
+    tags = {tag: round(chances[tag], 4) for tag in prediction["labels"]}
+    confidence = min(chance if tag in tags else 1 - chance for tag, chance in chances.items())
+    # As JSON, since a tag may hold any separator, and no tag must differ from no answer.
+    cell = json.dumps(list(tags), ensure_ascii=False)
+    return Answer(uri, cell, round(confidence, 4), prediction["unknown"], tags=tags)
 
 
 def with_files(answers: list[Answer], files: Mapping[str, list[str]]) -> list[tuple[Answer, str]]:
@@ -55,9 +70,14 @@ def to_csv(rows: list[tuple[Answer, str]]) -> bytes:
 
 
 def to_manifest(answers: list[Answer]) -> bytes:
-    lines = (
-        manifest_line(Example(answer.uri, answer.label, 0, confirmed=False), confidence=answer.confidence)
-        for answer in answers
-        if not answer.error
-    )
-    return "".join(f"{line}\n" for line in lines).encode()
+    classes = sorted({tag for answer in answers for tag in answer.tags or ()})
+
+    def line(answer: Answer) -> str:
+        if answer.tags is None:
+            return manifest_line(
+                Example(answer.uri, answer.label, 0, confirmed=False), confidence=answer.confidence
+            )
+        example = Example.tagged(answer.uri, answer.tags, 0, confirmed=False)
+        return manifest_line(example, confidence=answer.tags, classes=classes)
+
+    return "".join(f"{line(answer)}\n" for answer in answers if not answer.error).encode()

@@ -4,12 +4,13 @@ from functools import cached_property
 
 from nestling.aws.bucket import Bucket
 from nestling.core.datasets import DatasetSummary
-from nestling.core.evaluation import Evaluation, Prediction
 from nestling.core.formats import RENAMED_SETTINGS
 from nestling.core.layout import RunKeys
 from nestling.core.rows import DataReport
 from nestling.core.runs import Plan, Run
 from nestling.core.settings import Settings, flatten
+from nestling.core.tasks import TASKS
+from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
 from nestling.pipeline.review.scores import scores_view
 from nestling.pipeline.services import Services
 from nestling.pipeline.train.tuning import tuning_job_of
@@ -36,12 +37,14 @@ class Evidence:
         return self.bucket.find(self._keys.data_report, DataReport) or DataReport()
 
     @cached_property
-    def predictions(self) -> list[Prediction]:
-        return list(self.bucket.read_lines(self._keys.predictions, Prediction)) if self._evaluated else []
+    def predictions(self) -> list[BasePrediction]:
+        kind = TASKS[self.run.task].prediction
+        return list(self.bucket.read_lines(self._keys.predictions, kind)) if self._evaluated else []
 
     @cached_property
-    def evaluation(self) -> Evaluation | None:
-        return self.bucket.find(self._keys.evaluation, Evaluation) if self._evaluated else None
+    def evaluation(self) -> BaseEvaluation | None:
+        kind: type[BaseEvaluation] = TASKS[self.run.task].evaluation
+        return self.bucket.find(self._keys.evaluation, kind) if self._evaluated else None
 
     def view(self) -> View:
         plan, evaluation, report = self.plan, self.evaluation, self.data_report
@@ -66,6 +69,9 @@ class Evidence:
 
     def _lineage(self, plan: Plan) -> View:
         settings, defaults = (flatten(s.model_dump(mode="json")) for s in (plan.settings, Settings()))
+        changed = [key for key, value in settings.items() if value != defaults.get(key)]
+        # Programs look for a setting here by the name that it was released with.
+        first_names = {new: old for old, new in reversed(RENAMED_SETTINGS.items())}
         return {
             "manifest": plan.manifest.uri,
             "manifest_version": plan.manifest.version_id,
@@ -76,5 +82,5 @@ class Evidence:
             "model": self.run.model,
             "settings": flatten(plan.settings.as_json()),
             "renamed_settings": RENAMED_SETTINGS,
-            "changed_settings": [key for key, value in settings.items() if value != defaults.get(key)],
+            "changed_settings": [first_names.get(key, key) for key in changed],
         }

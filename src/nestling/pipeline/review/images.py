@@ -11,14 +11,15 @@ from typing import Literal
 from nestling.aws.bucket import Bucket
 from nestling.core.datasets import Span
 from nestling.core.errors import NotFoundError
-from nestling.core.evaluation import Prediction
 from nestling.core.rows import Suspect
+from nestling.core.tasks.documents import BasePrediction
+from nestling.core.tasks.outcomes import outcome
 from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.views import View
 
 ImageSet = Literal["test", "mistakes", "fixed", "broken", "suspects", "outliers"]
-Image = Prediction | Suspect
+Image = BasePrediction | Suspect
 # The most that a caller may send. In base64 it still fits the 6 MB of a Lambda event.
 MAX_PHOTO_BYTES = 4 * 2**20
 
@@ -48,21 +49,25 @@ def _members(evidence: Evidence, name: ImageSet) -> Sequence[Image]:
     if name in ("suspects", "outliers"):
         return evidence.data_report.suspects if name == "suspects" else evidence.data_report.outliers
     comparison = evidence.evaluation and evidence.evaluation.comparison
-    # Live cannot be right about a class that it lacks, so the comparison does not count those as fixed.
-    added = set(comparison.added_classes) if comparison else set()
+    # A class that only one of the two knows is left out of the comparison, so it fixes and breaks nothing.
+    apart = {*comparison.added_classes, *comparison.lost_classes} if comparison else set()
 
-    def belongs(p: Prediction) -> bool:
-        right, compared = p.predicted == p.label, p.live_predicted is not None and p.label not in added
+    def belongs(p: BasePrediction) -> bool:
         if name in ("fixed", "broken"):
-            return compared and right == (name == "fixed") and right != (p.live_predicted == p.label)
-        return name == "test" or not right
+            return outcome(p, apart).gain == (1 if name == "fixed" else -1)
+        return name == "test" or outcome(p).wrong
 
-    return sorted(filter(belongs, evidence.predictions), key=lambda p: -p.confidence)
+    return sorted(filter(belongs, evidence.predictions), key=lambda p: -outcome(p).sureness)
 
 
 def _matches(image: Image, query: ImageQuery) -> bool:
-    answer = image.predicted if isinstance(image, Prediction) else image.suggested
-    return query.label in (None, image.label) and query.predicted in (None, answer)
+    if isinstance(image, Suspect):
+        labels = [image.label] if image.tags is None else image.tags
+        return query.label in (None, *labels) and query.predicted in (None, image.suggested)
+    truth, given, *_ = outcome(image)
+    if query.set == "mistakes":  # An image may be right about one tag, and a mistake for another.
+        truth, given = truth - given, given - truth
+    return query.label in (None, *truth) and query.predicted in (None, *given)
 
 
 def _with_thumbnails(bucket: Bucket, images: Sequence[Image]) -> list[View]:
@@ -71,7 +76,9 @@ def _with_thumbnails(bucket: Bucket, images: Sequence[Image]) -> list[View]:
 
 
 def _facts(image: Image) -> View:
-    return image.model_dump(exclude={"pixels", "thumbnail"})
+    facts = image.model_dump(exclude={"pixels", "thumbnail"})
+    # An image's tags have one name, whichever set it is in.
+    return {"labels" if key == "tags" else key: value for key, value in facts.items()}
 
 
 def _encoded(bucket: Bucket, span: Span) -> str:

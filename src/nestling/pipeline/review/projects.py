@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from nestling.aws.run_records import position
+from nestling.aws.set_evaluations import results_of
 from nestling.core.history import History
 from nestling.pipeline.release import decisions
 from nestling.pipeline.release.housekeeping import live_release
@@ -49,7 +50,8 @@ def version_detail(services: Services, project: str, number: int) -> View:
     version, history = services.registry.version(project, number), services.projects.history(project)
     serving = _serving(services, project, history)
     run = services.runs.find(version.run) if version.run else None
-    return version_view(version, run, history.standing().get(number), serving["live"]) | {
+    scored = results_of(services.bucket, version.run) if version.run else []
+    return version_view(version, run, history.standing().get(number), serving["live"], scored) | {
         "project": project,
         "serving": serving,
         "decisions": [decision_view(d) for d in reversed(history.timeline()) if d.version == number],

@@ -5,24 +5,43 @@ from collections import Counter
 from nestling.core.evaluation import Comparison, Estimate, Evaluation, Scores
 from nestling.core.gate import judge
 from nestling.core.settings.schema import Gate
+from nestling.core.tasks.documents import BaseEvaluation
+from nestling.core.tasks.multi_label.metrics import TagEvaluation
+from nestling.pipeline.review.tag_scores import tag_figures
 from nestling.pipeline.views import View, estimate_view
 
 MATRIX_CLASSES = 16
 CONFUSIONS = 30
 
 
-def scores_view(evaluation: Evaluation, gate: Gate) -> View:
-    verdict, scores, comparison = judge(evaluation, gate), evaluation.scores, evaluation.comparison
-    confusions = _confusions(scores)
+def scores_view(evaluation: BaseEvaluation, gate: Gate) -> View:
+    verdict = judge(evaluation, gate)
     return {
         "passed": verdict.passed,
         "checks": [check._asdict() for check in sorted(verdict.checks, key=lambda check: check.passed)],
         "holds": list(verdict.holds),
+        "doubt": verdict.doubt,
         "best": evaluation.best and evaluation.best.model_dump(),
         "relabelled": evaluation.relabelled and evaluation.relabelled.model_dump(),
-        "test_images": evaluation.test_images,
-        "unknown_rate": evaluation.unknown_rate,
-        **_overall(scores),
+        **figures_view(evaluation),
+    }
+
+
+def figures_view(evaluation: BaseEvaluation) -> View:
+    """The scores without a verdict. `overall` names the keys of the overall figures, the headline first."""
+    counts = evaluation.model_dump(include={"test_images", "families", "unknown_rate"})
+    common = {"task": evaluation.task, **counts}
+    if isinstance(evaluation, TagEvaluation):
+        return common | tag_figures(evaluation)
+    assert isinstance(evaluation, Evaluation)
+    return common | _class_figures(evaluation.scores, evaluation.comparison)
+
+
+def _class_figures(scores: Scores, comparison: Comparison | None) -> View:
+    confusions, overall = _confusions(scores), _overall(scores)
+    return {
+        "overall": list(overall),
+        **overall,
         "mistakes": confusions.total(),
         "comparison": comparison and _comparison(comparison),
         "classes": _classes(scores, comparison.live if comparison else None),
@@ -56,6 +75,7 @@ def _classes(scores: Scores, live: Scores | None) -> list[View]:
             "images": ours.support,
             "precision": ours.precision,
             "recall": estimate_view(ours.recall),
+            "f1": ours.f1,
             "live_recall": estimate_view(theirs[name]) if name in theirs else None,
         }
         for name, ours in sorted(scores.per_class.items(), key=lambda item: item[1].recall.value)

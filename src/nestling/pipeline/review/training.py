@@ -20,6 +20,7 @@ Stored = TypeVar("Stored", bound=Document)
 class _Scores(BaseModel):
     loss: FiniteFloat
     accuracy: FiniteFloat | None = None
+    mean_average_precision: FiniteFloat | None = Field(None, exclude_if=lambda value: value is None)
 
 
 class _Epoch(BaseModel):

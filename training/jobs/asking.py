@@ -1,0 +1,73 @@
+"""Asking a version's own graph about images, with no cache between."""
+
+import base64
+import hashlib
+import io
+import tarfile
+import threading
+from typing import NamedTuple
+
+from botocore.exceptions import ClientError
+
+from nestling.core.layout import S3Uri
+from nestling.core.rows import Problem, Row
+from nestling.core.runs import Run
+from training.jobs.context import Job
+from training.jobs.process import THUMBNAIL_SIZE, fetch_problem
+from training.serving.answers import Calibrated
+from training.serving.engines import load_engine
+from training.serving.images import MAX_BYTES, Floats, ImageError, decode, normalise, resize
+from training.serving.sessions import cores
+
+
+class Outputs(NamedTuple):
+    logits: Floats
+    embedding: Floats | None
+    """A graph from a user's own script need not give one."""
+
+
+class Asked(NamedTuple):
+    row: Row
+    sha256: str
+    outputs: Outputs
+
+
+class Asker:
+    """Any number of threads may ask at once."""
+
+    def __init__(self, job: Job) -> None:
+        self._s3, folder = job.clients["s3"], job.scratch / "model"
+        artifact = job.bucket.read(job.keys.record, Run).model
+        assert artifact
+        with tarfile.open(fileobj=job.bucket.open(S3Uri.parse(artifact).key), mode="r|gz") as archive:
+            archive.extractall(folder, filter="data")
+        self.calibrated, self._engine = Calibrated.load(folder), load_engine(folder)
+        self._cores = threading.Semaphore(cores())
+
+    def ask(self, row: Row) -> Asked | Problem:
+        try:
+            data = self._fetch(row)
+            return Asked(row, hashlib.sha256(data).hexdigest(), self.run(data))
+        except ClientError as error:
+            return fetch_problem(row, S3Uri.parse(row.uri).bucket, error)
+        except ImageError as error:
+            return row.problem("unreadable", f"{error}. Replace the file, or remove the line.")
+
+    def run(self, data: bytes) -> Outputs:
+        preprocessing = self.calibrated.card.preprocessing
+        with self._cores:
+            pixels = resize(decode(data, preprocessing.size), preprocessing)
+            outputs = self._engine.run(normalise(pixels[None], preprocessing), alone=False)
+        return Outputs(outputs["logits"][0], outputs["embedding"][0] if "embedding" in outputs else None)
+
+    def thumbnail(self, row: Row) -> str:
+        """A JPEG, in base64."""
+        image, buffer = decode(self._fetch(row), THUMBNAIL_SIZE), io.BytesIO()
+        image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+        image.save(buffer, "JPEG", quality=80)
+        return base64.b64encode(buffer.getvalue()).decode()
+
+    def _fetch(self, row: Row) -> bytes:
+        bucket, key = S3Uri.parse(row.uri)
+        with self._s3.get_object(Bucket=bucket, Key=key, IfMatch=f'"{row.etag}"')["Body"] as body:
+            return bytes(body.read(MAX_BYTES + 1))

@@ -1,0 +1,156 @@
+"""Score one version on a labelled set. It writes only under the evaluation's own prefix."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nestling.core.datasets import DatasetRow, Span, TaskName
+from nestling.core.errors import NestlingError
+from nestling.core.renames import renamed
+from nestling.core.rows import DataReport, Problem, Row
+from nestling.core.set_evaluations import Mistake, Part, SetDetails, SetKeys, SetOrder, SetResult
+from nestling.core.statistics import family_sizes
+from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
+from nestling.core.tasks.outcomes import outcome
+from training.jobs.asking import Asked, Asker
+from training.jobs.context import Job, running, say
+from training.jobs.trained_on import trained_on
+from training.serving.card import ModelError
+from training.serving.images import Floats
+from training.serving.sessions import cores
+from training.tasks import TASKS
+from training.tasks.task import Answered
+
+MISTAKES_LISTED = 1000
+MISTAKES_PICTURED = 48
+# These images never enter the cache.
+_NOWHERE = Span(shard="", offset=0, length=0)
+
+
+def main() -> None:
+    # Twice as many threads as cores, so that a core never waits for a download.
+    with running("--evaluation") as job, ThreadPoolExecutor(2 * cores()) as pool:
+        try:
+            _evaluate(job, pool, SetKeys(job.options.run, job.options.evaluation))
+        except ModelError as error:
+            raise NestlingError(f"The version's model cannot be used. {error}") from error
+
+
+@dataclass(frozen=True)
+class _Scored:
+    task: TaskName
+    rows: list[DatasetRow]
+    classes: list[str]
+    given: Answered
+
+    def predictions(self) -> list[BasePrediction]:
+        return TASKS[self.task].predictions(self.rows, self.classes, self.given)
+
+    def evaluation(self) -> BaseEvaluation:
+        return TASKS[self.task].evaluation(
+            self.predictions(),
+            self.given,
+            test_images=len(self.rows),
+            dataset_size=len(self.rows),
+            unknown_rate=float(self.given.answers.unknown.mean()),
+            inputs={},
+        )
+
+    def part(self, chosen: NDArray[np.bool_]) -> Part | None:
+        """None where those images are all of them, or have nothing to score."""
+        rows, answers = [self.rows[at] for at in np.flatnonzero(chosen)], self.given.answers
+        if chosen.all() or not any(row.numbers for row in rows):
+            return None
+        answers = replace(
+            answers, probabilities=answers.probabilities[chosen], unknown=answers.unknown[chosen]
+        )
+        part = replace(self, rows=rows, given=Answered(self.given.classes, answers))
+        return Part(images=len(rows), headline=part.evaluation().headline)
+
+
+def _evaluate(job: Job, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
+    order, asker = job.bucket.read(keys.order, SetOrder), Asker(job)
+    asked = _ask(asker, pool, list(job.bucket.read_lines(keys.rows, Row)), order.report)
+    order.report.check(order.max_bad_share)
+    logits = np.array([each.outputs.logits for each in asked])
+    embeddings = (
+        None if asked[0].outputs.embedding is None else np.array([a.outputs.embedding for a in asked])
+    )
+    answers = asker.calibrated.answer(logits, embeddings)
+    given = Answered([renamed(name, order.renames) for name in asker.calibrated.card.classes], answers)
+    classes = sorted({name for each in asked for name in each.row.labels})
+    scored = _Scored(job.plan.task, _rows(asked, classes, _families(asked, embeddings)), classes, given)
+    evaluation = scored.evaluation()
+    seen = trained_on(job, asker, pool, [each.sha256 for each in asked], embeddings)
+    flattered = [marks for marks in (seen.itself, seen.relative) if marks is not None]
+    lacked = set(classes) - set(given.classes)
+    wrong = [(p, each.row) for p, each in zip(scored.predictions(), asked, strict=True) if outcome(p).wrong]
+    result = SetResult(
+        id=keys.id,
+        source=order.source,
+        task=job.plan.task,
+        headline=evaluation.headline,
+        images=len(asked),
+        families=len(family_sizes(row.family for row in scored.rows)),
+        mistakes=len(wrong),
+        trained_on=None if seen.itself is None else seen.itself.sum(),
+        relatives=None if seen.relative is None else seen.relative.sum(),
+        unseen=scored.part(~np.any(flattered, axis=0)) if flattered else None,
+        lacked_classes=sorted(lacked),
+        known=scored.part(np.array([lacked.isdisjoint(each.row.labels) for each in asked])),
+        notes=[*seen.notes, *order.warnings, *order.report.summary()],
+    )
+    job.bucket.write(keys.scores, evaluation)
+    job.bucket.write(keys.details, SetDetails(report=order.report, mistakes=_mistakes(asker, pool, wrong)))
+    job.bucket.write(keys.result, result)
+    say(f"{evaluation.measure.capitalize()} is {evaluation.headline}")
+
+
+def _ask(asker: Asker, pool: ThreadPoolExecutor, rows: list[Row], report: DataReport) -> list[Asked]:
+    asked, said = [], 0.0
+    for done, result in enumerate(pool.map(asker.ask, rows), start=1):
+        if isinstance(result, Problem):
+            report.add([result])
+        else:
+            asked.append(result)
+        if time.monotonic() - said > 1:
+            say(f"Scoring image {done:,} of {len(rows):,}")
+            said = time.monotonic()
+    return asked
+
+
+def _families(asked: Sequence[Asked], embeddings: Floats | None) -> list[int]:
+    numbers: dict[str, int] = {}
+    return [numbers.setdefault(each.row.group or each.sha256, len(numbers)) for each in asked]
+
+
+def _rows(asked: Sequence[Asked], classes: list[str], families: list[int]) -> list[DatasetRow]:
+    number = {name: index for index, name in enumerate(classes)}
+    return [
+        DatasetRow(
+            sha256=sha256,
+            uri=row.uri,
+            label=number[row.label] if row.tags is None else None,
+            tags=None if row.tags is None else [number[tag] for tag in row.tags],
+            pixels=_NOWHERE,
+            thumbnail=_NOWHERE,
+            family=family,
+        )
+        for (row, sha256, _), family in zip(asked, families, strict=True)
+    ]
+
+
+def _mistakes(
+    asker: Asker, pool: ThreadPoolExecutor, wrong: list[tuple[BasePrediction, Row]]
+) -> list[Mistake]:
+    listed = sorted(wrong, key=lambda pair: -outcome(pair[0]).sureness)[:MISTAKES_LISTED]
+    hidden = {"pixels", "thumbnail", "family", "live_predicted"}
+    mistakes = [Mistake(line=row.line, prediction=p.model_dump(exclude=hidden)) for p, row in listed]
+    pictures = pool.map(asker.thumbnail, [row for _, row in listed[:MISTAKES_PICTURED]])
+    for mistake, picture in zip(mistakes, pictures, strict=False):
+        mistake.thumbnail = picture
+    return mistakes
