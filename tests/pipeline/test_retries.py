@@ -8,7 +8,7 @@ from nestling.core.errors import ConflictError
 from nestling.core.runs import Run
 from nestling.pipeline.jobs.driver import MAX_SETBACKS
 from nestling.pipeline.train import control, intake
-from tests.pipeline.uploads import act, answer_with, planned
+from tests.pipeline.uploads import act, answer_with, planned, with_dataset
 
 QUOTA = {
     "Error": "SageMaker.ResourceLimitExceededException",
@@ -97,13 +97,7 @@ def test_a_failed_job_is_judged_by_sagemakers_code_and_never_by_users_words(serv
 
 
 def test_a_retry_collects_the_job_that_a_functions_failure_left_behind(services):
-    run = planned(services)
-
-    def reach_training(stored):
-        for name in ("prepare", "process", "split"):
-            stored.step(name).end()
-
-    services.runs.update(run.id, reach_training)
+    run = with_dataset(services, planned(services))
     services.clients["sagemaker"].create_training_job(**act(run, "advance")["request"])
     act(run, "fail", caught={"Error": "Lambda.ServiceException"})
     assert act(control.retry(services, run.id), "advance")["next"] == "Evaluate"

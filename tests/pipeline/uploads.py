@@ -1,9 +1,13 @@
 import json
+from itertools import product
 from types import SimpleNamespace
 
 from functions import train_steps
+from nestling.core import layout
+from nestling.core.datasets import SPLITS, DatasetSummary
 from nestling.core.layout import RunKeys
 from nestling.core.rows import Row
+from nestling.core.runs import Plan
 from nestling.pipeline.job_requests import Requests
 from nestling.pipeline.train import intake
 from tests.pipeline.conftest import CONTEXT
@@ -30,6 +34,25 @@ def planned(services, *arguments, **options):
     return services.runs.get(run.id)
 
 
+def with_dataset(services, run):
+    """Take a planned run as far as Train, with stand-ins for what its jobs would have made."""
+    bucket, keys = services.bucket, RunKeys(run.id)
+    backbone = bucket.read(keys.plan, Plan).backbone_key
+    for key in (layout.backbone_marker(backbone), layout.backbone_graph(backbone)):
+        bucket.put(key, b"")
+    for split, suffix in product(SPLITS, (".jsonl", ".npy")):
+        bucket.put(keys.split(split, suffix), b"")
+    bucket.put(keys.shards, json.dumps([{"prefix": bucket.uri("cache/")}]).encode())
+    summary = DatasetSummary(digest="", classes=[], splits={}, class_counts={}, backbone_key=backbone)
+    bucket.write(keys.summary, summary)
+
+    def reach_training(stored):
+        for name in ("prepare", "process", "split"):
+            stored.step(name).end()
+
+    return services.runs.update(run.id, reach_training)
+
+
 def rows(services, run):
     found = services.bucket.read_lines(RunKeys(run.id).rows, Row)
     return {row.uri.split("/photos/")[1]: row.label for row in found}
@@ -45,7 +68,11 @@ def executions(services, machine):
 
 def registered(services, **options):
     """A pending version, of a run that has a plan and names a model."""
-    run, model = planned(services, **options), "s3://bucket/model.tar.gz"
+    run = planned(services, **options)
+    keys = RunKeys(run.id)
+    for key in (keys.known, f"{keys.training}model.tar.gz"):
+        services.bucket.put(key, b"")
+    model = services.bucket.uri(f"{keys.training}model.tar.gz")
     services.runs.update(run.id, lambda stored: setattr(stored, "model", model))
     return services.registry.register(
         run.project,

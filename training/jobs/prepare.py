@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from nestling.aws.backbone_cache import has_backbone
 from nestling.core import layout
 from training.backbones.prepared import RECORD_FILE
 from training.jobs.context import running, say
@@ -10,7 +11,7 @@ from training.jobs.context import running, say
 def main() -> None:
     with running("--weights") as job:
         name, key = job.plan.recipe.backbone, job.plan.backbone_key
-        if not job.plan.force and job.bucket.head(layout.backbone_marker(key)):
+        if not job.plan.force and has_backbone(job.bucket, job.plan):
             say(f"Another run has just prepared {name}")
             return
         say(f"Fetching and exporting {name}")

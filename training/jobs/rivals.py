@@ -2,17 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from tarfile import TarError
 from typing import Any
+
+from pydantic import ValidationError
 
 from nestling.core.datasets import SPLITS, DatasetRow, DatasetSummary
 from nestling.core.decay import BestEver, Relabelled, Rival, Rivals, relabelled
 from nestling.core.errors import NotFoundError
+from nestling.core.formats import DamagedError
 from nestling.core.layout import RunKeys
 from nestling.core.renames import renamed
 from nestling.core.runs import Run
 from nestling.core.tasks.documents import BaseComparison, BasePrediction
 from training.jobs.context import Job, say
 from training.jobs.scoring import Contestant
+from training.serving.card import ModelError
 from training.tasks import TASKS
 from training.tasks.task import Answered
 
@@ -21,6 +27,19 @@ def contestant(job: Job, run: str) -> Contestant:
     artifact = job.bucket.read(RunKeys(run).record, Run).model
     assert artifact
     return Contestant(job, artifact, job.scratch / run)
+
+
+def _with_dataset_size(job: Job, run: str) -> tuple[Contestant, int]:
+    return contestant(job, run), job.bucket.read(RunKeys(run).summary, DatasetSummary).size
+
+
+@contextmanager
+def _unless_lost(rival: Rival) -> Iterator[None]:
+    """What befell an earlier run must not fail this one. Gate holds a candidate that met no live version."""
+    try:
+        yield
+    except (NotFoundError, DamagedError, ValidationError, ModelError, TarError) as error:
+        say(f"Version {rival.version} is left out. {error}")
 
 
 class Contest:
@@ -32,43 +51,50 @@ class Contest:
         self._live = Rival(version=options.live_version, run=options.live_run) if options.live_run else None
         self._former = (job.bucket.find(job.keys.rivals, Rivals) or Rivals()).former
         rivals = filter(None, [self._live, *self._former])
-        self._models: dict[str, Future[Contestant]] = {
-            r.run: pool.submit(contestant, job, r.run) for r in rivals
+        self._models: dict[str, Future[tuple[Contestant, int]]] = {
+            r.run: pool.submit(_with_dataset_size, job, r.run) for r in rivals
         }
 
     def hold(
         self, rows: Sequence[DatasetRow], predictions: Sequence[BasePrediction], given: Answered
     ) -> dict[str, Any]:
         """The evaluation's fields on its rivals. The live version's answers are noted in `predictions`."""
-        live = self._live and self._meet(self._live, rows, predictions, given)
-        met = [live] if live else []
+        live = changed = None
+        if self._live and (changed := self._changed_labels(self._live)):
+            live = self._meet(self._live, rows, predictions, given)
+        met = [live]
         for rival in self._former:
-            try:
-                met.append(self._meet(rival, rows, [each.model_copy() for each in predictions], given))
-            except NotFoundError as error:
-                say(f"Version {rival.version} is left out. {error}")
+            met.append(self._meet(rival, rows, [each.model_copy() for each in predictions], given))
         figures = [
             BestEver(version=each.version, images=each.images, candidate=pair[0], other=pair[1])
             for each in met
-            if (pair := each.headlines)
+            if each and (pair := each.headlines)
         ]
         return {
             "comparison": live,
             "best": max(figures, key=lambda each: each.loss, default=None),
-            "relabelled": self._live and self._changed_labels(self._live),
+            "relabelled": changed if live else None,
         }
 
     def _meet(
         self, rival: Rival, rows: Sequence[DatasetRow], predictions: Sequence[BasePrediction], given: Answered
-    ) -> BaseComparison:
+    ) -> BaseComparison | None:
+        found = None
+        with _unless_lost(rival):
+            found = self._models.pop(rival.run).result()
+        if not found:
+            return None
         say(f"Scoring version {rival.version} on the same images")
-        job, model = self._job, self._models.pop(rival.run).result()
+        job, (model, size) = self._job, found
         other = Answered(self._renamed(model.card.classes), model.answer(rows, check=False))
-        size = job.bucket.read(RunKeys(rival.run).summary, DatasetSummary).size
         return TASKS[job.plan.task].compare(predictions, given, other, rival.version, size)
 
-    def _changed_labels(self, live: Rival) -> Relabelled:
-        before = dict(self._labels(live.run))
+    def _changed_labels(self, live: Rival) -> Relabelled | None:
+        before = None
+        with _unless_lost(live):
+            before = dict(self._labels(live.run))
+        if before is None:
+            return None
         return relabelled(
             (before[sha], now) for sha, now in self._labels(self._job.plan.run) if sha in before
         )

@@ -14,10 +14,10 @@ from nestling.core.digests import digest
 from nestling.core.layout import ProjectKeys
 from nestling.core.rows import DataReport, Problem, Row, Suspect
 from nestling.core.splits.assign import Assignment, Item, assign
-from nestling.core.splits.ledger import Ledger
 from training.audit import audit
 from training.jobs.context import Job, running, say
 from training.jobs.embeddings import gather_embeddings
+from training.jobs.ledger import open_ledger
 from training.serving.images import Floats
 from training.tasks import TASKS
 
@@ -40,7 +40,7 @@ def _split(job: Job, report: DataReport) -> None:
     usable = _newest_labels(_usable(job, report))
     report.check(job.plan.settings.dataset.max_bad_share)
     say(f"Splitting {len(usable):,} images")
-    assignment = _commit(job, usable)
+    assignment = _commit(job, usable, report)
     for finding in assignment.findings:
         other = "" if finding.other is None else f" The other is {usable[finding.other].row.place}."
         report.add([usable[finding.item].row.problem(finding.kind, finding.message + other)])
@@ -85,7 +85,7 @@ def _newest_labels(usable: list[Usable]) -> list[Usable]:
     return [item for item in usable if item.row.precedence() == newest[item.image.sha256]]
 
 
-def _commit(job: Job, usable: list[Usable]) -> Assignment:
+def _commit(job: Job, usable: list[Usable], report: DataReport) -> Assignment:
     """Assign against the project's ledger, and again if another run commits first."""
     items = [
         Item(
@@ -103,8 +103,9 @@ def _commit(job: Job, usable: list[Usable]) -> Assignment:
 
     def extend(old: bytes | None) -> bytes | None:
         nonlocal assignment
-        assignment = assign(items, Ledger.from_bytes(old) if old else Ledger.empty(), job.plan.settings.split)
-        return assignment.ledger.to_bytes() if assignment.changed else None
+        ledger, report.warnings = open_ledger(job, old)
+        assignment = assign(items, ledger, job.plan.settings.split)
+        return assignment.ledger.to_bytes() if assignment.changed or report.warnings else None
 
     job.bucket.swap(ProjectKeys(job.plan.project).ledger, extend)
     assert assignment is not None

@@ -1,5 +1,6 @@
 """Where everything lies in the bucket. docs/storage.md describes each object."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -14,6 +15,8 @@ RUNS = "runs/"
 SCRIPTS = "scripts/"
 # Where a user's files lie within a training job's code.
 SCRIPT_FOLDER = "source"
+# Within a project's images, what a manifest names in place of a local file that could not be read.
+NOT_FOUND = "not-found"
 
 
 class S3Uri(NamedTuple):
@@ -36,9 +39,18 @@ def backbone(key: str) -> str:
     return f"cache/backbones/{key}/"
 
 
+def backbone_graph(key: str) -> str:
+    return f"{backbone(key)}backbone.onnx"
+
+
 def backbone_marker(key: str) -> str:
-    """Written last, so a backbone that has it is whole."""
+    """Written last, so a backbone that lacks it is unfinished."""
     return f"{backbone(key)}backbone.json"
+
+
+def is_uploaded_image(uri: str) -> bool:
+    """Whether `nestling run` named it for a local file, which it copied there if it could read it."""
+    return bool(re.match(rf"s3://[^/]+/images/[^/]+/([0-9a-f]{{16}}/|{NOT_FOUND})", uri))
 
 
 @dataclass(frozen=True)
@@ -73,8 +85,12 @@ class ProjectKeys:
     def ledger(self) -> str:
         return f"{PROJECTS}{self.project}/splits.ledger"
 
+    @property
+    def results(self) -> str:
+        return f"{PROJECTS}{self.project}/results/"
+
     def result(self, fingerprint: str) -> str:
-        return f"{PROJECTS}{self.project}/results/{fingerprint}.json"
+        return f"{self.results}{fingerprint}.json"
 
     @property
     def deleted_runs(self) -> str:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from nestling.core.datasets import UNLESS_NONE, Span, SplitName, TaskName
 from nestling.core.documents import Document
 from nestling.core.errors import InputError
+from nestling.core.layout import is_uploaded_image
 
 MAX_LISTED = 10_000
 BAD_IMAGES = ("missing", "denied", "unreadable")
@@ -94,6 +95,8 @@ class DataReport(Document):
     """Up to MAX_LISTED of each kind; `counts` has the totals."""
     suspects: list[Suspect] = Field(default_factory=list)
     outliers: list[Suspect] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    """What concerns the whole dataset, and no one row."""
 
     def add(self, problems: Iterable[Problem]) -> None:
         counts = Counter(self.counts)
@@ -104,9 +107,9 @@ class DataReport(Document):
         self.counts = dict(counts)
 
     def summary(self) -> list[str]:
-        """One line for each kind of problem, with its first case."""
+        """The warnings, and one line for each kind of problem, with its first case."""
         first = {problem.kind: problem for problem in reversed(self.problems)}
-        return [
+        return self.warnings + [
             f"{kind.replace('_', ' ').capitalize()} ({count} in the data report): {first[kind]}"
             for kind, count in self.counts.items()
         ]
@@ -114,11 +117,14 @@ class DataReport(Document):
     def check(self, max_bad_share: float) -> None:
         bad = sum(self.counts.get(kind, 0) for kind in BAD_IMAGES)
         if bad and (bad == self.images or bad / self.images > max_bad_share):
-            first = [str(problem) for problem in self.problems if problem.kind in BAD_IMAGES][:3]
+            problems = [problem for problem in self.problems if problem.kind in BAD_IMAGES]
+            again = "upload the manifest again"
+            if any(is_uploaded_image(problem.uri or "") for problem in problems):
+                again = "use `nestling run` again. A retry uploads nothing, so it would not see your changes"
             raise InputError(
                 f"{bad} of {self.images} images ({bad / self.images:.1%}) cannot be used, and "
-                f"dataset.max_bad_share allows {max_bad_share:.1%}. Mend or remove them, then upload the "
-                "manifest again.\n" + "\n".join(first)
+                f"dataset.max_bad_share allows {max_bad_share:.1%}. Mend or remove them, then {again}.\n"
+                + "\n".join(map(str, problems[:3]))
             )
 
 

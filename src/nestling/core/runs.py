@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field
 from nestling.core.datasets import SPLITS, SplitName, TaskName
 from nestling.core.documents import Document, now
 from nestling.core.formats import with_new_names
+from nestling.core.history import History
 from nestling.core.recipes import Recipe
 from nestling.core.settings import Layer, Settings
 from nestling.core.steps import Step, Stepped
@@ -53,10 +54,14 @@ class Run(Document, Stepped):
     """The S3 URI of the trained artifact."""
     baseline: int | None = None
     """The version that the candidate is compared with."""
+    baseline_run: str | None = None
+    """The run behind that version, since a number is used again once its group has been deleted."""
     held: list[str] = Field(default_factory=list)
     """Why its version needs a person's approval, even where approval is automatic."""
     trained_by: str | None = None
     """The earlier run whose model this one judged again."""
+    pruned: datetime | None = None
+    """When `nestling prune` removed its model."""
     override: Override | None = None
     tracking: Tracked = Field(default_factory=Tracked)
     revision: int = 0
@@ -75,6 +80,11 @@ class Run(Document, Stepped):
     def trainer(self) -> str:
         """The run whose job trained the model."""
         return self.trained_by or self.reused or self.id
+
+    def has_met(self, history: History) -> bool:
+        """Whether it was compared with the version that it would displace now."""
+        live = history.baseline()
+        return live == self.baseline and self.baseline_run in (None, history.run_of(live))
 
     def finish(self, status: RunStatus, reasons: list[str]) -> None:
         self.status, self.reasons, self.finished = status, reasons, now()

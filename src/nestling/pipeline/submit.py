@@ -41,7 +41,7 @@ def upload_images(
             key = f"{prefix}{_file_digest(path)}/{path.name}"
         except OSError:
             # The row stays, so that the run's data report lists it, by its line, with the other bad images.
-            return replace(example, ref=bucket.uri(f"{prefix}not-found{path.as_posix()}"))
+            return replace(example, ref=bucket.uri(f"{prefix}{layout.NOT_FOUND}{path.as_posix()}"))
         if key not in present:
             bucket.upload(key, path)
         return replace(example, ref=bucket.uri(key))

@@ -117,6 +117,10 @@ class History(Document):
         """The version that a candidate would displace."""
         return self.wanted() or (self.live.version if self.live and not self.live.deleted else None)
 
+    def run_of(self, version: int | None) -> str | None:
+        """The run behind the version that has this number now."""
+        return next((r.run for r in self.records if r.version == version and r.run and not r.deleted), None)
+
     def is_approved(self, version: int) -> bool:
         decision = self.standing().get(version)
         return decision is not None and decision.approval == "approved"

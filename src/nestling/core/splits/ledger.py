@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nestling.core.errors import NestlingError
+from nestling.core.formats import DamagedError
 from nestling.core.splits import fingerprints
 
 FORMAT = 1
@@ -42,9 +43,7 @@ class Ledger:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        damaged = NestlingError(
-            "The project's split ledger is damaged. Restore an earlier version of it in the bucket."
-        )
+        damaged = DamagedError("The project's split ledger is damaged.")
         if len(data) < _HEADER.size or not data.startswith(_MAGIC):
             raise damaged
         _, number, images, members, checksum = _HEADER.unpack_from(data)

@@ -6,13 +6,14 @@ from nestling.core.documents import now
 from nestling.core.errors import ConflictError, InputError, OvertakenError
 from nestling.core.runs import Override, Run
 from nestling.pipeline.services import Services
-from nestling.pipeline.train import intake, records
+from nestling.pipeline.train import intake, outputs, records
 
 MAX_RECOVERIES = 10
 
 
 def retry(services: Services, run_id: str) -> Run:
-    """Go on from the work that is finished."""
+    """Go on from the work that is finished, and do again whatever of it has since been deleted."""
+    stale = outputs.to_redo(services, services.runs.get(run_id))
 
     def reopen(run: Run) -> None:
         if run.status not in ("failed", "cancelled"):
@@ -23,7 +24,7 @@ def retry(services: Services, run_id: str) -> Run:
         # Until the dataset stands, look at the images afresh: mending them is the usual reason to retry.
         afresh = not run.step("split").settled
         for step in run.steps:
-            if afresh or not (step.settled or step.awaiting_job):
+            if afresh or step.name in stale or not (step.settled or step.awaiting_job):
                 step.reset()
         run.reasons = []
         _resume(run)

@@ -7,7 +7,7 @@ from nestling.aws.bucket import Bucket
 from nestling.aws.etags import list_etags
 from nestling.core.digests import digest
 from nestling.core.errors import InputError
-from nestling.core.layout import RunKeys, S3Uri
+from nestling.core.layout import RunKeys, S3Uri, is_uploaded_image
 from nestling.core.rows import DataReport, Row, access_denied
 from nestling.core.runs import Plan, Run
 from nestling.core.settings import Settings
@@ -87,10 +87,16 @@ def with_etags(services: Services, rows: list[Row], report: DataReport) -> list[
     report.add(
         row.problem("denied", access_denied(bucket))
         if bucket in listing.denied_buckets
-        else row.problem("missing", "there is no such image. Upload it, or remove the line.")
+        else row.problem("missing", _why_missing(row))
         for row, bucket in absent
     )
     return [row for row in rows if row.etag]
+
+
+def _why_missing(row: Row) -> str:
+    if is_uploaded_image(row.uri):
+        return "it was not uploaded, or has been deleted. Mend the file or the line, then use `nestling run`."
+    return "there is no such image. Upload it, or remove the line."
 
 
 def _check_classes(run: Run, rows: list[Row]) -> None:

@@ -1,10 +1,13 @@
 """How an execution reads and writes its run's records."""
 
+from contextlib import suppress
+
 from nestling.aws.announcer import News
 from nestling.core.datasets import DatasetSummary
 from nestling.core.digests import digest
 from nestling.core.errors import OvertakenError
-from nestling.core.layout import ProjectKeys, RunKeys
+from nestling.core.formats import DamagedError
+from nestling.core.layout import ProjectKeys, RunKeys, S3Uri
 from nestling.core.runs import Plan, Result, Run, RunStatus
 from nestling.core.steps import Move
 from nestling.pipeline.progress import log_changes
@@ -38,6 +41,20 @@ def remember_result(services: Services, run: Run) -> None:
     services.bucket.write(keys.result(plan.fingerprint), Result(run=run.id))
     if plan.model_fingerprint:
         services.bucket.write(model_key(services, plan), Result(run=run.trainer))
+
+
+def remembered(services: Services, key: str) -> Run | None:
+    """The run that a result names, if it still has its model. Otherwise the work is done again."""
+    with suppress(DamagedError):
+        result = services.bucket.find(key, Result)
+        if (run := result and services.runs.find(result.run)) and has_model(services, run):
+            return run
+    return None
+
+
+def has_model(services: Services, run: Run) -> bool:
+    """It may lie in the folder of another run, which trained it."""
+    return bool(run.model and not run.pruned and services.bucket.head(S3Uri.parse(run.model).key))
 
 
 def model_key(services: Services, plan: Plan) -> str:

@@ -1,7 +1,11 @@
 """Choosing the earlier versions that a candidate must stand beside, as well as the live one."""
 
+from contextlib import suppress
+
+from nestling.aws.bucket import Model
 from nestling.core.datasets import DatasetSummary
 from nestling.core.decay import Rival, Rivals
+from nestling.core.formats import DamagedError
 from nestling.core.history import History
 from nestling.core.layout import RunKeys
 from nestling.core.renames import renamed
@@ -23,7 +27,7 @@ def choose_rivals(services: Services, plan: Plan, history: History) -> Rivals:
     if not served:
         return Rivals()
     newest = next(iter(served))
-    evaluation = services.bucket.find(RunKeys(served[newest].id).evaluation, TASKS[plan.task].evaluation)
+    evaluation = _find(services, RunKeys(served[newest].id).evaluation, TASKS[plan.task].evaluation)
     winner = [evaluation.best.version] if evaluation and evaluation.best else []
     by_figure = sorted(served, key=lambda version: -(served[version].accuracy or 0))
     live, former = history.baseline(), list[Rival]()
@@ -39,16 +43,25 @@ def choose_rivals(services: Services, plan: Plan, history: History) -> Rivals:
 
 def _served(services: Services, project: str, history: History) -> dict[int, Run]:
     """By version, the one that was live last first."""
-    runs = {run.id: run for run in services.runs.newest_first(project)}
+    stored = set(services.runs.stored_ids(project))  # The index lists a deleted run until the next sweep.
+    runs = {run.id: run for run in services.runs.newest_first(project) if run.id in stored}
     kept = {
         v.number: runs.get(v.run or "")
         for v in services.registry.versions(project)
         if v.approval != "rejected"
     }
-    versions = (release.version for release in reversed(history.releases) if release.status == "live")
+    # A deleted version's number may now be that of one which has never served.
+    versions = (r.version for r in reversed(history.releases) if r.status == "live" and not r.deleted)
     return {version: run for version in versions if (run := kept.get(version))}
 
 
 def _classes(services: Services, plan: Plan, run: Run) -> set[str]:
-    summary = services.bucket.find(RunKeys(run.id).summary, DatasetSummary)
+    summary = _find(services, RunKeys(run.id).summary, DatasetSummary)
     return {renamed(name, plan.settings.labels.rename) for name in summary.classes} if summary else set()
+
+
+def _find(services: Services, key: str, kind: type[Model]) -> Model | None:
+    """Damage to an earlier run must not fail this one."""
+    with suppress(DamagedError):
+        return services.bucket.find(key, kind)
+    return None

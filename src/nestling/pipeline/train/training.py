@@ -9,7 +9,7 @@ from nestling.aws.bucket import Bucket
 from nestling.aws.jobs import JobState
 from nestling.core.diagnostics import DIAGNOSTICS_FILE, Diagnostics
 from nestling.core.layout import RunKeys, S3Uri
-from nestling.core.runs import Result, Run
+from nestling.core.runs import Run
 from nestling.core.steps import JobKind
 from nestling.core.tasks import TASKS
 from nestling.pipeline.job_requests import Request, channel, metric_definition
@@ -28,9 +28,7 @@ class Train(RunJob):
     def is_cached(self) -> bool:
         if not self.plan.model_fingerprint:
             return False
-        result = self.bucket.find(records.model_key(self.services, self.plan), Result)
-        earlier = result and self.services.runs.find(result.run)
-        if not (earlier and earlier.model and self.bucket.head(S3Uri.parse(earlier.model).key)):
+        if not (earlier := records.remembered(self.services, records.model_key(self.services, self.plan))):
             return False
         self.run.model, self.run.trained_by = earlier.model, earlier.id
         self.note_outputs()

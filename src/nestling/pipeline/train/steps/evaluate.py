@@ -1,6 +1,10 @@
 """Evaluate: score the candidate and its rivals on the same test images."""
 
+from contextlib import suppress
+
 from nestling.aws.jobs import JobState
+from nestling.core.errors import NotFoundError
+from nestling.core.formats import DamagedError
 from nestling.core.tasks import TASKS
 from nestling.pipeline.job_requests import Request
 from nestling.pipeline.release import decisions
@@ -13,8 +17,14 @@ class Evaluate(RunJob):
         arguments = list(self.arguments)
         history = decisions.observe(self.services, self.run.project)
         self.run.baseline = history.baseline()
-        self.bucket.write(self.keys.rivals, choose_rivals(self.services, self.plan, history))
-        if self.run.baseline and (live := self._run_of(self.run.baseline)):
+        self.run.baseline_run = live = history.run_of(self.run.baseline)
+        rivals = choose_rivals(self.services, self.plan, history)
+        self.bucket.write(self.keys.rivals, rivals)
+        for rival in filter(None, [live, *(each.run for each in rivals.former)]):
+            # The job reads each one's record as it is stored, so one that is lost or damaged is mended now.
+            with suppress(NotFoundError, DamagedError):
+                self.services.runs.update(rival)
+        if live:
             arguments += ["--live-run", live, "--live-version", str(self.run.baseline)]
         job = self.settings.evaluation
         return self.requests.processing(name, "training.jobs.evaluate", job, arguments=arguments)
@@ -22,6 +32,3 @@ class Evaluate(RunJob):
     def collect(self, job: JobState) -> None:
         headline = self.bucket.read(self.keys.evaluation, TASKS[self.plan.task].evaluation).headline
         self.run.accuracy, self.run.interval = headline.value, (headline.low, headline.high)
-
-    def _run_of(self, version: int) -> str | None:
-        return self.services.registry.version(self.run.project, version).run

@@ -1,7 +1,10 @@
 """Gate: judge the evaluation, and end the run if the model is declined."""
 
+from dataclasses import replace
+
 from nestling.core.failures import Failure
 from nestling.core.gate import judge
+from nestling.core.history import History
 from nestling.core.layout import RunKeys
 from nestling.core.runs import Run
 from nestling.core.steps import ADVANCE, Move
@@ -12,16 +15,30 @@ from nestling.pipeline.train import records
 
 
 def take(services: Services, run: Run, caught: Failure | None) -> Move:
-    if decisions.observe(services, run.project).baseline() != run.baseline:
+    history = decisions.observe(services, run.project)
+    if not run.has_met(history):
         return evaluate_again(services, run)
     evaluation = services.bucket.read(RunKeys(run.id).evaluation, TASKS[run.task].evaluation)
     verdict = judge(evaluation, records.plan_of(services, run).settings.gate)
+    if evaluation.comparison is None and (hold := _uncompared(history)):
+        verdict = replace(verdict, holds=(hold, *verdict.holds))
     run.reasons, run.held = verdict.reasons, list(verdict.holds)
     run.step("gate").begin()
     if verdict.passed:
         run.step("gate").end()
     records.save(services, run)
     return Move(next="Gate", passed=verdict.passed)
+
+
+def _uncompared(history: History) -> str | None:
+    """Nothing shows that the candidate is as good as what it would displace, so a person must decide."""
+    if live := history.baseline():
+        which = f"{live}, whose run or model has been deleted or damaged"
+    elif history.live:
+        which = f"{history.live.version}, which has been deleted from the registry"
+    else:
+        return None
+    return f"It needs a person's approval, as it could not be compared with live version {which}."
 
 
 def evaluate_again(services: Services, run: Run) -> Move:

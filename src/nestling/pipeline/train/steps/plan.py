@@ -3,12 +3,12 @@
 from nestling.core.failures import Failure
 from nestling.core.layout import ProjectKeys
 from nestling.core.project_task import ProjectTask, announcement, require_task
-from nestling.core.runs import Plan, Result, Run
+from nestling.core.runs import Plan, Run
 from nestling.core.steps import ADVANCE, Move
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
 from nestling.pipeline.settings_checks import check_settings
-from nestling.pipeline.train import records
+from nestling.pipeline.train import outputs, records
 from nestling.pipeline.train.plan import make_plan
 from nestling.pipeline.train.tuning import Tune
 
@@ -39,12 +39,18 @@ def _fix_task(services: Services, run: Run) -> None:
 
 def _same_as_earlier(services: Services, plan: Plan) -> Run | None:
     """A run of the same inputs whose verdict still holds: what it met is still live, or it is live itself."""
-    result = services.bucket.find(ProjectKeys(plan.project).result(plan.fingerprint), Result)
-    earlier = result and services.runs.find(result.run)
+    earlier = records.remembered(services, ProjectKeys(plan.project).result(plan.fingerprint))
     if not earlier or earlier.status not in ("registered", "declined"):
         return None
-    live = decisions.observe(services, plan.project).baseline()
-    return earlier if live == earlier.baseline or (live and live == earlier.version) else None
+    if earlier.version:
+        version = services.registry.find(plan.project, earlier.version)
+        if not version or version.run != earlier.id:
+            return None
+    if outputs.lost(services, earlier, "evaluate"):
+        return None
+    history = decisions.observe(services, plan.project)
+    is_live = earlier.version and earlier.version == history.baseline()
+    return earlier if is_live or earlier.has_met(history) else None
 
 
 def _reuse(services: Services, run: Run, earlier: Run) -> Move:
@@ -53,7 +59,7 @@ def _reuse(services: Services, run: Run, earlier: Run) -> Move:
     run.reused, run.version, run.baseline = earlier.id, earlier.version, earlier.baseline
     run.accuracy, run.splits, run.model = earlier.accuracy, earlier.splits, earlier.model
     run.interval, run.families = earlier.interval, earlier.families
-    run.held, run.trained_by = earlier.held, earlier.trained_by
+    run.held, run.trained_by, run.baseline_run = earlier.held, earlier.trained_by, earlier.baseline_run
     run.finish(earlier.status, earlier.reasons)
     records.save(services, run)
     return Move(next="Done")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from nestling.core.documents import now
+from nestling.core.errors import NestlingError
 from nestling.core.failures import Failure
 from nestling.core.history import History, Version
 from nestling.core.layout import RunKeys
@@ -20,6 +21,8 @@ def take(services: Services, run: Run, caught: Failure | None) -> Move:
     run.step("register").begin()
     records.save(services, run)
     plan = records.plan_of(services, run)
+    if not records.has_model(services, run):
+        raise NestlingError(f"{run.model} has been deleted. `nestling retry {run.id}` trains it again.")
     if plan.settings.approval == "automatic" and not (run.override or run.held):
         return _promote(services, run, plan)
     return _registered(services, run, _add_version(services, run, plan))
@@ -42,7 +45,7 @@ def _promote(services: Services, run: Run, plan: Plan) -> Move:
         run.step("register").reset()
         records.save(services, run)
         return Move(next="Wait", seconds=poll_seconds((now() - run.created).total_seconds() / 4))
-    if history.baseline() != run.baseline:
+    if not run.has_met(history):
         return evaluate_again(services, run)
     version = _add_version(services, run, plan)
     if _baseline_is_newer(services, run):
@@ -56,7 +59,8 @@ def _promote(services: Services, run: Run, plan: Plan) -> Move:
 def _baseline_is_newer(services: Services, run: Run) -> bool:
     """Uploading the live version's manifest again counts too, though that run only named its result."""
     others = services.runs.newest_first(run.project) if run.baseline else ()
-    return any(other.version == run.baseline and other.order > run.order for other in others)
+    same = (other for other in others if run.baseline_run in (None, other.id, other.reused))
+    return any(other.version == run.baseline and other.order > run.order for other in same)
 
 
 def _add_version(services: Services, run: Run, plan: Plan) -> Version:
