@@ -44,6 +44,19 @@ def tamper(laptop, uri, change):
     bucket.put(key, as_tar_gz(files | change(files), level=0))
 
 
+def spoil(laptop, project, artifact, change):
+    """Tamper with a release's artifact, and record that Verify left it so. Otherwise it is built again."""
+    tamper(laptop, artifact, change)
+    etag = laptop.services.bucket.head(S3Uri.parse(artifact).key)["ETag"]
+
+    def record(history):
+        for release in history.releases:
+            if release.artifact == artifact:
+                release.etag = etag
+
+    laptop.services.projects.update_history(project, record)
+
+
 def rotate_classes(files):
     card = json.loads(files["model.json"])
     return {"model.json": json.dumps(card | {"classes": card["classes"][1:] + card["classes"][:1]}).encode()}

@@ -8,9 +8,17 @@ import pytest
 from nestling.core.layout import RunKeys, S3Uri
 from nestling.local import control
 from tests.e2e.laptop import eventually
-from tests.e2e.releasing import add_versions, rotate_classes, settled, subscribe, tamper, traffic
+from tests.e2e.releasing import add_versions, rotate_classes, settled, spoil, subscribe, tamper, traffic
 
 UNCOMPILED = {"target": "none"}
+# Known images are sent under another content type, so this passes its trial and fails under traffic.
+FAIL_ON_PNG = b"""
+sound = transform_fn
+
+def transform_fn(model, body, content_type, accept):
+    assert content_type != "image/png"
+    return sound(model, body, content_type, accept)
+"""
 
 
 def decide(laptop, verb, number, project, status=0):
@@ -28,22 +36,24 @@ def test_no_request_fails_through_a_good_release_a_rejection_and_two_broken_rele
         assert back["live"] == 1
         assert [job for step in back["releases"][0]["steps"] for job in step["jobs"]] == []
 
-        tamper(laptop, good["artifact"], rotate_classes)
+        returned = len(seen) + 1  # One request may have been under way.
+        spoil(laptop, "steady", good["artifact"], rotate_classes)
         wrong = decide(laptop, "approve", 2, "steady", status=1)
-        assert (wrong["live"], wrong["releases"][0]["status"]) == (1, "rolled back")
+        assert (wrong["live"], wrong["releases"][0]["status"]) == (1, "failed")
         assert "for a known image" in wrong["reasons"][1]
 
-        tamper(laptop, good["artifact"], lambda files: {"compiled.onnx": b"no graph"})
+        spoil(laptop, "steady", good["artifact"], lambda files: {"compiled.onnx": b"no graph"})
         broken = decide(laptop, "approve", 2, "steady", status=1)
-        assert (broken["live"], broken["releases"][0]["status"]) == (1, "rolled back")
+        assert (broken["live"], broken["releases"][0]["status"]) == (1, "failed")
+        assert "did not start on its trial endpoint" in broken["reasons"][1]
 
         stranded = decide(laptop, "reject", 1, "steady")
         assert stranded["live"] == 1
         assert "keeps serving" in stranded["reasons"][0]
     print(f"\n{len(seen)} requests, {sum(isinstance(answer, Exception) for answer in seen)} failed")
-    assert (set(seen), seen[-1]) == ({1, 2}, 1)
+    assert (set(seen), set(seen[returned:])) == ({1, 2}, {1})
     assert [version for version, _ in itertools.groupby(seen)][:4] == [1, 2, 1, 2]  # The canary shared them.
-    assert news() == ["live"] * 3 + ["rolled back"] * 2 + ["still serving"]
+    assert news() == ["live"] * 3 + ["release failed"] * 2 + ["still serving"]
     serving = laptop.services.endpoints.state("steady").config
     assert laptop.services.endpoints.configs("steady") == {serving}
     # Verify is a .sync task, so its tag and its managed rule were checked against the role.
@@ -146,7 +156,7 @@ def test_server_errors_trip_the_alarm_and_are_reported_as_a_rollback(laptop, sha
     ]
     intact = laptop.services.bucket.get(S3Uri.parse(code).key)
     try:
-        tamper(laptop, code, lambda files: {"inference.py": files["inference.py"] + b"transform_fn = None\n"})
+        tamper(laptop, code, lambda files: {"inference.py": files["inference.py"] + FAIL_ON_PNG})
         with traffic(laptop, "alarmed", shapes / "circle" / "0.png"):
             result = decide(laptop, "approve", 2, "alarmed", status=1)
     finally:
@@ -163,7 +173,7 @@ def test_a_first_release_that_answers_wrongly_leaves_no_endpoint(laptop, trained
     add_versions(laptop, "lonely", trained, 1, release=UNCOMPILED)
     artifact = decide(laptop, "approve", 1, "lonely")["releases"][0]["artifact"]
     laptop("endpoint", "--stop", "--project", "lonely")
-    tamper(laptop, artifact, rotate_classes)
+    spoil(laptop, "lonely", artifact, rotate_classes)
     result = laptop("endpoint", "--start", "--project", "lonely", status=1)
     assert (result["live"], result["state"]) == (None, "NotDeployed")
 
@@ -175,7 +185,7 @@ def test_a_failed_release_does_not_bring_back_a_stopped_rejected_version(laptop,
     decide(laptop, "approve", 1, "haunted")
     laptop("endpoint", "--stop", "--project", "haunted")
     decide(laptop, "reject", 1, "haunted")
-    tamper(laptop, artifact, rotate_classes)
+    spoil(laptop, "haunted", artifact, rotate_classes)
     assert laptop("endpoint", "--start", "--project", "haunted", status=1)["state"] == "NotDeployed"
 
 
