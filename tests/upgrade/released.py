@@ -82,6 +82,11 @@ def api_says(laptop, runs):
     return {f"/{path.rstrip('/')}": api.get(*path.rstrip("/").split("/")) for path in paths}
 
 
+def _goes_on(before, after):
+    """A gate's check is worded afresh when it is shown, and may have gained a sentence of advice."""
+    return isinstance(before, str) and before.endswith(".") and str(after).startswith(f"{before} ")
+
+
 def differences(before, after, where=""):
     """Where `after` has lost or changed something that `before` said. It may say more."""
     if isinstance(before, dict) and isinstance(after, dict):
@@ -90,5 +95,5 @@ def differences(before, after, where=""):
     elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
         for position, pair in enumerate(zip(before, after, strict=True)):
             yield from differences(*pair, f"{where}[{position}]")
-    elif before != after:
+    elif before != after and not (where.endswith(".words") and _goes_on(before, after)):
         yield f"{where} was {before!r:.300}, and is {after!r:.300}"

@@ -37,8 +37,8 @@ def recall_floor(recalls: Mapping[str, tuple[float, int]], policy: Gate) -> Iter
 def same_job(size: int, live: BaseComparison, policy: Gate) -> Iterator[Check]:
     if live.lost_classes:
         lost = f"It lacks classes that live version {live.version} has: {names(live.lost_classes)}."
-        advice = f" {_ONLY_NEW_LABELS}; if they have new names, set labels.rename; to drop them, set "
-        advice += "gate.allow_lost_classes = true."
+        advice = f" {_ONLY_NEW_LABELS}; to drop them, set gate.allow_lost_classes = true."
+        advice += " If they have new names, set labels.rename."
         yield Check(policy.allow_lost_classes, lost if policy.allow_lost_classes else lost + advice)
     shrink = (live.dataset_size - size) / live.dataset_size
     if shrink > policy.max_shrink:
