@@ -82,10 +82,17 @@ class Jobs:
 
     def tail(self, job: JobRef, lines: int) -> list[str]:
         """The end of what the job's last host, or last trial, printed."""
+        found: list[str] = []
         for stream in self._streams(job)[-1:]:
-            events = self._clients["logs"].get_log_events(**stream, limit=lines)["events"]
-            return [str(event["message"]) for event in events]
-        return []
+            token: dict[str, Any] = {}
+            # Any page may be short or empty. Only a token that comes back unchanged marks the start.
+            while len(found) < lines:
+                page = self._clients["logs"].get_log_events(**stream, limit=lines - len(found), **token)
+                found[:0] = (event["message"] for event in page["events"])
+                if page["nextBackwardToken"] == token.get("nextToken"):
+                    break
+                token = {"nextToken": page["nextBackwardToken"]}
+        return found
 
     def _streams(self, job: JobRef) -> list[dict[str, Any]]:
         group = f"/aws/sagemaker/{_APIS[job.kind].log_group}"
