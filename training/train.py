@@ -9,7 +9,11 @@ if __name__ == "__main__":
     bootstrap.collect_garbage_rarely()
     # Keras would spend a second importing it, for wrappers that nothing here uses.
     sys.modules["sklearn"] = None  # type: ignore[assignment]
-    with bootstrap.packages_for(Path(bootstrap.__file__).with_name("train.py")):
-        from training.fit.main import main
+    try:
+        with bootstrap.packages_for(Path(bootstrap.__file__).with_name("train.py")):
+            from training.fit.main import main
 
-        main()
+            main()
+    except SystemExit as stop:
+        # Script mode reports only what is printed from an exception's name on.
+        sys.exit(f"Exception: {stop.code}" if isinstance(stop.code, str) else stop.code)

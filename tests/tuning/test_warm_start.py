@@ -1,7 +1,7 @@
 import pytest
 
 from nestling.aws.clients import Clients
-from nestling.aws.tuning.warm_start import parents_for
+from nestling.aws.tuning.warm_start import BASIS, parents_for, with_inherited
 from nestling.core.errors import InputError
 from nestling.core.settings.tuning import Tuning
 from tests.tuning.account import warm_start
@@ -45,3 +45,24 @@ def test_parents_trials_count_towards_the_limit(account):
 def test_a_parent_that_sagemaker_would_refuse_is_refused(account, difference, said):
     with pytest.raises(InputError, match=said):
         parents(account, account.job("parent", **LIKE_OURS | difference))
+
+
+def test_a_child_has_its_parents_variables_or_is_refused(account):
+    def job(name, variables, **more):
+        account.jobs[account.job(name, **LIKE_OURS, **more)]["TrainingJobDefinition"]["Environment"] = (
+            variables
+        )
+
+    def inherited(*names):
+        ours = {"REGION": "here"}
+        found = parents_for(Clients(account.session), names, Tuning(trials=2), ["epochs", "dropout"], ours)
+        return [parent.name for parent in found], with_inherited(ours, found)
+
+    job("first", {"REGION": "here", BASIS: "1"})
+    job("second", {"REGION": "here", BASIS: "2"}, **warm_start("first"))
+    job("moved", {"REGION": "there"})
+    assert inherited("second") == (["second"], {"REGION": "here", BASIS: "2"})
+    with pytest.raises(InputError, match=f"first ran with another {BASIS}"):
+        inherited("second", "first")
+    with pytest.raises(InputError, match="moved ran with another REGION"):
+        inherited("moved")

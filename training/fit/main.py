@@ -12,6 +12,7 @@ from training.fit.host import Host, channel
 from training.fit.notice import StoppedError
 from training.fit.outputs import recording
 from training.fit.supervise import supervise
+from training.fit.variables import unquote_hyperparameters
 from training.tracking import track
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 def main(arguments: Sequence[str] | None = None, load: "Loader | None" = None) -> None:
     """`load` builds the backbone to fine-tune, if that is not one of the ports."""
+    unquote_hyperparameters()
     try:
         _train(Host.from_environment(), sys.argv[1:] if arguments is None else arguments, load)
     except StoppedError:

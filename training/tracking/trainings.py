@@ -11,6 +11,7 @@ from typing import Any
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import unless_missing
 from nestling.aws.jobs import Jobs
+from nestling.aws.tuning.jobs import plain
 from nestling.core.errors import NotFoundError
 from nestling.core.layout import S3Uri
 from nestling.core.runs import Run
@@ -37,9 +38,7 @@ class Training:
     def hyperparameters(self) -> dict[str, str]:
         given = self._description.get("HyperParameters", {})
         return {
-            name: value.strip('"')
-            for name, value in given.items()
-            if not name.startswith(("sagemaker_", "_"))
+            name: plain(value) for name, value in given.items() if not name.startswith(("sagemaker_", "_"))
         }
 
     def entries(self) -> list[Entry]:

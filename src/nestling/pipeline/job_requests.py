@@ -106,18 +106,22 @@ class Requests:
                 "sagemaker_submit_directory": self.uri(self.code + JOBS + ARCHIVE),
                 **(hyperparameters or {}),
             },
-            "Environment": {
-                **self._environment(wheels="/opt/ml/input/data/wheels"),
-                "MLFLOW_DISABLE_TELEMETRY": "true",
-                **({STACK_URI_VARIABLE: stack.mlflow_uri} if stack.mlflow_uri else {}),
-                **self.environment,
-            },
+            "Environment": self.training_environment(),
             "InputDataConfig": [channel(key, uri) for key, uri in {**channels, **self._wheels()}.items()],
             "OutputDataConfig": {"S3OutputPath": output, **stack.encryption("KmsKeyId")},
             "ResourceConfig": self._cluster(job, instances),
             "StoppingCondition": {"MaxRuntimeInSeconds": job.max_minutes * 60},
             "Tags": stack.tags(self.project),
             **stack.network,
+        }
+
+    def training_environment(self) -> dict[str, str]:
+        """Nothing here may vary between runs, since a warm start must have its parents' variables."""
+        return {
+            **self._environment(wheels="/opt/ml/input/data/wheels"),
+            "MLFLOW_DISABLE_TELEMETRY": "true",
+            **({STACK_URI_VARIABLE: self.stack.mlflow_uri} if self.stack.mlflow_uri else {}),
+            **self.environment,
         }
 
     def compilation(self, name: str, job: Job, *, source: Request, target: Request, output: str) -> Request:
@@ -141,7 +145,14 @@ class Requests:
                 "SAGEMAKER_PROGRAM": "inference.py",
                 "SAGEMAKER_SUBMIT_DIRECTORY": self.uri(self.code + SERVING + ARCHIVE),
                 **({"NESTLING_VERSION": str(version)} if version else {}),
-                **self._environment(wheels="/opt/ml/model/wheels"),
+                # One worker's threads use every core, and share one copy of the model.
+                "SAGEMAKER_MODEL_SERVER_WORKERS": "1",
+                # What Verify installed, so that pip finds nothing left to fetch.
+                "PYTHONPATH": "/opt/ml/model/packages",
+                # To pip, false turns isolation off. The code is then built with the image's own setuptools.
+                "PIP_NO_BUILD_ISOLATION": "false",
+                "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+                **self._environment(wheels="/opt/ml/model/wheels /opt/ml/code/wheels"),
             },
         }
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from nestling.aws.clients import Clients, unless_missing
 from nestling.core.errors import NotFoundError
+from nestling.core.hyperparameters import unquote
 
 Description = Mapping[str, Any]
 RangeKind = Literal["Continuous", "Integer", "Categorical"]
@@ -89,6 +90,10 @@ class TuningJob:
         return _definitions(self.description)
 
     @property
+    def environment(self) -> dict[str, str]:
+        return dict(self.definitions[0].get("Environment", {}))
+
+    @property
     def objectives(self) -> set[Objective]:
         """One, unless the job has several training definitions that disagree."""
         found = self._everywhere("HyperParameterTuningJobObjective", "TuningObjective")
@@ -140,11 +145,11 @@ def with_ancestors(clients: Clients, names: Iterable[str]) -> list[TuningJob]:
 
 
 def plain(text: str) -> str:
-    """A value without the JSON quotes that the SageMaker SDK puts round it."""
+    """A value without the JSON quotes that the SageMaker SDK puts round it, or ours for the shell."""
     with suppress(ValueError, RecursionError):
         if isinstance(inner := json.loads(text), str):
             return plain(inner)
-    return text
+    return unquote(text)
 
 
 def _definitions(description: Description) -> list[Description]:

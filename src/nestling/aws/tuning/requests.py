@@ -1,11 +1,11 @@
 """Turning a training job's request into a tuning job's."""
 
-import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nestling.core.digests import digest
+from nestling.core.hyperparameters import encode
 from nestling.core.settings.tuning import Interval, Space, Tuning
 
 Request = dict[str, Any]
@@ -82,6 +82,5 @@ def _ranges(space: Space) -> Request:
                 {"Name": name, "MinValue": str(each.min), "MaxValue": str(each.max), "ScalingType": scaling}
             )
         else:
-            # Script mode decodes each value as JSON.
-            ranges["CategoricalParameterRanges"].append({"Name": name, "Values": list(map(json.dumps, each))})
+            ranges["CategoricalParameterRanges"].append({"Name": name, "Values": list(map(encode, each))})
     return dict(ranges)

@@ -1,6 +1,5 @@
 """The `training` section."""
 
-import json
 import re
 from pathlib import PurePosixPath
 from typing import Any, Literal, Self
@@ -8,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
+from nestling.core.hyperparameters import encode
 from nestling.core.settings.sections import Job, Section
 
 Action = Literal["off", "warn", "stop"]
@@ -141,7 +141,9 @@ class Training(Job):
                 raise _refusal(_NO_MPI if _OTHER_LAUNCHERS.search(name) else f"{name} is SageMaker's own")
             if not re.fullmatch(r"[A-Za-z][\w-]{0,255}", name, re.ASCII):
                 raise _refusal(f"the name {name!r} must be a letter, then letters, digits, _ and -")
-            if len(json.dumps(value)) > MAX_HYPERPARAMETER_LENGTH:
+            if isinstance(value, str) and "\0" in value:
+                raise _refusal(f"{name} holds a null character, which no command line can carry")
+            if len(encode(value)) > MAX_HYPERPARAMETER_LENGTH:
                 raise _refusal(f"{name} is longer than {MAX_HYPERPARAMETER_LENGTH:,} characters")
         return values
 

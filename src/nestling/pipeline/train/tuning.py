@@ -6,7 +6,7 @@ from functools import cached_property
 from nestling.aws.jobs import JobState
 from nestling.aws.tuning.jobs import Objective, Trial, TuningJob, read_job
 from nestling.aws.tuning.requests import tuning_request
-from nestling.aws.tuning.warm_start import parents_for
+from nestling.aws.tuning.warm_start import BASIS, basis_of, parents_for, with_inherited
 from nestling.core.datasets import DatasetSummary
 from nestling.core.digests import digest
 from nestling.core.documents import Document
@@ -20,8 +20,6 @@ from nestling.pipeline.job_requests import METRICS, Request
 from nestling.pipeline.jobs.driver import JobFailedError
 from nestling.pipeline.services import Services
 from nestling.pipeline.train.training import Train
-
-_BASIS = "NESTLING_TUNING_BASIS"
 
 
 class BestTrial(Document):
@@ -53,8 +51,9 @@ class Tune(Train):
 
     def request(self, name: str) -> Request:
         training, parents, basis = super().request(name), self._parents(), self._basis()
-        training["Environment"][_BASIS] = basis
-        identical = all(_basis_of(parent) == basis for parent in parents)
+        training["Environment"] = with_inherited(training["Environment"], parents)
+        training["Tags"] = [*training["Tags"], {"Key": BASIS, "Value": basis}]
+        identical = all(basis_of(self.services.clients, parent) == basis for parent in parents)
         names = [parent.name for parent in parents]
         return tuning_request(training, self.settings.tuning, self._space, names, identical)
 
@@ -101,7 +100,6 @@ class Tune(Train):
         return {name: json.dumps(getattr(training, name)) for name in tunable} | super()._hyperparameters()
 
     def _basis(self) -> str:
-        """Stands for everything that shapes a trial's model, other than the tuned values."""
         dataset = self.bucket.read(self.keys.summary, DatasetSummary).digest
         script = (self.bucket.head(self.keys.script) or {}).get("ETag")
         settings = self.settings.model_dump(mode="json", include={"model", "training"})
@@ -110,7 +108,7 @@ class Tune(Train):
     def _parents(self) -> list[TuningJob]:
         tuning, hyperparameters = self.settings.tuning, [*self._space, *self._hyperparameters()]
         names = [self._job_named(name) for name in tuning.warm_start]
-        return parents_for(self.services.clients, names, tuning, hyperparameters)
+        return parents_for(self.services.clients, names, tuning, hyperparameters, self._environment())
 
     def _job_named(self, name: str) -> str:
         services = self.services
@@ -158,7 +156,3 @@ def best_trial(services: Services, run: Run) -> BestTrial | None:
 
 def _best_trial_key(run: str) -> str:
     return f"{RunKeys(run).prefix}tuning.json"
-
-
-def _basis_of(job: TuningJob) -> str:
-    return str(job.definitions[0].get("Environment", {}).get(_BASIS, ""))
