@@ -103,3 +103,12 @@ def test_nothing_ships_when_the_original_does_not_load(verify, model_dir):
     (model_dir / "model.onnx").write_bytes(b"junk")
     with pytest.raises(SystemExit, match=r"cannot be served: model\.onnx cannot be loaded"):
         verify()
+
+
+def test_installed_packages_travel_in_place_of_the_wheels(verify, tmp_path, monkeypatch):
+    for name in ("staged/a.whl", "installed/a.py"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    monkeypatch.setenv("NESTLING_PACKAGES", str(tmp_path / "installed"))
+    _, shipped = verify(None, f"--wheels={tmp_path / 'staged'}")
+    assert sorted(shipped) == sorted([*ORIGINAL_FILES, "packages", "packages/a.py"])

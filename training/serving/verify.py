@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shutil
 import tarfile
 import tempfile
@@ -54,7 +55,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--original", type=Path, required=True, help="holds the trained model's .tar.gz")
     parser.add_argument("--compiled", type=Path, help="holds the compiler's .tar.gz")
     parser.add_argument("--known", type=Path, required=True, help="holds known.tar")
-    parser.add_argument("--wheels", type=Path, help="shipped in the artifact as wheels/")
+    parser.add_argument("--wheels", type=Path, help="shipped as wheels/, if this job installed nothing")
     parser.add_argument("--min-agreement", type=float, required=True)
     parser.add_argument("--max-drift", type=float, required=True)
     parser.add_argument("--artifact", type=Path, required=True, help="receives model.tar.gz")
@@ -118,7 +119,10 @@ def _pack(model: Path, wheels: Path | None, destination: Path) -> None:
     with tarfile.open(destination / "model.tar.gz", "w:gz", compresslevel=0) as archive:
         for path in sorted(model.iterdir()):
             archive.add(path, path.name)
-        if wheels:
+        # What this job had to install, ready to import: an endpoint then starts with nothing to fetch.
+        if packages := os.environ.get("NESTLING_PACKAGES"):
+            archive.add(packages, "packages")
+        elif wheels:
             archive.add(wheels.resolve(), "wheels")
 
 

@@ -19,10 +19,11 @@ from nestling.core.layout import RunKeys, S3Uri
 from nestling.core.runs import Plan
 from nestling.core.settings.schema import Processing
 from nestling.core.steps import JobRef
-from nestling.pipeline.job_requests import Request, Requests
+from nestling.pipeline.job_requests import Request
 from nestling.pipeline.jobs.direct import rejoin, run_to_end
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep
 from nestling.pipeline.services import Services
+from nestling.pipeline.wheels import trained_container
 
 MAX_IMAGES = 1_000_000
 # Enough at once to keep every core of a host busy.
@@ -124,7 +125,7 @@ def _add_model_and_inputs(services: Services, batch: Batch, name: str, output: s
     run = services.runs.get(services.registry.version(batch.project, batch.version).require_run())
     assert run.model
     code = bucket.read(RunKeys(run.id).plan, Plan).code
-    container = Requests(stack, batch.project, code).container(run.model, batch.version)
+    container = trained_container(services, batch.project, code, run.model, batch.version)
     keys = [image.key.removeprefix(batch.source.key) for image in batch.images if not image.refusal]
     bucket.put(f"{output}inputs.json", json.dumps([{"prefix": str(batch.source)}, *keys]).encode())
     with unless_duplicate():

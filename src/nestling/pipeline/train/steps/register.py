@@ -10,11 +10,11 @@ from nestling.core.layout import RunKeys
 from nestling.core.runs import Plan, Run
 from nestling.core.steps import Move, poll_seconds
 from nestling.core.tasks import TASKS
-from nestling.pipeline.job_requests import Requests
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import records
 from nestling.pipeline.train.steps.gate import evaluate_again
+from nestling.pipeline.wheels import trained_container
 
 
 def take(services: Services, run: Run, caught: Failure | None) -> Move:
@@ -70,7 +70,7 @@ def _add_version(services: Services, run: Run, plan: Plan) -> Version:
     return services.registry.register(
         run.project,
         run.id,
-        container=Requests(services.stack, run.project, plan.code).container(run.model),
+        container=trained_container(services, run.project, plan.code, run.model),
         evaluation=services.bucket.uri(RunKeys(run.id).evaluation),
         metadata=metadata | {"gate": "overridden" if run.override else "passed"},
     )
