@@ -38,6 +38,7 @@ SERVING_SCRIPT = """
         if model == "broken":
             raise RuntimeError("no answer")
         if text.startswith("sleep"):
+            print("sleeping" * text.endswith("say so"))
             time.sleep(float(text.split()[1]))
         print(json.dumps({"event": "prediction", "confidence": 0.75}))
         reply = {"model": model, "pid": os.getpid(), "text": text}
@@ -228,6 +229,7 @@ class Stack:
         data = self.put(uri(name, "model.tar.gz"), tarred({"name": behaviour}))
         code = self.put(uri(name, "code.tar.gz"), tarred({"inference.py": SERVING_SCRIPT}))
         variables = {"SAGEMAKER_PROGRAM": "inference.py", "SAGEMAKER_SUBMIT_DIRECTORY": code}
+        variables["SAGEMAKER_MODEL_SERVER_WORKERS"] = "1"
         container = {"Image": "any", "ModelDataUrl": data, "Environment": variables}
         self["sagemaker"].create_model(ModelName=name, ExecutionRoleArn=ROLE, PrimaryContainer=container)
         return name

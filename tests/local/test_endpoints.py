@@ -134,6 +134,20 @@ def test_an_unsafe_update_is_refused(stack, endpoint):
         update(stack, endpoint, stack.config("green"), DeploymentConfig=canary(0))
     with pytest.raises(ClientError, match="do not exist: imagined"):
         update(stack, endpoint, stack.config("green", 2), DeploymentConfig=canary(0, "imagined"))
+    serverless = {"MemorySizeInMB": 1024, "MaxConcurrency": 1}
+    with pytest.raises(ClientError, match="cannot be updated to a serverless one"):
+        update(stack, endpoint, stack.config("green", ServerlessConfig=serverless))
+    with pytest.raises(ClientError, match=r"ResourceLimitExceeded.* is 8 Instances"):
+        update(stack, endpoint, stack.config("green", 9))
+
+
+def test_a_model_in_a_vpc_needs_two_subnets(sagemaker):
+    with pytest.raises(ClientError, match="at least two subnets"):
+        sagemaker.create_model(
+            ModelName=unique(),
+            PrimaryContainer={"Image": "any"},
+            VpcConfig={"Subnets": ["subnet-1"], "SecurityGroupIds": ["sg-1"]},
+        )
 
 
 def test_a_canary_rolls_back_a_broken_model_and_rolls_out_a_good_one(stack, sagemaker):
@@ -160,8 +174,16 @@ def test_a_canary_rolls_back_a_broken_model_and_rolls_out_a_good_one(stack, sage
     assert gone(old_pid)
 
     new_pid = stack.ask(name)["pid"]
-    sagemaker.delete_endpoint(EndpointName=name)
+    with ThreadPoolExecutor(1) as pool:
+        last = pool.submit(stack.ask, name, "sleep 1 and say so")
+        eventually(lambda: "sleeping" in stack.log(f"/aws/sagemaker/Endpoints/{name}", "main/"))
+        sagemaker.delete_endpoint(EndpointName=name)
+        assert stack.describe("Endpoint", name)["EndpointStatus"] == "Deleting"
+        with pytest.raises(ClientError, match="already existing"):
+            sagemaker.create_endpoint(EndpointName=name, EndpointConfigName=green)
+    assert last.result()["model"] == "green"
     assert eventually(lambda: gone(new_pid))
+    eventually(lambda: not sagemaker.list_endpoints(NameContains=name)["Endpoints"])
 
 
 def test_requests_past_the_concurrency_limit_are_refused(stack, sagemaker):
@@ -188,6 +210,9 @@ def test_a_scalable_target_is_kept_and_pins_the_instance_type(stack, endpoint):
     assert scaling.describe_scaling_policies(**target)["ScalingPolicies"][0]["PolicyName"] == "load"
     with pytest.raises(ClientError, match="Deregister"):
         update(stack, endpoint, stack.config("green", InstanceType="ml.c5.large", InitialInstanceCount=1))
+
+    call = {"service": "application-autoscaling", "operation": "deregister_scalable_target"}
+    assert "cloudwatch:DescribeAlarms" in stack.call({"call": call | {"arguments": target}})["errorMessage"]
 
     scaling.deregister_scalable_target(**target)
     with pytest.raises(scaling.exceptions.ObjectNotFoundException):

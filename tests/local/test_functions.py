@@ -112,6 +112,28 @@ def test_a_task_is_held_to_its_role_and_to_the_limits(stack, job, error, cause):
     assert cause in execution["cause"]
 
 
+@pytest.mark.parametrize(
+    ("error", "state"),
+    [
+        ("States.Runtime", {"Resource": "arn:aws:states:::aws-sdk:nothing:atAll"}),
+        ("States.DataLimitExceeded", {"Arguments": "{% $pad('', 270000) %}"}),
+    ],
+)
+def test_a_catch_of_everything_misses_what_it_misses_on_aws(stack, error, state):
+    catch = [{"ErrorEquals": ["States.ALL"], "Next": "Caught"}]
+    task = {"Type": "Task", "Resource": "arn:aws:states:::lambda:invoke", "Catch": catch, "End": True}
+    states = {"Try": task | state, "Caught": {"Type": "Succeed"}}
+    definition = json.dumps({"QueryLanguage": "JSONata", "StartAt": "Try", "States": states})
+    policy = json.dumps({"Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]})
+    role = stack["iam"].create_role(RoleName=(name := unique()), AssumeRolePolicyDocument=policy)["Role"]
+    stack["iam"].put_role_policy(RoleName=name, PolicyName="all", PolicyDocument=policy)
+    machine = stack["stepfunctions"].create_state_machine(
+        name=name, definition=definition, roleArn=role["Arn"]
+    )
+    started = stack["stepfunctions"].start_execution(stateMachineArn=machine["stateMachineArn"])
+    assert finished(stack, started["executionArn"])["error"] == error
+
+
 def test_twenty_executions_at_once_each_run_their_own_job(stack):
     names = [unique() for _ in range(20)]
     executions = [start(stack, processing_request("pass", name)) for name in names]

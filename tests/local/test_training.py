@@ -42,20 +42,36 @@ def test_a_script_runs_as_the_toolkit_runs_it(stack):
     assert stack.statistics(LOGS, "score", TrainingJobName=name) == (2, 0.75)
 
 
-@pytest.mark.parametrize(
-    ("script", "reason"),
-    [
-        (
-            "import os; open(os.environ['SM_OUTPUT_DIR'] + '/failure', 'w').write('loss is NaN'); exit(2)",
-            "loss is NaN",
-        ),
-        ("raise KeyError('no labels')", "KeyError: 'no labels'"),
-    ],
-)
-def test_a_failure_has_its_reason(stack, script, reason):
-    job = stack.settled("TrainingJob", stack.start_training(script))
-    assert job["TrainingJobStatus"] == "Failed"
-    assert reason in job["FailureReason"]
+def test_a_shell_reads_the_hyperparameters_as_under_the_toolkit(stack):
+    values = {"bare": '"two words"', "quoted": "\"'two words'\"", "then": '"$SM_CURRENT_HOST"'}
+    name = stack.start_training("import sys; print(sys.argv[1:])", hyperparameters=values)
+    (seen,) = eventually(lambda: stack.log(LOGS, name))
+    assert seen == str(["--bare", "two", "words", "--quoted", "two words", "--then", "algo-1"])
+
+
+def test_the_toolkit_reports_a_scripts_error_in_place_of_its_failure_file(stack):
+    script = """
+        import os
+        open(os.environ["SM_OUTPUT_DIR"] + "/failure", "w").write("loss is NaN")
+        print("loading")
+        raise KeyError("no labels")
+    """
+    reason = stack.settled("TrainingJob", stack.start_training(script))["FailureReason"]
+    assert reason.startswith('AlgorithmError: ExecuteUserScriptError:\nExitCode 1\nErrorMessage "')
+    assert "KeyError: 'no labels'" in reason
+    assert "loss is NaN" not in reason
+    assert "loading" not in reason
+
+
+def test_an_entrypoints_failure_file_is_its_reason(stack):
+    command = ["python", "-c", "import sys; open(sys.argv[1], 'w').write('loss is NaN'); exit(2)"]
+    algorithm = {
+        "TrainingImage": "any",
+        "TrainingInputMode": "File",
+        "ContainerEntrypoint": [*command, "/opt/ml/output/failure"],
+    }
+    job = stack.settled("TrainingJob", stack.start_training("", AlgorithmSpecification=algorithm))
+    assert job["FailureReason"] == "AlgorithmError: loss is NaN, exit code: 2"
 
 
 def test_hosts_find_each_other_through_tf_config(stack):
@@ -107,14 +123,12 @@ def test_a_killed_spot_host_resumes_from_its_checkpoint(stack):
     assert "resumed at 7" in stack.log(LOGS, name)
 
 
-def test_a_stopped_script_has_time_to_save(stack, sagemaker):
+def test_a_stopped_script_gets_no_notice_and_keeps_what_it_had_written(stack, sagemaker):
     script = """
         import os, signal, sys, time
-        def save(*_):
-            open(os.environ["SM_MODEL_DIR"] + "/partial", "w").close()
-            open(sys.argv[2] + "/events", "w").close()
-            exit()
-        signal.signal(signal.SIGTERM, save)
+        signal.signal(signal.SIGTERM, lambda *_: open(os.environ["SM_MODEL_DIR"] + "/late", "w"))
+        open(os.environ["SM_MODEL_DIR"] + "/partial", "w").close()
+        open(sys.argv[2] + "/events", "w").close()
         print("ready")
         time.sleep(600)
     """
@@ -139,7 +153,7 @@ def test_a_stopped_script_has_time_to_save(stack, sagemaker):
         ({"hyperparameters": {"sagemaker_mpi_enabled": "true"}}, "sagemaker_mpi_enabled"),
         ({"DebugHookConfig": {"S3OutputPath": uri("debug")}}, "DebugHookConfig"),
         ({"EnableManagedSpotTraining": True}, "MaxWaitTimeInSeconds"),
-        ({"hosts": 9}, "at most 8 hosts"),
+        ({"hosts": 9}, "is 8 Instances, .* request delta of 9"),
     ],
 )
 def test_what_cannot_run_is_refused_by_name(stack, options, named):

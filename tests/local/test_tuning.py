@@ -30,12 +30,12 @@ def grid(*values, **options):
     return settings("Grid", ranges, len(values), **options)
 
 
-def tune(stack, config, **fields):
+def tune(stack, config, trial=None, **fields):
     definition, static = stack.script_definition(SCRIPT)
     stack["sagemaker"].create_hyper_parameter_tuning_job(
         HyperParameterTuningJobName=(name := unique("tune")),
         HyperParameterTuningJobConfig=config,
-        TrainingJobDefinition={**definition, "StaticHyperParameters": static},
+        TrainingJobDefinition={**definition, "StaticHyperParameters": static, **(trial or {})},
         **fields,
     )
     return stack.settled("HyperParameterTuningJob", name)
@@ -62,6 +62,8 @@ def test_the_best_trial_is_found_although_one_fails_and_a_warm_start_inherits_it
     assert child["OverallBestTrainingJob"] == parent["BestTrainingJob"]
     with pytest.raises(ClientError, match="same objective"):
         tune(stack, settings("Random", ranges, 1, direction="Minimize"), WarmStartConfig=warm)
+    with pytest.raises(ClientError, match="may not change Environment"):
+        tune(stack, settings("Random", ranges, 1), {"Environment": {"RUN": "2"}}, WarmStartConfig=warm)
 
 
 def test_a_lagging_trial_is_stopped_early(stack):

@@ -51,6 +51,7 @@ Resources:
             - Effect: Allow
               Action: [cloudwatch:PutMetricAlarm, cloudwatch:DeleteAlarms]
               Resource: arn:aws:cloudwatch:*:*:alarm:open-*
+            - {Effect: Allow, Action: application-autoscaling:DeregisterScalableTarget, Resource: "*"}
       Events:
         Poison:
           Type: EventBridgeRule

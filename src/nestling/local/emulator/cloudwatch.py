@@ -3,7 +3,7 @@
 import math
 import operator
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -39,6 +39,7 @@ class CloudWatch:
         cloudwatch._evict_old_metrics = lambda: None
         # ministack's ignores logStreamNamePrefix, and drops what does not fit one page.
         cloudwatch_logs._filter_log_events = _filter_events
+        cloudwatch_logs._get_log_events = partial(_get_events, cloudwatch_logs._get_log_events)
 
     def metric_filters(self, group: str) -> list[Document]:
         filters = list(cloudwatch_logs._metric_filters._data.values())
@@ -82,6 +83,12 @@ def _append_lines(group: str, name: str, at: int, lines: Sequence[str]) -> None:
         for number, line in enumerate(lines, position)
     ]
     cloudwatch_logs._append_log_events(stream, events)
+
+
+def _get_events(get: Callable[[Document], Any], request: Document) -> Any:
+    """On AWS any page may be empty, the first of a tail above all, so here that one always is."""
+    is_tail = "limit" in request and not (request.get("startFromHead") or "nextToken" in request)
+    return get(request | {"limit": 0} if is_tail else request)
 
 
 def _filter_events(request: Document) -> Any:

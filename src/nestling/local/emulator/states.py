@@ -4,6 +4,7 @@ import json
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import yaml
@@ -51,6 +52,13 @@ def _permission(task: str, arguments: Document) -> tuple[str, str]:
     elif queue := arguments.get("QueueUrl"):
         resource = f"arn:aws:sqs:{REGION}:{ACCOUNT}:{queue.rpartition('/')[2]}"
     return f"{'states' if service == 'sfn' else service}:{operation[:1].upper()}{operation[1:]}", resource
+
+
+def _error_matches(matches: Callable[[list[str], str], bool], names: list[str], error: str) -> bool:
+    """Nothing catches a runtime error, and no wildcard catches too large a payload."""
+    if error == "States.DataLimitExceeded":
+        return error in names
+    return error != "States.Runtime" and matches(names, error)
 
 
 def _within_limit(value: Any) -> Any:
@@ -145,4 +153,5 @@ def install(tasks: Tasks, access: Access, changed: Callable[[], None]) -> None:
     stepfunctions._add_event = integration.add_event
     stepfunctions._apply_output_path = integration.apply_output_path
     stepfunctions._start_execution = integration.start_execution
+    stepfunctions._error_matches = partial(_error_matches, stepfunctions._error_matches)
     provisioners._sfn_definition = _as_json(provisioners._sfn_definition)

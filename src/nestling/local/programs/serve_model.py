@@ -1,34 +1,46 @@
 """Plays SageMaker's scikit-learn container: a script's model_fn and transform_fn behind /invocations.
 
-Arguments: the listening socket's descriptor, the model folder, the code folder and the number of threads.
+As there, gunicorn runs gevent workers, one for each core unless SAGEMAKER_MODEL_SERVER_WORKERS says
+otherwise, and each request that finds its worker without a model calls model_fn.
+
+Arguments: the listening socket's descriptor, the model folder and the code folder.
 """
 
 import hmac
 import importlib
-import logging
 import os
-import socket
 import sys
 import traceback
+from collections.abc import Callable
+from typing import Any
 
-import flask
-import waitress
-from werkzeug.exceptions import HTTPException
+from gunicorn.app.base import BaseApplication
 
 
-def application(model_dir: str, token: str) -> flask.Flask:
-    script = importlib.import_module(os.environ["SAGEMAKER_PROGRAM"].removesuffix(".py").replace("/", "."))
-    transform = script.transform_fn
-    model = script.model_fn(model_dir)
+def application(model_dir: str, token: str) -> Callable[..., Any]:
+    import flask  # Only in a worker, after gevent has patched what it imports.
+    from werkzeug.exceptions import HTTPException
+
     default_accept = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT", "application/json")
-    app = flask.Flask(__name__)
+    app, loaded = flask.Flask(__name__), dict[str, Any]()
 
     @app.before_request
-    def admit_only_the_daemon() -> None:
+    def admit_and_load() -> None:
         if not hmac.compare_digest(
             flask.request.headers.get("X-Instance-Token", "").encode(), token.encode()
         ):
             flask.abort(403)
+        if not loaded:
+            name = os.environ["SAGEMAKER_PROGRAM"].removesuffix(".py").replace("/", ".")
+            script = importlib.import_module(name)
+            loaded.update(transform=script.transform_fn, model=script.model_fn(model_dir))
+
+    @app.errorhandler(Exception)
+    def report(error: Exception) -> HTTPException | flask.Response:
+        if isinstance(error, HTTPException):
+            return error
+        traceback.print_exception(error)
+        return flask.Response(f"{type(error).__name__}: {error}", 500, mimetype="text/plain")
 
     @app.get("/ping")
     def ping() -> str:
@@ -38,38 +50,39 @@ def application(model_dir: str, token: str) -> flask.Flask:
     def invocations() -> flask.Response:
         headers = flask.request.headers
         content_type, accept = headers.get("Content-Type", "application/json"), headers.get("Accept", "*/*")
-        body: bytes | str = flask.request.get_data()
-        try:
-            # The container hands these two types over as text.
-            if content_type in ("application/json", "text/csv"):
-                body = flask.request.get_data().decode()
-            result = transform(model, body, content_type, default_accept if accept == "*/*" else accept)
-        except HTTPException:
-            raise
-        except Exception as error:
-            traceback.print_exc()
-            return flask.Response(f"{type(error).__name__}: {error}", 500, mimetype="text/plain")
+        # The container hands these two types over as text.
+        body = flask.request.get_data(as_text=content_type in ("application/json", "text/csv"))
+        accept = default_accept if accept == "*/*" else accept
+        result = loaded["transform"](loaded["model"], body, content_type, accept)
         return result if isinstance(result, flask.Response) else flask.Response(result[0], mimetype=result[1])
 
     return app
 
 
-def main(descriptor: str, model_dir: str, code_dir: str, threads: str) -> None:
-    listener = socket.socket(fileno=int(descriptor))
-    listener.set_inheritable(False)
-    sys.path.insert(0, code_dir)
-    app = application(model_dir, os.environ.pop("INSTANCE_TOKEN"))
-    logging.getLogger("waitress").setLevel(logging.ERROR)
-    waitress.serve(
-        app,
-        sockets=[listener],
-        threads=int(threads),
-        connection_limit=500,
-        channel_timeout=10**9,
-        inbuf_overflow=8 << 20,
-        recv_bytes=1 << 18,
-    )
+class Server(BaseApplication):
+    def __init__(self, descriptor: str, model_dir: str) -> None:
+        self._descriptor, self._model_dir = descriptor, model_dir
+        self._token = os.environ.pop("INSTANCE_TOKEN")
+        super().__init__()
+
+    def load_config(self) -> None:
+        options = {
+            "bind": f"fd://{self._descriptor}",
+            "worker_class": "gevent",
+            "workers": os.environ.get("SAGEMAKER_MODEL_SERVER_WORKERS", os.environ["SM_NUM_CPUS"]),
+            "timeout": os.environ.get("SAGEMAKER_MODEL_SERVER_TIMEOUT", 60),
+            "keepalive": 10**6,
+            "loglevel": "error",
+            "control_socket_disable": True,
+        }
+        for name, value in options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> Callable[..., Any]:
+        return application(self._model_dir, self._token)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    descriptor, model_dir, code_dir = sys.argv[1:]
+    sys.path.insert(0, code_dir)
+    Server(descriptor, model_dir).run()

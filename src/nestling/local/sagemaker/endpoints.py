@@ -12,12 +12,15 @@ from nestling.local.sagemaker.catalogue import Operation
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.fleet import Fleet, Traffic
 from nestling.local.sagemaker.kinds import ENDPOINT, ENDPOINT_CONFIG, MODEL
+from nestling.local.sagemaker.quotas import check_quota
 from nestling.local.sagemaker.rollout import Rollout, plan_rollout
 from nestling.local.sagemaker.scaling import Scaling
+from nestling.local.sagemaker.updates import check_updatable, retain_properties
 
 _ALARM_POLL_SECONDS = 0.25
+# On AWS it takes minutes, during which the name is not free.
+_DELETION_SECONDS = 1
 _EVENT_STATUS = {"InService": "IN_SERVICE", "RollingBack": "ROLLING_BACK"}
-_RETAINED = {"DesiredInstanceCount": "InitialInstanceCount", "DesiredWeight": "InitialVariantWeight"}
 
 log = logging.getLogger(__name__)
 
@@ -67,9 +70,12 @@ class Endpoints:
         return self._traffic.get(name)
 
     def recover(self) -> None:
-        """Serve again. An interrupted create is finished, and an interrupted update is rolled back."""
+        """Serve again. An interrupted create or delete is finished, and an update is rolled back."""
 
         def resume(record: Document) -> None:
+            if record["EndpointStatus"] == "Deleting":
+                self._records.delete(ENDPOINT, record["EndpointName"])
+                return
             outcome = {}
             if record["EndpointStatus"] in ("Updating", "RollingBack"):
                 outcome = {"FailureReason": "InternalServerError: the local stack stopped during the update."}
@@ -85,6 +91,7 @@ class Endpoints:
     def _plan(self, config_name: str) -> Document:
         """The configuration with its models copied in, since they may be deleted while it serves."""
         variants = self._records.get(ENDPOINT_CONFIG, config_name)["ProductionVariants"]
+        check_quota(sum(variant.get("InitialInstanceCount", 1) for variant in variants), "endpoint")
         return {
             "EndpointConfigName": config_name,
             "Variants": [
@@ -124,7 +131,7 @@ class Endpoints:
         name = request["EndpointName"]
         record = self._records.get(ENDPOINT, name)
         plan = self._plan(request["EndpointConfigName"])
-        self._retain_properties(request, record, plan)
+        retain_properties(request, record, plan)
         config = record.get("LastDeploymentConfig") if request.get("RetainDeploymentConfig") else None
         config = request.get("DeploymentConfig", config)
         rollout = plan_rollout(config or {}, plan["Variants"])
@@ -133,7 +140,8 @@ class Endpoints:
                 f"These alarms of AutoRollbackConfiguration do not exist: {', '.join(sorted(missing))}."
             )
         with self._records.transaction():
-            self._check_updatable(self._records.get(ENDPOINT, name), plan, guarded=bool(config))
+            check_updatable(self._records.get(ENDPOINT, name), plan, self._scaling, guarded=bool(config))
+            self._records.get(ENDPOINT_CONFIG, record["EndpointConfigName"])
             record = self._records.update(
                 *(ENDPOINT, name),
                 EndpointStatus="Updating",
@@ -146,43 +154,6 @@ class Endpoints:
             )
         _in_background(self._roll_out, name, plan, rollout)
         return record
-
-    def _retain_properties(self, request: Document, record: Document, plan: Document) -> None:
-        if not request.get("RetainAllVariantProperties"):
-            return
-        excluded = {
-            each["VariantPropertyType"] for each in request.get("ExcludeRetainedVariantProperties", [])
-        }
-        before = {variant["VariantName"]: variant for variant in record["_Plan"]["Variants"]}
-        for variant in plan["Variants"]:
-            if not (old := before.get(variant["VariantName"])):
-                raise invalid("RetainAllVariantProperties needs the same variant names as before.")
-            if "ServerlessConfig" not in variant:
-                variant |= {
-                    field: old[field]
-                    for kind, field in _RETAINED.items()
-                    if kind not in excluded and field in old
-                }
-
-    def _check_updatable(self, record: Document, plan: Document, guarded: bool) -> None:
-        if record["EndpointStatus"] != "InService":
-            state = "failed" if record["EndpointStatus"] == "Failed" else "in-progress"
-            raise invalid(f'Cannot update {state} endpoint "{record["EndpointArn"]}".')
-        if plan["EndpointConfigName"] == record["EndpointConfigName"]:
-            raise invalid(
-                f'Cannot update endpoint "{record["EndpointArn"]}" with the currently in use configuration.'
-            )
-        self._records.get(ENDPOINT_CONFIG, record["EndpointConfigName"])
-        after = {variant["VariantName"]: variant for variant in plan["Variants"]}
-        for old in record["_Plan"]["Variants"]:
-            name = old["VariantName"]
-            if guarded and name not in after:
-                raise invalid(f"With a DeploymentConfig, the variant must keep its name, {name}.")
-            changed = after.get(name, {}).get("InstanceType") != old.get("InstanceType")
-            if changed and self._scaling.registered(record["EndpointName"], name):
-                raise invalid(
-                    f"Deregister variant {name} as a scalable target before changing its instance type."
-                )
 
     def _roll_out(self, name: str, plan: Document, rollout: Rollout) -> None:
         traffic = self._traffic[name]
@@ -220,10 +191,15 @@ class Endpoints:
             record = self._records.get(ENDPOINT, name)
             if record["EndpointStatus"] not in ("InService", "Failed"):
                 raise invalid(f'Cannot update in-progress endpoint "{record["EndpointArn"]}".')
-            self._records.delete(ENDPOINT, name)
-        if traffic := self._traffic.pop(name, None):
-            _in_background(traffic.drain)
+            self._records.update(ENDPOINT, name, EndpointStatus="Deleting")
+        _in_background(self._take_down, name, self._traffic.pop(name, None))
         return {}
+
+    def _take_down(self, name: str, traffic: Traffic | None) -> None:
+        if traffic:
+            traffic.drain()
+        time.sleep(_DELETION_SECONDS)
+        self._records.delete(ENDPOINT, name)
 
     def _enter(self, name: str, status: str, **changes: Any) -> None:
         record = self._cloud.conclude(

@@ -37,8 +37,9 @@ class Host:
 
 
 class Hosts:
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, notice: bool = True) -> None:
+        """Without `notice`, a job that must stop is killed with no SIGTERM first."""
+        self._job, self._notice = job, notice
         self._group = f"/aws/sagemaker/{job.kind.name}s"
         allowed = job.record.get("StoppingCondition", {}).get("MaxRuntimeInSeconds", _DAY)
         self._deadline = time.monotonic() + allowed
@@ -63,7 +64,7 @@ class Hosts:
                     stack.callback(self._hosts.pop().process.close)
 
     def wait(self, mirrors: Sequence[Mirror] = ()) -> Host | None:
-        """The first host to fail, or None when all succeed. Raises JobStopped after giving them notice."""
+        """The first host to fail, or None when all succeed. Raises JobStopped if the job must stop."""
         chores_due = time.monotonic() + _CHORE_SECONDS
         while True:
             codes = [host.process.exit_code for host in self._hosts]
@@ -73,7 +74,8 @@ class Hosts:
             if None not in codes:
                 return None
             if self._job.stopping.wait(_POLL_SECONDS) or time.monotonic() > self._deadline:
-                self._give_notice()
+                if self._notice:
+                    self._give_notice()
                 raise JobStopped("Stopped" if self._job.stopping.is_set() else "MaxRuntimeExceeded")
             if time.monotonic() > chores_due:
                 for mirror in mirrors:

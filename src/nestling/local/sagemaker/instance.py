@@ -1,4 +1,4 @@
-"""One process that serves a model, and is started again if it dies."""
+"""One server for a model, which is started again if it dies."""
 
 import http.client
 import logging
@@ -64,6 +64,9 @@ class _Server:
 
     def close(self) -> None:
         self.process.close()
+        self.hang_up()
+
+    def hang_up(self) -> None:
         with suppress(IndexError):
             while True:
                 self.idle.pop().close()
@@ -97,22 +100,20 @@ class Instance:
         if self._code.startswith("s3://"):
             self._cloud.storage.unpack(role, self._code, self.container.root / "code")
             self._code = "/opt/ml/code"
+        self._check_installable()
         self._healthy_server()
         threading.Thread(target=self._keep_alive, daemon=True).start()
 
     def invoke(self, headers: Mapping[str, str], body: bytes, seconds: float) -> Answer:
         try:
-            server = self._healthy_server()
-            if (answer := server.ask("POST", "/invocations", headers, body, seconds)).status:
+            server, started = self._healthy_server(), time.monotonic()
+            answer = server.ask("POST", "/invocations", headers, body, seconds)
+            if answer.status or time.monotonic() - started >= seconds:
                 return answer
-            # A process that is dying takes requests down with it. Its successor gets one try.
+            # A worker or a server that is dying takes requests down with it. Its successor gets one try.
             server.process.wait(seconds=1)
-            successor = self._healthy_server()
-            return (
-                answer
-                if successor is server
-                else successor.ask("POST", "/invocations", headers, body, seconds)
-            )
+            server.hang_up()
+            return self._healthy_server().ask("POST", "/invocations", headers, body, seconds)
         except Unhealthy as error:
             return Answer(0, {}, f"The container {error.message}".encode())
 
@@ -122,6 +123,14 @@ class Instance:
             if self._server:
                 self._server.close()
         shutil.rmtree(self.container.root, ignore_errors=True)
+
+    def _check_installable(self) -> None:
+        """The image installs the code's requirements as it starts. The laptop only sees that it could."""
+        variables, path = self._variables, self.container.path
+        if variables.get("PIP_NO_INDEX") and (path(self._code) / "requirements.txt").is_file():
+            places = f"{variables.get('PIP_FIND_LINKS', '')} {variables.get('PYTHONPATH', '')}".split()
+            if not any(path(place).is_dir() for place in places):
+                raise Unhealthy(f"pip has no index, and there is nothing in {', '.join(places)}.")
 
     def _healthy_server(self) -> _Server:
         with self._lock:
@@ -134,7 +143,6 @@ class Instance:
             server = self._server = self._launch()
             # The socket listens already, so the ping returns the moment the model has loaded or failed to.
             if server.ask("GET", "/ping", {}, b"", self._patience).status != 200:
-                server.process.wait(seconds=1)
                 server.close()
                 raise Unhealthy(server.process.last_words())
             return server
@@ -143,13 +151,7 @@ class Instance:
         token = secrets.token_hex(16)
         code = str(self.container.path(self._code))
         with socket.create_server((LOOPBACK, 0)) as listener:
-            command = [
-                *program("serve_model"),
-                str(listener.fileno()),
-                "/opt/ml/model",
-                code,
-                str(2 * cores()),  # So that a core never waits for the next request to be read.
-            ]
+            command = [*program("serve_model"), str(listener.fileno()), "/opt/ml/model", code]
             variables = {**self._variables, "INSTANCE_TOKEN": token}
             process = self.container.start(command, variables, pass_fds=[listener.fileno()])
             return _Server(process, listener.getsockname()[1], token)

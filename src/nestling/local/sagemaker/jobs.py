@@ -17,9 +17,9 @@ from nestling.local.sagemaker.catalogue import Operation
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.container import cores
 from nestling.local.sagemaker.kinds import COMPILATION, TRAINING, Kind
+from nestling.local.sagemaker.quotas import check_quota
 from nestling.local.sagemaker.schema import accept_only
 
-MOST_HOSTS = 8
 _LONGEST_REASON = 1024
 _ACTIVE = ("INPROGRESS", "STOPPING")
 
@@ -132,8 +132,7 @@ class Jobs:
         job_type = self._types[kind]
         accept_only(request, job_type.accepted)
         fields = job_type.admit(self._cloud, request)
-        if job_type.hosts(request) > MOST_HOSTS:
-            raise ApiError("ResourceLimitExceeded", f"The laptop runs a job on at most {MOST_HOSTS} hosts.")
+        check_quota(job_type.hosts(request), "job")
         return {**request, **fields, **_status(kind, "InProgress")}
 
     def create(self, kind: Kind, request: Document, **extra: Any) -> Job:

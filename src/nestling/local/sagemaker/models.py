@@ -5,7 +5,6 @@ from functools import partial
 from nestling.local.messages import ApiError, Document, invalid, unsupported
 from nestling.local.sagemaker.catalogue import Operation
 from nestling.local.sagemaker.cloud import Cloud
-from nestling.local.sagemaker.jobs import MOST_HOSTS
 from nestling.local.sagemaker.kinds import ENDPOINT_CONFIG, MODEL, PACKAGE, Kind
 from nestling.local.sagemaker.schema import accept_only, choose
 
@@ -42,6 +41,8 @@ class Models:
             raise unsupported(f"a model of {len(containers)} containers", "Give one.")
         accept_only(containers[0], _CONTAINER)
         choose(containers[0], "Mode", "SingleModel")
+        if "VpcConfig" in request and len(set(request["VpcConfig"]["Subnets"])) < 2:
+            raise invalid("A model in a VPC needs at least two subnets, in different availability zones.")
         role = request.get("ExecutionRoleArn", "")
         self._cloud.require_role(role)
         container = self._resolved(containers[0])
@@ -88,8 +89,4 @@ class Models:
             raise invalid("Variant names must be unique.")
         if not any(variant.get("InitialVariantWeight", 1) for variant in variants):
             raise invalid("At least one variant needs a weight above zero.")
-        if sum(variant.get("InitialInstanceCount", 1) for variant in variants) > MOST_HOSTS:
-            raise ApiError(
-                "ResourceLimitExceeded", f"The laptop runs an endpoint on at most {MOST_HOSTS} instances."
-            )
         return self._cloud.records.create(ENDPOINT_CONFIG, request["EndpointConfigName"], request)

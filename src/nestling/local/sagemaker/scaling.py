@@ -16,6 +16,14 @@ _TARGET = Kind(
     "No scalable target registered for resource ID: {name}",
     missing_code="ObjectNotFoundException",
 )
+# The service keeps its policies' alarms with its caller's rights, which its guide asks for on every resource.
+_ALARMS = ("cloudwatch:DescribeAlarms", "cloudwatch:DeleteAlarms")
+_ON_CALLERS_BEHALF = {
+    "RegisterScalableTarget": (*_ALARMS, "cloudwatch:PutMetricAlarm"),
+    "PutScalingPolicy": (*_ALARMS, "cloudwatch:PutMetricAlarm"),
+    "DeregisterScalableTarget": _ALARMS,
+    "DeleteScalingPolicy": _ALARMS,
+}
 
 
 def _target_arn(resource: str) -> str:
@@ -57,6 +65,8 @@ class Scaling:
                 "application-autoscaling:scalable-dimension": dimension,
             },
         )
+        for action in _ON_CALLERS_BEHALF.get(name, ()):
+            self._cloud.access.require(request.role, action, "*")
         with self._records.transaction():
             return Reply.json(self._schema.answer(name, operation(arguments)))
 

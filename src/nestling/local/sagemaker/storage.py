@@ -55,9 +55,8 @@ class Storage:
             self.write(role, uri, chunks(file, range(path.stat().st_size)))
 
     def delete(self, role: str, uri: str) -> None:
-        """Like SageMaker, leave the object where the role may not delete it."""
-        if self._access.allows(role, "s3:DeleteObject", arn(*split(uri))):
-            self._store.delete(*split(uri))
+        self._access.require(role, "s3:DeleteObject", arn(*split(uri)))
+        self._store.delete(*split(uri))
 
     def under(self, role: str | None, uri: str) -> dict[str, str]:
         """The URIs that start with this one, by the relative path that each gets in a container."""

@@ -1,17 +1,41 @@
-"""Script mode: the command and variables with which SageMaker's training toolkit starts a script."""
+"""Script mode: how SageMaker's training toolkit starts a script, and what it reports when that fails."""
 
 import json
+import re
+import shlex
 import socket
+import sys
 from contextlib import ExitStack
 from typing import Any
 
 from nestling.local.home import LOOPBACK
 from nestling.local.messages import Document
-from nestling.local.sagemaker.container import cores
+from nestling.local.sagemaker.container import Container, cores
 from nestling.local.sagemaker.storage import join
 
 CODE = "/opt/ml/code"
 OBJECTIVE = "_tuning_objective_metric"
+_ERROR_NAME = re.compile(
+    "Exception|(Arithmetic|Assertion|Attribute|Connection|EOF|FileNotFound|Import|Index|IO|Key|Lookup|Memory"
+    "|ModuleNotFound|Name|NotImplemented|OS|Permission|Runtime|Syntax|Timeout|Type|Value|ZeroDivision"
+    "|InvalidArgument|ResourceExhausted)Error"
+)
+_MOST_REASON = 1024
+
+
+class Complaint:
+    """The toolkit writes over the script's failure file, with its output from the first error's name on."""
+
+    def __init__(self) -> None:
+        self._text = ""
+
+    def hear(self, line: str) -> None:
+        if len(self._text) < _MOST_REASON and (self._text or _ERROR_NAME.search(line)):
+            self._text += line.strip(" :") + "\n "
+
+    def reason(self, exit_code: int | None, script: str) -> str:
+        fields = f'ExitCode {exit_code}\nErrorMessage "{self._text.strip()}"\nCommand "python {script}"'
+        return f"ExecuteUserScriptError:\n{fields}"[:_MOST_REASON]
 
 
 def hyperparameters(record: Document) -> Document:
@@ -59,9 +83,9 @@ def cluster(record: Document, size: int) -> list[str]:
 
 
 def launch(
-    record: Document, host: str, hosts: list[str], workers: list[str]
+    record: Document, container: Container, hosts: list[str], workers: list[str]
 ) -> tuple[list[str], dict[str, str]]:
-    given = hyperparameters(record)
+    given, host = hyperparameters(record), container.root.name
     framework = {
         name: value for name, value in given.items() if name.startswith("sagemaker_") or name == OBJECTIVE
     }
@@ -123,7 +147,11 @@ def launch(
         variables["TF_CONFIG"] = json.dumps(
             {"cluster": {"worker": workers}, "environment": "cloud", "task": task}
         )
-    return ["python" if script.endswith(".py") else "/bin/sh", script, *arguments], variables
+    if not script.endswith(".py"):
+        return ["/bin/sh", script, *arguments], variables
+    # The toolkit gives a shell these words unquoted. Only the home's own path must not be split.
+    words = (shlex.quote(container.rewrite(w)) if shlex.quote(w) == w else w for w in [script, *arguments])
+    return ["/bin/sh", "-c", f"exec {shlex.quote(sys.executable)} {' '.join(words)}"], variables
 
 
 def _argument(value: Any) -> str:

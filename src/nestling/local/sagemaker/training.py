@@ -1,13 +1,7 @@
 """Training jobs."""
 
-import math
 import shutil
 import signal
-import time
-from collections.abc import Callable
-from contextlib import suppress
-
-import regex
 
 from nestling.local import archives
 from nestling.local.messages import Document, invalid, unsupported
@@ -17,6 +11,7 @@ from nestling.local.sagemaker.container import Container, Process, check_path
 from nestling.local.sagemaker.hosts import Host, Hosts, describe_exit, host_names
 from nestling.local.sagemaker.jobs import Job, JobFailed, JobStopped, JobType
 from nestling.local.sagemaker.kinds import TRAINING
+from nestling.local.sagemaker.metrics import check_metrics, metric_reader
 from nestling.local.sagemaker.schema import choose
 from nestling.local.sagemaker.storage import Mirror, check_source, join, split
 
@@ -51,11 +46,7 @@ def _admit(cloud: Cloud, request: Document) -> Document:
         raise invalid("A training job needs AlgorithmSpecification and ResourceConfig.InstanceType.")
     _check_program(request)
     _check_data(request)
-    for definition in request["AlgorithmSpecification"].get("MetricDefinitions", []):
-        with suppress(regex.error):
-            if regex.compile(definition["Regex"]).groups:
-                continue
-        raise invalid(f"The Regex of metric {definition['Name']} must be valid and capture one group.")
+    check_metrics(request)
     limits = {"MaxRuntimeInSeconds": 86_400, **request.get("StoppingCondition", {})}
     spot, wait = request.get("EnableManagedSpotTraining", False), limits.get("MaxWaitTimeInSeconds", 0)
     if wait < limits["MaxRuntimeInSeconds"] if spot else wait:
@@ -112,7 +103,10 @@ class _Training:
         self._job, self._storage, self._role = job, job.cloud.storage, job.record["RoleArn"]
         self._algorithm = job.record["AlgorithmSpecification"]
         self._names = host_names(_count(job.record))
-        self._hosts = Hosts(job)
+        self._script_mode = "ContainerEntrypoint" not in self._algorithm
+        # The toolkit stands between SageMaker and a script, and does not pass SIGTERM on.
+        self._hosts = Hosts(job, notice=not self._script_mode)
+        self._complaints: dict[str, toolkit.Complaint] = {}
         self._containers: list[Container] = []
 
     def run(self) -> None:
@@ -129,8 +123,13 @@ class _Training:
             raise
         self._upload(model=not failed)
         if failed:
-            reason = failed.container.note("output/failure") or failed.process.last_words()
-            raise JobFailed(f"AlgorithmError: {reason}, {describe_exit(failed.process)}")
+            raise JobFailed(f"AlgorithmError: {self._reason(failed)}, {describe_exit(failed.process)}")
+
+    def _reason(self, failed: Host) -> str:
+        if not self._script_mode:
+            return failed.container.note("output/failure") or failed.process.last_words()
+        script = toolkit.hyperparameters(self._job.record)["sagemaker_program"]
+        return self._complaints[failed.name].reason(failed.process.exit_code, script)
 
     def _attempt(self) -> Host | None:
         self._job.enter("Downloading")
@@ -166,7 +165,7 @@ class _Training:
                 container.root / "input/data" / channel["ChannelName"],
             )
             self._storage.stage(self._role, source, into, self._names.index(name), len(self._names))
-        if "ContainerEntrypoint" not in self._algorithm:
+        if self._script_mode:
             code = toolkit.hyperparameters(record)["sagemaker_submit_directory"]
             self._storage.unpack(self._role, code, container.path(toolkit.CODE))
         mirrors = []
@@ -190,31 +189,18 @@ class _Training:
             "TRAINING_JOB_ARN": record["TrainingJobArn"],
             **record.get("Environment", {}),
         }
+        read_metrics = metric_reader(self._job)
         if entrypoint := self._algorithm.get("ContainerEntrypoint"):
             command = [*entrypoint, *self._algorithm.get("ContainerArguments", [])]
-            return container.start(command, variables, self._metric_reader())
-        command, script_mode = toolkit.launch(record, container.root.name, self._names, workers)
-        return container.start(
-            command, variables | script_mode, self._metric_reader(), cwd=container.path(toolkit.CODE)
-        )
-
-    def _metric_reader(self) -> Callable[[str], None]:
-        job = self._job
-        patterns = {
-            each["Name"]: regex.compile(each["Regex"])
-            for each in self._algorithm.get("MetricDefinitions", [])
-        }
+            return container.start(command, variables, read_metrics)
+        complaint = self._complaints[container.root.name] = toolkit.Complaint()
 
         def read(line: str) -> None:
-            for name, pattern in patterns.items():
-                with suppress(TimeoutError, TypeError, ValueError):
-                    if (found := pattern.search(line, timeout=1)) and math.isfinite(value := float(found[1])):
-                        job.metrics[name].append((time.time(), value))
-                        job.cloud.monitoring.measure(
-                            "/aws/sagemaker/TrainingJobs", {"TrainingJobName": job.name}, {name: value}
-                        )
+            read_metrics(line)
+            complaint.hear(line)
 
-        return read
+        command, script_mode = toolkit.launch(record, container, self._names, workers)
+        return container.start(command, variables | script_mode, read, cwd=container.path(toolkit.CODE))
 
     def _upload(self, model: bool) -> None:
         self._job.enter("Uploading")

@@ -24,6 +24,10 @@ _ACCEPTED_CONFIG = """
     ParameterRanges.IntegerParameterRanges ParameterRanges.ContinuousParameterRanges
     ParameterRanges.CategoricalParameterRanges TuningJobCompletionCriteria.TargetObjectiveMetricValue
 """
+_MAY_CHANGE = {
+    *("AlgorithmSpecification", "InputDataConfig", "OutputDataConfig", "StaticHyperParameters", "RoleArn"),
+    *("ResourceConfig", "StoppingCondition", "VpcConfig", "EnableManagedSpotTraining", "CheckpointConfig"),
+}
 _FINAL = "FinalHyperParameterTuningJobObjectiveMetric"
 _POLL_SECONDS = 0.05
 
@@ -40,6 +44,15 @@ def _objective(record: Document) -> Document:
 
 def _sign(record: Document) -> int:
     return 1 if _objective(record)["Type"] == "Maximize" else -1
+
+
+def _check_parent(parent: Document, request: Document) -> None:
+    name, running = parent[TUNING.name_field], parent[TUNING.status_field] in ("InProgress", "Stopping")
+    if running or _objective(parent) != _objective(request):
+        raise invalid(f"Parent {name} must have ended, and have the same objective.")
+    before, after = parent["TrainingJobDefinition"], request["TrainingJobDefinition"]
+    if changed := [f for f in sorted({*before, *after} - _MAY_CHANGE) if before.get(f) != after.get(f)]:
+        raise invalid(f"A warm start may not change {', '.join(changed)} from parent {name}'s.")
 
 
 def _training_request(record: Document, name: str, values: dict[str, str]) -> Document:
@@ -97,12 +110,7 @@ class Tuning:
             raise invalid(f"A hyperparameter cannot be both static and tuned: {', '.join(sorted(both))}.")
         self._jobs.admit(TRAINING, _training_request(request, "trial", {}))
         for parent in self._parents(request):
-            if parent[TUNING.status_field] in ("InProgress", "Stopping") or _objective(parent) != _objective(
-                request
-            ):
-                raise invalid(
-                    f"Parent {parent[TUNING.name_field]} must have ended, and have the same objective."
-                )
+            _check_parent(parent, request)
         return {"Strategy": config["Strategy"], "ResourceLimits": config["ResourceLimits"]}
 
     def _trials(self, record: Document) -> list[Document]:
