@@ -125,8 +125,8 @@ def _lines(jobs, files, image, held):
         yield f"{name}=={held.get(name) or locked()[name]['version']}  # for {', '.join(needers)}\n"
 
 
-def for_jobs():
-    files = bundles.job_files()
+def for_jobs(files=None):
+    files = files or bundles.job_files()
     jobs = {
         Path(name).stem: [f"training.jobs.{Path(name).stem}"]
         for name, source in files.items()

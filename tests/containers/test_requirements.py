@@ -1,5 +1,6 @@
 """Each job installs what it imports and its image lacks, at the versions that the tests ran."""
 
+import re
 import subprocess
 import sys
 import zipfile
@@ -23,6 +24,22 @@ absent-d==4.0  # for numpy
 @pytest.mark.parametrize(("path", "expected"), [(pins.JOBS, pins.for_jobs), (pins.SERVING, pins.for_serving)])
 def test_the_requirements_follow_the_imports_and_the_lock(path, expected):
     assert path.read_text() == expected(), "Run `python -m tests.containers.pins`."
+
+
+def test_a_new_import_deep_inside_a_job_is_noticed():
+    files = dict(bundles.job_files())
+    files["training/jobs/shards.py"] += b"\ndef later():\n    from training.jobs import added\n"
+    files["training/jobs/added.py"] = b"import waitress\n"
+    (line,) = set(pins.for_jobs(files).splitlines()) - set(pins.JOBS.read_text().splitlines())
+    assert re.fullmatch(r"waitress==\S+  # for .*process.*", line)
+
+
+def test_no_job_hides_an_import_from_the_pins():
+    hiding = [
+        name for name, code in bundles.job_files().items() if re.search(rb"import_module|__import__", code)
+    ]
+    # The first loads the Python API when it is asked for, which no job does.
+    assert hiding == ["nestling/__init__.py", "training/bootstrap.py"]
 
 
 @pytest.mark.parametrize("job", ["prepare", "process", "split", "evaluate"])
