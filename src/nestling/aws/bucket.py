@@ -5,6 +5,7 @@ import io
 import random
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -126,8 +127,11 @@ class Bucket:
 
     def read_lines(self, key: str, kind: type[Line]) -> Iterator[Line]:
         """Stream a table that `write_lines` stored."""
-        with gzip.open(self.open(key)) as lines:
-            yield from formats.read_table(kind, lines, self.uri(key))
+        try:
+            with gzip.open(self.open(key)) as lines:
+                yield from formats.read_table(kind, lines, self.uri(key))
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise formats.DamagedError(f"{self.uri(key)} is damaged ({error}).") from error
 
     def write_lines(self, key: str, kind: type[Line], items: Iterable[Line]) -> None:
         """Store a table as gzipped JSON Lines, whose first line gives the format."""

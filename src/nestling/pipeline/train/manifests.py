@@ -6,7 +6,8 @@ from typing import Any
 from nestling.aws.label_store import S3Store
 from nestling.core import layout
 from nestling.core.datasets import TaskName
-from nestling.core.errors import InputError
+from nestling.core.errors import InputError, NotFoundError
+from nestling.core.formats import DamagedError
 from nestling.core.labels import Reading, read_labels, similar_classes
 from nestling.core.labels.reading import LIMITS
 from nestling.core.layout import ProjectKeys, RunKeys
@@ -133,17 +134,19 @@ def _rows(upload: Upload, reading: Reading) -> list[Row]:
 def _earlier(services: Services, run: Run) -> list[Upload]:
     """Newest first. The bucket is asked, since an earlier upload's event may not have arrived yet."""
     known = {other.id: other for other in services.runs.newest_first(run.project)}
-    others = (known.get(upload.run_id) or Run.of(upload) for upload in uploads(services, run.project))
+    deleted = {each: services.runs.deleted(each) for each in services.runs.deleted_ids(run.project)}
+    withdrawn = {each for each, record in deleted.items() if record and record.status == "cancelled"}
+    standing = (upload for upload in uploads(services, run.project) if upload.run_id not in withdrawn)
+    others = (known.get(upload.run_id) or Run.of(upload) for upload in standing)
     earlier = (o for o in others if o.id != run.id and o.status != "cancelled" and o.order[0] <= run.order[0])
     return [other.manifest for other in sorted(earlier, key=lambda other: other.order, reverse=True)]
 
 
 def _stored_rows(services: Services, upload: Upload, task: TaskName) -> list[Row]:
     """A manifest as its own run read it, so that later settings cannot change its meaning."""
-    key = RunKeys(upload.run_id).labels
-    if services.bucket.head(key):
-        rows = list(services.bucket.read_lines(key, Row))
-    else:
+    try:
+        rows = list(services.bucket.read_lines(RunKeys(upload.run_id).labels, Row))
+    except (NotFoundError, DamagedError):
         settings = services.projects.settings(upload.project, overrides(services, upload)[0])
         rows = _rows(upload, _read(services, upload, labels_for(task, settings.labels)))
     if rows:  # Its run may have been refused, or have failed before it could fix the task.
