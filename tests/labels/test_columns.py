@@ -122,3 +122,20 @@ def test_a_group_column_that_is_not_there_is_refused(read, content, name):
 def test_lists_with_spaces_between_path_and_class(read, text, expected):
     found = read(text, "list.txt").examples
     assert [(e.ref.removeprefix("s3://bucket/set/"), e.label) for e in found] == expected
+
+
+@pytest.mark.parametrize(("no", "yes"), [("0.000e+00", "1.000e+00"), ("0E+00", "1E+00"), ("0.0", "1.0")])
+def test_flags_may_be_written_as_numpy_and_spreadsheets_write_numbers(read, no, yes):
+    reading = read(f"image,cat,dog\na.jpg,{yes},{no}\nb.jpg,{no},{yes}\n", "a.csv")
+    assert [example.label for example in reading.examples] == ["cat", "dog"]
+
+
+def test_a_column_that_names_a_split_in_only_some_rows_is_pointed_out(read):
+    reading = read("image,label,set\na.jpg,cat,learn\nb.jpg,dog,learn\nc.jpg,dog,test\n", "a.csv")
+    assert reading.warnings[0].startswith("'set' is not used. If it divides the images")
+
+
+def test_a_misspelt_split_in_a_vertex_list_costs_its_row_and_is_no_tag(read):
+    text = "TRAINING,gs://b/1.jpg,cat\nTRANING,gs://b/2.jpg,cat\nTEST,gs://b/3.jpg,dog\n"
+    reading = read(text, "a.csv", images_root="s3://copy/")
+    assert (reading.classes, [row.line for row in reading.skipped]) == ({"cat": 1, "dog": 1}, [2])

@@ -212,3 +212,9 @@ def test_half_a_download_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(InputError, match="not a whole zip file"):
         read(path)
+
+
+def test_a_map_names_numbers_that_a_spreadsheet_wrote_above_its_total(folder):
+    table = "id,label\n1,0.0\n2,1.0\n3,1.0\nTotal,2.0\n"
+    root = folder({"train.csv": table, "classes.txt": "cat\ndog\n"}, images("train"))
+    assert read(root).classes == {"cat": 1, "dog": 2}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from nestling.core.labels.fields import as_text, words
+from nestling.core.labels.fields import as_text, whole_number, words
 from nestling.core.labels.reading import Example, Limits, Reading
 from nestling.core.labels.references import looks_like_image
 from nestling.core.labels.rows import UnusableRowError, listed, quoted
@@ -25,7 +25,7 @@ class _UnsureError(Exception):
 
 
 def with_names(reading: Reading, store: Store, folders: Iterable[str], limits: Limits) -> Reading:
-    numbers = set(reading.classes)
+    numbers = set(map(whole_number, reading.classes))
     if not numbers or not all(map(_NUMBER.fullmatch, numbers)):
         return reading
     maps, unfit = {}, []
@@ -59,8 +59,8 @@ def with_names(reading: Reading, store: Store, folders: Iterable[str], limits: L
 
 def _renamed(example: Example, names: dict[str, str]) -> Example:
     if example.tags is None:
-        return replace(example, label=names[example.label])
-    tags = (names[tag] for tag in example.tags)
+        return replace(example, label=names[whole_number(example.label)])
+    tags = (names[whole_number(tag)] for tag in example.tags)
     return Example.tagged(example.ref, tags, example.line, example.group, example.split, example.confirmed)
 
 

@@ -54,7 +54,7 @@ def find_roles(columns: Mapping[str, Sequence[str]], source: Source, *, labelled
             roles.group = name
         elif fields.plain(name) == "humanannotated":
             roles.confirmed = name
-        elif fields.plain(name) == "split" or (not roles.split and _holds_splits(name, cells)):
+        elif fields.plain(name) in ("split", "mluse") or (not roles.split and _holds_splits(name, cells)):
             roles.split = name
     if not roles.split:
         roles.flags = _flags({n: c for n, c in columns.items() if n not in roles}, labelled=labelled)
@@ -112,6 +112,7 @@ class Extras:
         self._known: set[str] = set()
         self._watched: dict[str, _Watch] = {}
         self._splitting: set[str] = set()
+        self._may_split: list[str] = []
 
     def fill(self, row: Row, others: Mapping[str, str], *, labelled: bool) -> None:
         """For a JSON record, whose keys may differ from every other's."""
@@ -130,6 +131,7 @@ class Extras:
         for name, watch in self._watched.items():
             if value := others.get(name):
                 watch.see(value, row)
+        self._splitting.update(name for name in self._may_split if split_of(others.get(name, "")))
 
     def finish(self) -> None:
         source = self._source
@@ -165,6 +167,8 @@ class Extras:
                 self._watched[name] = _Watch()
             if split_in(name) or split_in(others[name]) or _divides(name):
                 self._splitting.add(name)
+            elif names_a_split_column(name):
+                self._may_split.append(name)
 
 
 def _divides(name: str) -> bool:

@@ -26,8 +26,8 @@ _SHAPES = {
     **dict.fromkeys(("mask", "maskpath", "maskref", "segmentation", "encodedpixels"), "masks"),
 }
 _FLAGS = {
-    **dict.fromkeys(("1", "1.0", "1.00", "1,0", "1,00", "true", "t", "yes", "y", "x"), True),
-    **dict.fromkeys(("0", "0.0", "0.00", "0,0", "0,00", "false", "f", "no", "n", "-1", "-1.0"), False),
+    **dict.fromkeys(("1", "true", "t", "yes", "y", "x"), True),
+    **dict.fromkeys(("0", "-1", "false", "f", "no", "n"), False),
 }
 
 
@@ -52,7 +52,7 @@ def is_bookkeeping(name: str) -> bool:
 @lru_cache(maxsize=256)
 def words(name: str) -> tuple[str, ...]:
     """`Tile ID`, `tile_id` and `tileId` have the same two words, and `val2017` has two as well."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
     return tuple(re.findall(r"[^\W\d_]+|\d+", spaced.casefold()))
 
 
@@ -82,9 +82,16 @@ def shapes_in(names: Iterable[str]) -> str | None:
     return None
 
 
+@lru_cache(maxsize=2048)
+def whole_number(text: str) -> str:
+    """`2.0`, `2,00` and `2.000e+00`, as spreadsheets and NumPy write it, are `2`. Other text is kept."""
+    found = re.fullmatch(r"(-?\d+)([.,]0{1,2}|\.0+)?([eE]\+?0+)?", unicodedata.normalize("NFKC", text))
+    return found[1] if found else text
+
+
 def as_flag(text: str) -> bool | None:
     """A yes or a no, as people and programs write them. Anything else is None."""
-    return _FLAGS.get(text.casefold())
+    return _FLAGS.get(whole_number(text).casefold())
 
 
 def is_confirmed(human_annotated: object) -> bool:

@@ -115,8 +115,8 @@ class _Columns:
     def _roles(self, free: list[int], *, labelled: bool) -> tuple[Roles, bool]:
         columns = {self._names[at]: self._cells[at] for at in free}
         roles = find_roles(columns, self._source, labelled=labelled)
-        if not self._header and not self._cells[0]:
-            roles.split = self._names[0]  # Vertex AI's optional first cell, which later rows may fill.
+        if not self._header and 0 in free and self._starts_as_vertex_does():
+            roles.split = self._names[0]
         unclaimed = [name for name, cells in columns.items() if cells and name not in roles]
         if roles.split or roles.flags or not (labelled or len(fields.label_candidates(unclaimed)) > 1):
             return roles, False
@@ -126,6 +126,13 @@ class _Columns:
                 roles.split = name
                 return roles, splits == {"train"}
         return roles, False
+
+    def _starts_as_vertex_does(self) -> bool:
+        """Its first cell is an optional split, which perhaps only later rows fill."""
+        first = self._cells[0]
+        return not first or (
+            any(map(split_of, first)) and any(row[1].startswith("gs://") for row in self._body if row[1:])
+        )
 
     def _chosen(self) -> list[int]:
         wanted = self._source.attribute
@@ -188,8 +195,8 @@ class _Columns:
         rest = [at for at in free if at not in flags and self._may_be_label(at)]
         rest = [at for at in rest if not is_id(names[at]) and not names_an_object(names[at])]
         if len(flags) > 1 and not rest and len({names[at] for at in flags}) == len(flags):
-            values = {cell for at in flags for cell in self._cells[at]}
-            if not values.isdisjoint({"-1", "-1.0"}) and not values.isdisjoint({"0", "0.0"}):
+            values = {fields.whole_number(cell) for at in flags for cell in self._cells[at]}
+            if values >= {"-1", "0"}:
                 raise self._source.error(
                     self._line, "the columns hold 1, 0 and -1. Change each -1 to 1 or 0, or remove its row."
                 )

@@ -17,6 +17,7 @@ from nestling.core.labels.split_names import split_of
 from nestling.core.labels.text import lines
 
 _HEAD_ROWS = 200
+_FOOTERS = ("total", "totals", "grand total", "sum")
 _LST_ROW = re.compile(r"\d+\s+((?:-?\d+(?:\.\d*)?\s+)+)(.+)")
 _SWALLOWED_ROW = re.compile(rf"(?i)\n.*({'|'.join(map(re.escape, IMAGE_SUFFIXES))}) *[,;\t|]")
 
@@ -139,7 +140,8 @@ class _Table:
             return Skipped(line, "repeats the header")
         cells = cells + [""] * (len(layout.names) - len(cells))
         ref = cells[layout.image]
-        if ref and layout.images_have_suffixes and not is_reference(ref) and not _is_path(ref):
+        no_path = layout.images_have_suffixes and not is_reference(ref) and not _is_path(ref)
+        if (ref and no_path) or ref.casefold() in _FOOTERS:
             return Skipped(line, f"{quoted(ref)} is not the name of an image")
         if self._from_label_studio:
             ref = label_studio.reference(ref, self._source)
