@@ -1,4 +1,6 @@
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from tests.serving.models import RED, encoded, plain
+from training.serving import images
 from training.serving.images import MAX_BYTES, ImageError, Preprocessing, decode, normalise, prepare, resize
 
 NOISE = np.random.default_rng(0).integers(0, 256, (40, 60, 3), np.uint8)
@@ -36,7 +39,12 @@ KINDS = {
     "transparent grey": (encoded(Image.new("LA", (16, 16), (0, 0))), (255, 255, 255)),
     "CMYK JPEG": (encoded(Image.new("CMYK", (16, 16), (0, 255, 255, 0)), "JPEG"), RED),
     "WebP": (encoded(plain(RED), "WEBP", lossless=True), RED),
-    "BMP": (encoded(plain(RED), "BMP"), RED),
+    **{
+        format: (encoded(plain(RED), format), RED)
+        for format in ("BMP", "PPM", "JPEG2000", "TGA", "PCX", "QOI", "SGI", "DDS")
+    },
+    "AVIF": (encoded(Image.new("RGB", (16, 16), "white"), "AVIF", quality=100), (255, 255, 255)),
+    "10-bit PGM": (b"P5 16 16 1023\n" + struct.pack(">H", 401) * 256, (100, 100, 100)),
 }
 
 
@@ -68,7 +76,11 @@ def test_a_large_jpeg_is_decoded_small_but_never_below_the_input_size():
     [
         pytest.param(b"", "not an image", id="empty"),
         pytest.param(b"<html>", "not an image", id="text"),
-        pytest.param(encoded(NOISE, "PPM"), "not an image", id="another format"),
+        pytest.param(b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not an image", id="a program"),
+        pytest.param(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(99), "a HEIC image", id="HEIC"),
+        pytest.param(b"\0\0\0\x18ftypmif1\0\0\0\0mif1heic" + bytes(99), "a HEIC image", id="HEIF"),
+        pytest.param(png_claiming(60_000_000, 1), "too long a side", id="a long line"),
+        pytest.param(png_claiming(1, 70_000), "too long a side", id="a tall line"),
         pytest.param(encoded(NOISE, "JPEG")[:-500], "corrupt or truncated", id="cut JPEG"),
         pytest.param(encoded(NOISE)[:-500], "corrupt or truncated", id="cut PNG"),
         pytest.param(png_claiming(9000, 9000), "too many pixels", id="over our limit"),
@@ -78,6 +90,38 @@ def test_a_large_jpeg_is_decoded_small_but_never_below_the_input_size():
 def test_a_bad_image_is_refused_with_its_cause(data, cause):
     with pytest.raises(ImageError, match=cause):
         decode(data, 224)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "P", "LA", "RGB"])
+def test_strips_join_up_and_a_large_image_is_shrunk(mode, monkeypatch):
+    source = Image.fromarray(np.dstack([NOISE, NOISE[..., 0]])).convert(mode)
+    whole = decode(encoded(source), 8)
+    monkeypatch.setattr(images, "_STRIP_PIXELS", 420)
+    assert np.array_equal(decode(encoded(source), 8), whole)
+    monkeypatch.setattr(images, "LARGE_PIXELS", 2000)
+    monkeypatch.setattr(images, "_SHRUNK_PIXELS", 300)
+    assert np.array_equal(decode(encoded(source), 8), whole.reduce(3))
+    assert decode(encoded(source), 20).size == (30, 20)
+
+
+MEASURE = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from training.serving.images import decode
+data = sys.stdin.buffer.read()
+def peak():
+    return int(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]) * 1024
+before = peak()
+list(ThreadPoolExecutor(3).map(lambda _: decode(data, 224).size, range(3)))
+print(peak() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads its peak memory from /proc")
+def test_several_large_images_at_once_take_little_more_memory_than_one_holds():
+    data = encoded(Image.new("RGBA", (6000, 6000), (9, 9, 9, 99)), compress_level=1)
+    done = subprocess.run([sys.executable, "-c", MEASURE], input=data, capture_output=True, check=True)
+    assert int(done.stdout) < 1.7 * 6000 * 6000 * 4
 
 
 def test_an_oversized_file_is_refused():

@@ -9,7 +9,7 @@ from typing import Any
 
 from .card import ModelError
 from .classifier import Classifier
-from .images import MAX_BYTES, ImageError, decode, resize
+from .images import MAX_BYTES, ImageError, pixels_of
 from .replies import Reply
 
 
@@ -37,8 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def classify(classifier: Classifier, photo: bytes) -> dict[str, Any]:
     """What the endpoint would answer. `nestling.load` calls this too."""
     card = classifier.card
-    image = decode(photo, card.preprocessing.size)
-    (prediction,) = Reply(classifier.predict([resize(image, card.preprocessing)]), card.classes).predictions()
+    (prediction,) = Reply(
+        classifier.predict([pixels_of(photo, card.preprocessing)]), card.classes
+    ).predictions()
     return prediction
 
 

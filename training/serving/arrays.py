@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from . import depth
 from .images import ImageError, to_rgb
 
 Array = NDArray[Any]
@@ -29,9 +30,13 @@ def as_batch(array: Array) -> Array:
     return array if is_batch else array[None]
 
 
-def to_image(array: Array) -> Image.Image:
-    """One flat, grey, channels-first or channels-last image."""
-    pixels = _to_bytes(_channels_last(array))
+def to_image(array: Array, pixel_range: depth.Range | None = None) -> Image.Image:
+    """One flat, grey, channels-first or channels-last image. With a range, all but bytes are raw values."""
+    array = _channels_last(array)
+    if pixel_range and array.dtype != np.uint8:
+        pixels = depth.to_bytes(array[..., :3], pixel_range)
+    else:
+        pixels = _to_bytes(array)
     return to_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels))
 
 

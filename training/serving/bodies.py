@@ -11,7 +11,7 @@ import numpy as np
 
 from . import arrays
 from .arrays import Array
-from .images import ImageError, Pixels, Preprocessing, decode, resize
+from .images import ImageError, Pixels, Preprocessing, pixels_of, resize
 
 # InvokeEndpoint's own limit, and a count that keeps a request well inside its 60 seconds.
 MAX_BODY_BYTES = 6 * 2**20
@@ -47,10 +47,11 @@ def read_images(body: bytes, media_type: str, preprocessing: Preprocessing) -> l
 
 def _pixels(item: Item, number: int, preprocessing: Preprocessing) -> Pixels:
     try:
-        image = decode(item, preprocessing.size) if isinstance(item, bytes) else arrays.to_image(item)
+        if isinstance(item, bytes):
+            return pixels_of(item, preprocessing)
+        return resize(arrays.to_image(item, preprocessing.pixel_range), preprocessing)
     except ImageError as error:
         raise RequestError(f"Image {number}: {error}.") from error
-    return resize(image, preprocessing)
 
 
 def _check_count(count: int, hint: str = "") -> None:

@@ -56,12 +56,15 @@ class Card:
         except ValueError as error:
             raise ModelError(f"{CARD_FILE} is not JSON: {error}.") from error
         _check(document)
-        given = Preprocessing(**document["preprocessing"])
+        given = {
+            key: tuple(value) if isinstance(value, list) else value
+            for key, value in document["preprocessing"].items()
+        }
         calibration = document.get("calibration", {})
         thresholds = tuple(calibration.get("thresholds") or ()) or None
         return cls(
             classes=document["classes"],
-            preprocessing=Preprocessing(given.size, tuple(given.mean), tuple(given.std)),
+            preprocessing=Preprocessing(**given),
             calibration=Calibration(**calibration | {"thresholds": thresholds}),
             backbone_key=document.get("backbone_key"),
             lineage=document.get("lineage", {}),
@@ -72,6 +75,8 @@ class Card:
         document = {"format": FORMAT, **asdict(self)}
         if self.task == SINGLE_LABEL:  # Older readers refuse a key of calibration that they do not know.
             del document["task"], document["calibration"]["thresholds"]
+        if not self.preprocessing.pixel_range:
+            del document["preprocessing"]["pixel_range"]
         text = json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)
         (folder / CARD_FILE).write_text(text + "\n", encoding="utf-8")
 
@@ -82,6 +87,11 @@ def _is_number(value: Any, above: float = -math.inf) -> bool:
 
 def _is_triple(value: Any, above: float = -math.inf) -> bool:
     return isinstance(value, list) and len(value) == 3 and all(_is_number(item, above) for item in value)
+
+
+def _is_range(value: Any) -> bool:
+    is_pair = isinstance(value, list) and len(value) == 2
+    return value is None or (is_pair and _is_number(value[0]) and _is_number(value[1], above=value[0]))
 
 
 def _is_classes(value: Any) -> bool:
@@ -105,13 +115,17 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "format": (lambda value: value == FORMAT, f"{FORMAT}; a higher one needs a newer nestling"),
     "task": (lambda value: value in (SINGLE_LABEL, MULTI_LABEL), f"{SINGLE_LABEL} or {MULTI_LABEL}"),
     "classes": (_is_classes, "a list of two or more different names"),
-    "preprocessing": (lambda value: _is_section(value, Preprocessing), "an object of size, mean and std"),
+    "preprocessing": (
+        lambda value: _is_section(value, Preprocessing),
+        "an object of size, mean and std, and perhaps pixel_range",
+    ),
     "preprocessing.size": (
         lambda value: type(value) is int and 0 < value <= MAX_SIZE,
         f"a whole number from 1 to {MAX_SIZE}",
     ),
     "preprocessing.mean": (_is_triple, "three numbers"),
     "preprocessing.std": (lambda value: _is_triple(value, above=0), "three numbers above 0"),
+    "preprocessing.pixel_range": (_is_range, "two numbers, the lower first"),
     "calibration": (
         lambda value: _is_section(value, Calibration),
         "an object of temperature, unknown_threshold and thresholds",

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from ..serving.classifier import Classifier
-from ..serving.images import decode, resize
+from ..serving.images import pixels_of
 from ..serving.replies import Reply
 
 
@@ -16,10 +16,7 @@ class Model:
     def predict(self, model_input: pd.DataFrame, params: object = None) -> pd.DataFrame:
         """A row like the endpoint's prediction, for each image file's bytes in the column `image`."""
         card = self._classifier.card
-        preprocessing = card.preprocessing
-        images = (
-            resize(decode(bytes(data), preprocessing.size), preprocessing) for data in model_input["image"]
-        )
+        images = (pixels_of(bytes(data), card.preprocessing) for data in model_input["image"])
         rows = Reply(self._classifier.predict(images), card.classes).predictions()
         columns = [
             "label",
