@@ -14,6 +14,7 @@ from nestling.core.digests import digest
 from nestling.core.layout import ProjectKeys
 from nestling.core.rows import DataReport, Problem, Row, Suspect
 from nestling.core.splits.assign import Assignment, Item, assign
+from nestling.core.splits.kin import likenesses
 from training.audit import audit
 from training.jobs.context import Job, running, say
 from training.jobs.embeddings import gather_embeddings
@@ -46,10 +47,15 @@ def _split(job: Job, report: DataReport) -> None:
         report.add([usable[finding.item].row.problem(finding.kind, finding.message + other)])
 
     placed = [(split, item) for split, item in zip(assignment.splits, usable, strict=True) if split]
+    families = {
+        item.image.sha256: family
+        for family, item in zip(assignment.families, usable, strict=True)
+        if family is not None
+    }
     # Ordered by content, so that the same images make the same dataset however they were listed.
     placed.sort(key=lambda pair: (SPLITS.index(pair[0]), pair[1].image.sha256))
     embeddings = gather_embeddings(job, [item.image.sha256 for _, item in placed])
-    summary = _write_dataset(job, placed, assignment.classes, embeddings)
+    summary = _write_dataset(job, placed, assignment.classes, families, embeddings)
     _list_shards(job, [item.image for split, item in placed if split != "test"])
     say("Auditing the labels")
     _audit(job, [item for _, item in placed], summary.classes, embeddings, report)
@@ -99,12 +105,13 @@ def _commit(job: Job, usable: list[Usable], report: DataReport) -> Assignment:
         )
         for row, image in usable
     ]
+    alike = likenesses(items, lambda hashes: gather_embeddings(job, hashes))
     assignment = None
 
     def extend(old: bytes | None) -> bytes | None:
         nonlocal assignment
         ledger, report.warnings = open_ledger(job, old)
-        assignment = assign(items, ledger, job.plan.settings.split)
+        assignment = assign(items, ledger, job.plan.settings.split, alike)
         return assignment.ledger.to_bytes() if assignment.changed or report.warnings else None
 
     job.bucket.swap(ProjectKeys(job.plan.project).ledger, extend)
@@ -112,7 +119,7 @@ def _commit(job: Job, usable: list[Usable], report: DataReport) -> Assignment:
     return assignment
 
 
-def _dataset_row(item: Usable, number: dict[str, int]) -> DatasetRow:
+def _dataset_row(item: Usable, number: dict[str, int], family: int | None = None) -> DatasetRow:
     row, image = item
     return DatasetRow(
         sha256=image.sha256,
@@ -121,18 +128,23 @@ def _dataset_row(item: Usable, number: dict[str, int]) -> DatasetRow:
         tags=None if row.tags is None else [number[tag] for tag in row.tags if tag in number],
         pixels=image.pixels,
         thumbnail=image.thumbnail,
+        family=family,
     )
 
 
 def _write_dataset(
-    job: Job, placed: list[tuple[SplitName, Usable]], classes: list[str], embeddings: Floats
+    job: Job,
+    placed: list[tuple[SplitName, Usable]],
+    classes: list[str],
+    families: dict[str, int],
+    embeddings: Floats,
 ) -> DatasetSummary:
     counts = Counter((label, split) for split, item in placed for label in item.row.labels)
     number = {label: index for index, label in enumerate(classes)}
     sizes, start = Counter(split for split, _ in placed), 0
     for split in SPLITS:
         part = slice(start, start := start + sizes[split])
-        rows = (_dataset_row(item, number) for _, item in placed[part])
+        rows = (_dataset_row(item, number, families[item.image.sha256]) for _, item in placed[part])
         # Through a file, since a large split would not fit in memory a second time.
         file = job.scratch / "split"
         with file.open("w", encoding="utf-8") as lines:
@@ -148,6 +160,10 @@ def _write_dataset(
         class_counts={label: {split: counts[label, split] for split in SPLITS} for label in classes},
         backbone_key=job.plan.backbone_key,
         task=job.plan.task,
+        families={
+            split: len({families[item.image.sha256] for own, item in placed if own == split})
+            for split in SPLITS
+        },
     )
 
 

@@ -1,7 +1,7 @@
 """Gives each image of a run its split. A pure function of the run's rows, the ledger and the settings."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +11,7 @@ from nestling.core.errors import InputError
 from nestling.core.settings.schema import Split
 from nestling.core.splits.duplicates import near_duplicates
 from nestling.core.splits.items import Finding, Item
+from nestling.core.splits.kin import Kin, Likeness
 from nestling.core.splits.ledger import Ledger
 from nestling.core.splits.placing import Requests, place
 from nestling.core.splits.roster import Roster
@@ -30,29 +31,35 @@ class Assignment:
     changed: bool
     classes: list[str] = field(default_factory=list)
     """Those with an image in every split. A tag that is not here is dropped, and its images stay."""
+    families: list[int | None] = field(default_factory=list)
+    """Parallel to `splits`."""
 
 
-def assign(items: Sequence[Item], ledger: Ledger, policy: Split) -> Assignment:
+def assign(
+    items: Sequence[Item], ledger: Ledger, policy: Split, likenesses: Iterable[Likeness] = ()
+) -> Assignment:
     roster = Roster(items, ledger)
     pairs = near_duplicates(roster.images["fingerprint"]).tolist()
     _report_near_duplicates(roster, pairs)
     ties = Ties(roster, pairs)
     believed = {image: entry for image, entry in roster.entries.items() if image not in ties.left_out}
     requests = Requests(believed.values())
-    placed = {image: ties.splits[image] for image in believed if image in ties.splits}
-    placed |= place(ties.free_families(), placed, roster, requests, policy)
+    kin = Kin(roster, ties, likenesses)
+    placed = kin.settled | place(kin.free, kin.settled, roster, requests, policy, kin.likened)
     _drop_unconfirmed_from_test(roster, placed)
+    kin.fill_test(placed)
     classes = _drop_small_classes(roster, placed)
-    _report_requests(roster, placed, requests)
+    _report_requests(roster, placed, requests, kin.likened)
 
     splits: list[SplitName | None] = [None] * len(items)
+    families: list[int | None] = [None] * len(items)
     for image, split in placed.items():
-        splits[roster.entries[image].item] = split
+        item = roster.entries[image].item
+        splits[item], families[item] = split, kin.family(image)
     after = roster.ledger_with(placed, believed)
     changed = len(after) > len(ledger) or not np.array_equal(after.members, ledger.members)
-    return Assignment(
-        splits, sorted(roster.findings, key=lambda finding: finding.item), after, changed, classes
-    )
+    findings = sorted(roster.findings, key=lambda finding: finding.item)
+    return Assignment(splits, findings, after, changed, classes, families)
 
 
 def _report_near_duplicates(roster: Roster, pairs: list[list[int]]) -> None:
@@ -124,7 +131,9 @@ def _why_too_small(label: str, counts: Counter[SplitName]) -> str:
     )
 
 
-def _report_requests(roster: Roster, placed: dict[int, SplitName], requests: Requests) -> None:
+def _report_requests(
+    roster: Roster, placed: dict[int, SplitName], requests: Requests, likened: Set[int]
+) -> None:
     carved = {}
     for image, split in placed.items():
         entry = roster.entries[image]
@@ -137,6 +146,8 @@ def _report_requests(roster: Roster, placed: dict[int, SplitName], requests: Req
             why = "an image keeps its first split"
         elif entry.asked == "test" and not entry.confirmed:
             why = "no person confirmed its label"
+        elif image in likened:
+            why = "it seems to show the same object as images there, and one object must not be in two splits"
         else:
             why = "it stays with its group and its duplicates"
         roster.report(image, "split_overruled", f"This image is in {split}, not {entry.asked}: {why}.")

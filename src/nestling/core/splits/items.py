@@ -8,6 +8,10 @@ from nestling.core.datasets import SplitName
 FindingKind = Literal[
     "duplicate",
     "near_duplicate",
+    "relative",
+    "too_few_objects",
+    "left_out_of_test",
+    "flatters_test",
     "conflicting_labels",
     "ties_splits",
     "split_overruled",

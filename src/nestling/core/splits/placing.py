@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from nestling.core.datasets import SPLITS, SplitName
 from nestling.core.settings.schema import Split
@@ -50,6 +50,7 @@ def place(
     roster: Roster,
     requests: Requests,
     policy: Split,
+    likened: Set[int] = frozenset(),
 ) -> dict[int, SplitName]:
     """A split for each image of `families`, given the images of this run whose split is `fixed`."""
     tally = _Tally(policy)
@@ -61,7 +62,7 @@ def place(
     for family in families:
         entries = [roster.entries[image] for image in family]
         tally.expect(entries)
-        choices = _choices(entries, requests)
+        choices = _choices(entries, requests, likened=not likened.isdisjoint(family))
         # The least free and the largest go first, so that single images are left to even things out.
         freedom = len(choices) - ("test" in choices and not all(entry.confirmed for entry in entries))
         lot = hashlib.sha256(seed + hashes[family[0]].tobytes()).digest()[:8]
@@ -75,7 +76,7 @@ def place(
     return placed
 
 
-def _choices(entries: list[Entry], requests: Requests) -> Choices:
+def _choices(entries: list[Entry], requests: Requests, *, likened: bool) -> Choices:
     """The splits that most members allow. A draw goes to train, where a duplicate flatters no score."""
     if len(entries) == 1:
         choices = requests.choices(entries[0])
@@ -83,7 +84,9 @@ def _choices(entries: list[Entry], requests: Requests) -> Choices:
         votes = Counter(split for entry in entries for split in requests.choices(entry))
         choices = tuple(split for split in SPLITS if votes[split] == max(votes.values()))
         if votes[choices[0]] < len(entries):
-            choices = choices[:1]
+            # A split that was declared without knowing the relatives would, by majority, all go to train.
+            asked = {split for entry in entries if entry.asked for split in requests.choices(entry)}
+            choices = tuple(split for split in SPLITS if split in asked) if likened else choices[:1]
     if any(entry.confirmed for entry in entries):
         return choices
     return tuple(split for split in choices if split != "test") or _NOT_TEST

@@ -29,19 +29,20 @@ class Ties:
         self._settle_known()
         self._settle_newcomers()
 
-    def free_families(self) -> Iterator[list[int]]:
-        """The sets of newcomers that must share a split, and that nothing ties to any."""
+    def families(self) -> Iterator[tuple[list[int], bool]]:
+        """The sets of images that are tied within a split, or outside all, and whether a group ties each."""
         seen = set(self.left_out)
-        for start in range(self._roster.known, len(self._roster.images)):
-            if start in seen or start in self.splits:
+        for start in range(len(self._roster.images)):
+            if start in seen:
                 continue
             seen.add(start)
-            family = [start]
+            family, split = [start], self.splits.get(start)
             for node in family:
-                unseen = [other for other in self._neighbours.get(node, ()) if other not in seen]
-                seen.update(unseen)
-                family += unseen
-            yield [node for node in family if node >= 0]
+                for other in self._neighbours.get(node, ()):
+                    if other not in seen and self.splits.get(other) == split:
+                        seen.add(other)
+                        family.append(other)
+            yield [node for node in family if node >= 0], min(family) < 0
 
     def _settle_known(self) -> None:
         """A new group can join images that are already apart. None moves, so the later ones sit out."""
