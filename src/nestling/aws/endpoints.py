@@ -28,6 +28,7 @@ class EndpointState:
     config: str
     instances: int
     reason: str
+    serverless: bool = False
 
     @property
     def serving(self) -> bool:
@@ -36,6 +37,10 @@ class EndpointState:
     def has_taken(self, config: str) -> bool:
         """An update that failed ends in service too, on the old config."""
         return self.status == "InService" and self.config == config
+
+    def can_take(self, settings: Endpoint) -> bool:
+        """SageMaker updates a serverless endpoint to instances, but never the other way."""
+        return self.serverless or not settings.serverless_memory_mb
 
     @property
     def busy(self) -> bool:
@@ -60,6 +65,7 @@ class Endpoints:
                 config=found["EndpointConfigName"],
                 instances=sum(v.get("CurrentInstanceCount", 0) for v in found.get("ProductionVariants", [])),
                 reason=found.get("FailureReason", ""),
+                serverless=any("CurrentServerlessConfig" in v for v in found.get("ProductionVariants", [])),
             )
         return None
 

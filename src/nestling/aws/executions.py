@@ -5,6 +5,8 @@ from typing import Any
 
 from nestling.aws.clients import Clients, unless_duplicate, unless_missing
 
+_MAX_REASON = 1000
+
 
 class Executions:
     def __init__(self, clients: Clients, machine_arn: str) -> None:
@@ -23,6 +25,12 @@ class Executions:
                 self._clients["stepfunctions"].describe_execution(executionArn=self._arn(name))["status"]
             )
         return None
+
+    def ending(self, name: str) -> str:
+        """How it ended, in words. No state can catch some errors, so only the execution has their reason."""
+        found = self._clients["stepfunctions"].describe_execution(executionArn=self._arn(name))
+        reason = ": ".join(filter(None, [found.get("error"), found.get("cause")]))
+        return found["status"] + (f" ({reason[:_MAX_REASON]})" if reason else "")
 
     def stop(self, name: str, cause: str) -> None:
         if self.status(name) == "RUNNING":

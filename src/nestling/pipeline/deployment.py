@@ -29,6 +29,9 @@ class Deployment:
         self.endpoints.add_config(self.owner, self.config, self.container, self.settings)
         if state is None:
             self.endpoints.create(self.owner, self.config)
+        elif state.can_take(self.settings):
+            self.endpoints.update(self.owner, self.config, {} if state.serverless else update_options)
         else:
-            self.endpoints.update(self.owner, self.config, update_options)
+            self.endpoints.delete(self.owner)
+            return False
         return True

@@ -51,6 +51,9 @@ def _fault(services: Services, project: str, history: History, state: EndpointSt
     head = services.bucket.head(S3Uri.parse(live.artifact).key)
     if not head or live.etag not in (None, head["ETag"]):
         return f"{live.artifact}, which each new instance of {name} loads, has been deleted or changed."
+    scales = live.endpoint and live.endpoint.autoscaled
+    if scales and history.releases[-1].status != "live" and not services.scaling.targets(name):
+        return f"Endpoint {name} lost its autoscaling in a release that did not finish."
     return None
 
 

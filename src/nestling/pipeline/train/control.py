@@ -90,8 +90,9 @@ def recover(services: Services, run: Run) -> bool:
         if status == "ABORTED" and run.step("register").status != "running":
             cancel(services, run.id, "Its execution was stopped in Step Functions.")
         elif status == "TIMED_OUT" or run.recoveries >= MAX_RECOVERIES:
+            ending = services.train_machine.ending(intake.execution_name(run))
             records.fail(
-                services, run, f"Its execution ended as {status}. `nestling retry {run.id}` goes on."
+                services, run, f"Its execution ended as {ending}. `nestling retry {run.id}` goes on."
             )
         else:
             _restart(services, services.runs.update(run.id, take_over))

@@ -1,6 +1,7 @@
 """Deploy: try the model away from traffic, then move the endpoint to it or, after a failure, put it back."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from botocore.exceptions import ClientError
 
@@ -14,6 +15,13 @@ from nestling.pipeline.job_requests import Requests
 from nestling.pipeline.jobs.driver import back_off
 from nestling.pipeline.release import ending, leftovers, trial
 from nestling.pipeline.release.context import Releasing
+
+# Longer than any wait between attempts, so that a release ends on SageMaker's reason and not on the deadline.
+_LAST_TRY_SECONDS = 1800
+_REPLACED = (
+    "SageMaker cannot turn instances into a serverless endpoint, so the endpoint was deleted and made again. "
+    "It answered no requests in between."
+)
 
 
 def take(work: Releasing, caught: Failure | None) -> Move:
@@ -48,8 +56,7 @@ def _try_out(work: Releasing) -> Move | None:
         if not trial.has_passed(work):
             return _wait(work)
     except ClientError as error:
-        refusal = failure_of(error, "SageMaker refused its trial. ")
-        return work.save(back_off(work.release.step("deploy"), refusal))
+        return _refused(work, failure_of(error, "SageMaker refused its trial. "))
     work.save(Move(next="Deploy"))  # Or the next call could find the trial gone, and begin another.
     work.end_trial()
     return None
@@ -71,9 +78,25 @@ def _attempt(work: Releasing, calls: Callable[[], None]) -> Move:
     try:
         calls()
     except ClientError as error:
-        refusal = failure_of(error, "SageMaker refused the deployment. ")
-        return work.save(back_off(work.release.step("deploy"), refusal))
+        _restore_scaling(work)
+        return _refused(work, failure_of(error, "SageMaker refused the deployment. "))
     return _wait(work)
+
+
+def _refused(work: Releasing, refusal: Failure) -> Move:
+    step = work.release.step("deploy")
+    if step.elapsed > DEADLINE_SECONDS - _LAST_TRY_SECONDS:
+        raise NestlingError(f"Gave up after {step.elapsed / 3600:.1f} hours. {refusal}")
+    return work.save(back_off(step, refusal))
+
+
+def _restore_scaling(work: Releasing) -> None:
+    """The wait for a quota can last hours, and the old fleet goes on serving."""
+    services, previous = work.services, work.previous
+    with suppress(ClientError):  # The release's end tries again, and reports it.
+        state = services.endpoints.state(work.project)
+        if previous and previous.endpoint and previous.config and state and state.has_taken(previous.config):
+            services.scaling.apply(services.endpoints.name(work.project), previous.endpoint)
 
 
 def _send(work: Releasing, state: EndpointState | None) -> None:
@@ -91,6 +114,8 @@ def _send(work: Releasing, state: EndpointState | None) -> None:
     release.sent = Deployment(services.endpoints, project, config, container, settings).send(
         state, update_options(settings, state.instances, alarm, bake) if state else {}
     )
+    if state and state.serving and not state.can_take(settings):
+        release.note(_REPLACED)
 
 
 def _restore_config(work: Releasing, config: str) -> None:
@@ -133,7 +158,9 @@ def _undo(work: Releasing, state: EndpointState | None) -> Move:
         )
     if back == release.config and state.status == "InService":
         return ending.settle(work, "failed")  # This release changed nothing, so there is nothing to undo.
-    if back is None or state.status == "Failed":
+    # Where the endpoint cannot be updated back, the sweep makes it afresh.
+    one_way = work.previous and work.previous.endpoint and not state.can_take(work.previous.endpoint)
+    if back is None or state.status == "Failed" or one_way:
         return _attempt(work, lambda: endpoints.delete(work.project))
     if release.sent:
         raise NestlingError(
