@@ -139,3 +139,7 @@ def test_a_misspelt_split_in_a_vertex_list_costs_its_row_and_is_no_tag(read):
     text = "TRAINING,gs://b/1.jpg,cat\nTRANING,gs://b/2.jpg,cat\nTEST,gs://b/3.jpg,dog\n"
     reading = read(text, "a.csv", images_root="s3://copy/")
     assert (reading.classes, [row.line for row in reading.skipped]) == ({"cat": 1, "dog": 1}, [2])
+
+
+def test_a_one_hot_column_may_be_called_mask(read):
+    assert read("image,mask,no_mask\na.jpg,1,0\nb.jpg,0,1\n", "a.csv").classes == {"mask": 1, "no_mask": 1}

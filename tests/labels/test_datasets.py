@@ -218,3 +218,9 @@ def test_a_map_names_numbers_that_a_spreadsheet_wrote_above_its_total(folder):
     table = "id,label\n1,0.0\n2,1.0\n3,1.0\nTotal,2.0\n"
     root = folder({"train.csv": table, "classes.txt": "cat\ndog\n"}, images("train"))
     assert read(root).classes == {"cat": 1, "dog": 2}
+
+
+def test_lists_that_give_a_split_and_no_classes_are_pointed_out(folder):
+    lists = {"meta/train.txt": "cat/1\ndog/2\n", "meta/test.txt": "dog/3\n"}
+    reading = read(folder(lists, images("images/cat"), images("images/dog")))
+    assert "The split in 'meta/test.txt', 'meta/train.txt' is not kept" in reading.warnings[0]

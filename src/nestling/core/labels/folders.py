@@ -16,7 +16,7 @@ from nestling.core.labels.masks import find_masks
 from nestling.core.labels.merging import merged
 from nestling.core.labels.reading import LIMITS, Limits, PassedOver, Reading
 from nestling.core.labels.references import looks_like_image
-from nestling.core.labels.rows import NoLabelsError, Source, quoted
+from nestling.core.labels.rows import NoLabelsError, Source, listed, quoted
 from nestling.core.labels.split_names import split_of_path
 from nestling.core.labels.stores import Store, walk
 from nestling.core.labels.tree import Folder, Parts
@@ -83,6 +83,12 @@ class _Dataset:
             for path, error in self._refused.items()
             if not isinstance(error, NoLabelsError)
         ]
+        lists = [path for path in self._refused if split_of_path(path.rpartition("/")[2])]
+        if lists and not by_folders.splits:
+            warnings.append(
+                f"The split in {listed(lists, 3)} is not kept. To keep it, make one table with the columns "
+                "image, label and split."
+            )
         return replace(by_folders, passed_over=passed_over, warnings=by_folders.warnings + warnings[:3])
 
     def _candidates(self) -> Iterator[str]:

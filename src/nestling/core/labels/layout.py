@@ -58,7 +58,10 @@ class _Columns:
 
     def layout(self, first_line: int) -> Layout:
         source, names = self._source, self._names
-        if not source.attribute and (shapes := fields.shapes_in(self._header)):
+        # A column of zeros and ones that is called `mask` is a class.
+        worn = [name for at, name in enumerate(names) if fields.plain(name) == "mask" and self._is_flag(at)]
+        drawn = (name for name in self._header if name not in worn)
+        if not source.attribute and (shapes := fields.shapes_in(drawn)):
             raise source.wrong_task(self._line, shapes)
         image = self._image()
         chosen = self._chosen() if source.attribute else []
