@@ -5,7 +5,7 @@ SAM_VERSION := 1.170.0
 PARALLEL := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: demo test test-ci test-long bench lint install sam
+.PHONY: demo test test-ci test-long simulate bench lint install sam
 
 demo: install
 	@$(BIN)/nestling demo
@@ -19,6 +19,9 @@ test-ci: install $(SAM)
 
 test-long: install $(SAM)
 	$(BIN)/pytest -m long
+
+simulate: install
+	$(BIN)/python -m tests.simulation
 
 # DATA is a folder of photos, with one subfolder for each class.
 bench: install

@@ -1,0 +1,1 @@
+"""The real handlers, use cases and jobs against AWS in memory. docs/simulation.md describes it."""

@@ -1,0 +1,49 @@
+"""Bugs that nestling once had, to put back. A simulation that passed with them would prove nothing."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from nestling.core.failures import Failure
+from nestling.core.history import History
+from nestling.core.history.records import OfVersion
+from nestling.core.splits.ledger import Ledger
+
+
+def _know_versions_by_number(patch):
+    """A group that is made again gives out its numbers again, and the history takes them for the old ones."""
+    patch.setattr(History, "meet", lambda history, versions: None)
+    patch.setattr(History, "forget", lambda history, number: None)
+    patch.setattr(OfVersion, "contradicts", lambda record, version: False)
+
+
+def _classify_by_words(patch):
+    """A failure that quotes the class "Throttle body" is waited out as if it were throttling."""
+    is_queue = Failure.is_queue.fget
+    patch.setattr(
+        Failure, "is_queue", property(lambda failure: is_queue(failure) or "Throttl" in str(failure))
+    )
+
+
+def _overlook_a_lost_ledger(patch):
+    """Splits are drawn afresh, as if the project were new."""
+
+    def open_ledger(job, stored):
+        return Ledger.from_bytes(stored) if stored else Ledger.empty(), []
+
+    patch.setattr("training.jobs.split.open_ledger", open_ledger)
+
+
+BUGS = {
+    "by-number": _know_versions_by_number,
+    "by-words": _classify_by_words,
+    "lost-ledger": _overlook_a_lost_ledger,
+}
+
+
+@contextmanager
+def put_back(bug):
+    with pytest.MonkeyPatch.context() as patch:
+        if bug:
+            BUGS[bug](patch)
+        yield
