@@ -1,6 +1,9 @@
 import csv
 import json
 
+import pytest
+
+from nestling.core.errors import NestlingError
 from nestling.core.layout import S3Uri
 from nestling.core.settings import Settings
 from nestling.pipeline.batch import job, results
@@ -74,6 +77,10 @@ def test_an_object_that_goes_missing_fails_the_job_but_costs_one_row(laptop, tra
 
 def test_a_batch_whose_answers_were_deleted_is_run_again(laptop, trained, tmp_path):
     batch = listed(laptop, tmp_path, "tidied")
-    for key in list(laptop.services.bucket.keys(labelled(laptop, batch)[0].output)):
+    output = labelled(laptop, batch)[0].output
+    # As a pruning that was cut short leaves it.
+    for key in (f"{output}inputs.json", next(laptop.services.bucket.keys(f"{output}answers/"))):
         delete(laptop, key)
+    with pytest.raises(NestlingError, match="was pruned"):
+        job.require_whole(laptop.services, batch, output)
     assert sorted(labelled(laptop, batch)[1]) == sorted(CLASSES)

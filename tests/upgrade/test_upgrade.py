@@ -168,3 +168,31 @@ def test_a_new_run_is_approved_and_version_1_returns(before, upgraded):
     assert nestling("approve", 3)["live"] == 3
     assert nestling("predict", "new")["version"] == 3
     assert upgraded.denied() == []
+
+
+def test_pruning_during_a_run_frees_the_disk_and_leaves_every_way_back(before, upgraded, tmp_path):
+    def nestling(*arguments, **options):
+        return upgraded(*arguments, "--project", PROJECT, cwd=before.folder, **options)
+
+    def on_disk():
+        return {file.name: file.stat().st_size for file in (before.home / "data" / "objects").iterdir()}
+
+    upgraded.idle()
+    run = nestling("run", write_shapes(before.folder / "last", range(30)), "--no-wait")["id"]
+    eventually(lambda: upgraded.services.runs.get(run).step("split").jobs)
+    files, preview = on_disk(), nestling("prune")
+    assert not preview["removed"]
+    assert files.keys() <= on_disk().keys()
+    pruned = nestling("prune", "--yes")
+    freed = sum(files[name] for name in files.keys() - on_disk().keys())
+    assert freed == pruned["bytes"] == preview["bytes"]
+    assert {f"run {before.runs[name]}" for name in ("rejected", "declined", "tuned")} <= {
+        item["name"] for item in pruned["items"]
+    }
+    assert upgraded.ended(run).status == "registered"
+
+    assert nestling("approve", 1)["live"] == 1
+    assert list(differences(before.commands["predict"], nestling("predict", "new"))) == []
+    assert "was pruned" in nestling("approve", 2, status=2)["error"]
+    assert "was pruned" in nestling("export", 2, "-o", tmp_path / "export", status=2)["error"]
+    upgraded("report", *before.runs.values(), "-o", tmp_path / "report.html")

@@ -44,6 +44,7 @@ COMMANDS = {
     "up": Command("stack", "Stack", "Start the local stack."),
     "down": Command("stack", "Stack", "Stop the local stack. Everything is kept."),
     "env": Command("stack", "Stack", "Print exports that point aws, boto3 and sam at the local stack."),
+    "prune": Command("prune", "Stack", "Free the space that nothing needs, after a preview."),
     "destroy": Command("stack", "Stack", "Remove jobs, endpoints, scaling and alarms, after a preview."),
 }
 

@@ -26,6 +26,8 @@ def outcome(run: Run, stack: str | None) -> list[RenderableType]:
     if run.override:
         lines += bullets([f"{run.override.by} overruled the gate: {run.override.reason}"])
     lines += (Text(line, "yellow") for line in bullets(run.warnings))
+    if run.pruned:
+        return [*lines, f"It was pruned on {run.pruned:%Y-%m-%d}: its report stays, and its model has gone."]
     advice = {
         "running": f"To follow it: nestling show {run.id} --wait",
         "failed": f"Once the cause is mended, to go on from the finished work: nestling retry {run.id}",

@@ -58,6 +58,7 @@ def label(
 
         outcome = job.transform(services, batch, hosts.processing, waiting)
         answers = results.collect(services.bucket, batch, outcome.output)
+        job.require_whole(services, batch, outcome.output)
     misnamed = [(MISNAMED, ascii(str(file))) for file in files if not is_writable(str(file))]
     rows = misnamed + results.with_files(answers, names)
     folder.mkdir(parents=True, exist_ok=True)

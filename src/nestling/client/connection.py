@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import boto3
 
-from nestling.client import demo, laptop, mlflow, runs, teardown
+from nestling.client import demo, laptop, mlflow, pruning, runs, teardown
 from nestling.client.arguments import Overrides, PathLike, read_settings
 from nestling.client.commands import Commands
 from nestling.client.demo import Demo
@@ -17,6 +17,7 @@ from nestling.client.mlflow import MlflowPages
 from nestling.client.pages import Pages
 from nestling.client.progress import Progress
 from nestling.client.project import Project
+from nestling.client.pruning import Pruned
 from nestling.client.results import Listing
 from nestling.client.runs import Run
 from nestling.client.teardown import Destroyed
@@ -129,6 +130,11 @@ class Connection(Commands):
     def destroy(self, *, yes: bool = False) -> Destroyed:
         """List every project's jobs, endpoints, scaling and alarms, and with `yes` remove them."""
         return teardown.destroy(self._link, None, yes)
+
+    @explained
+    def prune(self, *, yes: bool = False) -> Pruned:
+        """List the files that no kept version, run or rollback needs, and with `yes` remove them for good."""
+        return pruning.prune(self._link, None, yes)
 
     @explained
     def up(self) -> Up:

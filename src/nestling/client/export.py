@@ -26,8 +26,8 @@ def export(link: Link, project: str, number: int, folder: Path) -> Export:
     services = link.open()
     version = services.registry.version(services.projects.require(project), number)
     run = services.runs.get(version.require_run())
-    assert run.model
-    with tarfile.open(fileobj=services.bucket.open(S3Uri.parse(run.model).key), mode="r|gz") as archive:
+    model = S3Uri.parse(run.require_model())
+    with tarfile.open(fileobj=services.bucket.open(model.key), mode="r|gz") as archive:
         archive.extractall(folder, filter="data")
     extras = {
         "predict.py": _SCRIPT,

@@ -9,6 +9,7 @@ from nestling.client import (
     export,
     mlflow,
     predictions,
+    pruning,
     runs,
     teardown,
     versions,
@@ -22,6 +23,7 @@ from nestling.client.export import Export
 from nestling.client.link import Link, explained
 from nestling.client.mlflow import MlflowPages
 from nestling.client.predictions import Images, Predictions
+from nestling.client.pruning import Pruned
 from nestling.client.results import Listing
 from nestling.client.runs import Run
 from nestling.client.settings import ProjectSettings
@@ -114,6 +116,11 @@ class Project(Commands):
     def mlflow(self, *, port: int = 0) -> MlflowPages:
         """The pages of the MLflow server that this project's settings name."""
         return mlflow.mlflow(self._link, self.name, port)
+
+    @explained
+    def prune(self, *, yes: bool = False) -> Pruned:
+        """List its files that no kept version, run or rollback needs, and with `yes` remove them for good."""
+        return pruning.prune(self._link, self.name, yes)
 
     @explained
     def destroy(self, *, yes: bool = False) -> Destroyed:

@@ -66,6 +66,7 @@ class Run(Work):
     baseline: int | None
     held: list[str]
     trained_by: str | None
+    pruned: datetime | None
     override: Override | None
     tracking: Tracked
     steps: list[Step]

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from nestling.core.datasets import SPLITS, SplitName, TaskName
 from nestling.core.documents import Document, now
+from nestling.core.errors import ConflictError
 from nestling.core.formats import with_new_names
 from nestling.core.history import History
 from nestling.core.recipes import Recipe
@@ -85,6 +86,18 @@ class Run(Document, Stepped):
         """Whether it was compared with the version that it would displace now."""
         live = history.baseline()
         return live == self.baseline and self.baseline_run in (None, history.run_of(live))
+
+    def require_unpruned(self) -> None:
+        if self.pruned:
+            raise ConflictError(
+                f"Run {self.id} was pruned on {self.pruned:%Y-%m-%d}, so its model has gone. "
+                "To train it again, give the same source to `nestling run`."
+            )
+
+    def require_model(self) -> str:
+        self.require_unpruned()
+        assert self.model
+        return self.model
 
     def finish(self, status: RunStatus, reasons: list[str]) -> None:
         self.status, self.reasons, self.finished = status, reasons, now()

@@ -29,6 +29,7 @@ from nestling.pipeline.train.plan import with_etags
 
 def check(services: Services, run: Run, source: str, reading: Reading, settings: Settings) -> None:
     """Refuse what cannot be scored, before any image is uploaded."""
+    run.require_unpruned()
     if (images := len(reading.examples)) > MAX_IMAGES:
         raise InputError(
             f"{source} has {images:,} images, and an evaluation takes up to {MAX_IMAGES:,}. Use a sample."

@@ -28,6 +28,8 @@ from nestling.pipeline.wheels import trained_container
 MAX_IMAGES = 1_000_000
 # Enough at once to keep every core of a host busy.
 _CONCURRENT_REQUESTS = 8
+# Pruning removes it first, so the answers are whole only while it is there.
+_INPUTS = "inputs.json"
 
 
 class Image(NamedTuple):
@@ -84,7 +86,7 @@ def transform(
         return Outcome(output)
 
     def has_answers() -> bool:
-        return any(services.bucket.keys(f"{output}answers/"))
+        return bool(services.bucket.head(output + _INPUTS)) and any(services.bucket.keys(f"{output}answers/"))
 
     job = JobStep(
         "transform", f"{batch.project}-batch", lambda name: _request(services, batch, name, hosts, output)
@@ -107,6 +109,20 @@ def transform(
     return Outcome(output, failure)
 
 
+def require_whole(services: Services, batch: Batch, output: str) -> None:
+    """Call it after reading the answers, since an old batch can be pruned while it is read again."""
+    if not all(image.refusal for image in batch.images) and not services.bucket.head(output + _INPUTS):
+        raise NestlingError("The batch was pruned while its answers were being read. Ask for it again.")
+
+
+def is_inputs(key: str) -> bool:
+    return key.split("/")[3:] == [_INPUTS]
+
+
+def unfinished_ids(services: Services, project: str) -> set[str]:
+    return {job.name.split("-")[-2] for job in unfinished(services, project)}
+
+
 def unfinished(services: Services, project: str) -> list[JobRef]:
     """Batches that nobody followed to their end. Each has a model of its job's name."""
     prefix = services.stack.resource(project, "batch")
@@ -123,11 +139,11 @@ def delete_model(services: Services, name: str) -> None:
 def _add_model_and_inputs(services: Services, batch: Batch, name: str, output: str) -> None:
     stack, bucket, sagemaker = services.stack, services.bucket, services.clients["sagemaker"]
     run = services.runs.get(services.registry.version(batch.project, batch.version).require_run())
-    assert run.model
+    model = run.require_model()
     code = bucket.read(RunKeys(run.id).plan, Plan).code
-    container = trained_container(services, batch.project, code, run.model, batch.version)
+    container = trained_container(services, batch.project, code, model, batch.version)
     keys = [image.key.removeprefix(batch.source.key) for image in batch.images if not image.refusal]
-    bucket.put(f"{output}inputs.json", json.dumps([{"prefix": str(batch.source)}, *keys]).encode())
+    bucket.put(output + _INPUTS, json.dumps([{"prefix": str(batch.source)}, *keys]).encode())
     with unless_duplicate():
         sagemaker.create_model(
             ModelName=name,
@@ -140,7 +156,7 @@ def _add_model_and_inputs(services: Services, batch: Batch, name: str, output: s
 
 def _request(services: Services, batch: Batch, name: str, hosts: Processing, output: str) -> Request:
     stack, uri = services.stack, services.bucket.uri
-    source = {"S3DataType": "ManifestFile", "S3Uri": uri(f"{output}inputs.json")}
+    source = {"S3DataType": "ManifestFile", "S3Uri": uri(output + _INPUTS)}
     return {
         "TransformJobName": name,
         "ModelName": name,

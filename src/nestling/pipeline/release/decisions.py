@@ -1,10 +1,12 @@
 """Keeping a project's history in step with the registry, and starting the release that it calls for."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 
 from nestling.aws.clients import unless_missing
 from nestling.core.errors import ConflictError, InputError
+from nestling.core.formats import DamagedError
 from nestling.core.history import Approval, Decision, History, Release, Version
 from nestling.pipeline.services import Services
 
@@ -16,6 +18,9 @@ def decide(
     services: Services, project: str, number: int, approval: Approval, *, by: str, comment: str = ""
 ) -> Decision:
     version = services.registry.version(project, number)
+    with suppress(DamagedError):  # A version that has been live can go back without its run.
+        if approval == "approved" and version.run and (run := services.runs.find(version.run)):
+            run.require_unpruned()
     return set_approval(services, project, version, approval, by=by, comment=comment)
 
 

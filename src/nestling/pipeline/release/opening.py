@@ -28,6 +28,8 @@ def begun(work: Releasing) -> Releasing:
     release, projects = work.release, work.services.projects
     if release.settings is not None:
         return work
+    if work.run:
+        work.run.require_unpruned()
     release.settings = projects.settings(work.project, work.plan.overrides if work.plan else {}).release
     release.endpoint = projects.settings(work.project).endpoint
     check_endpoint(work.services, release.endpoint)

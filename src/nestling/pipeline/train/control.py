@@ -22,7 +22,9 @@ def retry(services: Services, run_id: str) -> Run:
                 "To train again, use `nestling run --force`."
             )
         # Until the dataset stands, look at the images afresh: mending them is the usual reason to retry.
-        afresh = not run.step("split").settled
+        afresh = bool(run.pruned) or not run.step("split").settled
+        if run.pruned:
+            run.pruned = run.model = run.trained_by = None
         for step in run.steps:
             if afresh or step.name in stale or not (step.settled or step.awaiting_job):
                 step.reset()
@@ -42,6 +44,7 @@ def register_anyway(services: Services, run_id: str, *, by: str, reason: str) ->
             raise ConflictError(
                 f"Run {run.id} is {run.status}. Only a declined run can be registered anyway."
             )
+        run.require_unpruned()
         run.override = Override(by=by, reason=reason, time=now())
         run.step("register").reset()
         _resume(run)

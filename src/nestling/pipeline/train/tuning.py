@@ -11,7 +11,7 @@ from nestling.core.datasets import DatasetSummary
 from nestling.core.digests import digest
 from nestling.core.documents import Document
 from nestling.core.errors import InputError, NotFoundError
-from nestling.core.layout import RunKeys
+from nestling.core.layout import RunKeys, S3Uri
 from nestling.core.runs import Run
 from nestling.core.settings.training import Training
 from nestling.core.settings.tuning import Space, default_ranges
@@ -63,8 +63,7 @@ class Tune(Train):
         # Scores compare only between trials on the same images, so other parents just steer the search.
         parents = [] if own.transfers else [read_job(clients, name) for name in own.parents]
         best, value = self._best([own, *parents])
-        described = clients["sagemaker"].describe_training_job(TrainingJobName=best.name)
-        self.run.model = described["ModelArtifacts"]["S3ModelArtifacts"]
+        self.run.model = self._model_of(best)
         self.bucket.write(
             _best_trial_key(self.run.id),
             BestTrial(
@@ -136,11 +135,17 @@ class Tune(Train):
             for trial in job.trials
             if trial.status == "Completed" and trial.objective is not None
         ]
-        if not finished:
-            raise JobFailedError(
-                f"No trial of {jobs[0].name} ran to its end. If training.max_minutes stopped them, raise it."
-            )
-        return min(finished, key=lambda pair: objective.cost(pair[1]))
+        for trial, value in sorted(finished, key=lambda pair: objective.cost(pair[1])):
+            # An earlier search's model may have been pruned since.
+            if trial.job == jobs[0].name or self.bucket.head(S3Uri.parse(self._model_of(trial)).key):
+                return trial, value
+        raise JobFailedError(
+            f"No trial of {jobs[0].name} ran to its end. If training.max_minutes stopped them, raise it."
+        )
+
+    def _model_of(self, trial: Trial) -> str:
+        described = self.services.clients["sagemaker"].describe_training_job(TrainingJobName=trial.name)
+        return described["ModelArtifacts"]["S3ModelArtifacts"]
 
 
 def tuning_job_of(services: Services, run: Run) -> str | None:
