@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 
+from nestling.aws.clients import unless_missing
 from nestling.local import control
 from tests.e2e.laptop import FAST, Laptop, eventually
 from tests.e2e.shapes import CLASSES, write_shapes
@@ -67,28 +68,36 @@ def under_way(before):
     connection, _ = control.up(before.home, before.application)
     laptop.env = connection.environment() | {"NESTLING_BUCKET": "nestling-local"}
     s3, sagemaker, states = (laptop.clients[name] for name in ("s3", "sagemaker", "stepfunctions"))
+
+    def versions():
+        with unless_missing():
+            listed = sagemaker.list_model_packages(ModelPackageGroupName="nestling-releasing")
+            return listed["ModelPackageSummaryList"]
+
+    def running_executions():
+        return [
+            execution["executionArn"]
+            for machine in states.list_state_machines()["stateMachines"]
+            for execution in states.list_executions(
+                stateMachineArn=machine["stateMachineArn"], statusFilter="RUNNING"
+            )["executions"]
+            if "interrupted" not in execution["name"]
+        ]
+
     settings = "model.backbone = 'resnet18'\nendpoint.bake_seconds = 5"
-    s3.put_object(Bucket="nestling-local", Key="projects/midway/settings.toml", Body=settings)
-    run = laptop.put_manifest("midway", laptop.put_images(write_shapes(before.folder / "midway"), "midway"))
-    sagemaker.create_model_package_group(ModelPackageGroupName="nestling-releasing")
-    version = sagemaker.create_model_package(
-        ModelPackageGroupName="nestling-releasing",
-        ModelPackageDescription=f"nestling run {before.runs['live']}",
-        ModelApprovalStatus="PendingManualApproval",
-    )
+    for project in ("releasing", "midway"):
+        s3.put_object(Bucket="nestling-local", Key=f"projects/{project}/settings.toml", Body=settings)
+    rows = laptop.put_images(write_shapes(before.folder / "midway"), "midway")
+    laptop.put_manifest("releasing", rows)
+    (version,) = eventually(versions)
+    eventually(lambda: not running_executions())
+    run = laptop.put_manifest("midway", rows)
     eventually(lambda: sagemaker.list_processing_jobs(NameContains=run)["ProcessingJobSummaries"])
     sagemaker.update_model_package(ModelPackageArn=version["ModelPackageArn"], ModelApprovalStatus="Approved")
     eventually(lambda: sagemaker.list_compilation_jobs(NameContains="releasing")["CompilationJobSummaries"])
 
     laptop("up")
-    running = [
-        execution["executionArn"]
-        for machine in states.list_state_machines()["stateMachines"]
-        for execution in states.list_executions(
-            stateMachineArn=machine["stateMachineArn"], statusFilter="RUNNING"
-        )["executions"]
-        if "interrupted" not in execution["name"]
-    ]
+    running = running_executions()
     assert len(running) == 2
     for arn in running:
         eventually(lambda arn=arn: states.describe_execution(executionArn=arn)["status"] != "RUNNING")
