@@ -3,19 +3,22 @@
 import posixpath
 import re
 import tarfile
+from typing import TYPE_CHECKING
 
 from nestling import bundles
 from nestling.core.archives import as_tar_gz
 from nestling.core.digests import digest
-from nestling.core.layout import S3Uri
 from nestling.pipeline.code import ARCHIVE, SERVING
-from nestling.pipeline.job_requests import Request, Requests
+from nestling.pipeline.job_requests import Requests
 from nestling.pipeline.services import Services
+
+if TYPE_CHECKING:
+    from types_boto3_sagemaker.type_defs import ContainerDefinitionTypeDef
 
 
 def trained_container(
     services: Services, project: str, code: str, model: str, version: int | None = None
-) -> Request:
+) -> "ContainerDefinitionTypeDef":
     """If the stack has no internet, its code is a copy that carries the wheels which serving needs."""
     bucket, stack = services.bucket, services.stack
     container = Requests(stack, project, code).container(model, version)
@@ -26,11 +29,11 @@ def trained_container(
         return container
     key = f"{code}with-wheels/{digest(wheels)[:20]}/{ARCHIVE}"
     if not bucket.head(key):
-        files = {f"wheels/{posixpath.basename(wheel)}": bucket.get(wheel) for wheel in wheels}
+        files = {f"wheels/{posixpath.basename(wheel)}": bucket.open(wheel).read() for wheel in wheels}
         with tarfile.open(fileobj=bucket.open(code + SERVING + ARCHIVE), mode="r|gz") as archive:
             files |= {member.name: file.read() for member in archive if (file := archive.extractfile(member))}
         bucket.put(key, as_tar_gz(files, level=0))
-    container["Environment"]["SAGEMAKER_SUBMIT_DIRECTORY"] = str(S3Uri(bucket.name, key))
+    container["Environment"] = {**container["Environment"], "SAGEMAKER_SUBMIT_DIRECTORY": bucket.uri(key)}
     return container
 
 

@@ -41,7 +41,8 @@ class Schema:
         return dict(_project(shape, record, milliseconds)) if shape else {}
 
     def declares(self, code: str) -> bool:
-        return code in {shape.error_code for shape in self._model.error_shapes}
+        # The stubs take the code for a number.
+        return self._model.shape_for_error_code(code) is not None  # type: ignore[arg-type]
 
 
 def parse(request: Request) -> tuple[str, Any]:

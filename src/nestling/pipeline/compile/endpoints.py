@@ -1,6 +1,7 @@
 """An attached model's endpoint: putting a container on it, and removing it."""
 
 import time
+from typing import TYPE_CHECKING
 
 from nestling.aws.endpoints import EndpointState
 from nestling.core.errors import NestlingError
@@ -8,11 +9,15 @@ from nestling.core.settings.schema import Endpoint
 from nestling.core.steps import poll_seconds
 from nestling.pipeline.compile import records
 from nestling.pipeline.deployment import DEADLINE_SECONDS, Deployment
-from nestling.pipeline.job_requests import Request
 from nestling.pipeline.services import Services
 
+if TYPE_CHECKING:
+    from types_boto3_sagemaker.type_defs import ContainerDefinitionTypeDef
 
-def deploy(services: Services, owner: str, attempt: int, container: Request, settings: Endpoint) -> None:
+
+def deploy(
+    services: Services, owner: str, attempt: int, container: "ContainerDefinitionTypeDef", settings: Endpoint
+) -> None:
     endpoints, config = services.endpoints, services.stack.resource(owner, attempt)
     records.update(services, owner, lambda record: record.configs.append(config))
     deployment = Deployment(endpoints, owner, config, container, settings)

@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 
@@ -14,10 +15,13 @@ from nestling.core.layout import ProjectKeys, RunKeys, S3Uri
 from nestling.core.runs import Plan, Run
 from nestling.core.steps import Move
 from nestling.pipeline import code
-from nestling.pipeline.job_requests import Request, Requests
+from nestling.pipeline.job_requests import Requests
 from nestling.pipeline.progress import log_changes
 from nestling.pipeline.release import decisions, leftovers
 from nestling.pipeline.services import Services
+
+if TYPE_CHECKING:
+    from types_boto3_sagemaker.type_defs import ContainerDefinitionTypeDef
 
 _NEWS: dict[ReleaseStatus, News] = {"live": "live", "rolled back": "rolled back", "failed": "release failed"}
 
@@ -75,7 +79,7 @@ class Releasing:
         head = self.services.bucket.head(S3Uri.parse(uri).key) if uri else None
         return head["ETag"] if head else None
 
-    def container(self) -> Request:
+    def container(self) -> "ContainerDefinitionTypeDef":
         """What an endpoint is to load, if that is still what Verify packed."""
         release, etag = self.release, self.etag(self.release.artifact)
         if not (release.artifact and etag) or release.etag not in (None, etag):
