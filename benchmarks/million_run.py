@@ -3,7 +3,7 @@
 python -m benchmarks.million_run [--rows N] [--through train]
 
 The images are made up, and put straight into the bucket and the cache as Process would have left them. So
-Plan lists them all, and Split reads, splits, writes and audits them all. It needs 20 GB of disk.
+Plan lists them all, and Split reads, splits, writes and audits them all. It needs 60 GB of disk.
 """
 
 import argparse
@@ -19,7 +19,8 @@ from benchmarks.stack import megabytes, peak_memory, prepared_stack
 from nestling.aws.image_cache import ImageCache, Source, StoredImage
 from nestling.core.datasets import Span
 from nestling.core.layout import ProjectKeys, RunKeys
-from nestling.core.rows import DataReport
+from nestling.core.patches import patch_sample
+from nestling.core.rows import DataReport, Row
 from nestling.core.runs import Plan
 from nestling.core.splits import fingerprints
 from nestling.local.home import Home
@@ -29,6 +30,7 @@ from training.jobs.process import SHARD_IMAGES
 from training.jobs.shards import as_npy
 
 PROJECT, WIDTH, COPY_EVERY = "million", 768, 100
+PATCH_VALUES = 256 * 384
 
 
 class QuietBuckets:
@@ -59,6 +61,8 @@ def fill_cache(laptop: Laptop, rows: int, etag: str) -> None:
     bucket, random = laptop.services.bucket, np.random.default_rng(0)
     warm_up = next(laptop.services.runs.newest_first("warm-up"))
     cache = ImageCache(bucket, bucket.read(RunKeys(warm_up.id).plan, Plan).backbone_key)
+    listed = (Row(bucket.uri(key), label, "", 0) for key, label in map(made_up_image, range(rows)))
+    sample = patch_sample(list(listed))
     centres = random.standard_normal((CLASSES, WIDTH), np.float32) / 8
     for start in range(0, rows, SHARD_IMAGES):
         numbers, shard = np.arange(start, min(start + SHARD_IMAGES, rows)), f"made-up-{start}"
@@ -75,7 +79,17 @@ def fill_cache(laptop: Laptop, rows: int, etag: str) -> None:
         )
         uris = (bucket.uri(made_up_image(row)[0]) for row in numbers)
         cache.add_images(shard, b"", images)
-        cache.add_embeddings(shard, as_npy(embeddings), hashes)
+        cache.add_embeddings(
+            shard, as_npy(embeddings), hashes, as_npy(np.tile(embeddings, 6).astype(np.float16))
+        )
+        sampled = (
+            sha
+            for row, sha in zip(numbers, hashes, strict=True)
+            if bucket.uri(made_up_image(row)[0]) in sample
+        )
+        cache.add_patches(
+            shard, {sha: random.standard_normal(PATCH_VALUES).astype(np.float16).tobytes() for sha in sampled}
+        )
         cache.add_sources(shard, [Source(uri, etag, sha) for uri, sha in zip(uris, hashes, strict=True)])
 
 

@@ -8,8 +8,8 @@ from nestling.core.recipes import BACKBONES, Recipe
 from nestling.core.settings import resolve
 
 
-def test_the_probes_key_is_the_one_that_stacks_have_cached_under():
-    assert Recipe(backbone="resnet18").backbone_key() == "resnet18-b38c670643"
+def test_the_first_releases_backbones_are_not_reused_since_they_give_no_features():
+    assert Recipe(backbone="resnet18").backbone_key() != "resnet18-b38c670643"
 
 
 def test_other_weights_or_another_size_give_another_key():

@@ -20,6 +20,7 @@ def test_a_cache_too_large_for_a_function_to_read_is_left_to_the_job(services, m
     cache = ImageCache(services.bucket, plan.backbone_key)
     rows = services.bucket.read_lines(RunKeys(run.id).rows, Row)
     cache.add_embeddings("first", b"", ["hash"])
+    cache.add_patches("first", {"hash": b"patches"})
     cache.add_sources("first", [Source(row.uri, row.etag, "hash") for row in rows])
     monkeypatch.setattr(process, "MAX_SHARDS_CHECKED", 1)
     assert process.Process(services, run, plan).is_cached()

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from training.backbones.network import Backbone, Pretrained, Tensor
+from training.backbones.network import Backbone, Pool, Pretrained, Tensor
 from training.backbones.weights import Weights
 from training.serving.images import Floats
 
@@ -23,7 +23,7 @@ TRAINED_GRID = 37
 
 def dinov2_small(weights: Weights, size: int) -> Backbone:
     blocks = [Block(weights, f"encoder.layer.{index}") for index in range(DEPTH)]
-    return Backbone(Patches(weights, size // PATCH), blocks, Pool(weights))
+    return Backbone(Patches(weights, size // PATCH), blocks, Tokens(weights), taps=(3, 6, 9, 12))
 
 
 class Linear(Pretrained):
@@ -121,7 +121,7 @@ class Block(Pretrained):
         return tokens + self.narrow(hidden) * self.mlp_scale
 
 
-class Pool(Pretrained):
+class Tokens(Pool):
     """The class token beside the mean patch token."""
 
     def __init__(self, weights: Weights) -> None:
@@ -129,5 +129,9 @@ class Pool(Pretrained):
         self.norm = Norm(weights, "layernorm")
 
     def call(self, tokens: Tensor) -> Tensor:
-        tokens = self.norm(tokens)
-        return ops.concatenate([tokens[:, 0], ops.mean(tokens[:, 1:], axis=1)], axis=-1)
+        summary, patches = self.divide(tokens)
+        return ops.concatenate([*summary, ops.mean(patches, axis=1)], axis=-1)
+
+    def divide(self, output: Tensor) -> tuple[list[Tensor], Tensor]:
+        tokens = self.norm(output)
+        return [tokens[:, 0]], tokens[:, 1:]

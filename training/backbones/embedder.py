@@ -1,10 +1,12 @@
 """Embeds images with a prepared backbone, without TensorFlow."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from nestling.core.recipes import PROBE, Recipe
 from training.backbones.prepared import GRAPH_FILE, preprocessing_for
 from training.serving.images import Floats, Pixels, normalise
+from training.serving.outputs import EMBEDDING
 from training.serving.sessions import open_session
 
 
@@ -17,6 +19,10 @@ class Embedder:
 
     def embed(self, pixels: Pixels) -> Floats:
         """The embedding of one image, as `images.resize` gives it."""
+        return self.look(pixels, [EMBEDDING])[EMBEDDING]
+
+    def look(self, pixels: Pixels, outputs: Sequence[str]) -> dict[str, Floats]:
+        """Several of the graph's outputs, from one pass."""
         batch = normalise(pixels[None], self.preprocessing)
-        embeddings: Floats = self._session.run(["embedding"], {"image": batch})[0]
-        return embeddings.reshape(-1)
+        values = self._session.run(list(outputs), {"image": batch})
+        return {name: value[0] for name, value in zip(outputs, values, strict=True)}

@@ -14,7 +14,7 @@ import tensorflow as tf
 from nestling.core.errors import NestlingError
 from nestling.core.recipes import SIZE, WEIGHTS_FILE, Recipe, backbone_named
 from training.backbones.convert import to_onnx
-from training.backbones.network import Backbone
+from training.backbones.network import Backbone, Tensor
 from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord, preprocessing_for
 from training.backbones.weights import Weights, locate
 from training.serving.images import Preprocessing, normalise
@@ -31,7 +31,7 @@ def prepare_backbone(name: str, weights_dir: Path | None, out: Path, size: int =
     preprocessing = preprocessing_for(Recipe(backbone=name, size=size))
     weights_file, origin = locate(name, weights_dir)
     network = load_backbone(name, weights_file, preprocessing.size)
-    model = export(network, preprocessing)
+    model = export_backbone(network, preprocessing)
 
     out.mkdir(parents=True, exist_ok=True)
     onnx.save(model, out / GRAPH_FILE)
@@ -41,6 +41,20 @@ def prepare_backbone(name: str, weights_dir: Path | None, out: Path, size: int =
     embedding_size = model.graph.output[0].type.tensor_type.shape.dim[1].dim_value
     record = BackboneRecord(name=name, origin=origin, sha256=sha256, embedding_size=embedding_size)
     (out / RECORD_FILE).write_text(record.model_dump_json(indent=2))
+
+
+class Looking(keras.Model):
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone, self.built = backbone, True
+
+    def call(self, image: Tensor) -> list[Tensor]:
+        return list(self.backbone.look(image).values())
+
+
+def export_backbone(backbone: Backbone, preprocessing: Preprocessing) -> onnx.ModelProto:
+    """With every output that a recipe may read."""
+    return export(Looking(backbone), preprocessing, backbone.graph_outputs)
 
 
 def export(

@@ -1,13 +1,13 @@
 """ResNet-18 and ResNet-50, over timm's tensor names."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
-import keras
 import tensorflow as tf
 from keras import ops
 
-from training.backbones.network import Backbone, Pretrained, Tensor
+from training.backbones.network import Backbone, Pool, Pretrained, Tensor
 from training.backbones.weights import Weights
 
 
@@ -39,7 +39,7 @@ def _resnet(weights: Weights, depths: Sequence[int], bottleneck: bool) -> Backbo
                 path = [Shape(inputs, width, 3, stride), Shape(width, width, 3)]
             blocks.append(Block(weights, f"layer{stage + 1}.{index}", path, stride))
             inputs = path[-1].outputs
-    return Backbone(Stem(weights), blocks, keras.layers.GlobalAveragePooling2D("channels_last"))
+    return Backbone(Stem(weights), blocks, Average(), taps=list(accumulate(depths)))
 
 
 def _padding(margin: int) -> list[list[int]]:
@@ -93,3 +93,12 @@ class Block(Pretrained):
         for convolution in self.convolutions[:-1]:
             features = ops.relu(convolution(features))
         return ops.relu(self.convolutions[-1](features) + shortcut)
+
+
+class Average(Pool):
+    def call(self, features: Tensor) -> Tensor:
+        return ops.mean(features, axis=(1, 2))
+
+    def divide(self, output: Tensor) -> tuple[list[Tensor], Tensor]:
+        _, height, width, channels = output.shape
+        return [], ops.reshape(output, (-1, height * width, channels))

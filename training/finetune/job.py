@@ -1,6 +1,6 @@
 """Fine-tuning from a trained head, up to the model that it leaves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -8,7 +8,7 @@ import tensorflow as tf
 from nestling.core.diagnostics import Finding
 from nestling.core.digests import digest
 from nestling.core.settings.training import TUNABLE, Training
-from training.backbones.export import export, load_backbone
+from training.backbones.export import export_backbone, load_backbone
 from training.backbones.network import Loader
 from training.backbones.weights import WEIGHTS_FILE
 from training.finetune.batches import Batches
@@ -19,11 +19,13 @@ from training.finetune.steps import Stepper
 from training.fit.artifact import write_model
 from training.fit.channels import Channels
 from training.fit.cluster import Cluster
-from training.fit.graph import graft
+from training.fit.graph import graft_parts
 from training.fit.head import Head, standardisation
 from training.fit.host import Host
 from training.fit.notice import heeding_notice
 from training.fit.record import Record
+from training.recipes.parts import Part
+from training.serving.outputs import EMBEDDING
 
 
 def finetune(
@@ -35,17 +37,35 @@ def finetune(
     record: Record,
     load: Loader | None,
 ) -> bool:
-    """Returns whether it left a model. It leaves none that is worse on validation than the head."""
+    """From a lone probe."""
+    parts = [Part(EMBEDDING, head.kernel, head.bias)]
+    return finetune_parts(host, cluster, channels, settings, parts, record, load)
+
+
+def finetune_parts(
+    host: Host,
+    cluster: Cluster,
+    channels: Channels,
+    settings: Training,
+    parts: Sequence[Part],
+    record: Record,
+    load: Loader | None,
+) -> bool:
+    """Returns whether it left a model. It leaves none that is worse on validation than these heads."""
     history, preprocessing = record.history, channels.preprocessing
     history.head, history.kept_epoch = history.validation, 0
     centre, spread = standardisation(channels.train.embeddings)
-    # At its calibrated sharpness, the head starts as sure as it has reason to be.
-    cooled = Head(head.kernel / np.float32(history.temperature), head.bias / np.float32(history.temperature))
+    # At their calibrated sharpness, the heads start as sure as they have reason to be.
+    cooled = {part.reads: part.times(1 / history.temperature) for part in parts}
+    zeros = np.zeros((len(centre), len(channels.dataset.classes)), np.float32)
+    probe = cooled.pop(EMBEDDING, Part(EMBEDDING, zeros, zeros[0]))
+    others = list(cooled.values())
 
     def build() -> Network:
         weights = channels.backbone_graph.with_name(WEIGHTS_FILE)
         backbone = (load or load_backbone)(channels.backbone.name, weights, preprocessing.size)
-        return Network(backbone, settings.unfreeze_blocks, cooled, centre, spread)
+        head = Head(probe.kernel, probe.bias)
+        return Network(backbone, settings.unfreeze_blocks, head, centre, spread, others)
 
     loop = _train(host, cluster, channels, settings, record, build)
     if not host.chief:
@@ -55,8 +75,8 @@ def finetune(
         # A copy outside the cluster, whose other hosts have left.
         network = build()
         network.restore(loop.best)
-        graph, tuned = export(network.backbone, preprocessing), network.head()
-        graft(graph, tuned.kernel, tuned.bias)
+        graph, tuned = export_backbone(network.backbone, preprocessing), network.head()
+        graft_parts(graph, [Part(EMBEDDING, tuned.kernel, tuned.bias), *others])
         recipe = settings.model_dump(include=set(TUNABLE)) | {"kept_epoch": epoch}
         temperature, scores = write_model(
             host.model, channels, graph, preprocessing, head={"l2": history.l2}, finetune=recipe

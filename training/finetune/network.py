@@ -1,18 +1,35 @@
 """A backbone with its last blocks thawed, under the head that was trained on it."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 from keras import ops
 
 from training.backbones.network import Backbone, Pretrained, Tensor
 from training.fit.head import Head
+from training.recipes.parts import Part
 from training.serving.images import Floats
+from training.serving.outputs import EMBEDDING, PATCHES
 
 
 class Network(Pretrained):
-    """The head works on standardised embeddings, so that one learning rate suits it and the backbone."""
+    """The head works on standardised embeddings, so that one learning rate suits it and the backbone.
 
-    def __init__(self, backbone: Backbone, blocks: int, head: Head, centre: Floats, spread: Floats) -> None:
+    The recipe's `others` add their logits. Their weights stay fixed, and the backbone learns under them.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        blocks: int,
+        head: Head,
+        centre: Floats,
+        spread: Floats,
+        others: Sequence[Part] = (),
+    ) -> None:
         super().__init__()
+        self._others = tuple(others)
         self.backbone = backbone
         self._centre, self._spread = centre, spread
         self.kernel = self.variable(head.kernel * spread[:, None])
@@ -29,8 +46,15 @@ class Network(Pretrained):
 
     def call(self, images: Tensor, dropout: Tensor = 1.0) -> Tensor:
         """The logits. `dropout` multiplies the embedding."""
-        features = (self.backbone(images) - self._centre) / self._spread
-        return ops.matmul(features * dropout, self.kernel) + self.bias
+        outputs = self.backbone.look(images)
+        features = (outputs[EMBEDDING] - self._centre) / self._spread
+        logits = ops.matmul(features * dropout, self.kernel) + self.bias
+        for part in self._others:
+            scores = ops.matmul(outputs[part.reads], part.kernel)
+            if part.reads == PATCHES:
+                scores = part.gain * (ops.logsumexp(scores, axis=1) - math.log(scores.shape[1]))
+            logits += scores + part.bias
+        return logits
 
     def snapshot(self) -> list[Floats]:
         return [variable.numpy() for variable in self.tuned()]

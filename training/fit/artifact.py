@@ -1,5 +1,6 @@
 """Writes a trained model: its graph, its card, and the bank that `unknown` is measured against."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -7,36 +8,55 @@ from typing import Any
 import numpy as np
 import onnx
 
-from training.fit.calibration import bank_rows, choose_bank, unknown_threshold
+from training.fit.calibration import (
+    THRESHOLD_ROWS,
+    bank_rows,
+    choose_bank,
+    threshold_by_families,
+    unknown_threshold,
+)
 from training.fit.channels import Channels
 from training.fit.examples import Examples, Labels
-from training.fit.graph import graft
+from training.fit.graph import graft_parts
 from training.fit.head import Head
 from training.fit.metrics import History, Scores
 from training.fit.pixels import Images
-from training.serving.answers import BANK_FILE
+from training.recipes.data import Data, HeldOut
+from training.recipes.parts import Part
+from training.recipes.reading import read_data
+from training.serving.answers import BANK_FILE, unit_rows
 from training.serving.card import Calibration, Card
 from training.serving.engines import ORIGINAL_FILE, OnnxEngine
 from training.serving.images import Floats, Preprocessing, normalise
+from training.serving.outputs import EMBEDDING
 from training.serving.sessions import cores
 
 
-def write_head(folder: Path, channels: Channels, head: Head, history: History) -> None:
-    """The prepared backbone with a head, for which the dataset's embeddings stand."""
-    model = onnx.load(channels.backbone_graph)
-    graft(model, head.kernel, head.bias)
+def write_parts(
+    folder: Path, channels: Channels, data: Data, parts: Sequence[Part], held: HeldOut, **head: Any
+) -> tuple[float, Scores]:
+    """The prepared backbone with these heads, for which the cache stands. Returns the calibration."""
+    model, labels = onnx.load(channels.backbone_graph), data.labels[held.rows]
+    graft_parts(model, parts)
     _write_graph(folder, model)
-    threshold = _write_bank(folder, channels, channels.train, channels.validation)
-    logits = head.logits(channels.validation.embeddings) / np.float32(history.temperature)
-    thresholds = channels.task.thresholds(logits, channels.validation.labels)
+    temperature, scores = data.task.calibrate(held.logits, labels)
+    thresholds = data.task.thresholds(held.logits / np.float32(temperature), labels)
     Card(
         task=channels.task.name,
         classes=channels.dataset.classes,
         preprocessing=channels.preprocessing,
-        calibration=Calibration(history.temperature, threshold, thresholds),
+        calibration=Calibration(temperature, _write_bank_of_both(folder, channels, data), thresholds),
         backbone_key=channels.dataset.backbone_key,
-        lineage=channels.lineage(head={"l2": history.l2}),
+        lineage=channels.lineage(head=head),
     ).write(folder)
+    return temperature, scores
+
+
+def write_head(folder: Path, channels: Channels, head: Head, history: History) -> None:
+    """The same, for a lone probe that did not train on the validation split."""
+    data, parts = read_data(channels), [Part(EMBEDDING, head.kernel, head.bias)]
+    held = HeldOut(data.validation, data.logits(parts, data.validation))
+    write_parts(folder, channels, data, parts, held, l2=history.l2)
 
 
 def write_model(
@@ -89,3 +109,15 @@ def _write_bank(folder: Path, channels: Channels, train: Examples, validation: E
     bank = choose_bank(train, settings.training.seed)
     np.save(folder / BANK_FILE, bank)
     return unknown_threshold(bank, validation, settings.model.unknown_rate, settings.training.seed)
+
+
+def _write_bank_of_both(folder: Path, channels: Channels, data: Data) -> float | None:
+    rate, seed = channels.plan.settings.model.unknown_rate, channels.plan.settings.training.seed
+    if rate == 0:
+        return None
+    rows = bank_rows(data.task.strata(data.labels), seed)
+    bank = unit_rows(data.read(EMBEDDING, rows)).astype(np.float16)
+    np.save(folder / BANK_FILE, bank)
+    sample = np.sort(np.random.default_rng(seed).permutation(data.all)[:THRESHOLD_ROWS])
+    embeddings = data.read(EMBEDDING, sample)
+    return threshold_by_families(bank, data.families[rows], embeddings, data.families[sample], rate)

@@ -1,21 +1,29 @@
-"""nestling's own training: the head, and then fine-tuning if the settings ask for it."""
+"""nestling's own training: the choice of heads, and then fine-tuning if the settings ask for it."""
 
 import argparse
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import tensorflow as tf
 
+from nestling.core.choice import CHOICE_FILE, Choice
 from nestling.core.errors import InputError, NestlingError
 from nestling.core.settings import resolve
 from nestling.core.settings.training import TUNABLE, Training
+from training.backbones.embedder import Embedder
 from training.backbones.network import Loader
-from training.fit.artifact import write_head
+from training.fit.artifact import write_parts
 from training.fit.channels import Channels
 from training.fit.cluster import Cluster
 from training.fit.host import Host
 from training.fit.record import Record
-from training.fit.search import train_head
+from training.recipes.choosing import Chosen
+from training.recipes.model import Model, choose_model
+from training.recipes.reading import read_data
+from training.serving.images import Floats
+from training.serving.sessions import cores
 
 
 def train(
@@ -43,31 +51,72 @@ def _train(
     load: Loader | None,
 ) -> None:
     settings, l2 = _with_hyperparameters(channels.plan.settings.training, arguments)
-    classes = len(channels.dataset.classes)
-    head, history = train_head(
-        channels.train, channels.validation, classes, l2, settings.label_smoothing, cluster
-    )
-    record.tracker.params({"l2": history.l2})
-    record.history = history.model_copy(update={"mode": settings.mode, "epochs": []})
-    tuned = False
+    model = choose_model(read_data(channels), settings, l2, tuple(channels.plan.live_heads), cluster)
+    choice = _write_choice(host, channels, model.chosen)
+    record.tracker.params({"l2": model.history.l2, "heads": "+".join(choice.heads)})
+    record.history = history = model.history.model_copy(update={"mode": settings.mode, "epochs": []})
     if settings.mode == "finetune":
         # Its export's imports would add seconds to every head's job.
-        from training.finetune.job import finetune
+        from training.finetune.job import finetune_parts
 
-        tuned = finetune(host, cluster, channels, settings, head, record, load)
+        rows = model.data.validation
+        logits = _validation_logits(channels, model)
+        history.temperature, history.validation = channels.task.calibrate(logits, model.data.labels[rows])
+        # The other hosts leave when fine-tuning ends, and fitting the probe needs them.
+        parts, held = model.on_both()
+        if finetune_parts(host, cluster, channels, settings, model.on_train, record, load):
+            return
     else:
-        for epoch in history.epochs:
+        for epoch in model.history.epochs:
             record.announce(epoch)
             record.add(epoch)
-        weights = head.kernel.tobytes() + head.bias.tobytes()
+        parts, held = model.on_both()
+        weights = b"".join(part.kernel.tobytes() + part.bias.tobytes() for part in parts)
         print(f"{host.name} has weights {cluster.agree('weights', weights)}", flush=True)
-    if host.chief and not tuned:
-        write_head(host.model, channels, head, history)
+    if host.chief:
+        lineage = {"l2": history.l2, "heads": choice.heads}
+        history.temperature, scores = write_parts(host.model, channels, model.data, parts, held, **lineage)
+        if settings.mode == "head":
+            history.validation = scores
+
+
+def _write_choice(host: Host, channels: Channels, chosen: Chosen) -> Choice:
+    choice = Choice(
+        backbone=channels.backbone.name,
+        size=channels.recipe.size,
+        heads=list(chosen.candidates),
+        why=chosen.why,
+        tried=chosen.tried,
+        images=len(chosen.rows),
+    )
+    print(choice.summary, flush=True)
+    (host.output / CHOICE_FILE).write_text(choice.model_dump_json(indent=2), "utf-8")
+    return choice
+
+
+def _validation_logits(channels: Channels, model: Model) -> Floats:
+    """Of every validation image, as fine-tuning will be scored. Some may have no patches in the cache."""
+    data, parts = model.data, model.on_train
+    if "patches" not in model.chosen.candidates or len(model.chosen.rows) == len(data.all):
+        return data.logits(parts, data.validation)
+    embedder, images = (
+        Embedder(channels.backbone_graph.parent, channels.recipe),
+        channels.images("validation"),
+    )
+
+    def answer(row: int) -> Floats:
+        outputs = embedder.look(images.pixels(row, images.preprocessing), [part.reads for part in parts])
+        return np.asarray(sum(part.logits(outputs[part.reads][None])[0] for part in parts))
+
+    with ThreadPoolExecutor(cores()) as pool:
+        return np.array(list(pool.map(answer, range(len(images)))))
 
 
 def _with_hyperparameters(settings: Training, arguments: Sequence[str]) -> tuple[Training, float | None]:
     parser = argparse.ArgumentParser(allow_abbrev=False)
-    parser.add_argument("--l2", type=float, help="the head's regularisation; unset, validation chooses it")
+    parser.add_argument(
+        "--l2", type=float, help="the probe's regularisation; with it, no other head is tried"
+    )
     parser.add_argument("--model_dir", help="ignored: SageMaker adds it to tuning trials")
     for name in TUNABLE:
         parser.add_argument(f"--{name}", type=float, default=getattr(settings, name))

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, Field, JsonValue
 
+from nestling.core.choice import HeadName
 from nestling.core.datasets import DatasetSummary, SplitName
 from nestling.core.errors import NestlingError
 from nestling.core.recipes import Recipe
@@ -25,6 +26,7 @@ class TrainingPlan(BaseModel):
     project: str
     manifest: JsonValue
     settings: Settings
+    live_heads: list[HeadName] = Field(default_factory=list)
 
 
 @dataclass(frozen=True)

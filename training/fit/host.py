@@ -11,6 +11,10 @@ def channel(name: str) -> Path:
     return Path(os.environ[f"SM_CHANNEL_{name.upper()}"])
 
 
+def has_channel(name: str) -> bool:
+    return f"SM_CHANNEL_{name.upper()}" in os.environ
+
+
 @dataclass(frozen=True)
 class Host:
     name: str

@@ -1,5 +1,7 @@
 """Chooses the head's regularisation on the validation split, and trains the head that is kept."""
 
+from collections.abc import Callable
+
 from threadpoolctl import threadpool_limits
 
 from training.fit.cluster import Cluster
@@ -28,7 +30,9 @@ def train_head(
     trainer = HeadTrainer(train, classes, smoothing, cluster)
     trials = []
     if l2 is None:
-        trials = _try_regularisations(trainer, validation)
+        trials = try_regularisations(
+            lambda l2: validation.task.score(trainer.fit(l2).logits(validation.embeddings), validation.labels)
+        )
         l2 = _best(trials).l2
 
     epochs: list[Epoch] = []
@@ -50,12 +54,13 @@ def train_head(
     return head, History(l2=l2, temperature=temperature, validation=scores, epochs=epochs, trials=trials)
 
 
-def _try_regularisations(trainer: HeadTrainer, validation: Examples) -> list[Trial]:
+def try_regularisations(score: Callable[[float], Scores]) -> list[Trial]:
+    """`score` is on images that the head did not train on."""
     trials: list[Trial] = []
     for l2 in REGULARISATIONS:
-        scores = validation.task.score(trainer.fit(l2).logits(validation.embeddings), validation.labels)
+        scores = score(l2)
         trials.append(Trial(l2=l2, validation=scores))
-        print(f"tried l2={l2:g}: loss {scores.loss:.4f} on the validation split", flush=True)
+        print(f"tried l2={l2:g}: loss {scores.loss:.4f} on held-out images", flush=True)
         if _best(trials) not in trials[-_PATIENCE:]:
             break
     return trials

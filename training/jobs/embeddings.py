@@ -1,27 +1,29 @@
 """Reading cached embeddings."""
 
 import io
+import tempfile
 
 import numpy as np
 
 from nestling.core.errors import NestlingError
+from nestling.core.patches import features_key
 from training.jobs.context import Job
 from training.serving.images import Floats
+from training.serving.outputs import EMBEDDING
 
 
-def gather_embeddings(job: Job, hashes: list[str]) -> Floats:
-    """A row for each hash. They are kept on disk, with one shard in memory at a time."""
+def gather_embeddings(job: Job, hashes: list[str], output: str = EMBEDDING) -> Floats:
+    """A row of the embedding or the features for each hash. They are kept on disk, not in memory."""
     missing = {sha256: row for row, sha256 in enumerate(hashes)}
     gathered = None
     for key, shard_hashes in job.cache.embedding_shards():
         found = {place: missing.pop(sha256) for place, sha256 in enumerate(shard_hashes) if sha256 in missing}
         if not found:
             continue
-        shard = load_npy(job, key)
+        shard = load_npy(job, key if output == EMBEDDING else features_key(key))
         if gathered is None:
-            gathered = np.memmap(
-                job.scratch / "embeddings", np.float32, "w+", shape=(len(hashes), shard.shape[1])
-            )
+            with tempfile.TemporaryFile(dir=job.scratch) as file:
+                gathered = np.memmap(file, shard.dtype, "w+", shape=(len(hashes), shard.shape[1]))
         gathered[list(found.values())] = shard[list(found)]
     if missing or gathered is None:
         raise NestlingError(

@@ -9,8 +9,10 @@ import threading
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from botocore.exceptions import ClientError
 from PIL import Image
 
@@ -18,6 +20,7 @@ from nestling.aws.clients import error_code, is_missing
 from nestling.aws.image_cache import Source
 from nestling.core import layout
 from nestling.core.layout import S3Uri
+from nestling.core.patches import patch_sample
 from nestling.core.rows import Problem, Row, access_denied
 from nestling.core.splits.fingerprints import fingerprint
 from training.backbones.embedder import Embedder
@@ -25,6 +28,7 @@ from training.backbones.prepared import GRAPH_FILE
 from training.jobs.context import Job, running, say
 from training.jobs.shards import Copies, Processed, write_shard
 from training.serving.images import MAX_BYTES, ImageError, decode, resize
+from training.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from training.serving.sessions import cores
 
 SHARD_IMAGES = 1000
@@ -36,11 +40,11 @@ THUMBNAIL_SIZE = 160
 def main() -> None:
     with running() as job:
         host, hosts = _place_in_cluster()
-        rows = [
-            r for r in job.bucket.read_lines(job.keys.rows, Row) if zlib.crc32(r.uri.encode()) % hosts == host
-        ]
-        todo = rows if job.plan.force else job.cache.unprocessed(rows)
-        unread = _process(job, todo) if todo else []
+        rows = list(job.bucket.read_lines(job.keys.rows, Row))
+        sample = patch_sample(rows, job.plan.recipe.size)
+        rows = [row for row in rows if zlib.crc32(row.uri.encode()) % hosts == host]
+        todo = rows if job.plan.force else job.cache.unprocessed(rows, sample)
+        unread = _process(job, todo, sample) if todo else []
         job.bucket.write_lines(f"{job.keys.unread}{host}.jsonl.gz", Problem, unread)
         say(f"Read {len(todo):,} new images; {len(rows) - len(todo):,} were cached")
 
@@ -50,9 +54,9 @@ def _place_in_cluster() -> tuple[int, int]:
     return sorted(cluster["hosts"]).index(cluster["current_host"]), len(cluster["hosts"])
 
 
-def _process(job: Job, rows: list[Row]) -> list[Problem]:
+def _process(job: Job, rows: list[Row], sample: set[str]) -> list[Problem]:
     """Returns what could not be fetched, which is not cached, since next time it may be."""
-    reader, unread, said = _Reader(job), [], 0.0
+    reader, unread, said = _Reader(job, sample), [], 0.0
     # Twice as many threads as cores, so that a core never waits for a download.
     with ThreadPoolExecutor(2 * cores()) as pool:
         for start in range(0, len(rows), SHARD_IMAGES):
@@ -72,12 +76,14 @@ def _process(job: Job, rows: list[Row]) -> list[Problem]:
 
 
 class _Reader:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, sample: set[str]) -> None:
+        self._sample = sample
         self._s3 = job.clients["s3"]
         job.bucket.download(layout.backbone(job.plan.backbone_key) + GRAPH_FILE, job.scratch / GRAPH_FILE)
         self._embedder = Embedder(job.scratch, job.plan.recipe)
         self._stored = set() if job.plan.force else {image.sha256 for image in job.cache.images()}
         self._embedded = set() if job.plan.force else job.cache.embedded()
+        self._patched = set() if job.plan.force else set(job.cache.patches())
         self._cores = threading.Semaphore(cores())
 
     def read(self, row: Row) -> Processed | Problem:
@@ -89,10 +95,17 @@ class _Reader:
         with body:
             data = body.read(MAX_BYTES + 1)
         source = Source(row.uri, row.etag, hashlib.sha256(data).hexdigest())
-        if source.sha256 in self._embedded and source.sha256 in self._stored:
+        if source.sha256 in self._stored and not self._lacking(source):
             return Processed(source)  # A known image under a new name.
         with self._cores:
             return self._examine(source, data)
+
+    def _lacking(self, source: Source) -> list[str]:
+        """The backbone's outputs that are wanted for this image, and not in the cache."""
+        outputs = [] if source.sha256 in self._embedded else [EMBEDDING, FEATURES]
+        if source.uri in self._sample and source.sha256 not in self._patched:
+            outputs.append(PATCHES)
+        return outputs
 
     def _examine(self, source: Source, data: bytes) -> Processed:
         preprocessing = self._embedder.preprocessing
@@ -102,9 +115,15 @@ class _Reader:
             source.problem = f"{error}. Replace the file, or remove the line."
             return Processed(source)
         pixels = resize(image, preprocessing)
-        embedding = None if source.sha256 in self._embedded else self._embedder.embed(pixels)
+        outputs = self._embedder.look(pixels, lacking) if (lacking := self._lacking(source)) else {}
+        processed = Processed(
+            source,
+            embedding=outputs.get(EMBEDDING),
+            features=outputs.get(FEATURES),
+            patches=outputs[PATCHES].astype(np.float16).tobytes() if PATCHES in outputs else None,
+        )
         if source.sha256 in self._stored:
-            return Processed(source, embedding)
+            return processed
         square = Image.fromarray(pixels)
         image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
         copies = Copies(
@@ -112,7 +131,7 @@ class _Reader:
             thumbnail=_encode(image, "JPEG", quality=80),
             fingerprint=base64.b64encode(fingerprint(square)).decode(),
         )
-        return Processed(source, embedding, copies)
+        return replace(processed, copies=copies)
 
 
 def _encode(image: Image.Image, format: str, **options: int) -> bytes:

@@ -4,25 +4,31 @@ import tarfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 
 from nestling.aws.bucket import Bucket
 from nestling.core.datasets import DatasetRow
 from nestling.core.errors import NestlingError
 from nestling.core.layout import S3Uri
+from nestling.core.patches import features_key
+from training.fit.graph import head_inputs
 from training.jobs.context import Job
 from training.jobs.embeddings import load_npy
 from training.serving.answers import Answers, Calibrated
 from training.serving.classifier import Classifier
 from training.serving.engines import ORIGINAL_FILE
-from training.serving.images import decode, resize
-from training.serving.sessions import open_session
+from training.serving.images import Floats, decode, prepare, resize
+from training.serving.outputs import EMBEDDING, FEATURES, PATCHES
+from training.serving.sessions import cores, open_session
 
 SAMPLE = 4
 TOLERANCE = 0.01
+_CHUNK = 256
 
 
 def fetch_images(bucket: Bucket, rows: Sequence[DatasetRow]) -> Iterator[bytes]:
@@ -52,14 +58,50 @@ class Contestant:
         if self.card.backbone_key != self._job.plan.backbone_key:
             return self._from_pixels(rows)
         embeddings = load_npy(self._job, self._job.keys.split("test", ".npy"))
-        head = onnx.utils.Extractor(self.graph).extract_model(["embedding"], ["logits"])
-        (logits,) = open_session(head.SerializeToString()).run(None, {"embedding": embeddings})
-        answers = self._calibrated.answer(logits, embeddings)
+        answers = self._calibrated.answer(self._logits(rows, embeddings), embeddings)
         if check:
             whole = self._from_pixels(rows[:SAMPLE]).probabilities
             if not np.allclose(whole, answers.probabilities[:SAMPLE], atol=TOLERANCE):
                 return self._from_pixels(rows)
         return answers
+
+    def _logits(self, rows: Sequence[DatasetRow], embeddings: Floats) -> Floats:
+        job, inputs = self._job, head_inputs(self.graph) or [EMBEDDING]
+        head = open_session(
+            onnx.utils.Extractor(self.graph).extract_model(inputs, ["logits"]).SerializeToString()
+        )
+        vectors = {EMBEDDING: embeddings}
+        if FEATURES in inputs:
+            vectors[FEATURES] = load_npy(job, features_key(job.keys.split("test", ".npy")))
+        patches, logits = self._patches(rows) if PATCHES in inputs else None, []
+        for start in range(0, len(rows), _CHUNK):
+            feed = {
+                name: vectors[name][start : start + _CHUNK].astype(np.float32)
+                for name in inputs
+                if name in vectors
+            }
+            if patches:
+                feed[PATCHES] = np.array(list(islice(patches, _CHUNK)), np.float32)
+            logits.append(head.run(None, feed)[0])
+        return np.concatenate(logits)
+
+    def _patches(self, rows: Sequence[DatasetRow]) -> Iterator[NDArray[np.floating]]:
+        """From the cache, or from the pixels for an image outside its sample."""
+        bucket, spans, preprocessing = self._job.bucket, self._job.cache.patches(), self.card.preprocessing
+        (end,) = (end for end in self.graph.graph.output if end.name == PATCHES)
+        width = end.type.tensor_type.shape.dim[-1].dim_value
+        whole = any(row.sha256 not in spans for row in rows) and open_session(self._folder / ORIGINAL_FILE)
+
+        def read(row: DatasetRow) -> NDArray[np.floating]:
+            if span := spans.get(row.sha256):
+                return np.frombuffer(bucket.get_span(span), np.float16).reshape(-1, width)
+            assert whole
+            image = prepare(bucket.get_span(row.pixels), preprocessing)
+            return np.asarray(whole.run([PATCHES], {"image": image[None]})[0][0])
+
+        with ThreadPoolExecutor(2 * cores()) as pool:
+            for start in range(0, len(rows), _CHUNK):
+                yield from pool.map(read, rows[start : start + _CHUNK])
 
     def _from_pixels(self, rows: Sequence[DatasetRow]) -> Answers:
         preprocessing = self.card.preprocessing

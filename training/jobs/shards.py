@@ -6,6 +6,7 @@ import uuid
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nestling.aws.image_cache import ImageCache, Source, StoredImage
 from nestling.core.datasets import Span
@@ -27,21 +28,28 @@ class Processed:
     source: Source
     embedding: Floats | None = None
     copies: Copies | None = None
+    features: Floats | None = None
+    patches: bytes | None = None
 
 
 def write_shard(cache: ImageCache, results: list[Processed]) -> None:
     shard = uuid.uuid4().hex
     copies = {result.source.sha256: result.copies for result in results if result.copies}
-    embeddings = {r.source.sha256: r.embedding for r in results if r.embedding is not None}
+    embedded = {r.source.sha256: r for r in results if r.embedding is not None}
+    patches = {r.source.sha256: r.patches for r in results if r.patches}
     if copies:
         cache.add_images(shard, *_pack(cache.pixels_key(shard), copies))
-    if embeddings:
-        cache.add_embeddings(shard, as_npy(np.stack(list(embeddings.values()))), list(embeddings))
+    if embedded:
+        embeddings = np.array([result.embedding for result in embedded.values()], np.float32)
+        features = np.array([result.features for result in embedded.values()], np.float16)
+        cache.add_embeddings(shard, as_npy(embeddings), list(embedded), as_npy(features))
+    if patches:
+        cache.add_patches(shard, patches)
     if results:
         cache.add_sources(shard, [result.source for result in results])
 
 
-def as_npy(array: Floats) -> bytes:
+def as_npy(array: NDArray[np.floating]) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, array)
     return buffer.getvalue()

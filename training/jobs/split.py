@@ -17,9 +17,11 @@ from nestling.core.splits.assign import Assignment, Item, assign
 from nestling.core.splits.kin import likenesses
 from training.audit import audit
 from training.jobs.context import Job, running, say
+from training.jobs.details import write_details
 from training.jobs.embeddings import gather_embeddings
 from training.jobs.ledger import open_ledger
 from training.serving.images import Floats
+from training.serving.outputs import FEATURES
 from training.tasks import TASKS
 
 
@@ -56,6 +58,13 @@ def _split(job: Job, report: DataReport) -> None:
     placed.sort(key=lambda pair: (SPLITS.index(pair[0]), pair[1].image.sha256))
     embeddings = gather_embeddings(job, [item.image.sha256 for _, item in placed])
     summary = _write_dataset(job, placed, assignment.classes, families, embeddings)
+    write_details(
+        job,
+        {
+            split: {item.image.sha256: item.row.uri for own, item in placed if own == split}
+            for split in SPLITS
+        },
+    )
     _list_shards(job, [item.image for split, item in placed if split != "test"])
     say("Auditing the labels")
     _audit(job, [item for _, item in placed], summary.classes, embeddings, report)
@@ -105,7 +114,7 @@ def _commit(job: Job, usable: list[Usable], report: DataReport) -> Assignment:
         )
         for row, image in usable
     ]
-    alike = likenesses(items, lambda hashes: gather_embeddings(job, hashes))
+    alike = likenesses(items, lambda hashes: gather_embeddings(job, hashes, FEATURES))
     assignment = None
 
     def extend(old: bytes | None) -> bytes | None:

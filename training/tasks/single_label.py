@@ -29,6 +29,17 @@ class SingleLabel(Task[Prediction]):
     def taught(self, labels: Labels) -> set[int]:
         return set(labels.tolist())
 
+    def targets(self, labels: Labels, classes: int, smoothing: float = 0) -> Floats:
+        marks = labels[:, None] == np.arange(classes)
+        return np.asarray(marks * (1 - smoothing) + smoothing / classes, np.float32)
+
+    def cross_entropy(self, logits: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        logs = log_softmax(logits, axis=-1)
+        return -(targets * logs).sum(axis=-1), np.exp(logs) - targets
+
+    def background(self, labels: Labels) -> int:
+        return int(np.bincount(labels).argmax())
+
     def weights(self, labels: Labels) -> NDArray[np.float64]:
         """A weight for each example. They sum to 1, and every class present has the same share of that."""
         counts = np.bincount(labels)

@@ -72,6 +72,18 @@ class Task(ABC, Generic[Predicted]):
         """The classes that have an example."""
 
     @abstractmethod
+    def targets(self, labels: Labels, classes: int, smoothing: float = 0) -> Floats:
+        """A 1 for each of an example's classes, and a 0 for the others, unless smoothed."""
+
+    @abstractmethod
+    def cross_entropy(self, logits: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        """`losses` with its gradient, in NumPy, for the many small fits that TensorFlow is slow to set up."""
+
+    @abstractmethod
+    def background(self, labels: Labels) -> int | None:
+        """The class that an image has when nothing in it stands out, if every image must have one."""
+
+    @abstractmethod
     def weights(self, labels: Labels) -> NDArray[np.float64]:
         """Each example's share of the loss."""
 

@@ -1,17 +1,19 @@
 """The content-addressed cache that Process appends to, shared by all of a stack's projects.
 
-Three tables, each a set of immutable shards: sources say which bytes a (URI, ETag) holds, images say where
-those bytes' pixels lie, and embeddings hold one backbone's vectors for them. A large image is kept only
-at the size that it was processed for, so each size has tables of its own.
+Four tables, each a set of immutable shards: sources say which bytes a (URI, ETag) holds, images say where
+those bytes' pixels lie, embeddings hold one backbone's vectors for them, and patches hold its vector for
+every place in a sample of them. A large image is kept only at the size that it was processed for, so each
+size has tables of its own.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Self, TypeVar
 
 from nestling.aws.bucket import Bucket
 from nestling.core.datasets import Span
+from nestling.core.patches import features_key
 from nestling.core.recipes import SIZE
 from nestling.core.rows import Row
 from nestling.core.runs import Plan
@@ -40,6 +42,13 @@ class StoredImage:
     """Base64."""
 
 
+@dataclass(slots=True)
+class StoredPatches:
+    sha256: str
+    span: Span
+    """Of float16 values, a patch after another."""
+
+
 class ImageCache:
     def __init__(self, bucket: Bucket, backbone_key: str, size: int = SIZE) -> None:
         self._bucket = bucket
@@ -47,6 +56,7 @@ class ImageCache:
         root = f"cache/recipe-{RECIPE}{'' if size == SIZE else f'-{size}px'}/"
         self._sources, self._images = f"{root}sources/", f"{root}images/"
         self._embeddings = f"{root}embeddings/{backbone_key}/"
+        self.patches_prefix = f"{root}patches/{backbone_key}/"
 
     @classmethod
     def of(cls, bucket: Bucket, plan: Plan) -> Self:
@@ -68,9 +78,19 @@ class ImageCache:
         for key in self._tables(self._embeddings):
             yield f"{key.removesuffix(_TABLE)}.npy", list(self._bucket.read_lines(key, str))
 
-    def unprocessed(self, rows: Collection[Row]) -> list[Row]:
+    def patches(self) -> dict[str, Span]:
+        """By the image's hash."""
+        return {line.sha256: line.span for line in self._scan(self.patches_prefix, StoredPatches)}
+
+    def unprocessed(self, rows: Collection[Row], sample: Collection[str] = ()) -> list[Row]:
+        """The URIs in `sample` need their patches too."""
         sources, embedded = self.sources(rows), self.embedded()
-        done = {uri for uri, source in sources.items() if source.problem or source.sha256 in embedded}
+        whole = embedded & self.patches().keys() if sample else embedded
+        done = {
+            uri
+            for uri, source in sources.items()
+            if source.problem or source.sha256 in (whole if uri in sample else embedded)
+        }
         return [row for row in rows if row.uri not in done]
 
     def has_more_shards_than(self, count: int) -> bool:
@@ -83,9 +103,19 @@ class ImageCache:
         self._bucket.put(self.pixels_key(shard), archive)
         self._bucket.write_lines(f"{self._images}{shard}{_TABLE}", StoredImage, images)
 
-    def add_embeddings(self, shard: str, array: bytes, hashes: list[str]) -> None:
+    def add_embeddings(self, shard: str, array: bytes, hashes: list[str], features: bytes = b"") -> None:
         self._bucket.put(f"{self._embeddings}{shard}.npy", array)
+        if features:
+            self._bucket.put(features_key(f"{self._embeddings}{shard}.npy"), features)
         self._bucket.write_lines(f"{self._embeddings}{shard}{_TABLE}", str, hashes)
+
+    def add_patches(self, shard: str, patches: Mapping[str, bytes]) -> None:
+        key, lines, offset = f"{self.patches_prefix}{shard}.f16", [], 0
+        for sha256, values in patches.items():
+            lines.append(StoredPatches(sha256, Span(shard=key, offset=offset, length=len(values))))
+            offset += len(values)
+        self._bucket.put(key, b"".join(patches.values()))
+        self._bucket.write_lines(f"{self.patches_prefix}{shard}{_TABLE}", StoredPatches, lines)
 
     def add_sources(self, shard: str, sources: list[Source]) -> None:
         """Call it last: a source promises that its pixels are stored."""

@@ -17,6 +17,7 @@ from nestling.client.results import Listing, Result, Work
 from nestling.client.versions import Release, Step, release_lines
 from nestling.core import names
 from nestling.core import runs as records
+from nestling.core.choice import Choice
 from nestling.core.datasets import SplitName, TaskName
 from nestling.core.errors import InputError
 from nestling.core.layout import RunKeys
@@ -63,6 +64,7 @@ class Run(Work):
     splits: dict[SplitName, int]
     families: dict[SplitName, int] | None = None
     model: str | None
+    recipe: Choice | None = None
     baseline: int | None
     held: list[str]
     trained_by: str | None

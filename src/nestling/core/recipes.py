@@ -1,7 +1,6 @@
 """What a model is made from: the one table of backbones, and the recipe that builds on one of them."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -23,7 +22,7 @@ class Backbone:
     """An image's side must be a multiple of this."""
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
-    edition: int = 1
+    edition: int = 2
     """Raise it when the revision or the export changes, so that stacks prepare it, and embed, again."""
 
 
@@ -54,19 +53,17 @@ def backbone_named(name: str) -> Backbone:
 
 
 class Recipe(BaseModel):
-    """The defaults are the probe: one linear layer on the pooled output of the last block."""
+    """The pass that is made over each image. Train then chooses the heads that read it."""
 
     model_config = ConfigDict(frozen=True)
 
     backbone: str = "dinov2-small"
     size: int = SIZE
-    features: Literal["pooled"] = "pooled"
-    head: Literal["linear"] = "linear"
 
     def backbone_key(self, weights_etag: str = "") -> str:
         """Names the prepared backbone and its embeddings. The ETag is that of a user's own weights."""
         # Defaults are left out, so that a new field does not orphan what stacks have cached.
-        shape = self.model_dump(include={"size", "features"}, exclude_defaults=True)
+        shape = self.model_dump(include={"size"}, exclude_defaults=True)
         edition = backbone_named(self.backbone).edition
         return f"{self.backbone}-{digest(weights_etag, edition, *shape.items())[:10]}"
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from nestling.core.choice import Choice, HeadName
 from nestling.core.datasets import SPLITS, SplitName, TaskName
 from nestling.core.documents import Document, now
 from nestling.core.errors import ConflictError
@@ -53,6 +54,8 @@ class Run(Document, Stepped):
     """How many objects each split's images show."""
     model: str | None = None
     """The S3 URI of the trained artifact."""
+    recipe: Choice | None = None
+    """What was tried and what was kept, unless the model came from a user's script."""
     baseline: int | None = None
     """The version that the candidate is compared with."""
     baseline_run: str | None = None
@@ -122,6 +125,8 @@ class Plan(Document):
     model_fingerprint: str = ""
     """Runs that share this, and their dataset, would train the same model."""
     task: TaskName = "single-label"
+    live_heads: list[HeadName] = Field(default_factory=list)
+    """Those of the version that was live, which stay unless others are clearly better."""
 
     @property
     def recipe(self) -> Recipe:

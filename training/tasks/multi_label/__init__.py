@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
-from scipy.special import logit, xlogy
+from scipy.special import expit, logit, xlogy
 
 from nestling.core.datasets import DatasetRow
 from nestling.core.tasks.multi_label.metrics import TagComparison, TagEvaluation, TagPrediction
@@ -38,6 +38,15 @@ class MultiLabel(Task[TagPrediction]):
 
     def taught(self, labels: Labels) -> set[int]:
         return set(np.flatnonzero(labels.any(axis=0)).tolist())
+
+    def targets(self, labels: Labels, classes: int, smoothing: float = 0) -> Floats:
+        return (labels * (1 - smoothing) + smoothing / 2).astype(np.float32)
+
+    def cross_entropy(self, logits: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        return (np.logaddexp(0, logits) - logits * targets).sum(axis=-1), expit(logits) - targets
+
+    def background(self, labels: Labels) -> None:
+        return None
 
     def weights(self, labels: Labels) -> NDArray[np.float64]:
         """All alike, so that probabilities mean what they say. A rare tag is served by its threshold."""

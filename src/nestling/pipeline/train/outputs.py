@@ -33,7 +33,14 @@ def lost(services: Services, run: Run, step: str) -> bool:
     }
     if not all(map(services.bucket.head, made[step])):
         return True
-    return step == "split" and not _has_pixels(services, keys)
+    return step == "split" and not (_has_pixels(services, keys) and _has_patches(services, keys))
+
+
+def _has_patches(services: Services, keys: RunKeys) -> bool:
+    if not services.bucket.head(keys.patch_shards):
+        return True
+    folder, *names = json.load(services.bucket.open(keys.patch_shards))
+    return all(services.bucket.head(S3Uri.parse(folder["prefix"]).key + name) for name in names)
 
 
 def _has_pixels(services: Services, keys: RunKeys) -> bool:

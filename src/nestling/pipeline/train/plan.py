@@ -5,6 +5,7 @@ from collections import Counter
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.etags import list_etags
+from nestling.core.choice import HeadName
 from nestling.core.digests import digest
 from nestling.core.errors import InputError
 from nestling.core.layout import RunKeys, S3Uri, is_uploaded_image
@@ -54,9 +55,18 @@ def make_plan(services: Services, run: Run) -> Plan:
         fingerprint=digest(model, settings.model_dump(mode="json", include=_JUDGING), settings.labels.rename),
         model_fingerprint=model,
         task=run.task,
+        live_heads=frozen.live_heads if frozen else _live_heads(services, run.project, settings.model),
     )
     bucket.write(keys.plan, plan)
     return plan
+
+
+def _live_heads(services: Services, project: str, model: Model) -> list[HeadName]:
+    history = services.projects.history(project)
+    name = history.run_of(history.baseline())
+    live = name and services.runs.find(name)
+    recipe = live and live.recipe
+    return recipe.heads if recipe and recipe.backbone == model.backbone else []
 
 
 def weights_uri(model: Model) -> str:

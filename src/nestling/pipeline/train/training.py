@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.jobs import JobState
+from nestling.core.choice import CHOICE_FILE, Choice
 from nestling.core.diagnostics import DIAGNOSTICS_FILE, Diagnostics
 from nestling.core.failures import Failure
 from nestling.core.hyperparameters import encode
@@ -75,6 +76,9 @@ class Train(RunJob):
             "S3OutputPath": self.bucket.uri(self.keys.tensorboard),
             "LocalPath": TENSORBOARD,
         }
+        if self._chooses_heads() and self.bucket.head(self.keys.patch_shards):
+            shards = self.bucket.uri(self.keys.patch_shards)
+            request["InputDataConfig"].append(channel("patches", shards, "ManifestFile"))
         if training.reads_pixels:
             request["InputDataConfig"].append(self._pixels())
             # The same for every attempt, so that `retry` also goes on from where the last one stopped.
@@ -99,9 +103,16 @@ class Train(RunJob):
         )
 
     def note_outputs(self) -> None:
-        """Warn of what the job behind `run.model` found."""
-        if document := training_outputs(self.bucket, self.run).get(DIAGNOSTICS_FILE):
+        """Note what the job behind `run.model` chose, and warn of what it found."""
+        outputs = training_outputs(self.bucket, self.run)
+        if document := outputs.get(DIAGNOSTICS_FILE):
             self.run.warn(*map(str, Diagnostics.model_validate_json(document).findings))
+        if not self.settings.training.entry_point and (document := outputs.get(CHOICE_FILE)):
+            self.run.recipe = Choice.model_validate_json(document)
+
+    def _chooses_heads(self) -> bool:
+        training = self.settings.training
+        return not training.entry_point and "l2" not in training.hyperparameters
 
     def _environment(self) -> dict[str, str]:
         folders = {"NESTLING_CHECKPOINTS": CHECKPOINTS, "NESTLING_TENSORBOARD": TENSORBOARD}

@@ -92,6 +92,9 @@ class Tune(Train):
             raise InputError(f"settings: {error}.") from error
         return self.settings.tuning.space(self.settings.training)
 
+    def _chooses_heads(self) -> bool:
+        return super()._chooses_heads() and "l2" not in self._space
+
     def _hyperparameters(self) -> dict[str, str]:
         """Those not searched are named too, so that a warm start may search others than its parent did."""
         training = self.settings.training

@@ -58,7 +58,7 @@ def _reuse(services: Services, run: Run, earlier: Run) -> Move:
         step.end("done" if earlier.step(step.name).status == "done" else "skipped", cached=True)
     run.reused, run.version, run.baseline = earlier.id, earlier.version, earlier.baseline
     run.accuracy, run.splits, run.model = earlier.accuracy, earlier.splits, earlier.model
-    run.interval, run.families = earlier.interval, earlier.families
+    run.interval, run.families, run.recipe = earlier.interval, earlier.families, earlier.recipe
     run.held, run.trained_by, run.baseline_run = earlier.held, earlier.trained_by, earlier.baseline_run
     run.finish(earlier.status, earlier.reasons)
     records.save(services, run)

@@ -1,0 +1,48 @@
+"""What Process keeps for the choice of a recipe, beside each image's embedding.
+
+Every image gets its `features`, of about 9 kB. Its patches take 200 kB, so only a sample keeps those.
+"""
+
+import hashlib
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Collection
+
+from nestling.core.datasets import Span
+from nestling.core.documents import Document
+from nestling.core.recipes import SIZE
+from nestling.core.rows import Row
+
+MAX_IMAGES = 3000
+# With more, the sample has too few images of each class to teach a head where to look.
+MAX_CLASSES = 100
+PATCHES_FILE = "patches.json"
+
+
+class PatchIndex(Document):
+    """`patches.json`: where the patches of a run's train and validation images lie, by the image's hash."""
+
+    images: dict[str, Span]
+
+
+def features_key(embeddings_key: str) -> str:
+    return f"{embeddings_key.removesuffix('.npy')}.features.npy"
+
+
+def patch_sample(rows: Collection[Row], size: int = SIZE) -> set[str]:
+    """The URIs whose patches are kept: as many of each class as of any other, where it has them.
+
+    They go by a hash, so as a dataset grows only new images join, and a retrain pays for no old one.
+    """
+    counts = Counter(label for row in rows for label in row.labels)
+    if len(counts) > MAX_CLASSES:
+        return set()
+    by_class: dict[str, list[str]] = defaultdict(list)
+    for row in rows:
+        by_class[min(row.labels, key=counts.__getitem__, default="")].append(row.uri)
+    room = MAX_IMAGES * min(SIZE**2 / size**2, 1)
+    sample: set[str] = set()
+    for done, uris in enumerate(sorted(by_class.values(), key=len)):
+        share = int(room - len(sample)) // (len(by_class) - done)
+        sample.update(heapq.nsmallest(share, uris, key=lambda uri: hashlib.sha256(uri.encode()).digest()))
+    return sample

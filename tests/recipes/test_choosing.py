@@ -1,0 +1,143 @@
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from sklearn.linear_model import Ridge
+
+from nestling.core.patches import MAX_IMAGES, patch_sample
+from nestling.core.rows import Row
+from nestling.core.settings.training import Training
+from tests.recipes.made_up import PLACES, WIDTH, made_up
+from training.fit.calibration import threshold_by_families
+from training.fit.graph import graft_parts, head_inputs, static_copy
+from training.recipes import blocks
+from training.recipes.blocks import Blocks
+from training.recipes.choosing import choose
+from training.recipes.model import choose_model
+from training.recipes.parts import Part
+from training.serving.sessions import open_session
+
+
+class Answering:
+    """A head whose out-of-fold logits are given."""
+
+    def __init__(self, data, sharpness, seed):
+        noise = np.random.default_rng(seed).normal(size=(len(data.labels), 3))
+        self.logits = (sharpness * data.task.targets(data.labels, 3) + noise).astype(np.float32)
+
+    def out_of_fold(self, rows):
+        return self.logits[rows]
+
+
+def right(parts, data):
+    return data.task.score(data.logits(parts, data.all), data.labels).accuracy
+
+
+@pytest.mark.parametrize(
+    ("shown_in", "head", "task"),
+    [
+        ("embedding", "probe", "single-label"),
+        ("features", "blocks", "single-label"),
+        ("patches", "patches", "multi-label"),
+    ],
+)
+def test_the_head_that_can_see_the_classes_is_chosen_and_answers_new_images(shown_in, head, task):
+    model = choose_model(made_up([shown_in], task=task), Training())
+    parts, held = model.on_both()
+    assert (list(model.chosen.candidates), len(model.chosen.tried), len(held.rows)) == ([head], 7, 240)
+    assert right(parts, made_up([shown_in], task=task, seed=1)) > 0.8
+
+
+def test_beyond_the_sample_the_validation_split_calibrates_and_the_hottest_patch_is_the_one_that_shows():
+    data = made_up(["patches"])
+    data = replace(data, patches={row: values for row, values in data.patches.items() if row % 3})
+    (part,), held = choose_model(data, Training()).on_both()
+    assert held.rows.tolist() == data.with_patches(data.validation).tolist()
+    unseen = made_up(["patches"], seed=1)
+    rows = np.flatnonzero(unseen.labels)
+    scores = (unseen.read("patches", rows) @ part.kernel)[np.arange(len(rows)), :, unseen.labels[rows]]
+    assert np.mean(scores.argmax(axis=1) == rows % PLACES) > 0.95
+
+
+def test_a_head_that_only_recognises_relatives_earns_nothing():
+    data = made_up([], count=132, relatives=11)
+    leaky = replace(data, families=data.all)
+    honest, flattered = (
+        Blocks(each).out_of_fold(each.all).argmax(axis=1) == data.labels for each in (data, leaky)
+    )
+    assert honest.mean() < 0.6 < 0.8 < flattered.mean()
+
+
+def test_the_simpler_head_wins_a_tie_the_live_one_stays_unless_clearly_beaten_and_two_good_ones_blend():
+    data = made_up([])
+
+    def chosen(probe, blocks, live=()):
+        return tuple(choose(data, {"probe": probe, "blocks": blocks}, live).candidates)
+
+    good, useless = Answering(data, 2, seed=1), Answering(data, 0, seed=2)
+    assert chosen(good, good) == ("probe",)
+    assert chosen(good, good, live=("blocks",)) == ("blocks",)
+    assert chosen(good, useless, live=("blocks",)) == ("probe",)
+    assert chosen(good, Answering(data, 2, seed=3)) == ("probe", "blocks")
+
+
+@pytest.mark.parametrize("count", [10, 240], ids=["more features than images", "fewer"])
+def test_the_head_on_blocks_is_scikit_learns_weighted_ridge(count):
+    data = made_up(["features"], count)
+    features = data.read("features", data.all)
+    standard = features / features.std(axis=0)
+    reference = Ridge(blocks.STRENGTHS[0] * WIDTH).fit(
+        standard, 10 * data.task.targets(data.labels, 3), data.task.weights(data.labels) * count
+    )
+    assert Blocks(data).fit(data.all).logits(features) == pytest.approx(reference.predict(standard), abs=1e-3)
+
+
+BACKBONE = """
+<ir_version: 7, opset_import: ["": 12]>
+made_up (float[batch, 16, 12] image)
+=> (float[batch, 12] embedding, float[batch, 12] features, float[batch, 16, 12] patches) {
+    embedding = ReduceMean<axes = [1], keepdims = 0>(image)
+    features = ReduceMax<axes = [1], keepdims = 0>(image)
+    patches = Identity(image)
+}
+"""
+
+
+@pytest.mark.parametrize("reads", [["patches"], ["embedding"], ["embedding", "features", "patches"]])
+def test_the_graph_computes_what_the_parts_do_and_nothing_that_they_do_not_read(reads):
+    chance = np.random.default_rng(0)
+    # Large enough to overflow an exponential.
+    image = chance.normal(0, 50, (2, PLACES, WIDTH)).astype(np.float32)
+    values = {"embedding": image.mean(axis=1), "features": image.max(axis=1), "patches": image}
+    parts = [
+        Part(name, np.float32(chance.normal(size=(WIDTH, 3))), np.float32([1, 2, 3])).times(0.5)
+        for name in reads
+    ]
+    model = onnx.parser.parse_model(BACKBONE)
+    graft_parts(model, parts)
+    onnx.checker.check_model(static_copy(model), full_check=True)
+    session = open_session(model.SerializeToString())
+    expected = sum(part.logits(values[part.reads]) for part in parts)
+    assert session.run(["logits"], {"image": image})[0] == pytest.approx(expected, abs=1e-2)
+    assert head_inputs(model) == reads
+    assert any("features" in node.output for node in model.graph.node) == ("features" in reads)
+
+
+def test_the_unknown_threshold_is_not_fooled_by_an_images_own_relatives():
+    objects = np.random.default_rng(0).normal(size=(400, 8)).astype(np.float32)
+    bank, families = objects[np.arange(600) % 200], np.arange(600) % 200
+    threshold = threshold_by_families(bank, families, bank, families, 0.1)
+    unit = objects / np.linalg.norm(objects, axis=1, keepdims=True)
+    assert np.mean(1 - (unit[200:] @ unit[:200].T).max(axis=1) > threshold) == pytest.approx(0.1, abs=0.06)
+
+
+def test_patches_are_kept_for_a_bounded_sample_that_favours_rare_classes_and_only_new_images_join():
+    rows = [
+        Row(f"s3://b/{number}", "rare" if number % 100 == 0 else "common", "m", number)
+        for number in range(9000)
+    ]
+    before, after = patch_sample(rows[:8000]), patch_sample(rows)
+    assert len(before) == len(after) == MAX_IMAGES
+    assert {row.uri for row in rows if row.label == "rare"} <= after
+    assert after - before <= {row.uri for row in rows[8000:]}

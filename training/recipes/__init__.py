@@ -1,0 +1,1 @@
+"""The heads that a run compares, and how it chooses among them."""

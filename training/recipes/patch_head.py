@@ -1,0 +1,93 @@
+"""One linear layer on every patch, for classes that show in a small part of the image."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from training.fit.head import standardisation
+from training.recipes.data import Data, Rows
+from training.recipes.parts import Part
+from training.serving.images import Floats
+from training.serving.outputs import PATCHES
+
+EPOCHS = 12
+FEWEST_STEPS, MOST_STEPS = 150, 400
+BATCH = 32
+LEARNING_RATE = 0.01
+L2 = 0.01
+_STANDARDISED_BY = 64
+# A bias has further to go than any one weight, and Adam moves them all at one pace.
+_BIAS_PACE = 10
+
+
+class PatchHead:
+    def __init__(self, data: Data, seed: int) -> None:
+        self._data, self._seed = data, seed
+
+    def out_of_fold(self, rows: Rows) -> Floats:
+        folds, logits = self._data.folds(rows), np.empty((len(rows), self._data.classes), np.float32)
+        for held, part in zip(folds, self._train(rows, ~np.array(folds)), strict=True):
+            logits[held] = self._data.logits([part], rows[held])
+        return logits
+
+    def fit(self, rows: Rows) -> Part:
+        rows = self._data.with_patches(rows)
+        return self._train(rows, np.ones((1, len(rows)), bool))[0]
+
+    def _train(self, rows: Rows, taught: NDArray[np.bool_]) -> list[Part]:
+        """A head for each choice of the rows. They share their batches, since reading is most of the cost."""
+        data, labels, chance = self._data, self._data.labels[rows], np.random.default_rng(self._seed)
+        # About a gigabyte at most. Widening each batch anew would take longer than learning from it.
+        patches = data.read(PATCHES, rows)
+        _, places, width = patches.shape
+        centre, spread = standardisation(patches[:: max(len(rows) // _STANDARDISED_BY, 1)].reshape(-1, width))
+        targets, odds = data.task.targets(labels, data.classes), data.task.weights(labels)
+        # Batches are drawn by the whole's weights, and each head corrects for its own.
+        shares = (data.shares(rows, taught) / odds[:, None] / BATCH).astype(np.float32)
+        # The commonest class is what an image is when no patch says otherwise, so it has no weights.
+        looked_for = np.arange(data.classes) != data.task.background(labels)
+        weights = np.zeros((len(centre) + 1, len(taught), data.classes), np.float32)
+
+        def folded() -> tuple[Floats, Floats]:
+            kernel = weights[:-1] / spread[:, None, None]
+            return kernel, _BIAS_PACE * weights[-1] - np.tensordot(centre, kernel, 1)
+
+        steps = min(max(EPOCHS * len(rows) // BATCH, FEWEST_STEPS), MOST_STEPS)
+        adam = _Adam(weights, steps)
+        for batch in chance.choice(len(rows), (steps, BATCH), p=odds):
+            drawn, (kernel, bias) = patches[batch].reshape(-1, width), folded()
+            # By head, class, image and place.
+            heat = (kernel.reshape(width, -1).T @ drawn.T).reshape(*bias.shape, BATCH, places)
+            peaks = heat.max(axis=-1)
+            heat -= peaks[..., None]
+            # Floored, since arithmetic on denormal numbers is very slow.
+            np.exp(np.maximum(heat, -30, out=heat), out=heat)
+            totals = heat.sum(axis=-1)
+            logits = np.moveaxis(peaks + np.log(totals / places), -1, 0) + bias
+            slopes = data.task.cross_entropy(logits, targets[batch, None])[1] * shares[batch, :, None]
+            heat *= (np.moveaxis(slopes, 0, -1) / totals)[..., None]
+            by_kernel, by_bias = (
+                (heat.reshape(-1, len(drawn)) @ drawn).T.reshape(kernel.shape),
+                slopes.sum(axis=0),
+            )
+            by_kernel = (by_kernel - centre[:, None, None] * by_bias) / spread[:, None, None]
+            adam.step(np.concatenate([(by_kernel + 2 * L2 * weights[:-1]) * looked_for, by_bias[None]]))
+        kernels, biases = folded()
+        return [Part(PATCHES, kernels[:, head], biases[head]) for head in range(len(taught))]
+
+
+class _Adam:
+    """Changes `weights` in place, at a rate that falls to 0 along a cosine."""
+
+    def __init__(self, weights: Floats, steps: int) -> None:
+        self._weights, self._steps, self._taken = weights, steps, 0
+        self._mean, self._square = np.zeros_like(weights), np.zeros_like(weights)
+
+    def step(self, gradient: Floats) -> None:
+        rate = LEARNING_RATE * (1 + math.cos(math.pi * self._taken / self._steps)) / 2
+        self._taken += 1
+        self._mean += 0.1 * (gradient - self._mean)
+        self._square += 0.001 * (gradient**2 - self._square)
+        rate *= math.sqrt(1 - 0.999**self._taken) / (1 - 0.9**self._taken)
+        self._weights -= rate * self._mean / (np.sqrt(self._square) + 1e-7)
