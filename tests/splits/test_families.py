@@ -160,3 +160,14 @@ def test_a_set_too_large_to_search_whole_loses_few_relatives():
 @pytest.mark.parametrize("count", [1, 3, 40])
 def test_features_that_never_vary_break_nothing(count):
     assert len(set(families_of(np.ones((count, 8), np.float32), [("a",)] * count))) >= min(count, 3)
+
+
+@pytest.mark.parametrize(("clear", "left_out"), [(0, 0), (1, 1), (5, 10)])
+def test_a_doubtful_link_costs_a_test_image_only_where_the_splits_are_seen_to_leak(item, clear, left_out):
+    items = [item(at, "ab"[at % 2]) for at in range(200)]
+    old = assign(items, Ledger.empty(), Split())
+    train, test = (
+        [i.sha256 for i, s in zip(items, old.splits, strict=True) if s == n] for n in ("train", "test")
+    )
+    alike = [(train[at], test[at], 0.2 if at < clear else 0.9) for at in range(10)]
+    assert kinds(assign(items, old.ledger, Split(), alike))["left_out_of_test"] == left_out

@@ -15,7 +15,9 @@ Likeness = tuple[str, str, float]
 """The hashes of two relatives, and their distance as a share of the most that relatives may be apart."""
 
 # Distances shift as a dataset grows, so a link that would cost a test image must be clear of the limit.
-_ACROSS_SPLITS = 0.85
+_ACROSS_SPLITS = 0.6
+# Once clear links reach this share of the test, the splits are known to leak, and every link is believed.
+_LEAKING = 0.1
 
 
 def likenesses(items: Sequence[Item], features: Callable[[list[str]], Floats]) -> list[Likeness]:
@@ -38,6 +40,7 @@ class Kin:
         self._roster = roster
         self._flattering: dict[int, SplitName] = {}
         self._partners: dict[int, int] = {}
+        self._parted: dict[str, tuple[int, int]] = {}
         believed = {image: entry for image, entry in roster.entries.items() if image not in ties.left_out}
         self._families = Families(
             [believed[image].labels if image in believed else () for image in range(len(roster.images))]
@@ -48,7 +51,13 @@ class Kin:
             if images[0] in ties.splits:
                 self._first_splits[self._families.of(images[0])] = ties.splits[images[0]]
         numbers = {roster.images["sha256"][image].tobytes().hex(): image for image in believed}
-        self._join((numbers[a], numbers[b], far) for a, b, far in likenesses if a in numbers and b in numbers)
+        links = [(numbers[a], numbers[b], far) for a, b, far in likenesses if a in numbers and b in numbers]
+        self._join(links, _ACROSS_SPLITS)
+        tested = [image for image in believed if ties.splits.get(image) == "test"]
+        leaked = sum(self._first_splits[self._families.of(image)] != "test" for image in tested)
+        if leaked > max(1, _LEAKING * len(tested)):
+            self._join(links, 1)
+        self._report_parted()
 
         free: dict[int, list[int]] = defaultdict(list)
         for image in sorted(believed):
@@ -87,17 +96,17 @@ class Kin:
                 message = f"{why}, so it is left out of the figures."
                 self._roster.report(image, "left_out_of_test", message, other)
 
-    def _join(self, links: Iterable[tuple[int, int, float]]) -> None:
-        families, parted = self._families, {}
+    def _join(self, links: Iterable[tuple[int, int, float]], across_splits: float) -> None:
+        families = self._families
         for first, second, distance in links:
             ends = {families.of(first), families.of(second)}
             splits = {self._first_splits[family] for family in ends if family in self._first_splits}
             if len(ends) == 1 or families.are_strangers(first, second):
                 continue
-            if len(splits) > 1 and distance > _ACROSS_SPLITS:
+            if len(splits) > 1 and distance > across_splits:
                 continue
             if name := families.swallowed(first, second):
-                parted.setdefault(name, (first, second))
+                self._parted.setdefault(name, (first, second))
                 continue
             families.join(first, second)
             if splits:
@@ -107,7 +116,9 @@ class Kin:
             self._partners.setdefault(second, first)
             message = "This image seems to show the same object as another, so they count as one family."
             self._roster.report(second, "relative", message, first)
-        for name, (first, second) in parted.items():
+
+    def _report_parted(self) -> None:
+        for name, (first, second) in self._parted.items():
             message = (
                 f"This image seems to show the same object as another, but class {name!r} has too few "
                 "objects to keep them together, so its figures may be too good. Add images of other objects."

@@ -13,6 +13,8 @@ Indices = NDArray[np.int64]
 
 _WIDTH = 256
 _SAMPLE = 2048
+# A component is weak while it holds less than this many images' worth of the sample's variance.
+_WEAK = 8
 _CHUNK = 4096
 _CELL = 256
 _CELLS_SEARCHED = 16
@@ -21,8 +23,8 @@ _CELLS_SEARCHED = 16
 def directions(parts: Sequence[Floats]) -> Floats:
     """A short unit vector for each row of the parts, which are read a chunk at a time and may lie on disk.
 
-    A few strong components, such as class and lighting, would make strangers look close. Half-whitening turns
-    those down. Whitening in full would turn noise up until no image was close to any other.
+    A few strong components, such as class and lighting, would make strangers look close. Whitening turns
+    those down. It leaves the weak ones alone, since raising them would part the shots of one object.
     """
     count = sum(map(len, parts))
     sample = np.concatenate([part[:: math.ceil(count / _SAMPLE)] for part in parts], dtype=np.float32)
@@ -32,7 +34,8 @@ def directions(parts: Sequence[Floats]) -> Floats:
     top = (max(len(sample) - _WIDTH, 0), len(sample) - 1)
     variances, axes = eigh(sample @ sample.T, subset_by_index=top)
     variances = np.maximum(variances, max(1e-4 * variances[-1], 1e-6))
-    projection = (sample / spread).T @ (axes / variances**0.75)
+    weak = _WEAK * float(np.einsum("nd,nd->", sample, sample)) / len(sample)
+    projection = (sample / spread).T @ (axes / np.sqrt(variances * (variances + weak)))
     points, start = np.empty((count, len(variances)), np.float32), 0
     for part in parts:
         for chunk in _chunks(len(part)):

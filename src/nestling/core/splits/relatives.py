@@ -22,6 +22,8 @@ _NEIGHBOURS = 15
 _OF_NEIGHBOURS = 0.65
 # In a large family the last neighbour is a relative too, so this share of the distance to the class will do.
 _OF_CLASS = 0.3
+# Strangers are sometimes just within reach, so one end of a link must have an image within this share of it.
+_SURE = 0.7
 
 
 class Link(NamedTuple):
@@ -43,7 +45,8 @@ def relatives(parts: Sequence[Floats], classes: Classes) -> list[Link]:
     last = np.clip(sizes // 2, 1, _NEIGHBOURS) - 1
     reach = np.maximum(_OF_NEIGHBOURS * distances[np.arange(count), last], _OF_CLASS * class_distances)
     limits = np.minimum(reach[:, None], reach[others])
-    first, rank = np.nonzero((distances < limits) & (others >= 0))
+    sure = (distances < _SURE * limits).any(axis=1)
+    first, rank = np.nonzero((distances < limits) & (others >= 0) & (sure[:, None] | sure[others]))
     # To SciPy a weight of 0 is no link, so each is raised by 1.
     weights = 1 + distances[first, rank] / limits[first, rank]
     forest = minimum_spanning_tree(coo_array((weights, (first, others[first, rank])), (count, count))).tocoo()
