@@ -5,6 +5,7 @@ import json
 import tarfile
 
 import pytest
+from PIL import Image
 
 import nestling
 from nestling.core.archives import as_tar_gz
@@ -76,10 +77,18 @@ def test_a_group_counts_once_in_the_interval(project, photos, listed):
     assert (found.families, found.interval) == (3, pytest.approx(wilson_interval(1, 3)))
 
 
-def test_training_images_are_set_apart(project, old, photos, listed, tmp_path):
-    found = project.evaluate(1, listed([*photos, training_image(old, tmp_path / "seen.png")]))
-    assert (found.trained_on, found.unseen.images) == (1, 12)
-    assert found.warnings[0].startswith("The version trained on 1 of these 13 images")
+@pytest.mark.parametrize("embeddings", ["kept", "gone"])
+def test_training_images_and_their_relatives_are_set_apart(
+    project, old, photos, listed, tmp_path, embeddings
+):
+    path, label = training_image(old, tmp_path / "seen.png")
+    Image.open(path).save(tmp_path / "again.bmp")
+    if embeddings == "gone":
+        old.clients["s3"].delete_object(Bucket=old.bucket.name, Key=KEYS.split("train", ".npy"))
+    found = project.evaluate(1, listed([*photos, (path, label), (tmp_path / "again.bmp", label)]))
+    assert found.trained_on == 1
+    assert 1 <= found.relatives == 13 - found.unseen.images
+    assert found.warnings[0].startswith("The version trained on 1 of these 14 images, and on relatives of")
 
 
 def test_a_version_whose_dataset_is_gone_is_scored_and_says_what_it_could_not_check(

@@ -5,8 +5,10 @@ import hashlib
 import io
 import tarfile
 import threading
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from botocore.exceptions import ClientError
 
 from nestling.core.layout import S3Uri
@@ -30,6 +32,11 @@ class Asked(NamedTuple):
     row: Row
     sha256: str
     outputs: Outputs
+
+
+def embeddings_of(asked: Sequence[Asked]) -> Floats | None:
+    given = [each.outputs.embedding for each in asked]
+    return None if given[0] is None else np.array(given)
 
 
 class Asker:

@@ -13,10 +13,11 @@ from nestling.core.errors import NestlingError
 from nestling.core.renames import renamed
 from nestling.core.rows import DataReport, Problem, Row
 from nestling.core.set_evaluations import Mistake, Part, SetDetails, SetKeys, SetOrder, SetResult
+from nestling.core.splits.families import families_of
 from nestling.core.statistics import family_sizes
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
 from nestling.core.tasks.outcomes import outcome
-from training.jobs.asking import Asked, Asker
+from training.jobs.asking import Asked, Asker, embeddings_of
 from training.jobs.context import Job, running, say
 from training.jobs.trained_on import trained_on
 from training.serving.card import ModelError
@@ -55,6 +56,7 @@ class _Scored:
             self.predictions(),
             self.given,
             test_images=len(self.rows),
+            families=len(family_sizes(row.family for row in self.rows)),
             dataset_size=len(self.rows),
             unknown_rate=float(self.given.answers.unknown.mean()),
             inputs={},
@@ -77,15 +79,13 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
     asked = _ask(asker, pool, list(job.bucket.read_lines(keys.rows, Row)), order.report)
     order.report.check(order.max_bad_share)
     logits = np.array([each.outputs.logits for each in asked])
-    embeddings = (
-        None if asked[0].outputs.embedding is None else np.array([a.outputs.embedding for a in asked])
-    )
+    embeddings = embeddings_of(asked)
     answers = asker.calibrated.answer(logits, embeddings)
     given = Answered([renamed(name, order.renames) for name in asker.calibrated.card.classes], answers)
     classes = sorted({name for each in asked for name in each.row.labels})
     scored = _Scored(job.plan.task, _rows(asked, classes, _families(asked, embeddings)), classes, given)
     evaluation = scored.evaluation()
-    seen = trained_on(job, asker, pool, [each.sha256 for each in asked], embeddings)
+    seen = trained_on(job, asker, pool, asked, order.renames)
     flattered = [marks for marks in (seen.itself, seen.relative) if marks is not None]
     lacked = set(classes) - set(given.classes)
     wrong = [(p, each.row) for p, each in zip(scored.predictions(), asked, strict=True) if outcome(p).wrong]
@@ -95,14 +95,14 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
         task=job.plan.task,
         headline=evaluation.headline,
         images=len(asked),
-        families=len(family_sizes(row.family for row in scored.rows)),
+        families=evaluation.families,
         mistakes=len(wrong),
         trained_on=None if seen.itself is None else seen.itself.sum(),
         relatives=None if seen.relative is None else seen.relative.sum(),
         unseen=scored.part(~np.any(flattered, axis=0)) if flattered else None,
         lacked_classes=sorted(lacked),
         known=scored.part(np.array([lacked.isdisjoint(each.row.labels) for each in asked])),
-        notes=[*seen.notes, *order.warnings, *order.report.summary()],
+        notes=[*seen.notes, *order.warnings, *_left_out(order.report)],
     )
     job.bucket.write(keys.scores, evaluation)
     job.bucket.write(keys.details, SetDetails(report=order.report, mistakes=_mistakes(asker, pool, wrong)))
@@ -123,7 +123,16 @@ def _ask(asker: Asker, pool: ThreadPoolExecutor, rows: list[Row], report: DataRe
     return asked
 
 
+def _left_out(report: DataReport) -> list[str]:
+    rows = sum(report.counts.values())
+    return [f"Rows that were left out: {rows:,}. The first is {report.problems[0]}"] if rows else []
+
+
 def _families(asked: Sequence[Asked], embeddings: Floats | None) -> list[int]:
+    """With no embedding to go by, only copies and the source's groups are known to be related."""
+    if embeddings is not None:
+        rows = [each.row for each in asked]
+        return list(map(int, families_of(embeddings, [r.labels for r in rows], [r.group for r in rows])))
     numbers: dict[str, int] = {}
     return [numbers.setdefault(each.row.group or each.sha256, len(numbers)) for each in asked]
 

@@ -107,7 +107,7 @@ class SetResult(Document):
         rest = "That leaves nothing new to score it on."
         if self.unseen:
             rest = f"On the other {self.unseen.images:,}, {measure} is {self.unseen.headline}."
-        return [f"The version trained on {', and on '.join(found)}, so the figures flatter it. {rest}"]
+        return [f"The version trained on {', and on '.join(found)}, so the figures may flatter it. {rest}"]
 
     def _on_classes(self, measure: str) -> list[str]:
         if not self.lacked_classes:
