@@ -7,7 +7,9 @@ from urllib.parse import urlencode
 
 from PIL import Image
 
+from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.scores import MATRIX_CLASSES
+from nestling.reports.offline import render_report
 from tests.api.records import AWKWARD, add_evaluated_run, add_run, answers
 
 # Live knows a and b. The candidate fixes one, breaks two, shares one mistake, and adds c.
@@ -33,6 +35,14 @@ def test_the_galleries_hold_what_the_comparison_counts(call, services):
     assert (weakest["name"], weakest["recall"]["value"], weakest["live_recall"]["value"]) == ("b", 0.5, 5 / 6)
     assert (added["name"], added["live_recall"]) == ("c", None)
     assert [check["passed"] for check in scores["checks"]] == [True] * 4
+
+
+def test_a_hold_that_is_not_the_gates_own_is_shown_with_the_verdict(services):
+    run = add_evaluated_run(services, "p", MEETING).id
+    services.runs.update(run, lambda stored: stored.held.append("Live version 1 could not be scored."))
+    page = render_report(services, [Evidence(services, run)], None)
+    assert all(words in page for words in ("but was held for a person", "1 could not be scored."))
+    assert "No version was live" not in page
 
 
 def test_each_cell_opens_its_own_images(call, services):

@@ -6,7 +6,7 @@ import typer
 
 from nestling.cli.connect import connect
 from nestling.cli.options import Json, Project, StackName, VersionNumber, Wait
-from nestling.cli.output import Output, percent, status, table
+from nestling.cli.output import Output, bullets, percent, status, table
 from nestling.core.tasks.words import measure_of
 
 Comment = Annotated[str, typer.Option("--comment", "-m", help="Why. It is kept with the decision.")]
@@ -20,7 +20,10 @@ def versions(project: Project, stack: StackName = None, as_json: Json = False) -
         for v in found
     )
     listing = table(["version", "approval", "live", measure_of(v.task for v in found), "run"], rows)
-    out.result(found.to_list(), listing if found else f"Project {project} has no versions yet.")
+    held = (f"Version {v.version}: {why}" for v in found if v.approval == "pending" for why in v.held)
+    out.result(
+        found.to_list(), listing if found else f"Project {project} has no versions yet.", *bullets(held)
+    )
 
 
 def approve(

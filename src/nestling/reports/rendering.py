@@ -16,7 +16,7 @@ STYLES = ("base.css", "parts.css", "evidence.css")
 _TONES = {
     "good": ("done", "registered", "approved", "live"),
     "bad": ("failed", "rejected", "rolled back"),
-    "warn": ("declined", "pending"),
+    "warn": ("declined", "pending", "held"),
     "busy": ("running", "releasing"),
 }
 
