@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 import tarfile
 
 import pytest
@@ -83,11 +84,13 @@ def test_training_images_and_their_relatives_are_set_apart(
 ):
     path, label = training_image(old, tmp_path / "seen.png")
     Image.open(path).save(tmp_path / "again.bmp")
+    # Plain colours are all alike, so the strangers are patchworks.
+    for seed, (stranger, _) in enumerate(photos):
+        Image.frombytes("RGB", (2, 2), random.Random(seed).randbytes(12)).save(stranger)
     if embeddings == "gone":
         old.clients["s3"].delete_object(Bucket=old.bucket.name, Key=KEYS.split("train", ".npy"))
     found = project.evaluate(1, listed([*photos, (path, label), (tmp_path / "again.bmp", label)]))
-    assert found.trained_on == 1
-    assert 1 <= found.relatives == 13 - found.unseen.images
+    assert (found.trained_on, found.relatives, found.unseen.images) == (1, 1, 12)
     assert found.warnings[0].startswith("The version trained on 1 of these 14 images, and on relatives of")
 
 
