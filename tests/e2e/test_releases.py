@@ -26,7 +26,7 @@ def decide(laptop, verb, number, project, status=0):
 
 
 def test_no_request_fails_through_a_good_release_a_rejection_and_two_broken_releases(laptop, shapes, trained):
-    add_versions(laptop, "steady", trained, 2, endpoint={"instances": 2})
+    add_versions(laptop, "steady", trained, 2, endpoint={"instances": 2, "bake_seconds": 3})
     news = subscribe(laptop, "steady")
     decide(laptop, "approve", 1, "steady")
     with traffic(laptop, "steady", shapes / "circle" / "0.png") as seen:
