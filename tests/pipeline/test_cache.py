@@ -26,3 +26,17 @@ def test_a_cache_too_large_for_a_function_to_read_is_left_to_the_job(services, m
     assert process.Process(services, run, plan).is_cached()
     cache.add_sources("second", [])
     assert not process.Process(services, run, plan).is_cached()
+
+
+def test_each_pixel_range_has_a_cache_of_its_own(services):
+    ranges = (None, (0, 1023), (0.0, 1023.0), (0, 4095))
+    keys = [ImageCache(services.bucket, "key", pixel_range=given).pixels_key("first") for given in ranges]
+    assert keys[1] == keys[2]
+    assert len(set(keys)) == 3
+
+
+def test_a_format_that_an_older_release_refused_is_tried_again(services):
+    cache, rows = ImageCache(services.bucket, "key"), [Row("s3://b/a.avif", "cat", "m", 1, etag="e")]
+    refusal = "not an image in JPEG, PNG, WebP, BMP, TIFF or GIF format. Replace the file."
+    cache.add_sources("first", [Source("s3://b/a.avif", "e", "hash", refusal)])
+    assert cache.unprocessed(rows) == rows

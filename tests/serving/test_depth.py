@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from tests.serving.models import encoded
+from training.jobs.pixel_range import levels
 from training.serving.bodies import read_images
 from training.serving.card import Card, ModelError
 from training.serving.images import Preprocessing, decode
@@ -115,3 +116,11 @@ def test_model_json_has_the_range_only_if_there_is_one(tmp_path):
     Card(["a", "b"], Preprocessing(pixel_range=(4, 4))).write(tmp_path)
     with pytest.raises(ModelError, match="pixel_range must be two numbers, the lower first"):
         Card.read(tmp_path)
+
+
+def test_levels_leave_out_faulty_pixels_and_those_that_were_not_measured():
+    degrees = np.linspace(20, 30, 400, dtype=np.float32).repeat(4).reshape(40, 40)
+    degrees[10:20], degrees[20:22], degrees[22:24], degrees[30, 30] = -9999, np.nan, -7, 5000
+    assert levels(encoded(degrees, "TIFF", tiffinfo={42113: "-7"})) == (20, 30)
+    assert levels(colour_png(ten_bits(COLOUR))) == (0, 1023)
+    assert levels(encoded(GREY)) is None

@@ -1,6 +1,6 @@
 """What the training job is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +60,7 @@ class Channels:
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return preprocessing_for(self.recipe)
+        return replace(preprocessing_for(self.recipe), pixel_range=self.dataset.pixel_range)
 
     def images(self, split: SplitName) -> Images:
         return Images(channel("dataset"), channel("pixels"), split, self.recipe)

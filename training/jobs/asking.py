@@ -18,7 +18,7 @@ from training.jobs.context import Job
 from training.jobs.process import THUMBNAIL_SIZE, fetch_problem
 from training.serving.answers import Calibrated
 from training.serving.engines import load_engine
-from training.serving.images import MAX_BYTES, Floats, ImageError, decode, normalise, resize
+from training.serving.images import MAX_BYTES, Floats, ImageError, decode, normalise, pixels_of
 from training.serving.sessions import cores
 
 
@@ -63,13 +63,14 @@ class Asker:
     def run(self, data: bytes) -> Outputs:
         preprocessing = self.calibrated.card.preprocessing
         with self._cores:
-            pixels = resize(decode(data, preprocessing.size), preprocessing)
+            pixels = pixels_of(data, preprocessing)
             outputs = self._engine.run(normalise(pixels[None], preprocessing), alone=False)
         return Outputs(outputs["logits"][0], outputs["embedding"][0] if "embedding" in outputs else None)
 
     def thumbnail(self, row: Row) -> str:
         """A JPEG, in base64."""
-        image, buffer = decode(self._fetch(row), THUMBNAIL_SIZE), io.BytesIO()
+        pixel_range = self.calibrated.card.preprocessing.pixel_range
+        image, buffer = decode(self._fetch(row), THUMBNAIL_SIZE, pixel_range), io.BytesIO()
         image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
         image.save(buffer, "JPEG", quality=80)
         return base64.b64encode(buffer.getvalue()).decode()

@@ -12,6 +12,7 @@ from nestling.aws.clients import Clients
 from nestling.aws.image_cache import ImageCache
 from nestling.core.errors import NestlingError
 from nestling.core.layout import RunKeys
+from nestling.core.pixel_range import PixelRange, Range
 from nestling.core.runs import Plan
 
 
@@ -25,8 +26,14 @@ class Job:
     scratch: Path
 
     @property
+    def pixel_range(self) -> Range | None:
+        """Process settles it first of all."""
+        found = self.bucket.find(self.keys.pixel_range, PixelRange)
+        return found.range if found else None
+
+    @property
     def cache(self) -> ImageCache:
-        return ImageCache.of(self.bucket, self.plan)
+        return ImageCache.of(self.bucket, self.plan, self.pixel_range)
 
 
 @contextmanager

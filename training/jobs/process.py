@@ -26,8 +26,9 @@ from nestling.core.splits.fingerprints import fingerprint
 from training.backbones.embedder import Embedder
 from training.backbones.prepared import GRAPH_FILE
 from training.jobs.context import Job, running, say
+from training.jobs.pixel_range import settle_range
 from training.jobs.shards import Copies, Processed, write_shard
-from training.serving.images import MAX_BYTES, ImageError, decode, resize
+from training.serving.images import MAX_BYTES, ImageError, decode, is_deep, resize
 from training.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from training.serving.sessions import cores
 
@@ -38,9 +39,10 @@ THUMBNAIL_SIZE = 160
 
 
 def main() -> None:
-    with running() as job:
+    with running("--earlier-range") as job:
         host, hosts = _place_in_cluster()
         rows = list(job.bucket.read_lines(job.keys.rows, Row))
+        settle_range(job, rows, tuple(json.loads(job.options.earlier_range or "[]")) or None)
         sample = patch_sample(rows, job.plan.recipe.size)
         rows = [row for row in rows if zlib.crc32(row.uri.encode()) % hosts == host]
         todo = rows if job.plan.force else job.cache.unprocessed(rows, sample)
@@ -77,7 +79,7 @@ def _process(job: Job, rows: list[Row], sample: set[str]) -> list[Problem]:
 
 class _Reader:
     def __init__(self, job: Job, sample: set[str]) -> None:
-        self._sample = sample
+        self._sample, self._range = sample, job.pixel_range
         self._s3 = job.clients["s3"]
         job.bucket.download(layout.backbone(job.plan.backbone_key) + GRAPH_FILE, job.scratch / GRAPH_FILE)
         self._embedder = Embedder(job.scratch, job.plan.recipe)
@@ -110,7 +112,7 @@ class _Reader:
     def _examine(self, source: Source, data: bytes) -> Processed:
         preprocessing = self._embedder.preprocessing
         try:
-            image = decode(data, preprocessing.size)
+            image = decode(data, preprocessing.size, self._range)
         except ImageError as error:
             source.problem = f"{error}. Replace the file, or remove the line."
             return Processed(source)
@@ -126,8 +128,10 @@ class _Reader:
             return processed
         square = Image.fromarray(pixels)
         image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+        # A deep image is kept in eight bits, so that nothing that reads the cache needs the range.
+        as_it_is = len(data) <= KEEP_ORIGINAL_BYTES and not (self._range and is_deep(data))
         copies = Copies(
-            pixels=data if len(data) <= KEEP_ORIGINAL_BYTES else _encode(square, "PNG", compress_level=1),
+            pixels=data if as_it_is else _encode(square, "PNG", compress_level=1),
             thumbnail=_encode(image, "JPEG", quality=80),
             fingerprint=base64.b64encode(fingerprint(square)).decode(),
         )

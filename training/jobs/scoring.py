@@ -1,14 +1,17 @@
 """Getting a trained model's answers for the test images."""
 
+import hashlib
 import tarfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import onnx
+from botocore.exceptions import ClientError
 from numpy.typing import NDArray
 
 from nestling.aws.bucket import Bucket
@@ -22,7 +25,7 @@ from training.jobs.embeddings import load_npy
 from training.serving.answers import Answers, Calibrated
 from training.serving.classifier import Classifier
 from training.serving.engines import ORIGINAL_FILE
-from training.serving.images import Floats, decode, prepare, resize
+from training.serving.images import MAX_BYTES, Floats, Pixels, decode, pixels_of, prepare, resize
 from training.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from training.serving.sessions import cores, open_session
 
@@ -55,6 +58,8 @@ class Contestant:
 
     def answer(self, rows: Sequence[DatasetRow], *, check: bool) -> Answers:
         """With the run's own frozen backbone only the head need run. `check` proves that on a few images."""
+        if self.card.preprocessing.pixel_range != self._job.pixel_range:
+            return self._from_originals(rows)
         if self.card.backbone_key != self._job.plan.backbone_key:
             return self._from_pixels(rows)
         embeddings = load_npy(self._job, self._job.keys.split("test", ".npy"))
@@ -102,6 +107,22 @@ class Contestant:
         with ThreadPoolExecutor(2 * cores()) as pool:
             for start in range(0, len(rows), _CHUNK):
                 yield from pool.map(read, rows[start : start + _CHUNK])
+
+    def _from_originals(self, rows: Sequence[DatasetRow]) -> Answers:
+        """The cache has deep images through this run's range, and this model would see them otherwise."""
+
+        def read(row: DatasetRow) -> Pixels:
+            bucket, key = S3Uri.parse(row.uri)
+            data = b""
+            with suppress(ClientError):
+                data = self._job.clients["s3"].get_object(Bucket=bucket, Key=key)["Body"].read(MAX_BYTES)
+            if hashlib.sha256(data).hexdigest() != row.sha256:  # It has been replaced or deleted since.
+                data = self._job.bucket.get_span(row.pixels)
+            return pixels_of(data, self.card.preprocessing)
+
+        with ThreadPoolExecutor(2 * cores()) as pool:
+            chunks = (pool.map(read, rows[at : at + _CHUNK]) for at in range(0, len(rows), _CHUNK))
+            return Classifier.load(self._folder).predict(chain.from_iterable(chunks))
 
     def _from_pixels(self, rows: Sequence[DatasetRow]) -> Answers:
         preprocessing = self.card.preprocessing

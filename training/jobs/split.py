@@ -163,12 +163,15 @@ def _write_dataset(
             np.save(array, embeddings[part])
         job.bucket.upload(job.keys.split(split, ".npy"), file)
     return DatasetSummary(
-        digest=digest([(split, item.image.sha256, *item.row.labels) for split, item in placed]),
+        digest=digest(
+            [(split, item.image.sha256, *item.row.labels) for split, item in placed], *job.pixel_range or ()
+        ),
         classes=classes,
         splits={split: sizes[split] for split in SPLITS},
         class_counts={label: {split: counts[label, split] for split in SPLITS} for label in classes},
         backbone_key=job.plan.backbone_key,
         task=job.plan.task,
+        pixel_range=job.pixel_range,
         families={
             split: len({families[item.image.sha256] for own, item in placed if own == split})
             for split in SPLITS

@@ -56,7 +56,7 @@ class Card:
         except ValueError as error:
             raise ModelError(f"{CARD_FILE} is not JSON: {error}.") from error
         _check(document)
-        given = {
+        given: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value
             for key, value in document["preprocessing"].items()
         }

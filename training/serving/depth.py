@@ -36,12 +36,12 @@ def take_low_bytes(image: ImageFile.ImageFile) -> None:
     image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]
 
 
-def no_data(image: Image.Image) -> float | None:
-    """The value that a GeoTIFF gives to pixels that were not measured."""
+def no_data(image: Image.Image) -> float:
+    """The value that a GeoTIFF gives to pixels that were not measured. Otherwise NaN, which equals none."""
     try:
         return float(getattr(image, "tag_v2", {})[_GDAL_NO_DATA])
     except (KeyError, TypeError, ValueError):
-        return None
+        return np.nan
 
 
 def to_bytes(values: Values, pixel_range: Range) -> NDArray[np.uint8]:

@@ -108,6 +108,11 @@ def room_for(image: Image.Image) -> AbstractContextManager[object]:
     return _one_large if image.width * image.height > LARGE_PIXELS else nullcontext()
 
 
+def is_deep(data: bytes) -> bool:
+    with opened(data) as image:
+        return depth.is_deep_grey(image) or depth.is_deep_colour(image)
+
+
 def low_bytes(data: bytes) -> Image.Image:
     with opened(data) as image:
         depth.take_low_bytes(image)

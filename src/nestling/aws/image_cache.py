@@ -3,7 +3,7 @@
 Four tables, each a set of immutable shards: sources say which bytes a (URI, ETag) holds, images say where
 those bytes' pixels lie, embeddings hold one backbone's vectors for them, and patches hold its vector for
 every place in a sample of them. A large image is kept only at the size that it was processed for, so each
-size has tables of its own.
+size has tables of its own. So has each pixel range, since deep images are kept in eight bits.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -13,13 +13,17 @@ from typing import Self, TypeVar
 
 from nestling.aws.bucket import Bucket
 from nestling.core.datasets import Span
+from nestling.core.digests import digest
 from nestling.core.patches import features_key
+from nestling.core.pixel_range import Range
 from nestling.core.recipes import SIZE
 from nestling.core.rows import Row
 from nestling.core.runs import Plan
 
 # Raise it when decoding, resizing or fingerprinting changes, so that old shards are no longer read.
 RECIPE = 1
+# Said of formats that have since become readable, so those images are tried again.
+_OUTDATED = "not an image in JPEG, PNG, WebP, BMP, TIFF or GIF format"
 _TABLE = ".jsonl.gz"
 Line = TypeVar("Line")
 
@@ -50,22 +54,26 @@ class StoredPatches:
 
 
 class ImageCache:
-    def __init__(self, bucket: Bucket, backbone_key: str, size: int = SIZE) -> None:
+    def __init__(
+        self, bucket: Bucket, backbone_key: str, size: int = SIZE, pixel_range: Range | None = None
+    ) -> None:
         self._bucket = bucket
         # The usual size goes unnamed, since stacks already hold shards under that prefix.
-        root = f"cache/recipe-{RECIPE}{'' if size == SIZE else f'-{size}px'}/"
+        root = f"cache/recipe-{RECIPE}{'' if size == SIZE else f'-{size}px'}"
+        root += f"-range-{digest(*map(float, pixel_range))[:10]}/" if pixel_range else "/"
         self._sources, self._images = f"{root}sources/", f"{root}images/"
         self._embeddings = f"{root}embeddings/{backbone_key}/"
         self.patches_prefix = f"{root}patches/{backbone_key}/"
 
     @classmethod
-    def of(cls, bucket: Bucket, plan: Plan) -> Self:
-        return cls(bucket, plan.backbone_key, plan.recipe.size)
+    def of(cls, bucket: Bucket, plan: Plan, pixel_range: Range | None = None) -> Self:
+        return cls(bucket, plan.backbone_key, plan.recipe.size, pixel_range)
 
     def sources(self, rows: Collection[Row]) -> dict[str, Source]:
         """What is known of these rows' images as they are now, by URI."""
         etags = {row.uri: row.etag for row in rows}
-        return {s.uri: s for s in self._scan(self._sources, Source) if etags.get(s.uri) == s.etag}
+        known = (s for s in self._scan(self._sources, Source) if not s.problem.startswith(_OUTDATED))
+        return {s.uri: s for s in known if etags.get(s.uri) == s.etag}
 
     def images(self) -> Iterator[StoredImage]:
         return self._scan(self._images, StoredImage)

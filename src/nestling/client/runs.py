@@ -63,6 +63,7 @@ class Run(Work):
     interval: tuple[float, float] | None = None
     splits: dict[SplitName, int]
     families: dict[SplitName, int] | None = None
+    pixel_range: tuple[float, float] | None = None
     model: str | None
     recipe: Choice | None = None
     baseline: int | None

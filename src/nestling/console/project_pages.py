@@ -5,6 +5,7 @@ from werkzeug import Response
 
 from nestling.console import photos
 from nestling.console.context import api, listing
+from nestling.core.pixel_range import Range, in_words
 from nestling.reports import charts
 
 pages = Blueprint("projects", __name__)
@@ -50,8 +51,25 @@ def trial(project: str) -> str:
 @pages.post("/projects/<project>/try")
 def predict(project: str) -> str:
     photo = request.files["photo"]
-    answer = api().post("projects", project, "predict", image=photos.for_api(photo.read()))
-    return render_template("console/prediction.html", answer=answer, name=photo.filename)
+    data = photo.read()
+    deep = photos.is_deep(data)
+    pixel_range = _live_range(project) if deep else None
+    sent = photos.for_api(data, pixel_range)
+    return render_template(
+        "console/prediction.html",
+        answer=api().post("projects", project, "predict", image=sent),
+        name=photo.filename,
+        # A browser shows such an image nearly black, or not at all.
+        seen=deep and photos.for_browser(sent, pixel_range),
+        pixel_range=pixel_range and in_words(pixel_range),
+    )
+
+
+def _live_range(project: str) -> Range | None:
+    live = api().get("projects", project)["live"]
+    run = live and api().get("projects", project, "versions", live)["run"]
+    found = run and api().get("runs", run).get("pixel_range")
+    return (found[0], found[1]) if found else None
 
 
 @pages.get("/projects/<project>/versions/<int:number>")

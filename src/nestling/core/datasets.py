@@ -49,6 +49,8 @@ class DatasetSummary(Document):
     class_counts: dict[str, dict[SplitName, int]]
     backbone_key: str
     task: TaskName = "single-label"
+    pixel_range: Annotated[tuple[float, float] | None, UNLESS_NONE] = None
+    """The stored pixels have been through it already. A model's card needs it, for the originals."""
     families: dict[SplitName, int] | None = None
     """How many objects each split's images show. With None, relatives were not looked for."""
 

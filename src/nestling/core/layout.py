@@ -112,6 +112,7 @@ class RunKeys:
         self.labels = f"{prefix}labels.jsonl.gz"
         self.rows = f"{prefix}rows.jsonl.gz"
         self.unread = f"{prefix}unread/"
+        self.pixel_range = f"{prefix}pixel-range.json"
         self.dataset = f"{prefix}dataset/"
         self.summary = f"{self.dataset}dataset.json"
         self.plan_report = f"{prefix}plan-report.json"

@@ -52,6 +52,8 @@ class Run(Document, Stepped):
     splits: dict[SplitName, int] = Field(default_factory=lambda: dict.fromkeys(SPLITS, 0))
     families: dict[SplitName, int] | None = None
     """How many objects each split's images show."""
+    pixel_range: tuple[float, float] | None = None
+    """The values that are black and white in its images of more than eight bits."""
     model: str | None = None
     """The S3 URI of the trained artifact."""
     recipe: Choice | None = None

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from nestling.core import formats, renames
 from nestling.core.documents import Document
+from nestling.core.pixel_range import checked as checked_range
 from nestling.core.recipes import BACKBONES, PROBE, Recipe
 from nestling.core.settings.sections import InstanceType, Job, Section, Share
 from nestling.core.settings.tracking import Tracking
@@ -39,6 +40,9 @@ class Dataset(Section):
     )
     drop: list[str] = Field([], description="In cumulative mode, URIs to withdraw from earlier manifests.")
     max_bad_share: Share = Field(0.05, description="The share of images that may be missing or unreadable.")
+    pixel_range: Annotated[list[float], AfterValidator(checked_range)] = Field(
+        [], description="Black and white in images of more than 8 bits, if not found from the images."
+    )
 
 
 class Split(Section):

@@ -60,6 +60,7 @@ def _reuse(services: Services, run: Run, earlier: Run) -> Move:
     run.accuracy, run.splits, run.model = earlier.accuracy, earlier.splits, earlier.model
     run.interval, run.families, run.recipe = earlier.interval, earlier.families, earlier.recipe
     run.held, run.trained_by, run.baseline_run = earlier.held, earlier.trained_by, earlier.baseline_run
+    run.pixel_range = earlier.pixel_range
     run.finish(earlier.status, earlier.reasons)
     records.save(services, run)
     return Move(next="Done")

@@ -1,0 +1,31 @@
+import json
+from collections import Counter
+
+import pytest
+
+from nestling.core.labels import open_path
+from nestling.core.rows import DataReport
+from nestling.core.settings.schema import Labels
+from nestling.pipeline import submit
+from nestling.pipeline.train import intake, manifests
+from nestling.pipeline.train.plan import with_etags
+
+
+@pytest.mark.long
+def test_public_layouts_mean_the_same_once_they_are_uploaded(services, shared_data):
+    for name, meant in json.loads((shared_data / "layouts/readings.json").read_text()).items():
+        labels = dict(pair.removeprefix("labels.").split("=") for pair in meant.get("set", ()))
+        with open_path(shared_data / "layouts" / name / meant["source"], Labels(**labels)) as reading:
+            examples = submit.upload_images(services.bucket, name, reading.examples, lambda: None)
+        upload = submit.upload_manifest(services.bucket, name, meant["source"], examples, {"labels": labels})
+        run, report = intake.on_object(services, upload.key, upload.version_id), DataReport()
+        settings = services.projects.settings(name, manifests.overrides(services, upload)[0])
+        rows = with_etags(services, manifests.gather(services, run, settings, report), report)
+        classes = Counter(label for row in rows for label in row.labels)
+        splits = Counter(row.split for row in rows if row.split)
+        assert (name, run.task, classes, splits) == (
+            name,
+            meant["task"],
+            meant["classes"],
+            meant.get("splits", {}),
+        )
