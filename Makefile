@@ -20,8 +20,9 @@ test-ci: install $(SAM)
 test-long: install $(SAM)
 	$(BIN)/pytest -m long
 
+# A fixed order of sets makes a seed play alike in every process, and idle threads would only spin.
 simulate: install
-	$(BIN)/python -m tests.simulation
+	PYTHONHASHSEED=0 OMP_NUM_THREADS=1 $(BIN)/python -m tests.simulation $(ARGS)
 
 # DATA is a folder of photos, with one subfolder for each class.
 bench: install

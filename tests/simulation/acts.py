@@ -7,6 +7,7 @@ from typing import Any
 
 from nestling.core.labels import Example
 from nestling.pipeline import submit
+from nestling.pipeline.prune import prune
 from nestling.pipeline.release import decisions, housekeeping
 from nestling.pipeline.train import control
 from tests.simulation.programs import CLASSES, photo
@@ -157,6 +158,15 @@ def stop(world, project, pick):
 @act("start the endpoint", 1, lambda world: sorted(set(map(project_of, packages("Approved")(world)))))
 def start(world, project, pick):
     housekeeping.start(world.services, project)
+
+
+@act("prune", 3, lambda world: ["the stack"])
+def prune_stack(world, stack, pick):
+    began = world.scheduler.now()
+    try:
+        prune(world.services, remove=True)
+    finally:
+        world.prunes.append((began, world.scheduler.now()))
 
 
 @act("sweep", 4, lambda world: ["the stack"])

@@ -13,6 +13,8 @@ from tests.simulation.seams import pointed_at
 from tests.simulation.world import World
 
 _FAULT_WEIGHT = 2
+# An upload costs more than all the other steps together, and two are enough for runs to race.
+_MOST_UPLOADS = 2
 # A run takes about ten seconds, and a release seven. Most steps therefore land inside other work.
 _PAUSES = (0, 0.05, 0.3, 1, 2, 3, 5, 8, 12, 20, 400)
 _HOUR, _SWEEP_SECONDS = 3600, 300
@@ -42,11 +44,12 @@ def draw(seed):
     weights = {name: act.weight for name, act in ACTS.items()} | dict.fromkeys(PATIENCE, _FAULT_WEIGHT)
     names = [name for name in sorted(weights) if chance.random() < 0.6]
     (opening,) = chance.choices(list(OPENINGS), (1, 3, 6))
-    drawn = chance.choices(names, [weights[name] for name in names], k=chance.randint(8, 18))
+    drawn = chance.choices(names, [weights[name] for name in names], k=chance.randint(7, 15))
     if len(OPENINGS[opening]) < 2:
         drawn.insert(0, chance.choice(["upload", _AUTOMATIC.name]))
+    surplus = [place for place, name in enumerate(drawn) if name.startswith("upload")][_MOST_UPLOADS:]
     steps = [Step(opening, 0, 0)]
-    for name in drawn:
+    for name in (name for place, name in enumerate(drawn) if place not in surplus):
         pause = 0 if name in PATIENCE else round(chance.choice(_PAUSES) * chance.uniform(0.7, 1.3), 2)
         steps.append(Step(name, chance.randrange(10_000), pause))
     return steps
@@ -97,7 +100,7 @@ def explain(seed, broken, bug=None):
     options = f"--trace {seed}" + (f" --bug {bug}" if bug else "")
     return (
         f"Seed {seed} breaks a promise. {play(steps, bug).broken}\nIt shrinks to:\n{listing}"
-        f"To see every write: .venv/bin/python -m tests.simulation {options}"
+        f"To see every write: make simulate ARGS='{options}'"
     )
 
 

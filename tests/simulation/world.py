@@ -39,7 +39,7 @@ class World:
         self.changes = self._setbacks = 0
         self.harms: list[datetime] = []
         """When a fault struck that may fail the work in hand."""
-        self.prunes: list[list[datetime]] = []
+        self.prunes: list[tuple[datetime, datetime]] = []
         """When each prune began, and when it ended."""
         self.uploads: list[str] = []
         """The id that each upload's run should have."""

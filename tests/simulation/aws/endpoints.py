@@ -36,6 +36,9 @@ class Endpoints:
         _find(self.models, "model", ModelName)
         del self.models[ModelName]
 
+    def list_models(self, NameContains):
+        return {"Models": [{"ModelName": name} for name in self.models if NameContains in name]}
+
     def create_endpoint_config(self, EndpointConfigName, ProductionVariants, **request):
         (variant,) = ProductionVariants
         _find(self.models, "model", variant["ModelName"])
