@@ -1,4 +1,5 @@
-from nestling.aws.image_cache import ImageCache, Source
+from nestling.aws.image_cache import ImageCache, Source, StoredImage
+from nestling.core.datasets import Span
 from nestling.core.layout import RunKeys
 from nestling.core.rows import Row
 from nestling.core.runs import Plan
@@ -19,7 +20,9 @@ def test_a_cache_too_large_for_a_function_to_read_is_left_to_the_job(services, m
     plan = services.bucket.read(RunKeys(run.id).plan, Plan)
     cache = ImageCache(services.bucket, plan.backbone_key)
     rows = services.bucket.read_lines(RunKeys(run.id).rows, Row)
-    cache.add_embeddings("first", b"", ["hash"])
+    span = Span(shard="first", offset=0, length=0)
+    cache.add_images("first", b"", [StoredImage("hash", span, span, "")])
+    cache.add_embeddings("first", b"", ["hash"], b"features")
     cache.add_patches("first", {"hash": b"patches"})
     cache.add_sources("first", [Source(row.uri, row.etag, "hash") for row in rows])
     monkeypatch.setattr(process, "MAX_SHARDS_CHECKED", 1)

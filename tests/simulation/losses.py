@@ -56,7 +56,7 @@ def delete_document(world, key, pick):
     _delete(world, [key])
 
 
-@act("delete a file of the cache", 1, lambda world: world.s3.under("cache/backbones/"))
+@act("delete a file of the cache", 1, lambda world: world.s3.under("cache/"))
 def delete_cached(world, key, pick):
     _delete(world, [key])
 

@@ -33,5 +33,11 @@ def gather_embeddings(job: Job, hashes: list[str], output: str = EMBEDDING) -> F
 
 
 def load_npy(job: Job, key: str) -> Floats:
-    array: Floats = np.load(io.BytesIO(job.bucket.open(key).read()))
+    data = job.bucket.open(key).read()
+    try:
+        array: Floats = np.load(io.BytesIO(data))
+    except (ValueError, EOFError) as error:
+        raise NestlingError(
+            f"{job.bucket.uri(key)} is damaged. Delete it, then use `nestling retry {job.plan.run}`."
+        ) from error
     return array

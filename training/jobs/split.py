@@ -11,6 +11,7 @@ import numpy as np
 from nestling.aws.image_cache import StoredImage
 from nestling.core.datasets import SPLITS, DatasetRow, DatasetSummary, SplitName
 from nestling.core.digests import digest
+from nestling.core.errors import NestlingError
 from nestling.core.layout import ProjectKeys
 from nestling.core.rows import DataReport, Problem, Row, Suspect
 from nestling.core.splits.assign import Assignment, Item, assign
@@ -87,6 +88,8 @@ def _usable(job: Job, report: DataReport) -> list[Usable]:
             report.add([unread.get(row.uri) or row.problem("missing", "it has gone from the cache.")])
         elif source.problem:
             report.add([row.problem("unreadable", source.problem)])
+        elif source.sha256 not in images:
+            raise NestlingError(f"{row.uri} has gone from the cache. `nestling retry` reads it again.")
         else:
             usable.append(Usable(row, images[source.sha256]))
     return usable

@@ -4,9 +4,12 @@ Four tables, each a set of immutable shards: sources say which bytes a (URI, ETa
 those bytes' pixels lie, embeddings hold one backbone's vectors for them, and patches hold its vector for
 every place in a sample of them. A large image is kept only at the size that it was processed for, so each
 size has tables of its own. So has each pixel range, since deep images are kept in eight bits.
+
+A shard that has lost a file, or whose table is damaged, counts as absent, so its images are processed again.
 """
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Self, TypeVar
@@ -14,6 +17,8 @@ from typing import Self, TypeVar
 from nestling.aws.bucket import Bucket
 from nestling.core.datasets import Span
 from nestling.core.digests import digest
+from nestling.core.errors import NotFoundError
+from nestling.core.formats import DamagedError
 from nestling.core.patches import features_key
 from nestling.core.pixel_range import Range
 from nestling.core.recipes import SIZE
@@ -64,6 +69,12 @@ class ImageCache:
         self._sources, self._images = f"{root}sources/", f"{root}images/"
         self._embeddings = f"{root}embeddings/{backbone_key}/"
         self.patches_prefix = f"{root}patches/{backbone_key}/"
+        self._suffixes = {
+            self._sources: [],
+            self._images: [".tar"],
+            self._embeddings: [".npy", features_key(".npy")],
+            self.patches_prefix: [".f16"],
+        }
 
     @classmethod
     def of(cls, bucket: Bucket, plan: Plan, pixel_range: Range | None = None) -> Self:
@@ -84,7 +95,7 @@ class ImageCache:
     def embedding_shards(self) -> Iterator[tuple[str, list[str]]]:
         """Each array's key, with the hash of the image in each of its rows."""
         for key in self._tables(self._embeddings):
-            yield f"{key.removesuffix(_TABLE)}.npy", list(self._bucket.read_lines(key, str))
+            yield f"{key.removesuffix(_TABLE)}.npy", self._read(key, str)
 
     def patches(self) -> dict[str, Span]:
         """By the image's hash."""
@@ -92,7 +103,8 @@ class ImageCache:
 
     def unprocessed(self, rows: Collection[Row], sample: Collection[str] = ()) -> list[Row]:
         """The URIs in `sample` need their patches too."""
-        sources, embedded = self.sources(rows), self.embedded()
+        sources, vectors = self.sources(rows), self.embedded()
+        embedded = {image.sha256 for image in self.images() if image.sha256 in vectors}
         whole = embedded & self.patches().keys() if sample else embedded
         done = {
             uri
@@ -102,7 +114,7 @@ class ImageCache:
         return [row for row in rows if row.uri not in done]
 
     def has_more_shards_than(self, count: int) -> bool:
-        return any(islice(self._tables(self._sources), count, None))
+        return any(islice(self._bucket.keys(self._sources), count, None))
 
     def pixels_key(self, shard: str) -> str:
         return f"{self._images}{shard}.tar"
@@ -130,8 +142,16 @@ class ImageCache:
         self._bucket.write_lines(f"{self._sources}{shard}{_TABLE}", Source, sources)
 
     def _tables(self, prefix: str) -> Iterator[str]:
-        return (key for key in self._bucket.keys(prefix) if key.endswith(_TABLE))
+        keys = set(self._bucket.keys(prefix))
+        for shard in sorted(key.removesuffix(_TABLE) for key in keys if key.endswith(_TABLE)):
+            if all(shard + suffix in keys for suffix in self._suffixes[prefix]):
+                yield shard + _TABLE
 
     def _scan(self, prefix: str, kind: type[Line]) -> Iterator[Line]:
         for key in self._tables(prefix):
-            yield from self._bucket.read_lines(key, kind)
+            yield from self._read(key, kind)
+
+    def _read(self, key: str, kind: type[Line]) -> list[Line]:
+        with suppress(NotFoundError, DamagedError):
+            return list(self._bucket.read_lines(key, kind))
+        return []
