@@ -16,7 +16,7 @@ from training.finetune.checkpoints import Progress
 from training.finetune.loop import Loop
 from training.finetune.network import Network
 from training.finetune.steps import Stepper
-from training.fit.artifact import write_model
+from training.fit.artifact import write_heatmaps, write_model
 from training.fit.channels import Channels
 from training.fit.cluster import Cluster
 from training.fit.graph import graft_parts
@@ -25,6 +25,7 @@ from training.fit.host import Host
 from training.fit.notice import heeding_notice
 from training.fit.record import Record
 from training.recipes.parts import Part
+from training.recipes.reading import read_data
 from training.serving.outputs import EMBEDDING
 
 
@@ -76,7 +77,8 @@ def finetune_parts(
         network = build()
         network.restore(loop.best)
         graph, tuned = export_backbone(network.backbone, preprocessing), network.head()
-        graft_parts(graph, [Part(EMBEDDING, tuned.kernel, tuned.bias), *others])
+        kept = [Part(EMBEDDING, tuned.kernel, tuned.bias), *others]
+        graft_parts(graph, kept)
         recipe = settings.model_dump(include=set(TUNABLE)) | {"kept_epoch": epoch}
         temperature, scores = write_model(
             host.model, channels, graph, preprocessing, head={"l2": history.l2}, finetune=recipe
@@ -84,6 +86,7 @@ def finetune_parts(
         assert history.head
         if scores.beats(history.head):
             history.temperature, history.validation, history.kept_epoch = temperature, scores, epoch
+            write_heatmaps(host.model, graph, kept, read_data(channels))
             return True
     message = "No epoch of fine-tuning beat the head on the validation split, so the model is the head."
     record.note(Finding(rule="head_kept", message=message))

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
+from nestling.core.datasets import DatasetRow
+from nestling.core.references import REFERENCES_FILE, Reference, References
 from training.fit.calibration import (
     THRESHOLD_ROWS,
     bank_rows,
@@ -19,9 +22,11 @@ from training.fit.channels import Channels
 from training.fit.examples import Examples, Labels
 from training.fit.graph import graft_parts
 from training.fit.head import Head
+from training.fit.host import channel
 from training.fit.metrics import History, Scores
 from training.fit.pixels import Images
 from training.recipes.data import Data, HeldOut
+from training.recipes.heat import heatmaps_of
 from training.recipes.parts import Part
 from training.recipes.reading import read_data
 from training.serving.answers import BANK_FILE, unit_rows
@@ -39,6 +44,7 @@ def write_parts(
     model, labels = onnx.load(channels.backbone_graph), data.labels[held.rows]
     graft_parts(model, parts)
     _write_graph(folder, model)
+    write_heatmaps(folder, model, parts, data)
     temperature, scores = data.task.calibrate(held.logits, labels)
     thresholds = data.task.thresholds(held.logits / np.float32(temperature), labels)
     Card(
@@ -50,6 +56,11 @@ def write_parts(
         lineage=channels.lineage(head=head),
     ).write(folder)
     return temperature, scores
+
+
+def write_heatmaps(folder: Path, model: onnx.ModelProto, parts: Sequence[Part], data: Data) -> None:
+    if heatmaps := heatmaps_of(model, parts, data):
+        heatmaps.write(folder)
 
 
 def write_head(folder: Path, channels: Channels, head: Head, history: History) -> None:
@@ -75,6 +86,7 @@ def write_model(
             _run(engine, train, rows, preprocessing)["embedding"], train.labels[rows], train.task
         )
         threshold = _write_bank(folder, channels, known, Examples(outputs["embedding"], images.labels))
+        _write_references(folder, channels, rows)
     thresholds = channels.task.thresholds(outputs["logits"] / np.float32(temperature), images.labels)
     Card(
         task=channels.task.name,
@@ -113,11 +125,29 @@ def _write_bank(folder: Path, channels: Channels, train: Examples, validation: E
 
 def _write_bank_of_both(folder: Path, channels: Channels, data: Data) -> float | None:
     rate, seed = channels.plan.settings.model.unknown_rate, channels.plan.settings.training.seed
-    if rate == 0:
-        return None
     rows = bank_rows(data.task.strata(data.labels), seed)
     bank = unit_rows(data.read(EMBEDDING, rows)).astype(np.float16)
     np.save(folder / BANK_FILE, bank)
+    _write_references(folder, channels, rows)
+    if rate == 0:
+        return None
     sample = np.sort(np.random.default_rng(seed).permutation(data.all)[:THRESHOLD_ROWS])
     embeddings = data.read(EMBEDDING, sample)
     return threshold_by_families(bank, data.families[rows], embeddings, data.families[sample], rate)
+
+
+def _write_references(folder: Path, channels: Channels, rows: Labels) -> None:
+    """`rows` count through the train split, and then the validation split."""
+    wanted, classes, dataset = set(rows.tolist()), channels.dataset.classes, channel("dataset")
+    with (
+        (dataset / "train.jsonl").open("rb") as train,
+        (dataset / "validation.jsonl").open("rb") as validation,
+    ):
+        lines = (line for number, line in enumerate(chain(train, validation)) if number in wanted)
+        images = [
+            Reference(
+                uri=row.uri, labels=[classes[number] for number in row.numbers], thumbnail=row.thumbnail
+            )
+            for row in map(DatasetRow.model_validate_json, lines)
+        ]
+    (folder / REFERENCES_FILE).write_text(References(images=images).model_dump_json(), "utf-8")

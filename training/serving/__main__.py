@@ -7,10 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from .card import ModelError
-from .classifier import Classifier
-from .images import MAX_BYTES, ImageError, pixels_of
+from .classifier import Classifier, Explained
+from .images import MAX_BYTES, ImageError, decode, pixels_of
 from .replies import Reply
+
+_PICTURE_SIDE = 800
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -41,6 +45,13 @@ def classify(classifier: Classifier, photo: bytes) -> dict[str, Any]:
         classifier.predict([pixels_of(photo, card.preprocessing)]), card.classes
     ).predictions()
     return prediction
+
+
+def explain(classifier: Classifier, photo: bytes, column: int | None) -> tuple[Explained, Image.Image]:
+    """With the upright photo to draw the heatmap on. `nestling explain` and the console call this."""
+    preprocessing = classifier.card.preprocessing
+    explained = classifier.explain(pixels_of(photo, preprocessing), column)
+    return explained, decode(photo, _PICTURE_SIDE, preprocessing.pixel_range)
 
 
 def _describe(photo: Path, classifier: Classifier, as_json: bool) -> str:

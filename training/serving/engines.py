@@ -1,6 +1,7 @@
 """The runtimes that a model's graph can be in, chosen by the files present."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -17,8 +18,11 @@ NEO = "SageMaker Neo"
 
 
 class Engine(Protocol):
-    def run(self, image: Floats, alone: bool) -> dict[str, Floats]:
-        """The outputs for a batch of one. `alone` says that nothing else needs the cores."""
+    def run(self, image: Floats, alone: bool, more: Sequence[str] = ()) -> dict[str, Floats]:
+        """The outputs for a batch of one, with those of `more` that it can give.
+
+        `alone` says that nothing else needs the cores.
+        """
 
 
 def compiler_of(folder: Path) -> str | None:
@@ -57,9 +61,9 @@ class OnnxEngine:
             raise ModelError(f"{graph.name} must take image and give logits, not {inputs} and {outputs}.")
         self._outputs = [name for name in ("logits", "embedding") if name in outputs]
 
-    def run(self, image: Floats, alone: bool) -> dict[str, Floats]:
-        session = self._session(cores() if alone else 1)
-        return dict(zip(self._outputs, session.run(self._outputs, {"image": image}), strict=True))
+    def run(self, image: Floats, alone: bool, more: Sequence[str] = ()) -> dict[str, Floats]:
+        session, names = self._session(cores() if alone else 1), [*self._outputs, *more]
+        return dict(zip(names, session.run(names, {"image": image}), strict=True))
 
     def _session(self, threads: int) -> ort.InferenceSession:
         with self._opening:

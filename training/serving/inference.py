@@ -22,6 +22,8 @@ from .images import Pixels, Preprocessing
 from .replies import WRITERS, Reply
 from .sessions import cores
 
+WITH_HEATMAPS = "application/vnd.nestling.heatmap+json"
+
 _loading = threading.Lock()
 
 
@@ -58,6 +60,10 @@ def transform_fn(model: Served, body: bytes | str, content_type: str | None, acc
     data = body.encode() if isinstance(body, str) else bytes(body)
     try:
         reply_type = _reply_type(accept)
+        if reply_type == WITH_HEATMAPS and not model.classifier.heatmaps:
+            raise RequestError(
+                "This model has no heatmaps: it is a user's script's, or Neo compiled it.", 406
+            )
         images = model.decoders.submit(_read, data, content_type, card.preprocessing).result()
         if isinstance(images, RequestError):
             raise images
@@ -65,13 +71,31 @@ def transform_fn(model: Served, body: bytes | str, content_type: str | None, acc
         # In a transform job, any other status would fail the job over one bad file.
         status = 200 if os.environ.get("SAGEMAKER_BATCH") == "true" else error.status
         return Response(json.dumps({"error": str(error)}), status, mimetype="application/json")
-    answers = model.classifier.predict(images)
-    _log(answers)
-    reply = Reply(answers, card.classes, model.version, model.classifier.compiler)
-    response = Response(WRITERS[reply_type](reply), mimetype=reply_type)
+    if reply_type == WITH_HEATMAPS:
+        response = Response(_with_heatmaps(model, images), mimetype=reply_type)
+    else:
+        response = Response(
+            WRITERS[reply_type](_reply(model, model.classifier.predict(images))), mimetype=reply_type
+        )
     if model.version is not None:
         response.headers["X-Amzn-SageMaker-Custom-Attributes"] = f"version={model.version}"
     return response
+
+
+def _reply(model: Served, answers: Answers) -> Reply:
+    _log(answers)
+    return Reply(answers, model.classifier.card.classes, model.version, model.classifier.compiler)
+
+
+def _with_heatmaps(model: Served, images: list[Pixels]) -> str:
+    classifier, predictions = model.classifier, []
+    assert classifier.heatmaps
+    for answers, _, heatmap, _ in map(classifier.explain, images):
+        assert heatmap is not None
+        rows = heatmap.astype(float).round(3).tolist()
+        predictions.append(_reply(model, answers).predictions()[0] | {"heatmap": rows})
+    about = {"version": model.version, "compiler": classifier.compiler, "scale": classifier.heatmaps.scale}
+    return json.dumps(about | {"predictions": predictions})
 
 
 def _read(body: bytes, content_type: str | None, preprocessing: Preprocessing) -> list[Pixels] | RequestError:
@@ -89,7 +113,7 @@ def _without_parameters(media_type: str) -> str:
 def _reply_type(accept: str | None) -> str:
     # Werkzeug would take "text/csv; charset=utf-8" for a type that we do not offer.
     wishes = [(_without_parameters(wish), quality) for wish, quality in parse_accept_header(accept or "*/*")]
-    best = MIMEAccept(wishes).best_match(WRITERS)
+    best = MIMEAccept(wishes).best_match([*WRITERS, WITH_HEATMAPS])
     if best is None:
         raise RequestError(f"Accept {accept!r:.100} is not supported. Ask for {', '.join(WRITERS)}.", 406)
     return best

@@ -6,6 +6,7 @@ DLR is shipped inside the artifact that needs it, so no other endpoint depends o
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from .card import CARD_FILE, ModelError
@@ -42,7 +43,7 @@ class NeoEngine:
         self._model = DLRModel(self._view.name, "cpu")
         self._running = lock()
 
-    def run(self, image: Floats, alone: bool) -> dict[str, Floats]:
+    def run(self, image: Floats, alone: bool, more: Sequence[str] = ()) -> dict[str, Floats]:
         # A DLR model keeps its input and outputs in itself. Outputs come in the graph's order.
         with self._running:
             return dict(zip(("logits", "embedding"), self._model.run({"image": image}), strict=False))

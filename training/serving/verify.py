@@ -13,6 +13,7 @@ from pathlib import Path
 from .answers import BANK_FILE
 from .card import CARD_FILE, Card, ModelError
 from .engines import NEO, ORIGINAL_FILE, compiler_of
+from .heatmaps import HEATMAP_FILE
 from .known import KnownImage, compare, read_known
 from .neo import add_runtime
 
@@ -87,7 +88,7 @@ def _judge_compiled(
         (folder / ORIGINAL_FILE).unlink(missing_ok=True)
         if compiler == NEO:
             add_runtime(folder)
-        for name in (CARD_FILE, BANK_FILE):
+        for name in (CARD_FILE, BANK_FILE, HEATMAP_FILE):
             if (original / name).is_file():
                 shutil.copyfile(original / name, folder / name)
         agreement, drift = compare(folder, known)

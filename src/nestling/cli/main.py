@@ -38,6 +38,9 @@ COMMANDS = {
     "mlflow": Command("mlflow", "Versions", "Open MLflow, where every run is tracked."),
     "compile": Command("compile", "Versions", "Compile any training job's model, and deploy it if asked."),
     "predict": Command("endpoint", "Predictions", "Ask a project's endpoint about images."),
+    "explain": Command(
+        "explain", "Predictions", "Show where a class is seen, and the likest training images."
+    ),
     "label": Command("label", "Predictions", "Label a folder or an S3 prefix with a batch job."),
     "endpoint": Command("endpoint", "Predictions", "Show how to call the endpoint, or stop or start it."),
     "settings": Command("settings", "Stack", "Show or change a project's settings."),

@@ -9,6 +9,7 @@ from nestling.cli.output import bullets, percent, status, table
 from nestling.cli.score_text import SHOWN, class_lines, heading, other_figures
 from nestling.client.runs import Run, RunDetails
 from nestling.client.terminal import step_line
+from nestling.core.choice import Choice
 from nestling.core.datasets import SplitName
 from nestling.core.rows import Suspect
 
@@ -22,7 +23,7 @@ def outcome(run: Run, stack: str | None) -> list[RenderableType]:
         )
     elif run.trained_by:
         lines.append(f"It judged the model of run {run.trained_by} again, as nothing that shapes it changed.")
-    lines += bullets([*run.reasons, *run.notes])
+    lines += bullets([*run.reasons, *([run.recipe.summary] if run.recipe else []), *run.notes])
     if run.override:
         lines += bullets([f"{run.override.by} overruled the gate: {run.override.reason}"])
     lines += (Text(line, "yellow") for line in bullets(run.warnings))
@@ -47,6 +48,8 @@ def details(run: RunDetails) -> list[RenderableType]:
     lines += ["", *(step_line(s.name, s.status, s.seconds, s.cached) for s in run.steps)]
     if run.scores:
         lines += class_lines(run.scores, "test images")
+    if run.recipe and len(run.recipe.tried) > 1:
+        lines += ["", f"What was tried, on {run.recipe.images:,} held-out images", _tried(run.recipe)]
     if report and report.problems:
         lines += ["", heading("Data report", sum(report.counts.values()))]
         lines += bullets(map(str, report.problems[:SHOWN]))
@@ -72,6 +75,19 @@ def _figures(run: RunDetails) -> list[str]:
     elif run.accuracy is not None:
         lines.append(f"Accuracy  {percent(run.accuracy)}{interval}")
     return lines
+
+
+def _tried(recipe: Choice) -> Table:
+    tags = recipe.tried[0].mean_average_precision is not None
+    rows = (
+        (
+            " + ".join(each.heads) + (" (kept)" if each.heads == recipe.heads else ""),
+            *map(percent, [each.mean_average_precision] if tags else [each.accuracy, each.balanced_accuracy]),
+            f"{each.loss:.3f}",
+        )
+        for each in recipe.tried
+    )
+    return table(["heads", *(["mean average precision"] if tags else ["accuracy", "balanced"]), "loss"], rows)
 
 
 def _by_split(counts: dict[SplitName, int]) -> str:

@@ -6,6 +6,7 @@ from nestling.client import (
     batches,
     endpoint,
     evaluations,
+    explanations,
     export,
     mlflow,
     predictions,
@@ -19,6 +20,7 @@ from nestling.client.batches import Labelled
 from nestling.client.commands import Commands
 from nestling.client.endpoint import Endpoint
 from nestling.client.evaluations import Evaluation
+from nestling.client.explanations import Explanations
 from nestling.client.export import Export
 from nestling.client.link import Link, explained
 from nestling.client.mlflow import MlflowPages
@@ -98,6 +100,13 @@ class Project(Commands):
     def predict(self, images: Images) -> Predictions:
         """Ask the endpoint about image files, folders of them, or images' bytes."""
         return predictions.predict(self._link, self.name, images)
+
+    @explained
+    def explain(
+        self, images: Images, output: PathLike, *, label: str | None = None, version: int | None = None
+    ) -> Explanations:
+        """Draw where the live version, or another, sees a class, and find the likest training images."""
+        return explanations.explain(self._link, self.name, images, empty_folder(output), label, version)
 
     @explained
     def label(

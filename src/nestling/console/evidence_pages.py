@@ -1,10 +1,13 @@
 """The heavier parts of a run's evidence, which pages load when they come into view or are asked for."""
 
+import base64
+
 from botocore.exceptions import BotoCoreError, ClientError
 from flask import Blueprint, Response, render_template, request
 
 from nestling.console import photos
 from nestling.console.context import api, clients, listing
+from nestling.console.explanations import explanation
 from nestling.console.guard import CHART_HEADERS
 from nestling.core.errors import NestlingError, NotFoundError
 from nestling.core.spreadsheets import as_csv
@@ -26,7 +29,17 @@ def images(run: str) -> str:
 @pages.get("/image")
 def image(run: str) -> str:
     found = api().get("runs", run, "image", uri=request.args["uri"])
-    return render_template("console/image.html", image=found, picture=photos.for_browser(found["image"]))
+    return render_template(
+        "console/image.html", run=run, image=found, picture=photos.for_browser(found["image"])
+    )
+
+
+@pages.get("/explanation")
+def explained(run: str) -> str:
+    found = api().get("runs", run, "image", uri=request.args["uri"])
+    label = request.args.get("label") or found.get("suggested")
+    shown = explanation(run, base64.b64decode(found["image"]), label, found["uri"])
+    return render_template("console/explained.html", explanation=shown)
 
 
 @pages.get("/training")

@@ -5,6 +5,7 @@ from werkzeug import Response
 
 from nestling.console import photos
 from nestling.console.context import api, listing
+from nestling.console.explanations import explanation
 from nestling.core.pixel_range import Range, in_words
 from nestling.reports import charts
 
@@ -55,9 +56,12 @@ def predict(project: str) -> str:
     deep = photos.is_deep(data)
     pixel_range = _live_range(project) if deep else None
     sent = photos.for_api(data, pixel_range)
+    answer = api().post("projects", project, "predict", image=sent)
+    run = api().get("projects", project, "versions", answer["version"])["run"]
     return render_template(
         "console/prediction.html",
-        answer=api().post("projects", project, "predict", image=sent),
+        answer=answer,
+        explanation=run and explanation(run, data, answer["predictions"][0]["label"]),
         name=photo.filename,
         # A browser shows such an image nearly black, or not at all.
         seen=deep and photos.for_browser(sent, pixel_range),

@@ -1,0 +1,131 @@
+"""A whole training job on a made-up backbone, whose patches are the colours of an image's squares."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+from nestling.core.archives import as_tar_gz
+from nestling.core.choice import Choice
+from nestling.core.datasets import DatasetRow, DatasetSummary, Span
+from nestling.core.errors import InputError
+from nestling.core.patches import PatchIndex
+from nestling.core.settings import Settings
+from nestling.reports.explanations import Explainer, as_jpeg
+from training.backbones.embedder import Embedder
+from training.backbones.prepared import BackboneRecord
+from training.fit.main import main
+from training.serving.classifier import Classifier
+from training.serving.inference import WITH_HEATMAPS, model_fn, transform_fn
+
+SQUARES = """
+<ir_version: 7, opset_import: ["": 12]>
+squares (float[batch, 3, 224, 224] image)
+=> (float[batch, 3] embedding, float[batch, 6] features, float[batch, 64, 3] patches) {
+    pooled = AveragePool<kernel_shape = [28, 28], strides = [28, 28]>(image)
+    shape = Constant<value = int64[3] {-1, 3, 64}>()
+    flat = Reshape(pooled, shape)
+    patches = Transpose<perm = [0, 2, 1]>(flat)
+    embedding = ReduceMean<axes = [1], keepdims = 0>(patches)
+    mean = ReduceMean<axes = [1]>(patches)
+    centred = Sub(patches, mean)
+    squared = Mul(centred, centred)
+    variance = ReduceMean<axes = [1], keepdims = 0>(squared)
+    deviation = Sqrt(variance)
+    features = Concat<axis = 1>(embedding, deviation)
+}
+"""
+
+
+def tile(seed, spot=None):
+    squares = np.random.default_rng(seed).normal(100, 14, (8, 8, 3))
+    if spot:
+        squares[spot] += (75, -50, 0)
+    return squares.clip(0, 255).astype(np.uint8).repeat(28, 0).repeat(28, 1)
+
+
+def train(folder, monkeypatch, with_patches):
+    for name in ("plan", "dataset", "backbone", *(["patches"] if with_patches else [])):
+        (folder / name).mkdir()
+        monkeypatch.setenv(f"SM_CHANNEL_{name.upper()}", str(folder / name))
+    for name in ("MODEL", "OUTPUT", "OUTPUT_DATA"):
+        monkeypatch.setenv(f"SM_{name}_DIR", str(folder / name.lower()))
+    plan = {"run": "r1", "project": "p", "manifest": {}, "settings": Settings().model_dump()}
+    (folder / "plan/plan.json").write_text(json.dumps(plan))
+    onnx.save(onnx.parser.parse_model(SQUARES), folder / "backbone/backbone.onnx")
+    record = BackboneRecord(name="squares", origin="test", sha256="abc", embedding_size=3)
+    (folder / "backbone/backbone.json").write_text(record.model_dump_json())
+    embedder, spans, patches = Embedder(folder / "backbone"), {}, []
+    for split, numbers in {"train": range(120), "validation": range(120, 150)}.items():
+        seen, rows = [], []
+        for n in numbers:
+            spot = None if n % 3 else (n % 8, n % 7)
+            seen.append(embedder.look(tile(n, spot), ["embedding", "features", "patches"]))
+            spans[str(n)] = span = Span(shard="cache/one.f16", offset=n * 64 * 3 * 2, length=64 * 3 * 2)
+            rows.append(
+                DatasetRow(sha256=str(n), uri=f"u{n}", label=int(bool(spot)), pixels=span, thumbnail=span)
+            )
+        (folder / f"dataset/{split}.jsonl").write_text("".join(f"{row.model_dump_json()}\n" for row in rows))
+        np.save(folder / f"dataset/{split}.npy", [each["embedding"] for each in seen])
+        np.save(folder / f"dataset/{split}.features.npy", np.float16([each["features"] for each in seen]))
+        patches += [each["patches"] for each in seen]
+    if with_patches:
+        np.float16(patches).tofile(folder / "patches/one.f16")
+        (folder / "dataset/patches.json").write_text(PatchIndex(images=spans).model_dump_json())
+    summary = DatasetSummary(
+        digest="d", classes=["sound", "spot"], splits={}, class_counts={}, backbone_key="k"
+    )
+    (folder / "dataset/dataset.json").write_text(summary.model_dump_json())
+    main([])
+    return folder
+
+
+@pytest.fixture(scope="module", params=[True, False], ids=["a head on patches", "linear heads"])
+def trained(request, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        folder = train(tmp_path_factory.mktemp("job"), monkeypatch, request.param)
+    choice = Choice.model_validate_json((folder / "output_data/recipe.json").read_bytes())
+    assert ("patches" in choice.heads) == request.param
+    return folder / "model"
+
+
+def test_the_hottest_place_is_on_the_spot_and_a_sound_tile_is_colder(trained):
+    classifier = Classifier.load(trained)
+    spotted, sound = (classifier.explain(tile(999, spot), 1).heatmap for spot in ((2, 5), None))
+    assert np.unravel_index(spotted.argmax(), (8, 8)) == (2, 5)
+    assert sound.max() < spotted.max() / 2
+    assert spotted.max() > classifier.heatmaps.scale / 2
+
+
+def test_the_endpoint_gives_a_heatmap_only_on_request_and_the_same_answer(trained):
+    body = as_jpeg(Image.fromarray(tile(999, (2, 5))))
+    plain, rich = (
+        json.loads(transform_fn(model_fn(trained), body, "image/jpeg", accept).get_data())["predictions"][0]
+        for accept in ("*/*", WITH_HEATMAPS)
+    )
+    assert np.shape(rich.pop("heatmap")) == (8, 8)
+    assert (rich["label"], rich["probabilities"], rich.keys()) == (
+        plain["label"],
+        plain["probabilities"],
+        plain.keys(),
+    )
+
+
+def test_an_explanation_covers_the_whole_photo_and_names_the_likest_training_images(trained, services):
+    services.bucket.put(
+        "model.tar.gz", as_tar_gz({file.name: file.read_bytes() for file in trained.iterdir()})
+    )
+    explainer = Explainer(services.bucket, services.bucket.uri("model.tar.gz"))
+    wide = as_jpeg(Image.fromarray(tile(3, (3, 3))).resize((448, 224), Image.Resampling.NEAREST))
+    seen = explainer.explain(wide, "spot")
+    assert seen.picture.size == (640, 320)
+    red, _, blue = seen.picture.getpixel((280, 140))
+    assert (red > 190, blue < 90) == (True, True)
+    assert len(seen.similar) == 4
+    assert all(other.labels == ["sound" if int(other.uri[1:]) % 3 else "spot"] for other, _ in seen.similar)
+    first = seen.similar[0][0].uri
+    assert first not in [other.uri for other, _ in explainer.explain(wide, own_uri=first).similar]
+    with pytest.raises(InputError, match="Did you mean 'spot'"):
+        explainer.explain(wide, "spots")

@@ -1,0 +1,67 @@
+"""Where in an image a model's heads found a class, from the patches that its graph computes anyway."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .card import ModelError
+from .images import Floats
+from .outputs import PATCHES, VARIANCE_FLOOR
+
+HEATMAP_FILE = "heatmap.npz"
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Heatmaps:
+    """Each kernel has a column for each class, and is under the name of the patches that it reads."""
+
+    means: Mapping[str, Floats]
+    deviations: Mapping[str, Floats]
+    offsets: Floats
+    scale: float
+    """The heat that is drawn in full colour, in every image and for every class."""
+
+    @property
+    def outputs(self) -> list[str]:
+        return sorted({PATCHES, *self.means, *self.deviations})
+
+    def of(self, outputs: Mapping[str, Floats], column: int) -> Floats:
+        """Rows of heat over the whole image, from a batch of one. Above 0 speaks for the class."""
+        side = math.isqrt(outputs[PATCHES].shape[1])
+        heat = np.full((side, side), self.offsets[column], np.float32)
+        for name, kernel in self.means.items():
+            heat += _on_grid(outputs[name][0] @ kernel[:, column], side)
+        for name, kernel in self.deviations.items():
+            # A deviation is the mean of these shares, so each place has its exact part in it.
+            squares = np.square(outputs[name][0] - outputs[name][0].mean(axis=0)) + VARIANCE_FLOOR
+            heat += _on_grid(squares / np.sqrt(squares.mean(axis=0)) @ kernel[:, column], side)
+        return heat
+
+    def write(self, folder: Path) -> None:
+        arrays = {"format": np.array(_FORMAT), "offsets": self.offsets, "scale": np.array(self.scale)}
+        for kind, kernels in (("mean", self.means), ("deviation", self.deviations)):
+            arrays |= {f"{kind}-{name}": kernel for name, kernel in kernels.items()}
+        np.savez(folder / HEATMAP_FILE, **arrays)  # type: ignore[arg-type]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Heatmaps | None":
+        if not (folder / HEATMAP_FILE).is_file():
+            return None
+        with np.load(folder / HEATMAP_FILE, allow_pickle=False) as file:
+            if file["format"] != _FORMAT:
+                raise ModelError(f"{HEATMAP_FILE} has format {file['format']}, which needs a newer nestling.")
+            means, deviations = (
+                {key.removeprefix(kind): file[key] for key in file.files if key.startswith(kind)}
+                for kind in ("mean-", "deviation-")
+            )
+            return cls(means, deviations, file["offsets"], float(file["scale"]))
+
+
+def _on_grid(places: Floats, side: int) -> Floats:
+    """A convolutional network's earlier blocks have finer grids."""
+    step = math.isqrt(len(places)) // side
+    return np.asarray(places.reshape(side, step, side, step).mean(axis=(1, 3)))
