@@ -19,10 +19,14 @@ def offline(laptop, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def container(laptop, tmp_path_factory):
-    """Makes a container of the named image. A server installs into its environment, so none is used twice."""
+    """Makes a container of the named image."""
+    built = {}
 
     def make(image):
         folder = tmp_path_factory.mktemp(image)
-        return Container(laptop, images.build(image, folder / "image"), folder / "ml")
+        # A server installs into its environment, and a job into a folder of its own.
+        if image == "serving" or image not in built:
+            built[image] = images.build(image, folder / "image")
+        return Container(laptop, built[image], folder / "ml")
 
     return make

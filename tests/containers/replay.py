@@ -51,7 +51,6 @@ class Container:
             **{name: self.inside(value) for name, value in variables.items()},
             "PATH": os.pathsep.join(map(str, [self.image, tools()[1], os.defpath])),
             "PIP_CONFIG_FILE": os.devnull,
-            "PYTHONDONTWRITEBYTECODE": "1",
             "SAGEMAKER_BASE_DIR": str(self.root),
         }
         with (self.root / "log").open("w") as log:

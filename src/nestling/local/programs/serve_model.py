@@ -50,8 +50,9 @@ def application(model_dir: str, token: str) -> Callable[..., Any]:
     def invocations() -> flask.Response:
         headers = flask.request.headers
         content_type, accept = headers.get("Content-Type", "application/json"), headers.get("Accept", "*/*")
-        # The container hands these two types over as text.
-        body = flask.request.get_data(as_text=content_type in ("application/json", "text/csv"))
+        body: bytes | str = flask.request.get_data()
+        if content_type in ("application/json", "text/csv"):  # The container hands these over as text.
+            body = flask.request.get_data(as_text=True)
         accept = default_accept if accept == "*/*" else accept
         result = loaded["transform"](loaded["model"], body, content_type, accept)
         return result if isinstance(result, flask.Response) else flask.Response(result[0], mimetype=result[1])
