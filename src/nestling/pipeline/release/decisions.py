@@ -136,7 +136,8 @@ def _take_over_if_dead(services: Services, project: str, release: Release) -> No
     if status in (None, "RUNNING"):
         return
     if release.recoveries >= MAX_RECOVERIES:
-        release.note(f"Its execution ended as {status} {release.recoveries + 1} times.")
+        ending = services.release_machine.ending(execution_name(project, release))
+        release.note(f"Its execution ended as {ending} {release.recoveries + 1} times.")
         release.finish("failed")
         return
     release.execution += 1
