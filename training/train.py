@@ -15,5 +15,5 @@ if __name__ == "__main__":
 
             main()
     except SystemExit as stop:
-        # Script mode reports only what is printed from an exception's name on.
+        # With no failure file, script mode reports only what is printed from an exception's name on.
         sys.exit(f"Exception: {stop.code}" if isinstance(stop.code, str) else stop.code)

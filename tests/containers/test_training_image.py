@@ -81,11 +81,8 @@ def test_text_stays_text_and_the_reason_survives_as_on_the_laptop(offline, conta
     with host.training(request(offline, Train, scripted["id"])) as toolkit:
         assert toolkit.wait() == 1
     assert json.loads((host.root / "output/data/seen.json").read_text()) == SEEN
-    on_laptop = offline.jobs.state(offline.runs.get(scripted["id"]).step("train").jobs[-1]).reason
-    opening = 'ExecuteUserScriptError:\nExitCode 1\nErrorMessage "Exception: The kettle is cold."'
-    assert (host.root / "output/failure").read_text().startswith(opening)
-    assert on_laptop.startswith(f"AlgorithmError: {opening}")
-    assert scripted["reasons"] == ["The kettle is cold."]
+    assert (host.root / "output/failure").read_text() == "The kettle is cold."
+    assert "The kettle is cold." in scripted["reasons"][0]
 
 
 def test_the_toolkit_passes_no_sigterm_on(offline, container, scripted):

@@ -49,17 +49,30 @@ def test_a_shell_reads_the_hyperparameters_as_under_the_toolkit(stack):
     assert seen == str(["--bare", "two", "words", "--quoted", "two words", "--then", "algo-1"])
 
 
-def test_the_toolkit_reports_a_scripts_error_in_place_of_its_failure_file(stack):
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        (
+            "import os; open(os.environ['SM_OUTPUT_DIR'] + '/failure', 'w').write('loss is NaN'); exit(2)",
+            "loss is NaN",
+        ),
+        ("raise KeyError('no labels')", "KeyError: 'no labels'"),
+    ],
+)
+def test_a_failure_has_its_reason(stack, script, reason):
+    job = stack.settled("TrainingJob", stack.start_training(script))
+    assert job["TrainingJobStatus"] == "Failed"
+    assert reason in job["FailureReason"]
+
+
+def test_with_no_failure_file_the_toolkit_reports_from_the_errors_name_on(stack):
     script = """
-        import os
-        open(os.environ["SM_OUTPUT_DIR"] + "/failure", "w").write("loss is NaN")
         print("loading")
         raise KeyError("no labels")
     """
     reason = stack.settled("TrainingJob", stack.start_training(script))["FailureReason"]
     assert reason.startswith('AlgorithmError: ExecuteUserScriptError:\nExitCode 1\nErrorMessage "')
     assert "KeyError: 'no labels'" in reason
-    assert "loss is NaN" not in reason
     assert "loading" not in reason
 
 

@@ -24,7 +24,7 @@ _MOST_REASON = 1024
 
 
 class Complaint:
-    """The toolkit writes over the script's failure file, with its output from the first error's name on."""
+    """Where a script left no failure file, the toolkit reports its output from the first error's name on."""
 
     def __init__(self) -> None:
         self._text = ""

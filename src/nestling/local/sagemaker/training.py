@@ -126,8 +126,8 @@ class _Training:
             raise JobFailed(f"AlgorithmError: {self._reason(failed)}, {describe_exit(failed.process)}")
 
     def _reason(self, failed: Host) -> str:
-        if not self._script_mode:
-            return failed.container.note("output/failure") or failed.process.last_words()
+        if (own := failed.container.note("output/failure")) or not self._script_mode:
+            return own or failed.process.last_words()
         script = toolkit.hyperparameters(self._job.record)["sagemaker_program"]
         return self._complaints[failed.name].reason(failed.process.exit_code, script)
 

@@ -2,7 +2,6 @@
 
 import json
 import posixpath
-import re
 import tarfile
 from typing import ClassVar
 
@@ -10,14 +9,12 @@ from nestling.aws.bucket import Bucket
 from nestling.aws.jobs import JobState
 from nestling.core.choice import CHOICE_FILE, Choice
 from nestling.core.diagnostics import DIAGNOSTICS_FILE, Diagnostics
-from nestling.core.failures import Failure
 from nestling.core.hyperparameters import encode
 from nestling.core.layout import RunKeys, S3Uri
 from nestling.core.runs import Run
-from nestling.core.steps import JobKind, Move
+from nestling.core.steps import JobKind
 from nestling.core.tasks import TASKS
 from nestling.pipeline.job_requests import Request, channel, metric_definition
-from nestling.pipeline.jobs.driver import JobFailedError
 from nestling.pipeline.train import records
 from nestling.pipeline.train.run_job import RunJob
 
@@ -25,25 +22,10 @@ CHECKPOINTS = "/opt/ml/checkpoints"
 TENSORBOARD = "/opt/ml/output/tensorboard"
 # A user's script may leave anything in its output, and a function must not run out of memory over it.
 MAX_OUTPUT_BYTES = 32 * 2**20
-_SCRIPT_GAVE_UP = re.compile(r"AlgorithmError: \w+:\s+ExitCode 1\s")
-_FAILURE_FILE = re.compile(r"(hosts/[^/]+/)?FAILURE")
-_MAX_REASON = 1024
 
 
 class Train(RunJob):
     kind: ClassVar[JobKind] = "training"
-
-    def go_on(self, caught: Failure | None) -> Move:
-        try:
-            return super().go_on(caught)
-        except JobFailedError as error:
-            # Script mode replaces the job's own reason with a piece of its output, which may miss the point.
-            outputs = sorted(training_outputs(self.bucket, self.run).items())
-            own = [text for name, text in outputs if _FAILURE_FILE.fullmatch(name)]
-            if not (own and _SCRIPT_GAVE_UP.match(str(error))):
-                raise
-            reasons = dict.fromkeys(text[:_MAX_REASON].decode(errors="replace") for text in own)
-            raise JobFailedError("\n".join(reasons)) from error
 
     def is_cached(self) -> bool:
         if not self.plan.model_fingerprint:
