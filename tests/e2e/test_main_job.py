@@ -8,11 +8,13 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from nestling.core.layout import RunKeys
 from nestling.core.runs import STEPS
 from tests.e2e.laptop import FAST, eventually
 from tests.e2e.shapes import CLASSES, draw
+from training.serving.inference import WITH_HEATMAPS
 
 SDK_CLIENT = """
 import json, sys
@@ -77,6 +79,22 @@ def test_approval_compiles_the_version_and_serves_it(laptop, live, unseen):
     assert (answer["version"], [p["label"] for p in answer["predictions"]]) == (1, list(CLASSES))
     (version,) = laptop("versions", "--project", "shapes")
     assert (version["approval"], version["live"]) == ("approved", True)
+
+
+def test_a_run_says_what_it_tried_and_its_version_explains_a_photo(laptop, trained, live, unseen, tmp_path):
+    recipe = trained["recipe"]
+    assert (len(recipe["tried"]), recipe["images"]) == (7, 60 - trained["splits"]["test"])
+    (seen,) = laptop("explain", unseen[0], "-p", "shapes", "-o", tmp_path / "why")["explanations"]
+    assert (seen["label"], seen["similar"][0]["label"]) == (CLASSES[0], CLASSES[0])
+    assert Image.open(seen["picture"]).size == (640, 640)
+    answer = laptop.clients["sagemaker-runtime"].invoke_endpoint(
+        EndpointName=live["endpoint"],
+        Body=unseen[0].read_bytes(),
+        ContentType="image/png",
+        Accept=WITH_HEATMAPS,
+    )
+    (served,) = json.load(answer["Body"])["predictions"]
+    assert np.array(served["heatmap"]) == pytest.approx(np.array(seen["heatmap"]), abs=0.05)
 
 
 def test_the_endpoint_answers_a_batch_and_refuses_a_bad_body(laptop, live):

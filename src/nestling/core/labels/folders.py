@@ -137,7 +137,7 @@ class _Dataset:
                     split_of_path(path) not in (None, *map(split_of_path, self._readings)) and not attribute
                 )
             else:
-                matters = (
+                matters = bool(
                     not by_folders
                     or _NAMES_A_SETTING.search(str(error))
                     or (attribute and not attribute.isdecimal())
