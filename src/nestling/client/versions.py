@@ -28,7 +28,11 @@ class Step(Result):
 
 
 class Decision(Result):
+    BRIEF = ("version", "approval", "time", "by", "comment")
     version: int
+    run: str | None
+    registered: datetime | None
+    deleted: bool
     approval: Approval
     time: datetime
     by: str
