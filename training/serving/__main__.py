@@ -61,7 +61,7 @@ def _describe(photo: Path, classifier: Classifier, as_json: bool) -> str:
         return json.dumps({"path": str(photo), **prediction})
     names = prediction.get("labels", [prediction["label"]])
     line = "\t".join([str(photo), *(f"{name}\t{prediction['probabilities'][name]:.3f}" for name in names)])
-    return f"{line}\tunknown" if prediction["unknown"] else line
+    return "\t".join([line, *(mark for mark in ("unknown", "review") if prediction[mark])])
 
 
 if __name__ == "__main__":

@@ -9,18 +9,23 @@ from numpy.typing import NDArray
 
 from .card import Card, ModelError
 from .images import Floats
+from .policies import Doubles, Policy, sigmoid, softmax
 
 BANK_FILE = "reference.npy"
 
 
-def choose(probabilities: Floats, thresholds: tuple[float, ...] | None = None) -> NDArray[np.bool_]:
+def choose(
+    probabilities: Floats, thresholds: tuple[float, ...] | None = None, policy: Policy | None = None
+) -> NDArray[np.bool_]:
     """Marks the classes that each row is answered with. Whatever needs an answer gets it from here.
 
-    With thresholds they are all those that reach their own, and without, the likeliest.
+    With thresholds they are all those that reach their own. Without, it is the one with the least expected
+    cost, or the likeliest if no costs are set.
     """
     if thresholds is not None:
         return np.asarray(probabilities >= np.array(thresholds, np.float32))
-    return np.asarray(np.arange(probabilities.shape[1]) == probabilities.argmax(axis=1, keepdims=True))
+    best = policy.cheapest(probabilities) if policy and policy.costs else probabilities.argmax(axis=1)
+    return np.asarray(np.arange(probabilities.shape[1]) == best[:, None])
 
 
 @dataclass(frozen=True)
@@ -31,15 +36,41 @@ class Answers:
     unknown: NDArray[np.bool_]
     thresholds: tuple[float, ...] | None = None
     """Set if the classes are tags."""
+    policy: Policy | None = None
 
     @cached_property
     def chosen(self) -> NDArray[np.bool_]:
-        return choose(self.probabilities, self.thresholds)
+        return choose(self.probabilities, self.thresholds, self.policy)
+
+    @property
+    def sureness(self) -> Doubles:
+        """The chance that each answer is right, in one column or, for tags, in a column for each.
+
+        A class that is not the likeliest has none, so an answer that is only cheap never counts as sure.
+        """
+        if self.thresholds is not None:
+            return self.probabilities.astype(np.float64)
+        chances = (self.policy or Policy(())).chances(self.probabilities)
+        return np.asarray(np.where(chances.argmax(axis=1) == self.labels, chances.max(axis=1), 0)[:, None])
+
+    @property
+    def reviews(self) -> bool:
+        """Whether the model ever asks for a review."""
+        return bool(self.policy and self.policy.sure)
+
+    @cached_property
+    def review(self) -> NDArray[np.bool_]:
+        if not (self.policy and self.reviews):
+            return np.zeros(len(self.unknown), bool)
+        doubtful = self.sureness < [np.inf if least is None else least for least in self.policy.sure]
+        if self.thresholds is not None:
+            doubtful &= self.chosen
+        return np.asarray(doubtful.any(axis=1) | self.unknown)
 
     @property
     def labels(self) -> NDArray[np.intp]:
         """One class for each image. Of tags it is the likeliest, whether or not that is given."""
-        return np.asarray(choose(self.probabilities).argmax(axis=1))
+        return np.asarray((self.chosen if self.thresholds is None else self.probabilities).argmax(axis=1))
 
     @property
     def confidences(self) -> Floats:
@@ -98,21 +129,12 @@ class Calibrated:
         if not np.isfinite(logits).all():
             raise ModelError("The graph gave logits that are not finite.")
         scaled = logits.astype(np.float64) / self.card.calibration.temperature
-        thresholds = self.card.thresholds
-        probabilities = (_softmax(scaled) if thresholds is None else _sigmoid(scaled)).astype(np.float32)
+        thresholds, policy = self.card.thresholds, self.card.policy
+        probabilities = (softmax(scaled) if thresholds is None else sigmoid(scaled)).astype(np.float32)
 
         threshold = self.card.calibration.unknown_threshold
         if self.bank is None or threshold is None:
-            return Answers(probabilities, np.zeros(len(logits), bool), thresholds)
+            return Answers(probabilities, np.zeros(len(logits), bool), thresholds, policy)
         if embeddings is None:
             raise ModelError("model.json sets unknown_threshold, but the graph gives no embedding.")
-        return Answers(probabilities, self.bank.distances(embeddings) > threshold, thresholds)
-
-
-def _softmax(logits: NDArray[np.float64]) -> NDArray[np.float64]:
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
-
-
-def _sigmoid(logits: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.asarray(np.exp(-np.logaddexp(0, -logits)))
+        return Answers(probabilities, self.bank.distances(embeddings) > threshold, thresholds, policy)

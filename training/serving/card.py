@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from .images import Preprocessing
+from .policies import KEYS, Policy
 
 CARD_FILE = "model.json"
 FORMAT = 1
+# A reader of the first format would pass over a policy, and so give other answers.
+FORMAT_WITH_POLICY = 2
 MAX_SIZE = 2048
 SINGLE_LABEL, MULTI_LABEL = "single-label", "multi-label"
 
@@ -39,12 +42,15 @@ class Card:
     backbone_key: str | None = None
     lineage: dict[str, Any] = field(default_factory=dict)
     task: str = SINGLE_LABEL
+    policy: Policy | None = None
 
     @property
     def thresholds(self) -> tuple[float, ...] | None:
         """None for a model that answers with one class."""
         if self.task == SINGLE_LABEL:
             return None
+        if self.policy and self.policy.costs:
+            return self.policy.thresholds
         return self.calibration.thresholds or (0.5,) * len(self.classes)
 
     @classmethod
@@ -69,10 +75,14 @@ class Card:
             backbone_key=document.get("backbone_key"),
             lineage=document.get("lineage", {}),
             task=document.get("task", SINGLE_LABEL),
+            policy=Policy(document["classes"], **document["policy"]) if "policy" in document else None,
         )
 
     def write(self, folder: Path) -> None:
         document = {"format": FORMAT, **asdict(self)}
+        del document["policy"]
+        if self.policy:
+            document |= {"format": FORMAT_WITH_POLICY, "policy": self.policy.document()}
         if self.task == SINGLE_LABEL:  # Older readers refuse a key of calibration that they do not know.
             del document["task"], document["calibration"]["thresholds"]
         if not self.preprocessing.pixel_range:
@@ -105,14 +115,22 @@ def _is_thresholds(value: Any) -> bool:
     )
 
 
+def _is_costs(value: Any) -> bool:
+    return isinstance(value, dict) and all(
+        isinstance(row, dict) and all(_is_number(cost) and cost >= 0 for cost in row.values())
+        for row in value.values()
+    )
+
+
 def _is_section(value: Any, kind: type) -> bool:
     return isinstance(value, dict) and value.keys() <= {entry.name for entry in fields(kind)}
 
 
+_FORMATS = f"{FORMAT}, or {FORMAT_WITH_POLICY} with a policy; any other needs a newer nestling"
 _REQUIRED = ("format", "classes", "preprocessing")
 # A section's rule comes before the rules of its keys.
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "format": (lambda value: value == FORMAT, f"{FORMAT}; a higher one needs a newer nestling"),
+    "format": (lambda value: value in (FORMAT, FORMAT_WITH_POLICY), _FORMATS),
     "task": (lambda value: value in (SINGLE_LABEL, MULTI_LABEL), f"{SINGLE_LABEL} or {MULTI_LABEL}"),
     "classes": (_is_classes, "a list of two or more different names"),
     "preprocessing": (
@@ -135,6 +153,18 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "calibration.thresholds": (_is_thresholds, "a list of numbers above 0 and at most 1"),
     "backbone_key": (lambda value: value is None or isinstance(value, str), "text or null"),
     "lineage": (lambda value: isinstance(value, dict), "an object"),
+    "policy": (
+        lambda value: isinstance(value, dict) and value.keys() <= set(KEYS),
+        f"an object of {', '.join(KEYS)}",
+    ),
+    "policy.costs": (_is_costs, "an object of true classes, each an object of answers and their costs"),
+    "policy.power": (lambda value: _is_number(value, above=0), "a number above 0"),
+    "policy.offsets": (lambda value: isinstance(value, list) and all(map(_is_number, value)), "numbers"),
+    "policy.min_precision": (lambda value: _is_number(value) and 0 <= value < 1, "from 0 to under 1"),
+    "policy.sure": (
+        lambda value: isinstance(value, list) and all(item is None or _is_number(item) for item in value),
+        "a list of numbers or nulls",
+    ),
 }
 
 
@@ -155,3 +185,13 @@ def _check(document: Any) -> None:
         raise ModelError(
             f"{CARD_FILE}: calibration.thresholds needs the task {MULTI_LABEL}, and a number for each class."
         )
+    _check_policy(document)
+
+
+def _check_policy(document: dict[str, Any]) -> None:
+    if ("policy" in document) != (document["format"] == FORMAT_WITH_POLICY):
+        raise ModelError(f"{CARD_FILE}: format must be {_FORMATS}. It is {document['format']}.")
+    classes = len(document["classes"])
+    for key, count in (("offsets", classes), ("sure", classes if document.get("task") == MULTI_LABEL else 1)):
+        if len(document.get("policy", {}).get(key, ())) not in (0, count):
+            raise ModelError(f"{CARD_FILE}: policy.{key} must be empty, or of length {count}.")

@@ -60,7 +60,8 @@ class Classifier:
                 for answers in self._streams.map(self._predict_one, chunk):
                     probabilities.append(answers.probabilities)
                     unknown.append(answers.unknown)
-        return Answers(np.concatenate(probabilities), np.concatenate(unknown), self.card.thresholds)
+        card = self.card
+        return Answers(np.concatenate(probabilities), np.concatenate(unknown), card.thresholds, card.policy)
 
     def explain(self, pixels: Pixels, column: int | None = None) -> Explained:
         """With the heatmap of that class, or else of the answer."""

@@ -123,7 +123,10 @@ def _log(answers: Answers) -> None:
     """CloudWatch metric filters read these lines. One write keeps concurrent requests' lines whole."""
     events = (
         {"event": "prediction", "confidence": round(float(confidence), 4), "unknown": int(unknown)}
-        for confidence, unknown in zip(answers.confidences, answers.unknown, strict=True)
+        | ({"review": int(review)} if answers.reviews else {})
+        for confidence, unknown, review in zip(
+            answers.confidences, answers.unknown, answers.review, strict=True
+        )
     )
     sys.stdout.write("".join(json.dumps(event) + "\n" for event in events))
     sys.stdout.flush()

@@ -56,8 +56,9 @@ def compare(model_dir: Path, known: Sequence[KnownImage]) -> Comparison:
     with contextlib.redirect_stdout(io.StringIO()), ThreadPoolExecutor(cores()) as pool:
         given = np.array(list(pool.map(lambda image: _ask(model, image), known)))
     recorded = np.array([list(image.probabilities.values()) for image in known])
-    thresholds, moved = model.classifier.card.thresholds, np.abs(given - recorded)
-    ours, theirs = choose(given, thresholds), choose(recorded, thresholds)
+    card, moved = model.classifier.card, np.abs(given - recorded)
+    thresholds = card.thresholds
+    ours, theirs = choose(given, thresholds, card.policy), choose(recorded, thresholds, card.policy)
     labels = ours.sum() + theirs.sum()
     return Comparison(
         agreement=float(2 * (ours & theirs).sum() / labels) if labels else 1,

@@ -29,9 +29,12 @@ class Reply:
                 "label": self.classes[label],
                 "confidence": row[label],
                 "unknown": bool(unknown),
+                "review": bool(review),
                 "probabilities": dict(zip(self.classes, row, strict=True)),
             }
-            for row, label, unknown in zip(rows, self.answers.labels, self.answers.unknown, strict=True)
+            for row, label, unknown, review in zip(
+                rows, self.answers.labels, self.answers.unknown, self.answers.review, strict=True
+            )
         ]
         if self.answers.thresholds is not None:
             for row, prediction in enumerate(predictions):
@@ -50,7 +53,8 @@ class Reply:
             summary = [_as_text(row["label"]), row["confidence"], int(row["unknown"]), self.version]
             # As JSON, since a tag may hold any separator.
             tags = [json.dumps(row["labels"], ensure_ascii=False)] if "labels" in row else []
-            writer.writerow([*summary, *row["probabilities"].values(), *tags])
+            review = [int(row["review"])] if self.answers.reviews else []
+            writer.writerow([*summary, *row["probabilities"].values(), *tags, *review])
         return text.getvalue().encode()
 
     def to_npy(self) -> bytes:

@@ -20,6 +20,8 @@ from .neo import add_runtime
 _ORIGINAL_SAMPLE = 4
 # Other processors and releases of ONNX Runtime round differently, but by far less than this.
 _ORIGINAL_MAX_DRIFT = 0.01
+# A policy decides on small probabilities, and was fitted to the original's. This allows only for rounding.
+_POLICY_MAX_DRIFT = 0.0001
 
 
 @dataclass(frozen=True)
@@ -95,12 +97,16 @@ def _judge_compiled(
     except Exception as error:  # Whatever is wrong with the compiled model, the original can still ship.
         return Verification(False, f"The compiled model fails to load or run: {error!s:.500}", 0)
 
-    agrees = agreement >= options.min_agreement and drift <= options.max_drift
-    labels = f"the tags of {len(known)} images" if Card.read(folder).thresholds else f"{len(known)} labels"
+    card, least, most = Card.read(folder), options.min_agreement, options.max_drift
+    if card.policy:
+        least, most = 1, min(most, _POLICY_MAX_DRIFT)
+    agrees = agreement >= least and drift <= most
+    labels = f"the tags of {len(known)} images" if card.thresholds else f"{len(known)} labels"
     reason = (
         f"The model compiled by {compiler} {'agrees' if agrees else 'disagrees'} with the original: "
-        f"{agreement:.1%} of {labels} match (at least {options.min_agreement:.1%} must be), "
-        f"and probabilities moved by {drift:.4f} on average (at most {options.max_drift:g} is allowed)."
+        f"{agreement:.1%} of {labels} match (at least {least:.1%} must be), "
+        f"and probabilities moved by {drift:.4f} on average (at most {most:g} is allowed)."
+        f"{' A version with a policy must decide alike wherever it runs.' if card.policy else ''}"
     )
     return Verification(agrees, reason, len(known), compiler if agrees else None, agreement, drift)
 

@@ -22,6 +22,7 @@ class Model:
             "label",
             "confidence",
             "unknown",
+            "review",
             "probabilities",
             *(["labels"] if card.thresholds else []),
         ]

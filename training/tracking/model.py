@@ -41,6 +41,7 @@ def _signature(card: Card) -> "mlflow.models.ModelSignature":
         ColSpec(DataType.string, "label"),
         ColSpec(DataType.double, "confidence"),
         ColSpec(DataType.boolean, "unknown"),
+        ColSpec(DataType.boolean, "review"),
         ColSpec(Map(DataType.double), "probabilities"),
     ]
     if card.thresholds:

@@ -20,9 +20,9 @@ class Monitoring:
         return group
 
     def publish_predictions(self, project: str) -> None:
-        """Turn the line that the endpoint logs for each prediction into two metrics."""
+        """Turn the line that the endpoint logs for each prediction into metrics. Some lack `review`."""
         logs, group = self._clients["logs"], self.keep_logs(self._stack.resource(project))
-        for field in ("confidence", "unknown"):
+        for field in ("confidence", "unknown", "review"):
             logs.put_metric_filter(
                 logGroupName=group,
                 filterName=field,

@@ -26,8 +26,13 @@ def predict(
 
 
 def prediction_table(answers: Predictions) -> Table:
-    rows = ((p.path, *_answer(p), "unlike the training images" if p.unknown else "") for p in answers)
+    rows = ((p.path, *_answer(p), _remarks(p)) for p in answers)
     return table(["image", *(["label", "confidence"] if answers[0].labels is None else ["tags"]), ""], rows)
+
+
+def _remarks(prediction: Prediction) -> str:
+    marks = {"needs review": prediction.review, "unlike the training images": prediction.unknown}
+    return ", ".join(words for words, marked in marks.items() if marked)
 
 
 def _answer(prediction: Prediction) -> list[str]:

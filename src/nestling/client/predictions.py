@@ -16,7 +16,7 @@ Images = PathLike | bytes | Iterable[PathLike | bytes]
 
 
 class Prediction(Result):
-    BRIEF = ("path", "labels", "label", "confidence", "unknown")
+    BRIEF = ("path", "labels", "label", "confidence", "unknown", "review")
     path: str | None
     """None for an image that was given as bytes."""
     version: int | None
@@ -26,6 +26,8 @@ class Prediction(Result):
     """Of tags it is the likeliest, whether or not that is among `labels`."""
     confidence: float
     unknown: bool
+    review: bool = False
+    """Whether a person should look, under `decision.min_precision`."""
     probabilities: dict[str, float]
 
 

@@ -1,5 +1,6 @@
 """Reading, merging and checking the partial documents that people write."""
 
+import csv
 import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -15,6 +16,7 @@ from nestling.core.settings.schema import Settings
 
 Layer = dict[str, Any]
 _RENAME = "labels.rename."
+_COSTS = "decision.costs."
 
 
 def parse_toml(data: bytes, where: str) -> Layer:
@@ -36,10 +38,14 @@ def parse_assignments(assignments: Iterable[str]) -> Layer:
 
 
 def nested(key: str, value: Any) -> Layer:
-    """The layer that sets a dotted key. A class's name may hold dots of its own, and needs no quotes."""
+    """The layer that sets a dotted key. A class's name may hold dots, which in a cost need quotes."""
     path = key.split(".")
     if key.startswith(_RENAME):
         path = [*path[:2], key.removeprefix(_RENAME).strip('"')]
+    elif key.startswith(_COSTS):
+        path = next(csv.reader([key], delimiter="."))
+        if len(path) > 4:
+            raise InputError(f"settings: {key} has too many parts. Put a name with a dot in double quotes.")
     for part in reversed(path):
         value = {part: value}
     return dict(value)
@@ -104,6 +110,8 @@ def _explain(fault: ErrorDetails) -> str:
     if fault["type"] == "extra_forbidden":
         key = next(iter(flatten({key: fault["input"]})), key)
         return f"there is no setting {key}. Did you mean {_nearest(key)}?"
+    if fault["type"] == "dict_type" and f"{key}.".startswith(_COSTS):
+        return f"{key} cannot be {fault['input']!r}. Write {_COSTS}TRUTH.ANSWER, where * is any class."
     message = fault["msg"].removeprefix("Value error, ")
     if isinstance(fault["input"], dict):
         return f"{key}: {message}." if key else f"{message}."
@@ -111,6 +119,6 @@ def _explain(fault: ErrorDetails) -> str:
 
 
 def _nearest(key: str) -> str:
-    known = [*_defaults(), _RENAME.rstrip(".")]
+    known = [*_defaults(), _RENAME.rstrip("."), _COSTS.rstrip(".")]
     in_another_section = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
     return difflib.get_close_matches(key, in_another_section or known, n=1, cutoff=0)[0]

@@ -8,6 +8,7 @@ from nestling.core import formats, renames
 from nestling.core.documents import Document
 from nestling.core.pixel_range import checked as checked_range
 from nestling.core.recipes import BACKBONES, PROBE, Recipe
+from nestling.core.settings.decision import Decision
 from nestling.core.settings.sections import InstanceType, Job, Section, Share
 from nestling.core.settings.tracking import Tracking
 from nestling.core.settings.training import Training
@@ -145,6 +146,7 @@ class Settings(Document, Section):
     tuning: Tuning = Tuning()
     tracking: Tracking = Tracking()
     evaluation: Job = Job()
+    decision: Decision = Decision()
     gate: Gate = Gate()
     release: Release = Release()
     endpoint: Endpoint = Endpoint()

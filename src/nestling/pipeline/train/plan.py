@@ -20,7 +20,7 @@ from nestling.pipeline.train import manifests, scripts
 
 WEIGHTS_FILE = "model.safetensors"
 # The settings that act on a model only once it is trained.
-_JUDGING = {"evaluation", "gate", "approval", "release"}
+_JUDGING = {"evaluation", "decision", "gate", "approval", "release"}
 
 
 def make_plan(services: Services, run: Run) -> Plan:
@@ -39,6 +39,7 @@ def make_plan(services: Services, run: Run) -> Plan:
     bucket.write(keys.data_report, report)
     report.check(settings.dataset.max_bad_share)
     _check_classes(run, rows)
+    settings.decision.check({label for row in rows for label in row.labels}, run.task)
     bucket.write_lines(keys.rows, Row, rows)
 
     prefix = code.publish(bucket)

@@ -1,0 +1,62 @@
+"""The settings that say how probabilities become an answer."""
+
+import difflib
+import unicodedata
+from collections.abc import Collection
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from nestling.core.datasets import TaskName
+from nestling.core.errors import InputError
+from nestling.core.settings.sections import Section
+
+ANY = "*"
+# An endpoint holds the cost of every pair of classes, and weighs them all for each image.
+MAX_CLASSES = 2_000
+Costs = dict[str, dict[str, Annotated[float, Field(ge=0, le=1e9)]]]
+
+
+def _as_labels_are_read(costs: Costs) -> Costs:
+    def name(text: str) -> str:
+        return unicodedata.normalize("NFC", text.strip())
+
+    return {name(t): {name(a): cost for a, cost in row.items()} for t, row in costs.items() if row}
+
+
+class Decision(Section):
+    costs: Annotated[Costs, AfterValidator(_as_labels_are_read)] = Field(
+        {}, description="What each mistake costs, as `TRUTH.ANSWER`: 1 unless given. `*` is any class."
+    )
+    min_precision: float = Field(
+        0, ge=0, lt=1, description="Above 0, answers that cannot be this precise are marked for review."
+    )
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.costs or self.min_precision)
+
+    def check(self, classes: Collection[str], task: TaskName) -> None:
+        if self.costs and task == "single-label" and len(classes) > MAX_CLASSES:
+            raise InputError(
+                f"decision.costs works with up to {MAX_CLASSES:,} classes, and there are {len(classes):,}."
+            )
+        for truth, answer in ((truth, answer) for truth, row in self.costs.items() for answer in row):
+            key = f"decision.costs.{truth}.{answer}"
+            for name in (truth, answer):
+                if name != ANY and name not in classes:
+                    raise InputError(
+                        f"{key}: there is no class {name!r}. Did you mean {_nearest(name, classes)!r}?"
+                    )
+            if task == "multi-label" and ANY not in (truth, answer):
+                raise InputError(
+                    f"{key}: each tag is decided by itself. Set decision.costs.{truth}.* for missing it, "
+                    f"and decision.costs.*.{answer} for giving one falsely."
+                )
+            if truth == answer != ANY and self.costs[truth][answer]:
+                raise InputError(f"{key} is a right answer, which costs nothing. Remove it, or make it 0.")
+
+
+def _nearest(name: str, classes: Collection[str]) -> str:
+    folded = {each.casefold(): each for each in classes}
+    return folded[difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0)[0]]
