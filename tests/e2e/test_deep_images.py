@@ -1,6 +1,7 @@
 """Ten bits in a 16-bit file, from upload to endpoint."""
 
 import json
+import random
 
 import numpy as np
 import pytest
@@ -40,3 +41,28 @@ def test_one_range_serves_from_training_to_the_endpoint_until_the_camera_changes
     # The live model is asked as its endpoint would be, where these files come out white.
     evaluation = json.loads(laptop.services.bucket.get(RunKeys(second["id"]).evaluation))
     assert evaluation["comparison"]["fixed"] > evaluation["comparison"]["broken"]
+
+
+@pytest.mark.timeout(3000)
+def test_the_same_grey_photos_train_alike_at_any_depth(laptop, shared_data, tmp_path):
+    """With 300 test images, three points are nine images, and one that changes sides decides nothing."""
+    photos = random.Random(0).sample(sorted((shared_data / "beans").glob("*/*")), 600)
+    forms = {
+        "eight": (".png", lambda grey: grey),
+        "ten": (".png", lambda grey: np.rint(grey * (1023 / 255)).astype(np.uint16)),
+        "float": (".tiff", lambda grey: (12.5 + grey * (30 / 255)).astype(np.float32)),
+    }
+    accuracies = {}
+    for name, (suffix, deepen) in forms.items():
+        for number, photo in enumerate(photos):
+            split = "test" if number < 300 else "val" if number < 350 else "train"
+            (folder := tmp_path / name / split / photo.parent.name).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(deepen(np.asarray(Image.open(photo).convert("L")))).save(
+                folder / f"{number}{suffix}"
+            )
+        run = laptop("run", tmp_path / name, "-p", f"depth-{name}", *FAST, "--set", "gate.min_accuracy=0.5")
+        print(
+            f"\n{name}: {run['accuracy']:.1%} {run['interval']} on {run['splits']}, range {run['pixel_range']}"
+        )
+        accuracies[name] = run["accuracy"]
+    assert max(accuracies.values()) - min(accuracies.values()) <= 0.03
