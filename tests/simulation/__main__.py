@@ -1,6 +1,7 @@
 """`make simulate` plays a thousand schedules, and prints what happened in them."""
 
 import argparse
+import gc
 import sys
 import time
 from collections import Counter
@@ -19,6 +20,8 @@ def main():
     parser.add_argument("--trace", type=int, metavar="SEED", help="print one schedule's writes, once shrunk")
     parser.add_argument("--bug", choices=BUGS, help="put a bug back, and stop at the first failure")
     options = parser.parse_args()
+    gc.freeze()  # Or every collection walks all that was imported.
+    gc.set_threshold(50_000)
     if options.trace is not None:
         return trace(options.trace, options.bug)
     return play_all(range(options.first, options.first + options.schedules), options.bug)
@@ -35,7 +38,9 @@ def trace(seed, bug):
 
 def play_all(seeds, bug):
     counts, failures = Counter(), {}
-    for seed in seeds:
+    for played, seed in enumerate(seeds):
+        if played and played % 50 == 0:
+            print(f"{played:,} played, in {time.process_time():.0f} s", flush=True)
         outcome = play(draw(seed), bug)
         counts += outcome.counts
         if outcome.broken:
