@@ -61,8 +61,6 @@ def test_the_same_grey_photos_train_alike_at_any_depth(laptop, shared_data, tmp_
                 folder / f"{number}{suffix}"
             )
         run = laptop("run", tmp_path / name, "-p", f"depth-{name}", *FAST, "--set", "gate.min_accuracy=0.5")
-        print(
-            f"\n{name}: {run['accuracy']:.1%} {run['interval']} on {run['splits']}, range {run['pixel_range']}"
-        )
+        print(f"\n{name}: {run['accuracy']:.1%} {run['interval']} on {run['splits']}, {run['pixel_range']}")
         accuracies[name] = run["accuracy"]
     assert max(accuracies.values()) - min(accuracies.values()) <= 0.03
