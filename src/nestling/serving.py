@@ -14,15 +14,15 @@ _TELEMETRY = "ORT_DISABLE_TELEMETRY"
 
 
 @cache
-def serving() -> ModuleType:
+def serving(module: str = "__main__") -> ModuleType:
     spec = importlib.util.spec_from_file_location(
         _PACKAGE, bundles.app_root() / "training" / "serving" / "__init__.py"
     )
     assert spec
-    sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(_PACKAGE, importlib.util.module_from_spec(spec))
     was_set = _TELEMETRY in os.environ
     try:
-        return importlib.import_module(f"{_PACKAGE}.__main__")
+        return importlib.import_module(f"{_PACKAGE}.{module}")
     finally:
         # The serving code sets it for ONNX Runtime, which has read it by now.
         if not was_set:
