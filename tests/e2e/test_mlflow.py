@@ -39,7 +39,7 @@ def stopping(process):
 
 @pytest.fixture
 def server(tmp_path):
-    """A team's server, which keeps the artifacts too. It starts while the test's run does."""
+    """A team's server, which keeps the artifacts too."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [
@@ -56,8 +56,14 @@ def server(tmp_path):
     ]
     command += ["--backend-store-uri", f"sqlite:///{tmp_path}/server.db"]
     variables = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with stopping(subprocess.Popen(command, cwd=tmp_path, env=variables)):
+    with stopping(subprocess.Popen(command, cwd=tmp_path, env=variables)) as process:
+        eventually(lambda: process.poll() is not None or is_listening(port))
         yield f"http://127.0.0.1:{port}"
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_a_server_gets_nested_trials_and_a_model_that_answers_as_the_endpoint(
