@@ -13,7 +13,8 @@ from nestling.core.history import History
 from nestling.core.layout import ProjectKeys
 from nestling.core.manifest_keys import MANIFESTS
 from nestling.core.project_task import ProjectTask
-from nestling.core.settings import Layer, Settings, merge, parse_toml, resolve
+from nestling.core.settings import Layer, Settings, flatten, merge, parse_toml, resolve
+from nestling.core.settings.locks import require_unlocked
 
 
 class Projects:
@@ -37,6 +38,12 @@ class Projects:
         stored = parse_toml(self._bucket.get(key) or b"", self._bucket.uri(key))
         resolve(stored, where=self._bucket.uri(key))
         return resolve(stored, *overrides)
+
+    def run_settings(self, project: str, overrides: Layer) -> Settings:
+        """As `settings`, but overrides of what the project has locked are refused."""
+        own, asked = self.settings(project), self.settings(project, overrides)
+        require_unlocked(project, flatten(own.model_dump()), flatten(asked.model_dump()))
+        return asked
 
     def change_settings(self, project: str, changes: Layer, *, replace: bool = False) -> Settings:
         """Store only what was set, so that the rest follows the defaults."""

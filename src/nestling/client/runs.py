@@ -113,7 +113,7 @@ def run_id(run: Run | str) -> str:
 def start(link: Link, project: str, source: str, settings: Overrides, force: bool, wait: bool) -> Run:
     overrides = merge(mlflow_overrides(), read_settings(settings))
     services = link.open()
-    resolved = services.projects.settings(project, overrides)
+    resolved = services.projects.run_settings(project, overrides)
     check_settings(services, resolved)
     task, name = services.projects.task(project), Path(source).absolute().name
     with sources.reading_aloud(link, source, labels_for(task, resolved.labels)) as reading:

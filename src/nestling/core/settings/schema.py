@@ -1,5 +1,6 @@
 """Every setting, with its default and its limits."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -9,6 +10,7 @@ from nestling.core.documents import Document
 from nestling.core.pixel_range import checked as checked_range
 from nestling.core.recipes import BACKBONES, PROBE, Recipe
 from nestling.core.settings.decision import Decision
+from nestling.core.settings.locks import check_names
 from nestling.core.settings.sections import InstanceType, Job, Section, Share
 from nestling.core.settings.tracking import Tracking
 from nestling.core.settings.training import Training
@@ -137,6 +139,7 @@ class Settings(Document, Section):
     approval: Literal["manual", "automatic"] = Field(
         "manual", description="Whether a version that passes the gate waits for a person."
     )
+    locked: list[str] = Field([], description="Settings, or whole sections, that a run may not override.")
     labels: Labels = Labels()
     dataset: Dataset = Dataset()
     split: Split = Split()
@@ -161,6 +164,17 @@ class Settings(Document, Section):
         self.tuning.check(self.training)
         return self
 
+    @model_validator(mode="after")
+    def _locks_name_settings(self) -> Self:
+        if self.locked:
+            check_names(self.locked, list(_keys(self)))
+        return self
+
     def as_json(self) -> dict[str, Any]:
         """For other programs to read: a renamed setting is under both of its names."""
         return formats.with_old_names(self.model_dump(mode="json"))
+
+
+def _keys(section: Section, prefix: str = "") -> Iterator[str]:
+    for name, value in section:
+        yield from _keys(value, f"{prefix}{name}.") if isinstance(value, Section) else [prefix + name]

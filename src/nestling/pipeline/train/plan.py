@@ -27,7 +27,7 @@ def make_plan(services: Services, run: Run) -> Plan:
     bucket, keys = services.bucket, RunKeys(run.id)
     overrides, force = manifests.overrides(services, run.manifest)
     frozen = bucket.find(keys.plan, Plan)
-    settings = frozen.settings if frozen else services.projects.settings(run.project, overrides)
+    settings = frozen.settings if frozen else services.projects.run_settings(run.project, overrides)
     if "endpoint" in overrides and settings.endpoint != services.projects.settings(run.project).endpoint:
         run.warn("Endpoint settings belong to the project, so this run's do nothing. Use `settings set`.")
     backbone_key = _backbone_key(services, settings.model)
@@ -136,4 +136,4 @@ def _digest_rows(rows: list[Row]) -> str:
 def _what_shapes_a_model(settings: Settings) -> dict[str, object]:
     # The label settings have already shaped the rows, the endpoint's are read at release, and
     # tracking only looks on.
-    return settings.model_dump(mode="json", exclude={"labels", "endpoint", "tracking", *_JUDGING})
+    return settings.model_dump(mode="json", exclude={"locked", "labels", "endpoint", "tracking", *_JUDGING})
