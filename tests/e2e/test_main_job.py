@@ -3,8 +3,10 @@
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -171,6 +173,38 @@ def test_an_export_describes_itself_and_runs_without_nestling(laptop, trained, u
     )
     assert json.loads(printed)["label"] == "tri angle é"
     assert "not empty" in laptop("export", 1, "--project", "shapes", "-o", tmp_path, status=2)["error"]
+
+
+def test_an_export_takes_folders_can_be_imported_and_is_readable_by_others(laptop, trained, unseen, tmp_path):
+    folder, photos = tmp_path / "model", tmp_path / "photos"
+    shutil.copytree(unseen[0].parent, photos / "nested")
+    (photos / "notes.txt").touch()
+    laptop("export", 1, "--project", "shapes", "-o", folder)
+    (tmp_path / "usual").touch()
+    modes = {file.stat().st_mode for file in folder.rglob("*") if file.is_file()}
+    assert modes == {(tmp_path / "usual").stat().st_mode}
+    assert f"numpy=={version('numpy')}\n" in (folder / "requirements.txt").read_text()
+
+    program = "import sys, predict; print(*(a['label'] for a in predict.predict(sys.argv[1])), sep=',')"
+    printed = subprocess.check_output([sys.executable, "-c", program, photos], cwd=folder, text=True)
+    assert printed.strip().split(",") == [photo.stem for photo in sorted(photos.glob("*/*"))]
+    (tmp_path / "empty").mkdir()
+    done = subprocess.run(
+        [sys.executable, folder / "predict.py", tmp_path / "empty", unseen[0]],
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (2, f"{tmp_path / 'empty'}: this folder holds no photo.\n")
+    assert done.stdout.startswith(f"{unseen[0]}\t{unseen[0].stem}\t")
+
+
+def test_the_compiled_model_is_exported_and_answers_as_the_endpoint_does(laptop, live, unseen, tmp_path):
+    exported = laptop("export", 1, "--project", "shapes", "-o", tmp_path, "--compiled")
+    assert exported["compiler"] == live["compiler"]
+    assert {"compiled.onnx", "model.onnx", "packages"} & set(exported["files"]) == {"compiled.onnx"}
+    printed = subprocess.check_output([sys.executable, tmp_path / "predict.py", "--json", unseen[0]])
+    (served,) = laptop("predict", unseen[0], "--project", "shapes")["predictions"]
+    assert json.loads(printed)["probabilities"] == pytest.approx(served["probabilities"], abs=1e-5)
 
 
 def test_the_same_images_again_start_no_job(laptop, shapes, trained):

@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +13,17 @@ from PIL import Image
 
 from .card import ModelError
 from .classifier import Classifier, Explained
-from .images import MAX_BYTES, ImageError, decode, pixels_of
+from .images import MAX_BYTES, ImageError, decode, formats, pixels_of
 from .replies import Reply
 
 _PICTURE_SIDE = 800
+_BESIDE = Path(__file__).parents[1]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog=f"python -m {__package__}", description=__doc__)
-    parser.add_argument("photos", nargs="+", type=Path, metavar="PHOTO")
-    parser.add_argument("--model", type=Path, default=Path(__file__).parents[1], help="the model's folder")
+    parser.add_argument("photos", nargs="+", type=Path, metavar="PHOTO", help="a file, or a folder of them")
+    parser.add_argument("--model", type=Path, default=_BESIDE, help="the model's folder")
     parser.add_argument("--json", action="store_true", help="print a JSON object a line, with probabilities")
     options = parser.parse_args(arguments)
     try:
@@ -29,13 +32,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(str(error))
 
     status = 0
-    for photo in options.photos:
+    for photo in _photos(options.photos):
         try:
             print(_describe(photo, classifier, options.json))
         except (OSError, ImageError) as error:
             print(f"{photo}: {error}", file=sys.stderr)
             status = 2
     return status
+
+
+def predict(*photos: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """The answer for each file, and for each photo in each folder. The model is loaded once."""
+    return [_answer(photo, _model_beside()) for photo in _photos(map(Path, photos))]
 
 
 def classify(classifier: Classifier, photo: bytes) -> dict[str, Any]:
@@ -54,11 +62,31 @@ def explain(classifier: Classifier, photo: bytes, column: int | None) -> tuple[E
     return explained, decode(photo, _PICTURE_SIDE, preprocessing.pixel_range)
 
 
-def _describe(photo: Path, classifier: Classifier, as_json: bool) -> str:
+@cache
+def _model_beside() -> Classifier:
+    return Classifier.load(_BESIDE)
+
+
+def _photos(paths: Iterable[Path]) -> Iterator[Path]:
+    """A folder with no photo stands for itself, so that it is reported."""
+    suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name in formats()}
+    suffixes |= {".heic", ".heif"}  # A phone's photos are refused by name, not passed over.
+    for path in paths:
+        files = sorted(path.rglob("[!.]*")) if path.is_dir() else []
+        yield from [file for file in files if file.suffix.lower() in suffixes] or [path]
+
+
+def _answer(photo: Path, classifier: Classifier) -> dict[str, Any]:
+    if photo.is_dir():
+        raise ImageError("this folder holds no photo.")
     with photo.open("rb") as file:
-        prediction = classify(classifier, file.read(MAX_BYTES + 1))
+        return {"path": str(photo), **classify(classifier, file.read(MAX_BYTES + 1))}
+
+
+def _describe(photo: Path, classifier: Classifier, as_json: bool) -> str:
+    prediction = _answer(photo, classifier)
     if as_json:
-        return json.dumps({"path": str(photo), **prediction})
+        return json.dumps(prediction)
     names = prediction.get("labels", [prediction["label"]])
     line = "\t".join([str(photo), *(f"{name}\t{prediction['probabilities'][name]:.3f}" for name in names)])
     return "\t".join([line, *(mark for mark in ("unknown", "review") if prediction[mark])])

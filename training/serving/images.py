@@ -79,7 +79,7 @@ def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     if data[4:8] == b"ftyp" and b"avi" not in data[8:32] and data[8:12] in _HEIC_BRANDS:
         raise ImageError("a HEIC image, which cannot be read until it is converted to JPEG")
     try:
-        image = Image.open(io.BytesIO(data), formats=_formats())
+        image = Image.open(io.BytesIO(data), formats=formats())
         shape = f"{image.width} x {image.height}"
         if image.width * image.height > MAX_PIXELS:
             raise ImageError(f"too many pixels: {shape}, and the limit is {MAX_PIXELS:,}")
@@ -97,7 +97,7 @@ def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
 
 
 @cache
-def _formats() -> list[str]:
+def formats() -> list[str]:
     Image.preinit()
     Image.init()
     return [name for name in Image.ID if name not in _NOT_READ]

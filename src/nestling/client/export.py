@@ -1,38 +1,80 @@
 """Writing a version to a folder that needs no nestling."""
 
 import tarfile
+from importlib.metadata import version as installed
 from pathlib import Path
 
 from nestling import bundles
 from nestling.client.link import Link
 from nestling.client.results import Result
+from nestling.core.errors import InputError
+from nestling.core.history import Release, Version
 from nestling.core.layout import RunKeys, S3Uri
+from nestling.pipeline.services import Services
 
-_SCRIPT = b'''"""Classify images with the model in this folder: python predict.py PHOTO..."""
+_SCRIPT = b'''"""Classify photos with the model in this folder.
 
-from classify.__main__ import main
+python predict.py PHOTO_OR_FOLDER...
 
-raise SystemExit(main())
+from predict import predict
+print(predict("photo.jpg")[0]["label"])
+"""
+
+from classify.__main__ import main, predict
+
+__all__ = ["predict"]
+
+if __name__ == "__main__":
+    raise SystemExit(main())
 '''
+_NEEDS = ("numpy", "onnxruntime", "pillow")
+# A release carries these for its endpoint, and they suit only that machine.
+_FOR_THE_ENDPOINT = ("packages", "wheels")
 
 
 class Export(Result):
     version: int
     folder: Path
     files: list[str]
+    compiler: str | None = None
 
 
-def export(link: Link, project: str, number: int, folder: Path) -> Export:
+def export(link: Link, project: str, number: int, folder: Path, compiled: bool = False) -> Export:
     services = link.open()
     version = services.registry.version(services.projects.require(project), number)
     run = services.runs.get(version.require_run())
-    model = S3Uri.parse(run.require_model())
-    with tarfile.open(fileobj=services.bucket.open(model.key), mode="r|gz") as archive:
-        archive.extractall(folder, filter="data")
+    model, compiler = run.require_model(), None
+    if compiled:
+        release = _compiled_release(services, project, version)
+        model, compiler = str(release.artifact), release.compiler
+    with tarfile.open(fileobj=services.bucket.open(S3Uri.parse(model).key), mode="r|gz") as archive:
+        archive.extractall(folder, filter=_as_a_new_file)
     extras = {
         "predict.py": _SCRIPT,
-        "requirements.txt": b"numpy\nonnxruntime\npillow\n",
+        "requirements.txt": "".join(f"{name}=={installed(name)}\n" for name in _NEEDS).encode(),
         "evaluation.json": services.bucket.open(RunKeys(run.id).evaluation).read(),
     }
     bundles.write({**bundles.export_files(), **extras}, folder)
-    return Export(version=number, folder=folder, files=sorted(file.name for file in folder.iterdir()))
+    files = sorted(file.name for file in folder.iterdir())
+    return Export(version=number, folder=folder, files=files, compiler=compiler)
+
+
+def _compiled_release(services: Services, project: str, version: Version) -> Release:
+    verified = [r for r in services.projects.history(project).releases if r.concerns(version) and r.artifact]
+    for release in reversed(verified):
+        if release.compiler and services.bucket.head(S3Uri.parse(str(release.artifact)).key):
+            return release
+    if not verified:
+        why = "It is compiled when it is approved."
+    elif (last := verified[-1]).compiler:
+        why = "Its release's files have been removed, and approving it again makes new ones."
+    else:
+        why = last.verification.reason if last.verification else ""
+    raise InputError(f"Version {version.number} has no compiled model. {why} Export the original instead.")
+
+
+def _as_a_new_file(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    """With no mode of its own, a file is as readable as any other that the user makes."""
+    if member.name.partition("/")[0] in _FOR_THE_ENDPOINT:
+        return None
+    return tarfile.data_filter(member, folder).replace(mode=None)  # type: ignore[arg-type]

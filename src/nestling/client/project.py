@@ -92,9 +92,12 @@ class Project(Commands):
         return evaluations.evaluations(self._link, self.name, version_number(version))
 
     @explained
-    def export(self, version: int | None, output: PathLike) -> Export:
-        """Write a version to a new or empty folder, for `nestling.load` or for the script that is in it."""
-        return export.export(self._link, self.name, version_number(version), empty_folder(output))
+    def export(self, version: int | None, output: PathLike, *, compiled: bool = False) -> Export:
+        """Write a version to a new or empty folder, for `nestling.load` or for the script that is in it.
+
+        `compiled` takes the model that its release compiled and verified, in place of the original.
+        """
+        return export.export(self._link, self.name, version_number(version), empty_folder(output), compiled)
 
     @explained
     def predict(self, images: Images) -> Predictions:
