@@ -409,7 +409,10 @@ Resources:
         - Statement:
             - Effect: Allow
               Action: s3:PutObject
-              Resource: [!Sub "${Bucket.Arn}/manifests/*", !Sub "${Bucket.Arn}/overrides/*"]
+              Resource:
+                - !Sub ${Bucket.Arn}/manifests/*
+                - !Sub ${Bucket.Arn}/overrides/*
+                - !Sub ${Bucket.Arn}/projects/*/kept-labels.json
             - Effect: Allow
               Action: sagemaker:UpdateModelPackage
               Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package/${AWS::StackName}-*

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from functions.api.errors import refusal
 from nestling.core.errors import InputError
+from nestling.core.history.seen import Seen
 from nestling.pipeline.release.decisions import MAX_COMMENT
 from nestling.pipeline.review.corrections import Correction
 from nestling.pipeline.review.images import MAX_PHOTO_BYTES
@@ -21,6 +22,12 @@ class Input(BaseModel):
 
 class Comment(Input):
     comment: str = Field(default="", max_length=MAX_COMMENT)
+    seen: Seen | None = None
+
+
+class Keeping(Input):
+    uri: str
+    keep: bool = True
 
 
 class Reason(Input):

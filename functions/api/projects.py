@@ -93,7 +93,7 @@ def _known(project: str) -> str:
 
 
 def _decide(project: str, number: str, approval: Approval) -> View:
-    comment, version = body(routes, Comment).comment, version_number(number)
+    asked, version, by = body(routes, Comment), version_number(number), caller(routes)
     return decision_view(
-        decide(services(), _known(project), version, approval, by=caller(routes), comment=comment)
+        decide(services(), _known(project), version, approval, by=by, comment=asked.comment, seen=asked.seen)
     )

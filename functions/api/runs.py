@@ -3,7 +3,7 @@
 from chalice.app import Blueprint
 
 from functions.api.errors import explained
-from functions.api.inputs import Corrections, ImageName, ProblemPaging, Reason, body, caller, query
+from functions.api.inputs import Corrections, ImageName, Keeping, ProblemPaging, Reason, body, caller, query
 from functions.runtime import logger, services
 from nestling.pipeline.review import corrections, images
 from nestling.pipeline.review.evidence import Evidence
@@ -68,6 +68,14 @@ def correct(run: str) -> View:
     started = intake.on_object(services(), upload.key, upload.version_id)
     assert started
     return run_view(started)
+
+
+@routes.route("/runs/{run}/keep", methods=["POST"])
+@explained
+def keep(run: str) -> View:
+    asked = body(routes, Keeping)
+    Evidence(services(), run).keep(asked.uri, asked.keep)
+    return asked.model_dump()
 
 
 @routes.route("/runs/{run}/retry", methods=["POST"])

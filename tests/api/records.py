@@ -16,6 +16,7 @@ from nestling.core.rows import DataReport, Row, Suspect
 from nestling.core.runs import Plan, Run
 from nestling.core.settings import resolve
 from nestling.core.steps import JobRef
+from nestling.core.tasks.outcomes import is_notable
 from nestling.core.uploads import Upload
 from tests.e2e.laptop import eventually
 from tests.e2e.shapes import draw
@@ -99,6 +100,7 @@ def finish_run(services, run, rows, predictions, evaluation, report, overrides=N
     bucket.write_lines(keys.rows, Row, rows)
     bucket.write(keys.data_report, report)
     bucket.write_lines(keys.predictions, type(predictions[0]), predictions)
+    bucket.write_lines(keys.notable, type(predictions[0]), filter(is_notable, predictions))
     bucket.write(keys.evaluation, evaluation)
     bucket.put(f"{keys.training}job/output/output.tar.gz", as_tar_gz(outputs or _training_outputs()))
     model = bucket.uri(f"{keys.training}job/output/model.tar.gz")

@@ -7,6 +7,7 @@ import io
 import json
 import os
 import subprocess
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
@@ -30,9 +31,15 @@ DROP = """([data, name]) => {
 
 @pytest.fixture(scope="module")
 def console(laptop):
+    with serving_console(laptop) as address:
+        yield address
+
+
+@contextmanager
+def serving_console(laptop, *options, env=None):
     """The address that `nestling console` prints."""
-    command = [*laptop.command, "console", "--no-open", "--json"]
-    env = {**os.environ, "NESTLING_HOME": str(laptop.home)}
+    command = [*laptop.command, "console", "--no-open", "--json", *options]
+    env = {**os.environ, "NESTLING_HOME": str(laptop.home), **(env or {})}
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
         try:
             printed = "".join(server.stdout.readline() for _ in range(3))
@@ -176,6 +183,11 @@ def test_two_hundred_classes_and_many_runs_fit_a_phone(laptop, console, page):
 def test_a_tuned_run_has_its_charts_on_its_page_and_in_its_report(laptop, console, page, tmp_path):
     run, job = add_tuned_run(laptop.services, "searched")
     page.goto(f"{console}runs/{run.id}")
+    page.get_by_role("link", name="Log of train").click()
+    expect(page.get_by_role("dialog").get_by_role("heading", level=3)).to_contain_text(
+        [f"{job}-001", f"{job}-002"]
+    )
+    page.keyboard.press("Escape")
     page.get_by_role("heading", name="Tuning").scroll_into_view_if_needed()
     expect(page.frame_locator("iframe").locator("#chart svg")).to_be_visible()
     page.get_by_role("link", name="Open at full size").click()

@@ -6,11 +6,13 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 from cfnlint.decode import cfn_yaml
 
 from tests.e2e.laptop import FAST, Laptop
+from tests.e2e.test_console import serving_console
 
 ROOT = Path(__file__).parents[2]
 UV = Path(sys.executable).with_name("uv")
@@ -128,6 +130,9 @@ def test_sam_deploy_makes_a_stack_that_the_cli_drives(built, laptop, shapes):
         lines.append(f"{name},{path.parent.name}")
     clients["s3"].put_object(Bucket="company-photos", Key="labels.csv", Body="\n".join(lines).encode())
     classifies(laptop, shapes, "--stack", "team", source="s3://company-photos/labels.csv", env=laptop.env)
+
+    with serving_console(laptop, "--stack", "team", env=laptop.env) as address:
+        assert "Version 1" in urlopen(f"{address}projects/mine").read().decode()
 
     sagemaker = clients["sagemaker"]
     for kind, operation in [

@@ -199,6 +199,8 @@ def test_a_version_rejected_during_its_deployment_does_not_stay(laptop, trained)
     laptop.clients["sagemaker"].update_model_package(ModelPackageArn=arns[1], ModelApprovalStatus="Rejected")
     history = settled(laptop, "regret")
     assert [release.status for release in history.releases] == ["live", "superseded"]
+    assert "failed" not in [step.status for step in history.releases[1].steps]
+    assert "lost its approval" in history.releases[1].reasons[0]
     assert laptop.services.endpoints.state("regret").config == history.live.config
     laptop("destroy", "--project", "regret", "--yes")
 

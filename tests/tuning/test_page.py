@@ -119,6 +119,23 @@ def test_brushing_filters_every_panel_and_hovering_traces_a_trial(show):
     expect(marks(page, "count")).to_have_text("20 of 20 trials selected")
 
 
+def test_a_narrow_dark_window_has_the_chart_at_its_real_size_so_a_brush_lands_under_the_pointer(show):
+    account = Account()
+    account.search("only", 12)
+    trials = tuning_frames("only", account.session, trials_only=True).trials.dropna(subset="rank")
+    page = show(tuning_chart("only", account.session, trials_only=True))
+    page.set_viewport_size({"width": 850, "height": 2200})
+    page.emulate_media(color_scheme="dark")
+    chart = page.locator("#chart svg")
+    assert chart.bounding_box()["width"] == float(chart.get_attribute("width")) > 850
+    chosen = trials["trial"].iloc[2]
+    brush(page, "order", [chosen])
+    expect(marks(page, "count")).to_have_text("1 of 12 trials selected")
+    assert lit(page, "order") == {chosen}
+    expect(page.locator("body")).to_have_css("background-color", "rgb(27, 32, 31)")
+    expect(page.locator(".role-title-text text").first).to_have_css("fill", "rgb(229, 234, 232)")
+
+
 def test_names_and_values_stay_text(show, account):
     words = [
         "</script><script>console.log(1)</script>",

@@ -12,6 +12,7 @@ from nestling.core.errors import NestlingError
 from nestling.core.statistics import family_sizes
 from nestling.core.tasks import TASKS as RULES
 from nestling.core.tasks.documents import KnownAnswers, KnownImage
+from nestling.core.tasks.outcomes import is_notable
 from training.fit.graph import static_copy
 from training.jobs.context import Job, running, say
 from training.jobs.rivals import Contest, contestant
@@ -59,6 +60,7 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
         **contest.hold(rows, predictions, given),
     )
     job.bucket.write_lines(job.keys.predictions, RULES[task.name].prediction, predictions)
+    job.bucket.write_lines(job.keys.notable, RULES[task.name].prediction, filter(is_notable, predictions))
     strata = task.strata(task.labels(rows, len(summary.classes)))
     job.bucket.put(job.keys.known, _known_images(job, rows, strata, given))
     neo_input.result()

@@ -8,12 +8,14 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
 
 from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import ClientError
 from pydantic import BaseModel, TypeAdapter
+from pydantic_core import to_json
 
 from nestling.aws.clients import Clients, error_code, unless_missing
 from nestling.core import formats
@@ -125,11 +127,13 @@ class Bucket:
     def write(self, key: str, document: BaseModel) -> None:
         self.put(key, document.model_dump_json().encode(), ContentType="application/json")
 
-    def read_lines(self, key: str, kind: type[Line]) -> Iterator[Line]:
-        """Stream a table that `write_lines` stored."""
+    def read_lines(self, key: str, kind: type[Line], mentioning: str | None = None) -> Iterator[Line]:
+        """Stream a table that `write_lines` stored. Rows that lack the string `mentioning` are not parsed."""
+        text = b"" if mentioning is None else to_json(mentioning)
         try:
             with gzip.open(self.open(key)) as lines:
-                yield from formats.read_table(kind, lines, self.uri(key))
+                wanted = chain([lines.readline()], (line for line in lines if text in line))
+                yield from formats.read_table(kind, wanted, self.uri(key))
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise formats.DamagedError(f"{self.uri(key)} is damaged ({error}).") from error
 

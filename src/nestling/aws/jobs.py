@@ -94,6 +94,12 @@ class Jobs:
                 token = {"nextToken": page["nextBackwardToken"]}
         return found
 
+    def trials(self, job: JobRef) -> list[JobRef]:
+        """Those of a tuning job that have printed anything, in the order that they began."""
+        streams = self._streams(job) if job.kind == "tuning" else []
+        names = {stream["logStreamName"].partition("/")[0] for stream in streams}
+        return [JobRef(kind="training", name=name) for name in sorted(names)]
+
     def _streams(self, job: JobRef) -> list[dict[str, Any]]:
         group = f"/aws/sagemaker/{_APIS[job.kind].log_group}"
         # A tuning job's streams are its trials', whose names go on from its own.

@@ -58,7 +58,7 @@ def endpoint(
     found = connect(stack, out).project(project).endpoint(stop=stop, start=start)
     if start:
         out.conclude(found, *found.summary)
-    shown = [f"{found.endpoint}: {found.state}"]
+    shown = [f"{found.endpoint}: {found.state}", *filter(None, [found.warning])]
     if found.live:
         shown += [
             f"Version {found.live} is live. Compiler: {found.compiler or 'none'}.",

@@ -14,16 +14,17 @@ Comment = Annotated[str, typer.Option("--comment", "-m", help="Why. It is kept w
 
 def versions(project: Project, stack: StackName = None, as_json: Json = False) -> None:
     out = Output(as_json)
-    found = connect(stack, out).project(project).versions()
+    opened = connect(stack, out).project(project)
+    found = opened.versions()
+    warning = opened.endpoint().warning if found and not as_json else None
     rows = (
         (v.version, status(v.approval), status("live") if v.live else "", percent(v.accuracy), v.run)
         for v in found
     )
     listing = table(["version", "approval", "live", measure_of(v.task for v in found), "run"], rows)
     held = (f"Version {v.version}: {why}" for v in found if v.approval == "pending" for why in v.held)
-    out.result(
-        found.to_list(), listing if found else f"Project {project} has no versions yet.", *bullets(held)
-    )
+    shown = listing if found else f"Project {project} has no versions yet."
+    out.result(found.to_list(), shown, *bullets(held), *filter(None, [warning]))
 
 
 def approve(

@@ -13,7 +13,9 @@ from nestling.pipeline.services import Services
 
 def console(link: Link, port: int) -> Pages:
     services = link.open()
-    api = Api(api_url(services, local=link.stack is None), services.clients.session)
+    # A stack that `sam deploy` put on the laptop has a name too, so its address is what tells.
+    host = urlsplit(services.clients["cloudformation"].meta.endpoint_url).hostname
+    api = Api(api_url(services, local=host == "127.0.0.1"), services.clients.session)
     place = f"{link.stack}, {services.stack.region}" if link.stack else "local stack"
     server = listen(api, services.clients, place, port)
     # A page asks for its parts all at once, which is no cause for a warning.

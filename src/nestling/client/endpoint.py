@@ -11,6 +11,7 @@ from nestling.client.versions import Release
 from nestling.core.errors import InputError
 from nestling.pipeline import teardown
 from nestling.pipeline.release import housekeeping
+from nestling.pipeline.release.serving import State, serving_of
 from nestling.pipeline.services import Services
 from nestling.pipeline.views import View
 
@@ -29,9 +30,12 @@ print(json.load(response["Body"])["predictions"][0]["label"])
 class Endpoint(Work):
     """`reasons` and `releases` tell of the start, where one was asked for."""
 
-    BRIEF = ("endpoint", "state", "live", "compiler", "reasons")
+    BRIEF = ("endpoint", "state", "serving", "live", "compiler", "reasons", "warning")
     endpoint: str
     state: str
+    """The endpoint's status in SageMaker."""
+    serving: State
+    warning: str | None
     live: int | None
     compiler: str | None
     policy: dict[str, Any]
@@ -63,7 +67,8 @@ def endpoint(link: Link, project: str, stop: bool, start: bool) -> Endpoint:
 
 def _describe(services: Services, project: str) -> View:
     history, state = services.projects.history(project), services.endpoints.state(project)
-    name, live = services.endpoints.name(project), housekeeping.live_release(services, project, history)
+    name, serving = services.endpoints.name(project), serving_of(services, project, history)
+    live = serving.live
     statement = {
         "Effect": "Allow",
         "Action": "sagemaker:InvokeEndpoint",
@@ -72,6 +77,8 @@ def _describe(services: Services, project: str) -> View:
     return {
         "endpoint": name,
         "state": state.status if state else "Stopped" if history.stopped else "NotDeployed",
+        "serving": serving.state,
+        "warning": serving.warning,
         "live": live and live.version,
         "compiler": live and live.compiler,
         "policy": {"Version": "2012-10-17", "Statement": [statement]},

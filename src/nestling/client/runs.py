@@ -20,7 +20,6 @@ from nestling.core import runs as records
 from nestling.core.choice import Choice
 from nestling.core.datasets import SplitName, TaskName
 from nestling.core.errors import InputError
-from nestling.core.layout import RunKeys
 from nestling.core.project_task import labels_for, require_task
 from nestling.core.rows import DataReport
 from nestling.core.runs import Override, RunStatus
@@ -28,6 +27,7 @@ from nestling.core.settings import merge
 from nestling.core.tracking import Tracked
 from nestling.core.uploads import Upload
 from nestling.pipeline import submit
+from nestling.pipeline.release.serving import serving_of
 from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.services import Services
 from nestling.pipeline.settings_checks import check_settings
@@ -140,10 +140,11 @@ def show(link: Link, run: str, wait: bool) -> RunDetails:
     found = services.runs.get(run)
     if wait:
         found = follow_run(services, run, link.progress)
-    report = services.bucket.find(RunKeys(found.reused or found.id).data_report, DataReport)
+    evidence = Evidence(services, run)
+    report = evidence.data_report if evidence.has_data_report else None
     best = best_trial(services, found)
     more = {"data_report": report and report.model_dump(), "best_trial": best and best.model_dump()}
-    scores = Evidence(services, run).view()["scores"]
+    scores = evidence.view()["scores"]
     return RunDetails.model_validate(run_view(found) | more | {"scores": scores})
 
 
@@ -187,6 +188,6 @@ def _conclude(services: Services, started: records.Run, wait: bool, progress: Pr
         return Run(
             **run_view(ended),
             release=Release(**release_view(ours[0])) if ours else None,
-            release_summary=release_lines(history, ended.project, ours),
+            release_summary=release_lines(serving_of(services, ended.project, history), ours),
         )
     return Run(**run_view(ended), awaits_approval=ended.version not in (None, *decided.standing()))

@@ -11,9 +11,9 @@ from nestling.client.progress import Progress, bullets
 from nestling.client.results import Listing, Result, Work
 from nestling.core import history as records
 from nestling.core.datasets import TaskName
-from nestling.core.history import Approval, History, ReleaseStatus, Verification
+from nestling.core.history import Approval, ReleaseStatus, Verification
 from nestling.pipeline.release import decisions
-from nestling.pipeline.release.housekeeping import live_release
+from nestling.pipeline.release.serving import Serving, serving_of
 from nestling.pipeline.services import Services
 from nestling.pipeline.views import approval_warnings, decision_view, release_view, version_views
 
@@ -159,9 +159,10 @@ def settle(services: Services, project: str, since: int, wait: bool, progress: P
     history = (
         follow_releases(services, project, since, progress) if wait else services.projects.history(project)
     )
-    live, made = live_release(services, project, history), history.releases[since:]
-    lines = release_lines(history, project, made)
-    if live and live not in made and not history.stranded:
+    serving = serving_of(services, project, history)
+    live, made = serving.live, history.releases[since:]
+    lines = release_lines(serving, made)
+    if live and live not in made and not serving.warning:
         lines.append(live.headline)
     return Rollout(
         live=live.version if live else None,
@@ -173,12 +174,6 @@ def settle(services: Services, project: str, since: int, wait: bool, progress: P
     )
 
 
-def release_lines(history: History, project: str, made: list[records.Release]) -> list[str]:
+def release_lines(serving: Serving, made: list[records.Release]) -> list[str]:
     lines = [line for release in made for line in (release.headline, *bullets(release.reasons))]
-    if history.stopped:
-        lines.append(
-            f"The endpoint is stopped, and stays so until `nestling endpoint --start --project {project}`."
-        )
-    if history.live and history.stranded:
-        lines.append(decisions.stranded_message(history.live.version, project))
-    return lines
+    return [*lines, serving.warning] if serving.warning else lines

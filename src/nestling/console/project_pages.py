@@ -1,11 +1,14 @@
 """Projects, their versions and releases, and trying the live model."""
 
+import json
+
 from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from nestling.console import photos
 from nestling.console.context import api, listing
 from nestling.console.explanations import explanation
+from nestling.core.errors import InputError
 from nestling.core.pixel_range import Range, in_words
 from nestling.reports import charts
 
@@ -52,7 +55,8 @@ def trial(project: str) -> str:
 @pages.post("/projects/<project>/try")
 def predict(project: str) -> str:
     photo = request.files["photo"]
-    data = photo.read()
+    if not (data := photo.read()):
+        raise InputError(f"{photo.filename or 'That file'} is empty. Choose a photo.")
     deep = photos.is_deep(data)
     pixel_range = _live_range(project) if deep else None
     sent = photos.for_api(data, pixel_range)
@@ -80,7 +84,8 @@ def _live_range(project: str) -> Range | None:
 def version(project: str, number: int) -> str:
     found = api().get("projects", project, "versions", number)
     report = api().get("runs", found["run"], "report") if found["run"] else None
-    return render_template("console/version.html", version=found, report=report)
+    live = found["serving"]["live"]
+    return render_template("console/version.html", version=found, report=report, live_now=live)
 
 
 @pages.get("/projects/<project>/versions/<int:number>/evaluations/<id>")
@@ -100,7 +105,8 @@ def standing(project: str, number: int) -> str:
 @pages.post("/projects/<project>/versions/<int:number>/<any(approve, reject):verb>")
 def decide(project: str, number: int, verb: str) -> Response:
     comment = request.form.get("comment", "").replace("\r\n", "\n")
-    api().post("projects", project, "versions", number, verb, comment=comment)
+    seen = request.form.get("seen", type=json.loads)
+    api().post("projects", project, "versions", number, verb, comment=comment, seen=seen)
     return redirect(url_for(".version", project=project, number=number), 303)
 
 

@@ -14,7 +14,8 @@ pages = Blueprint("runs", __name__, url_prefix="/runs/<run>")
 def show(run: str) -> str:
     found = api().get("runs", run)
     report = None if found["status"] == "running" else api().get("runs", run, "report")
-    return render_template("console/run.html", run=found, report=report)
+    live = api().get("projects", found["project"])["live"] if found["baseline"] else None
+    return render_template("console/run.html", run=found, report=report, live_now=live)
 
 
 @pages.get("/so-far")
@@ -47,11 +48,19 @@ def doubted(run: str, kind: str) -> str:
     return render_template("console/doubted.html", run=run, kind=kind, classes=classes, page=page)
 
 
+@pages.post("/labels/keep")
+def keep(run: str) -> str:
+    api().post("runs", run, "keep", uri=request.form["uri"], keep=request.form["keep"] == "true")
+    return ""
+
+
 @pages.post("/labels")
 def correct(run: str) -> Response:
     form = request.form
     corrections = [
-        {"uri": form[f"uri-{card}"]} | _change(card) for card in form.getlist("card") if form[card] != "keep"
+        {"uri": form[f"uri-{card}"]} | _change(card)
+        for card in form.getlist("card")
+        if form.get(card, "keep") != "keep"
     ]
     if not corrections:
         raise InputError("Nothing is changed yet. Choose a new label for an image, or drop one.")

@@ -82,6 +82,10 @@ class ProjectKeys:
         return f"{PROJECTS}{self.project}/task.json"
 
     @property
+    def kept_labels(self) -> str:
+        return f"{PROJECTS}{self.project}/kept-labels.json"
+
+    @property
     def ledger(self) -> str:
         return f"{PROJECTS}{self.project}/splits.ledger"
 
@@ -126,6 +130,7 @@ class RunKeys:
         self.checkpoints = f"checkpoints/{run}/"
         self.evaluation = f"{prefix}evaluation/evaluation.json"
         self.predictions = f"{prefix}evaluation/predictions.jsonl.gz"
+        self.notable = f"{prefix}evaluation/notable.jsonl.gz"
         self.rivals = f"{prefix}evaluation/rivals.json"
         self.known = f"{prefix}evaluation/known.tar"
         self.neo_input = f"{prefix}evaluation/neo/model.tar.gz"

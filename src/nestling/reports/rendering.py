@@ -1,21 +1,23 @@
 """The templates that the console and the offline report share, and the filters that they use."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from nestling.core.tasks.words import figure_title, measure_of
 
 STATIC = Path(__file__).parent / "static"
 STYLES = ("base.css", "parts.css", "evidence.css")
+_IDENTITY = re.compile(r"arn:[\w-]+:(?:iam|sts)::\S+")
 _TONES = {
     "good": ("done", "registered", "approved", "live"),
-    "bad": ("failed", "rejected", "rolled back"),
+    "bad": ("failed", "rejected", "rolled back", "rejected but serving", "down"),
     "warn": ("declined", "pending", "held"),
     "busy": ("running", "releasing"),
 }
@@ -37,6 +39,7 @@ def environment(*more: BaseLoader) -> Environment:
         moment,
         file_name,
         person,
+        prose,
         setting,
         tone,
         figure_title,
@@ -84,6 +87,14 @@ def file_name(uri: str) -> str:
 def person(identity: str) -> str:
     """An ARN without its partition and account, which are the same for a whole team."""
     return identity.split(":", 5)[-1] if identity.startswith("arn:") else identity or "someone"
+
+
+def prose(sentence: str) -> Markup:
+    """A message that was worded for a terminal, with its commands as code and its ARNs cut short."""
+    parts = _IDENTITY.sub(lambda found: person(found[0]), sentence).split("`")
+    if len(parts) % 2 == 0:
+        return escape(sentence)
+    return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in enumerate(parts))
 
 
 def setting(value: object) -> str:

@@ -1,11 +1,17 @@
-// Counts the corrections made so far, and warns before they would be lost.
+// Saves each Keep at once, counts the corrections made so far, and warns before they would be lost.
+import { say } from "./forms.js";
+import { fetchPage } from "./pages.js";
+
 const form = document.querySelector("form[data-corrections]");
 const chosen = (value) => form.querySelectorAll(`[type=radio][value=${value}]:checked`).length;
 
 if (form) {
   form.addEventListener("change", ({ target }) => {
     const card = target.closest("fieldset");
-    if (target.matches("select, [type=checkbox]")) card.querySelector("[type=radio][value=change]").checked = true;
+    const [change, list] = ["[type=radio][value=change]", "select:not([data-adds])"].map((s) => card.querySelector(s));
+    if (target.matches("select, [type=checkbox]")) change.checked = target !== list || Boolean(list.value);
+    if (list && target.type === "radio") list.selectedIndex = change.checked ? list.selectedIndex || 1 : 0;
+    saveKeep(card);
     if (target.matches("[data-adds]")) card.querySelector("[data-add]").hidden = !target.value;
     form.querySelector("output").value = `${chosen("change")} to change, ${chosen("drop")} to drop`;
   });
@@ -32,4 +38,19 @@ function keepTag(card) {
   list.value = "";
   list.focus();
   card.querySelector("[data-add]").hidden = true;
+}
+
+let saving = Promise.resolve();
+
+/** One at a time, so that the last choice is the one that stands. */
+function saveKeep(card) {
+  const keep = card.querySelector("[value=keep][type=radio]");
+  if (keep.checked === ((card.dataset.kept ?? String(keep.defaultChecked)) === "true")) return;
+  card.dataset.kept = keep.checked;
+  const body = new URLSearchParams({ uri: card.querySelector("[name^=uri-]").value, keep: keep.checked });
+  const send = () => fetchPage(form.dataset.keeps, { method: "POST", body, keepalive: true });
+  saving = saving.then(send).catch((error) => {
+    card.dataset.kept = keep.checked = false;
+    say(form, `That choice was not saved. ${error.message}`);
+  });
 }

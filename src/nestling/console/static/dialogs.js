@@ -8,7 +8,11 @@ document.addEventListener("click", async (event) => {
   event.preventDefault();
   const content = element("div");
   const close = element("button", { className: "close", onclick: () => dialog.close() }, "Close");
-  const dialog = element("dialog", { className: "sheet", closedBy: "any", onclose: () => dialog.remove() }, close, content);
+  const onclose = () => {
+    dialog.remove();
+    link.focus({ preventScroll: true });
+  };
+  const dialog = element("dialog", { className: "sheet", closedBy: "any", onclose }, close, content);
   document.body.append(dialog);
   dialog.showModal();
   await load(content, link.href);

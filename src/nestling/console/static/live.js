@@ -1,6 +1,9 @@
 // Parts that load when they come into view (data-load), and parts that keep up to date (data-poll).
+import { morph } from "./morph.js";
 import { failure, fetchPage, loading } from "./pages.js";
 
+const timers = new WeakMap();
+const started = new WeakSet();
 const nearing = new IntersectionObserver(
   (entries) => {
     for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
@@ -12,7 +15,10 @@ const nearing = new IntersectionObserver(
 );
 
 export function activate(root) {
-  root.querySelectorAll("[data-load]").forEach((part) => nearing.observe(part));
+  for (const part of root.querySelectorAll("[data-load]")) {
+    if (!started.has(part)) nearing.observe(part);
+    started.add(part);
+  }
   root.querySelectorAll("[data-poll]").forEach((part) => follow(part));
 }
 
@@ -27,45 +33,34 @@ export async function load(part, url) {
   part.removeAttribute("aria-busy");
 }
 
-async function follow(part) {
+function follow(part) {
+  clearTimeout(timers.get(part));
+  if (!part.isConnected || !part.dataset.poll) return;
+  const tick = () => (document.hidden || part.querySelector("form[aria-busy]") ? follow(part) : refresh(part));
+  timers.set(part, setTimeout(tick, part.dataset.poll * 1000));
+}
+
+export async function refresh(part) {
   const stale = document.getElementById("stale");
-  let shown = part.outerHTML;
-  while (part.dataset.poll) {
-    await new Promise((resolve) => setTimeout(resolve, part.dataset.poll * 1000));
-    if (!part.isConnected) return;
-    if (document.hidden || inUse(part)) continue;
-    try {
-      const fresh = (await fetchPage(part.dataset.from ?? location.href)).main.querySelector(`#${part.id}`);
-      stale.hidden = true;
-      if (fresh.outerHTML === shown || inUse(part)) continue;
-      shown = fresh.outerHTML;
-      part = swap(part, fresh);
-    } catch (error) {
-      stale.textContent = `This page may be out of date. ${error.message}`;
-      stale.hidden = false;
+  const asked = (part.asked = Symbol());
+  try {
+    const fresh = (await fetchPage(part.dataset.from ?? location.href)).main.querySelector(`#${part.id}`);
+    if (asked !== part.asked) return; // A later answer is on its way, and this one may be older than an act.
+    stale.hidden = true;
+    if (fresh.dataset.news !== part.dataset.news) {
+      document.getElementById("news").textContent = fresh.dataset.news;
+      // A refusal was about how things stood before.
+      for (const refusal of part.querySelectorAll("[role=alert][data-keep]")) refusal.hidden = true;
     }
+    morph(part, fresh);
+    activate(part);
+  } catch (error) {
+    stale.textContent = `This page may be out of date. ${error.message}`;
+    stale.hidden = false;
   }
+  follow(part);
 }
 
-/** Replacing it now would lose text that is being copied, or a form's answer. */
-function inUse(part) {
-  const selection = getSelection();
-  return (!selection.isCollapsed && part.contains(selection.anchorNode)) || part.querySelector("form[aria-busy]");
-}
-
-/** Keeps what was typed (data-keep), the keyboard's place, and how far a log is scrolled. */
-function swap(part, fresh) {
-  const stops = (root) => [...root.querySelectorAll("a, button, textarea, [tabindex]")];
-  const before = stops(part).map((stop) => ({ stop, top: stop.scrollTop, focused: stop === document.activeElement }));
-  for (const kept of part.querySelectorAll("[data-keep]")) fresh.querySelector(`#${kept.id}`)?.replaceWith(kept);
-  if (fresh.dataset.news !== part.dataset.news) document.getElementById("news").textContent = fresh.dataset.news;
-  part.replaceWith(fresh);
-  const after = stops(fresh);
-  for (const { stop, top, focused } of before.filter((old) => old.top || old.focused)) {
-    const twin = after.find((other) => other.cloneNode().isEqualNode(stop.cloneNode()));
-    twin?.scrollTo({ top });
-    if (focused) twin?.focus({ preventScroll: true });
-  }
-  activate(fresh);
-  return fresh;
-}
+document.addEventListener("visibilitychange", () => {
+  if (!document.hidden) document.querySelectorAll("[data-poll]").forEach(refresh);
+});

@@ -3,7 +3,7 @@
 /** A page's <main>, or the address that it sends on to. It throws an Error whose message is for the user. */
 export async function fetchPage(url, options) {
   const response = await fetch(url, options).catch(() => {
-    throw new Error("The console is not answering. Start it again with `nestling console`.");
+    throw new Error("The console is not answering. Run nestling console again.");
   });
   // The action has happened, so a failure of the next page must not look like a refusal.
   if (response.redirected) return { next: response.url };

@@ -151,6 +151,9 @@ class Release(Stepped, OfVersion):
     def finish(self, status: ReleaseStatus) -> None:
         self.status, self.finished = status, now()
         self.close_steps("skipped" if status == "superseded" else "failed")
+        for step in self.steps:
+            if status == "superseded" and step.status == "failed":  # A decision ended it, not a fault.
+                step.status = "cancelled"
 
     def note(self, reason: str) -> None:
         if reason not in self.reasons:

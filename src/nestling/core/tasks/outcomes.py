@@ -31,6 +31,12 @@ def outcome(prediction: BasePrediction, unshared: Set[str] = frozenset()) -> Out
     return Outcome({label}, {given}, prediction.confidence, gain)
 
 
+def is_notable(prediction: BasePrediction) -> bool:
+    """It is wrong, or the live version's answer was. These are the images that a reviewer opens."""
+    found = outcome(prediction)
+    return found.wrong or found.gain != 0
+
+
 def _of_tags(prediction: TagPrediction, unshared: Set[str]) -> Outcome:
     truth, given, chances = set(prediction.labels), set(prediction.predicted), prediction.probabilities
     beliefs = {tag: chances[tag] if tag in given else 1 - chances.get(tag, 0) for tag in truth | given}

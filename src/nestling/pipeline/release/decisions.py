@@ -8,6 +8,7 @@ from nestling.aws.clients import unless_missing
 from nestling.core.errors import ConflictError, InputError
 from nestling.core.formats import DamagedError
 from nestling.core.history import Approval, Decision, History, Release, Version
+from nestling.core.history.seen import Seen
 from nestling.pipeline.services import Services
 
 MAX_COMMENT = 1024
@@ -15,13 +16,25 @@ MAX_RECOVERIES = 10
 
 
 def decide(
-    services: Services, project: str, number: int, approval: Approval, *, by: str, comment: str = ""
+    services: Services,
+    project: str,
+    number: int,
+    approval: Approval,
+    *,
+    by: str,
+    comment: str = "",
+    seen: Seen | None = None,
 ) -> Decision:
     version = services.registry.version(project, number)
+    if seen and (changes := seen.changes(version, services.projects.history(project))):
+        raise ConflictError(
+            f"Nothing was decided, as things have changed since you looked. {' '.join(changes)} "
+            "Decide again if you still mean to."
+        )
     with suppress(DamagedError):  # A version that has been live can go back without its run.
         if approval == "approved" and version.run and (run := services.runs.find(version.run)):
             run.require_unpruned()
-    return set_approval(services, project, version, approval, by=by, comment=comment)
+    return set_approval(services, project, version, approval, by=by, comment=comment.strip())
 
 
 def set_approval(

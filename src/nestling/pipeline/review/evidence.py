@@ -4,8 +4,11 @@ from functools import cached_property
 
 from nestling.aws.bucket import Bucket
 from nestling.core.datasets import DatasetSummary
+from nestling.core.documents import now
+from nestling.core.errors import NotFoundError
 from nestling.core.formats import RENAMED_SETTINGS
-from nestling.core.layout import RunKeys
+from nestling.core.kept_labels import Kept, KeptLabels
+from nestling.core.layout import ProjectKeys, RunKeys
 from nestling.core.rows import DataReport
 from nestling.core.runs import Plan, Run
 from nestling.core.settings import Settings, flatten
@@ -32,14 +35,51 @@ class Evidence:
     def dataset(self) -> DatasetSummary | None:
         return self.bucket.find(self._keys.summary, DatasetSummary)
 
+    @property
+    def has_data_report(self) -> bool:
+        return bool(self.bucket.head(self._keys.data_report))
+
     @cached_property
     def data_report(self) -> DataReport:
-        return self.bucket.find(self._keys.data_report, DataReport) or DataReport()
+        """Without the doubts that a person settled before the run began."""
+        report = self.bucket.find(self._keys.data_report, DataReport) or DataReport()
+        report.suspects = self.kept.not_before(self.run.created, report.suspects)
+        report.outliers = self.kept.not_before(self.run.created, report.outliers)
+        return report
+
+    @cached_property
+    def kept(self) -> KeptLabels:
+        return self.bucket.find(ProjectKeys(self.run.project).kept_labels, KeptLabels) or KeptLabels()
+
+    def keep(self, uri: str, keep: bool) -> None:
+        report = self.data_report
+        image = next((each for each in (*report.suspects, *report.outliers) if each.uri == uri), None)
+        if not image:
+            raise NotFoundError(f"{uri!r} is not among the images that run {self.run.id} doubts.")
+
+        def change(kept: KeptLabels) -> None:
+            kept.images.pop(uri, None)
+            if keep:
+                kept.images[uri] = Kept(label=image.label, time=now())
+
+        self.bucket.update(ProjectKeys(self.run.project).kept_labels, KeptLabels, change, KeptLabels)
 
     @cached_property
     def predictions(self) -> list[BasePrediction]:
+        return self.mentioning(None)
+
+    def mentioning(self, text: str | None) -> list[BasePrediction]:
+        """The predictions that name this image or class, and perhaps a few more."""
+        return self._table(self._keys.predictions, text)
+
+    @cached_property
+    def notable(self) -> list[BasePrediction]:
+        """Those that either version got wrong. An older run has only the whole table, which serves."""
+        return self._table(self._keys.notable) if self.bucket.head(self._keys.notable) else self.predictions
+
+    def _table(self, key: str, text: str | None = None) -> list[BasePrediction]:
         kind = TASKS[self.run.task].prediction
-        return list(self.bucket.read_lines(self._keys.predictions, kind)) if self._evaluated else []
+        return list(self.bucket.read_lines(key, kind, text)) if self._evaluated else []
 
     @cached_property
     def evaluation(self) -> BaseEvaluation | None:

@@ -4,7 +4,7 @@ A caller names a set or an image's URI. Where its bytes lie comes only from the 
 """
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
@@ -31,21 +31,28 @@ class ImageQuery(Paging):
 
 
 def image_page(evidence: Evidence, query: ImageQuery) -> View:
-    found = [image for image in _members(evidence, query.set) if _matches(image, query)]
-    return query.forwards(found, lambda images: _with_thumbnails(evidence.bucket, images))
+    found = [image for image in _members(evidence, query) if _matches(image, query)]
+    return query.forwards(found, lambda images: _with_thumbnails(evidence, images))
 
 
 def full_image(evidence: Evidence, uri: str) -> View:
     """The copy that the pipeline keeps: a small file as it was, and a large one as the model sees it."""
-    names: tuple[ImageSet, ...] = ("suspects", "outliers", "test")
-    for image in (image for name in names for image in _members(evidence, name)):
+    for image in _likeliest_first(evidence, uri):
         if image.uri == uri:
             return _facts(image) | {"image": _encoded(evidence.bucket, image.pixels)}
     raise NotFoundError(f"{uri!r} is not among the test images or the audit's of run {evidence.run.id}.")
 
 
-def _members(evidence: Evidence, name: ImageSet) -> Sequence[Image]:
+def _likeliest_first(evidence: Evidence, uri: str) -> Iterator[Image]:
+    """Each table is read only if those before it lack the image."""
+    yield from (*evidence.data_report.suspects, *evidence.data_report.outliers)
+    yield from evidence.notable
+    yield from evidence.mentioning(uri)
+
+
+def _members(evidence: Evidence, query: ImageQuery) -> Sequence[Image]:
     """The most suspicious, or the most confident, first."""
+    name = query.set
     if name in ("suspects", "outliers"):
         return evidence.data_report.suspects if name == "suspects" else evidence.data_report.outliers
     comparison = evidence.evaluation and evidence.evaluation.comparison
@@ -57,7 +64,10 @@ def _members(evidence: Evidence, name: ImageSet) -> Sequence[Image]:
             return outcome(p, apart).gain == (1 if name == "fixed" else -1)
         return name == "test" or outcome(p).wrong
 
-    return sorted(filter(belongs, evidence.predictions), key=lambda p: -outcome(p).sureness)
+    confused = evidence.run.task == "single-label" and len({query.label, query.predicted} - {None}) == 2
+    whole = name == "test" and not confused
+    among = evidence.mentioning(query.label or query.predicted) if whole else evidence.notable
+    return sorted(filter(belongs, among), key=lambda p: -outcome(p).sureness)
 
 
 def _matches(image: Image, query: ImageQuery) -> bool:
@@ -70,9 +80,13 @@ def _matches(image: Image, query: ImageQuery) -> bool:
     return query.label in (None, *truth) and query.predicted in (None, *given)
 
 
-def _with_thumbnails(bucket: Bucket, images: Sequence[Image]) -> list[View]:
+def _with_thumbnails(evidence: Evidence, images: Sequence[Image]) -> list[View]:
+    def view(image: Image) -> View:
+        kept = {"kept": bool(evidence.kept.since(image))} if isinstance(image, Suspect) else {}
+        return _facts(image) | kept | {"thumbnail": _encoded(evidence.bucket, image.thumbnail)}
+
     with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(lambda i: _facts(i) | {"thumbnail": _encoded(bucket, i.thumbnail)}, images))
+        return list(pool.map(view, images))
 
 
 def _facts(image: Image) -> View:

@@ -8,8 +8,8 @@ from itertools import islice
 from nestling.aws.run_records import position
 from nestling.aws.set_evaluations import results_of
 from nestling.core.history import History
-from nestling.pipeline.release import decisions
-from nestling.pipeline.release.housekeeping import live_release
+from nestling.core.history.seen import Seen
+from nestling.pipeline.release.serving import serving_of
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.services import Services
 from nestling.pipeline.views import View, decision_view, release_view, run_view, version_view
@@ -54,21 +54,22 @@ def version_detail(services: Services, project: str, number: int) -> View:
     return version_view(version, run, history.standing().get(number), serving["live"], scored) | {
         "project": project,
         "serving": serving,
+        "seen": Seen.of(version, history).model_dump(mode="json"),
         "decisions": [decision_view(d) for d in reversed(history.timeline()) if d.version == number],
         "releases": [release_view(r) for r in reversed(history.releases) if r.version == number],
     }
 
 
 def _serving(services: Services, project: str, history: History) -> View:
-    live = live_release(services, project, history)
-    stranded = history.live and history.stranded and decisions.stranded_message(history.live.version, project)
+    serving = serving_of(services, project, history)
+    live = serving.live
     return {
         "endpoint": services.endpoints.name(project),
+        "state": serving.state,
         "live": live and live.version,
         "live_release": live and live.number,
         "compiler": live and live.compiler,
-        # One that is due counts, so that nobody stops watching between a decision and its event.
-        "releasing": history.active.version if history.active else history.due(),
+        "releasing": serving.releasing,
         "stopped": history.stopped,
-        "warning": stranded or None,
+        "warning": serving.warning,
     }

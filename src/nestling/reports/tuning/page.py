@@ -8,6 +8,17 @@ from string import Template
 import altair as alt
 import vl_convert
 
+from nestling.reports.tuning.board import FAINT, INK, MUTED
+
+_IN_THE_DARK = {
+    **dict.fromkeys((INK, "#000", "black"), "#e5eae8"),
+    MUTED: "#9eaba7",
+    FAINT: "#56625f",
+    "white": "#1b201f",
+    "#eef0f3": "#2a3130",
+    "#f0f2f5": "#252b2a",
+    "#e4e7eb": "#39423f",
+}
 _PAGE = Template("""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -18,9 +29,14 @@ _PAGE = Template("""<!doctype html>
 <title>$title</title>
 <link rel="icon" href="data:,">
 <style>
-  body { margin: 0; background: white; font-family: system-ui, sans-serif; }
-  #chart { display: block; max-width: 1280px; margin: 8px auto; user-select: none; }
-  #chart > svg, #chart .chart-wrapper > svg { max-width: 100%; height: auto; }
+  :root { color-scheme: light dark; }
+  body { margin: 0; background: light-dark(#fff, #1b201f); font-family: system-ui, sans-serif; }
+  /* It scrolls and is never scaled, since Vega finds what is under the pointer by its real size. */
+  #chart { display: block; width: max-content; margin: 8px auto; user-select: none; }
+  @media (prefers-color-scheme: dark) {
+    #chart svg { background: none !important; }
+    $dark
+  }
   /* These lie over the trials, which must still answer to the pointer. */
   #chart g[class*="_brush"] path, #chart g[class*="_hovered_"] path { pointer-events: none; }
   #vg-tooltip-element td.key { max-width: 280px !important; }
@@ -31,7 +47,8 @@ _PAGE = Template("""<!doctype html>
 <script>$libraries</script>
 <script>
   const spec = JSON.parse(document.getElementById("spec").textContent);
-  vegaEmbed("#chart", spec, { renderer: "svg", actions: false }).catch((error) => {
+  const theme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  vegaEmbed("#chart", spec, { renderer: "svg", actions: false, tooltip: { theme } }).catch((error) => {
     document.getElementById("chart").textContent = "The charts could not be drawn: " + error.message;
     throw error;
   });
@@ -43,7 +60,12 @@ _PAGE = Template("""<!doctype html>
 def to_html(chart: alt.TopLevelMixin, title: str = "Tuning") -> str:
     # With no "<" left, nothing in the data can end the script element.
     spec = json.dumps(chart.to_dict(validate=False), separators=(",", ":")).replace("<", "\\u003c")
-    return _PAGE.substitute(title=html.escape(title), spec=spec, libraries=_libraries())
+    dark = " ".join(
+        f'#chart [{part}="{light}"] {{ {part}: {instead}; }}'
+        for light, instead in _IN_THE_DARK.items()
+        for part in ("fill", "stroke")
+    )
+    return _PAGE.substitute(title=html.escape(title), spec=spec, libraries=_libraries(), dark=dark)
 
 
 @cache
