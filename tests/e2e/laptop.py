@@ -92,8 +92,9 @@ class Laptop:
         return {json.loads(line)["uri"]: split for split in SPLITS for line in lines[split]}
 
     def denied(self):
-        """The calls that a role refused since the stack started, but for those of the test that wants one."""
-        return [c for c in control.calls(self.home) if not c.allowed and "elsewhere" not in c.resource]
+        """The calls that a role refused since the stack started, but for those of tests that want one."""
+        refused = (call for call in control.calls(self.home) if not call.allowed)
+        return [call for call in refused if "elsewhere" not in call.resource + call.role]
 
     def idle(self):
         """Wait until no run has work left, the job that tracks it after its end included."""
