@@ -17,6 +17,17 @@ def test_a_tail_is_found_behind_an_empty_page(stack):
     assert (jobs.tail(job, 2), jobs.tail(job, 9)) == (["3", "4"], list("01234"))
 
 
+def test_what_a_job_is_doing_is_never_tensorflows_start_up_noise(stack):
+    printed = [
+        "Reading the dataset",
+        "WARNING: All log messages before absl::InitializeLog() is called are written to STDERR",
+        "I0000 00:00:1798516133.986699    5448 port.cc:153] oneDNN custom operations are on.",
+    ]
+    name = stack.process(f"print(*{printed}, sep=chr(10))")["ProcessingJobName"]
+    jobs = Jobs(Clients(stack.session, stack.connection.endpoint_url))
+    assert jobs.doing(JobRef(kind="processing", name=name)) == printed[0]
+
+
 def test_a_server_with_neither_an_index_nor_wheels_does_not_start(stack, sagemaker):
     name = unique()
     code = stack.put(

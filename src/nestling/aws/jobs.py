@@ -1,5 +1,6 @@
 """SageMaker jobs of every kind: creating and stopping them, their state, and their logs."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -17,6 +18,8 @@ class _Api(NamedTuple):
     log_group: str
 
 
+# What TensorFlow's C++ prints as it starts, before any setting can quieten it.
+_NOISE = re.compile(r"WARNING: All log messages before absl|[IWE]\d{4} [\d:.]+ +\d+ \S+\.(cc|h):\d+\]|\s*$")
 _APIS: dict[JobKind, _Api] = {
     "processing": _Api("processing_job", "ProcessingJob", "ProcessingJobs"),
     "training": _Api("training_job", "TrainingJob", "TrainingJobs"),
@@ -93,6 +96,11 @@ class Jobs:
                     break
                 token = {"nextToken": page["nextBackwardToken"]}
         return found
+
+    def doing(self, job: JobRef) -> str:
+        """The last line that it printed for people to read."""
+        lines = (line for event in reversed(self.tail(job, 10)) for line in reversed(event.splitlines()))
+        return next((line.strip() for line in lines if not _NOISE.match(line)), "")
 
     def trials(self, job: JobRef) -> list[JobRef]:
         """Those of a tuning job that have printed anything, in the order that they began."""

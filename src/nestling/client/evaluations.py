@@ -93,7 +93,7 @@ def evaluate(link: Link, project: str, number: int, source: str, settings: Overr
     with link.progress.status("Starting the job") as say:
 
         def waiting(job: JobRef) -> None:
-            say("".join(services.jobs.tail(job, 1)).strip()[:100] or f"Waiting for {job.name}")
+            say(services.jobs.doing(job)[:100] or f"Waiting for {job.name}")
 
         keys = set_evaluations.evaluate(
             services, run, name, replace(reading, examples=uploaded), resolved, waiting

@@ -60,6 +60,6 @@ def _pause(work: Stepped | None) -> None:
 
 def _doing(services: Services, step: Step) -> str:
     if step.awaiting_job:
-        return "".join(services.jobs.tail(step.jobs[-1], 1)).strip().partition("\n")[0]
+        return services.jobs.doing(step.jobs[-1])
     lost = step.setbacks + step.waits
     return f"waiting to try again, after {lost} setbacks" if lost else ""

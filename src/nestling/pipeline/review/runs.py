@@ -17,7 +17,7 @@ TRIAL_LINES = 100
 
 def run_detail(services: Services, run: Run) -> View:
     step = run.current
-    doing = "".join(services.jobs.tail(step.jobs[-1], 1)) if step and step.awaiting_job else ""
+    doing = services.jobs.doing(step.jobs[-1]) if step and step.awaiting_job else ""
     return run_view(run) | {"doing": doing[:LOG_LINE_LENGTH]}
 
 
