@@ -74,7 +74,8 @@ def test_tensorboard_gets_histograms_of_only_the_thawed_parts_and_a_profile(heal
         f"{kind}/{part}" for kind in ("weights", "gradients") for part in parts
     }
     assert "validation/loss" in tags
-    assert "Conv2DBackpropFilter" in healthy.diagnostics.operations
+    # On processors where TensorFlow uses oneDNN, the operation's name has a prefix.
+    assert any(name.endswith("Conv2DBackpropFilter") for name in healthy.diagnostics.operations)
     assert b"Iterator::" in next(healthy.tensorboard.rglob("*.xplane.pb")).read_bytes()
     assert "steps.py" in (healthy.tensorboard / "python.txt").read_text()
 
