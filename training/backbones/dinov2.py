@@ -1,4 +1,4 @@
-"""DINOv2-small, over the tensor names of facebook/dinov2-small.
+"""DINOv2, over the tensor names of facebook/dinov2-small and facebook/dinov2-base.
 
 Layer normalisation and GELU are spelled out: Keras' own export to operators that opset 12 lacks, and these
 exact forms are the ones that ONNX Runtime fuses into single kernels.
@@ -14,20 +14,28 @@ from training.backbones.network import Backbone, Pool, Pretrained, Tensor
 from training.backbones.weights import Weights
 from training.serving.images import Floats
 
-WIDTH = 384
 DEPTH = 12
-HEADS = 6
+HEAD_WIDTH = 64
 PATCH = 14
 TRAINED_GRID = 37
 
 
 def dinov2_small(weights: Weights, size: int) -> Backbone:
-    blocks = [Block(weights, f"encoder.layer.{index}") for index in range(DEPTH)]
-    return Backbone(Patches(weights, size // PATCH), blocks, Tokens(weights), taps=(3, 6, 9, 12))
+    return _dinov2(weights, size, width=384)
+
+
+def dinov2_base(weights: Weights, size: int) -> Backbone:
+    return _dinov2(weights, size, width=768)
+
+
+def _dinov2(weights: Weights, size: int, width: int) -> Backbone:
+    blocks = [Block(weights, f"encoder.layer.{index}", width) for index in range(DEPTH)]
+    stem = Patches(weights, size // PATCH, width)
+    return Backbone(stem, blocks, Tokens(weights, width), taps=(3, 6, 9, 12))
 
 
 class Linear(Pretrained):
-    def __init__(self, weights: Weights, key: str, inputs: int = WIDTH, outputs: int = WIDTH) -> None:
+    def __init__(self, weights: Weights, key: str, inputs: int, outputs: int) -> None:
         super().__init__()
         self.kernel = self.variable(weights.take(f"{key}.weight", outputs, inputs).T)
         self.bias = self.variable(weights.take(f"{key}.bias", outputs))
@@ -38,10 +46,10 @@ class Linear(Pretrained):
 
 
 class Norm(Pretrained):
-    def __init__(self, weights: Weights, key: str) -> None:
+    def __init__(self, weights: Weights, key: str, width: int) -> None:
         super().__init__()
-        self.scale = self.variable(weights.take(f"{key}.weight", WIDTH))
-        self.bias = self.variable(weights.take(f"{key}.bias", WIDTH))
+        self.scale = self.variable(weights.take(f"{key}.weight", width))
+        self.bias = self.variable(weights.take(f"{key}.bias", width))
 
     def call(self, tokens: Tensor) -> Tensor:
         centred = tokens - ops.mean(tokens, axis=-1, keepdims=True)
@@ -52,21 +60,21 @@ class Norm(Pretrained):
 class Patches(Pretrained):
     """The class token, then a token for each patch, with their positions added."""
 
-    def __init__(self, weights: Weights, grid: int) -> None:
+    def __init__(self, weights: Weights, grid: int, width: int) -> None:
         super().__init__()
         key = "embeddings.patch_embeddings.projection"
-        positions = weights.take("embeddings.position_embeddings", 1, 1 + TRAINED_GRID**2, WIDTH)[0]
-        self.grid = grid
+        positions = weights.take("embeddings.position_embeddings", 1, 1 + TRAINED_GRID**2, width)[0]
+        self.grid, self.width = grid, width
         self.kernel = self.variable(
-            weights.take(f"{key}.weight", WIDTH, 3, PATCH, PATCH).transpose(2, 3, 1, 0)
+            weights.take(f"{key}.weight", width, 3, PATCH, PATCH).transpose(2, 3, 1, 0)
         )
-        self.bias = self.variable(weights.take(f"{key}.bias", WIDTH))
-        first = weights.take("embeddings.cls_token", 1, 1, WIDTH)[0] + positions[:1]
+        self.bias = self.variable(weights.take(f"{key}.bias", width))
+        first = weights.take("embeddings.cls_token", 1, 1, width)[0] + positions[:1]
         self.offsets = self.variable(np.concatenate([first, _resize_positions(positions[1:], grid)]))
 
     def call(self, image: Tensor) -> Tensor:
         patches = ops.conv(image, self.kernel, strides=PATCH, data_format="channels_last") + self.bias
-        tokens = ops.reshape(patches, (-1, self.grid**2, WIDTH))
+        tokens = ops.reshape(patches, (-1, self.grid**2, self.width))
         # The class token is the offsets' first row, so the graph never needs the batch's size.
         return ops.pad(tokens, ((0, 0), (1, 0), (0, 0))) + self.offsets
 
@@ -78,41 +86,41 @@ def _resize_positions(positions: Floats, grid: int) -> Floats:
     gap = np.abs(taps - centres[:, None])
     shares = np.where(gap <= 1, 1.25 * gap**3 - 2.25 * gap**2 + 1, -0.75 * (gap - 1) * (gap - 2) ** 2)
     taps = taps.clip(0, TRAINED_GRID - 1)
-    table = positions.reshape(TRAINED_GRID, TRAINED_GRID, WIDTH)
+    table = positions.reshape(TRAINED_GRID, TRAINED_GRID, -1)
     rows = np.einsum("yt,ytxc->yxc", shares, table[taps])
     resized = np.einsum("xt,yxtc->yxc", shares, rows[:, taps])
-    return np.asarray(resized.reshape(grid**2, WIDTH), np.float32)
+    return np.asarray(resized.reshape(grid**2, -1), np.float32)
 
 
 class Attention(Pretrained):
-    def __init__(self, weights: Weights, key: str) -> None:
+    def __init__(self, weights: Weights, key: str, width: int) -> None:
         super().__init__()
-        self.query = Linear(weights, f"{key}.attention.query")
-        self.key = Linear(weights, f"{key}.attention.key")
-        self.value = Linear(weights, f"{key}.attention.value")
-        self.project = Linear(weights, f"{key}.output.dense")
+        self.query = Linear(weights, f"{key}.attention.query", width, width)
+        self.key = Linear(weights, f"{key}.attention.key", width, width)
+        self.value = Linear(weights, f"{key}.attention.value", width, width)
+        self.project = Linear(weights, f"{key}.output.dense", width, width)
 
     def call(self, tokens: Tensor) -> Tensor:
-        count = tokens.shape[1]
-        by_head = (-1, count, HEADS, WIDTH // HEADS)
+        _, count, width = tokens.shape
+        by_head = (-1, count, width // HEAD_WIDTH, HEAD_WIDTH)
         query = ops.transpose(ops.reshape(self.query(tokens), by_head), (0, 2, 1, 3))
         key = ops.transpose(ops.reshape(self.key(tokens), by_head), (0, 2, 3, 1))
         value = ops.transpose(ops.reshape(self.value(tokens), by_head), (0, 2, 1, 3))
-        shares = ops.softmax(ops.matmul(query, key) * (WIDTH // HEADS) ** -0.5)
+        shares = ops.softmax(ops.matmul(query, key) * HEAD_WIDTH**-0.5)
         mixed = ops.transpose(ops.matmul(shares, value), (0, 2, 1, 3))
-        return self.project(ops.reshape(mixed, (-1, count, WIDTH)))
+        return self.project(ops.reshape(mixed, (-1, count, width)))
 
 
 class Block(Pretrained):
-    def __init__(self, weights: Weights, key: str) -> None:
+    def __init__(self, weights: Weights, key: str, width: int) -> None:
         super().__init__()
-        self.attention_norm = Norm(weights, f"{key}.norm1")
-        self.attention = Attention(weights, f"{key}.attention")
-        self.attention_scale = self.variable(weights.take(f"{key}.layer_scale1.lambda1", WIDTH))
-        self.mlp_norm = Norm(weights, f"{key}.norm2")
-        self.widen = Linear(weights, f"{key}.mlp.fc1", outputs=4 * WIDTH)
-        self.narrow = Linear(weights, f"{key}.mlp.fc2", inputs=4 * WIDTH)
-        self.mlp_scale = self.variable(weights.take(f"{key}.layer_scale2.lambda1", WIDTH))
+        self.attention_norm = Norm(weights, f"{key}.norm1", width)
+        self.attention = Attention(weights, f"{key}.attention", width)
+        self.attention_scale = self.variable(weights.take(f"{key}.layer_scale1.lambda1", width))
+        self.mlp_norm = Norm(weights, f"{key}.norm2", width)
+        self.widen = Linear(weights, f"{key}.mlp.fc1", width, 4 * width)
+        self.narrow = Linear(weights, f"{key}.mlp.fc2", 4 * width, width)
+        self.mlp_scale = self.variable(weights.take(f"{key}.layer_scale2.lambda1", width))
 
     def call(self, tokens: Tensor) -> Tensor:
         tokens = tokens + self.attention(self.attention_norm(tokens)) * self.attention_scale
@@ -124,9 +132,9 @@ class Block(Pretrained):
 class Tokens(Pool):
     """The class token beside the mean patch token."""
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: Weights, width: int) -> None:
         super().__init__()
-        self.norm = Norm(weights, "layernorm")
+        self.norm = Norm(weights, "layernorm", width)
 
     def call(self, tokens: Tensor) -> Tensor:
         summary, patches = self.divide(tokens)

@@ -43,10 +43,10 @@ def main() -> None:
         host, hosts = _place_in_cluster()
         rows = list(job.bucket.read_lines(job.keys.rows, Row))
         settle_range(job, rows, tuple(json.loads(job.options.earlier_range or "[]")) or None)
-        sample = patch_sample(rows, job.plan.recipe.size)
+        sample = patch_sample(rows, job.plan.recipe)
         rows = [row for row in rows if zlib.crc32(row.uri.encode()) % hosts == host]
         todo = rows if job.plan.force else job.cache.unprocessed(rows, sample)
-        unread = _process(job, todo, sample) if todo else []
+        unread = process_rows(job, todo, sample) if todo else []
         job.bucket.write_lines(f"{job.keys.unread}{host}.jsonl.gz", Problem, unread)
         say(f"Read {len(todo):,} new images; {len(rows) - len(todo):,} were cached")
 
@@ -56,7 +56,7 @@ def _place_in_cluster() -> tuple[int, int]:
     return sorted(cluster["hosts"]).index(cluster["current_host"]), len(cluster["hosts"])
 
 
-def _process(job: Job, rows: list[Row], sample: set[str]) -> list[Problem]:
+def process_rows(job: Job, rows: list[Row], sample: set[str]) -> list[Problem]:
     """Returns what could not be fetched, which is not cached, since next time it may be."""
     reader, unread, said = _Reader(job, sample), [], 0.0
     # Twice as many threads as cores, so that a core never waits for a download.

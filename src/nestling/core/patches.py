@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 from nestling.core.datasets import Span
 from nestling.core.documents import Document
-from nestling.core.recipes import SIZE
+from nestling.core.recipes import PROBE, Recipe, backbone_named
 from nestling.core.rows import Row
 
 MAX_IMAGES = 3000
@@ -29,20 +29,29 @@ def features_key(embeddings_key: str) -> str:
     return f"{embeddings_key.removesuffix('.npy')}.features.npy"
 
 
-def patch_sample(rows: Collection[Row], size: int = SIZE) -> set[str]:
-    """The URIs whose patches are kept: as many of each class as of any other, where it has them.
+def patch_room(recipe: Recipe) -> int:
+    """For how many images patches are kept."""
+    return int(MAX_IMAGES / max(recipe.area * backbone_named(recipe.backbone).patch_bulk, 1))
+
+
+def patch_sample(rows: Collection[Row], recipe: Recipe = PROBE) -> set[str]:
+    """The URIs whose patches are kept."""
+    if len({label for row in rows for label in row.labels}) > MAX_CLASSES:
+        return set()
+    return even_sample(rows, patch_room(recipe))
+
+
+def even_sample(rows: Collection[Row], room: int) -> set[str]:
+    """The URIs of as many images of each class as of any other, where it has them.
 
     They go by a hash, so as a dataset grows only new images join, and a retrain pays for no old one.
     """
     counts = Counter(label for row in rows for label in row.labels)
-    if len(counts) > MAX_CLASSES:
-        return set()
     by_class: dict[str, list[str]] = defaultdict(list)
     for row in rows:
         by_class[min(row.labels, key=counts.__getitem__, default="")].append(row.uri)
-    room = MAX_IMAGES * min(SIZE**2 / size**2, 1)
     sample: set[str] = set()
     for done, uris in enumerate(sorted(by_class.values(), key=len)):
-        share = int(room - len(sample)) // (len(by_class) - done)
+        share = (room - len(sample)) // (len(by_class) - done)
         sample.update(heapq.nsmallest(share, uris, key=lambda uri: hashlib.sha256(uri.encode()).digest()))
     return sample

@@ -18,8 +18,14 @@ class Backbone:
     """The commit on Hugging Face that the weights are downloaded from."""
     port: str
     """The function that builds the network in Keras. It is only named, since it needs TensorFlow."""
+    gflop: float
+    """The arithmetic for one image at the usual size."""
+    attention: float = 0
+    """The share of that which grows with the square of the image's area."""
     patch: int = 1
     """An image's side must be a multiple of this."""
+    patch_bulk: int = 1
+    """An image's patches take about this many times 200 kB, at the usual size."""
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     edition: int = 2
@@ -31,17 +37,30 @@ BACKBONES = {
         repository="facebook/dinov2-small",
         revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
         port="training.backbones.dinov2:dinov2_small",
+        gflop=12.2,
+        attention=0.1,
         patch=14,
+    ),
+    "dinov2-base": Backbone(
+        repository="facebook/dinov2-base",
+        revision="f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+        port="training.backbones.dinov2:dinov2_base",
+        gflop=46.3,
+        attention=0.05,
+        patch=14,
+        patch_bulk=2,
     ),
     "resnet18": Backbone(
         repository="timm/resnet18.a1_in1k",
         revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
         port="training.backbones.resnet:resnet18",
+        gflop=3.6,
     ),
     "resnet50": Backbone(
         repository="timm/resnet50.a1_in1k",
         revision="767268603ca0cb0bfe326fa87277f19c419566ef",
         port="training.backbones.resnet:resnet50",
+        gflop=8.2,
     ),
 }
 
@@ -59,6 +78,19 @@ class Recipe(BaseModel):
 
     backbone: str = "dinov2-small"
     size: int = SIZE
+
+    def __str__(self) -> str:
+        return f"{self.backbone} at {self.size} px"
+
+    @property
+    def area(self) -> float:
+        """As a multiple of the usual."""
+        return (self.size / SIZE) ** 2
+
+    @property
+    def gflop(self) -> float:
+        backbone = backbone_named(self.backbone)
+        return backbone.gflop * self.area * (1 + backbone.attention * (self.area - 1))
 
     def backbone_key(self, weights_etag: str = "") -> str:
         """Names the prepared backbone and its embeddings. The ETag is that of a user's own weights."""

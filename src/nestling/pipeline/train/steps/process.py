@@ -23,7 +23,7 @@ class Process(RunJob):
         if cache.has_more_shards_than(MAX_SHARDS_CHECKED):
             return False
         rows = list(self.bucket.read_lines(self.keys.rows, Row))
-        return not cache.unprocessed(rows, patch_sample(rows, self.plan.recipe.size))
+        return not cache.unprocessed(rows, patch_sample(rows, self.plan.recipe))
 
     def request(self, name: str) -> Request:
         job = self.settings.processing
