@@ -104,6 +104,8 @@ States:
     Choices:
       - {Condition: "{% $states.input.next = 'Advance' %}", Next: Train}
       - {Condition: "{% $states.input.next = 'Split' %}", Next: Split job}
+      # model.prefer has found a better pass through the backbone, which the other images now take.
+      - {Condition: "{% $states.input.next = 'Again' %}", Next: Process}
       - {Condition: "{% $states.input.next = 'Wait' %}", Next: Wait to split}
     Default: Ended
   Split job:

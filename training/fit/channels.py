@@ -27,6 +27,7 @@ class TrainingPlan(BaseModel):
     manifest: JsonValue
     settings: Settings
     live_heads: list[HeadName] = Field(default_factory=list)
+    passes: dict[str, Recipe] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Channels:
 
     @property
     def recipe(self) -> Recipe:
-        return self.plan.settings.model.recipe
+        return self.plan.passes.get(self.dataset.backbone_key, self.plan.settings.model.recipe)
 
     @property
     def preprocessing(self) -> Preprocessing:

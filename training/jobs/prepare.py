@@ -1,24 +1,32 @@
 """Prepare: fetch a backbone's weights and export it to ONNX, once for the whole stack."""
 
+import tempfile
 from pathlib import Path
 
 from nestling.aws.backbone_cache import has_backbone
 from nestling.core import layout
+from nestling.core.runs import Plan
 from training.backbones.prepared import RECORD_FILE
-from training.jobs.context import running, say
+from training.jobs.context import Job, running, say
 
 
 def main() -> None:
     with running("--weights") as job:
-        name, key = job.plan.recipe.backbone, job.plan.backbone_key
-        if not job.plan.force and has_backbone(job.bucket, job.plan):
-            say(f"Another run has just prepared {name}")
-            return
-        say(f"Fetching and exporting {name}")
-        from training.backbones.export import prepare_backbone  # TensorFlow takes seconds to import.
+        for plan in job.plan.every_pass:
+            with tempfile.TemporaryDirectory(dir=job.scratch) as folder:
+                _prepare(job, plan, Path(folder))
 
-        weights = job.options.weights and Path(job.options.weights)
-        prepare_backbone(name, weights, job.scratch, job.plan.recipe.size)
-        for file in sorted(job.scratch.iterdir(), key=lambda file: file.name == RECORD_FILE):
-            job.bucket.upload(layout.backbone(key) + file.name, file)
-        say(f"Prepared {name}")
+
+def _prepare(job: Job, plan: Plan, folder: Path) -> None:
+    name = plan.recipe if plan.passes else plan.recipe.backbone
+    if not plan.force and has_backbone(job.bucket, plan):
+        say(f"Another run has prepared {name}")
+        return
+    say(f"Fetching and exporting {name}")
+    from training.backbones.export import prepare_backbone  # TensorFlow takes seconds to import.
+
+    weights = job.options.weights and Path(job.options.weights)
+    prepare_backbone(plan.recipe.backbone, weights, folder, plan.recipe.size)
+    for file in sorted(folder.iterdir(), key=lambda file: file.name == RECORD_FILE):
+        job.bucket.upload(layout.backbone(plan.backbone_key) + file.name, file)
+    say(f"Prepared {name}")

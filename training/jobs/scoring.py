@@ -58,9 +58,14 @@ class Contestant:
 
     def answer(self, rows: Sequence[DatasetRow], *, check: bool) -> Answers:
         """With the run's own frozen backbone only the head need run. `check` proves that on a few images."""
-        if self.card.preprocessing.pixel_range != self._job.pixel_range:
+        plan, preprocessing = self._job.plan, self.card.preprocessing
+        # A user's script trains on the cached pixels, whatever size it then gives them.
+        resized = preprocessing.size != plan.recipe.size and not (
+            check and plan.settings.training.entry_point
+        )
+        if resized or preprocessing.pixel_range != self._job.pixel_range:
             return self._from_originals(rows)
-        if self.card.backbone_key != self._job.plan.backbone_key:
+        if self.card.backbone_key != plan.backbone_key:
             return self._from_pixels(rows)
         embeddings = load_npy(self._job, self._job.keys.split("test", ".npy"))
         answers = self._calibrated.answer(self._logits(rows, embeddings), embeddings)
@@ -109,7 +114,7 @@ class Contestant:
                 yield from pool.map(read, rows[start : start + _CHUNK])
 
     def _from_originals(self, rows: Sequence[DatasetRow]) -> Answers:
-        """The cache has deep images through this run's range, and this model would see them otherwise."""
+        """The cache has images at this run's size and range, and this model would see them otherwise."""
 
         def read(row: DatasetRow) -> Pixels:
             bucket, key = S3Uri.parse(row.uri)

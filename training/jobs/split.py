@@ -13,6 +13,7 @@ from nestling.core.datasets import SPLITS, DatasetRow, DatasetSummary, SplitName
 from nestling.core.digests import digest
 from nestling.core.errors import NestlingError
 from nestling.core.layout import ProjectKeys
+from nestling.core.recipes import Recipe
 from nestling.core.rows import DataReport, Problem, Row, Suspect
 from nestling.core.splits.assign import Assignment, Item, assign
 from nestling.core.splits.kin import likenesses
@@ -21,6 +22,7 @@ from training.jobs.context import Job, running, say
 from training.jobs.details import write_details
 from training.jobs.embeddings import gather_embeddings
 from training.jobs.ledger import open_ledger
+from training.jobs.passes import settle_pass
 from training.serving.images import Floats
 from training.serving.outputs import FEATURES
 from training.tasks import TASKS
@@ -55,6 +57,12 @@ def _split(job: Job, report: DataReport) -> None:
         for family, item in zip(assignment.families, usable, strict=True)
         if family is not None
     }
+    if (
+        job.plan.passes
+        and (kept := _choose_pass(job, placed, assignment.classes, families)) != job.plan.recipe
+    ):
+        say(f"Every image will now go through {kept}")
+        return
     # Ordered by content, so that the same images make the same dataset however they were listed.
     placed.sort(key=lambda pair: (SPLITS.index(pair[0]), pair[1].image.sha256))
     embeddings = gather_embeddings(job, [item.image.sha256 for _, item in placed])
@@ -129,6 +137,18 @@ def _commit(job: Job, usable: list[Usable], report: DataReport) -> Assignment:
     job.bucket.swap(ProjectKeys(job.plan.project).ledger, extend)
     assert assignment is not None
     return assignment
+
+
+def _choose_pass(
+    job: Job, placed: list[tuple[SplitName, Usable]], classes: list[str], families: dict[str, int]
+) -> Recipe:
+    items = {item.row.uri: item for split, item in placed if split != "test"}
+    number = {label: index for index, label in enumerate(classes)}
+
+    def describe(uri: str) -> DatasetRow:
+        return _dataset_row(items[uri], number, families[items[uri].image.sha256])
+
+    return settle_pass(job, [item.row for item in items.values()], describe, len(classes))
 
 
 def _dataset_row(item: Usable, number: dict[str, int], family: int | None = None) -> DatasetRow:

@@ -44,17 +44,23 @@ class Model:
         return chosen.fit(data.all), HeldOut(chosen.rows, chosen.blend.logits)
 
 
+def other_heads(data: Data, seed: int) -> dict[HeadName, Candidate]:
+    """Those beside the probe that the data can train."""
+    candidates: dict[HeadName, Candidate] = {}
+    if FEATURES in data.vectors:
+        candidates["blocks"] = Blocks(data)
+    if len(np.unique(data.families[data.with_patches(data.train)])) > 1:
+        candidates["patches"] = PatchHead(data, seed)
+    return candidates
+
+
 def choose_model(
     data: Data, settings: Training, l2: float | None = None, live: Heads = (), cluster: Cluster | None = None
 ) -> Model:
     """`l2` is the probe's strength, so naming it asks for the probe."""
     probe = Probe(data, l2, settings.label_smoothing, cluster)
-    candidates: dict[HeadName, Candidate] = {"probe": probe}
-    if l2 is None and FEATURES in data.vectors:
-        candidates["blocks"] = Blocks(data)
-    if l2 is None and len(np.unique(data.families[data.with_patches(data.train)])) > 1:
-        candidates["patches"] = PatchHead(data, settings.seed)
-    chosen = choose(data, candidates, live)
+    others = other_heads(data, settings.seed) if l2 is None else {}
+    chosen = choose(data, {"probe": probe, **others}, live)
     # More images want less regularisation than a sample does, and their validation split can choose it.
     strength = probe.l2 if len(chosen.rows) == len(data.all) else l2
     train, validation = data.examples(data.train), data.examples(data.validation)

@@ -6,6 +6,10 @@ from nestling.core.recipes import WEIGHTS_FILE
 from nestling.core.runs import Plan
 
 
+def has_backbones(bucket: Bucket, plan: Plan) -> bool:
+    return all(has_backbone(bucket, each) for each in plan.every_pass)
+
+
 def has_backbone(bucket: Bucket, plan: Plan) -> bool:
     """Each file that the run will read is looked for, since someone may have deleted any of them."""
     keys = [layout.backbone_marker(plan.backbone_key), layout.backbone_graph(plan.backbone_key)]

@@ -9,7 +9,7 @@ from nestling.cli.output import bullets, percent, status, table
 from nestling.cli.score_text import SHOWN, class_lines, heading, other_figures
 from nestling.client.runs import Run, RunDetails
 from nestling.client.terminal import step_line
-from nestling.core.choice import Choice
+from nestling.core.choice import Choice, PassChoice, Tried
 from nestling.core.datasets import SplitName
 from nestling.core.rows import Suspect
 
@@ -24,6 +24,8 @@ def outcome(run: Run, stack: str | None) -> list[RenderableType]:
     elif run.trained_by:
         lines.append(f"It judged the model of run {run.trained_by} again, as nothing that shapes it changed.")
     lines += bullets([*run.reasons, *([run.recipe.summary] if run.recipe else []), *run.notes])
+    if run.forecast and run.status == "running":
+        lines += bullets([run.forecast])
     if run.override:
         lines += bullets([f"{run.override.by} overruled the gate: {run.override.reason}"])
     lines += (Text(line, "yellow") for line in bullets(run.warnings))
@@ -48,6 +50,8 @@ def details(run: RunDetails) -> list[RenderableType]:
     lines += ["", *(step_line(s.name, s.status, s.seconds, s.cached) for s in run.steps)]
     if run.scores:
         lines += class_lines(run.scores, "test images")
+    if passes := run.recipe and run.recipe.passes:
+        lines += ["", f"The passes that were tried, on {passes.images:,} held-out images", _passes(passes)]
     if run.recipe and len(run.recipe.tried) > 1:
         lines += ["", f"What was tried, on {run.recipe.images:,} held-out images", _tried(run.recipe)]
     if report and report.problems:
@@ -78,16 +82,31 @@ def _figures(run: RunDetails) -> list[str]:
 
 
 def _tried(recipe: Choice) -> Table:
-    tags = recipe.tried[0].mean_average_precision is not None
     rows = (
-        (
-            " + ".join(each.heads) + (" (kept)" if each.heads == recipe.heads else ""),
-            *map(percent, [each.mean_average_precision] if tags else [each.accuracy, each.balanced_accuracy]),
-            f"{each.loss:.3f}",
-        )
+        (" + ".join(each.heads) + (" (kept)" if each.heads == recipe.heads else ""), *_scores(each).values())
         for each in recipe.tried
     )
-    return table(["heads", *(["mean average precision"] if tags else ["accuracy", "balanced"]), "loss"], rows)
+    return table(["heads", *_scores(recipe.tried[0])], rows)
+
+
+def _passes(passes: PassChoice) -> Table:
+    rows = (
+        (
+            f"{each.recipe}{' (kept)' if each.kept else ''}",
+            f"{each.cost:.1f}",
+            " + ".join(each.heads),
+            *_scores(each).values(),
+        )
+        for each in passes.tried
+    )
+    return table(["pass", "cost", "heads", *_scores(passes.tried[0])], rows)
+
+
+def _scores(tried: Tried) -> dict[str, str]:
+    shares = {"accuracy": tried.accuracy, "balanced": tried.balanced_accuracy}
+    if tried.mean_average_precision is not None:
+        shares = {"mean average precision": tried.mean_average_precision}
+    return {name: percent(share) for name, share in shares.items()} | {"loss": f"{tried.loss:.3f}"}
 
 
 def _by_split(counts: dict[SplitName, int]) -> str:

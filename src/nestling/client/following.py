@@ -27,10 +27,13 @@ def await_run(services: Services, upload: Upload) -> Run:
 
 def follow_run(services: Services, run_id: str, progress: Progress) -> Run:
     progress.note(f"Run {run_id}", "bold")
+    told = None
     with progress.steps(partial(_doing, services)) as display:
         while True:
             run = services.runs.get(run_id)
             display(run_id, run)
+            if run.status == "running" and run.forecast != told:
+                progress.note(told := run.forecast or "")
             if run.status != "running":
                 return run
             _pause(run)

@@ -55,6 +55,7 @@ class Run(Work):
     reasons: list[str]
     warnings: list[str]
     notes: list[str]
+    forecast: str | None = None
     version: int | None
     reused: str | None
     task: TaskName

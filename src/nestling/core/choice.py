@@ -1,10 +1,11 @@
-"""What a run tried on its one pass through the backbone, and what it kept."""
+"""The heads, and the passes through a backbone, that a run tried, and those that it kept."""
 
 from typing import Literal
 
 from pydantic import BaseModel, computed_field
 
 from nestling.core.documents import Document
+from nestling.core.recipes import Preference, Recipe
 
 CHOICE_FILE = "recipe.json"
 
@@ -37,6 +38,34 @@ class Tried(BaseModel):
         return in_words(self.heads)
 
 
+class TriedPass(Tried):
+    """A pass, with the heads that it was judged by."""
+
+    backbone: str
+    size: int
+    cost: float
+    """Its arithmetic for an image, as a multiple of the balanced pass's."""
+    kept: bool
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(backbone=self.backbone, size=self.size)
+
+
+class PassChoice(Document):
+    """`passes.json`."""
+
+    prefer: Preference
+    why: str
+    tried: list[TriedPass]
+    images: int
+    """How many of the train and validation images the scores are from."""
+
+    @property
+    def kept(self) -> Recipe:
+        return next(each.recipe for each in self.tried if each.kept)
+
+
 class Choice(Document):
     """`recipe.json`."""
 
@@ -47,8 +76,15 @@ class Choice(Document):
     tried: list[Tried]
     images: int
     """How many of the train and validation images the scores are from."""
+    passes: PassChoice | None = None
+    """How the backbone and size were chosen, if `model.prefer` left them open."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(backbone=self.backbone, size=self.size)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def summary(self) -> str:
-        return f"The recipe is {self.backbone} at {self.size} px, with {in_words(self.heads)}. {self.why}"
+        words = f"The recipe is {self.recipe}, with {in_words(self.heads)}. {self.why}"
+        return f"{words} {self.passes.why}" if self.passes else words

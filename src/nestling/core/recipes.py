@@ -1,6 +1,7 @@
 """What a model is made from: the one table of backbones, and the recipe that builds on one of them."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -9,6 +10,8 @@ from nestling.core.errors import InputError
 
 WEIGHTS_FILE = "model.safetensors"
 SIZE = 224
+
+Preference = Literal["speed", "balanced", "accuracy"]
 
 
 @dataclass(frozen=True)

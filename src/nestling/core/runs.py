@@ -41,6 +41,8 @@ class Run(Document, Stepped):
     warnings: list[str] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
     """What is worth knowing, and needs no mending."""
+    forecast: str | None = None
+    """What `model.prefer` will cost, said before any job starts."""
     version: int | None = None
     reused: str | None = None
     """The earlier run whose result this one names."""
@@ -129,10 +131,23 @@ class Plan(Document):
     task: TaskName = "single-label"
     live_heads: list[HeadName] = Field(default_factory=list)
     """Those of the version that was live, which stay unless others are clearly better."""
+    passes: dict[str, Recipe] = Field(default_factory=dict)
+    """Those that `model.prefer` has it compare, by their keys. `backbone_key` names the one in use."""
+    live_pass: Recipe | None = None
+    """The live version's, if it had the same preference. It stays unless another is clearly better."""
 
     @property
     def recipe(self) -> Recipe:
-        return self.settings.model.recipe
+        return self.passes.get(self.backbone_key, self.settings.model.recipe)
+
+    @property
+    def every_pass(self) -> list["Plan"]:
+        return [self.through(recipe) for recipe in self.passes.values()] or [self]
+
+    def through(self, recipe: Recipe) -> "Plan":
+        """The same plan, with another of its passes in use."""
+        key = next(key for key, each in self.passes.items() if each == recipe)
+        return self.model_copy(update={"backbone_key": key})
 
 
 class Result(Document):

@@ -33,6 +33,8 @@ class Step(BaseModel):
     """Attempts that were turned away for lack of capacity or quota, or by throttling."""
     queued: datetime | None = None
     """When the present spell of such waits began."""
+    earlier_seconds: float = 0
+    """What it took the first time, if it is being taken again as part of the same work."""
 
     @property
     def settled(self) -> bool:
@@ -40,8 +42,9 @@ class Step(BaseModel):
 
     @property
     def elapsed(self) -> float:
-        running = self.status == "running" and self.started
-        return (now() - self.started).total_seconds() if running and self.started else self.seconds
+        if self.status == "running" and self.started:
+            return self.earlier_seconds + (now() - self.started).total_seconds()
+        return self.seconds
 
     def begin(self) -> None:
         if self.status != "running":
@@ -58,6 +61,12 @@ class Step(BaseModel):
 
     def reset(self) -> None:
         self.status, self.seconds, self.cached, self.awaiting_job = "pending", 0, False, False
+        self.earlier_seconds = 0
+
+    def repeat(self) -> None:
+        spent = self.elapsed
+        self.reset()
+        self.seconds = self.earlier_seconds = round(spent, 1)
 
 
 class Stepped(BaseModel):

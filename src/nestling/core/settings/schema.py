@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from nestling.core import formats, renames
 from nestling.core.documents import Document
 from nestling.core.pixel_range import checked as checked_range
-from nestling.core.recipes import BACKBONES, PROBE, Recipe
+from nestling.core.recipes import BACKBONES, PROBE, Preference, Recipe
 from nestling.core.settings.decision import Decision
 from nestling.core.settings.locks import check_names
 from nestling.core.settings.sections import InstanceType, Job, Section, Share
@@ -62,6 +62,9 @@ class Split(Section):
 
 class Model(Section):
     backbone: BackboneName = Field(PROBE.backbone, description="The pretrained network.")
+    prefer: Preference = Field(
+        "balanced", description="With speed a run tries a cheaper pass, and with accuracy costlier ones."
+    )
     weights: str = Field(
         "", description="An S3 prefix or, from the CLI, a folder with model.safetensors. Empty: Hugging Face."
     )

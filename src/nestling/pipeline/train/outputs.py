@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from nestling.aws.backbone_cache import has_backbone
+from nestling.aws.backbone_cache import has_backbones
 from nestling.core.datasets import SPLITS, DatasetRow
 from nestling.core.layout import RunKeys, S3Uri
 from nestling.core.runs import STEPS, Run
@@ -17,7 +17,7 @@ def to_redo(services: Services, run: Run) -> set[str]:
         if run.step(name).settled and lost(services, run, name):
             # What Split reads may have gone too, and the steps before it pass at once if it has not.
             return set(STEPS[0 if name == "split" else STEPS.index(name) :])
-    if run.step("prepare").settled and not has_backbone(services.bucket, records.plan_of(services, run)):
+    if run.step("prepare").settled and not has_backbones(services.bucket, records.plan_of(services, run)):
         return {"prepare"}
     return set()
 

@@ -5,10 +5,12 @@ from collections import Counter
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.etags import list_etags
-from nestling.core.choice import HeadName
+from nestling.core.choice import Choice, PassChoice
 from nestling.core.digests import digest
 from nestling.core.errors import InputError
 from nestling.core.layout import RunKeys, S3Uri, is_uploaded_image
+from nestling.core.passes import forecast, passes_for
+from nestling.core.recipes import Recipe
 from nestling.core.rows import DataReport, Row, access_denied
 from nestling.core.runs import Plan, Run
 from nestling.core.settings import Settings
@@ -30,7 +32,9 @@ def make_plan(services: Services, run: Run) -> Plan:
     settings = frozen.settings if frozen else services.projects.run_settings(run.project, overrides)
     if "endpoint" in overrides and settings.endpoint != services.projects.settings(run.project).endpoint:
         run.warn("Endpoint settings belong to the project, so this run's do nothing. Use `settings set`.")
-    backbone_key = _backbone_key(services, settings.model)
+    etag, recipes = _weights_etag(services, settings.model), _recipes(run, settings, frozen)
+    passes = {recipe.backbone_key(etag): recipe for recipe in recipes}
+    backbone_key = settings.model.recipe.backbone_key(etag)
     script = settings.training.entry_point and scripts.freeze(bucket, run.id, settings.training)
 
     report = DataReport()
@@ -43,7 +47,7 @@ def make_plan(services: Services, run: Run) -> Plan:
     bucket.write_lines(keys.rows, Row, rows)
 
     prefix = code.publish(bucket)
-    model = digest(_digest_rows(rows), _what_shapes_a_model(settings), backbone_key, prefix, script)
+    model = digest(_digest_rows(rows), _what_shapes_a_model(settings), backbone_key, prefix, script, *passes)
     plan = Plan(
         run=run.id,
         project=run.project,
@@ -56,25 +60,48 @@ def make_plan(services: Services, run: Run) -> Plan:
         fingerprint=digest(model, settings.model_dump(mode="json", include=_JUDGING), settings.labels.rename),
         model_fingerprint=model,
         task=run.task,
-        live_heads=frozen.live_heads if frozen else _live_heads(services, run.project, settings.model),
+        passes=passes,
     )
+    if frozen:
+        plan.live_heads, plan.live_pass = frozen.live_heads, frozen.live_pass
+    elif live := _live_recipe(services, run.project):
+        _stay_near(plan, live)
+    if recipes:
+        # Every image must take some pass before the split can say which of them may take part in a choice.
+        chosen = bucket.find(keys.passes, PassChoice)
+        plan = plan.through(chosen.kept if chosen else plan.live_pass or recipes[0])
+        run.forecast = run.forecast or forecast(settings, recipes, plan.recipe, rows)
     bucket.write(keys.plan, plan)
     return plan
 
 
-def _live_heads(services: Services, project: str, model: Model) -> list[HeadName]:
+def _recipes(run: Run, settings: Settings, frozen: Plan | None) -> list[Recipe]:
+    if settings.training.entry_point and settings.model.prefer != "balanced":
+        run.warn("model.prefer does nothing with your own script, which gets the usual embeddings.")
+    return list(frozen.passes.values()) if frozen else passes_for(settings)
+
+
+def _live_recipe(services: Services, project: str) -> Choice | None:
     history = services.projects.history(project)
     name = history.run_of(history.baseline())
     live = name and services.runs.find(name)
-    recipe = live and live.recipe
-    return recipe.heads if recipe and recipe.backbone == model.backbone else []
+    return live.recipe if live else None
+
+
+def _stay_near(plan: Plan, live: Choice) -> None:
+    if live.backbone in {each.recipe.backbone for each in plan.every_pass}:
+        plan.live_heads = live.heads
+    # A person who changes the preference is asking for another pass.
+    same = live.passes and live.passes.prefer == plan.settings.model.prefer
+    if same and live.recipe in plan.passes.values():
+        plan.live_pass = live.recipe
 
 
 def weights_uri(model: Model) -> str:
     return f"{model.weights.removesuffix(WEIGHTS_FILE).rstrip('/')}/{WEIGHTS_FILE}"
 
 
-def _backbone_key(services: Services, model: Model) -> str:
+def _weights_etag(services: Services, model: Model) -> str:
     etag = ""
     if model.weights:
         if not model.weights.startswith("s3://"):
@@ -86,7 +113,7 @@ def _backbone_key(services: Services, model: Model) -> str:
         if not (head := Bucket(services.clients, bucket).head(key)):
             raise InputError(f"model.weights: {weights_uri(model)} does not exist. Upload it, or unset this.")
         etag = head["ETag"]
-    return model.recipe.backbone_key(etag)
+    return etag
 
 
 def with_etags(services: Services, rows: list[Row], report: DataReport) -> list[Row]:

@@ -60,7 +60,8 @@ def has_model(services: Services, run: Run) -> bool:
 def model_key(services: Services, plan: Plan) -> str:
     """Where the run that trained this plan's model is named. The same rows can be split in another way."""
     dataset = services.bucket.read(RunKeys(plan.run).summary, DatasetSummary).digest
-    return ProjectKeys(plan.project).result(digest(plan.model_fingerprint, dataset))
+    chosen = [plan.backbone_key] if plan.passes else []
+    return ProjectKeys(plan.project).result(digest(plan.model_fingerprint, dataset, *chosen))
 
 
 def finish(services: Services, run: Run, status: RunStatus, news: News, headline: str) -> Move:

@@ -8,7 +8,7 @@ from nestling.core import layout
 from nestling.core.failures import Failure
 from nestling.core.layout import RunKeys
 from nestling.core.runs import Plan, Run
-from nestling.core.steps import ADVANCE, JobKind, Move
+from nestling.core.steps import ADVANCE, JobKind, Move, Step
 from nestling.pipeline.job_requests import Request, Requests
 from nestling.pipeline.jobs.driver import JobStep, drive
 from nestling.pipeline.services import Services
@@ -47,8 +47,7 @@ class RunJob:
             move = outcome
         else:
             step.awaiting_job = False
-            self.collect(outcome)
-            step.end()
+            self.conclude(step, outcome)
         records.save(self.services, self.run)
         return move
 
@@ -58,6 +57,10 @@ class RunJob:
 
     def request(self, name: str) -> Request:
         raise NotImplementedError
+
+    def conclude(self, step: Step, job: JobState) -> None:
+        self.collect(job)
+        step.end()
 
     def collect(self, job: JobState) -> None:
         """Note the completed job's result on the run."""

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.jobs import JobState
-from nestling.core.choice import CHOICE_FILE, Choice
+from nestling.core.choice import CHOICE_FILE, Choice, PassChoice
 from nestling.core.diagnostics import DIAGNOSTICS_FILE, Diagnostics
 from nestling.core.hyperparameters import encode
 from nestling.core.layout import RunKeys, S3Uri
@@ -91,6 +91,7 @@ class Train(RunJob):
             self.run.warn(*map(str, Diagnostics.model_validate_json(document).findings))
         if not self.settings.training.entry_point and (document := outputs.get(CHOICE_FILE)):
             self.run.recipe = Choice.model_validate_json(document)
+            self.run.recipe.passes = self.bucket.find(self.keys.passes, PassChoice)
 
     def _chooses_heads(self) -> bool:
         training = self.settings.training

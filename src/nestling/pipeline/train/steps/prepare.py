@@ -1,6 +1,6 @@
 """Prepare: fetch the backbone's weights and export it, unless the stack has it already."""
 
-from nestling.aws.backbone_cache import has_backbone
+from nestling.aws.backbone_cache import has_backbones
 from nestling.pipeline.job_requests import Request
 from nestling.pipeline.train.plan import weights_uri
 from nestling.pipeline.train.run_job import RunJob
@@ -8,7 +8,7 @@ from nestling.pipeline.train.run_job import RunJob
 
 class Prepare(RunJob):
     def is_cached(self) -> bool:
-        return has_backbone(self.bucket, self.plan)
+        return has_backbones(self.bucket, self.plan)
 
     def request(self, name: str) -> Request:
         inputs = {"weights": weights_uri(self.settings.model)} if self.settings.model.weights else {}

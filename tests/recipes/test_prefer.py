@@ -1,0 +1,113 @@
+import json
+
+import pytest
+
+from nestling.core import passes
+from nestling.core.choice import Choice, PassChoice
+from nestling.core.datasets import DatasetSummary
+from nestling.core.layout import RunKeys
+from nestling.core.recipes import Recipe
+from nestling.core.settings import resolve
+from nestling.pipeline.train import control, plan
+from tests.pipeline.uploads import act
+from tests.recipes.made_up import made_up
+from tests.recipes.passing import Workshop
+from training.recipes.passes import choose_pass
+
+SMALL, USUAL, LARGE, BASE = Recipe(size=112), Recipe(), Recipe(size=448), Recipe(backbone="dinov2-base")
+SPEED, ACCURACY = ({"model": {"prefer": prefer}} for prefer in ("speed", "accuracy"))
+SAMPLE = 30
+
+
+@pytest.fixture
+def workshop(services, monkeypatch, tmp_path):
+    monkeypatch.setattr(passes, "FEWEST", SAMPLE)
+    return Workshop(services, monkeypatch, tmp_path)
+
+
+def choice_of(services, run):
+    return services.bucket.read(RunKeys(run.id).passes, PassChoice)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, []),
+        (SPEED, [SMALL, USUAL]),
+        (ACCURACY, [USUAL, BASE, LARGE]),
+        ({"model": {"prefer": "accuracy", "backbone": "dinov2-small"}}, [USUAL, LARGE]),
+        ({"model": {"prefer": "accuracy", "weights": "s3://b/mine"}}, [USUAL, LARGE]),
+        (
+            {"model": {"prefer": "speed", "backbone": "resnet18"}},
+            [Recipe(backbone="resnet18", size=size) for size in (112, 224)],
+        ),
+        (SPEED | {"training": {"entry_point": "mine.py", "source_dir": "s3://b/mine"}}, []),
+    ],
+)
+def test_a_named_backbone_is_obeyed_and_a_users_script_gets_the_usual_pass(settings, expected):
+    assert passes.passes_for(resolve(settings)) == expected
+
+
+def test_speed_takes_only_a_sample_through_the_usual_pass_and_a_retrain_pays_for_new_images(workshop):
+    planned = workshop.plan(SPEED, stripe=4)
+    assert "about 0.9 times as long" in planned.forecast
+    run = workshop.make_dataset(planned)
+    assert (workshop.plan_of(run).recipe, workshop.looked) == (SMALL, {112: 48, 224: SAMPLE})
+    assert [len(run.step(name).jobs) for name in ("process", "split")] == [1, 1]
+    workshop.make_dataset(workshop.plan(SPEED, stripe=4, count=54))
+    assert workshop.looked[112] == 6 >= workshop.looked[224]
+
+
+def test_accuracy_keeps_the_pass_that_helps_and_no_test_image_takes_part(workshop, services, monkeypatch):
+    sampled, sample = [], passes.even_sample
+    monkeypatch.setattr(passes, "even_sample", lambda rows, room: sampled.extend(rows) or sample(rows, room))
+    run = workshop.make_dataset(workshop.plan(ACCURACY, stripe=1))
+    keys, used = RunKeys(run.id), workshop.plan_of(run)
+    assert (used.recipe, workshop.looked) == (LARGE, {224: 48 + SAMPLE, 448: 48})
+    assert services.bucket.read(keys.summary, DatasetSummary).backbone_key == used.backbone_key
+    assert used.backbone_key in json.dumps(act(run, "train")["request"])
+    tested = {
+        json.loads(line)["uri"] for line in services.bucket.get(keys.split("test", ".jsonl")).splitlines()
+    }
+    assert len(sampled) == 48 - len(tested)
+    assert tested.isdisjoint(row.uri for row in sampled)
+
+    services.runs.update(run.id, lambda stored: stored.finish("failed", []))
+    services.clients["s3"].delete_object(Bucket=services.bucket.name, Key=keys.summary)
+    act(run := control.retry(services, run.id), "plan")
+    assert workshop.plan_of(workshop.make_dataset(run)) == used, "a retry keeps the passes and the choice"
+    assert not workshop.looked
+
+
+def test_speed_goes_back_to_the_usual_pass_where_the_cheap_one_is_worse_also_for_tags(workshop, services):
+    run = workshop.make_dataset(workshop.plan(SPEED, stripe=2, labels=("cloth|plain", "striped")))
+    chosen = choice_of(services, run)
+    assert (run.task, workshop.plan_of(run).recipe) == ("multi-label", USUAL)
+    assert workshop.looked == {112: 48, 224: 48}
+    assert "At 112 px the model was worse" in chosen.why
+    assert chosen.tried[0].mean_average_precision < chosen.tried[1].mean_average_precision
+
+
+@pytest.mark.parametrize(("was", "first"), [("accuracy", BASE), ("speed", USUAL)])
+def test_a_run_starts_with_the_live_versions_pass_if_the_preference_is_the_same(
+    workshop, monkeypatch, was, first
+):
+    tried = {"why": "", "tried": [], "images": 0}
+    live = Choice(**BASE.model_dump(), heads=["blocks"], passes=PassChoice(prefer=was, **tried), **tried)
+    monkeypatch.setattr(plan, "_live_recipe", lambda *_: live)
+    planned = workshop.plan_of(workshop.plan(ACCURACY, stripe=1, count=8))
+    assert (planned.recipe, planned.live_heads) == (first, ["blocks"])
+
+
+def test_the_cheaper_pass_wins_a_tie_and_the_live_one_stays_unless_clearly_beaten():
+    seeing, blind = made_up(["embedding"]), made_up([])
+    probe_alone = {"training": {"hyperparameters": {"l2": 0.1}}}
+
+    def kept(settings, data, live=None):
+        return choose_pass(list(data), data.get, resolve(settings, probe_alone), live).kept
+
+    assert kept(ACCURACY, {USUAL: seeing, BASE: seeing}) == USUAL
+    assert kept(ACCURACY, {USUAL: seeing, BASE: seeing}, live=BASE) == BASE
+    assert kept(ACCURACY, {USUAL: seeing, BASE: blind}, live=BASE) == USUAL
+    assert kept(SPEED, {SMALL: seeing, USUAL: seeing}) == SMALL
+    assert kept(SPEED, {SMALL: blind, USUAL: seeing}, live=SMALL) == USUAL
