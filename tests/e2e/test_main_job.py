@@ -85,7 +85,7 @@ def test_approval_compiles_the_version_and_serves_it(laptop, live, unseen):
 
 def test_a_run_says_what_it_tried_and_its_version_explains_a_photo(laptop, trained, live, unseen, tmp_path):
     recipe = trained["recipe"]
-    assert (len(recipe["tried"]), recipe["images"]) == (7, 60 - trained["splits"]["test"])
+    assert (len(recipe["tried"]), recipe["images"]) == (11, 60 - trained["splits"]["test"])
     (seen,) = laptop("explain", unseen[0], "-p", "shapes", "-o", tmp_path / "why")["explanations"]
     assert (seen["label"], seen["similar"][0]["label"]) == (CLASSES[0], CLASSES[0])
     assert Image.open(seen["picture"]).size == (640, 640)

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 
 from nestling.core.patches import MAX_IMAGES, patch_sample
@@ -11,9 +12,10 @@ from nestling.core.settings.training import Training
 from tests.recipes.made_up import PLACES, WIDTH, made_up
 from training.fit.calibration import threshold_by_families
 from training.fit.graph import graft_parts, head_inputs, static_copy
-from training.recipes import blocks
+from training.recipes import blocks, means
 from training.recipes.blocks import Blocks
 from training.recipes.choosing import choose
+from training.recipes.means import Means
 from training.recipes.model import choose_model
 from training.recipes.parts import Part
 from training.serving.sessions import open_session
@@ -45,7 +47,8 @@ def right(parts, data):
 def test_the_head_that_can_see_the_classes_is_chosen_and_answers_new_images(shown_in, head, task):
     model = choose_model(made_up([shown_in], task=task), Training())
     parts, held = model.on_both()
-    assert (list(model.chosen.candidates), len(model.chosen.tried), len(held.rows)) == ([head], 7, 240)
+    tried = 7 if task == "multi-label" else 11
+    assert (list(model.chosen.candidates), len(model.chosen.tried), len(held.rows)) == ([head], tried, 240)
     assert right(parts, made_up([shown_in], task=task, seed=1)) > 0.8
 
 
@@ -91,6 +94,17 @@ def test_the_head_on_blocks_is_scikit_learns_weighted_ridge(count):
         standard, 10 * data.task.targets(data.labels, 3), data.task.weights(data.labels) * count
     )
     assert Blocks(data).fit(data.all).logits(features) == pytest.approx(reference.predict(standard), abs=1e-3)
+
+
+def test_the_head_on_means_ranks_the_classes_as_scikit_learns_discriminant_analysis_does():
+    data = made_up(["embedding"])
+    embeddings = data.read("embedding", data.all)
+    standard = embeddings / embeddings.std(axis=0)
+    reference = LinearDiscriminantAnalysis("lsqr", means.SHRINKAGES[0], priors=np.ones(3) / 3)
+    expected = reference.fit(standard, data.labels).decision_function(standard)
+    ours = Means(data).fit(data.all).logits(embeddings)
+    expected, ours = (logits - logits[:, :1] for logits in (expected, ours))
+    assert ours / ours.std() == pytest.approx(expected / expected.std(), abs=1e-3)
 
 
 BACKBONE = """

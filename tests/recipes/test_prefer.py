@@ -80,7 +80,8 @@ def test_accuracy_keeps_the_pass_that_helps_and_no_test_image_takes_part(worksho
 
 
 def test_speed_goes_back_to_the_usual_pass_where_the_cheap_one_is_worse_also_for_tags(workshop, services):
-    run = workshop.make_dataset(workshop.plan(SPEED, stripe=2, labels=("cloth|plain", "striped")))
+    tagged = SPEED | {"labels": {"separator": "|"}}
+    run = workshop.make_dataset(workshop.plan(tagged, stripe=2, labels=("cloth|plain", "striped")))
     chosen = choice_of(services, run)
     assert (run.task, workshop.plan_of(run).recipe) == ("multi-label", USUAL)
     assert workshop.looked == {112: 48, 224: 48}

@@ -18,6 +18,8 @@ MAX_IMAGES = 6000
 NOISE, CLEAR = 1.0, 2.0
 
 Heads = tuple[HeadName, ...]
+# A model has one head at most on each of the backbone's outputs.
+_ON_THE_EMBEDDING = {"probe", "means"}
 
 
 class Candidate(Protocol):
@@ -53,6 +55,7 @@ def choose(data: Data, candidates: Mapping[HeadName, Candidate], live: Heads = (
         heads: blend([logits[name] for name in heads], labels, data.task)
         for count in range(1, len(candidates) + 1)
         for heads in combinations(candidates, count)
+        if not _ON_THE_EMBEDDING.issubset(heads)
     }
     tried = [
         Tried(heads=list(heads), **data.task.score(each.logits, labels).model_dump())

@@ -12,8 +12,9 @@ from training.fit.metrics import History
 from training.fit.search import CURVE_ROWS, train_head
 from training.recipes.blend import blend
 from training.recipes.blocks import Blocks
-from training.recipes.choosing import Candidate, Chosen, Heads, choose
+from training.recipes.choosing import MAX_IMAGES, Candidate, Chosen, Heads, choose
 from training.recipes.data import Data, HeldOut
+from training.recipes.means import Means
 from training.recipes.parts import Part
 from training.recipes.patch_head import PatchHead
 from training.recipes.probe import Probe
@@ -48,6 +49,9 @@ def other_heads(data: Data, seed: int) -> dict[HeadName, Candidate]:
     """Those beside the probe that the data can train."""
     candidates: dict[HeadName, Candidate] = {}
     if FEATURES in data.vectors:
+        # On a sample of a larger set it would win by an advantage that the whole set does not give it.
+        if data.task.name == "single-label" and len(data.all) <= MAX_IMAGES:
+            candidates["means"] = Means(data)
         candidates["blocks"] = Blocks(data)
     if len(np.unique(data.families[data.with_patches(data.train)])) > 1:
         candidates["patches"] = PatchHead(data, seed)

@@ -27,19 +27,19 @@ class PatchHead:
 
     def out_of_fold(self, rows: Rows) -> Floats:
         folds, logits = self._data.folds(rows), np.empty((len(rows), self._data.classes), np.float32)
-        for held, part in zip(folds, self._train(rows, ~np.array(folds)), strict=True):
-            logits[held] = self._data.logits([part], rows[held])
+        # About a gigabyte at most. Widening them takes longer than learning from them, so it is done once.
+        patches = self._data.read(PATCHES, rows)
+        for held, part in zip(folds, self._train(rows, patches, ~np.array(folds)), strict=True):
+            logits[held] = [part.logits(patches[at, None])[0] for at in np.flatnonzero(held)]
         return logits
 
     def fit(self, rows: Rows) -> Part:
         rows = self._data.with_patches(rows)
-        return self._train(rows, np.ones((1, len(rows)), bool))[0]
+        return self._train(rows, self._data.read(PATCHES, rows), np.ones((1, len(rows)), bool))[0]
 
-    def _train(self, rows: Rows, taught: NDArray[np.bool_]) -> list[Part]:
+    def _train(self, rows: Rows, patches: Floats, taught: NDArray[np.bool_]) -> list[Part]:
         """A head for each choice of the rows. They share their batches, since reading is most of the cost."""
         data, labels, chance = self._data, self._data.labels[rows], np.random.default_rng(self._seed)
-        # About a gigabyte at most. Widening each batch anew would take longer than learning from it.
-        patches = data.read(PATCHES, rows)
         _, places, width = patches.shape
         centre, spread = standardisation(patches[:: max(len(rows) // _STANDARDISED_BY, 1)].reshape(-1, width))
         targets, odds = data.task.targets(labels, data.classes), data.task.weights(labels)

@@ -9,10 +9,11 @@ from nestling.core.recipes import Preference, Recipe
 
 CHOICE_FILE = "recipe.json"
 
-HeadName = Literal["probe", "blocks", "patches"]
+HeadName = Literal["probe", "means", "blocks", "patches"]
 # From the simplest.
 HEADS: dict[HeadName, str] = {
     "probe": "a linear probe on the last block",
+    "means": "a head on the classes' means",
     "blocks": "a linear head on four blocks",
     "patches": "a head on each patch",
 }
