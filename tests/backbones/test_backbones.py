@@ -20,13 +20,19 @@ TILES = np.random.RandomState(0).randint(0, 256, (16, 16, 3)).astype(np.uint8).r
 # The length, norm and largest values of TILES' embedding in PyTorch 2.13 with transformers 5.27.
 REFERENCE = {
     "dinov2-small": (768, 64.7772, {452: 13.0271, 522: 9.8046, 138: 8.7659, 208: 7.24, 39: 6.5535}),
+    "dinov2-base": (1536, 62.0049, {1474: 9.7479, 275: 5.9992, 1036: 4.8436, 128: 4.783, 589: 4.7751}),
     "resnet18": (512, 4.9314, {203: 3.1832, 102: 1.6225, 92: 1.0801, 73: 0.9826, 385: 0.949}),
     "resnet50": (2048, 4.0463, {276: 1.6485, 125: 1.4752, 396: 1.4495, 769: 1.3465, 6: 1.0441}),
 }
 
 
 @pytest.fixture(
-    scope="module", params=["dinov2-small", "resnet18", pytest.param("resnet50", marks=pytest.mark.long)]
+    scope="module",
+    params=[
+        "dinov2-small",
+        "resnet18",
+        *(pytest.param(name, marks=pytest.mark.long) for name in ("dinov2-base", "resnet50")),
+    ],
 )
 def prepared(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("backbones") / request.param

@@ -31,5 +31,5 @@ def test_versions_of_two_sizes_are_compared_and_served(laptop, tmp_path):
     usual = laptop("run", tmp_path, "-p", "sizes", *FAST)
     assert (usual["recipe"]["size"], usual["recipe"]["passes"], usual["baseline"]) == (224, None, 1)
     comparison = laptop.services.bucket.read(RunKeys(usual["id"]).evaluation, Evaluation).comparison
-    assert comparison.headlines[1].value == quick["accuracy"]
+    assert comparison.headlines[1] == quick["accuracy"]
     assert laptop.denied() == []
