@@ -52,7 +52,7 @@ def _for_speed(blends: Mapping[Recipe, Blend], families: Labels, live: Recipe | 
     if live == usual and 0 < gap < NOISE:
         return usual, f"The live version has {usual.size} px, and {cheap.size} px did a little worse."
     if gap < NOISE:
-        return cheap, f"At {cheap.size} px the model was no worse than {probe}, beyond noise."
+        return cheap, f"At {cheap.size} px the model was no worse than {probe}, allowing for noise."
     if live == cheap and gap < CLEAR:
         return cheap, f"The live version has {cheap.size} px, and {probe} was not clearly better."
     return usual, f"At {cheap.size} px the model was worse than {probe}."

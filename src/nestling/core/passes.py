@@ -40,9 +40,9 @@ def forecast(settings: Settings, passes: Collection[Recipe], first: Recipe, rows
     least = len(rows) * first.gflop + sample * sum(recipe.gflop for recipe in others)
     most = least + (len(rows) - sample) * max(recipe.gflop for recipe in others)
     balanced = len(rows) * settings.model.recipe.gflop
+    more = f", or up to {most / balanced:.1f} times if another pass wins" if sample < len(rows) else ""
     return (
         f"As model.prefer is {settings.model.prefer}, the {len(rows):,} images go through {first}, and up to "
         f"{sample:,} of them through {' and '.join(map(str, others))} too. That takes about "
-        f"{least / balanced:.1f} times as long as a balanced run takes to embed them, or up to "
-        f"{most / balanced:.1f} times if another pass wins. Cached images cost nothing."
+        f"{least / balanced:.1f} times as long as a balanced run's pass{more}. Cached images cost nothing."
     )
