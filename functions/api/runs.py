@@ -5,11 +5,12 @@ from chalice.app import Blueprint
 from functions.api.errors import explained
 from functions.api.inputs import Corrections, ImageName, Keeping, ProblemPaging, Reason, body, caller, query
 from functions.runtime import logger, services
+from nestling.core.settings.decision import Decision
 from nestling.pipeline.review import corrections, images
 from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.runs import run_detail, step_log
 from nestling.pipeline.review.training import training_view
-from nestling.pipeline.train import control, intake
+from nestling.pipeline.train import control, intake, policies
 from nestling.pipeline.views import View, run_view
 
 routes = Blueprint(__name__)
@@ -76,6 +77,14 @@ def keep(run: str) -> View:
     asked = body(routes, Keeping)
     Evidence(services(), run).keep(asked.uri, asked.keep)
     return asked.model_dump()
+
+
+@routes.route("/runs/{run}/policy", methods=["POST"])
+@explained
+def use_policy(run: str) -> View:
+    upload = policies.upload(services(), services().runs.get(run), body(routes, Decision))
+    logger.info("A policy was chosen", by=caller(routes), run=run, manifest=upload.uri)
+    return run_view(intake.on_object(services(), upload.key, upload.version_id))
 
 
 @routes.route("/runs/{run}/retry", methods=["POST"])

@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 from tests.e2e.laptop import eventually
 from tests.fit.tiny import TinyJob, hosts
 from training.fit.augment import augment
+from training.fit.held_out import HeldOutAnswers
 from training.fit.metrics import Scores
 from training.fit.pixels import Images
 from training.serving.card import Card
@@ -50,6 +51,7 @@ def test_fine_tuning_learns_what_the_frozen_backbone_cannot_see(healthy, channel
     answers = classifier.predict(images.pixels(row, Preprocessing()) for row in range(len(images)))
     assert np.mean(answers.labels == images.labels) == history.validation.accuracy
     assert answers.unknown.mean() <= 0.02
+    assert HeldOutAnswers.read(healthy.model).probabilities == pytest.approx(answers.probabilities, abs=1e-4)
     card = classifier.card
     assert (card.backbone_key, card.calibration.temperature) == (None, history.temperature)
     assert card.calibration.unknown_threshold is not None

@@ -11,6 +11,7 @@ from nestling.core.settings import Settings
 from training.backbones.embedder import Embedder
 from training.backbones.prepared import BackboneRecord
 from training.fit.graph import static_copy
+from training.fit.held_out import HeldOutAnswers
 from training.fit.main import main
 from training.fit.metrics import History, parse_epoch
 from training.serving.answers import Calibrated
@@ -82,6 +83,8 @@ def test_the_job_leaves_a_model_that_serves_and_describes_itself(job):
     assert card.lineage["weights"] == {"name": "colour", "origin": "test", "sha256": "abc"}
     assert (card.lineage["run"], card.lineage["dataset"]["digest"]) == ("r1", "d1")
     assert Settings(**card.lineage["settings"]) == Settings()
+    held = HeldOutAnswers.read(job / "model")
+    assert (held.rows.tolist(), held.probabilities.argmax(axis=1).tolist()) == (list(range(60)), [0, 1] * 30)
 
 
 def test_the_graph_can_be_cut_at_the_embedding_and_made_static(job):

@@ -10,6 +10,7 @@ from nestling.core.errors import InputError
 from nestling.core.settings import check_layer, parse_assignments, resolve
 from nestling.pipeline.train import scripts
 from tests.fit.tiny import TinyJob
+from training.fit.held_out import HeldOutAnswers
 from training.serving.card import Card
 
 # It uses nothing of nestling's. Stripes that run across leave little change along a row.
@@ -48,6 +49,8 @@ def test_the_contract_alone_is_enough(channels, tmp_path, monkeypatch):
     assert log[0] == "epoch=1 train:loss=0.5 own.py ['--depth', '3']"
     assert log[-1].endswith("validation:accuracy=1 validation:balanced_accuracy=1")
     assert Card.read(job.model).lineage["run"] == "r1"
+    held = HeldOutAnswers.read(job.model)  # The validation split's, in the card's reversed order.
+    assert (held.rows[0] > 0, held.probabilities.argmax(axis=1)[:4].tolist()) == (True, [1, 0, 1, 0])
     assert {"loss.png", "summary.txt", "SUCCESS"} <= {path.name for path in job.output.iterdir()}
 
 

@@ -22,6 +22,7 @@ from training.fit.channels import Channels
 from training.fit.examples import Examples, Labels
 from training.fit.graph import graft_parts
 from training.fit.head import Head
+from training.fit.held_out import write_held_out
 from training.fit.host import channel
 from training.fit.metrics import History, Scores
 from training.fit.pixels import Images
@@ -29,7 +30,7 @@ from training.recipes.data import Data, HeldOut
 from training.recipes.heat import heatmaps_of
 from training.recipes.parts import Part
 from training.recipes.reading import read_data
-from training.serving.answers import BANK_FILE, unit_rows
+from training.serving.answers import BANK_FILE, Calibrated, unit_rows
 from training.serving.card import Calibration, Card
 from training.serving.engines import ORIGINAL_FILE, OnnxEngine
 from training.serving.images import Floats, Preprocessing, normalise
@@ -55,6 +56,7 @@ def write_parts(
         backbone_key=channels.dataset.backbone_key,
         lineage=channels.lineage(head=head),
     ).write(folder)
+    write_held_out(folder, channels, _probabilities(folder, held.logits), held.rows)
     return temperature, scores
 
 
@@ -95,7 +97,12 @@ def write_model(
         calibration=Calibration(temperature, threshold, thresholds),
         lineage=channels.lineage(**lineage),
     ).write(folder)
+    write_held_out(folder, channels, _probabilities(folder, outputs["logits"]))
     return temperature, scores
+
+
+def _probabilities(folder: Path, logits: Floats) -> Floats:
+    return Calibrated(Card.read(folder), None).answer(logits).probabilities
 
 
 def _write_graph(folder: Path, model: onnx.ModelProto) -> None:

@@ -15,6 +15,7 @@ from queue import Empty, SimpleQueue
 from nestling.core.errors import NestlingError
 from nestling.core.layout import SCRIPT_FOLDER
 from training.fit.channels import Channels
+from training.fit.held_out import write_held_out
 from training.fit.host import Host
 from training.fit.metrics import Scores, parse_epoch
 from training.fit.notice import Notice, heeding_notice
@@ -130,5 +131,6 @@ def _accept(folder: Path, channels: Channels, record: Record) -> Scores:
             calibration, thresholds=tuple(fitted[classes.index(name)] for name in card.classes)
         )
     replace(card, calibration=calibration, lineage=card.lineage | channels.lineage()).write(folder)
+    write_held_out(folder, channels, answers.probabilities)
     record.history.temperature = calibration.temperature
     return task.score(logits, images.labels)

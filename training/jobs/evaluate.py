@@ -14,11 +14,13 @@ from nestling.core.tasks import TASKS as RULES
 from nestling.core.tasks.documents import KnownAnswers, KnownImage
 from nestling.core.tasks.outcomes import is_notable
 from training.fit.graph import static_copy
+from training.jobs import policy
 from training.jobs.context import Job, running, say
 from training.jobs.rivals import Contest, contestant
 from training.jobs.scoring import fetch_images
 from training.serving.card import ModelError
 from training.serving.engines import ORIGINAL_FILE
+from training.serving.policies import Policy
 from training.tasks import TASKS
 from training.tasks.task import Answered, Labels
 
@@ -44,26 +46,48 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
     candidate = contestant(job, job.plan.run)
     if sorted(candidate.card.classes) != summary.classes:
         raise ModelError("The classes in its model.json are not those of dataset.json.")
-    neo_input = pool.submit(_write_neo_input, job, candidate.graph)
+    uploads = [pool.submit(_write_neo_input, job, candidate.graph)]
+    held, decision = (
+        policy.keep_held_out(job, candidate.folder, candidate.card, summary),
+        job.plan.settings.decision,
+    )
+    if fitted := held.fit(decision) if held and decision.is_set else None:
+        candidate.adopt(Policy(candidate.card.classes, **fitted.policy))
+        uploads.append(pool.submit(policy.pack, job, candidate.folder))
     task = TASKS[summary.task]
     given = Answered(candidate.card.classes, candidate.answer(rows, check=True))
     predictions = task.predictions(rows, summary.classes, given)
     size = candidate.card.preprocessing.size
-    evaluation = task.evaluation(
-        predictions,
-        given,
-        test_images=len(rows),
-        families=len(family_sizes(row.family for row in rows)),
-        dataset_size=summary.size,
-        unknown_rate=float(given.answers.unknown.mean()),
-        inputs={"image": [1, 3, size, size]},
-        **contest.hold(rows, predictions, given),
-    )
+    common = {
+        "test_images": len(rows),
+        "families": len(family_sizes(row.family for row in rows)),
+        "dataset_size": summary.size,
+        "unknown_rate": float(given.answers.unknown.mean()),
+        "inputs": {"image": [1, 3, size, size]},
+    }
+    evaluation = task.evaluation(predictions, given, **common, **contest.hold(rows, predictions, given))
+    live = evaluation.comparison.version if evaluation.comparison else None
+    evaluation.dropped_policy = policy.dropped(given, contest.answers[live]) or None if live else None
+    if fitted:
+        plain, measure = (
+            policy.without_policy(given, candidate.card),
+            policy.Measure(decision, rows, summary.classes),
+        )
+        evaluation.policy = measure.report(
+            given,
+            plain,
+            plain=task.evaluation(task.predictions(rows, summary.classes, plain), plain, **common).judged,
+            held_out=fitted.tally,
+            promises=fitted.promises,
+            **measure.against(given, contest.answers, live),
+        )
+    policy.note_answers(predictions, given)
     job.bucket.write_lines(job.keys.predictions, RULES[task.name].prediction, predictions)
     job.bucket.write_lines(job.keys.notable, RULES[task.name].prediction, filter(is_notable, predictions))
     strata = task.strata(task.labels(rows, len(summary.classes)))
     job.bucket.put(job.keys.known, _known_images(job, rows, strata, given))
-    neo_input.result()
+    for upload in uploads:
+        upload.result()
     job.bucket.write(job.keys.evaluation, evaluation)
     say(f"{evaluation.measure.capitalize()} is {evaluation.headline}")
 

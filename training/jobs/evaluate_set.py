@@ -17,6 +17,7 @@ from nestling.core.splits.families import families_of
 from nestling.core.statistics import family_sizes
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
 from nestling.core.tasks.outcomes import outcome
+from training.jobs import policy
 from training.jobs.asking import Asked, Asker, embeddings_of
 from training.jobs.context import Job, running, say
 from training.jobs.trained_on import trained_on
@@ -85,6 +86,9 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
     classes = sorted({name for each in asked for name in each.row.labels})
     scored = _Scored(job.plan.task, _rows(asked, classes, _families(asked, embeddings)), classes, given)
     evaluation = scored.evaluation()
+    if (decision := policy.decision_of(given)).is_set:
+        plain = policy.without_policy(given, asker.calibrated.card)
+        evaluation.policy = policy.Measure(decision, scored.rows, classes).report(given, plain)
     seen = trained_on(job, asker, pool, asked, order.renames)
     flattered = [marks for marks in (seen.itself, seen.relative) if marks is not None]
     lacked = set(classes) - set(given.classes)

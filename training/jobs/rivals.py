@@ -24,7 +24,9 @@ from training.tasks.task import Answered
 
 
 def contestant(job: Job, run: str) -> Contestant:
-    artifact = job.bucket.read(RunKeys(run).record, Run).model
+    """The candidate comes as it was trained, since its policy is still to be fitted."""
+    record = job.bucket.read(RunKeys(run).record, Run)
+    artifact = record.as_trained if run == job.plan.run else record.model
     assert artifact
     return Contestant(job, artifact, job.scratch / run)
 
@@ -50,6 +52,8 @@ class Contest:
         self._job, options = job, job.options
         self._live = Rival(version=options.live_version, run=options.live_run) if options.live_run else None
         self._former = (job.bucket.find(job.keys.rivals, Rivals) or Rivals()).former
+        self.answers: dict[int, Answered] = {}
+        """Those of each version that was met."""
         rivals = filter(None, [self._live, *self._former])
         self._models: dict[str, Future[tuple[Contestant, int]]] = {
             r.run: pool.submit(_with_dataset_size, job, r.run) for r in rivals
@@ -87,6 +91,7 @@ class Contest:
         say(f"Scoring version {rival.version} on the same images")
         job, (model, size) = self._job, found
         other = Answered(self._renamed(model.card.classes), model.answer(rows, check=False))
+        self.answers[rival.version] = other
         return TASKS[job.plan.task].compare(predictions, given, other, rival.version, size)
 
     def _changed_labels(self, live: Rival) -> Relabelled | None:

@@ -5,6 +5,7 @@ import tarfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -27,6 +28,7 @@ from training.serving.classifier import Classifier
 from training.serving.engines import ORIGINAL_FILE
 from training.serving.images import MAX_BYTES, Floats, Pixels, decode, pixels_of, prepare, resize
 from training.serving.outputs import EMBEDDING, FEATURES, PATCHES
+from training.serving.policies import Policy
 from training.serving.sessions import cores, open_session
 
 SAMPLE = 4
@@ -44,17 +46,22 @@ class Contestant:
     """A model artifact, unpacked."""
 
     def __init__(self, job: Job, artifact: str, folder: Path) -> None:
-        self._job, self._folder = job, folder
+        self._job, self.folder = job, folder
         with tarfile.open(fileobj=job.bucket.open(S3Uri.parse(artifact).key), mode="r|gz") as archive:
             archive.extractall(folder, filter="data")
         self._calibrated = Calibrated.load(folder)
         self.card = self._calibrated.card
 
+    def adopt(self, policy: Policy) -> None:
+        self.card = replace(self.card, policy=policy)
+        self.card.write(self.folder)
+        self._calibrated = Calibrated.load(self.folder)
+
     @cached_property
     def graph(self) -> onnx.ModelProto:
-        if not (self._folder / ORIGINAL_FILE).is_file():
+        if not (self.folder / ORIGINAL_FILE).is_file():
             raise NestlingError(f"The training job left no {ORIGINAL_FILE} in SM_MODEL_DIR.")
-        return onnx.load(self._folder / ORIGINAL_FILE)
+        return onnx.load(self.folder / ORIGINAL_FILE)
 
     def answer(self, rows: Sequence[DatasetRow], *, check: bool) -> Answers:
         """With the run's own frozen backbone only the head need run. `check` proves that on a few images."""
@@ -100,7 +107,7 @@ class Contestant:
         bucket, spans, preprocessing = self._job.bucket, self._job.cache.patches(), self.card.preprocessing
         (end,) = (end for end in self.graph.graph.output if end.name == PATCHES)
         width = end.type.tensor_type.shape.dim[-1].dim_value
-        whole = any(row.sha256 not in spans for row in rows) and open_session(self._folder / ORIGINAL_FILE)
+        whole = any(row.sha256 not in spans for row in rows) and open_session(self.folder / ORIGINAL_FILE)
 
         def read(row: DatasetRow) -> NDArray[np.floating]:
             if span := spans.get(row.sha256):
@@ -127,9 +134,9 @@ class Contestant:
 
         with ThreadPoolExecutor(2 * cores()) as pool:
             chunks = (pool.map(read, rows[at : at + _CHUNK]) for at in range(0, len(rows), _CHUNK))
-            return Classifier.load(self._folder).predict(chain.from_iterable(chunks))
+            return Classifier.load(self.folder).predict(chain.from_iterable(chunks))
 
     def _from_pixels(self, rows: Sequence[DatasetRow]) -> Answers:
         preprocessing = self.card.preprocessing
         images = (decode(data, preprocessing.size) for data in fetch_images(self._job.bucket, rows))
-        return Classifier.load(self._folder).predict(resize(image, preprocessing) for image in images)
+        return Classifier.load(self.folder).predict(resize(image, preprocessing) for image in images)

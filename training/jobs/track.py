@@ -84,7 +84,7 @@ def _evaluation(job: Job, run: Run, tracked: TrackedRun, artifacts: Path) -> Non
 
 
 def _training(training: Training, run: Run, runs: Runs, artifacts: Path) -> None:
-    made_the_model = training.model is not None and training.model == run.model
+    made_the_model = training.model is not None and training.model == run.as_trained
     if not training.is_trial:
         runs.main.entries(training.entries())
         if made_the_model or not run.model:

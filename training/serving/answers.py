@@ -1,15 +1,17 @@
 """From a graph's outputs to calibrated answers."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .card import Card, ModelError
 from .images import Floats
-from .policies import Doubles, Policy, sigmoid, softmax
+from .policies import Doubles, Policy, sigmoid, softmax, tag_costs
 
 BANK_FILE = "reference.npy"
 
@@ -54,6 +56,16 @@ class Answers:
         return np.asarray(np.where(chances.argmax(axis=1) == self.labels, chances.max(axis=1), 0)[:, None])
 
     @property
+    def prices(self) -> Doubles:
+        """What mistakes cost under its policy: `cost_matrix` or, for tags, `tag_costs`."""
+        assert self.policy
+        return (
+            self.policy.matrix
+            if self.thresholds is None
+            else tag_costs(self.policy.costs, self.policy.classes)
+        )
+
+    @property
     def reviews(self) -> bool:
         """Whether the model ever asks for a review."""
         return bool(self.policy and self.policy.sure)
@@ -80,6 +92,14 @@ class Answers:
         """The classes that an image is answered with, the likeliest first."""
         chosen: list[int] = np.flatnonzero(self.chosen[row]).tolist()
         return sorted(chosen, key=lambda column: -self.probabilities[row, column])
+
+
+def under_policy(
+    fields: Mapping[str, Any], classes: Sequence[str], probabilities: Floats, own: tuple[float, ...] | None
+) -> Answers:
+    """What a model with this policy would make of stored probabilities. `own` are its tags' thresholds."""
+    policy = Policy(classes, **fields)
+    return Answers(probabilities, np.zeros(len(probabilities), bool), own and policy.over(own), policy)
 
 
 def unit_rows(rows: NDArray[np.floating]) -> Floats:

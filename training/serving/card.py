@@ -49,9 +49,8 @@ class Card:
         """None for a model that answers with one class."""
         if self.task == SINGLE_LABEL:
             return None
-        if self.policy and self.policy.costs:
-            return self.policy.thresholds
-        return self.calibration.thresholds or (0.5,) * len(self.classes)
+        own = self.calibration.thresholds or (0.5,) * len(self.classes)
+        return self.policy.over(own) if self.policy else own
 
     @classmethod
     def read(cls, folder: Path) -> "Card":

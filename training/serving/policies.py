@@ -79,6 +79,10 @@ class Policy:
         odds = np.divide(false, missed + false, out=np.full(len(missed), 0.5), where=missed + false > 0)
         return tuple(odds.tolist())
 
+    def over(self, thresholds: tuple[float, ...]) -> tuple[float, ...]:
+        """A model's own thresholds hold, unless costs are set."""
+        return self.thresholds if self.costs else thresholds
+
     def chances(self, probabilities: Floats) -> Doubles:
         """For a model that answers with one class, given how common each really is."""
         return softmax(self.power * logs_of(probabilities) + np.array(self.offsets or 0.0))

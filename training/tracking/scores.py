@@ -21,6 +21,8 @@ def entry(evaluation: BaseEvaluation, milliseconds: int) -> Entry:
         "unknown_rate": evaluation.unknown_rate,
         "images": evaluation.test_images,
     }
+    if report := evaluation.policy:
+        test |= {"cost": report.test.cost, "review_rate": report.test.review}
     metrics = {f"test:{key}": value for key, value in test.items()}
     if (comparison := evaluation.comparison) and comparison.headlines:
         metrics |= {

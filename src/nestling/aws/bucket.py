@@ -79,6 +79,10 @@ class Bucket:
             config.max_in_memory_upload_chunks = 2
             self._s3.upload_fileobj(body, self.name, key, Config=config)
 
+    def copy(self, key: str, to: str) -> None:
+        config = TransferConfig(PART_BYTES, multipart_chunksize=PART_BYTES)
+        self._s3.copy({"Bucket": self.name, "Key": key}, self.name, to, Config=config)
+
     def download(self, key: str, path: Path) -> Path:
         self._s3.download_file(self.name, key, str(path))
         return path

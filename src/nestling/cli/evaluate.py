@@ -17,6 +17,7 @@ from nestling.cli.options import (
 from nestling.cli.output import Output, bullets, percent
 from nestling.cli.score_text import class_lines, other_figures
 from nestling.client.evaluations import Evaluation
+from nestling.core.policies.gate import in_words
 
 
 def evaluate(
@@ -43,5 +44,6 @@ def _verdict(found: Evaluation) -> list[RenderableType]:
     return [
         Text(headline, "bold"),
         f"Also: {other_figures(found.scores)}; {percent(found.unknown_rate)} marked unknown.",
+        *(in_words(found.policy) if found.policy else ()),
         *(Text(line, "yellow") for line in bullets(found.warnings)),
     ]

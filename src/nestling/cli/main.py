@@ -32,6 +32,8 @@ COMMANDS = {
     "reject": Command("versions", "Versions", "Reject a version. If it is live, the one before it returns."),
     "releases": Command("versions", "Versions", "List a project's releases, and who decided what."),
     "evaluate": Command("evaluate", "Versions", "Score a version on a labelled set, changing nothing."),
+    "tradeoff": Command("policies", "Versions", "Show what costs, or a promised precision, would change."),
+    "policy": Command("policies", "Versions", "Give a version's model another policy, as a new version."),
     "export": Command("export", "Versions", "Write a version, with a script that runs it without nestling."),
     "console": Command("console", "Versions", "Open the review page."),
     "report": Command("report", "Versions", "Write runs' evidence, or tuning charts, as one offline file."),

@@ -37,7 +37,7 @@ def run(
     """--settings and --set apply to this run alone."""
     out, overrides = Output(as_json), read_overrides(settings, assignments)
     started = connect(stack, out).project(project).run(source, overrides, force=force, wait=wait)
-    _conclude(started, wait, stack, out)
+    conclude(started, wait, stack, out)
 
 
 def runs(
@@ -85,7 +85,7 @@ def logs(
 def retry(run_id: RunId, wait: Wait = True, stack: StackName = None, as_json: Json = False) -> None:
     """The run keeps the settings that it began with."""
     out = Output(as_json)
-    _conclude(connect(stack, out).retry(run_id, wait=wait), wait, stack, out)
+    conclude(connect(stack, out).retry(run_id, wait=wait), wait, stack, out)
 
 
 def cancel(run_id: RunId, stack: StackName = None, as_json: Json = False) -> None:
@@ -102,10 +102,10 @@ def register(
 ) -> None:
     """The version always waits for approval, even under automatic approval."""
     out = Output(as_json)
-    _conclude(connect(stack, out).register(run_id, reason), True, stack, out)
+    conclude(connect(stack, out).register(run_id, reason), True, stack, out)
 
 
-def _conclude(run: Run, waited: bool, stack: str | None, out: Output) -> None:
+def conclude(run: Run, waited: bool, stack: str | None, out: Output) -> None:
     lines = outcome(run, stack)
     if not waited:
         out.result(run.to_dict(), *lines)

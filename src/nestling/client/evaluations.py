@@ -15,6 +15,7 @@ from nestling.client.versions import EvaluationSummary
 from nestling.core.datasets import TaskName
 from nestling.core.errors import InputError
 from nestling.core.history import Version
+from nestling.core.policies.documents import PolicyReport
 from nestling.core.rows import Problem
 from nestling.core.settings import Layer, flatten
 from nestling.core.steps import JobRef
@@ -67,6 +68,8 @@ class Evaluation(EvaluationSummary):
     """What `accuracy` is."""
     figures: dict[str, float]
     unknown_rate: float
+    policy: PolicyReport | None = None
+    """What its answers cost and how many need review, if it has a policy."""
     classes: dict[str, ClassFigures]
     confusion: dict[str, dict[str, int]] | None
     """Label, then answer. None if multi-label."""

@@ -9,6 +9,7 @@ from nestling.client import (
     explanations,
     export,
     mlflow,
+    policies,
     predictions,
     pruning,
     runs,
@@ -24,6 +25,7 @@ from nestling.client.explanations import Explanations
 from nestling.client.export import Export
 from nestling.client.link import Link, explained
 from nestling.client.mlflow import MlflowPages
+from nestling.client.policies import ModelName, TradeOff
 from nestling.client.predictions import Images, Predictions
 from nestling.client.pruning import Pruned
 from nestling.client.results import Listing
@@ -90,6 +92,20 @@ class Project(Commands):
     def evaluations(self, version: int | None) -> Listing[Evaluation]:
         """Those that are kept with a version, newest first."""
         return evaluations.evaluations(self._link, self.name, version_number(version))
+
+    @explained
+    def tradeoff(
+        self, version: ModelName, settings: Overrides = None, *, reset: bool = False, label: str | None = None
+    ) -> TradeOff:
+        """What a version's policy, with these changes, would do to its held-out answers, or a run's."""
+        return policies.trade_off(self._link, self.name, version, settings, reset, label)
+
+    @explained
+    def policy(
+        self, version: ModelName, settings: Overrides = None, *, reset: bool = False, wait: bool = True
+    ) -> Run:
+        """Follow a run that gives a version's model, or a run's, another policy. Nothing is trained."""
+        return policies.policy(self._link, self.name, version, settings, reset, wait)
 
     @explained
     def export(self, version: int | None, output: PathLike, *, compiled: bool = False) -> Export:

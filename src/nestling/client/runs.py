@@ -123,7 +123,7 @@ def start(link: Link, project: str, source: str, settings: Overrides, force: boo
         with link.progress.counting("Uploading", len(reading.examples)) as count:
             examples = submit.upload_images(services.bucket, project, reading.examples, count)
     upload = submit.upload_manifest(services.bucket, project, name, examples, overrides, force=force)
-    return _conclude(services, await_run(services, upload), wait, link.progress)
+    return conclude(services, await_run(services, upload), wait, link.progress)
 
 
 def runs(link: Link, project: str | None, limit: int | None) -> Listing[Run]:
@@ -163,7 +163,7 @@ def logs(link: Link, run: str, step: str | None) -> RunLogs:
 
 def retry(link: Link, run: str, wait: bool) -> Run:
     services = link.open()
-    return _conclude(services, control.retry(services, run), wait, link.progress)
+    return conclude(services, control.retry(services, run), wait, link.progress)
 
 
 def cancel(link: Link, run: str) -> Run:
@@ -174,10 +174,10 @@ def cancel(link: Link, run: str) -> Run:
 def register(link: Link, run: str, reason: str) -> Run:
     services = link.open()
     started = control.register_anyway(services, run, by=services.caller(), reason=reason)
-    return _conclude(services, started, True, link.progress)
+    return conclude(services, started, True, link.progress)
 
 
-def _conclude(services: Services, started: records.Run, wait: bool, progress: Progress) -> Run:
+def conclude(services: Services, started: records.Run, wait: bool, progress: Progress) -> Run:
     if not wait:
         return Run(**run_view(started))
     ended = follow_run(services, started.id, progress)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from nestling.core.estimates import Estimate
 from nestling.core.settings.schema import Gate
-from nestling.core.statistics import wilson_interval
+from nestling.core.statistics import rounded_up, wilson_interval
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation
 
 # How many times as large the dataset might grow, in steps of 2%.
@@ -18,12 +18,12 @@ Question = tuple[float, str]
 def too_small_to_tell(evaluation: BaseEvaluation, policy: Gate) -> str | None:
     if not evaluation.families:
         return None
-    judged = evaluation.judged
+    judged = evaluation.priced.plain if evaluation.priced else evaluation.judged
     # A pass is settled when every figure is clear of the floor, and a failure when one is.
     floors = {name: _of_the_floor(name, estimate, policy.min_accuracy) for name, estimate in judged.items()}
     failing = [floors[name] for name in judged if round(judged[name].value, 9) < policy.min_accuracy]
     questions = [min(failing) if failing else max(floors.values())]
-    if evaluation.comparison and not failing:
+    if evaluation.comparison and not (failing or evaluation.priced):
         questions.append(_of_the_loss(evaluation.comparison, policy.max_loss))
     growth = max(growth for growth, _ in questions)
     if growth == 1:
@@ -35,7 +35,7 @@ def too_small_to_tell(evaluation: BaseEvaluation, policy: Gate) -> str | None:
     if math.isinf(growth):
         advice = "The call is so close that a hundred times as many labelled objects would not settle it."
     else:
-        more = _rounded_up((growth - 1) * families * evaluation.dataset_size / images)
+        more = rounded_up((growth - 1) * families * evaluation.dataset_size / images)
         advice = f"If the figures hold, about {more:,} more labelled objects in the dataset would settle it."
     asked = ", or ".join(words for growth, words in questions if growth > 1)
     return f"The test is too small to tell {asked}: {size}. {advice}"
@@ -60,9 +60,3 @@ def _of_the_loss(live: BaseComparison, max_loss: float) -> Question:
 
 def _least_growth(settles: Callable[[float], bool]) -> float:
     return next(filter(settles, _GROWTHS), math.inf)
-
-
-def _rounded_up(count: float) -> int:
-    """To two figures."""
-    step: int = 10 ** max(len(str(int(count))) - 2, 0)
-    return math.ceil(count / step) * step

@@ -133,6 +133,9 @@ class RunKeys:
         self.predictions = f"{prefix}evaluation/predictions.jsonl.gz"
         self.notable = f"{prefix}evaluation/notable.jsonl.gz"
         self.rivals = f"{prefix}evaluation/rivals.json"
+        self.held_out = f"{prefix}evaluation/held-out.json"
+        self.held_out_probabilities = f"{prefix}evaluation/held-out.npy"
+        self.policy_model = f"{prefix}evaluation/policy/model.tar.gz"
         self.known = f"{prefix}evaluation/known.tar"
         self.neo_input = f"{prefix}evaluation/neo/model.tar.gz"
 

@@ -57,7 +57,9 @@ class Run(Document, Stepped):
     pixel_range: tuple[float, float] | None = None
     """The values that are black and white in its images of more than eight bits."""
     model: str | None = None
-    """The S3 URI of the trained artifact."""
+    """The S3 URI of the artifact."""
+    trained_model: str | None = None
+    """That of the training job's own, where `model` is a copy that carries a policy."""
     recipe: Choice | None = None
     """What was tried and what was kept, unless the model came from a user's script."""
     baseline: int | None = None
@@ -88,6 +90,10 @@ class Run(Document, Stepped):
     def trainer(self) -> str:
         """The run whose job trained the model."""
         return self.trained_by or self.reused or self.id
+
+    @property
+    def as_trained(self) -> str | None:
+        return self.trained_model or self.model
 
     def has_met(self, history: History) -> bool:
         """Whether it was compared with the version that it would displace now."""

@@ -39,6 +39,12 @@ def net_changes(gains: Iterable[float], families: Iterable[Family]) -> tuple[int
     return sum(net < 0 for net in nets), sum(net > 0 for net in nets)
 
 
+def rounded_up(count: float) -> int:
+    """To two figures."""
+    step: int = 10 ** max(len(str(int(count))) - 2, 0)
+    return math.ceil(count / step) * step
+
+
 def wilson_interval(share: float, count: float) -> tuple[float, float]:
     """The 95% interval for a proportion."""
     spread = Z_95**2 / count

@@ -10,6 +10,8 @@ from nestling.core.layout import S3Uri
 # The S3 metadata by which one upload changes its own run.
 OVERRIDES_METADATA = "nestling-overrides"
 FORCE_METADATA = "nestling-force"
+# It names the run whose model this one gives another policy.
+MODEL_METADATA = "nestling-model-of"
 
 
 class Upload(BaseModel):

@@ -18,7 +18,7 @@ View = dict[str, Any]
 
 
 def run_view(run: Run) -> View:
-    hidden = {"format", "revision", "recoveries", "execution", "steps", "baseline_run"}
+    hidden = {"format", "revision", "recoveries", "execution", "steps", "baseline_run", "trained_model"}
     return run.model_dump(mode="json", exclude=hidden) | {"steps": _steps(run)}
 
 

@@ -9,6 +9,7 @@ from nestling.pipeline.views import View
 
 _ACCENT = "#0b6b5d"
 _GREY = "#8b9592"
+_RED = "#d1493f"
 _APPROVALS = {"live": _ACCENT, "approved": "#5aa2e8", "pending": "#d9a02b", "rejected": _GREY}
 
 
@@ -53,6 +54,56 @@ def accuracy(versions: list[View], width: int) -> Markup:
     y = alt.Y("low:Q", title=None).axis(format="~%").scale(zero=False)
     intervals = base.mark_rule(strokeWidth=2, opacity=0.55, aria=False).encode(y, y2="high:Q")
     return _svg(intervals + base.mark_circle(size=70, opacity=1, aria=False).encode(y="accuracy:Q"))
+
+
+def trade_off(trade: View) -> list[Markup]:
+    """Mistakes by the cost of a miss, and review by the precision. A rule marks the chosen value."""
+    if not trade["by_cost"]:
+        return []
+    kinds = {"missed": "missed", "false_alarms": "false alarms"}
+    if trade["decision"]["min_precision"]:
+        kinds["review"] = "sent to review"
+    rows = [
+        {"x": point["miss_cost"], "y": point[key], "kind": name}
+        for point in trade["by_cost"]
+        for key, name in kinds.items()
+    ]
+    mistakes = (
+        alt.Chart({"values": rows})
+        .mark_line(point=True, aria=False)
+        .encode(
+            alt.X("x:Q", title="What a miss costs")
+            .scale(type="log", nice=False)
+            .axis(grid=False, values=[1, 3, 10, 30, 100, 300, 1000]),
+            alt.Y("y:Q", title=None).scale(type="sqrt").axis(format=",d", tickMinStep=1),
+            alt.Color("kind:N").scale(domain=list(kinds.values()), range=[_RED, _GREY, _ACCENT]),
+        )
+    )
+    rows = [
+        {"x": p["min_precision"], "y": p["review_share"], "kind": "sent to review"}
+        for p in trade["by_precision"]
+    ]
+    review = (
+        alt.Chart({"values": rows})
+        .mark_line(point=True, aria=False)
+        .encode(
+            alt.X("x:Q", title="Precision to promise").scale(zero=False).axis(format="~%", grid=False),
+            alt.Y("y:Q", title=None).scale(domain=[0, 1]).axis(format="~%"),
+            alt.Color("kind:N").scale(range=[_ACCENT]),
+        )
+    )
+    return [
+        _marked(mistakes, "Held-out images", trade["miss_cost"]),
+        _marked(review, "Review load", trade["decision"]["min_precision"]),
+    ]
+
+
+def _marked(lines: alt.Chart, title: str, chosen: float) -> Markup:
+    rule = alt.Chart({"values": [{"x": chosen}]}).mark_rule(
+        color="currentColor", strokeDash=[4, 3], aria=False
+    )
+    layers = [lines, rule.encode(x="x:Q")] if chosen else [lines]
+    return _svg(alt.LayerChart(layer=layers, width=410, height=270, title=title))
 
 
 def _svg(chart: alt.Chart | alt.LayerChart) -> Markup:

@@ -4,6 +4,7 @@ import "./dialogs.js";
 import "./forms.js";
 import "./lists.js";
 import "./photo.js";
+import "./policy.js";
 import { activate } from "./live.js";
 
 activate(document.body);

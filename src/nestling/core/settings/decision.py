@@ -36,6 +36,16 @@ class Decision(Section):
     def is_set(self) -> bool:
         return bool(self.costs or self.min_precision)
 
+    @property
+    def assignments(self) -> list[str]:
+        """As `--set` takes them."""
+        costs = [
+            f"decision.costs.{_quoted(truth)}.{_quoted(answer)}={cost:.12g}"
+            for truth, row in self.costs.items()
+            for answer, cost in row.items()
+        ]
+        return costs + ([f"decision.min_precision={self.min_precision:.12g}"] if self.min_precision else [])
+
     def check(self, classes: Collection[str], task: TaskName) -> None:
         if self.costs and task == "single-label" and len(classes) > MAX_CLASSES:
             raise InputError(
@@ -46,7 +56,7 @@ class Decision(Section):
             for name in (truth, answer):
                 if name != ANY and name not in classes:
                     raise InputError(
-                        f"{key}: there is no class {name!r}. Did you mean {_nearest(name, classes)!r}?"
+                        f"{key}: there is no class {name!r}. Did you mean {nearest(name, classes)!r}?"
                     )
             if task == "multi-label" and ANY not in (truth, answer):
                 raise InputError(
@@ -57,6 +67,10 @@ class Decision(Section):
                 raise InputError(f"{key} is a right answer, which costs nothing. Remove it, or make it 0.")
 
 
-def _nearest(name: str, classes: Collection[str]) -> str:
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"' if set(name) & set('."') else name
+
+
+def nearest(name: str, classes: Collection[str]) -> str:
     folded = {each.casefold(): each for each in classes}
     return folded[difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0)[0]]

@@ -1,14 +1,15 @@
 """What every task's evaluation holds. Each task adds its own scores to these."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import BaseModel
 
-from nestling.core.datasets import Span, TaskName
+from nestling.core.datasets import UNLESS_NONE, Span, TaskName
 from nestling.core.decay import BestEver, Relabelled
 from nestling.core.documents import Document
 from nestling.core.estimates import Estimate
+from nestling.core.policies.documents import PolicyReport
 
 
 class BasePrediction(BaseModel):
@@ -19,6 +20,9 @@ class BasePrediction(BaseModel):
     pixels: Span
     thumbnail: Span
     family: int | None = None
+    review: Annotated[bool | None, UNLESS_NONE] = None
+    """Set if the model ever asks for a review."""
+    probabilities: Annotated[dict[str, float] | None, UNLESS_NONE] = None
 
 
 class BaseComparison(BaseModel):
@@ -60,6 +64,14 @@ class BaseEvaluation(Document):
     comparison: BaseComparison | None = None
     best: BestEver | None = None
     relabelled: Relabelled | None = None
+    policy: Annotated[PolicyReport | None, UNLESS_NONE] = None
+    dropped_policy: Annotated[list[str] | None, UNLESS_NONE] = None
+    """The decision settings that the live version has, and the candidate lacks."""
+
+    @property
+    def priced(self) -> PolicyReport | None:
+        """The policy's report, if it has costs."""
+        return self.policy if self.policy and self.policy.decision.costs else None
 
     @property
     @abstractmethod

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nestling.aws.bucket import Bucket
@@ -22,6 +22,7 @@ class Answer:
     error: str = ""
     tags: dict[str, float] | None = None
     """Multi-label only: the tags that were given, with their probabilities."""
+    review: bool | None = None
 
 
 def collect(bucket: Bucket, batch: Batch, output: str) -> list[Answer]:
@@ -39,8 +40,10 @@ def collect(bucket: Bucket, batch: Batch, output: str) -> list[Answer]:
             return Answer(uri, error=reply["error"])
         (prediction,) = reply["predictions"]
         if "labels" in prediction:
-            return _tagged(uri, prediction)
-        return Answer(uri, prediction["label"], round(prediction["confidence"], 4), prediction["unknown"])
+            answer = _tagged(uri, prediction)
+        else:
+            answer = Answer(uri, prediction["label"], round(prediction["confidence"], 4), prediction["unknown"])
+        return replace(answer, review=prediction.get("review", False))
 
     with ThreadPoolExecutor(16) as pool:
         return sorted(pool.map(read, batch.images), key=lambda answer: (answer.confidence or 0, answer.uri))
@@ -64,8 +67,8 @@ def with_files(answers: list[Answer], files: Mapping[str, list[str]]) -> list[tu
 def to_csv(rows: list[tuple[Answer, str]]) -> bytes:
     """The human-annotated column makes it a safe label file."""
     return as_csv(
-        ["source-ref", "label", "human-annotated", "confidence", "unknown", "error", "file"],
-        ([a.uri, a.label, "no", a.confidence, a.unknown, a.error, file] for a, file in rows),
+        ["source-ref", "label", "human-annotated", "confidence", "unknown", "error", "file", "review"],
+        ([a.uri, a.label, "no", a.confidence, a.unknown, a.error, file, a.review] for a, file in rows),
     )
 
 

@@ -88,7 +88,8 @@ def _is_training(keys: RunKeys, key: str) -> bool:
 def _is_large(keys: RunKeys, key: str) -> bool:
     """The rest of a run is its evidence, and the rows that later runs read."""
     array = key.endswith(".npy") and key.startswith((keys.dataset, keys.split("test", "")))
-    return array or _is_training(keys, key) or key.startswith((keys.neo_input, keys.known, keys.debugger))
+    others = (keys.neo_input, keys.known, keys.debugger, keys.policy_model)
+    return array or _is_training(keys, key) or key.startswith(others)
 
 
 def _part(key: str, place: int) -> str:

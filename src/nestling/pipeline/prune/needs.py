@@ -55,7 +55,7 @@ class Needs:
             runs=runs,
             kept=kept,
             in_use=in_use,
-            models=lent | {_key(run.model) for run in runs.values() if run.id in kept and run.model},
+            models=lent | {_key(r.as_trained) for r in runs.values() if r.id in kept and r.as_trained},
             spent={release.number for release in history.releases if release.status != "running"},
             served={_key(release.artifact) for release in serving if release.artifact},
             shipped={_key(r.artifact): run_of[n] for n, r in last_live.items() if r.artifact and n in run_of},
@@ -102,7 +102,7 @@ def _in_use(services: Services, runs: dict[str, Run]) -> set[str]:
 def _lent(services: Services, project: str) -> set[str]:
     others = (name for name in services.projects.names() if name != project)
     runs = (run for name in others for run in services.runs.newest_first(name) if not run.pruned)
-    keys = (_key(run.model) for run in runs if run.model)
+    keys = (_key(run.as_trained) for run in runs if run.as_trained)
     return {key for key in keys if is_run(_holder(key), project)}
 
 
@@ -113,7 +113,7 @@ def _with_sources(runs: dict[str, Run], wanted: set[str]) -> set[str]:
         kept |= wanted
         named = [runs[run_id] for run_id in wanted if run_id in runs]
         wanted = {run.reused for run in named if run.reused}
-        wanted |= {_holder(_key(run.model)) for run in named if run.model}
+        wanted |= {_holder(_key(run.as_trained)) for run in named if run.as_trained}
         wanted -= kept
     return kept
 

@@ -30,7 +30,7 @@ def scores_view(evaluation: BaseEvaluation, gate: Gate) -> View:
 def figures_view(evaluation: BaseEvaluation) -> View:
     """The scores without a verdict. `overall` names the keys of the overall figures, the headline first."""
     counts = evaluation.model_dump(include={"test_images", "families", "unknown_rate"})
-    common = {"task": evaluation.task, **counts}
+    common = {"task": evaluation.task, **counts, **evaluation.model_dump(mode="json", include={"policy"})}
     if isinstance(evaluation, TagEvaluation):
         return common | tag_figures(evaluation)
     assert isinstance(evaluation, Evaluation)

@@ -34,6 +34,7 @@ class SetEvidence:
             "measure": evaluation.measure,
             "figures": {name: self.scores[name]["value"] for name in self.scores["overall"]},
             "unknown_rate": evaluation.unknown_rate,
+            "policy": self.scores.get("policy"),
             "classes": {each["name"]: _plain(each) for each in self.scores["classes"]},
             "confusion": evaluation.scores.confusion_matrix if isinstance(evaluation, Evaluation) else None,
             "lacked_classes": result.lacked_classes,

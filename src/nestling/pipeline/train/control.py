@@ -24,7 +24,7 @@ def retry(services: Services, run_id: str) -> Run:
         # Until the dataset stands, look at the images afresh: mending them is the usual reason to retry.
         afresh = bool(run.pruned) or not run.step("split").settled
         if run.pruned:
-            run.pruned = run.model = run.trained_by = None
+            run.pruned = run.model = run.trained_model = run.trained_by = None
         for step in run.steps:
             if afresh or step.name in stale or not (step.settled or step.awaiting_job):
                 step.reset()

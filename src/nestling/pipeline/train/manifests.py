@@ -1,7 +1,6 @@
 """Reading a run's manifest, and in cumulative mode those before it, into rows."""
 
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from nestling.aws.label_store import S3Store
 from nestling.core import layout
@@ -19,7 +18,7 @@ from nestling.core.runs import Run
 from nestling.core.settings import Layer, Settings, parse_toml
 from nestling.core.settings.schema import Labels
 from nestling.core.tasks.rules import names
-from nestling.core.uploads import FORCE_METADATA, OVERRIDES_METADATA, Upload
+from nestling.core.uploads import FORCE_METADATA, MODEL_METADATA, OVERRIDES_METADATA, Upload
 from nestling.pipeline.services import Services
 
 
@@ -36,10 +35,19 @@ def uploads(services: Services, project: str) -> Iterator[Upload]:
             )
 
 
+def _metadata(services: Services, upload: Upload) -> dict[str, str]:
+    head = services.bucket.head(upload.key, VersionId=upload.version_id) or {}
+    return {name.lower(): value for name, value in head.get("Metadata", {}).items()}
+
+
+def model_of(services: Services, upload: Upload) -> str | None:
+    """The run whose model it gives another policy. Such an upload has no labels of its own."""
+    return _metadata(services, upload).get(MODEL_METADATA)
+
+
 def overrides(services: Services, upload: Upload) -> tuple[Layer, bool]:
     """The settings that an upload's metadata names, and whether it forces the work to be redone."""
-    head = services.bucket.head(upload.key, VersionId=upload.version_id) or {}
-    metadata: dict[str, Any] = {name.lower(): value for name, value in head.get("Metadata", {}).items()}
+    metadata = _metadata(services, upload)
     force = metadata.get(FORCE_METADATA, "").lower() == "true"
     key = metadata.get(OVERRIDES_METADATA)
     if key is None:
@@ -69,7 +77,8 @@ def gather(services: Services, run: Run, settings: Settings, report: DataReport)
         return rows
     newest, dropped = {row.uri: row for row in rows}, set(settings.dataset.drop)
     new = _classes(rows)
-    for age, upload in enumerate(_earlier(services, run), start=1):
+    labelled = (upload for upload in _earlier(services, run) if not model_of(services, upload))
+    for age, upload in enumerate(labelled, start=1):
         try:
             for row in _renamed(_stored_rows(services, upload, run.task), settings.labels):
                 row.age = age

@@ -22,7 +22,7 @@ from nestling.pipeline.train import manifests, scripts
 
 WEIGHTS_FILE = "model.safetensors"
 # The settings that act on a model only once it is trained.
-_JUDGING = {"evaluation", "decision", "gate", "approval", "release"}
+JUDGING = {"evaluation", "decision", "gate", "approval", "release"}
 
 
 def make_plan(services: Services, run: Run) -> Plan:
@@ -57,7 +57,7 @@ def make_plan(services: Services, run: Run) -> Plan:
         force=force,
         code=prefix,
         backbone_key=backbone_key,
-        fingerprint=digest(model, settings.model_dump(mode="json", include=_JUDGING), settings.labels.rename),
+        fingerprint=fingerprint(model, settings),
         model_fingerprint=model,
         task=run.task,
         passes=passes,
@@ -95,6 +95,10 @@ def _stay_near(plan: Plan, live: Choice) -> None:
     same = live.passes and live.passes.prefer == plan.settings.model.prefer
     if same and live.recipe in plan.passes.values():
         plan.live_pass = live.recipe
+
+
+def fingerprint(model: str, settings: Settings) -> str:
+    return digest(model, settings.model_dump(mode="json", include=JUDGING), settings.labels.rename)
 
 
 def weights_uri(model: Model) -> str:
@@ -163,4 +167,4 @@ def _digest_rows(rows: list[Row]) -> str:
 def _what_shapes_a_model(settings: Settings) -> dict[str, object]:
     # The label settings have already shaped the rows, the endpoint's are read at release, and
     # tracking only looks on.
-    return settings.model_dump(mode="json", exclude={"locked", "labels", "endpoint", "tracking", *_JUDGING})
+    return settings.model_dump(mode="json", exclude={"locked", "labels", "endpoint", "tracking", *JUDGING})

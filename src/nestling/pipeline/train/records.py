@@ -54,7 +54,8 @@ def remembered(services: Services, key: str) -> Run | None:
 
 def has_model(services: Services, run: Run) -> bool:
     """It may lie in the folder of another run, which trained it."""
-    return bool(run.model and not run.pruned and services.bucket.head(S3Uri.parse(run.model).key))
+    keys = {S3Uri.parse(uri).key for uri in (run.model, run.trained_model) if uri}
+    return bool(keys) and not run.pruned and all(map(services.bucket.head, keys))
 
 
 def model_key(services: Services, plan: Plan) -> str:

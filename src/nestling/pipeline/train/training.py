@@ -32,7 +32,7 @@ class Train(RunJob):
             return False
         if not (earlier := records.remembered(self.services, records.model_key(self.services, self.plan))):
             return False
-        self.run.model, self.run.trained_by = earlier.model, earlier.id
+        self.run.model, self.run.trained_by = earlier.as_trained, earlier.id
         self.note_outputs()
         return True
 
@@ -145,8 +145,8 @@ class Train(RunJob):
 def training_outputs(bucket: Bucket, run: Run) -> dict[str, bytes]:
     """The files that the run's training job left for people, whether or not it succeeded."""
     jobs = run.step("train").jobs
-    if run.model:
-        folder = posixpath.dirname(S3Uri.parse(run.model).key)
+    if run.as_trained:
+        folder = posixpath.dirname(S3Uri.parse(run.as_trained).key)
     elif jobs:
         folder = f"{RunKeys(run.id).training}{jobs[-1].name}/output"
     else:

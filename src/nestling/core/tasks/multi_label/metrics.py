@@ -17,7 +17,7 @@ class TagPrediction(BasePrediction):
     labels: list[str]
     predicted: list[str]
     probabilities: dict[str, float]
-    """Of the tags that are in either list."""
+    """Of the tags that are in either list, at least."""
     live_predicted: list[str] | None = None
 
     @property

@@ -8,7 +8,7 @@ from nestling.core.steps import ADVANCE, Move
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
 from nestling.pipeline.settings_checks import check_settings
-from nestling.pipeline.train import outputs, records
+from nestling.pipeline.train import manifests, outputs, policies, records
 from nestling.pipeline.train.plan import make_plan
 from nestling.pipeline.train.tuning import Tune
 
@@ -17,13 +17,17 @@ def take(services: Services, run: Run, caught: Failure | None) -> Move:
     step = run.step("plan")
     step.begin()
     records.save(services, run)
-    plan = make_plan(services, run)
+    source = manifests.model_of(services, run.manifest)
+    plan = policies.make_plan(services, run, source) if source else make_plan(services, run)
     check_settings(services, plan.settings)
-    if plan.settings.tuning.trials > 1:
+    if plan.settings.tuning.trials > 1 and not source:
         Tune(services, run, plan).check()
     _fix_task(services, run)
+    earlier = None if plan.force else _same_as_earlier(services, plan)
+    if source:
+        policies.borrow(services, run, plan, source, arrays=not earlier)
     step.end()
-    if earlier := None if plan.force else _same_as_earlier(services, plan):
+    if earlier:
         return _reuse(services, run, earlier)
     records.save(services, run)
     return ADVANCE
@@ -60,7 +64,7 @@ def _reuse(services: Services, run: Run, earlier: Run) -> Move:
     run.accuracy, run.splits, run.model = earlier.accuracy, earlier.splits, earlier.model
     run.interval, run.families, run.recipe = earlier.interval, earlier.families, earlier.recipe
     run.held, run.trained_by, run.baseline_run = earlier.held, earlier.trained_by, earlier.baseline_run
-    run.pixel_range = earlier.pixel_range
+    run.pixel_range, run.trained_model = earlier.pixel_range, earlier.trained_model
     run.finish(earlier.status, earlier.reasons)
     records.save(services, run)
     return Move(next="Done")

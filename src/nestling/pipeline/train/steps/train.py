@@ -11,4 +11,5 @@ from nestling.pipeline.train.tuning import Tune
 
 def take(services: Services, run: Run, caught: Failure | None) -> Move:
     plan = records.plan_of(services, run)
+    run.model, run.trained_model = run.as_trained, None
     return (Tune if plan.settings.tuning.trials > 1 else Train)(services, run, plan).go_on(caught)

@@ -1,0 +1,179 @@
+"""Whether a policy keeps its promises on images that took no part in it, over seeded splits.
+
+python -m benchmarks.decisions SOURCE WORK --set KEY=VALUE... [--group COLUMN] [--splits N] [--unseen SHARE]
+
+SOURCE and WORK are as for benchmarks.recipes. Each split keeps an object's photos together, and gives 15%
+each to validation and test. Heads are chosen and the policy is fitted by a run's own code. The figures are
+from the test split or, with --unseen, from that share of the objects set aside first, while the gate's rules
+on cost judge the test. WORK keeps each split's probabilities, so another policy takes seconds.
+"""
+
+import argparse
+from contextlib import redirect_stdout
+from dataclasses import replace
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.recipes import outputs_of, part_of
+from nestling.core.datasets import Span
+from nestling.core.labels import open_path
+from nestling.core.policies import gate
+from nestling.core.policies.documents import HeldOutImage, HeldOutSet, PolicyReport
+from nestling.core.policies.fitting import HeldOut
+from nestling.core.policies.sample import Sample
+from nestling.core.settings import parse_assignments, resolve
+from nestling.core.settings.decision import Decision
+from nestling.core.settings.schema import Labels
+from nestling.core.settings.training import Training
+from nestling.core.splits.families import families_of
+from training.fit.held_out import HeldOutAnswers
+from training.recipes.data import Data, Rows
+from training.recipes.model import choose_model
+from training.serving.answers import choose, under_policy
+from training.serving.images import Floats
+from training.serving.outputs import FEATURES, PATCHES
+from training.serving.policies import softmax
+from training.tasks import TASKS
+
+NOWHERE = Span(shard="", offset=0, length=0)
+
+
+def split(whole: Data, seed: int, unseen: float) -> list[Rows]:
+    """Train, validation, test and unseen, with each class's objects shared out alike."""
+    _, first, family = np.unique(whole.families, return_index=True, return_inverse=True)
+    place, chance = np.empty(len(first)), np.random.default_rng(seed)
+    for label in range(whole.classes):
+        own = np.flatnonzero(whole.labels[first] == label)
+        place[own] = (chance.permutation(len(own)) + chance.random()) / max(len(own), 1)
+    part = np.searchsorted(np.array([0.7, 0.85, 1]) * (1 - unseen), place[family])
+    return [np.flatnonzero(part == number) for number in range(4)]
+
+
+def probabilities_of(whole: Data, train: Rows, validation: Rows, patches: bool, kept: Path) -> Floats:
+    """For every image: out of fold if it is in those splits, and otherwise from the final heads."""
+    if not kept.exists():
+        data = part_of(whole, train, validation)
+        with redirect_stdout(StringIO()):
+            parts, held = choose_model(data if patches else replace(data, patches={}), Training()).on_both()
+        temperature, _ = whole.task.calibrate(held.logits, data.labels[held.rows])
+        assert len(held.rows) == len(data.all), "The set is too large for every image to be held out."
+        logits = whole.logits(parts, whole.all)
+        logits[np.r_[train, validation]] = held.logits
+        np.save(kept, softmax(logits.astype(float) / temperature).astype(np.float32))
+    return np.asarray(np.load(kept))
+
+
+def held_out(whole: Data, classes: list[str], rows: Rows, probabilities: Floats) -> HeldOut:
+    answers = HeldOutAnswers.of(whole.labels[rows], np.arange(len(rows)), probabilities[rows])
+    images = [
+        HeldOutImage(
+            uri="", numbers=[whole.labels[row]], family=whole.families[row], weight=weight, thumbnail=NOWHERE
+        )
+        for row, weight in zip(rows[answers.rows], answers.weights, strict=True)
+    ]
+    objects = len(np.unique(whole.families))
+    about = HeldOutSet(
+        task="single-label",
+        classes=classes,
+        thresholds=None,
+        power=1,
+        offsets=[],
+        objects=objects,
+        images=images,
+    )
+    return HeldOut(about, answers.probabilities, under_policy).calibrated()
+
+
+def reports(whole: Data, held: HeldOut, decision: Decision, given: Floats, *sets: Rows) -> list[PolicyReport]:
+    fitted, classes, made = held.fit(decision), held.about.classes, []
+    for rows in sets:
+        sample = Sample.of(classes, False, whole.labels[rows, None].tolist(), whole.families[rows].tolist())
+        answers = under_policy(fitted.policy, classes, given[rows], None)
+        made.append(
+            PolicyReport(
+                decision=decision,
+                test=sample.tally(answers.chosen, answers.review, answers.prices, decision.min_precision),
+                dearest=answers.prices.max(),
+                plain_cost=sample.cost(choose(given[rows]), answers.prices),
+                held_out=fitted.tally,
+                promises=fitted.promises,
+            )
+        )
+    return made
+
+
+def tell_costs(judged: list[PolicyReport], measured: list[PolicyReport]) -> None:
+    kept = 0
+    for seed, (verdict, report) in enumerate(zip(judged, measured, strict=True)):
+        passed, test = all(check.passed for check in gate.by_cost(verdict)), report.test
+        kept += not passed or (test.cost < report.plain_cost and test.cost <= test.constant_cost)
+        print(
+            f"split {seed}: {test.images} images cost {test.cost:.3f} each; the likeliest answer "
+            f"{report.plain_cost:.3f}, a constant {test.constant_cost:.3f}; "
+            f"{'passed' if passed else 'declined'}"
+        )
+    means = np.mean([(r.test.cost, r.plain_cost, r.test.constant_cost) for r in measured], axis=0)
+    print("on average {:.3f}; the likeliest answer {:.3f}, a constant {:.3f}".format(*means))
+    print(f"cheaper than both, or declined, in {kept} of {len(measured)}")
+
+
+def tell_precision(measured: list[PolicyReport], promised: float) -> None:
+    answered, wrong, held = [], 0, 0
+    for seed, report in enumerate(measured):
+        if not (precision := report.test.precision):
+            print(f"split {seed}: {gate.refusal(report.promises, promised) or 'nothing was answered'}")
+            continue
+        answered.append(count := round(report.test.images * (1 - report.test.review)))
+        wrong, held = wrong + round(count * (1 - precision.value)), held + (precision.value >= promised)
+        print(f"split {seed}: {count} of {report.test.images} answered, with precision {precision}")
+    refused = len(measured) - len(answered)
+    print(f"held in {held}, refused in {refused}, and missed in {len(answered) - held}")
+    if answered:
+        share = sum(answered) / sum(r.test.images for r in measured if r.test.precision)
+        print(
+            f"where promised, {share:.1%} were answered, and {1 - wrong / sum(answered):.2%} of those right"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--set", action="append", required=True)
+    parser.add_argument("--group", default="")
+    parser.add_argument("--splits", type=int, default=20)
+    parser.add_argument("--unseen", type=float, default=0)
+    parser.add_argument("--no-patches", action="store_true", help="leave out the head that takes longest")
+    options = parser.parse_args()
+    decision = resolve(parse_assignments(options.set)).decision
+    with open_path(options.source, Labels(group=options.group)) as reading:
+        examples = sorted(reading.examples, key=lambda example: example.ref)
+        name = (options.source if options.source.is_dir() else options.source.parent).name
+        outputs = outputs_of(examples, options.work, name)
+    classes, labels = np.unique([example.label for example in examples], return_inverse=True)
+    decision.check(classes.tolist(), "single-label")
+    features = np.asarray(outputs[FEATURES], np.float32)
+    families = np.array(families_of(features, [e.labels for e in examples], [e.group for e in examples]))
+    patches = dict(enumerate(outputs.pop(PATCHES)))
+    vectors = {name: (values, values[:0]) for name, values in outputs.items()}
+    whole = Data(TASKS["single-label"], len(classes), labels, families, vectors, patches)
+    print(f"{len(labels):,} images of {len(np.unique(families)):,} objects")
+    judged, measured = [], []
+    for seed in range(options.splits):
+        train, validation, test, unseen = split(whole, seed, options.unseen)
+        kept = f"{name}-split-{seed}-{options.unseen:g}-{options.group}-{options.no_patches}.npy"
+        given = probabilities_of(whole, train, validation, not options.no_patches, options.work / kept)
+        held = held_out(whole, classes.tolist(), np.r_[train, validation], given)
+        verdict, report = reports(whole, held, decision, given, test, unseen if options.unseen else test)
+        judged.append(verdict)
+        measured.append(report)
+    if decision.costs:
+        tell_costs(judged, measured)
+    if decision.min_precision:
+        tell_precision(measured, decision.min_precision)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+"""The trade-off of a run's model. Its held-out answers are read from the bucket with the user's credentials.
+
+The function has no NumPy, and the job's own fitting code needs it.
+"""
+
+import base64
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+
+from flask import Blueprint, redirect, render_template, request, url_for
+from werkzeug import Response
+
+from nestling.aws.bucket import Bucket
+from nestling.aws.clients import Clients
+from nestling.console.context import api, clients
+from nestling.core.errors import InputError, NotFoundError
+from nestling.core.layout import RunKeys
+from nestling.core.policies.fitting import HeldOut
+from nestling.core.policies.focus import Focus
+from nestling.core.runs import Plan
+from nestling.core.settings import resolve
+from nestling.core.settings.decision import Decision
+from nestling.pipeline.review.paging import Paging
+from nestling.pipeline.views import View
+from nestling.reports import charts
+from nestling.reports.trade_offs import COSTS, PRECISIONS, ImageSet, TradeOff, read_held_out
+
+pages = Blueprint("policies", __name__, url_prefix="/runs/<run>/policy")
+
+
+@pages.get("")
+def show(run: str) -> str:
+    found = api().get("runs", run)
+    try:
+        chosen = _asked(found)
+    except NotFoundError:
+        return render_template("console/policy.html", trade=None)
+    trade = chosen.view()
+    return render_template(
+        "console/policy.html",
+        run=found,
+        trade=trade,
+        state=_state(chosen),
+        about=chosen.held.about,
+        steps={"costs": COSTS, "precisions": [round(100 * each, 1) for each in PRECISIONS]},
+        settings=chosen.decision.assignments,
+        charts=charts.trade_off(trade),
+        is_own=chosen.decision == _source(found)[2],
+    )
+
+
+@pages.get("/images/<any(missed, false_alarms, review):name>")
+def images(run: str, name: ImageSet) -> str:
+    found = api().get("runs", run)
+    chosen, bucket = _asked(found), _source(found)[0]
+
+    def pictured(rows: Sequence[int]) -> list[View]:
+        with ThreadPoolExecutor(8) as pool:
+            pictures = pool.map(bucket.get_span, [chosen.held.about.images[row].thumbnail for row in rows])
+        return [
+            chosen.facts(row) | {"thumbnail": base64.b64encode(picture).decode()}
+            for row, picture in zip(rows, pictures, strict=True)
+        ]
+
+    page = Paging(after=request.args.get("after", "0")[:20]).forwards(chosen.rows(name), pictured)
+    return render_template("console/policy_images.html", run=run, name=name, page=page, state=_state(chosen))
+
+
+@pages.post("")
+def use(run: str) -> Response:
+    decision = _asked(api().get("runs", run)).decision
+    started = api().post("runs", run, "policy", **decision.model_dump())
+    return redirect(url_for("runs.show", run=started["id"]), 303)
+
+
+def _asked(run: View) -> TradeOff:
+    """The run's own policy or else the form's `decision`, with whatever of it the controls have moved."""
+    (_, held, own), values = _source(run), request.values
+    try:
+        decision = (
+            resolve({"decision": json.loads(values["decision"])}).decision if "decision" in values else own
+        )
+        moved = {name: float(values[name]) for name in ("miss", "false_alarm", "precision") if name in values}
+    except ValueError as error:
+        raise InputError("Give each cost, and the precision, as a number.") from error
+    kind, _, name = values.get("focus", "").partition(":")
+    chosen = TradeOff.of(held, decision, Focus(name, kind == "but") if name else None)
+    for control, price in zip(("miss", "false_alarm"), chosen.prices, strict=True):
+        if moved.get(control, price) != price:
+            chosen = chosen.repriced(moved[control], miss=control == "miss")
+    if "precision" in moved:
+        chosen = chosen.promising(round(moved["precision"] / 100, 10))
+    return TradeOff.of(held, resolve({"decision": chosen.decision.model_dump()}).decision, chosen.focus)
+
+
+def _state(chosen: TradeOff) -> dict[str, str]:
+    focus = f"{'but' if chosen.focus.others else 'only'}:{chosen.focus.name}"
+    return {"decision": chosen.decision.model_dump_json(), "focus": focus}
+
+
+def _source(run: View) -> tuple[Bucket, HeldOut, Decision]:
+    return _load(clients(), run["manifest"]["bucket"], run["reused"] or run["id"], run["finished"])
+
+
+@lru_cache(4)
+def _load(
+    aws: Clients, bucket_name: str, run: str, _finished: str | None
+) -> tuple[Bucket, HeldOut, Decision]:
+    """A retry can train the run again, and then it has finished at another time."""
+    bucket = Bucket(aws, bucket_name)
+    return bucket, read_held_out(bucket, run), bucket.read(RunKeys(run).plan, Plan).settings.decision

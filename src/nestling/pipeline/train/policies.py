@@ -1,0 +1,131 @@
+"""A run that gives an earlier run's model another policy.
+
+It starts from an upload, like any other. That manifest lists no image, and its metadata names the earlier
+run, whose dataset and model Plan takes over. So nothing is trained, whatever has changed since.
+"""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import tomli_w
+
+from nestling.core import layout, names
+from nestling.core.datasets import DatasetSummary
+from nestling.core.digests import digest
+from nestling.core.documents import now
+from nestling.core.errors import ConflictError, InputError
+from nestling.core.layout import ProjectKeys, RunKeys
+from nestling.core.runs import Plan, Run
+from nestling.core.settings import Layer, Settings, flatten, merge, resolve
+from nestling.core.settings.decision import Decision
+from nestling.core.uploads import MODEL_METADATA, OVERRIDES_METADATA, Upload
+from nestling.pipeline import code
+from nestling.pipeline.services import Services
+from nestling.pipeline.train import manifests, records
+from nestling.pipeline.train.plan import JUDGING, fingerprint
+
+_BORROWED_STEPS = ("prepare", "process", "split", "train")
+_OWN_FILES = ("run.json", "plan.json", "tuning.json")
+_OWN_FOLDERS = ("training/", "evaluation/", "tensorboard/", "debugger/", "tracking/")
+
+
+def judged_run(services: Services, run: Run) -> Run:
+    """The run that holds this one's results, if those allow a policy."""
+    source = services.runs.get(run.reused) if run.reused else run
+    if source.step("evaluate").status != "done":
+        raise ConflictError(f"Run {run.id} has not been evaluated, so it has no answers to fit a policy on.")
+    if not services.bucket.head(RunKeys(source.id).held_out):
+        raise ConflictError(
+            f"Run {run.id} kept no held-out answers, as an older nestling trained it. Give its source to "
+            "`nestling run` again."
+        )
+    return source
+
+
+def changed(decision: Decision, changes: Layer, *, reset: bool = False) -> Decision:
+    return resolve({"decision": {} if reset else decision.model_dump()}, only_judging(changes)).decision
+
+
+def only_judging(changes: Layer) -> Layer:
+    for key in flatten(changes):
+        if key.partition(".")[0] not in (*JUDGING, "format"):
+            raise InputError(f"{key} would need another model. A policy takes the settings {_sections()}.")
+    return changes
+
+
+def upload(services: Services, run: Run, decision: Decision, others: Layer | None = None) -> Upload:
+    """Upload the manifest whose event starts the run. `others` may set how that is judged."""
+    bucket, source = services.bucket, _usable(services, run)
+    decision.check(bucket.read(RunKeys(source.id).summary, DatasetSummary).classes, source.task)
+    overrides = merge({"format": 1}, only_judging(others or {})) | {"decision": decision.model_dump()}
+    overrides_key = f"{layout.OVERRIDES}{digest(overrides)}.toml"
+    bucket.put(overrides_key, tomli_w.dumps(overrides).encode())
+    key = f"{ProjectKeys(run.project).manifests}{now():%Y%m%dT%H%M%S}-policy-for-{source.id}.manifest"
+    body = json.dumps({"model-of": source.id, "decision": overrides["decision"]}).encode()
+    version = bucket.put(key, body, Metadata={OVERRIDES_METADATA: overrides_key, MODEL_METADATA: source.id})
+    return Upload(project=run.project, bucket=bucket.name, key=key, version_id=version, time=now())
+
+
+def make_plan(services: Services, run: Run, named: str) -> Plan:
+    if names.project_of(named) != run.project:
+        raise InputError(f"{run.manifest.name}: its {MODEL_METADATA} metadata names another project's run.")
+    bucket, keys, source = services.bucket, RunKeys(run.id), _usable(services, services.runs.get(named))
+    earlier, frozen = records.plan_of(services, source), bucket.find(keys.plan, Plan)
+    asked = only_judging(manifests.overrides(services, run.manifest)[0])
+    overrides = merge(earlier.overrides | {"decision": {}}, asked)
+    settings = frozen.settings if frozen else _settings(services, earlier, overrides)
+    settings.decision.check(bucket.read(RunKeys(source.id).summary, DatasetSummary).classes, source.task)
+    own = {
+        "run": run.id,
+        "manifest": run.manifest,
+        "settings": settings,
+        "overrides": overrides,
+        "force": False,
+        "code": code.publish(bucket),
+        "fingerprint": fingerprint(earlier.model_fingerprint, settings),
+    }
+    plan, run.task = earlier.model_copy(update=own), source.task
+    bucket.write(keys.plan, plan)
+    return plan
+
+
+def borrow(services: Services, run: Run, plan: Plan, named: str, *, arrays: bool) -> None:
+    """Take over the earlier run's dataset and model, and pass the steps that made them.
+
+    A run that will only name another's result needs the rows, for corrections, but no `arrays`.
+    """
+    bucket, source = services.bucket, _usable(services, services.runs.get(named))
+    theirs, ours = RunKeys(source.id).prefix, RunKeys(run.id).prefix
+    files = (key.removeprefix(theirs) for key in bucket.keys(theirs) if arrays or not key.endswith(".npy"))
+    wanted = [name for name in files if not name.startswith((*_OWN_FILES, *_OWN_FOLDERS))]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda name: bucket.copy(theirs + name, ours + name), wanted))
+    run.model, run.trained_model, run.trained_by = source.as_trained, None, source.trainer
+    run.splits, run.families, run.recipe = source.splits, source.families, source.recipe
+    run.pixel_range = source.pixel_range
+    for name in _BORROWED_STEPS:
+        run.step(name).end(cached=True)
+    note = "Later runs take the project's own policy. To make this one that, use `nestling settings set`."
+    if plan.settings.decision != services.projects.settings(run.project).decision and note not in run.notes:
+        run.notes.append(note)
+
+
+def _settings(services: Services, earlier: Plan, overrides: Layer) -> Settings:
+    """What shaped the model stays as it was, and the policy is just what was asked for."""
+    today = services.projects.settings(earlier.project, overrides)
+    sections = {name: getattr(today, name) for name in (*JUDGING, "tracking", "endpoint")}
+    decision = resolve({"decision": overrides["decision"]}).decision
+    return earlier.settings.model_copy(update=sections | {"decision": decision})
+
+
+def _usable(services: Services, run: Run) -> Run:
+    source = judged_run(services, run)
+    source.require_unpruned()
+    if not records.has_model(services, source):
+        raise ConflictError(f"The model of run {source.id} has been deleted. Use `nestling run` again.")
+    return source
+
+
+def _sections() -> str:
+    *first, last = sorted(JUDGING)
+    return f"{', '.join(first)} and {last}"

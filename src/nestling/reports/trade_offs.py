@@ -1,0 +1,123 @@
+"""What a policy would do to a run's held-out answers. The job's own code fits it, here in this process."""
+
+import importlib
+import io
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+from typing import Literal, Self
+
+import numpy as np
+
+from nestling.aws.bucket import Bucket
+from nestling.core.errors import InputError
+from nestling.core.layout import RunKeys
+from nestling.core.policies.documents import HeldOutSet
+from nestling.core.policies.fitting import Fitted, HeldOut
+from nestling.core.policies.focus import Focus
+from nestling.core.policies.gate import refusal
+from nestling.core.policies.sample import Marks
+from nestling.core.settings.decision import Decision, nearest
+from nestling.pipeline.views import View
+from nestling.serving import serving
+
+COSTS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 500, 1000)
+PRECISIONS = (0, 0.8, 0.85, 0.9, 0.92, 0.94, 0.95, 0.96, 0.97, 0.98, 0.99, 0.995, 0.999)
+# Each point of a curve fits a whole policy, in a time that grows with the square of this.
+MAX_CURVE_CLASSES = 200
+ImageSet = Literal["missed", "false_alarms", "review"]
+
+
+def read_held_out(bucket: Bucket, run: str) -> HeldOut:
+    keys = RunKeys(run)
+    about = bucket.read(keys.held_out, HeldOutSet)
+    probabilities = np.load(io.BytesIO(bucket.open(keys.held_out_probabilities).read()), allow_pickle=False)
+    return HeldOut(
+        about, probabilities, importlib.import_module(f"{serving().__package__}.answers").under_policy
+    )
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    held: HeldOut
+    decision: Decision
+    focus: Focus
+
+    @classmethod
+    def of(cls, held: HeldOut, decision: Decision, focus: Focus | None = None) -> Self:
+        classes = held.about.classes
+        decision.check(classes, held.about.task)
+        if focus and focus.name not in classes:
+            raise InputError(
+                f"There is no class {focus.name!r}. Did you mean {nearest(focus.name, classes)!r}?"
+            )
+        if focus and focus.others and held.sample.tags:
+            raise InputError("Each tag is decided by itself, so look for one tag.")
+        return cls(held, decision, focus or Focus.likely(held.sample, decision))
+
+    @cached_property
+    def fitted(self) -> Fitted:
+        return self.held.fit(self.decision)
+
+    @property
+    def prices(self) -> tuple[float, float]:
+        """Of a miss, and of a false alarm."""
+        return self.focus.prices(self.held.sample, self.fitted.answers.prices)
+
+    @cached_property
+    def sets(self) -> dict[ImageSet, Marks]:
+        """An image that goes to a person is neither missed nor a false alarm."""
+        review = self.fitted.answers.review
+        missed, false = self.focus.mistakes(self.held.sample, self.fitted.answers.chosen)
+        return {"missed": missed & ~review, "false_alarms": false & ~review, "review": review}
+
+    def repriced(self, cost: float, *, miss: bool) -> "TradeOff":
+        decision = self.focus.repriced(self.decision, cost, miss=miss, tags=self.held.sample.tags)
+        return TradeOff(self.held, decision, self.focus)
+
+    def promising(self, precision: float) -> "TradeOff":
+        return TradeOff(self.held, self.decision.model_copy(update={"min_precision": precision}), self.focus)
+
+    def view(self) -> View:
+        fitted, (miss, false_alarm) = self.fitted, self.prices
+        drawn = len(self.held.about.classes) <= MAX_CURVE_CLASSES
+        costs = sorted({*COSTS, miss} - {0}) if drawn else []
+        precisions = sorted({*PRECISIONS, self.decision.min_precision} - {0}) if drawn else []
+        return {
+            "decision": self.decision.model_dump(),
+            "looking_for": str(self.focus),
+            "miss_cost": miss,
+            "false_alarm_cost": false_alarm,
+            **fitted.tally.model_dump(exclude={"broken", "review"}),
+            **self._counts(),
+            "promises": [promise.model_dump() for promise in fitted.promises],
+            "refusal": refusal(fitted.promises, self.decision.min_precision),
+            "by_cost": [{"miss_cost": c, **self.repriced(c, miss=True)._counts()} for c in costs],
+            "by_precision": [{"min_precision": p, **self.promising(p)._counts()} for p in precisions],
+        }
+
+    def rows(self, name: ImageSet) -> list[int]:
+        """The most confident first."""
+        rows = np.flatnonzero(self.sets[name])
+        return sorted(rows.tolist(), key=lambda row: -self.held.probabilities[row].max())
+
+    def facts(self, row: int) -> View:
+        """In the form of a test image's."""
+        classes, image = self.held.about.classes, self.held.about.images[row]
+        truth = [classes[number] for number in image.numbers]
+        given = list(compress(classes, self.fitted.answers.chosen[row]))
+        chances = {name: float(self.held.probabilities[row, classes.index(name)]) for name in truth + given}
+        if self.held.sample.tags:
+            return {
+                "uri": image.uri,
+                "unknown": False,
+                "labels": truth,
+                "predicted": given,
+                "probabilities": chances,
+            }
+        answer = {"label": truth[0], "predicted": given[0], "confidence": chances[given[0]]}
+        return {"uri": image.uri, "unknown": False, **answer}
+
+    def _counts(self) -> View:
+        counts: View = {name: int(marks.sum()) for name, marks in self.sets.items()}
+        return counts | {"review_share": self.fitted.tally.review}

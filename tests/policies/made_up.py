@@ -1,0 +1,57 @@
+"""Made-up answers whose true chances are known, as a head that was trained with class weights gives them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from nestling.core.datasets import Span
+from nestling.core.policies.documents import HeldOutImage, HeldOutSet
+from nestling.core.policies.fitting import HeldOut
+from training.serving.answers import under_policy
+
+CLASSES = ["crack", "fine", "stain"]
+SHARES = np.array([0.05, 0.85, 0.1])
+NOWHERE = Span(shard="", offset=0, length=0)
+
+
+class Drawn(NamedTuple):
+    truth: np.ndarray
+    probabilities: np.ndarray
+    families: np.ndarray
+    tags: bool = False
+
+    def held_out(self, weights=None):
+        weights = np.ones(len(self.truth)) if weights is None else weights
+        images = [
+            HeldOutImage(uri="", numbers=np.flatnonzero(row).tolist(), family=f, weight=w, thumbnail=NOWHERE)
+            for row, f, w in zip(self.truth, self.families, weights, strict=True)
+        ]
+        about = HeldOutSet(
+            task="multi-label" if self.tags else "single-label",
+            classes=CLASSES,
+            thresholds=(0.4,) * 3 if self.tags else None,
+            power=1,
+            offsets=[],
+            objects=len(set(self.families.tolist())),
+            images=images,
+        )
+        return HeldOut(about, self.probabilities, under_policy).calibrated()
+
+    def under(self, policy):
+        return under_policy(policy, CLASSES, self.probabilities, (0.4,) * 3 if self.tags else None)
+
+
+def draw(objects, seed=0, skill=2.5, shots=1, shares=SHARES):
+    chance = np.random.default_rng(seed)
+    truth = np.eye(3, dtype=bool)[chance.choice(3, objects, p=shares)]
+    probabilities = softmax(skill * (skill * truth + chance.normal(size=truth.shape)), axis=1)
+    families = np.arange(objects * shots) % objects
+    return Drawn(truth[families], probabilities[families].astype(np.float32), families)
+
+
+def draw_tags(objects, seed=0, skill=3.0, shares=(0.3, 0.5, 0.01)):
+    chance, shares = np.random.default_rng(seed), np.array(shares)
+    truth = chance.random((objects, 3)) < shares
+    logits = skill * (skill * (truth - 0.5) + chance.normal(size=truth.shape)) + np.log(shares / (1 - shares))
+    return Drawn(truth, expit(logits).astype(np.float32), np.arange(objects), tags=True)
