@@ -187,6 +187,8 @@ Resources:
         Rules:
           - {Id: unfinished-uploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 7}}
           - {Id: checkpoints, Status: Enabled, Prefix: checkpoints/, ExpirationInDays: 14, NoncurrentVersionExpiration: {NoncurrentDays: 1}}
+          # The watch function removes captures first. This holds after the stack has gone.
+          - {Id: traffic, Status: Enabled, Prefix: traffic/, ExpirationInDays: 31, NoncurrentVersionExpiration: {NoncurrentDays: 1}}
           - {Id: old-batches, Status: Enabled, Prefix: batches/, NoncurrentVersionExpiration: {NoncurrentDays: 1}}
           - {Id: old-evaluations, Status: Enabled, Prefix: evaluations/, NoncurrentVersionExpiration: {NoncurrentDays: 1}}
           - {Id: old-run-records, Status: Enabled, Prefix: runs/, NoncurrentVersionExpiration: {NoncurrentDays: 30}}
@@ -309,6 +311,7 @@ Resources:
                 - !Sub ${Bucket.Arn}/code/*
                 - !Sub ${Bucket.Arn}/projects/*/results/*
                 - !Sub ${Bucket.Arn}/projects/*/task.json
+                - !Sub ${Bucket.Arn}/suggestions/*/labels.json
             - Effect: Allow # A warm start reads what its parents were tuned on.
               Action: sagemaker:ListTags
               Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:hyper-parameter-tuning-job/${AWS::StackName}-*
@@ -392,6 +395,42 @@ Resources:
             Schedule: rate(5 minutes)
             DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
 
+  WatchFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-watch
+      CodeUri: .
+      Handler: functions.watch.handler
+      MemorySize: 1769
+      Timeout: 840
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
+      Policies:
+        - !Ref BasePolicy
+        - !Ref JobsPolicy
+        - Statement:
+            - Effect: Allow
+              Action: s3:PutObject
+              Resource:
+                - !Sub ${Bucket.Arn}/code/*
+                - !Sub ${Bucket.Arn}/traffic/*/checks/*/order.json
+                - !Sub ${Bucket.Arn}/traffic/*/watch.json
+            - {Effect: Allow, Action: [s3:DeleteObject, s3:DeleteObjectVersion], Resource: !Sub "${Bucket.Arn}/traffic/*"}
+            - {Effect: Allow, Action: dynamodb:Query, Resource: !GetAtt RunIndex.Arn} # For a run whose record is lost.
+            - Effect: Allow
+              Action: [sagemaker:AddTags, sagemaker:CreateProcessingJob]
+              Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:processing-job/${AWS::StackName}-*
+            - Effect: Allow
+              Action: iam:PassRole
+              Resource: !GetAtt JobRole.Arn
+              Condition: {StringEquals: {"iam:PassedToService": sagemaker.amazonaws.com}}
+      Events:
+        Often:
+          Type: Schedule
+          Properties:
+            Schedule: rate(15 minutes)
+            DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+
   ApiFunction:
     Type: AWS::Serverless::Function
     Metadata: {BuildMethod: makefile}
@@ -413,6 +452,7 @@ Resources:
                 - !Sub ${Bucket.Arn}/manifests/*
                 - !Sub ${Bucket.Arn}/overrides/*
                 - !Sub ${Bucket.Arn}/projects/*/kept-labels.json
+                - !Sub ${Bucket.Arn}/suggestions/*/labels.json
             - Effect: Allow
               Action: sagemaker:UpdateModelPackage
               Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package/${AWS::StackName}-*
@@ -688,10 +728,13 @@ Resources:
                   - !Sub ${Bucket.Arn}/checkpoints/*
                   - !Sub ${Bucket.Arn}/compiled/*
                   - !Sub ${Bucket.Arn}/evaluations/*/output/*
+                  - !Sub ${Bucket.Arn}/images/*/captured-*
                   - !Sub ${Bucket.Arn}/mlflow/*
                   - !Sub ${Bucket.Arn}/projects/*/splits.ledger
                   - !Sub ${Bucket.Arn}/releases/*
                   - !Sub ${Bucket.Arn}/runs/*
+                  - !Sub ${Bucket.Arn}/suggestions/*/output/*
+                  - !Sub ${Bucket.Arn}/traffic/*/output/*
               # SageMaker mirrors the checkpoint folder, so a file that is replaced there is deleted here.
               - {Effect: Allow, Action: s3:DeleteObject, Resource: !Sub "${Bucket.Arn}/checkpoints/*"}
               # For the job that copies a run to MLflow.
@@ -739,6 +782,7 @@ Resources:
               - Effect: Allow
                 Action: s3:GetObject
                 Resource: [!Sub "${Bucket.Arn}/code/*", !Sub "${Bucket.Arn}/compiled/*", !Sub "${Bucket.Arn}/releases/*"]
+              - {Effect: Allow, Action: s3:PutObject, Resource: !Sub "${Bucket.Arn}/traffic/*/captures/*"}
               - {Effect: Allow, Action: cloudwatch:DescribeAlarms, Resource: "*"} # For automatic rollback.
 
   # Telling people
@@ -812,7 +856,10 @@ Resources:
             "metrics": [[{"id": "latency", "expression": "SEARCH('{AWS/SageMaker,EndpointName,VariantName} ${AWS::StackName} MetricName=\"ModelLatency\"', 'p99', 300)"}]]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Confidence and unknown rate", "region": "${AWS::Region}",
-            "metrics": [[{"id": "answers", "expression": "SEARCH('{\"nestling/${AWS::StackName}/endpoints\"}', 'Average', 900)"}]]}}
+            "metrics": [[{"id": "answers", "expression": "SEARCH('{\"nestling/${AWS::StackName}/endpoints\"}', 'Average', 900)"}]]}},
+          {"type": "metric", "width": 24, "height": 6, "properties": {
+            "title": "Drift, where a check found any", "region": "${AWS::Region}", "yAxis": {"left": {"min": 0, "max": 1}},
+            "metrics": [[{"id": "drift", "expression": "SEARCH('{\"nestling/${AWS::StackName}\",project} MetricName=\"drift\"', 'Maximum', 3600)"}]]}}
         ]}
 
 Outputs:

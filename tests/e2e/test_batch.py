@@ -56,7 +56,8 @@ def test_a_folder_is_labelled_on_two_hosts_and_a_bad_file_costs_one_row(laptop, 
     assert [row["label"] for row in rows] == [row["file"].split("/")[-2] for row in rows]
     lines = (tmp_path / "out" / "model-labelled.manifest").read_text().splitlines()
     metadata = [json.loads(line)["label-metadata"] for line in lines]
-    assert [row["confidence"] for row in metadata] == sorted(float(row["confidence"]) for row in rows)
+    order = sorted((row["unknown"] == "False", float(row["confidence"])) for row in rows)
+    assert [row["confidence"] for row in metadata] == [confidence for _, confidence in order]
     assert {row["human-annotated"] for row in metadata} == {"no"}
 
     for name in ("csv", "manifest"):

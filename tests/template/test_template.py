@@ -52,9 +52,9 @@ def test_the_bucket_is_versioned_encrypted_private_and_kept():
     assert list(bucket["Properties"]["PublicAccessBlockConfiguration"].values()) == [True] * 4
 
 
-def test_only_checkpoints_expire():
+def test_only_checkpoints_and_captures_expire():
     rules = RESOURCES["Bucket"]["Properties"]["LifecycleConfiguration"]["Rules"]
-    assert [rule["Prefix"] for rule in rules if "ExpirationInDays" in rule] == ["checkpoints/"]
+    assert [rule["Prefix"] for rule in rules if "ExpirationInDays" in rule] == ["checkpoints/", "traffic/"]
 
 
 def test_the_boundary_reaches_every_role():

@@ -19,6 +19,7 @@ from training.jobs.process import THUMBNAIL_SIZE, fetch_problem
 from training.serving.answers import Calibrated
 from training.serving.engines import load_engine
 from training.serving.images import MAX_BYTES, Floats, ImageError, decode, normalise, pixels_of
+from training.serving.outputs import EMBEDDING, FEATURES
 from training.serving.sessions import cores
 
 
@@ -26,6 +27,7 @@ class Outputs(NamedTuple):
     logits: Floats
     embedding: Floats | None
     """A graph from a user's own script need not give one."""
+    features: Floats | None = None
 
 
 class Asked(NamedTuple):
@@ -49,6 +51,7 @@ class Asker:
         with tarfile.open(fileobj=job.bucket.open(S3Uri.parse(artifact).key), mode="r|gz") as archive:
             archive.extractall(folder, filter="data")
         self.calibrated, self._engine = Calibrated.load(folder), load_engine(folder)
+        self.folder = folder
         self._cores = threading.Semaphore(cores())
 
     def ask(self, row: Row) -> Asked | Problem:
@@ -60,12 +63,13 @@ class Asker:
         except ImageError as error:
             return row.problem("unreadable", f"{error}. Replace the file, or remove the line.")
 
-    def run(self, data: bytes) -> Outputs:
+    def run(self, data: bytes, more: Sequence[str] = ()) -> Outputs:
         preprocessing = self.calibrated.card.preprocessing
         with self._cores:
             pixels = pixels_of(data, preprocessing)
-            outputs = self._engine.run(normalise(pixels[None], preprocessing), alone=False)
-        return Outputs(outputs["logits"][0], outputs["embedding"][0] if "embedding" in outputs else None)
+            outputs = self._engine.run(normalise(pixels[None], preprocessing), False, more)
+        first = {name: values[0] for name, values in outputs.items()}
+        return Outputs(first["logits"], first.get(EMBEDDING), first.get(FEATURES))
 
     def thumbnail(self, row: Row) -> str:
         """A JPEG, in base64."""

@@ -2,11 +2,11 @@
 
 import hashlib
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from nestling.core.layout import S3Uri
 from nestling.core.patches import features_key
 from training.fit.graph import head_inputs
 from training.jobs.context import Job
-from training.jobs.embeddings import load_npy
+from training.jobs.embeddings import gather_embeddings, load_npy
 from training.serving.answers import Answers, Calibrated
 from training.serving.classifier import Classifier
 from training.serving.engines import ORIGINAL_FILE
@@ -75,21 +75,32 @@ class Contestant:
         if self.card.backbone_key != plan.backbone_key:
             return self._from_pixels(rows)
         embeddings = load_npy(self._job, self._job.keys.split("test", ".npy"))
-        answers = self._calibrated.answer(self._logits(rows, embeddings), embeddings)
+        features = partial(load_npy, self._job, features_key(self._job.keys.split("test", ".npy")))
+        answers = self._calibrated.answer(self._logits(rows, embeddings, features), embeddings)
         if check:
             whole = self._from_pixels(rows[:SAMPLE]).probabilities
             if not np.allclose(whole, answers.probabilities[:SAMPLE], atol=TOLERANCE):
                 return self._from_pixels(rows)
         return answers
 
-    def _logits(self, rows: Sequence[DatasetRow], embeddings: Floats) -> Floats:
-        job, inputs = self._job, head_inputs(self.graph) or [EMBEDDING]
+    def answer_cached(self, rows: Sequence[DatasetRow]) -> Answers:
+        """For any distinct images in the cache of the model's own run."""
+        if self.card.backbone_key != self._job.plan.backbone_key:
+            return self._from_pixels(rows)
+        gather = partial(gather_embeddings, self._job, [row.sha256 for row in rows])
+        embeddings = gather()
+        return self._calibrated.answer(self._logits(rows, embeddings, partial(gather, FEATURES)), embeddings)
+
+    def _logits(
+        self, rows: Sequence[DatasetRow], embeddings: Floats, features: Callable[[], Floats]
+    ) -> Floats:
+        inputs = head_inputs(self.graph) or [EMBEDDING]
         head = open_session(
             onnx.utils.Extractor(self.graph).extract_model(inputs, ["logits"]).SerializeToString()
         )
         vectors = {EMBEDDING: embeddings}
         if FEATURES in inputs:
-            vectors[FEATURES] = load_npy(job, features_key(job.keys.split("test", ".npy")))
+            vectors[FEATURES] = features()
         patches, logits = self._patches(rows) if PATCHES in inputs else None, []
         for start in range(0, len(rows), _CHUNK):
             feed = {

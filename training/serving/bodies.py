@@ -30,6 +30,11 @@ class RequestError(ValueError):
 
 
 def read_images(body: bytes, media_type: str, preprocessing: Preprocessing) -> list[Pixels]:
+    items = read_items(body, media_type)
+    return [_pixels(item, number, preprocessing) for number, item in enumerate(items, start=1)]
+
+
+def read_items(body: bytes, media_type: str) -> Sequence[Item]:
     reader = _read_file if media_type.startswith("image/") else _READERS.get(media_type)
     if reader is None:
         raise RequestError(
@@ -41,8 +46,7 @@ def read_images(body: bytes, media_type: str, preprocessing: Preprocessing) -> l
         raise RequestError("The body is empty.")
     if len(body) > MAX_BODY_BYTES:
         raise RequestError(f"The body has {len(body):,} bytes, and the limit is {MAX_BODY_BYTES:,}.", 413)
-    items = reader(body)
-    return [_pixels(item, number, preprocessing) for number, item in enumerate(items, start=1)]
+    return reader(body)
 
 
 def _pixels(item: Item, number: int, preprocessing: Preprocessing) -> Pixels:

@@ -4,13 +4,14 @@ import json
 import os
 import sys
 import threading
+import uuid
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-from flask import Response
+from flask import Response, has_request_context, request
 from werkzeug.datastructures import MIMEAccept
 from werkzeug.http import parse_accept_header
 
@@ -72,30 +73,37 @@ def transform_fn(model: Served, body: bytes | str, content_type: str | None, acc
         status = 200 if os.environ.get("SAGEMAKER_BATCH") == "true" else error.status
         return Response(json.dumps({"error": str(error)}), status, mimetype="application/json")
     if reply_type == WITH_HEATMAPS:
-        response = Response(_with_heatmaps(model, images), mimetype=reply_type)
+        response = Response(_with_heatmaps(model, images, _request_id()), mimetype=reply_type)
     else:
-        response = Response(
-            WRITERS[reply_type](_reply(model, model.classifier.predict(images))), mimetype=reply_type
-        )
+        reply = _reply(model, model.classifier.predict(images), _request_id())
+        response = Response(WRITERS[reply_type](reply), mimetype=reply_type)
     if model.version is not None:
         response.headers["X-Amzn-SageMaker-Custom-Attributes"] = f"version={model.version}"
     return response
 
 
-def _reply(model: Served, answers: Answers) -> Reply:
+def _request_id() -> str:
+    """The image gives `transform_fn` no headers, but calls it within Flask's request."""
+    given = request.headers.get("X-Amzn-SageMaker-Inference-Id") if has_request_context() else None
+    return given or str(uuid.uuid4())
+
+
+def _reply(model: Served, answers: Answers, id: str, first: int = 0) -> Reply:
+    reply = Reply(answers, model.classifier.card.classes, model.version, model.classifier.compiler, id)
     _log(answers)
-    return Reply(answers, model.classifier.card.classes, model.version, model.classifier.compiler)
+    _log_answers(reply, first)
+    return reply
 
 
-def _with_heatmaps(model: Served, images: list[Pixels]) -> str:
-    classifier, predictions = model.classifier, []
+def _with_heatmaps(model: Served, images: list[Pixels], id: str) -> str:
+    classifier, predictions = model.classifier, list[dict[str, object]]()
     assert classifier.heatmaps
     for answers, _, heatmap, _ in map(classifier.explain, images):
         assert heatmap is not None
         rows = heatmap.astype(float).round(3).tolist()
-        predictions.append(_reply(model, answers).predictions()[0] | {"heatmap": rows})
+        predictions.append(_reply(model, answers, id, len(predictions)).predictions()[0] | {"heatmap": rows})
     about = {"version": model.version, "compiler": classifier.compiler, "scale": classifier.heatmaps.scale}
-    return json.dumps(about | {"predictions": predictions})
+    return json.dumps(about | {"predictions": predictions, "id": id})
 
 
 def _read(body: bytes, content_type: str | None, preprocessing: Preprocessing) -> list[Pixels] | RequestError:
@@ -117,6 +125,18 @@ def _reply_type(accept: str | None) -> str:
     if best is None:
         raise RequestError(f"Accept {accept!r:.100} is not supported. Ask for {', '.join(WRITERS)}.", 406)
     return best
+
+
+def _log_answers(reply: Reply, first: int) -> None:
+    """For finding one answer again. These lines go to stderr, apart from those that metrics count."""
+    lines = []
+    for row, label in enumerate(reply.answers.labels):
+        line = {"event": "answer", "id": reply.id, "image": first + row, "version": reply.version}
+        tags = [reply.classes[tag] for tag in reply.answers.tags(row)] if reply.answers.thresholds else None
+        answer = {"label": reply.classes[label]} if tags is None else {"labels": tags}
+        lines.append(json.dumps(line | answer) + "\n")
+    sys.stderr.write("".join(lines))
+    sys.stderr.flush()
 
 
 def _log(answers: Answers) -> None:

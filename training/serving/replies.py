@@ -20,6 +20,7 @@ class Reply:
     classes: list[str]
     version: int | None = None
     compiler: str | None = None
+    id: str | None = None
 
     def predictions(self) -> list[dict[str, Any]]:
         # Seven places are what float32 holds; further digits would be noise.
@@ -43,7 +44,7 @@ class Reply:
 
     def to_json(self) -> bytes:
         document = {"version": self.version, "compiler": self.compiler, "predictions": self.predictions()}
-        return json.dumps(document).encode()
+        return json.dumps(document | ({"id": self.id} if self.id else {})).encode()
 
     def to_csv(self) -> bytes:
         """No header, so that N images give N rows."""

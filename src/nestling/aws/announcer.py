@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from botocore.exceptions import BotoCoreError, ClientError
 
@@ -21,6 +21,7 @@ News = Literal[
     "ignored",
     "restoring",
     "needs attention",
+    "drifted",
 ]
 
 
@@ -45,3 +46,14 @@ class Announcer:
         except (BotoCoreError, ClientError):
             # The outcome is already recorded. Failing now would report a good run or release as a bad one.
             logging.getLogger(__name__).exception("Could not announce: %s", headline)
+
+    def measure(self, project: str, name: str, value: float) -> None:
+        """A metric of one project."""
+        dimensions: Any = [{"Name": "project", "Value": project}]
+        try:
+            self._clients["cloudwatch"].put_metric_data(
+                Namespace=f"nestling/{self._stack.name}",
+                MetricData=[{"MetricName": name, "Dimensions": dimensions, "Value": value}],
+            )
+        except (BotoCoreError, ClientError):
+            logging.getLogger(__name__).exception("Could not publish the metric %s", name)

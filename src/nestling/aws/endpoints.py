@@ -12,6 +12,7 @@ from nestling.aws.stack import Stack
 from nestling.core.digests import digest
 from nestling.core.errors import InputError, NestlingError
 from nestling.core.settings.schema import Endpoint
+from nestling.core.traffic.keys import captures
 
 if TYPE_CHECKING:
     from types_boto3_sagemaker.literals import ProductionVariantInstanceTypeType
@@ -70,8 +71,14 @@ class Endpoints:
         return None
 
     def add_config(
-        self, project: str, config: str, container: "ContainerDefinitionTypeDef", settings: Endpoint
+        self,
+        project: str,
+        config: str,
+        container: "ContainerDefinitionTypeDef",
+        settings: Endpoint,
+        capture: int = 0,
     ) -> None:
+        """`capture` is a percentage of the requests."""
         sagemaker, stack = self._clients["sagemaker"], self._stack
         variant: ProductionVariantTypeDef = {"VariantName": VARIANT, "ModelName": config}
         if settings.serverless_memory_mb:
@@ -98,7 +105,18 @@ class Endpoints:
                 ProductionVariants=[variant],
                 Tags=stack.tags(project),
                 **encryption,
+                **self._capturing(project, capture),
             )
+
+    def _capturing(self, project: str, percent: int) -> dict[str, Any]:
+        config = {
+            "EnableCapture": True,
+            "InitialSamplingPercentage": percent,
+            "DestinationS3Uri": f"s3://{self._stack.bucket}/{captures(project)}".rstrip("/"),
+            "CaptureOptions": [{"CaptureMode": "Input"}, {"CaptureMode": "Output"}],
+            **self._stack.encryption("KmsKeyId"),
+        }
+        return {"DataCaptureConfig": config} if percent else {}
 
     def delete_config(self, config: str) -> None:
         """The model goes first, since what is left is found by its config."""
@@ -132,18 +150,20 @@ class Endpoints:
         with unless_missing():
             self._clients["sagemaker"].delete_endpoint(EndpointName=self.name(project))
 
-    def predict(self, project: str, image: bytes) -> dict[str, Any]:
+    def predict(self, project: str, image: bytes, id: str | None = None) -> dict[str, Any]:
         """The endpoint's JSON answer for one image."""
         if len(image) > MAX_BODY_BYTES:
             raise InputError(
                 f"It has {len(image):,} bytes, and an endpoint takes {MAX_BODY_BYTES:,}. Shrink it."
             )
+        named: dict[str, Any] = {"InferenceId": id} if id else {}
         try:
             response = self._clients["sagemaker-runtime"].invoke_endpoint(
                 EndpointName=self.name(project),
                 ContentType="application/x-image",
                 Accept="application/json",
                 Body=image,
+                **named,
             )
         except ClientError as error:
             if error_code(error) != "ModelError":

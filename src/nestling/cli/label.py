@@ -26,7 +26,7 @@ def label(
     images = done.labelled + len(done.failed)
     out.result(
         done.to_dict(),
-        f"Version {done.version} labelled {done.labelled:,} of {images:,} images, least confident first:",
+        f"Version {done.version} labelled {done.labelled:,} of {images:,} images, the most doubtful first:",
         f"  {done.csv}\n  {done.manifest}",
         *bullets(f"{row.image}: {row.error}" for row in done.failed[:10]),
         'Correct either file, set human-annotated to "yes" where you checked, and `nestling run` it.',

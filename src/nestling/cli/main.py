@@ -44,13 +44,15 @@ COMMANDS = {
         "explain", "Predictions", "Show where a class is seen, and the likest training images."
     ),
     "label": Command("label", "Predictions", "Label a folder or an S3 prefix with a batch job."),
+    "watch": Command("traffic", "Predictions", "Check the captured traffic since the last check for drift."),
+    "suggest": Command("traffic", "Predictions", "Choose the images that are most worth labelling next."),
     "endpoint": Command("endpoint", "Predictions", "Show how to call the endpoint, or stop or start it."),
     "settings": Command("settings", "Stack", "Show or change a project's settings."),
     "up": Command("stack", "Stack", "Start the local stack."),
     "down": Command("stack", "Stack", "Stop the local stack. Everything is kept."),
     "env": Command("stack", "Stack", "Print exports that point aws, boto3 and sam at the local stack."),
     "prune": Command("prune", "Stack", "Free the space that nothing needs, after a preview."),
-    "destroy": Command("stack", "Stack", "Remove jobs, endpoints, scaling and alarms, after a preview."),
+    "destroy": Command("stack", "Stack", "Remove jobs, endpoints, alarms and captures, after a preview."),
 }
 
 

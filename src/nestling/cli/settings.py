@@ -46,7 +46,7 @@ def change(
     found = connect(stack, out).project(project).settings.set(changes, reset=reset)
     stored = flatten(found.as_json())
     lines = [f"{key} = {stored.get(key, value)!r}" for key, value in flatten(changes).items()]
-    if "endpoint" in changes:
+    if "endpoint" in changes or "monitor" in changes:
         command = f"nestling endpoint --start --project {project}{stack_flag(stack)}"
         lines.append(f"The endpoint takes these at its next release. To apply them now: {command}")
     out.result(found.as_json(), *lines)

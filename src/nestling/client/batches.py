@@ -47,23 +47,26 @@ def label(
     if version is None and live is None:
         raise InputError(f"No version of {project} has been live. Name one with --version.")
     version = services.registry.version(project, version or (live.version if live else 0)).number
-    hosts = services.projects.settings(project, {"processing": {"instances": instances}} if instances else {})
+    overrides = {"processing": {"instances": instances}} if instances else {}
+    settings = services.projects.settings(project, overrides)
 
-    with link.progress.status("Listing the images") as say:
-        prefix, images, names = _locate(services, project, source, files)
+    prefix, images, names = locate(link, services, project, source, files)
+    with link.progress.status("Starting the job") as say:
         batch, began = job.Batch(project, version, prefix, images), time.monotonic()
+        answered = job.Answered(services.bucket, batch)
 
         def waiting(name: str) -> None:
-            say(f"Labelling {len(images):,} images in {name}: {time.monotonic() - began:.0f} s")
+            say(f"Labelled {answered():,} of {len(images):,} in {name}: {time.monotonic() - began:.0f} s")
 
-        outcome = job.transform(services, batch, hosts.processing, waiting)
+        outcome = job.transform(services, batch, settings.processing, waiting)
+        say("Reading the answers")
         answers = results.collect(services.bucket, batch, outcome.output)
         job.require_whole(services, batch, outcome.output)
     misnamed = [(MISNAMED, ascii(str(file))) for file in files if not is_writable(str(file))]
     rows = misnamed + results.with_files(answers, names)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / CSV).write_bytes(results.to_csv(rows))
-    (folder / MANIFEST).write_bytes(results.to_manifest(answers))
+    (folder / CSV).write_bytes(results.to_csv(rows, settings.labels))
+    (folder / MANIFEST).write_bytes(results.to_manifest(answers, settings.labels))
     failed = [
         Unlabelled(image=file or answer.uri, error=answer.error) for answer, file in rows if answer.error
     ]
@@ -77,15 +80,17 @@ def label(
     )
 
 
-def _locate(
-    services: Services, project: str, source: str, files: list[Path]
+def locate(
+    link: Link, services: Services, project: str, source: str, files: list[Path]
 ) -> tuple[S3Uri, list[job.Image], dict[str, list[str]]]:
     """The images in S3, uploaded if need be, with the paths that each uploaded one came from."""
     if not files:
         prefix = S3Uri.parse(source.removesuffix("/") + "/")
-        return prefix, job.list_images(services, prefix), {}
+        with link.progress.status("Listing the images"):
+            return prefix, job.list_images(services, prefix), {}
     examples = [Example(str(file), "", 0) for file in files if is_writable(str(file))]
-    uploaded = submit.upload_images(services.bucket, project, examples, lambda: None)
+    with link.progress.counting("Uploading", len(examples)) as count:
+        uploaded = submit.upload_images(services.bucket, project, examples, count)
     names: dict[str, list[str]] = {}
     for stored_as, local in zip(uploaded, examples, strict=True):
         names.setdefault(stored_as.ref, []).append(local.ref)

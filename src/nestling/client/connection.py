@@ -128,7 +128,7 @@ class Connection(Commands):
 
     @explained
     def destroy(self, *, yes: bool = False) -> Destroyed:
-        """List every project's jobs, endpoints, scaling and alarms, and with `yes` remove them."""
+        """List every project's jobs, endpoints, alarms and captures, and with `yes` remove them."""
         return teardown.destroy(self._link, None, yes)
 
     @explained

@@ -19,6 +19,8 @@ class Prediction(Result):
     BRIEF = ("path", "labels", "label", "confidence", "unknown", "review")
     path: str | None
     """None for an image that was given as bytes."""
+    id: str | None = None
+    """The endpoint's log and its captures have it too. None for a model that runs in this process."""
     version: int | None
     labels: list[str] | None = None
     """Multi-label only: the tags that reach their thresholds, the likeliest first."""
@@ -85,7 +87,7 @@ def ask_each(images: list[Path | bytes], ask: Callable[[bytes], dict[str, Any]],
         version=answers[-1]["version"],
         compiler=answers[-1]["compiler"],
         predictions=[
-            Prediction(path=path, version=answer["version"], **answer["predictions"][0])
+            Prediction(path=path, id=answer.get("id"), version=answer["version"], **answer["predictions"][0])
             for path, answer in zip(paths, answers, strict=True)
         ],
     )

@@ -13,7 +13,9 @@ from nestling.client import (
     predictions,
     pruning,
     runs,
+    suggestions,
     teardown,
+    traffic,
     versions,
 )
 from nestling.client.arguments import Overrides, PathLike, empty_folder, version_number
@@ -31,7 +33,9 @@ from nestling.client.pruning import Pruned
 from nestling.client.results import Listing
 from nestling.client.runs import Run
 from nestling.client.settings import ProjectSettings
+from nestling.client.suggestions import Suggestions
 from nestling.client.teardown import Destroyed
+from nestling.client.traffic import Traffic
 from nestling.client.versions import Releases, Rollout, Version
 from nestling.core.names import check_project
 
@@ -136,6 +140,24 @@ class Project(Commands):
         return batches.label(self._link, self.name, os.fspath(source), folder, version, instances)
 
     @explained
+    def watch(self) -> Traffic:
+        """Check the traffic that has been captured since the last check for drift."""
+        return traffic.watch(self._link, self.name)
+
+    @explained
+    def suggest(
+        self,
+        source: PathLike | None = None,
+        *,
+        output: PathLike,
+        count: int = 100,
+        instances: int | None = None,
+    ) -> Suggestions:
+        """Choose what to label next, from a folder or an S3 prefix, or else from the captures."""
+        named = None if source is None else os.fspath(source)
+        return suggestions.suggest(self._link, self.name, named, empty_folder(output), count, instances)
+
+    @explained
     def endpoint(self, *, stop: bool = False, start: bool = False) -> Endpoint:
         """How to call the endpoint. `stop` deletes it until `start`, which deploys it afresh."""
         return endpoint.endpoint(self._link, self.name, stop, start)
@@ -152,5 +174,5 @@ class Project(Commands):
 
     @explained
     def destroy(self, *, yes: bool = False) -> Destroyed:
-        """List its jobs, endpoint, scaling and alarms, and with `yes` remove them. Data and versions stay."""
+        """List its jobs, endpoint, alarms and captures, and with `yes` remove them. Other data stays."""
         return teardown.destroy(self._link, self.name, yes)

@@ -14,7 +14,7 @@ from waitress.wasyncore import close_all
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 from nestling.aws.clients import Clients
-from nestling.console import evidence_pages, policy_pages, project_pages, run_pages
+from nestling.console import evidence_pages, policy_pages, project_pages, run_pages, traffic_pages
 from nestling.console.api import Api, ApiError
 from nestling.console.guard import HEADERS, HOST, Guard
 from nestling.console.photos import MAX_UPLOAD_BYTES
@@ -57,7 +57,7 @@ def application(api: Api, clients: Clients, place: str) -> Flask:
     app.config.update(API=api, CLIENTS=clients, MAX_CONTENT_LENGTH=MAX_UPLOAD_BYTES)
     app.jinja_env = rendering.environment(_TEMPLATES)  # type: ignore[assignment]
     app.jinja_env.globals.update(url_for=url_for, place=place, styles=rendering.STYLES, offline=None)
-    for pages in (project_pages, run_pages, evidence_pages, policy_pages):
+    for pages in (project_pages, run_pages, evidence_pages, policy_pages, traffic_pages):
         app.register_blueprint(pages.pages)
     for kind in (HTTPException, NestlingError, BotoCoreError, ClientError):
         app.register_error_handler(kind, _error_page)

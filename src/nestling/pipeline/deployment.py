@@ -20,13 +20,14 @@ class Deployment:
     config: str
     container: "ContainerDefinitionTypeDef"
     settings: Endpoint
+    capture: int = 0
 
     def send(self, state: EndpointState | None, update_options: dict[str, Any]) -> bool:
         """Ask an endpoint that is not busy to move. False means: wait until it has gone, and send again."""
         if state and state.status == "Failed":
             self.endpoints.delete(self.owner)  # Nothing else can be done with a failed endpoint.
             return False
-        self.endpoints.add_config(self.owner, self.config, self.container, self.settings)
+        self.endpoints.add_config(self.owner, self.config, self.container, self.settings, self.capture)
         if state is None:
             self.endpoints.create(self.owner, self.config)
         elif state.can_take(self.settings):

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from nestling.core.errors import ConflictError, NestlingError
 from nestling.core.steps import poll_seconds
+from nestling.core.traffic.keys import traffic
 from nestling.pipeline import set_evaluations
 from nestling.pipeline.batch import job as batches
 from nestling.pipeline.compile import endpoints as attached
@@ -15,6 +16,7 @@ from nestling.pipeline.deployment import DEADLINE_SECONDS
 from nestling.pipeline.release import housekeeping, leftovers
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import control
+from nestling.pipeline.watch import expiry, orders
 
 
 class Resource(BaseModel):
@@ -42,6 +44,8 @@ def removable(services: Services, project: str) -> list[Resource]:
         "job": [step.jobs[-1].name for work in under_way for step in work.steps if step.awaiting_job],
         "batch job and model": [job.name for job in batches.unfinished(services, project)],
         "evaluation job": [job.name for job in set_evaluations.unfinished(services, project)],
+        "traffic job": [job.name for job in orders.unfinished(services, project)],
+        "captures": [services.bucket.uri(traffic(project))] if expiry.stored(services, project) else [],
         "scaling target": services.scaling.targets(endpoint),
         "endpoint": [endpoint] if history.releases and services.endpoints.state(project) else [],
         "trial endpoint": [services.trials.name(project)] if services.trials.state(project) else [],
@@ -56,7 +60,7 @@ def remaining(services: Services, project: str) -> list[Resource]:
     """What `destroy` leaves, since it cannot be made again."""
     group = services.stack.resource(project)
     folders = ("manifests", "images", "runs", "projects", "releases", "batches", "evaluations", "compiled")
-    prefixes = [f"{folder}/{project}/" for folder in folders]
+    prefixes = [f"{folder}/{project}/" for folder in (*folders, "suggestions")]
     kept = [("data", services.bucket.uri(p)) for p in prefixes if next(services.bucket.keys(p), None)]
     if versions := services.registry.versions(project):
         kept.append(("model package group", f"{group} (versions: {len(versions)})"))
@@ -88,9 +92,10 @@ def destroy(services: Services, project: str) -> None:
     for job in batches.unfinished(services, project):
         services.jobs.stop(job)
         batches.delete_model(services, job.name)
-    for job in set_evaluations.unfinished(services, project):
+    for job in [*set_evaluations.unfinished(services, project), *orders.unfinished(services, project)]:
         services.jobs.stop(job)
     stop_endpoint(services, project)
+    expiry.erase_all(services, project)
     services.scaling.remove(services.endpoints.name(project))
     services.monitoring.delete([services.monitoring.unknown_alarm(project)])
     housekeeping.settle(services, project, None)

@@ -87,7 +87,7 @@ class Endpoints:
             **({"FailureReason": endpoint.reason} if endpoint.reason else {}),
         }
 
-    def invoke_endpoint(self, EndpointName, Body, ContentType, Accept):
+    def invoke_endpoint(self, EndpointName, Body, ContentType, Accept, InferenceId=None):
         endpoint = self.all.get(EndpointName)
         if not (endpoint and endpoint.server) or endpoint.status == "Deleting":
             raise refusal("ValidationError", f"Endpoint {EndpointName} not found.")

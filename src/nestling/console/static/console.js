@@ -5,6 +5,7 @@ import "./forms.js";
 import "./lists.js";
 import "./photo.js";
 import "./policy.js";
+import "./queue.js";
 import { activate } from "./live.js";
 
 activate(document.body);

@@ -107,6 +107,8 @@ class Release(Stepped, OfVersion):
     reasons: list[str] = Field(default_factory=list)
     settings: ReleaseSettings | None = None
     endpoint: Endpoint | None = None
+    capture: int = 0
+    """The percentage of requests that its endpoint captures."""
     compiled: str | None = None
     """The S3 URI of the compiler's output."""
     artifact: str | None = None

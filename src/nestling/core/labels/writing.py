@@ -4,7 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 
 from nestling.core.labels.ground_truth import CLASSIFICATION, MULTI_LABEL
+from nestling.core.labels.naming import label_field
 from nestling.core.labels.reading import Example
+from nestling.core.settings.schema import Labels
 
 
 def manifest_line(
@@ -12,10 +14,12 @@ def manifest_line(
     *,
     confidence: float | Mapping[str, float] | None = None,
     classes: Sequence[str] = (),
+    settings: Labels | None = None,
 ) -> str:
     """One row, with no line end, that reads back as the same example.
 
     Tags take a confidence each, by name. Give `classes` so that a tag has the same number in every row.
+    With `settings`, the row has the fields that they ask for.
     """
     value: str | list[int] = example.label
     metadata: dict[str, object] = {"class-name": example.label, "type": CLASSIFICATION}
@@ -25,11 +29,17 @@ def manifest_line(
         value, metadata = list(names), {"class-map": names, "type": MULTI_LABEL}
         if isinstance(confidence, Mapping):
             sureness = {"confidence-map": {number: confidence[tag] for number, tag in names.items()}}
+    field = label_field(settings) if settings else "label"
     row = {
+        **({settings.group.strip(): example.group or ""} if settings and settings.group.strip() else {}),
         "source-ref": example.ref,
-        "label": value,
-        "label-metadata": {**metadata, "human-annotated": "yes" if example.confirmed else "no", **sureness},
-        "group": example.group,
+        field: value,
+        f"{field}-metadata": {
+            **metadata,
+            "human-annotated": "yes" if example.confirmed else "no",
+            **sureness,
+        },
+        **({"group": example.group} if example.group is not None else {}),
         "split": example.split,
     }
     return json.dumps({key: value for key, value in row.items() if value is not None})

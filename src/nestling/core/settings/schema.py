@@ -138,6 +138,20 @@ class Endpoint(Section):
         return self.max_instances > self.instances
 
 
+class Monitor(Section):
+    capture: Share = Field(0.0, description="The share of requests that are kept for `watch` and `suggest`.")
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if abs(self.capture * 100 - self.percent) > 1e-6:
+            raise ValueError("SageMaker captures a whole percentage, so capture must be such as 0.05")
+        return self
+
+    @property
+    def percent(self) -> int:
+        return round(self.capture * 100)
+
+
 class Settings(Document, Section):
     approval: Literal["manual", "automatic"] = Field(
         "manual", description="Whether a version that passes the gate waits for a person."
@@ -156,6 +170,7 @@ class Settings(Document, Section):
     gate: Gate = Gate()
     release: Release = Release()
     endpoint: Endpoint = Endpoint()
+    monitor: Monitor = Monitor()
 
     @model_validator(mode="before")
     @classmethod
@@ -171,6 +186,15 @@ class Settings(Document, Section):
     def _locks_name_settings(self) -> Self:
         if self.locked:
             check_names(self.locked, list(_keys(self)))
+        return self
+
+    @model_validator(mode="after")
+    def _capture_is_possible(self) -> Self:
+        if self.monitor.capture and self.endpoint.serverless_memory_mb:
+            raise ValueError(
+                "a serverless endpoint cannot capture requests: set monitor.capture or "
+                "endpoint.serverless_memory_mb to 0"
+            )
         return self
 
     def as_json(self) -> dict[str, Any]:

@@ -90,7 +90,8 @@ class Endpoints:
 
     def _plan(self, config_name: str) -> Document:
         """The configuration with its models copied in, since they may be deleted while it serves."""
-        variants = self._records.get(ENDPOINT_CONFIG, config_name)["ProductionVariants"]
+        config = self._records.get(ENDPOINT_CONFIG, config_name)
+        variants = [{**v, "Capture": config.get("DataCaptureConfig")} for v in config["ProductionVariants"]]
         check_quota(sum(variant.get("InitialInstanceCount", 1) for variant in variants), "endpoint")
         return {
             "EndpointConfigName": config_name,

@@ -3,6 +3,7 @@
 from functools import partial
 
 from nestling.local.messages import ApiError, Document, invalid, unsupported
+from nestling.local.sagemaker.capture import check_capture
 from nestling.local.sagemaker.catalogue import Operation
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.kinds import ENDPOINT_CONFIG, MODEL, PACKAGE, Kind
@@ -75,7 +76,7 @@ class Models:
         return {**packaged, "Environment": packaged.get("Environment", {}) | container.get("Environment", {})}
 
     def _create_config(self, request: Document) -> Document:
-        accept_only(request, "EndpointConfigName ProductionVariants Tags KmsKeyId")
+        accept_only(request, "EndpointConfigName ProductionVariants Tags KmsKeyId DataCaptureConfig")
         variants = request["ProductionVariants"]
         accept_only(variants, _VARIANT)
         for variant in variants:
@@ -85,6 +86,8 @@ class Models:
                 raise invalid(
                     "A variant needs InstanceType and InitialInstanceCount, or else ServerlessConfig."
                 )
+        if "DataCaptureConfig" in request:
+            check_capture(request["DataCaptureConfig"], variants)
         if len({variant["VariantName"] for variant in variants}) < len(variants):
             raise invalid("Variant names must be unique.")
         if not any(variant.get("InitialVariantWeight", 1) for variant in variants):

@@ -1,9 +1,11 @@
 """InvokeEndpoint."""
 
 import time
+from datetime import UTC, datetime
 
 from nestling.local.home import ACCOUNT, REGION
 from nestling.local.messages import ApiError, Reply, Request
+from nestling.local.sagemaker.capture import Capture, Exchange, Payload
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.endpoints import Endpoints
 from nestling.local.sagemaker.fleet import Route
@@ -15,7 +17,8 @@ _MOST_SERVERLESS_BYTES = 4 << 20
 _SECONDS = 60
 _ATTRIBUTES = "x-amzn-sagemaker-custom-attributes"
 _VARIANT = "x-amzn-sagemaker-target-variant"
-_PASSED_ON = ("content-type", "accept", _ATTRIBUTES, "x-amzn-sagemaker-inference-id")
+_ID = "x-amzn-sagemaker-inference-id"
+_PASSED_ON = ("content-type", "accept", _ATTRIBUTES, _ID)
 
 
 def _refused(message: str) -> ApiError:
@@ -25,6 +28,7 @@ def _refused(message: str) -> ApiError:
 class Runtime:
     def __init__(self, cloud: Cloud, endpoints: Endpoints) -> None:
         self._cloud, self._endpoints = cloud, endpoints
+        self._capture = Capture(cloud.storage)
 
     def invoke(self, request: Request) -> Reply:
         name, _, operation = request.path.removeprefix("/endpoints/").partition("/")
@@ -46,7 +50,13 @@ class Runtime:
             if len(answer.body) > most:
                 answer = Answer(0, {}, f"The response is larger than {most} bytes.".encode())
             self._measure(name, route, answer, time.perf_counter() - started)
-        return _reply(route, answer)
+        reply = _reply(route, answer)
+        asked = Payload(headers.get("content-type", ""), request.body)
+        answered = Payload(answer.headers.get("content-type", ""), answer.body)
+        self._capture.offer(
+            Exchange(name, route.variant, asked, answered, headers.get(_ID), datetime.now(UTC))
+        )
+        return reply
 
     def _measure(self, name: str, route: Route, answer: Answer, seconds: float) -> None:
         counts = {

@@ -5,8 +5,10 @@ A batch is named by its inputs, so asking for it again joins the running job, or
 
 import json
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from nestling.aws.bucket import Bucket
@@ -57,6 +59,10 @@ class Batch:
     def id(self) -> str:
         return digest(self.version, self.source, self.images)[:8]
 
+    @cached_property
+    def output(self) -> str:
+        return f"batches/{self.project}/{self.id}/"
+
 
 class Outcome(NamedTuple):
     output: str
@@ -81,7 +87,7 @@ def transform(
     services: Services, batch: Batch, hosts: Processing, waiting: Callable[[str], object]
 ) -> Outcome:
     """Run the job to its end."""
-    output = f"batches/{batch.project}/{batch.id}/"
+    output = batch.output
     if all(image.refusal for image in batch.images):
         return Outcome(output)
 
@@ -107,6 +113,20 @@ def transform(
     if failure and not has_answers():
         raise NestlingError(failure)
     return Outcome(output, failure)
+
+
+class Answered:
+    """Counts a running batch's answers. Listing many is slow, so it lists for a tenth of the time at most."""
+
+    def __init__(self, bucket: Bucket, batch: Batch) -> None:
+        self._bucket, self._prefix = bucket, f"{batch.output}answers/"
+        self._count, self._due = 0, 0.0
+
+    def __call__(self) -> int:
+        if (began := time.monotonic()) >= self._due:
+            self._count = sum(1 for _ in self._bucket.keys(self._prefix))
+            self._due = began + 10 * (time.monotonic() - began)
+        return self._count
 
 
 def require_whole(services: Services, batch: Batch, output: str) -> None:

@@ -8,8 +8,9 @@ from typing import Any
 
 from nestling.aws.bucket import Bucket
 from nestling.core.labels import Example, manifest_line
+from nestling.core.labels.naming import label_csv
 from nestling.core.layout import S3Uri
-from nestling.core.spreadsheets import as_csv
+from nestling.core.settings.schema import Labels
 from nestling.pipeline.batch.job import Batch, Image
 
 
@@ -26,7 +27,7 @@ class Answer:
 
 
 def collect(bucket: Bucket, batch: Batch, output: str) -> list[Answer]:
-    """The images that could not be read, and then the rest, least confident first."""
+    """The images that could not be read, then the unknown ones, then the rest, each least confident first."""
 
     def read(image: Image) -> Answer:
         uri = str(S3Uri(batch.source.bucket, image.key))
@@ -46,7 +47,12 @@ def collect(bucket: Bucket, batch: Batch, output: str) -> list[Answer]:
         return replace(answer, review=prediction.get("review", False))
 
     with ThreadPoolExecutor(16) as pool:
-        return sorted(pool.map(read, batch.images), key=lambda answer: (answer.confidence or 0, answer.uri))
+        return sorted(pool.map(read, batch.images), key=_urgency)
+
+
+def _urgency(answer: Answer) -> tuple[bool, bool, float, str]:
+    """A model can be very sure about a class that it has never seen, so confidence alone would bury those."""
+    return not answer.error, not answer.unknown, answer.confidence or 0, answer.uri
 
 
 def _tagged(uri: str, prediction: Mapping[str, Any]) -> Answer:
@@ -64,23 +70,23 @@ def with_files(answers: list[Answer], files: Mapping[str, list[str]]) -> list[tu
     return [(answer, file) for answer in answers for file in files.get(answer.uri, [""])]
 
 
-def to_csv(rows: list[tuple[Answer, str]]) -> bytes:
+def to_csv(rows: list[tuple[Answer, str]], settings: Labels | None = None) -> bytes:
     """The human-annotated column makes it a safe label file."""
-    return as_csv(
+    return label_csv(
         ["source-ref", "label", "human-annotated", "confidence", "unknown", "error", "file", "review"],
         ([a.uri, a.label, "no", a.confidence, a.unknown, a.error, file, a.review] for a, file in rows),
+        settings or Labels(),
     )
 
 
-def to_manifest(answers: list[Answer]) -> bytes:
+def to_manifest(answers: list[Answer], settings: Labels | None = None) -> bytes:
     classes = sorted({tag for answer in answers for tag in answer.tags or ()})
 
     def line(answer: Answer) -> str:
         if answer.tags is None:
-            return manifest_line(
-                Example(answer.uri, answer.label, 0, confirmed=False), confidence=answer.confidence
-            )
+            example = Example(answer.uri, answer.label, 0, confirmed=False)
+            return manifest_line(example, confidence=answer.confidence, settings=settings)
         example = Example.tagged(answer.uri, answer.tags, 0, confirmed=False)
-        return manifest_line(example, confidence=answer.tags, classes=classes)
+        return manifest_line(example, confidence=answer.tags, classes=classes, settings=settings)
 
     return "".join(f"{line(answer)}\n" for answer in answers if not answer.error).encode()

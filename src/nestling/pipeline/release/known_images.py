@@ -10,6 +10,7 @@ from nestling.aws.endpoints import Endpoints
 from nestling.core.errors import NestlingError, NotFoundError
 from nestling.core.tasks import TASKS
 from nestling.core.tasks.documents import KnownAnswers
+from nestling.core.traffic.captures import RELEASE_CHECK
 from nestling.pipeline.release.context import Releasing
 
 IMAGES = 8
@@ -42,7 +43,7 @@ def check_known_images(work: Releasing, images: Known, endpoints: Endpoints) -> 
     for image in known.images[:IMAGES]:
         recorded = dict(zip(known.classes, image.probabilities, strict=True))
         try:
-            answer = endpoints.predict(work.project, files[image.name])
+            answer = endpoints.predict(work.project, files[image.name], RELEASE_CHECK)
         except NestlingError as error:
             raise NestlingError(f"The endpoint failed on a known image. {error}") from error
         if answer["version"] != work.release.version:

@@ -31,7 +31,8 @@ def begun(work: Releasing) -> Releasing:
     if work.run:
         work.run.require_unpruned()
     release.settings = projects.settings(work.project, work.plan.overrides if work.plan else {}).release
-    release.endpoint = projects.settings(work.project).endpoint
+    own = projects.settings(work.project)
+    release.endpoint, release.capture = own.endpoint, own.monitor.percent
     check_endpoint(work.services, release.endpoint)
     lacking = _lacking(work)
     if shipped := _already_shipped(work, can_build=not lacking):

@@ -20,6 +20,7 @@ from nestling.core.settings.schema import Labels
 from nestling.core.tasks.rules import names
 from nestling.core.uploads import FORCE_METADATA, MODEL_METADATA, OVERRIDES_METADATA, Upload
 from nestling.pipeline.services import Services
+from nestling.pipeline.watch.given import note_captures
 
 
 def uploads(services: Services, project: str) -> Iterator[Upload]:
@@ -73,6 +74,7 @@ def gather(services: Services, run: Run, settings: Settings, report: DataReport)
     rows = _rows(run.manifest, reading)
     services.bucket.write_lines(RunKeys(run.id).labels, Row, rows)
     rows = _renamed(rows, settings.labels)
+    note_captures(services.bucket, run.project, rows)
     if settings.dataset.mode == "replace":
         return rows
     newest, dropped = {row.uri: row for row in rows}, set(settings.dataset.drop)

@@ -32,6 +32,8 @@ def make_plan(services: Services, run: Run) -> Plan:
     settings = frozen.settings if frozen else services.projects.run_settings(run.project, overrides)
     if "endpoint" in overrides and settings.endpoint != services.projects.settings(run.project).endpoint:
         run.warn("Endpoint settings belong to the project, so this run's do nothing. Use `settings set`.")
+    if "monitor" in overrides and settings.monitor != services.projects.settings(run.project).monitor:
+        run.warn("monitor.capture belongs to the project, so this run's does nothing. Use `settings set`.")
     etag, recipes = _weights_etag(services, settings.model), _recipes(run, settings, frozen)
     passes = {recipe.backbone_key(etag): recipe for recipe in recipes}
     backbone_key = settings.model.recipe.backbone_key(etag)
@@ -165,6 +167,7 @@ def _digest_rows(rows: list[Row]) -> str:
 
 
 def _what_shapes_a_model(settings: Settings) -> dict[str, object]:
-    # The label settings have already shaped the rows, the endpoint's are read at release, and
-    # tracking only looks on.
-    return settings.model_dump(mode="json", exclude={"locked", "labels", "endpoint", "tracking", *JUDGING})
+    # The label settings have already shaped the rows, the endpoint's and the monitor's are read at release,
+    # and tracking only looks on.
+    apart = {"locked", "labels", "endpoint", "monitor", "tracking", *JUDGING}
+    return settings.model_dump(mode="json", exclude=apart)

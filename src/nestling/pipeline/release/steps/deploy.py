@@ -1,7 +1,9 @@
 """Deploy: try the model away from traffic, then move the endpoint to it or, after a failure, put it back."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from botocore.exceptions import ClientError
 
@@ -65,6 +67,7 @@ def _try_out(work: Releasing) -> Move | None:
 def _name_config(work: Releasing, state: EndpointState | None) -> None:
     release, previous = work.release, work.previous
     unchanged = previous and (previous.artifact, previous.endpoint) == (release.artifact, release.endpoint)
+    unchanged = unchanged and previous and previous.capture == release.capture
     if previous and unchanged and state and state.config == previous.config:
         release.config = previous.config
     else:
@@ -111,9 +114,18 @@ def _send(work: Releasing, state: EndpointState | None) -> None:
     services.monitoring.publish_predictions(project)
     alarm = services.monitoring.watch_errors(project, config)
     bake = services.stack.bake_seconds if settings.bake_seconds is None else settings.bake_seconds
-    release.sent = Deployment(services.endpoints, project, config, container, settings).send(
-        state, update_options(settings, state.instances, alarm, bake) if state else {}
-    )
+    options = update_options(settings, state.instances, alarm, bake) if state else {}
+    deployment = Deployment(services.endpoints, project, config, container, settings, release.capture)
+    try:
+        release.sent = deployment.send(state, options)
+    except ClientError as error:
+        # SageMaker's monitoring is closed to new accounts, and a release must not depend on it.
+        if not (release.capture and re.search("data ?capture|model ?monitor", str(error), re.IGNORECASE)):
+            raise
+        release.note(f"SageMaker refused to capture requests, so this release captures none. {error}")
+        release.capture = 0
+        services.endpoints.delete_config(config)
+        release.sent = replace(deployment, capture=0).send(state, options)
     if state and state.serving and not state.can_take(settings):
         release.note(_REPLACED)
 
@@ -132,7 +144,7 @@ def _restore_config(work: Releasing, config: str) -> None:
     assert previous.endpoint
     requests = Requests(services.stack, project, work.code_of(previous.version))
     container = requests.container(previous.artifact, previous.version)
-    services.endpoints.add_config(project, config, container, previous.endpoint)
+    services.endpoints.add_config(project, config, container, previous.endpoint, previous.capture)
 
 
 def _not_taken(work: Releasing, state: EndpointState | None) -> Move:

@@ -1,0 +1,131 @@
+"""How often a check of 200 images raises a false alarm, and whether it catches a change and names it.
+
+python -m benchmarks.drift SOURCE WORK [--group COLUMN]
+
+Every window has a model of its own. It knows 65% of the families, with 15% of those held out, and the window
+is drawn from the other 35%. Each is checked twice: as for a version whose heads read only the embedding, and
+as for one whose heads read the features too. WORK keeps the backbone's outputs, as for benchmarks.recipes.
+"""
+
+import io
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageEnhance, ImageFilter
+
+from benchmarks.loop import Model, Photos, read_photos
+from nestling.core.digests import digest
+from nestling.core.recipes import PROBE
+from nestling.core.traffic.documents import Finding
+from nestling.core.traffic.drift import find_drift
+from nestling.core.traffic.images import Floats, Images, Indices
+from nestling.core.traffic.measures import measure
+from training.backbones.embedder import Embedder
+from training.backbones.prepared import preprocessing_for
+from training.jobs.looking import size_of
+from training.jobs.watch import families_in_traffic
+from training.serving.images import pixels_of
+from training.serving.outputs import EMBEDDING, FEATURES
+
+WINDOWS, IMAGES, NEW = 20, 200, 30
+CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
+    "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(2)),
+    "dimmed": lambda image: ImageEnhance.Brightness(image).enhance(2 / 3),
+}
+Doubles = NDArray[np.float64]
+Verdicts = tuple[list[Finding], list[Finding]]
+
+
+class Version:
+    def __init__(self, photos: Photos, measures: Doubles, seed: int, without: int | None = None) -> None:
+        self._photos, self._measures, self._rng = photos, measures, np.random.default_rng(seed)
+        known, self._unseen = photos.divided(np.flatnonzero(photos.labels != without), 0.65, self._rng)
+        test, train = photos.divided(known, 0.15, self._rng)
+        self._model, rows = Model(photos, train), np.r_[test, train]
+        answers, labels = self._model.answer(photos.embeddings[test]), np.eye(len(photos.classes), dtype=bool)
+        self._held_out = np.arange(len(rows)) < len(test)
+        self._known = Images(
+            photos.embeddings[rows],
+            photos.features[rows],
+            measures[rows],
+            np.r_[answers.chosen, labels[photos.labels[train]]],
+            np.r_[answers.unknown, np.zeros(len(train), bool)],
+            photos.families[rows],
+        )
+        self.ordinary = self._rng.permutation(self._unseen)[:IMAGES]
+
+    def with_new(self, label: int) -> Indices:
+        new = self._rng.permutation(np.flatnonzero(self._photos.labels == label))
+        return np.r_[self.ordinary[NEW:], new[:NEW]]
+
+    def with_more(self, label: int) -> Indices:
+        weights = np.where(self._photos.labels[self._unseen] == label, 10, 1)
+        return self._rng.choice(self._unseen, IMAGES, replace=False, p=weights / weights.sum())
+
+    def check(self, rows: Indices) -> Verdicts:
+        return self.check_these(
+            self._photos.embeddings[rows], self._photos.features[rows], self._measures[rows]
+        )
+
+    def check_these(self, embeddings: Floats, features: Floats, measures: Doubles) -> Verdicts:
+        """As in the job, nothing says which of a window's images are related."""
+        answers, families = self._model.answer(embeddings), families_in_traffic(embeddings)
+        rich = Images(embeddings, features, measures, answers.chosen, answers.unknown, families), self._known
+        plain = [replace(each, features=each.features[:, :0]) for each in rich]
+        first, second = (find_drift(*pair, self._held_out, self._photos.classes) for pair in (plain, rich))
+        return first, second
+
+
+def measured(data: bytes) -> list[float]:
+    return measure(pixels_of(data, preprocessing_for(PROBE)), size_of(data))
+
+
+def changed(photos: Photos, rows: Indices, change: str) -> tuple[Floats, Floats, Doubles]:
+    files, kept = [], photos.work / f"{photos.name}-{change}-{digest(rows.tolist())}.npz"
+    for row in rows:
+        image = CHANGES[change](Image.open(photos.files[row]).convert("RGB"))
+        image.save(file := io.BytesIO(), "JPEG", quality=90)
+        files.append(file.getvalue())
+    if not kept.exists():
+        embedder, wanted = Embedder(photos.work), [EMBEDDING, FEATURES]
+        seen = [embedder.look(pixels_of(data, embedder.preprocessing), wanted) for data in files]
+        np.savez(kept, **{output: [each[output] for each in seen] for output in wanted})
+    with np.load(kept) as outputs:
+        return outputs[EMBEDDING], outputs[FEATURES], np.array(list(map(measured, files)))
+
+
+def report(case: str, checks: Iterable[Verdicts]) -> None:
+    for reads, verdicts in zip(("embedding", "features too"), zip(*checks, strict=True), strict=True):
+        kinds = Counter(" and ".join(finding.kind for finding in found) or "no alarm" for found in verdicts)
+        print(f"{case}, {reads}: {dict(kinds)}", flush=True)
+
+
+def main() -> None:
+    photos = read_photos(__doc__)
+    measures = np.array([measured(file.read_bytes()) for file in photos.files])
+    versions, shares = (
+        [Version(photos, measures, seed) for seed in range(WINDOWS)],
+        np.bincount(photos.labels),
+    )
+    report("ordinary", (version.check(version.ordinary) for version in versions))
+    report("more of a known class", (v.check(v.with_more(n % len(shares))) for n, v in enumerate(versions)))
+    # Without a class that is most of the set, too few images are left for a window.
+    spared, checks = np.flatnonzero(shares < shares.sum() / 2), dict[str, list[Verdicts]]()
+    for seed, label in enumerate(np.resize(spared, WINDOWS).tolist()):
+        version, name = Version(photos, measures, seed, label), photos.classes[label]
+        checks.setdefault(name if len(spared) < 10 else "any", []).append(
+            version.check(version.with_new(label))
+        )
+    for name, found in checks.items():
+        report(f"15% of a class that was left out ({name})", found)
+    for change in CHANGES:
+        found = versions[0].check_these(*changed(photos, versions[0].ordinary, change))
+        report(change, [found])
+        print(" ", *(finding.reason for finding in found[0]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,156 @@
+"""What is stored of a check of the traffic, and of a list of images to label."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from nestling.core.datasets import UNLESS_NONE, Span, TaskName
+from nestling.core.documents import Document, now
+from nestling.core.steps import JobRef
+
+
+class Answered(BaseModel):
+    """The version's answer for an image."""
+
+    label: str
+    labels: Annotated[list[str] | None, UNLESS_NONE] = None
+    confidence: float
+    unknown: bool
+    review: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return [self.label] if self.labels is None else self.labels
+
+
+class Order(Document):
+    """What a job is told."""
+
+    version: int
+    run: str
+    files: list[str] = Field(default_factory=list)
+    """The keys of the captures to read."""
+    share: float = 1
+    """How much of the callers' traffic those hold, by the capture's share and by their bytes."""
+    count: int = 0
+    """How many images to suggest."""
+    source: str | None = None
+    """What to suggest from, if not the captures."""
+    cached: bool = False
+    """The cache can hold the images, as a run with the version's backbone would want them."""
+    jobs: list[JobRef] = Field(default_factory=list)
+    """Each is written down before it is created, so that `destroy` can find it."""
+
+
+class Seen(Answered):
+    """A captured image that a check looked at."""
+
+    id: str
+    time: datetime
+    thumbnail: str
+    """A JPEG, in base64."""
+
+
+class Finding(BaseModel):
+    kind: str
+    """A measure's name, `images`, `new class`, `unknown` or `class mix`."""
+    reason: str
+    size: float
+    """A ratio for a measure, and otherwise a share of the traffic."""
+    examples: list[int]
+    """Places among the check's images, the most telling first."""
+
+
+class Hour(BaseModel):
+    time: datetime
+    images: float
+    """An estimate of all that callers sent."""
+
+
+class Check(Document):
+    """It is written last."""
+
+    id: str
+    created: datetime = Field(default_factory=now)
+    version: int
+    captured: int = 0
+    """The images in the captures that were read, of which `images` were looked at."""
+    hours: list[Hour] = Field(default_factory=list)
+    last_request: datetime | None = None
+    images: int = 0
+    families: int = 0
+    unknown: int = 0
+    review: int = 0
+    classes: dict[str, int] = Field(default_factory=dict)
+    """How many images got each answer."""
+    expected: dict[str, float] = Field(default_factory=dict)
+    """Each answer's share of the version's held-out images."""
+    measures: dict[str, float] = Field(default_factory=dict)
+    """The usual captured image's against the usual known one's."""
+    findings: list[Finding] = Field(default_factory=list)
+
+    @property
+    def reasons(self) -> list[str]:
+        return [finding.reason for finding in self.findings]
+
+
+class Cursor(BaseModel):
+    """Which captures have been checked."""
+
+    through: datetime | None = None
+    recent: list[str] = Field(default_factory=list)
+    """Those from just before `through`, since a file can appear after one with a later time."""
+
+
+class Pending(BaseModel):
+    id: str
+    cursor: Cursor
+    """What will have been checked when it ends."""
+
+
+class WatchState(Document):
+    cursor: Cursor = Field(default_factory=Cursor)
+    pending: Pending | None = None
+    started: datetime | None = None
+    checks: list[str] = Field(default_factory=list)
+    """The ids of those that have not expired, oldest first."""
+    told: list[str] = Field(default_factory=list)
+    """The version and kind of each drift that the topic has heard of, and that have gone on since."""
+
+
+class Suggested(Answered):
+    uri: str
+    kind: Literal["new", "unknown", "unsure", "random"]
+    reason: str
+    picture: Span
+
+    @property
+    def split(self) -> Literal["train", "test"]:
+        """An image that was chosen for being hard would make the test figure too low."""
+        return "test" if self.kind == "random" else "train"
+
+
+class Suggestions(Document):
+    """It is written last."""
+
+    id: str
+    created: datetime = Field(default_factory=now)
+    version: int
+    run: str
+    task: TaskName
+    classes: list[str]
+    source: str | None
+    """None for the captures."""
+    considered: int
+    labelled: int
+    """Images that were passed over as labelled already, or as copies of one that is."""
+    unreadable: int
+    images: list[Suggested]
+
+
+class Given(Document):
+    """What people have said of suggested images."""
+
+    labels: dict[str, list[str]] = Field(default_factory=dict)
+    """By URI."""

@@ -1,0 +1,1 @@
+"""Watching what a live version is sent, and suggesting what to label next."""

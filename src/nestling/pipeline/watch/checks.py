@@ -1,0 +1,157 @@
+"""Checking the traffic since the last check, for `nestling watch` and for the schedule.
+
+A project has one pending check at most. Whoever finds it finished records it, and tells the topic.
+"""
+
+from collections.abc import Callable
+from datetime import timedelta
+from urllib.parse import urlencode
+
+from nestling.core.digests import digest
+from nestling.core.documents import now
+from nestling.core.steps import JobRef, Move
+from nestling.core.traffic import keys as layout
+from nestling.core.traffic.captures import read_captures
+from nestling.core.traffic.documents import Check, Cursor, Order, Pending, WatchState
+from nestling.core.traffic.keys import ID_LENGTH, KEPT_FOR, CheckKeys
+from nestling.pipeline.jobs.direct import run_to_end
+from nestling.pipeline.jobs.driver import drive
+from nestling.pipeline.services import Services
+from nestling.pipeline.watch import orders
+from nestling.pipeline.watch.orders import Listed, Ordered
+
+# Fewer could show only a gross change. The schedule waits for more, since nobody asked for its job.
+FEWEST, FEWEST_ON_SCHEDULE = 50, 200
+INTERVAL = timedelta(hours=1)
+_ATTEMPTS = 3
+_LATENESS = timedelta(minutes=5)
+
+
+def state_of(services: Services, project: str) -> WatchState:
+    return services.bucket.find(layout.watch_state(project), WatchState) or WatchState()
+
+
+def watch(services: Services, project: str, waiting: Callable[[JobRef], object]) -> Check | int:
+    """Run a check to its end. With too little that is new, it gives only the number of those images."""
+    pending = state_of(services, project).pending or _begin(services, project, FEWEST)
+    if isinstance(pending, int):
+        return pending
+    ordered = _job(services, project, pending)
+    if not ordered.has_result():
+        run_to_end(services, ordered.rejoin(), ordered.job, starting=ordered.starting, waiting=waiting)
+    return _record(services, project, pending)
+
+
+def tend(services: Services, project: str) -> str | None:
+    """Take a project one step on, without waiting. Returns the name of the job that it started, if any."""
+    state = state_of(services, project)
+    if state.pending and _job(services, project, state.pending).has_result():
+        _record(services, project, state.pending)
+        state = state_of(services, project)
+    if not state.pending and state.started and now() - state.started < INTERVAL:
+        return None
+    if isinstance(pending := state.pending or _begin(services, project, FEWEST_ON_SCHEDULE), int):
+        return None
+    ordered = _job(services, project, pending)
+    step = ordered.rejoin()
+    if not step.awaiting_job and len(step.jobs) >= _ATTEMPTS:
+        _give_up(services, project, pending, step.jobs[-1])
+    elif not step.awaiting_job and isinstance(move := drive(services, step, ordered.job, None), Move):
+        assert move.request
+        ordered.starting(step.jobs[-1])
+        services.jobs.create("processing", move.request)
+        return step.jobs[-1].name
+    return None
+
+
+def _job(services: Services, project: str, pending: Pending) -> Ordered:
+    hosts = services.projects.settings(project).evaluation
+    return Ordered(services, project, CheckKeys(project, pending.id), "watch", hosts)
+
+
+def _begin(services: Services, project: str, fewest: int) -> Pending | int:
+    before, every = state_of(services, project).cursor, orders.captures(services, project)
+    new = _unchecked(every, before)
+    if (images := _count(services, new, fewest)) < fewest:
+        return images
+    release, run = orders.live(services, project)
+    files, share = orders.within_limit(new)
+    order = Order(
+        version=release.version, run=run.id, files=files, share=share * (release.capture or 100) / 100
+    )
+    through = max(file["LastModified"] for file in every)
+    recent = [file["Key"] for file in every if file["LastModified"] >= through - _LATENESS]
+    pending = Pending(id=digest(run.id, files)[:ID_LENGTH], cursor=Cursor(through=through, recent=recent))
+    orders.place(services, CheckKeys(project, pending.id).order, order)
+
+    def claim(state: WatchState) -> None:
+        if state.pending is None and state.cursor == before:
+            state.pending, state.started = pending, now()
+
+    return _update(services, project, claim).pending or 0
+
+
+def _unchecked(files: list[Listed], cursor: Cursor) -> list[Listed]:
+    if cursor.through is None:
+        return files
+    edge, recent = cursor.through - _LATENESS, set(cursor.recent)
+    return [file for file in files if file["LastModified"] >= edge and file["Key"] not in recent]
+
+
+def _count(services: Services, files: list[Listed], enough: int) -> int:
+    """It stops reading once there are enough."""
+    images = 0
+    for file in files:
+        with services.bucket.open_buffered(file["Key"]) as lines:
+            for captured in read_captures(lines):
+                if (images := images + captured.images) >= enough:
+                    return images
+    return images
+
+
+def _record(services: Services, project: str, pending: Pending) -> Check:
+    keys = CheckKeys(project, pending.id)
+    check = services.bucket.read(keys.result, Check)
+    kinds, is_ours, is_news = {f"{check.version} {finding.kind}" for finding in check.findings}, False, False
+
+    def record(state: WatchState) -> None:
+        nonlocal is_ours, is_news
+        is_ours = state.pending == pending
+        is_news = is_ours and not kinds <= set(state.told)
+        if is_ours:
+            state.cursor, state.pending = pending.cursor, None
+            state.told = sorted({*state.told, *kinds}) if kinds else []
+            state.checks = [*state.checks, check.id][-int(KEPT_FOR / INTERVAL) :]
+
+    _update(services, project, record)
+    if is_ours:
+        services.announcer.measure(project, "drift", int(bool(kinds)))
+    if is_news:
+        where = urlencode({"region": services.stack.region, "prefix": keys.examples})
+        services.announcer.tell(
+            project,
+            "drifted",
+            f"The last {check.captured:,} captures differ from what version {check.version} knows.",
+            [
+                *check.reasons,
+                f"Examples: https://console.aws.amazon.com/s3/object/{services.bucket.name}?{where}",
+                f"`nestling console` shows them under Traffic, and `nestling suggest -p {project}` chooses "
+                "some to label.",
+            ],
+        )
+    return check
+
+
+def _give_up(services: Services, project: str, pending: Pending, job: JobRef) -> None:
+    def skip(state: WatchState) -> None:
+        if state.pending == pending:
+            state.cursor, state.pending = pending.cursor, None
+
+    _update(services, project, skip)
+    reason = state.reason if (state := services.jobs.state(job)) else ""
+    headline = f"Some traffic went unchecked, as {job.name} and the attempts before it failed."
+    services.announcer.tell(project, "needs attention", headline, filter(None, [reason]))
+
+
+def _update(services: Services, project: str, change: Callable[[WatchState], object]) -> WatchState:
+    return services.bucket.update(layout.watch_state(project), WatchState, change, WatchState)

@@ -1,0 +1,106 @@
+"""Saving labels for suggested images, and the live accuracy that the random ones among them measure."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from pydantic import BaseModel, ConfigDict
+
+from nestling.aws.bucket import Bucket
+from nestling.core.errors import InputError, NotFoundError
+from nestling.core.estimates import Estimate
+from nestling.core.labels import Example
+from nestling.core.labels.reading import LIMITS
+from nestling.core.labels.rows import UnusableRowError
+from nestling.core.labels.vocabulary import checked_name
+from nestling.core.layout import RunKeys
+from nestling.core.runs import Plan
+from nestling.core.settings import merge
+from nestling.core.traffic import keys as layout
+from nestling.core.traffic.documents import Suggestions
+from nestling.core.traffic.keys import SuggestionKeys
+from nestling.core.uploads import Upload
+from nestling.pipeline.submit import upload_manifest
+from nestling.pipeline.watch.given import note
+
+MOST_LISTS = 50
+
+
+class Label(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    uri: str
+    labels: list[str]
+    """The image's one class, or all its tags. A name may be new."""
+
+
+class LiveAccuracy(BaseModel):
+    """For tags, an answer is right only if all of them are."""
+
+    version: int
+    images: int
+    accuracy: float
+    interval: tuple[float, float]
+
+
+def read(bucket: Bucket, project: str, id: str) -> Suggestions:
+    if not (found := bucket.find(SuggestionKeys(project, id).result, Suggestions)):
+        raise NotFoundError(f"{project} has no suggestions {id}. `nestling suggest` makes some.")
+    return found
+
+
+def newest(bucket: Bucket, project: str) -> list[Suggestions]:
+    stored = [
+        each for each in bucket.objects(layout.suggestions(project)) if each["Key"].endswith("/result.json")
+    ]
+    stored.sort(key=lambda each: each["LastModified"], reverse=True)
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(lambda each: bucket.read(each["Key"], Suggestions), stored[:MOST_LISTS]))
+
+
+def save(bucket: Bucket, project: str, id: str, labels: Sequence[Label]) -> Upload:
+    """Upload the manifest of a cumulative run, with the overrides of the version that chose the images."""
+    suggestions = read(bucket, project, id)
+    images, examples = {image.uri: image for image in suggestions.images}, dict[str, Example]()
+    for line, label in enumerate(labels, start=1):
+        if label.uri not in images:
+            raise InputError(f"{label.uri!r} is not one of the suggested images.")
+        if label.uri in examples:
+            raise InputError(f"{label.uri} is labelled twice. Give each image once.")
+        names, split = _names(label), images[label.uri].split
+        if suggestions.task == "multi-label":
+            examples[label.uri] = Example.tagged(label.uri, names, line, split=split)
+        elif len(names) == 1:
+            examples[label.uri] = Example(label.uri, names[0], line, split=split)
+        else:
+            raise InputError(f"{label.uri}: the project is single-label, so give exactly one class.")
+    overrides = bucket.read(RunKeys(suggestions.run).plan, Plan).overrides
+    overrides = merge(overrides, {"dataset": {"mode": "cumulative", "drop": []}})
+    upload = upload_manifest(bucket, project, f"suggestions-{id}", examples.values(), overrides)
+    note(bucket, project, {uri: list(example.labels) for uri, example in examples.items()})
+    return upload
+
+
+def live_accuracy(lists: Iterable[Suggestions], labels: dict[str, list[str]]) -> list[LiveAccuracy]:
+    """For each version whose random captures people have labelled, the newest first."""
+    right: dict[int, dict[str, bool]] = {}
+    for each in (each for each in lists if each.source is None):
+        for image in (image for image in each.images if image.kind == "random" and image.uri in labels):
+            right.setdefault(each.version, {})[image.uri] = set(image.names) == set(labels[image.uri])
+    found = []
+    for version, marks in sorted(right.items(), reverse=True):
+        share = Estimate.of(sum(marks.values()) / len(marks), len(marks))
+        interval = share.low, share.high
+        found.append(
+            LiveAccuracy(version=version, images=len(marks), accuracy=share.value, interval=interval)
+        )
+    return found
+
+
+def _names(label: Label) -> list[str]:
+    try:
+        names = [checked_name(name, "class name", LIMITS.name_length) for name in label.labels]
+    except UnusableRowError as error:
+        raise InputError(f"{label.uri}: {error}.") from error
+    if not all(names):
+        raise InputError(f"{label.uri}: a class needs a name.")
+    return names

@@ -1,0 +1,108 @@
+"""What a check makes of made-up embeddings and real measures."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import ImageEnhance, ImageFilter
+
+from nestling.core.traffic.drift import find_drift
+from nestling.core.traffic.images import Images
+from nestling.core.traffic.measures import MEASURES, measure
+from tests.e2e.shapes import draw
+
+CLASSES = ["dark", "plain", "rare"]
+CENTRES = np.random.default_rng(0).normal(0, 1, (4, 48))
+NEW = 3
+
+
+def images(counts, seed, shots=1):
+    """So many objects of each class. The last class is new, and is answered as the second."""
+    rng, labels = np.random.default_rng(seed), np.repeat(np.arange(len(counts)), counts)
+    measures = np.exp(rng.normal(0, 0.2, (len(labels), len(MEASURES))))
+    measures[labels == 0, 0] /= 2
+    answers = np.eye(3, dtype=bool)[np.where(labels == NEW, 1, labels)]
+    vectors = np.float32(CENTRES[labels] + rng.normal(0, 1, (len(labels), 48)))
+    made = Images(
+        vectors, vectors[:, :0], measures, answers, np.zeros(len(labels), bool), np.arange(len(labels))
+    )
+    return made.only(np.repeat(np.arange(len(labels)), shots))
+
+
+KNOWN = images([180, 180, 40], seed=100)
+
+
+def findings(window, known=KNOWN):
+    return find_drift(window, known, np.arange(len(known)) % 2 == 0, CLASSES)
+
+
+def kinds(window, known=KNOWN):
+    return [finding.kind for finding in findings(window, known)]
+
+
+def test_ordinary_traffic_is_no_alarm_even_as_many_shots_of_a_few_objects():
+    windows = [images([90, 90, 20], seed) for seed in range(4)]
+    windows += [images([4, 4, 1], seed, shots=25) for seed in range(4)]
+    assert [kinds(window) for window in windows] == [[]] * 8
+
+
+def test_a_change_that_is_certain_but_small_is_no_alarm():
+    window = images([450, 450, 100], seed=1)
+    assert kinds(replace(window, measures=window.measures * 1.1)) == []
+    assert kinds(replace(window, measures=window.measures * [1.3, 1, 1, 1, 0.5])) == ["brightness", "size"]
+
+
+@pytest.mark.parametrize(
+    ("counts", "words"), [([200, 0, 0], "dark from 45% to 100%"), ([50, 50, 100], "rare")]
+)
+def test_more_of_a_known_class_is_neither_darker_nor_new(counts, words):
+    (finding,) = findings(images(counts, seed=1))
+    assert finding.kind == "class mix"
+    assert words in finding.reason
+
+
+@pytest.mark.parametrize("tags", [False, True])
+def test_a_new_class_is_shown_though_nothing_is_marked_unknown(tags):
+    window, known = images([77, 77, 16, 30], seed=1), KNOWN
+    if tags:
+        extra = (each.vectors[:, :1] > [9, 9, 1] for each in (window, known))
+        window, known = (replace(each, answers=each.answers | next(extra)) for each in (window, known))
+    (finding,) = findings(window, known)
+    assert (finding.kind, round(finding.size, 1)) in [("new class", 0.1), ("new class", 0.2)]
+    assert min(finding.examples[:20]) >= 170
+    assert "'plain'" in finding.reason
+
+
+def test_another_size_hides_no_new_class():
+    window = images([77, 77, 16, 30], seed=1)
+    assert kinds(replace(window, measures=window.measures * [1, 1, 1, 1, 2])) == ["size", "new class"]
+
+
+def test_a_change_in_every_image_is_no_new_class():
+    window = images([90, 90, 20], seed=1)
+    assert kinds(replace(window, vectors=window.vectors + np.float32(CENTRES[NEW]))) == ["images"]
+
+
+def test_scattered_unknowns_and_a_camera_that_is_stuck_are_noticed():
+    window = images([90, 90, 20], seed=1)
+    assert kinds(replace(window, unknown=np.arange(200) % 5 == 0)) == ["unknown"]
+    stuck = images([0, 1], seed=1, shots=200)
+    assert kinds(replace(stuck, measures=stuck.measures * [0.05, 1, 1, 1, 1])) == ["brightness"]
+
+
+def test_dimming_moves_only_the_brightness_and_blur_the_sharpness():
+    def measured(image):
+        return np.array(measure(np.asarray(image), image.size))
+
+    image = draw("stripes", 0)
+    dimmed = measured(ImageEnhance.Brightness(image).enhance(2 / 3)) / measured(image)
+    assert dimmed == pytest.approx([2 / 3, 1, 1, 1, 1], abs=0.03)
+    blurred = measured(image.filter(ImageFilter.GaussianBlur(1))) / measured(image)
+    assert (blurred[0] == pytest.approx(1, abs=0.01), blurred[1] < 0.8) == (True, True)
+
+
+def test_a_new_class_that_only_the_features_show_is_found():
+    window, blind = images([77, 77, 16, 30], seed=1), images([77, 107, 16], seed=2)
+    assert kinds(replace(window, vectors=blind.vectors[np.r_[:154, 184:200, 154:184]])) == []
+    window = replace(window, vectors=blind.vectors[np.r_[:154, 184:200, 154:184]], features=window.vectors)
+    assert kinds(window, replace(KNOWN, features=KNOWN.vectors)) == ["new class"]

@@ -1,0 +1,49 @@
+"""Which images are picked, from made-up embeddings."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from nestling.core.traffic.picking import margins, pick
+
+RNG = np.random.default_rng(0)
+# Ten tight groups of forty.
+GROUPS = np.arange(400) // 40
+EMBEDDINGS = np.float32(RNG.normal(0, 1, (10, 32))[GROUPS] + RNG.normal(0, 0.1, (400, 32)))
+EVERY, NONE = np.arange(400), np.zeros(400, bool)
+
+
+def test_a_group_of_unknowns_comes_first_however_sure_the_answers():
+    unknown = GROUPS == 9
+    picks = pick(EMBEDDINGS, np.float32(unknown), unknown, EVERY, 20)
+    assert Counter(each.kind for each in picks) == {"new": 9, "unsure": 9, "random": 2}
+    assert {GROUPS[each.row] for each in picks[:9]} == {9}
+
+
+def test_the_unsure_are_unlike_each_other():
+    margin = np.ones(400, np.float32)
+    margin[:9], margin[[40, 80, 120]] = 0.01, 0.2
+    assert sorted(GROUPS[each.row] for each in pick(EMBEDDINGS, margin, NONE, EVERY, 4)) == [0, 1, 2, 3]
+
+
+def test_the_random_ones_do_not_depend_on_the_model():
+    def drawn(seed):
+        margin = np.random.default_rng(seed).random(400, np.float32)
+        return [
+            each.row for each in pick(EMBEDDINGS, margin, margin < 0.1, EVERY, 100) if each.kind == "random"
+        ]
+
+    assert (len(drawn(1)), drawn(1)) == (10, drawn(2))
+
+
+@pytest.mark.parametrize("among", [EVERY[:0], EVERY[:1], EVERY[::9]])
+def test_a_pool_that_is_too_small_is_given_whole_and_once(among):
+    picks = pick(EMBEDDINGS, np.zeros(400, np.float32), GROUPS > 4, among, 100)
+    assert sorted(each.row for each in picks) == among.tolist()
+
+
+def test_a_tags_doubt_is_measured_from_its_own_threshold():
+    assert margins(np.float32([[0.21, 0.99], [0.5, 0.99]]), (0.2, 0.5)) == pytest.approx(
+        [0.0125, 0.375], abs=1e-4
+    )

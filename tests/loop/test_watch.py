@@ -1,0 +1,82 @@
+"""`watch` and the schedule, through the real job, on a version that the first release trained."""
+
+from datetime import timedelta
+
+import pytest
+
+from functions import watch
+from nestling import InputError
+from nestling.core.documents import now
+from nestling.core.layout import S3Uri
+from nestling.pipeline.watch import checks, expiry
+from tests.loop.conftest import ordinary
+from tests.pipeline.conftest import CONTEXT, sample
+
+
+def on_schedule():
+    return watch.handler(sample("watch"), CONTEXT)["started"]
+
+
+def test_drift_is_explained_and_told_once_and_each_image_is_checked_once(
+    project, old, send, told, jobs, call
+):
+    with pytest.raises(InputError, match=r"captures nothing.*monitor\.capture"):
+        project.watch()
+    send([*ordinary(range(500, 510)), b"no image"])
+    assert (project.watch().checked, jobs) == (False, [])
+
+    send(ordinary(range(510, 520)))
+    found = project.watch()
+    assert (found.images, found.drifted, list(found.classes.values())) == (60, False, [20] * 3)
+    assert (project.watch().images, project.watch().last.images, told) == (0, 60, [])
+
+    for seeds in (range(600, 620), range(700, 720)):
+        send(ordinary(seeds, light=2 / 3))
+        found = project.watch()
+        assert [(each.kind, round(each.size, 1)) for each in found.findings] == [("brightness", 0.7)]
+    (message,) = told
+    assert "darker" in found.reasons[0]
+    assert "darker" in message
+    assert "examples.jpg" in message
+    assert old.bucket.get(S3Uri.parse(found.examples).key).startswith(b"\xff\xd8")
+
+    listed = call("GET", "/projects/old/checks")["items"]
+    assert [check["drifted"] for check in listed] == [True, True, False]
+    images = f"/projects/old/checks/{listed[0]['id']}/images"
+    assert call("GET", f"{images}?finding=0")["reason"] == found.reasons[0]
+    assert call("GET", f"{images}?label=red")["total"] == found.classes["red"]
+    assert call("GET", f"{images}?marked=unknown")["total"] == found.unknown
+    call("GET", f"{images}?finding=1", status=404)
+    call("GET", "/projects/old/checks/nonsense/images", status=400)
+
+
+def test_one_image_sent_again_and_again_counts_once(project, send):
+    send(ordinary([500])[:1] * 60)
+    found = project.watch()
+    assert (found.images, found.drifted) == (60, False)
+
+
+def test_the_schedule_waits_for_enough_and_checks_once_an_hour(project, old, send, told, monkeypatch):
+    monkeypatch.setattr(checks, "FEWEST_ON_SCHEDULE", 60)
+    send(ordinary(range(500, 519), light=0.5))
+    assert on_schedule() == []
+    send(ordinary([519], light=0.5))
+    assert len(on_schedule()) == 1
+    send(ordinary(range(600, 620)))
+    assert (on_schedule(), len(told)) == ([], 1)
+    monkeypatch.setattr(checks, "now", lambda: now() + checks.INTERVAL)
+    assert len(on_schedule()) == 1
+    metrics = old.clients["cloudwatch"].list_metrics(MetricName="drift")["Metrics"]
+    assert metrics[0]["Dimensions"] == [{"Name": "project", "Value": "old"}]
+
+
+def test_captures_and_their_checks_expire(project, old, send, monkeypatch, call):
+    send(ordinary(range(500, 520)))
+    project.watch()
+    monkeypatch.setattr(expiry, "now", lambda: now() + timedelta(days=29))
+    on_schedule()
+    assert call("GET", "/projects/old/checks")["total"] == 1
+    monkeypatch.setattr(expiry, "now", lambda: now() + timedelta(days=31))
+    on_schedule()
+    assert {each.key for each in expiry.stored(old, "old")} == {"traffic/old/watch.json"}
+    assert call("GET", "/projects/old/checks")["total"] == 0
