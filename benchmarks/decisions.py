@@ -8,7 +8,6 @@ from the test split or, with --unseen, from that share of the objects set aside 
 on cost judge the test. WORK keeps each split's probabilities, so another policy takes seconds.
 """
 
-import argparse
 from contextlib import redirect_stdout
 from dataclasses import replace
 from io import StringIO
@@ -16,26 +15,21 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.recipes import outputs_of, part_of
+from benchmarks.photos import arguments, read_photos
 from nestling.core.datasets import Span
-from nestling.core.labels import open_path
 from nestling.core.policies import gate
 from nestling.core.policies.documents import HeldOutImage, HeldOutSet, PolicyReport
 from nestling.core.policies.fitting import HeldOut
 from nestling.core.policies.sample import Sample
 from nestling.core.settings import parse_assignments, resolve
 from nestling.core.settings.decision import Decision
-from nestling.core.settings.schema import Labels
 from nestling.core.settings.training import Training
-from nestling.core.splits.families import families_of
 from training.fit.held_out import HeldOutAnswers
 from training.recipes.data import Data, Rows
 from training.recipes.model import choose_model
 from training.serving.answers import choose, under_policy
 from training.serving.images import Floats
-from training.serving.outputs import FEATURES, PATCHES
 from training.serving.policies import softmax
-from training.tasks import TASKS
 
 NOWHERE = Span(shard="", offset=0, length=0)
 
@@ -49,6 +43,13 @@ def split(whole: Data, seed: int, unseen: float) -> list[Rows]:
         place[own] = (chance.permutation(len(own)) + chance.random()) / max(len(own), 1)
     part = np.searchsorted(np.array([0.7, 0.85, 1]) * (1 - unseen), place[family])
     return [np.flatnonzero(part == number) for number in range(4)]
+
+
+def part_of(whole: Data, train: Rows, validation: Rows) -> Data:
+    rows = np.r_[train, validation]
+    vectors = {name: (values[train], values[validation]) for name, (values, _) in whole.vectors.items()}
+    patches = {new: whole.patches[old] for new, old in enumerate(rows.tolist())}
+    return Data(whole.task, whole.classes, whole.labels[rows], whole.families[rows], vectors, patches)
 
 
 def probabilities_of(whole: Data, train: Rows, validation: Rows, patches: bool, kept: Path) -> Floats:
@@ -138,34 +139,23 @@ def tell_precision(measured: list[PolicyReport], promised: float) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", type=Path)
-    parser.add_argument("work", type=Path)
+    parser = arguments(__doc__)
     parser.add_argument("--set", action="append", required=True)
-    parser.add_argument("--group", default="")
     parser.add_argument("--splits", type=int, default=20)
     parser.add_argument("--unseen", type=float, default=0)
     parser.add_argument("--no-patches", action="store_true", help="leave out the head that takes longest")
     options = parser.parse_args()
     decision = resolve(parse_assignments(options.set)).decision
-    with open_path(options.source, Labels(group=options.group)) as reading:
-        examples = sorted(reading.examples, key=lambda example: example.ref)
-        name = (options.source if options.source.is_dir() else options.source.parent).name
-        outputs = outputs_of(examples, options.work, name)
-    classes, labels = np.unique([example.label for example in examples], return_inverse=True)
-    decision.check(classes.tolist(), "single-label")
-    features = np.asarray(outputs[FEATURES], np.float32)
-    families = np.array(families_of(features, [e.labels for e in examples], [e.group for e in examples]))
-    patches = dict(enumerate(outputs.pop(PATCHES)))
-    vectors = {name: (values, values[:0]) for name, values in outputs.items()}
-    whole = Data(TASKS["single-label"], len(classes), labels, families, vectors, patches)
-    print(f"{len(labels):,} images of {len(np.unique(families)):,} objects")
+    photos = read_photos(options)
+    decision.check(photos.classes, "single-label")
+    whole = photos.as_split_sees_them
+    print(f"{len(whole.labels):,} images of {len(np.unique(whole.families)):,} objects")
     judged, measured = [], []
     for seed in range(options.splits):
         train, validation, test, unseen = split(whole, seed, options.unseen)
-        kept = f"{name}-split-{seed}-{options.unseen:g}-{options.group}-{options.no_patches}.npy"
+        kept = f"{photos.name}-split-{seed}-{options.unseen:g}-{options.group}-{options.no_patches}.npy"
         given = probabilities_of(whole, train, validation, not options.no_patches, options.work / kept)
-        held = held_out(whole, classes.tolist(), np.r_[train, validation], given)
+        held = held_out(whole, photos.classes, np.r_[train, validation], given)
         verdict, report = reports(whole, held, decision, given, test, unseen if options.unseen else test)
         judged.append(verdict)
         measured.append(report)

@@ -16,14 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageEnhance, ImageFilter
 
-from benchmarks.loop import Model, Photos, read_photos
+from benchmarks.loop import Embedded, Model, read_embedded
+from benchmarks.photos import embedder_in
 from nestling.core.digests import digest
 from nestling.core.recipes import PROBE
 from nestling.core.traffic.documents import Finding
 from nestling.core.traffic.drift import find_drift
 from nestling.core.traffic.images import Floats, Images, Indices
 from nestling.core.traffic.measures import measure
-from training.backbones.embedder import Embedder
 from training.backbones.prepared import preprocessing_for
 from training.jobs.looking import size_of
 from training.jobs.watch import families_in_traffic
@@ -40,7 +40,7 @@ Verdicts = tuple[list[Finding], list[Finding]]
 
 
 class Version:
-    def __init__(self, photos: Photos, measures: Doubles, seed: int, without: int | None = None) -> None:
+    def __init__(self, photos: Embedded, measures: Doubles, seed: int, without: int | None = None) -> None:
         self._photos, self._measures, self._rng = photos, measures, np.random.default_rng(seed)
         known, self._unseen = photos.divided(np.flatnonzero(photos.labels != without), 0.65, self._rng)
         test, train = photos.divided(known, 0.15, self._rng)
@@ -83,14 +83,14 @@ def measured(data: bytes) -> list[float]:
     return measure(pixels_of(data, preprocessing_for(PROBE)), size_of(data))
 
 
-def changed(photos: Photos, rows: Indices, change: str) -> tuple[Floats, Floats, Doubles]:
+def changed(photos: Embedded, rows: Indices, change: str) -> tuple[Floats, Floats, Doubles]:
     files, kept = [], photos.work / f"{photos.name}-{change}-{digest(rows.tolist())}.npz"
     for row in rows:
         image = CHANGES[change](Image.open(photos.files[row]).convert("RGB"))
         image.save(file := io.BytesIO(), "JPEG", quality=90)
         files.append(file.getvalue())
     if not kept.exists():
-        embedder, wanted = Embedder(photos.work), [EMBEDDING, FEATURES]
+        embedder, wanted = embedder_in(photos.work, PROBE), [EMBEDDING, FEATURES]
         seen = [embedder.look(pixels_of(data, embedder.preprocessing), wanted) for data in files]
         np.savez(kept, **{output: [each[output] for each in seen] for output in wanted})
     with np.load(kept) as outputs:
@@ -104,7 +104,7 @@ def report(case: str, checks: Iterable[Verdicts]) -> None:
 
 
 def main() -> None:
-    photos = read_photos(__doc__)
+    photos = read_embedded(__doc__)
     measures = np.array([measured(file.read_bytes()) for file in photos.files])
     versions, shares = (
         [Version(photos, measures, seed) for seed in range(WINDOWS)],

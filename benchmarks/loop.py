@@ -1,6 +1,5 @@
 """What the benchmarks of drift and of suggestions share: a set's embeddings, and a quick model on some."""
 
-import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.recipes import outputs_of
-from nestling.core.labels import open_path
+from benchmarks.photos import arguments, read_photos
 from nestling.core.settings import Settings
-from nestling.core.settings.schema import Labels
-from nestling.core.splits.families import families_of
 from nestling.core.traffic.images import Floats, Indices
 from training.fit.calibration import threshold_by_families
 from training.serving.answers import Answers, Bank
@@ -21,7 +17,7 @@ from training.serving.outputs import EMBEDDING, FEATURES
 
 
 @dataclass(frozen=True)
-class Photos:
+class Embedded:
     name: str
     work: Path
     files: list[Path]
@@ -43,35 +39,19 @@ class Photos:
         return rows[taken], rows[~taken]
 
 
-def read_photos(description: str | None) -> Photos:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("source", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--group", default="")
-    options = parser.parse_args()
-    with open_path(options.source, Labels(group=options.group)) as reading:
-        examples = sorted(reading.examples, key=lambda example: example.ref)
-    name = (options.source if options.source.is_dir() else options.source.parent).name
-    outputs = outputs_of(examples, options.work, name)
-    classes, labels = np.unique([example.label for example in examples], return_inverse=True)
-    families = families_of(outputs[FEATURES], [e.labels for e in examples], [e.group for e in examples])
-    files = [Path(example.ref) for example in examples]
-    return Photos(
-        name,
-        options.work,
-        files,
-        classes.tolist(),
-        labels,
-        families,
-        np.array(outputs[EMBEDDING]),
-        np.array(outputs[FEATURES]),
+def read_embedded(description: str | None) -> Embedded:
+    photos = read_photos(arguments(description).parse_args())
+    data = photos.as_split_sees_them
+    vectors = data.read(EMBEDDING, data.all), data.read(FEATURES, data.all)
+    return Embedded(
+        photos.name, photos.work, photos.paths, photos.classes, data.labels, data.families, *vectors
     )
 
 
 class Model:
     """The probe's loss at one strength, and a run's rule for what is unknown."""
 
-    def __init__(self, photos: Photos, rows: Indices) -> None:
+    def __init__(self, photos: Embedded, rows: Indices) -> None:
         embeddings, families = photos.embeddings[rows], photos.families[rows]
         head = LogisticRegression(C=0.1, class_weight="balanced", max_iter=300, tol=1e-3)
         self._head = make_pipeline(StandardScaler(), head).fit(embeddings, photos.labels[rows])

@@ -9,14 +9,14 @@ labels of the rest, and add 50 three times. WORK keeps the backbone's outputs, a
 import numpy as np
 from scipy import stats
 
-from benchmarks.loop import Model, Photos, read_photos
+from benchmarks.loop import Embedded, Model, read_embedded
 from nestling.core.traffic.images import Indices
 from nestling.core.traffic.picking import margins, pick
 
 SEEDS, STEP, LABELS = 30, 50, 200
 
 
-def errors(photos: Photos, seed: int) -> tuple[float, float]:
+def errors(photos: Embedded, seed: int) -> tuple[float, float]:
     """The error rate after random labels, and after suggested ones."""
     rng = np.random.default_rng(seed)
     test, pool = photos.divided(np.arange(len(photos.labels)), 0.3, rng)
@@ -39,7 +39,7 @@ def errors(photos: Photos, seed: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    photos = read_photos(__doc__)
+    photos = read_embedded(__doc__)
     random, suggested = np.array([errors(photos, seed) for seed in range(SEEDS)]).T
     saved = (random - suggested) / random.mean()
     low, high = stats.t.interval(0.95, SEEDS - 1, saved.mean(), stats.sem(saved))

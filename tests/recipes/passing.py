@@ -1,7 +1,7 @@
 """A run on moto as far as its dataset, with real Process and Split jobs, and made-up backbones.
 
-Each backbone sees an image's colours, and how much its neighbouring pixels differ. So stripes show at the sizes
-that resolve them, and at no smaller one.
+Each backbone sees an image's colours, and how much its neighbouring pixels differ. So stripes show at the
+sizes that resolve them, and at no smaller one.
 """
 
 import io

@@ -7,19 +7,19 @@ from nestling.core.patches import patch_sample
 from nestling.core.rows import Row
 from nestling.core.traffic.keys import SuggestionKeys
 from training.jobs.context import Job, running
-from training.jobs.process import _place_in_cluster, _process
+from training.jobs.process import place_in_cluster, process_rows
 
 
 def main() -> None:
     with running("--id") as job:
         rows = list(job.bucket.read_lines(SuggestionKeys(job.plan.project, job.options.id).rows, Row))
-        cache_rows(job, rows, *_place_in_cluster())
+        cache_rows(job, rows, *place_in_cluster())
 
 
 def cache_rows(job: Job, rows: list[Row], host: int = 0, hosts: int = 1) -> None:
     """This host's share of them."""
     job = replace(job, plan=job.plan.model_copy(update={"force": False}))
-    sample = patch_sample(rows, job.plan.recipe.size)
+    sample = patch_sample(rows, job.plan.recipe)
     own = [row for row in rows if zlib.crc32(row.uri.encode()) % hosts == host]
     if todo := job.cache.unprocessed(own, sample):
-        _process(job, todo, sample)
+        process_rows(job, todo, sample)

@@ -40,7 +40,7 @@ THUMBNAIL_SIZE = 160
 
 def main() -> None:
     with running("--earlier-range") as job:
-        host, hosts = _place_in_cluster()
+        host, hosts = place_in_cluster()
         rows = list(job.bucket.read_lines(job.keys.rows, Row))
         settle_range(job, rows, tuple(json.loads(job.options.earlier_range or "[]")) or None)
         sample = patch_sample(rows, job.plan.recipe)
@@ -51,7 +51,7 @@ def main() -> None:
         say(f"Read {len(todo):,} new images; {len(rows) - len(todo):,} were cached")
 
 
-def _place_in_cluster() -> tuple[int, int]:
+def place_in_cluster() -> tuple[int, int]:
     cluster = json.loads(Path(os.environ["NESTLING_HOSTS"]).read_bytes())
     return sorted(cluster["hosts"]).index(cluster["current_host"]), len(cluster["hosts"])
 

@@ -77,7 +77,7 @@ def _in_groups(look: Look, strange: Indices, unknown: Marks, company: Indices) -
 
 
 def _varied(look: Look, rows: Indices, count: int, rng: np.random.Generator) -> Indices:
-    """One from each of `count` k-means clusters: its most typical, since the least sure is often an oddity."""
+    """One from each of `count` k-means clusters: its most typical, as the least sure is often an oddity."""
     if len(rows) <= count or not count:
         return rows[:count]
     points = look(rows)

@@ -43,7 +43,9 @@ def collect(bucket: Bucket, batch: Batch, output: str) -> list[Answer]:
         if "labels" in prediction:
             answer = _tagged(uri, prediction)
         else:
-            answer = Answer(uri, prediction["label"], round(prediction["confidence"], 4), prediction["unknown"])
+            answer = Answer(
+                uri, prediction["label"], round(prediction["confidence"], 4), prediction["unknown"]
+            )
         return replace(answer, review=prediction.get("review", False))
 
     with ThreadPoolExecutor(16) as pool:

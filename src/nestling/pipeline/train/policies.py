@@ -112,8 +112,8 @@ def borrow(services: Services, run: Run, plan: Plan, named: str, *, arrays: bool
 
 def _settings(services: Services, earlier: Plan, overrides: Layer) -> Settings:
     """What shaped the model stays as it was, and the policy is just what was asked for."""
-    today = services.projects.settings(earlier.project, overrides)
-    sections = {name: getattr(today, name) for name in (*JUDGING, "tracking", "endpoint")}
+    today = services.projects.run_settings(earlier.project, overrides)
+    sections = {name: getattr(today, name) for name in (*JUDGING, "tracking", "endpoint", "monitor")}
     decision = resolve({"decision": overrides["decision"]}).decision
     return earlier.settings.model_copy(update=sections | {"decision": decision})
 

@@ -1,0 +1,111 @@
+"""A labelled set with what the backbone gives for each image, which a folder keeps between benchmarks."""
+
+import argparse
+import hashlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from nestling.core.labels import Example, open_path
+from nestling.core.passes import pass_sample, passes_for
+from nestling.core.recipes import PROBE, Recipe
+from nestling.core.rows import Row
+from nestling.core.settings import Settings
+from nestling.core.settings.schema import Labels
+from nestling.core.splits.families import families_of
+from training.backbones.embedder import Embedder
+from training.backbones.export import prepare_backbone
+from training.backbones.prepared import RECORD_FILE
+from training.recipes.data import Data, Rows
+from training.recipes.passes import choose_pass
+from training.serving.images import Floats, pixels_of
+from training.serving.outputs import EMBEDDING, FEATURES, PATCHES
+from training.serving.sessions import cores
+from training.tasks import TASKS
+
+KEPT_AS = {EMBEDDING: np.float32, FEATURES: np.float16, PATCHES: np.float16}
+TASK = TASKS["single-label"]
+
+
+@lru_cache(1)
+def embedder_in(work: Path, recipe: Recipe) -> Embedder:
+    folder = work / f"{recipe.backbone}-{recipe.size}"
+    if not (folder / RECORD_FILE).exists():
+        prepare_backbone(recipe.backbone, None, folder, recipe.size)
+    return Embedder(folder, recipe)
+
+
+def outputs_of(images: list[Path], recipe: Recipe, work: Path) -> list[dict[str, Floats]]:
+    folder = work / f"{recipe.backbone}-{recipe.size}"
+    files = {image: folder / f"{hashlib.sha256(image.read_bytes()).hexdigest()}.npz" for image in images}
+    if new := {file: image for image, file in files.items() if not file.exists()}:
+        embedder = embedder_in(work, recipe)
+
+        def keep(file: Path) -> None:
+            seen = embedder.look(pixels_of(new[file].read_bytes(), embedder.preprocessing), list(KEPT_AS))
+            unfinished = file.with_suffix(".part.npz")
+            np.savez(unfinished, allow_pickle=False, **{n: v.astype(KEPT_AS[n]) for n, v in seen.items()})
+            unfinished.rename(file)
+
+        with ThreadPoolExecutor(cores()) as pool:
+            list(pool.map(keep, new))
+    return [dict(np.load(files[image])) for image in images]
+
+
+class Photos:
+    """A labelled set, in the order of its paths."""
+
+    def __init__(self, examples: list[Example], root: Path, work: Path) -> None:
+        examples = sorted(examples, key=lambda example: example.ref)
+        self.name, self.work, self._examples = root.name, work, examples
+        self.paths = [Path(example.ref) for example in examples]
+        # Samples go by a hash of the name, which must not depend on where the set lies.
+        self.rows = [Row(os.path.relpath(each.ref, root), each.label, "", 0) for each in examples]
+        classes, labels = np.unique([each.label for each in examples], return_inverse=True)
+        _, families = np.unique([each.group or each.ref for each in examples], return_inverse=True)
+        self.classes: list[str] = classes.tolist()
+        self.whole = Data(TASK, len(classes), labels, families, {}, {})
+
+    @cached_property
+    def as_split_sees_them(self) -> Data:
+        """With the usual pass's outputs, and with the families that a run would find."""
+        data = self.data(PROBE, self.whole.all, self.whole.all[:0])
+        labels, groups = [each.labels for each in self._examples], [each.group for each in self._examples]
+        return replace(data, families=np.array(families_of(data.read(FEATURES, data.all), labels, groups)))
+
+    def data(self, recipe: Recipe, train: Rows, validation: Rows, patched: set[str] | None = None) -> Data:
+        rows, whole = np.r_[train, validation], self.whole
+        seen = outputs_of([self.paths[row] for row in rows], recipe, self.work)
+        stacked = {name: np.array([each[name] for each in seen]) for name in (EMBEDDING, FEATURES)}
+        vectors = {name: (values[: len(train)], values[len(train) :]) for name, values in stacked.items()}
+        patches = {
+            new: seen[new][PATCHES].astype(np.float16, copy=False)
+            for new, old in enumerate(rows)
+            if patched is None or self.rows[old].uri in patched
+        }
+        return Data(TASK, whole.classes, whole.labels[rows], whole.families[rows], vectors, patches)
+
+    def pass_for(self, rows: Rows, settings: Settings) -> Recipe:
+        if not (recipes := passes_for(settings)):
+            return settings.model.recipe
+        uris = pass_sample([self.rows[row] for row in rows])
+        sample = rows[[self.rows[row].uri in uris for row in rows]]
+        return choose_pass(recipes, lambda recipe: self.data(recipe, sample, sample[:0]), settings).kept
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("source", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--group", default="")
+    return parser
+
+
+def read_photos(options: argparse.Namespace) -> Photos:
+    root = options.source if options.source.is_dir() else options.source.parent
+    with open_path(options.source, Labels(group=options.group)) as reading:
+        return Photos(reading.examples, root, options.work)
