@@ -1,11 +1,11 @@
-"""The command that takes real images through the whole flow."""
+"""The commands that a newcomer starts with, on real images."""
 
 from pathlib import Path
 
 import typer
 
 from nestling.cli.connect import connect
-from nestling.cli.options import Json, StackName, stack_flag
+from nestling.cli.options import Json, OutputFolder, StackName, stack_flag
 from nestling.cli.output import Output, percent, table
 from nestling.cli.run_text import outcome
 from nestling.client.demo import PROJECT
@@ -32,6 +32,13 @@ def demo(stack: StackName = None, as_json: Json = False) -> None:
         table(["image", "truth", "answer", "confidence"], rows),
         _next_steps(done.run.id, unseen[0], stack),
     )
+
+
+def sample(folder: OutputFolder, as_json: Json = False) -> None:
+    """The first time, it downloads 91 MB of images."""
+    out = Output(as_json)
+    made = connect(None, out).sample(folder)
+    out.result(made.to_dict(), made.credit, f"Wrote {made.labelled}, {made.new} and {made.blurred}.")
 
 
 def _next_steps(run: str, image: Path, stack: str | None) -> str:

@@ -19,6 +19,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "demo": Command("demo", "Start here", "Take real images through the whole flow, to predictions."),
+    "sample": Command("demo", "Start here", "Write the tutorial's images to a folder."),
     "check": Command("sources", "Runs", "Read a source's labels, without a stack or an image."),
     "run": Command("runs", "Runs", "Upload a source, and follow the run that it starts."),
     "runs": Command("runs", "Runs", "List runs, newest first."),

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import boto3
 
-from nestling.client import demo, laptop, mlflow, pruning, runs, teardown
-from nestling.client.arguments import Overrides, PathLike, read_settings
+from nestling.client import demo, laptop, mlflow, pruning, runs, sample, teardown
+from nestling.client.arguments import Overrides, PathLike, empty_folder, read_settings
 from nestling.client.commands import Commands
 from nestling.client.demo import Demo
 from nestling.client.laptop import Down, Up
@@ -20,6 +20,7 @@ from nestling.client.project import Project
 from nestling.client.pruning import Pruned
 from nestling.client.results import Listing
 from nestling.client.runs import Run
+from nestling.client.sample import Sample
 from nestling.client.teardown import Destroyed
 from nestling.client.terminal import Terminal
 from nestling.core import neo
@@ -75,6 +76,11 @@ class Connection(Commands):
     def demo(self) -> Demo:
         """Take real images through the whole flow, to predictions."""
         return demo.demo(self._link)
+
+    @explained
+    def sample(self, output: PathLike) -> Sample:
+        """Write the tutorial's images to a new or empty folder. No stack is needed."""
+        return sample.sample(self._link.progress, empty_folder(output))
 
     @explained
     def compile(
