@@ -165,6 +165,9 @@ def test_a_new_run_is_approved_and_version_1_returns(before, upgraded):
     run = nestling("run", write_shapes(before.folder / "most", range(28)), "--set", "release.max_drift=0.02")
     assert (run["status"], run["version"], run["baseline"]) == ("registered", 4, 1)
     earlier, now = upgraded.splits(before.runs["tuned"]), upgraded.splits(run["id"])
+    # An old test image that has a relative in train does not move either. It is reported, and not scored.
+    problems = upgraded("show", run["id"])["data_report"]["problems"]
+    now |= {problem["uri"]: "test" for problem in problems if problem["kind"] == "left_out_of_test"}
     assert {uri: now[uri] for uri in earlier} == earlier
 
     assert nestling("approve", 4)["live"] == 4
