@@ -1,6 +1,7 @@
 """The whole flow on a real inspection task: is this solar cell defective?"""
 
 import random
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -25,7 +26,9 @@ CREDIT = (
     "Solar cell images: the ELPV dataset by ZAE Bayern (Buerhop-Lutz, Deitsch and others), CC BY-NC-SA 4.0."
 )
 CLASSES = {0.0: "functional", 1.0: "defective"}
-TRAINED_ON, HELD_BACK = 200, 3
+TRAINED_ON, HELD_BACK = 300, 3
+# The set also has polycrystalline cells, which look quite different. A production line makes one kind.
+KIND = "mono"
 
 
 class Demo(Work):
@@ -82,17 +85,18 @@ def download_cells(progress: Progress) -> Path:
 
 def _lay_out(wheel: Path, folder: Path) -> None:
     """Class folders of the cells that are clearly sound or clearly not, and a few more kept apart."""
-    for label, index, name, data in sample_cells(wheel, TRAINED_ON + HELD_BACK):
+    shutil.rmtree(folder, ignore_errors=True)  # An earlier nestling may have laid out other cells.
+    for label, index, name, data in sample_cells(wheel, TRAINED_ON + HELD_BACK, KIND):
         path = folder / ("cells" if index < TRAINED_ON else "unseen") / label / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
 
 
-def sample_cells(wheel: Path, count: int) -> Iterator[tuple[str, int, str, bytes]]:
-    """The same `count` cells of each class every time: the class, its number, its name and its bytes."""
+def sample_cells(wheel: Path, count: int, kind: str = "") -> Iterator[tuple[str, int, str, bytes]]:
+    """The same cells every time, up to `count` a class: the class, its number, its name and its bytes."""
     with zipfile.ZipFile(wheel) as archive:
         rows = [line.split() for line in archive.read("elpv_dataset/data/labels.csv").decode().splitlines()]
         for probability, label in CLASSES.items():
-            names = [name for name, given, _ in rows if float(given) == probability]
-            for index, name in enumerate(random.Random(0).sample(names, count)):
+            names = [name for name, given, own in rows if float(given) == probability and kind in ("", own)]
+            for index, name in enumerate(random.Random(0).sample(names, min(count, len(names)))):
                 yield label, index, Path(name).name, archive.read(f"elpv_dataset/data/{name}")

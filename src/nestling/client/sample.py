@@ -5,12 +5,12 @@ from pathlib import Path
 
 from PIL import Image, ImageFilter
 
-from nestling.client.demo import CREDIT, TRAINED_ON, download_cells, sample_cells
+from nestling.client.demo import CREDIT, KIND, TRAINED_ON, download_cells, sample_cells
 from nestling.client.progress import Progress
 from nestling.client.results import Result
 
-# For each class. Together, the blurred ones are enough for a check of the traffic.
-NEW, BLURRED = 2, 40
+# At most, for each class. Together, the blurred ones are enough for a check of the traffic.
+NEW, BLURRED = 2, 49
 MISFILED = "functional/misfiled.png"
 
 
@@ -25,7 +25,7 @@ class Sample(Result):
 
 def sample(progress: Progress, folder: Path) -> Sample:
     made = Sample(labelled=folder / "labelled", new=folder / "new", blurred=folder / "blurred", credit=CREDIT)
-    for label, index, name, data in sample_cells(download_cells(progress), TRAINED_ON + NEW + BLURRED):
+    for label, index, name, data in sample_cells(download_cells(progress), TRAINED_ON + NEW + BLURRED, KIND):
         if index < TRAINED_ON:
             _write(
                 made.labelled / (MISFILED if (label, index) == ("defective", 0) else f"{label}/{name}"), data
