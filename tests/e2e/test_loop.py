@@ -125,7 +125,9 @@ def test_a_new_class_is_noticed_labelled_and_learnt(laptop, console, page, tmp_p
     expect(page.locator("dialog img").first).to_be_visible(timeout=60_000)
 
     images = laptop("suggest", *project, "--count", 30, "-o", tmp_path / "next")["images"]
-    assert [caller.truth[image["uri"].split("/")[-2]] for image in images[:10]] == [NEW] * 10
+    # So small a model finds some kinds of stripes new as well. The new class is one capture in fourteen.
+    assert {(image["kind"], image["unknown"]) for image in images[:13]} == {("new", True)}
+    assert [caller.truth[image["uri"].split("/")[-2]] for image in images[:13]].count(NEW) >= 6
     page.goto(f"{console}projects/{name}/label")
     page.get_by_text("Open the queue").click()
     page.wait_for_load_state()

@@ -85,6 +85,11 @@ def test_the_original_ships_when_there_is_no_usable_compiled_model(verify, compi
     assert shipped == ORIGINAL_FILES
 
 
+def test_its_log_has_no_line_for_each_known_image(verify, capsys):
+    verify()
+    assert capsys.readouterr() == ("The model was not compiled.\n", "")
+
+
 def test_wheels_travel_in_the_artifact(verify, tmp_path):
     (tmp_path / "staged").mkdir()
     (tmp_path / "staged/a.whl").touch()

@@ -52,8 +52,12 @@ def compare(model_dir: Path, known: Sequence[KnownImage]) -> Comparison:
     model = model_fn(model_dir)
     if model.classifier.card.classes != list(known[0].probabilities):
         raise ModelError("its classes are not those of the known images.")
-    # The handler's line for each prediction would bury this job's own log.
-    with contextlib.redirect_stdout(io.StringIO()), ThreadPoolExecutor(cores()) as pool:
+    # The handler's lines for each prediction would bury this job's own log.
+    with (
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+        ThreadPoolExecutor(cores()) as pool,
+    ):
         given = np.array(list(pool.map(lambda image: _ask(model, image), known)))
     recorded = np.array([list(image.probabilities.values()) for image in known])
     card, moved = model.classifier.card, np.abs(given - recorded)
