@@ -85,8 +85,8 @@ def test_a_refusal_says_how_much_data_would_do_and_that_much_does():
     needed = fewest(0.98)
     assert binom.pmf(0, needed, 0.02) <= RISK / STARTS < binom.pmf(0, needed - 1, 0.02)
     promises = draw(100, skill=9).held_out().fit(wanted).promises
-    assert "too little data: if the figures hold, about 130 more labelled objects" in refusal(promises, 0.98)
-    assert refusal(draw(230, skill=9).held_out().fit(wanted).promises, 0.98) is None
+    assert "too little data: if the figures hold, about 210 more labelled objects" in refusal(promises, 0.98)
+    assert refusal(draw(310, skill=9).held_out().fit(wanted).promises, 0.98) is None
     assert refusal(draw(needed - 1, skill=9).held_out().fit(wanted).promises, 0.98)
 
 

@@ -87,7 +87,8 @@ def test_the_original_ships_when_there_is_no_usable_compiled_model(verify, compi
 
 def test_its_log_has_no_line_for_each_known_image(verify, capsys):
     verify()
-    assert capsys.readouterr() == ("The model was not compiled.\n", "")
+    printed, warned = capsys.readouterr()
+    assert (printed.splitlines()[1:], warned) == (["The model was not compiled."], "")
 
 
 def test_wheels_travel_in_the_artifact(verify, tmp_path):

@@ -14,7 +14,8 @@ from scipy.special import betainc
 
 from nestling.core.policies.sample import Doubles, Marks, Sample
 
-RISK = 0.05
+# People check a promise on a few hundred images, where a precision that is barely enough often falls short.
+RISK = 0.01
 STARTS = 5
 # A few answers that happen to be right are no ground for saying that more data would do.
 _LEAST_SHARE = 0.1
