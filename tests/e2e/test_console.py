@@ -92,8 +92,10 @@ def test_from_a_pending_version_to_a_live_one_and_on_to_a_corrected_run(laptop, 
     cell.click()
     expect(page.get_by_role("dialog").get_by_role("img")).to_have_count(int(cell.inner_text()))
     page.keyboard.press("Escape")
-    page.get_by_role("heading", name="Training").scroll_into_view_if_needed()
-    expect(page.locator(".chart svg")).to_have_count(2)
+    for title in ("Trade-off", "Training"):
+        heading = page.get_by_role("heading", name=title)
+        heading.scroll_into_view_if_needed()
+        expect(page.locator("section", has=heading).last.locator(".chart svg")).to_have_count(2)
 
     page.get_by_label("Comment").fill("Clear of the floor")
     page.get_by_role("button", name="Approve").click()
