@@ -132,13 +132,14 @@ def test_a_new_class_is_noticed_labelled_and_learnt(laptop, console, page, tmp_p
     page.get_by_text("Open the queue").click()
     page.wait_for_load_state()
     run = laptop("show", label_by_keyboard(page, images, caller.truth), "--wait")
-    assert (run["status"], sum(run["splits"].values())) == ("registered", 90)
+    left_out = [each for each in run["data_report"]["problems"] if each["kind"] == "left_out_of_test"]
+    assert (run["status"], sum(run["splits"].values()) + len(left_out)) == ("registered", 90)
     assert {step["name"]: step["cached"] for step in run["steps"]}["process"]
     splits = laptop.splits(run["id"])
     hard = [
         i["uri"] for i in images if i["kind"] != "random" and caller.truth[i["uri"].split("/")[-2]] != NEW
     ]
-    assert "test" not in {splits[uri] for uri in hard}
+    assert "test" not in {splits.get(uri) for uri in hard}
     assert laptop("watch", *project)["live_accuracy"]["images"] == 3
 
     assert laptop("approve", run["version"], *project)["live"] == 2

@@ -9,7 +9,7 @@ import tempfile
 import time
 import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from datetime import datetime
 from functools import cache
 from types import SimpleNamespace
@@ -39,6 +39,7 @@ def pointed_at(world):
         pytest.MonkeyPatch.context() as patch,
         tempfile.NamedTemporaryFile("w") as hosts,
         redirect_stdout(io.StringIO()),
+        redirect_stderr(io.StringIO()),
     ):
         print('{"hosts": ["algo-1"], "current_host": "algo-1"}', file=hosts, flush=True)
         for name, value in {**_VARIABLES, "NESTLING_HOSTS": hosts.name}.items():

@@ -126,6 +126,21 @@ def test_relatives_across_declared_splits_are_brought_together_and_reported(spli
     assert any("same object" in f.message for f in result.findings if f.kind == "split_overruled")
 
 
+def test_a_later_image_that_is_marked_train_never_follows_its_relatives_into_test(split):
+    first = shots(range(20), 4)
+    old, _ = split(first)
+    photos = first + [photo for photo in shots(range(20), 5) if photo not in first]
+
+    def marked(label, thing, shot):
+        return {"split": "train"} if shot == 4 else {}
+
+    now, _ = split(photos, old, fields=marked)
+    assert now.splits[: len(first)] == old.splits
+    assert Counter(now.splits[len(first) :]) == {"train": 28, "validation": 6, None: 6}
+    assert kinds(now)["left_out_of_test"] == 6
+    assert split(photos, now, fields=marked)[0].splits == now.splits
+
+
 def test_groups_that_differ_are_believed(split):
     result, _ = split(shots(range(10), 4), fields=lambda *photo: {"group": str((*photo[:2], photo[2] // 2))})
     assert list(Counter(result.families).values()) == [2] * 40

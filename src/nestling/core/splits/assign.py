@@ -47,6 +47,7 @@ def assign(
     kin = Kin(roster, ties, likenesses)
     placed = kin.settled | place(kin.free, kin.settled, roster, requests, policy, kin.likened)
     _drop_unconfirmed_from_test(roster, placed)
+    _drop_marked_train_from_test(roster, placed, requests, kin.likened)
     kin.fill_test(placed)
     classes = _drop_small_classes(roster, placed)
     _report_requests(roster, placed, requests, kin.likened)
@@ -88,6 +89,22 @@ def _drop_unconfirmed_from_test(roster: Roster, placed: dict[int, SplitName]) ->
         del placed[image]
         message = "This image belongs in test, but no person confirmed its label, so it is left out."
         roster.report(image, "unconfirmed", message)
+
+
+def _drop_marked_train_from_test(
+    roster: Roster, placed: dict[int, SplitName], requests: Requests, likened: Set[int]
+) -> None:
+    """An image that is added for being hard must neither bias the test, nor teach the model its answers."""
+    # A first run's `split` fields only divide the dataset.
+    added = sorted(image for image in likened if 0 < roster.known <= image and placed.get(image) == "test")
+    for image in added:
+        entry = roster.entries[image]
+        if entry.asked == "train" and "test" not in requests.choices(entry):
+            del placed[image]
+            message = (
+                "This image is marked train, but seems to show a test image's object, so it is left out."
+            )
+            roster.report(image, "left_out_of_test", message)
 
 
 def _drop_small_classes(roster: Roster, placed: dict[int, SplitName]) -> list[str]:
