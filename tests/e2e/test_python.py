@@ -100,12 +100,15 @@ def test_results_are_the_commands_json_with_every_key_typed(laptop, project, tra
         ("check", shapes): project.check(shapes),
         ("releases", "-p", "shapes"): project.releases(),
         ("endpoint", "-p", "shapes"): project.endpoint(),
-        ("predict", photo, "-p", "shapes"): project.predict(photo),
     }
     for command, result in results.items():
         assert result.to_dict() == laptop(*command)
+    answer, printed = project.predict(photo), laptop("predict", photo, "-p", "shapes")
+    assert printed["predictions"][0]["id"] != answer[0].id
+    printed["predictions"][0]["id"] = answer[0].id
+    assert answer.to_dict() == printed
     assert project.versions().to_list() == laptop("versions", "-p", "shapes")
-    assert undeclared([*results.values(), project.versions(), project.runs()]) == []
+    assert undeclared([*results.values(), answer, project.versions(), project.runs()]) == []
     assert project.predict(photo.read_bytes())[0].probabilities == project.predict(photo)[0].probabilities
 
 
