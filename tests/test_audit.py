@@ -44,7 +44,8 @@ def test_a_large_dataset_is_audited_throughout_up_to_the_cap():
     assert result == audit(embeddings, labels, seed=0)
 
 
-@pytest.mark.filterwarnings("error")
+# Garbage that earlier tests left can be collected during this one.
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize(("count", "value"), [(0, 1), (6, 1), (40, 0), (40, 1)])
 def test_tiny_or_featureless_datasets_give_nothing(count, value):
     assert audit(np.full((count, 8), value, np.float32), np.arange(count) % 2, seed=0) == Audit([], [])
