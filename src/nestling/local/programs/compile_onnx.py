@@ -29,6 +29,7 @@ def load(model: Path, save_as: Path | None = None) -> onnxruntime.InferenceSessi
     # Higher levels write layouts and operators that suit only the processor they were made on.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.intra_op_num_threads = 1
+    options.log_severity_level = 3
     if save_as:
         options.optimized_model_filepath = str(save_as)
     # Fusing would turn each dense layer's MatMul into a Gemm, which dynamic quantisation passes over.
