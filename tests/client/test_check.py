@@ -6,6 +6,7 @@ import zipfile
 import pytest
 
 import nestling
+from nestling.core.settings import parse_assignments
 from tests.e2e.laptop import Laptop
 
 TABLE = """\
@@ -91,7 +92,7 @@ def test_heic_is_named_and_never_passed_over(check, tmp_path):
 def test_public_layouts_read_as_their_publishers_meant(check, shared_data, monkeypatch):
     for name, meant in json.loads((shared_data / "layouts/readings.json").read_text()).items():
         monkeypatch.chdir(shared_data / "layouts" / name)
-        found = check(meant["source"], dict(pair.split("=") for pair in meant.get("set", ())))
+        found = check(meant["source"], parse_assignments(meant.get("set", ())))
         wanted = (name, meant["task"], meant["classes"], meant.get("splits", {}), [])
         assert (name, found.task, found.classes, found.splits, found.missing) == wanted
         if meant.get("unset") == "refused":

@@ -33,7 +33,9 @@ def parse_assignments(assignments: Iterable[str]) -> Layer:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f"{assignment!r} has no '='. Write key=value, such as gate.min_accuracy=0.9.")
-        layers.append(nested(key.strip(), _value(key.strip(), text.strip())))
+        key = key.strip()
+        is_space = key == "labels.separator" and text.isspace()
+        layers.append(nested(key, text if is_space else _value(key, text.strip())))
     return merge(*layers)
 
 
