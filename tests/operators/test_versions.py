@@ -2,6 +2,7 @@
 
 import pytest
 
+from nestling.aws.bucket import Bucket
 from nestling.core.decay import Rivals
 from nestling.core.layout import RunKeys, S3Uri
 from tests.simulation.programs import CLASSES
@@ -87,3 +88,16 @@ def test_a_model_is_trained_again_once_the_run_that_trained_it_is_deleted(operat
     assert "`nestling run`" in release.reasons[0]
     again = operator.run(gate={"min_accuracy": 0.1})
     assert (again.reused, again.trained_by, operator.decide(again.version).status) == (None, None, "live")
+
+
+def test_two_first_writers_of_a_history_raise_no_alarm(operator, monkeypatch):
+    projects, last_sound = operator.services.projects, Bucket.last_sound
+
+    def overtaken(bucket, key, kind):
+        monkeypatch.undo()
+        projects.update_history("new", lambda history: history.told.append("first"))
+        return last_sound(bucket, key, kind)
+
+    monkeypatch.setattr(Bucket, "last_sound", overtaken)
+    history = operator.do(lambda: projects.update_history("new", lambda each: each.told.append("second")))
+    assert (history.told, operator.told("was missing or damaged")) == (["first", "second"], 0)

@@ -80,15 +80,16 @@ class Projects:
         return self._bucket.find(key, History, lambda: self._salvage(project)[0]) or History()
 
     def update_history(self, project: str, change: Callable[[History], object]) -> History:
-        key, remedy = ProjectKeys(project).history, ""
+        key, salvaged, remedy = ProjectKeys(project).history, None, ""
 
         def salvage() -> History | None:
-            nonlocal remedy
-            history, remedy = self._salvage(project)
-            return history
+            nonlocal salvaged, remedy
+            salvaged, remedy = self._salvage(project)
+            return salvaged
 
         history = self._bucket.update(key, History, change, History, salvage)
-        if remedy and self._announcer:
+        # What was salvaged may be another writer's first version, in which case it was not stored.
+        if history is salvaged and self._announcer:
             self._announcer.tell(
                 project, "restoring", f"{self._bucket.uri(key)} was missing or damaged. {remedy}"
             )
