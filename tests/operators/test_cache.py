@@ -21,7 +21,7 @@ def cached(operator, pattern):
         r"embeddings/.*/\w+\.npy",
         "embeddings/.*features.npy",
         "embeddings/.*gz",
-        "patches/.*f16",
+        r"patches/.*\.f16",
         "patches/.*gz",
     ],
 )
