@@ -10,6 +10,7 @@ import importlib
 import importlib.metadata
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -19,6 +20,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 MAX_MESSAGE_BYTES = 1000
+# The jobs that embed, and a build for CUDA 12, which TensorFlow's GPU image has.
+_EMBEDDING_JOBS = ("embed_set", "process", "process_and_split")
+GPU_RUNTIME = "onnxruntime-gpu==1.26.0"
 _PIN = re.compile(r"^(?P<pin>(?P<name>[\w.-]+)==\S+) +# for (?P<needers>.+)$", re.MULTILINE)
 
 
@@ -81,6 +85,10 @@ def missing(requirements: str, job: str) -> list[str]:
         for line in lines:
             if not needers.isdisjoint(line["needers"].split(", ")) and not _installed(line["name"]):
                 pins[line["name"]] = line["pin"]
+    # Staged wheels are copied into every job, so they leave this large one out.
+    can_use_gpu = job in _EMBEDDING_JOBS and shutil.which("nvidia-smi") and "PIP_NO_INDEX" not in os.environ
+    if can_use_gpu and "onnxruntime" in pins:
+        pins["onnxruntime"] = GPU_RUNTIME
     return list(pins.values())
 
 

@@ -11,11 +11,11 @@ from training.serving.sessions import open_session
 
 
 class Embedder:
-    """Each call takes one core, and any number of threads may call at once."""
+    """Each call takes one core, or the host's GPU, and any number of threads may call at once."""
 
     def __init__(self, backbone_dir: Path, recipe: Recipe = PROBE) -> None:
         self.preprocessing = preprocessing_for(recipe)
-        self._session = open_session(backbone_dir / GRAPH_FILE)
+        self._session = open_session(backbone_dir / GRAPH_FILE, gpu=True)
 
     def embed(self, pixels: Pixels) -> Floats:
         """The embedding of one image, as `images.resize` gives it."""
