@@ -6,8 +6,9 @@ import json
 import pytest
 
 from functions.runtime import logger
+from nestling.core.errors import InputError
 from nestling.core.steps import Step
-from tests.pipeline.uploads import act, planned, upload
+from tests.pipeline.uploads import act, planned, upload, with_dataset
 
 
 @pytest.fixture
@@ -55,3 +56,18 @@ def test_each_steps_start_end_and_reason_are_logged_with_the_runs_id(services, l
         (run.id, "prepare", "Step started", None, None),
         (run.id, "prepare", "Step ended", "failed", "States.Permissions: No."),
     ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "seconds"),
+    [({}, None), ({"training": {"keep_alive_minutes": 30}}, 1800)],
+)
+def test_a_warm_pool_is_asked_for_only_when_chosen(services, settings, seconds):
+    services.projects.change_settings("birds", settings)
+    request = act(with_dataset(services, planned(services)), "train")["request"]
+    assert request["ResourceConfig"].get("KeepAlivePeriodInSeconds") == seconds
+
+
+def test_a_warm_pool_of_spot_instances_is_refused(services):
+    with pytest.raises(InputError, match="Unset spot or keep_alive_minutes"):
+        services.projects.change_settings("birds", {"training": {"keep_alive_minutes": 30, "spot": True}})

@@ -100,6 +100,9 @@ class Training(Job):
     )
     spot: bool = Field(False, description="Use managed spot instances, and resume when interrupted.")
     spot_wait_minutes: int = Field(240, ge=0, le=7200, description="Time allowed for waiting for spot.")
+    keep_alive_minutes: int = Field(
+        0, ge=0, le=60, description="Keep the hosts in a warm pool, which is billed, for the next run."
+    )
     checkpoint_seconds: int = Field(300, ge=0, description="Time between checkpoints within an epoch.")
 
     diagnostics: Diagnostics = Diagnostics()
@@ -151,6 +154,10 @@ class Training(Job):
     def _fit_together(self) -> Self:
         if self.entry_point and not self.source_dir:
             raise ValueError("entry_point needs source_dir, the folder that holds it")
+        if self.spot and self.keep_alive_minutes:
+            raise ValueError(
+                "SageMaker keeps no spot instance in a warm pool. Unset spot or keep_alive_minutes"
+            )
         if not self.entry_point and (others := sorted(self.hyperparameters.keys() - {"l2"})):
             raise ValueError(
                 f"without an entry_point the only hyperparameter is l2, not {others[0]}. "

@@ -23,7 +23,7 @@ _ACCEPTED = """
     AlgorithmSpecification.MetricDefinitions AlgorithmSpecification.EnableSageMakerMetricsTimeSeries
     AlgorithmSpecification.ContainerEntrypoint AlgorithmSpecification.ContainerArguments
     ResourceConfig.InstanceType ResourceConfig.InstanceCount ResourceConfig.VolumeSizeInGB
-    ResourceConfig.VolumeKmsKeyId
+    ResourceConfig.VolumeKmsKeyId ResourceConfig.KeepAlivePeriodInSeconds
     InputDataConfig.ChannelName InputDataConfig.ContentType InputDataConfig.InputMode
     InputDataConfig.CompressionType InputDataConfig.RecordWrapperType
     InputDataConfig.DataSource.S3DataSource.S3Uri InputDataConfig.DataSource.S3DataSource.S3DataType
@@ -53,6 +53,8 @@ def _admit(cloud: Cloud, request: Document) -> Document:
         raise invalid(
             "MaxWaitTimeInSeconds is for managed spot training, which needs it >= MaxRuntimeInSeconds."
         )
+    if spot and request["ResourceConfig"].get("KeepAlivePeriodInSeconds"):
+        raise invalid("KeepAlivePeriodInSeconds cannot be used with managed spot training.")
     return {
         "StoppingCondition": limits,
         "SecondaryStatus": "Pending",

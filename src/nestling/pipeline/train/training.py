@@ -66,6 +66,9 @@ class Train(RunJob):
             # The same for every attempt, so that `retry` also goes on from where the last one stopped.
             uri = self.bucket.uri(self.keys.checkpoints)
             request["CheckpointConfig"] = {"S3Uri": uri, "LocalPath": CHECKPOINTS}
+        # A tuning job reuses its hosts unasked.
+        if training.keep_alive_minutes and self.kind == "training":
+            request["ResourceConfig"]["KeepAlivePeriodInSeconds"] = training.keep_alive_minutes * 60
         if training.spot:
             request["EnableManagedSpotTraining"] = True
             minutes = training.max_minutes + training.spot_wait_minutes
