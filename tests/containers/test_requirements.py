@@ -42,12 +42,31 @@ def test_no_job_hides_an_import_from_the_pins():
     assert hiding == ["nestling/__init__.py", "training/bootstrap.py"]
 
 
-@pytest.mark.parametrize("job", ["prepare", "process", "split", "evaluate"])
+@pytest.mark.parametrize("job", ["prepare", "process", "process_and_split", "split", "evaluate"])
 def test_only_a_job_that_makes_models_installs_what_makes_them(job, monkeypatch):
     monkeypatch.setattr(bootstrap, "_installed", lambda name: False)
     names = {pin.partition("==")[0] for pin in bootstrap.missing(pins.JOBS.read_text(), job)}
     makers = {"tf2onnx", "huggingface-hub"}
     assert names & makers == (makers if job == "prepare" else set())
+
+
+@pytest.mark.parametrize(
+    ("job", "variables", "expected"),
+    [
+        ("process_and_split", {}, "onnxruntime-gpu"),
+        ("evaluate", {}, "onnxruntime"),
+        ("process", {"PIP_NO_INDEX": "1"}, "onnxruntime"),
+        ("process", {"PATH": ""}, "onnxruntime"),
+    ],
+)
+def test_a_job_that_embeds_on_a_gpu_host_installs_the_gpu_runtime(
+    job, variables, expected, monkeypatch, tmp_path
+):
+    (tmp_path / "nvidia-smi").touch(0o755)
+    monkeypatch.setattr(bootstrap, "_installed", lambda name: False)
+    monkeypatch.setattr("os.environ", {"PATH": str(tmp_path), **variables})
+    names = [pin.partition("==")[0] for pin in bootstrap.missing(pins.JOBS.read_text(), job)]
+    assert [name for name in names if name.startswith("onnxruntime")] == [expected]
 
 
 def test_only_what_is_absent_is_installed_with_what_that_needs():

@@ -159,3 +159,12 @@ def test_etags_are_found_on_both_sides_of_more_than_a_page_of_other_objects(serv
     wanted = [services.bucket.uri(key) for key in ("p/a", "p/z")]
     absent = [services.bucket.uri("p/b"), "s3://no-such-bucket/a"]
     assert sorted(list_etags(services.clients, wanted + absent).etags) == wanted
+
+
+def test_plan_warns_before_any_job_if_process_cannot_finish_in_time(services, monkeypatch):
+    monkeypatch.setattr("nestling.core.costs.GFLOP_PER_VCPU_MINUTE", 0.1)
+    run = planned(services)
+    assert run.estimate.new_images == len(BIRDS)
+    assert run.estimate.warning in run.warnings
+    assert "Set processing.instances to 2" in run.estimate.warning
+    assert not [job for step in run.steps for job in step.jobs]

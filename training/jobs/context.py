@@ -4,12 +4,13 @@ import argparse
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
 from nestling.aws.image_cache import ImageCache
+from nestling.aws.shard_index import ShardIndex
 from nestling.core.errors import NestlingError
 from nestling.core.layout import RunKeys
 from nestling.core.pixel_range import PixelRange, Range
@@ -24,6 +25,7 @@ class Job:
     keys: RunKeys
     plan: Plan
     scratch: Path
+    indexes: dict[str, ShardIndex] = field(default_factory=dict)
 
     @property
     def pixel_range(self) -> Range | None:
@@ -33,7 +35,7 @@ class Job:
 
     @property
     def cache(self) -> ImageCache:
-        return ImageCache.of(self.bucket, self.plan, self.pixel_range)
+        return ImageCache.of(self.bucket, self.plan, self.pixel_range, self.indexes)
 
 
 @contextmanager

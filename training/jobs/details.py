@@ -28,7 +28,7 @@ def write_details(job: Job, images: Mapping[SplitName, Mapping[str, str]]) -> No
 def _list_patches(job: Job, uris: Mapping[str, str]) -> None:
     """Those of the run's own sample, whatever else the cache has, so that its history decides nothing."""
     sample = patch_sample(list(job.bucket.read_lines(job.keys.rows, Row)), job.plan.recipe)
-    cached = job.cache.patches()
+    cached = job.cache.about(sha256 for sha256, uri in uris.items() if uri in sample).patches()
     spans = {sha256: cached[sha256] for sha256, uri in uris.items() if uri in sample and sha256 in cached}
     job.bucket.write(job.keys.dataset + PATCHES_FILE, PatchIndex(images=spans))
     if names := sorted({posixpath.basename(span.shard) for span in spans.values()}):

@@ -16,7 +16,7 @@ def gather_embeddings(job: Job, hashes: list[str], output: str = EMBEDDING) -> F
     """A row of the embedding or the features for each hash. They are kept on disk, not in memory."""
     missing = {sha256: row for row, sha256 in enumerate(hashes)}
     gathered = None
-    for key, shard_hashes in job.cache.embedding_shards():
+    for key, shard_hashes in job.cache.about(hashes).embedding_shards():
         found = {place: missing.pop(sha256) for place, sha256 in enumerate(shard_hashes) if sha256 in missing}
         if not found:
             continue

@@ -74,7 +74,7 @@ class _Used:
         images = np.zeros(len(places), IMAGE)
         images["sha256"] = [bytes.fromhex(sha256) for sha256 in places]
         images["split"] = [self._splits[sha256] for sha256 in places]
-        for image in self._job.cache.images():
+        for image in self._job.cache.about(places).images():
             if (place := places.get(image.sha256)) is not None:
                 images["fingerprint"][place] = np.frombuffer(base64.b64decode(image.fingerprint), np.uint8)
         members = [

@@ -74,7 +74,7 @@ def _read(job: Job, images: Sequence[DatasetRow], classes: int, patched: bool) -
 
 def _patches(job: Job, hashes: Sequence[str]) -> list[NDArray[np.float16]]:
     graph = job.bucket.download(layout.backbone_graph(job.plan.backbone_key), job.scratch / GRAPH_FILE)
-    spans, shape = job.cache.patches(), patch_shape(graph)
+    spans, shape = job.cache.about(hashes).patches(), patch_shape(graph)
     with ThreadPoolExecutor(8) as pool:
         fetched = pool.map(job.bucket.get_span, [spans[sha256] for sha256 in hashes])
         return [np.frombuffer(values, np.float16).reshape(shape) for values in fetched]

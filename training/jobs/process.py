@@ -26,6 +26,7 @@ from nestling.core.splits.fingerprints import fingerprint
 from training.backbones.embedder import Embedder
 from training.backbones.prepared import GRAPH_FILE
 from training.jobs.context import Job, running, say
+from training.jobs.holdings import Holdings
 from training.jobs.pixel_range import settle_range
 from training.jobs.shards import Copies, Processed, write_shard
 from training.serving.images import MAX_BYTES, ImageError, decode, is_deep, resize
@@ -40,15 +41,20 @@ THUMBNAIL_SIZE = 160
 
 def main() -> None:
     with running("--earlier-range") as job:
-        host, hosts = place_in_cluster()
-        rows = list(job.bucket.read_lines(job.keys.rows, Row))
-        settle_range(job, rows, tuple(json.loads(job.options.earlier_range or "[]")) or None)
-        sample = patch_sample(rows, job.plan.recipe)
-        rows = [row for row in rows if zlib.crc32(row.uri.encode()) % hosts == host]
-        todo = rows if job.plan.force else job.cache.unprocessed(rows, sample)
-        unread = process_rows(job, todo, sample) if todo else []
-        job.bucket.write_lines(f"{job.keys.unread}{host}.jsonl.gz", Problem, unread)
-        say(f"Read {len(todo):,} new images; {len(rows) - len(todo):,} were cached")
+        process_images(job)
+
+
+def process_images(job: Job) -> None:
+    host, hosts = place_in_cluster()
+    rows = list(job.bucket.read_lines(job.keys.rows, Row))
+    settle_range(job, rows, tuple(json.loads(job.options.earlier_range or "[]")) or None)
+    sample = patch_sample(rows, job.plan.recipe)
+    rows = [row for row in rows if zlib.crc32(row.uri.encode()) % hosts == host]
+    job.cache.update_index()
+    todo = rows if job.plan.force else job.cache.unprocessed(rows, sample)
+    unread = process_rows(job, todo, sample) if todo else []
+    job.bucket.write_lines(f"{job.keys.unread}{host}.jsonl.gz", Problem, unread)
+    say(f"Read {len(todo):,} new images; {len(rows) - len(todo):,} were cached")
 
 
 def place_in_cluster() -> tuple[int, int]:
@@ -74,6 +80,7 @@ def process_rows(job: Job, rows: list[Row], sample: set[str]) -> list[Problem]:
                     say(f"Embedding image {done:,} of {len(rows):,}")
                     said = time.monotonic()
             write_shard(job.cache, shard)
+    job.cache.update_index()
     return unread
 
 
@@ -83,9 +90,7 @@ class _Reader:
         self._s3 = job.clients["s3"]
         job.bucket.download(layout.backbone(job.plan.backbone_key) + GRAPH_FILE, job.scratch / GRAPH_FILE)
         self._embedder = Embedder(job.scratch, job.plan.recipe)
-        self._stored = set() if job.plan.force else {image.sha256 for image in job.cache.images()}
-        self._embedded = set() if job.plan.force else job.cache.embedded()
-        self._patched = set() if job.plan.force else set(job.cache.patches())
+        self._held, self._force = Holdings(job.cache), job.plan.force
         self._cores = threading.Semaphore(cores())
 
     def read(self, row: Row) -> Processed | Problem:
@@ -97,15 +102,17 @@ class _Reader:
         with body:
             data = body.read(MAX_BYTES + 1)
         source = Source(row.uri, row.etag, hashlib.sha256(data).hexdigest())
-        if source.sha256 in self._stored and not self._lacking(source):
+        if not self._force:
+            self._held.look_up(source.sha256)
+        if source.sha256 in self._held.stored and not self._lacking(source):
             return Processed(source)  # A known image under a new name.
         with self._cores:
             return self._examine(source, data)
 
     def _lacking(self, source: Source) -> list[str]:
         """The backbone's outputs that are wanted for this image, and not in the cache."""
-        outputs = [] if source.sha256 in self._embedded else [EMBEDDING, FEATURES]
-        if source.uri in self._sample and source.sha256 not in self._patched:
+        outputs = [] if source.sha256 in self._held.embedded else [EMBEDDING, FEATURES]
+        if source.uri in self._sample and source.sha256 not in self._held.patched:
             outputs.append(PATCHES)
         return outputs
 
@@ -124,7 +131,7 @@ class _Reader:
             features=outputs.get(FEATURES),
             patches=outputs[PATCHES].astype(np.float16).tobytes() if PATCHES in outputs else None,
         )
-        if source.sha256 in self._stored:
+        if source.sha256 in self._held.stored:
             return processed
         square = Image.fromarray(pixels)
         image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))

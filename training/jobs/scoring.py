@@ -115,7 +115,8 @@ class Contestant:
 
     def _patches(self, rows: Sequence[DatasetRow]) -> Iterator[NDArray[np.floating]]:
         """From the cache, or from the pixels for an image outside its sample."""
-        bucket, spans, preprocessing = self._job.bucket, self._job.cache.patches(), self.card.preprocessing
+        bucket, preprocessing = self._job.bucket, self.card.preprocessing
+        spans = self._job.cache.about(row.sha256 for row in rows).patches()
         (end,) = (end for end in self.graph.graph.output if end.name == PATCHES)
         width = end.type.tensor_type.shape.dim[-1].dim_value
         whole = any(row.sha256 not in spans for row in rows) and open_session(self.folder / ORIGINAL_FILE)

@@ -35,11 +35,15 @@ class Usable(NamedTuple):
 
 def main() -> None:
     with running() as job:
-        report = job.bucket.read(job.keys.plan_report, DataReport)
-        try:
-            _split(job, report)
-        finally:
-            job.bucket.write(job.keys.data_report, report)
+        split_images(job)
+
+
+def split_images(job: Job) -> None:
+    report = job.bucket.read(job.keys.plan_report, DataReport)
+    try:
+        _split(job, report)
+    finally:
+        job.bucket.write(job.keys.data_report, report)
 
 
 def _split(job: Job, report: DataReport) -> None:
@@ -85,7 +89,7 @@ def _usable(job: Job, report: DataReport) -> list[Usable]:
     rows = list(job.bucket.read_lines(job.keys.rows, Row))
     sources = job.cache.sources(rows)
     wanted = {source.sha256 for source in sources.values()}
-    images = {image.sha256: image for image in job.cache.images() if image.sha256 in wanted}
+    images = {image.sha256: image for image in job.cache.about(wanted).images() if image.sha256 in wanted}
     unread = {
         p.uri: p for key in job.bucket.keys(job.keys.unread) for p in job.bucket.read_lines(key, Problem)
     }

@@ -8,13 +8,14 @@ size has tables of its own. So has each pixel range, since deep images are kept 
 A shard that has lost a file, or whose table is damaged, counts as absent, so its images are processed again.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+import copy
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import Self, TypeVar
 
 from nestling.aws.bucket import Bucket
+from nestling.aws.shard_index import ShardIndex
 from nestling.core.datasets import Span
 from nestling.core.digests import digest
 from nestling.core.errors import NotFoundError
@@ -30,6 +31,8 @@ RECIPE = 1
 # Said of formats that have since become readable, so those images are tried again.
 _OUTDATED = "not an image in JPEG, PNG, WebP, BMP, TIFF or GIF format"
 _TABLE = ".jsonl.gz"
+# Up to this many shards are looked for by name, which is quicker than listing a large cache.
+_FEW_SHARDS = 32
 Line = TypeVar("Line")
 
 
@@ -60,12 +63,20 @@ class StoredPatches:
 
 class ImageCache:
     def __init__(
-        self, bucket: Bucket, backbone_key: str, size: int = SIZE, pixel_range: Range | None = None
+        self,
+        bucket: Bucket,
+        backbone_key: str,
+        size: int = SIZE,
+        pixel_range: Range | None = None,
+        indexes: dict[str, ShardIndex] | None = None,
     ) -> None:
-        self._bucket = bucket
+        """Caches that are given the same `indexes` read each index once between them."""
+        self._bucket, self._indexes = bucket, {} if indexes is None else indexes
+        self._shards: Collection[str] | None = None
         # The usual size goes unnamed, since stacks already hold shards under that prefix.
         root = f"cache/recipe-{RECIPE}{'' if size == SIZE else f'-{size}px'}"
         root += f"-range-{digest(*map(float, pixel_range))[:10]}/" if pixel_range else "/"
+        self._index_key = f"{root}index.gz"
         self._sources, self._images = f"{root}sources/", f"{root}images/"
         self._embeddings = f"{root}embeddings/{backbone_key}/"
         self.patches_prefix = f"{root}patches/{backbone_key}/"
@@ -77,13 +88,42 @@ class ImageCache:
         }
 
     @classmethod
-    def of(cls, bucket: Bucket, plan: Plan, pixel_range: Range | None = None) -> Self:
-        return cls(bucket, plan.backbone_key, plan.recipe.size, pixel_range)
+    def of(
+        cls,
+        bucket: Bucket,
+        plan: Plan,
+        pixel_range: Range | None = None,
+        indexes: dict[str, ShardIndex] | None = None,
+    ) -> Self:
+        return cls(bucket, plan.backbone_key, plan.recipe.size, pixel_range, indexes)
+
+    @property
+    def index(self) -> ShardIndex:
+        if self._index_key not in self._indexes:
+            self._indexes[self._index_key] = ShardIndex(self._bucket, self._index_key, self._list_shards)
+        return self._indexes[self._index_key]
+
+    def about(self, names: Iterable[str]) -> Self:
+        """The part of the cache that has all that is known of these URIs or hashes, and may have more."""
+        return self.within(self.index.shards_of(names))
+
+    def within(self, shards: Collection[str] | None) -> Self:
+        part = copy.copy(self)
+        part._shards = shards
+        return part
+
+    def update_index(self) -> None:
+        def names_in(shard: str) -> Iterator[str]:
+            for source in self._read(f"{self._sources}{shard}{_TABLE}", Source):
+                yield from (source.uri, source.sha256)
+
+        self.index.catch_up(names_in)
 
     def sources(self, rows: Collection[Row]) -> dict[str, Source]:
         """What is known of these rows' images as they are now, by URI."""
         etags = {row.uri: row.etag for row in rows}
-        known = (s for s in self._scan(self._sources, Source) if not s.problem.startswith(_OUTDATED))
+        listed = self.about(etags)._scan(self._sources, Source)
+        known = (s for s in listed if not s.problem.startswith(_OUTDATED))
         return {s.uri: s for s in known if etags.get(s.uri) == s.etag}
 
     def images(self) -> Iterator[StoredImage]:
@@ -103,9 +143,11 @@ class ImageCache:
 
     def unprocessed(self, rows: Collection[Row], sample: Collection[str] = ()) -> list[Row]:
         """The URIs in `sample` need their patches too."""
-        sources, vectors = self.sources(rows), self.embedded()
-        embedded = {image.sha256 for image in self.images() if image.sha256 in vectors}
-        whole = embedded & self.patches().keys() if sample else embedded
+        sources = self.sources(rows)
+        part = self.about(source.sha256 for source in sources.values())
+        vectors = part.embedded()
+        embedded = {image.sha256 for image in part.images() if image.sha256 in vectors}
+        whole = embedded & part.patches().keys() if sample else embedded
         done = {
             uri
             for uri, source in sources.items()
@@ -114,7 +156,8 @@ class ImageCache:
         return [row for row in rows if row.uri not in done]
 
     def has_more_shards_than(self, count: int) -> bool:
-        return any(islice(self._bucket.keys(self._sources), count, None))
+        """Of those that any run must read, since the index does not cover them."""
+        return len(self.index.uncovered) > count
 
     def pixels_key(self, shard: str) -> str:
         return f"{self._images}{shard}.tar"
@@ -140,11 +183,20 @@ class ImageCache:
     def add_sources(self, shard: str, sources: list[Source]) -> None:
         """Call it last: a source promises that its pixels are stored."""
         self._bucket.write_lines(f"{self._sources}{shard}{_TABLE}", Source, sources)
+        self.index.uncovered.add(shard)
+
+    def _list_shards(self) -> Iterator[str]:
+        tables = self.within(None)._tables(self._sources)
+        return (key.removeprefix(self._sources).removesuffix(_TABLE) for key in tables)
 
     def _tables(self, prefix: str) -> Iterator[str]:
-        keys = set(self._bucket.keys(prefix))
+        wanted = self._shards
+        few = wanted is not None and len(wanted) <= _FEW_SHARDS
+        starts = [f"{prefix}{shard}." for shard in wanted or ()] if few else [prefix]
+        keys = {key for start in starts for key in self._bucket.keys(start)}
         for shard in sorted(key.removesuffix(_TABLE) for key in keys if key.endswith(_TABLE)):
-            if all(shard + suffix in keys for suffix in self._suffixes[prefix]):
+            whole = all(shard + suffix in keys for suffix in self._suffixes[prefix])
+            if whole and (wanted is None or shard.removeprefix(prefix) in wanted):
                 yield shard + _TABLE
 
     def _scan(self, prefix: str, kind: type[Line]) -> Iterator[Line]:

@@ -24,8 +24,8 @@ def outcome(run: Run, stack: str | None) -> list[RenderableType]:
     elif run.trained_by:
         lines.append(f"It judged the model of run {run.trained_by} again, as nothing that shapes it changed.")
     lines += bullets([*run.reasons, *([run.recipe.summary] if run.recipe else []), *run.notes])
-    if run.forecast and run.status == "running":
-        lines += bullets([run.forecast])
+    if run.status == "running":
+        lines += bullets(filter(None, [run.estimate.summary if run.estimate else "", run.forecast]))
     if run.override:
         lines += bullets([f"{run.override.by} overruled the gate: {run.override.reason}"])
     lines += (Text(line, "yellow") for line in bullets(run.warnings))

@@ -27,15 +27,18 @@ def await_run(services: Services, upload: Upload) -> Run:
 
 def follow_run(services: Services, run_id: str, progress: Progress) -> Run:
     progress.note(f"Run {run_id}", "bold")
-    told = None
+    told: set[str] = set()
     with progress.steps(partial(_doing, services)) as display:
         while True:
             run = services.runs.get(run_id)
             display(run_id, run)
-            if run.status == "running" and run.forecast != told:
-                progress.note(told := run.forecast or "")
             if run.status != "running":
                 return run
+            cost = [run.estimate.summary, run.estimate.warning] if run.estimate else []
+            for words in filter(None, [*cost, run.forecast]):
+                if words not in told:
+                    told.add(words)
+                    progress.note(words)
             _pause(run)
 
 

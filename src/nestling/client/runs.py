@@ -18,6 +18,7 @@ from nestling.client.versions import Release, Step, release_lines
 from nestling.core import names
 from nestling.core import runs as records
 from nestling.core.choice import Choice
+from nestling.core.costs import RunCost
 from nestling.core.datasets import SplitName, TaskName
 from nestling.core.errors import InputError
 from nestling.core.project_task import labels_for, require_task
@@ -56,6 +57,7 @@ class Run(Work):
     warnings: list[str]
     notes: list[str]
     forecast: str | None = None
+    estimate: RunCost | None = None
     version: int | None
     reused: str | None
     task: TaskName
@@ -156,8 +158,12 @@ def logs(link: Link, run: str, step: str | None) -> RunLogs:
         raise InputError(
             f"There is no step {step!r}: the steps are {', '.join(s.name for s in found.steps)}."
         )
-    jobs = [(each.name, job) for each in found.steps if step in (None, each.name) for job in each.jobs]
-    printed = [JobLog(step=name, job=job.name, lines=list(services.jobs.log(job))) for name, job in jobs]
+    printed: list[JobLog] = []
+    for each in found.steps:
+        for job in each.jobs if step in (None, each.name) else []:
+            # Process and Split may share one.
+            if all(log.job != job.name for log in printed):
+                printed.append(JobLog(step=each.name, job=job.name, lines=list(services.jobs.log(job))))
     return RunLogs(**run_view(found), logs=printed)
 
 

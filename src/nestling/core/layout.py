@@ -117,6 +117,7 @@ class RunKeys:
         self.rows = f"{prefix}rows.jsonl.gz"
         self.unread = f"{prefix}unread/"
         self.pixel_range = f"{prefix}pixel-range.json"
+        self.handover = f"{prefix}handover.json"
         self.passes = f"{prefix}passes.json"
         self.dataset = f"{prefix}dataset/"
         self.summary = f"{self.dataset}dataset.json"

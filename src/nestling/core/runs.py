@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, Field
 
 from nestling.core.choice import Choice, HeadName
+from nestling.core.costs import RunCost
 from nestling.core.datasets import SPLITS, SplitName, TaskName
 from nestling.core.documents import Document, now
 from nestling.core.errors import ConflictError
@@ -43,6 +44,7 @@ class Run(Document, Stepped):
     """What is worth knowing, and needs no mending."""
     forecast: str | None = None
     """What `model.prefer` will cost, said before any job starts."""
+    estimate: RunCost | None = None
     version: int | None = None
     reused: str | None = None
     """The earlier run whose result this one names."""
@@ -154,6 +156,13 @@ class Plan(Document):
         """The same plan, with another of its passes in use."""
         key = next(key for key, each in self.passes.items() if each == recipe)
         return self.model_copy(update={"backbone_key": key})
+
+
+class Handover(Document):
+    """Written by a job that Process shares with Split, when Process's part is done."""
+
+    job: str
+    time: datetime
 
 
 class Result(Document):

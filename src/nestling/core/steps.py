@@ -59,6 +59,16 @@ class Step(BaseModel):
         # A failure that was not the job's own leaves the job for a retry to collect.
         self.awaiting_job &= status == "failed"
 
+    def hand_over(self, heir: "Step", time: datetime) -> None:
+        """End as of `time`, when the newest job went on to the next step's work. That step now awaits it."""
+        assert self.started
+        self.end()
+        heir.begin()
+        heir.started = max(time, self.started)
+        self.seconds = round(self.earlier_seconds + (heir.started - self.started).total_seconds(), 1)
+        heir.jobs.append(self.jobs[-1])
+        heir.awaiting_job = True
+
     def reset(self) -> None:
         self.status, self.seconds, self.cached, self.awaiting_job = "pending", 0, False, False
         self.earlier_seconds = 0

@@ -10,6 +10,7 @@ from nestling.pipeline.services import Services
 from nestling.pipeline.settings_checks import check_settings
 from nestling.pipeline.train import manifests, outputs, policies, records
 from nestling.pipeline.train.plan import make_plan
+from nestling.pipeline.train.steps.process import Process
 from nestling.pipeline.train.tuning import Tune
 
 
@@ -26,6 +27,8 @@ def take(services: Services, run: Run, caught: Failure | None) -> Move:
     earlier = None if plan.force else _same_as_earlier(services, plan)
     if source:
         policies.borrow(services, run, plan, source, arrays=not earlier)
+    elif not earlier:
+        Process(services, run, plan).foresee()
     step.end()
     if earlier:
         return _reuse(services, run, earlier)

@@ -1,21 +1,56 @@
-"""Process: fetch, verify, decode and embed the images that the cache lacks."""
+"""Process: fetch, verify, decode and embed the images that the cache lacks.
+
+On one host, its job goes on to Split's work. Split then takes the job over, and with it any failure.
+"""
 
 import json
+from contextlib import suppress
 from functools import cached_property
 
+from nestling.aws.backbone_cache import has_backbones
 from nestling.aws.image_cache import ImageCache
 from nestling.aws.jobs import JobState
+from nestling.core import costs
+from nestling.core.failures import Failure
+from nestling.core.formats import DamagedError
 from nestling.core.patches import patch_sample
 from nestling.core.pixel_range import PixelRange, Range, in_words
 from nestling.core.rows import Row
+from nestling.core.runs import Handover
+from nestling.core.steps import ADVANCE, Move
 from nestling.pipeline.job_requests import Request
+from nestling.pipeline.train import records
 from nestling.pipeline.train.run_job import RunJob
 
 # A function has neither the time nor the memory to read a larger cache, so the job finds out for itself.
 MAX_SHARDS_CHECKED = 2_000
+ROWS_SAMPLED = 2_000
 
 
 class Process(RunJob):
+    def foresee(self) -> None:
+        """Note on the run what it will cost, and warn if this step cannot finish in time."""
+        rows = list(self.bucket.read_lines(self.keys.rows, Row))
+        given = self.settings.dataset.pixel_range
+        cache = ImageCache.of(self.bucket, self.plan, (given[0], given[1]) if given else self._earlier_range)
+        new = len(rows)
+        if not (self.plan.force or cache.has_more_shards_than(MAX_SHARDS_CHECKED)):
+            sample = rows[:: 1 + len(rows) // ROWS_SAMPLED]
+            new = round(new * len(cache.unprocessed(sample)) / len(sample))
+        prepared, recipe = has_backbones(self.bucket, self.plan), self.plan.recipe
+        self.run.estimate = costs.estimate(self.settings, recipe, len(rows), new, prepared)
+        if self.run.estimate.warning:
+            self.run.warn(self.run.estimate.warning)
+
+    def go_on(self, caught: Failure | None) -> Move:
+        step = self.run.step("process")
+        if not (step.awaiting_job and (handover := self._handover()) and handover.job == step.jobs[-1].name):
+            return super().go_on(caught)
+        self._note_range()
+        step.hand_over(self.run.step("split"), handover.time)
+        records.save(self.services, self.run)
+        return ADVANCE
+
     def is_cached(self) -> bool:
         if self.settings.dataset.pixel_range or self._earlier_range:
             return False  # Only the job can see whether the range still fits.
@@ -28,11 +63,24 @@ class Process(RunJob):
     def request(self, name: str) -> Request:
         job = self.settings.processing
         earlier = ["--earlier-range", json.dumps(self._earlier_range)] if self._earlier_range else []
+        arguments = self.arguments + earlier
+        if job.instances == 1:
+            arguments += ["--job", name]
+            return self.requests.processing(name, "training.jobs.process_and_split", job, arguments=arguments)
         return self.requests.processing(
-            name, "training.jobs.process", job, arguments=self.arguments + earlier, instances=job.instances
+            name, "training.jobs.process", job, arguments=arguments, instances=job.instances
         )
 
     def collect(self, job: JobState) -> None:
+        self._note_range()
+
+    def _handover(self) -> Handover | None:
+        """Without one, Split has a job of its own."""
+        with suppress(DamagedError):
+            return self.bucket.find(self.keys.handover, Handover)
+        return None
+
+    def _note_range(self) -> None:
         if not (found := self.bucket.find(self.keys.pixel_range, PixelRange)):
             return
         self.run.pixel_range, earlier = found.range, self._earlier_range
