@@ -24,9 +24,10 @@ test-long: install $(SAM)
 simulate: install
 	PYTHONHASHSEED=0 OMP_NUM_THREADS=1 $(BIN)/python -m tests.simulation $(ARGS)
 
-# DATA is a folder of photos, with one subfolder for each class.
+# DATA is a folder of photos, with one subfolder for each class. EASY_DATA is another, for model.prefer=speed.
 bench: install
-	$(BIN)/python -m benchmarks.speed "$(DATA)"
+	$(BIN)/python -m benchmarks.speed "$(DATA)" $(if $(EASY_DATA),--easy "$(EASY_DATA)")
+	$(BIN)/python -m benchmarks.crowded_cache
 	$(BIN)/python -m benchmarks.scale "$(DATA)"
 	$(BIN)/python benchmarks/million_rows.py
 	$(BIN)/python -m benchmarks.million_run

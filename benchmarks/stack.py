@@ -15,11 +15,11 @@ from tests.e2e.shapes import write_shapes
 
 
 @contextmanager
-def prepared_stack(scratch: Path, backbone: str) -> Iterator[Laptop]:
+def prepared_stack(scratch: Path, backbone: str, *settings: str) -> Iterator[Laptop]:
     laptop = Laptop(scratch / "home")
     try:
         shapes = write_shapes(scratch / "shapes")
-        laptop("run", shapes, "--project", "warm-up", "--set", f"model.backbone={backbone}")
+        laptop("run", shapes, "--project", "warm-up", "--set", f"model.backbone={backbone}", *settings)
         yield laptop
     finally:
         laptop("down")
