@@ -139,7 +139,9 @@ def main() -> None:
             if number == 0 and not options.skip_finetune:
                 usual.beside_fine_tuning()
             if options.easy:
-                Project(laptop, options.easy.resolve(), Path(name, "easy"), table, *SPEED).serve(False)
+                # A project's name decides the sample that its passes are compared on.
+                easy = Project(laptop, options.easy.resolve(), Path(name, f"easy-{number}"), table, *SPEED)
+                easy.serve(under_load=False)
     table.print()
 
 
