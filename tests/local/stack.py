@@ -23,7 +23,7 @@ MACHINE = "arn:aws:states:us-east-1:000000000000:stateMachine:tiny"
 RESOURCES = {"InstanceType": "ml.m5.large", "InstanceCount": 1, "VolumeSizeInGB": 1}
 
 SERVING_SCRIPT = """
-    import json, os, time, flask
+    import json, os, socket, time, flask
 
     def model_fn(folder):
         name = open(os.path.join(folder, "name")).read()
@@ -35,6 +35,10 @@ SERVING_SCRIPT = """
         text = body if isinstance(body, str) else body.decode()
         if text == "bad":
             return flask.Response("not a bird", 415)
+        if text == "no delay?":
+            connection = flask.request.environ["gunicorn.socket"]
+            text = bool(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY))
+            return flask.Response(json.dumps(text))
         if model == "broken":
             raise RuntimeError("no answer")
         if text.startswith("sleep"):

@@ -71,6 +71,10 @@ def error_alarm(stack, endpoint, config):
     return config
 
 
+def test_a_reply_on_an_instances_first_connection_is_not_held_back(stack, endpoint):
+    assert stack.ask(endpoint, "no delay?") is True
+
+
 def test_headers_reach_the_model_and_come_back(stack, endpoint):
     response = stack["sagemaker-runtime"].invoke_endpoint(
         EndpointName=endpoint, Body=b"wren", Accept="application/x-bird", CustomAttributes="top=3"

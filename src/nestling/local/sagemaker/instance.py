@@ -151,6 +151,8 @@ class Instance:
         token = secrets.token_hex(16)
         code = str(self.container.path(self._code))
         with socket.create_server((LOOPBACK, 0)) as listener:
+            # The first connection is made before gunicorn sets this, and each reply on it would wait 40 ms.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             command = [*program("serve_model"), str(listener.fileno()), "/opt/ml/model", code]
             variables = {**self._variables, "INSTANCE_TOKEN": token}
             process = self.container.start(command, variables, pass_fds=[listener.fileno()])
