@@ -143,6 +143,8 @@ class Plan(Document):
     """Those that `model.prefer` has it compare, by their keys. `backbone_key` names the one in use."""
     live_pass: Recipe | None = None
     """The live version's, if it had the same preference. It stays unless another is clearly better."""
+    can_share_job: bool = False
+    """Its code has the job that does both Process and Split, which that of older runs lacks."""
 
     @property
     def recipe(self) -> Recipe:

@@ -63,6 +63,7 @@ def make_plan(services: Services, run: Run) -> Plan:
         model_fingerprint=model,
         task=run.task,
         passes=passes,
+        can_share_job=True,
     )
     if frozen:
         plan.live_heads, plan.live_pass = frozen.live_heads, frozen.live_pass

@@ -64,7 +64,7 @@ class Process(RunJob):
         job = self.settings.processing
         earlier = ["--earlier-range", json.dumps(self._earlier_range)] if self._earlier_range else []
         arguments = self.arguments + earlier
-        if job.instances == 1:
+        if job.instances == 1 and self.plan.can_share_job:
             arguments += ["--job", name]
             return self.requests.processing(name, "training.jobs.process_and_split", job, arguments=arguments)
         return self.requests.processing(
