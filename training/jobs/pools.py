@@ -53,8 +53,7 @@ def from_originals(job: Job, rows: list[Row]) -> Pool:
 
 def from_cache(job: Job, rows: list[Row]) -> Pool:
     sources = {uri: each.sha256 for uri, each in job.cache.sources(rows).items() if not each.problem}
-    wanted = set(sources.values())
-    images = {image.sha256: image for image in job.cache.about(wanted).images() if image.sha256 in wanted}
+    images = job.cache.images_of(sources.values())
     usable = [
         DatasetRow(sha256=image.sha256, uri=uri, pixels=image.pixels, thumbnail=image.thumbnail)
         for uri, sha256 in sorted(sources.items())

@@ -88,8 +88,7 @@ def _split(job: Job, report: DataReport) -> None:
 def _usable(job: Job, report: DataReport) -> list[Usable]:
     rows = list(job.bucket.read_lines(job.keys.rows, Row))
     sources = job.cache.sources(rows)
-    wanted = {source.sha256 for source in sources.values()}
-    images = {image.sha256: image for image in job.cache.about(wanted).images() if image.sha256 in wanted}
+    images = job.cache.images_of(source.sha256 for source in sources.values())
     unread = {
         p.uri: p for key in job.bucket.keys(job.keys.unread) for p in job.bucket.read_lines(key, Problem)
     }

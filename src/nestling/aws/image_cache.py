@@ -129,6 +129,11 @@ class ImageCache:
     def images(self) -> Iterator[StoredImage]:
         return self._scan(self._images, StoredImage)
 
+    def images_of(self, hashes: Iterable[str]) -> dict[str, StoredImage]:
+        """Those that it has, by their hashes."""
+        wanted = set(hashes)
+        return {image.sha256: image for image in self.about(wanted).images() if image.sha256 in wanted}
+
     def embedded(self) -> set[str]:
         return set(self._scan(self._embeddings, str))
 

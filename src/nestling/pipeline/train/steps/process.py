@@ -63,13 +63,10 @@ class Process(RunJob):
     def request(self, name: str) -> Request:
         job = self.settings.processing
         earlier = ["--earlier-range", json.dumps(self._earlier_range)] if self._earlier_range else []
-        arguments = self.arguments + earlier
+        module, arguments = "training.jobs.process", self.arguments + earlier
         if job.instances == 1 and self.plan.can_share_job:
-            arguments += ["--job", name]
-            return self.requests.processing(name, "training.jobs.process_and_split", job, arguments=arguments)
-        return self.requests.processing(
-            name, "training.jobs.process", job, arguments=arguments, instances=job.instances
-        )
+            module, arguments = "training.jobs.process_and_split", [*arguments, "--job", name]
+        return self.requests.processing(name, module, job, arguments=arguments, instances=job.instances)
 
     def collect(self, job: JobState) -> None:
         self._note_range()
