@@ -9,7 +9,7 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -25,7 +25,9 @@ def made_up_image(row: int) -> tuple[str, str]:
     return f"survey/{name}/photo-{row:08}.jpg", name
 
 
-def write_files(folder: Path, rows: int, bucket: str = "a-bucket-of-photos") -> None:
+def write_files(
+    folder: Path, rows: int, bucket: str = "a-bucket-of-photos", tested: Collection[int] = ()
+) -> None:
     with (folder / "a.manifest").open("w") as manifest, (folder / "a.csv").open("w") as table:
         for row in range(rows):
             key, name = made_up_image(row)
@@ -39,7 +41,7 @@ def write_files(folder: Path, rows: int, bucket: str = "a-bucket-of-photos") -> 
                 "creation-date": "2024-03-08T19:30:08.880289",
             }
             record = {"source-ref": ref, "species": row // 2 % CLASSES, "species-metadata": metadata}
-            manifest.write(json.dumps(record) + "\n")
+            manifest.write(json.dumps(record | ({"split": "test"} if row in tested else {})) + "\n")
             table.write(f"{ref},{name}\n")
 
 

@@ -1,14 +1,16 @@
-"""The first steps of a run with a million images, on a real local stack. Run it on an idle machine.
+"""A run with a million images, on a real local stack. Run it on an idle machine.
 
-python -m benchmarks.million_run [--rows N] [--through train]
+python -m benchmarks.million_run [--rows N] [--through STEP]
 
 The images are made up, and put straight into the bucket and the cache as Process would have left them. So
-Plan lists them all, and Split reads, splits, writes and audits them all. It needs 60 GB of disk.
+every other step does all its work. It needs 60 GB of disk.
 """
 
 import argparse
 import base64
 import hashlib
+import heapq
+import io
 import tempfile
 from pathlib import Path
 
@@ -16,9 +18,10 @@ import numpy as np
 
 from benchmarks.million_rows import CLASSES, made_up_image, write_files
 from benchmarks.stack import megabytes, peak_memory, prepared_stack
+from nestling.aws.bucket import Bucket
 from nestling.aws.image_cache import ImageCache, Source, StoredImage
 from nestling.core.datasets import Span
-from nestling.core.layout import ProjectKeys, RunKeys
+from nestling.core.layout import ProjectKeys, RunKeys, backbone_graph
 from nestling.core.patches import patch_sample
 from nestling.core.rows import DataReport, Row
 from nestling.core.runs import Plan
@@ -26,8 +29,14 @@ from nestling.core.splits import fingerprints
 from nestling.local.home import Home
 from nestling.local.s3.store import ObjectStore, Version
 from tests.e2e.laptop import Laptop, eventually
+from tests.e2e.shapes import draw
+from training.backbones.embedder import Embedder
+from training.backbones.prepared import GRAPH_FILE
 from training.jobs.process import SHARD_IMAGES
+from training.jobs.scoring import SAMPLE
 from training.jobs.shards import as_npy
+from training.serving.images import Floats, pixels_of
+from training.serving.outputs import EMBEDDING, FEATURES, PATCHES
 
 PROJECT, WIDTH, COPY_EVERY = "million", 768, 100
 PATCH_VALUES = 256 * 384
@@ -56,39 +65,63 @@ def fill_bucket(laptop: Laptop, rows: int) -> str:
     return content.etag
 
 
+def hash_of(row: int) -> str:
+    return hashlib.sha256(str(row).encode()).hexdigest()
+
+
+def real_rows(rows: int) -> list[int]:
+    """Evaluate proves the cache on the test images with the lowest hashes, so those need real outputs."""
+    return heapq.nsmallest(SAMPLE, range(rows), key=hash_of)
+
+
+def real_photo(bucket: Bucket, backbone_key: str) -> tuple[bytes, dict[str, Floats]]:
+    """With what the backbone gives for it."""
+    draw("stripes", 0).save(file := io.BytesIO(), "JPEG")
+    with tempfile.TemporaryDirectory() as folder:
+        bucket.download(backbone_graph(backbone_key), Path(folder, GRAPH_FILE))
+        embedder = Embedder(Path(folder))
+    pixels = pixels_of(file.getvalue(), embedder.preprocessing)
+    return file.getvalue(), embedder.look(pixels, [EMBEDDING, FEATURES, PATCHES])
+
+
 def fill_cache(laptop: Laptop, rows: int, etag: str) -> None:
     """Fingerprints are random, except that one in 100 is its neighbour's with 8% of the signs changed."""
     bucket, random = laptop.services.bucket, np.random.default_rng(0)
     warm_up = next(laptop.services.runs.newest_first("warm-up"))
-    cache = ImageCache(bucket, bucket.read(RunKeys(warm_up.id).plan, Plan).backbone_key)
+    backbone_key = bucket.read(RunKeys(warm_up.id).plan, Plan).backbone_key
+    cache, (photo, seen) = ImageCache(bucket, backbone_key), real_photo(bucket, backbone_key)
+    lowest = set(map(hash_of, real_rows(rows)))
     listed = (Row(bucket.uri(key), label, "", 0) for key, label in map(made_up_image, range(rows)))
     sample = patch_sample(list(listed))
     centres = random.standard_normal((CLASSES, WIDTH), np.float32) / 8
     for start in range(0, rows, SHARD_IMAGES):
         numbers, shard = np.arange(start, min(start + SHARD_IMAGES, rows)), f"made-up-{start}"
-        hashes = [hashlib.sha256(str(row).encode()).hexdigest() for row in numbers]
+        hashes = list(map(hash_of, numbers.tolist()))
         prints = random.integers(0, 256, (len(numbers), fingerprints.SIZE), np.uint8)
         for copy in range(1, len(numbers), COPY_EVERY):
             prints[copy] = prints[copy - 1]
             prints[copy, :128] ^= np.packbits(random.random(1024) < 0.08)
-        span = Span(shard=cache.pixels_key(shard), offset=0, length=1)
+        span = Span(shard=cache.pixels_key(shard), offset=0, length=len(photo))
         encoded = (base64.b64encode(each).decode() for each in prints)
         images = [StoredImage(sha, span, span, each) for sha, each in zip(hashes, encoded, strict=True)]
         embeddings = centres[numbers // 2 % CLASSES] + random.standard_normal(
             (len(numbers), WIDTH), np.float32
         )
         uris = (bucket.uri(made_up_image(row)[0]) for row in numbers)
-        cache.add_images(shard, b"", images)
-        cache.add_embeddings(
-            shard, as_npy(embeddings), hashes, as_npy(np.tile(embeddings, 6).astype(np.float16))
-        )
+        features, real = np.tile(embeddings, 6).astype(np.float16), [sha in lowest for sha in hashes]
+        embeddings[real], features[real] = seen[EMBEDDING], seen[FEATURES]
+        cache.add_images(shard, photo, images)
+        cache.add_embeddings(shard, as_npy(embeddings), hashes, as_npy(features))
         sampled = (
             sha
             for row, sha in zip(numbers, hashes, strict=True)
             if bucket.uri(made_up_image(row)[0]) in sample
         )
+        patches = {
+            sha: seen[PATCHES] if sha in lowest else random.normal(size=PATCH_VALUES) for sha in sampled
+        }
         cache.add_patches(
-            shard, {sha: random.standard_normal(PATCH_VALUES).astype(np.float16).tobytes() for sha in sampled}
+            shard, {sha: values.astype(np.float16).tobytes() for sha, values in patches.items()}
         )
         cache.add_sources(shard, [Source(uri, etag, sha) for uri, sha in zip(uris, hashes, strict=True)])
 
@@ -102,9 +135,10 @@ def measure(laptop: Laptop, manifest: Path, last_step: str) -> None:
             seconds=7200,
             pause=1,
         )
-    if run.finished:
+    if run.step(last_step).status != "done":
         raise SystemExit(f"The run {run.status}: {run.reasons}")
-    laptop("cancel", run_id)
+    if not run.finished:
+        laptop("cancel", run_id)
     print(", ".join(f"{step.name} {step.seconds:.0f} s" for step in run.steps if step.settled))
     total = (run.step(last_step).started - run.created).total_seconds() + run.step(last_step).seconds
     print(f"{total:.0f} s in all; {run.splits}; {megabytes(peaks)}")
@@ -116,12 +150,12 @@ def measure(laptop: Laptop, manifest: Path, last_step: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--through", choices=["split", "train"], default="split", help="the last step")
+    parser.add_argument("--through", choices=["split", "train", "evaluate"], default="evaluate")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, prepared_stack(Path(name), "dinov2-small") as laptop:
         laptop.idle()
         fill_cache(laptop, options.rows, fill_bucket(laptop, options.rows))
-        write_files(Path(name), options.rows, laptop.services.bucket.name)
+        write_files(Path(name), options.rows, laptop.services.bucket.name, real_rows(options.rows))
         measure(laptop, Path(name, "a.manifest"), options.through)
 
 
