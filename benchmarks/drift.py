@@ -3,8 +3,7 @@
 python -m benchmarks.drift SOURCE WORK [--group COLUMN]
 
 Every window has a model of its own. It knows 65% of the families, with 15% of those held out, and the window
-is drawn from the other 35%. Each is checked twice: as for a version whose heads read only the embedding, and
-as for one whose heads read the features too. WORK keeps the backbone's outputs, as for benchmarks.recipes.
+is drawn from the other 35%. WORK keeps the backbone's outputs, as for benchmarks.recipes.
 """
 
 import io
@@ -15,20 +14,24 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageEnhance, ImageFilter
+from scipy.special import log_softmax
 
 from benchmarks.loop import Embedded, Model, read_embedded
-from benchmarks.photos import embedder_in
+from benchmarks.photos import TASK, embedder_in
 from nestling.core.digests import digest
 from nestling.core.recipes import PROBE
+from nestling.core.traffic.chance import evidence, is_beyond_chance, one_of_each, shuffled_sides
 from nestling.core.traffic.documents import Finding
 from nestling.core.traffic.drift import find_drift
-from nestling.core.traffic.images import Floats, Images, Indices
+from nestling.core.traffic.images import Floats, Images, Indices, Patches
 from nestling.core.traffic.measures import measure
 from training.backbones.prepared import preprocessing_for
 from training.jobs.looking import size_of
 from training.jobs.watch import families_in_traffic
+from training.recipes.data import Data
+from training.recipes.patch_head import PatchHead
 from training.serving.images import pixels_of
-from training.serving.outputs import EMBEDDING, FEATURES
+from training.serving.outputs import EMBEDDING, FEATURES, PATCHES
 
 WINDOWS, IMAGES, NEW = 20, 200, 30
 CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
@@ -36,7 +39,6 @@ CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
     "dimmed": lambda image: ImageEnhance.Brightness(image).enhance(2 / 3),
 }
 Doubles = NDArray[np.float64]
-Verdicts = tuple[list[Finding], list[Finding]]
 
 
 class Version:
@@ -55,6 +57,7 @@ class Version:
             np.r_[answers.unknown, np.zeros(len(train), bool)],
             photos.families[rows],
         )
+        self._rows = rows
         self.ordinary = self._rng.permutation(self._unseen)[:IMAGES]
 
     def with_new(self, label: int) -> Indices:
@@ -65,42 +68,63 @@ class Version:
         weights = np.where(self._photos.labels[self._unseen] == label, 10, 1)
         return self._rng.choice(self._unseen, IMAGES, replace=False, p=weights / weights.sum())
 
-    def check(self, rows: Indices) -> Verdicts:
+    def with_every_shot(self) -> Indices:
+        """Ordinary too, but of as few objects as can be."""
+        places = self._rng.permutation(self._photos.families.max() + 1)[self._photos.families[self._unseen]]
+        return self._unseen[np.argsort(places, kind="stable")[:IMAGES]]
+
+    def could_tell(self, rows: Indices, scores: Floats) -> bool:
+        """Whether these scores set the window apart as clearly as an alarm needs, given the true families."""
+        ours, theirs = (at[one_of_each(self._photos.families[at], self._rng)] for at in (rows, self._rows))
+        sides = shuffled_sides(len(ours), len(ours) + len(theirs), self._rng)
+        return is_beyond_chance(evidence(sides, np.argsort(-scores[np.r_[ours, theirs]])[None]).max(axis=1))
+
+    def check(self, rows: Indices) -> list[Finding]:
+        photos = self._photos
         return self.check_these(
-            self._photos.embeddings[rows], self._photos.features[rows], self._measures[rows]
+            photos.embeddings[rows], photos.features[rows], photos.patches[rows], self._measures[rows]
         )
 
-    def check_these(self, embeddings: Floats, features: Floats, measures: Doubles) -> Verdicts:
+    def check_these(
+        self, embeddings: Floats, features: Floats, patches: Patches, measures: Doubles
+    ) -> list[Finding]:
         """As in the job, nothing says which of a window's images are related."""
         answers, families = self._model.answer(embeddings), families_in_traffic(embeddings)
-        rich = Images(embeddings, features, measures, answers.chosen, answers.unknown, families), self._known
-        plain = [replace(each, features=each.features[:, :0]) for each in rich]
-        first, second = (find_drift(*pair, self._held_out, self._photos.classes) for pair in (plain, rich))
-        return first, second
+        window = Images(embeddings, features, measures, answers.chosen, answers.unknown, families, patches)
+        known = replace(self._known, patches=self._photos.patches[self._rows])
+        return find_drift(window, known, self._held_out, self._photos.classes)
 
 
 def measured(data: bytes) -> list[float]:
     return measure(pixels_of(data, preprocessing_for(PROBE)), size_of(data))
 
 
-def changed(photos: Embedded, rows: Indices, change: str) -> tuple[Floats, Floats, Doubles]:
+def changed(photos: Embedded, rows: Indices, change: str) -> tuple[Floats, Floats, Patches, Doubles]:
     files, kept = [], photos.work / f"{photos.name}-{change}-{digest(rows.tolist())}.npz"
     for row in rows:
         image = CHANGES[change](Image.open(photos.files[row]).convert("RGB"))
         image.save(file := io.BytesIO(), "JPEG", quality=90)
         files.append(file.getvalue())
     if not kept.exists():
-        embedder, wanted = embedder_in(photos.work, PROBE), [EMBEDDING, FEATURES]
+        embedder, wanted = embedder_in(photos.work, PROBE), [EMBEDDING, FEATURES, PATCHES]
         seen = [embedder.look(pixels_of(data, embedder.preprocessing), wanted) for data in files]
         np.savez(kept, **{output: [each[output] for each in seen] for output in wanted})
     with np.load(kept) as outputs:
-        return outputs[EMBEDDING], outputs[FEATURES], np.array(list(map(measured, files)))
+        return outputs[EMBEDDING], outputs[FEATURES], outputs[PATCHES], np.array(list(map(measured, files)))
 
 
-def report(case: str, checks: Iterable[Verdicts]) -> None:
-    for reads, verdicts in zip(("embedding", "features too"), zip(*checks, strict=True), strict=True):
-        kinds = Counter(" and ".join(finding.kind for finding in found) or "no alarm" for found in verdicts)
-        print(f"{case}, {reads}: {dict(kinds)}", flush=True)
+def with_hindsight(photos: Embedded) -> Floats:
+    """Each image's chances from a head on patches that was taught every class, by other objects."""
+    vectors = {EMBEDDING: (photos.embeddings, photos.embeddings[:0])}
+    data = Data(
+        TASK, len(photos.classes), photos.labels, photos.families, vectors, dict(enumerate(photos.patches))
+    )
+    return np.asarray(log_softmax(PatchHead(data, 0).out_of_fold(data.all), axis=1))
+
+
+def report(case: str, checks: Iterable[list[Finding]]) -> None:
+    kinds = Counter(" and ".join(finding.kind for finding in found) or "no alarm" for found in checks)
+    print(f"{case}: {dict(kinds)}", flush=True)
 
 
 def main() -> None:
@@ -111,20 +135,21 @@ def main() -> None:
         np.bincount(photos.labels),
     )
     report("ordinary", (version.check(version.ordinary) for version in versions))
+    if len(np.unique(photos.families)) < len(photos.families) / 2:
+        report("ordinary, in every shot", (version.check(version.with_every_shot()) for version in versions))
     report("more of a known class", (v.check(v.with_more(n % len(shares))) for n, v in enumerate(versions)))
     # Without a class that is most of the set, too few images are left for a window.
-    spared, checks = np.flatnonzero(shares < shares.sum() / 2), dict[str, list[Verdicts]]()
-    for seed, label in enumerate(np.resize(spared, WINDOWS).tolist()):
-        version, name = Version(photos, measures, seed, label), photos.classes[label]
-        checks.setdefault(name if len(spared) < 10 else "any", []).append(
-            version.check(version.with_new(label))
-        )
-    for name, found in checks.items():
-        report(f"15% of a class that was left out ({name})", found)
+    spared, hindsight = np.flatnonzero(shares < shares.sum() / 2).tolist(), with_hindsight(photos)
+    few = {photos.classes[label]: [label] * (WINDOWS // 2) for label in spared}
+    for name, labels in few.items() if len(spared) < 10 else [("any", np.resize(spared, WINDOWS).tolist())]:
+        cases = [(Version(photos, measures, seed, label), label) for seed, label in enumerate(labels)]
+        windows = [(version, version.with_new(label), hindsight[:, label]) for version, label in cases]
+        report(f"15% of a class that was left out ({name})", (v.check(rows) for v, rows, _ in windows))
+        print(f"  with hindsight: {sum(v.could_tell(rows, scores) for v, rows, scores in windows)}")
     for change in CHANGES:
         found = versions[0].check_these(*changed(photos, versions[0].ordinary, change))
         report(change, [found])
-        print(" ", *(finding.reason for finding in found[0]))
+        print(" ", *(finding.reason for finding in found))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.photos import arguments, read_photos
 from nestling.core.settings import Settings
-from nestling.core.traffic.images import Floats, Indices
+from nestling.core.traffic.images import Floats, Indices, Patches
 from training.fit.calibration import threshold_by_families
 from training.serving.answers import Answers, Bank
 from training.serving.outputs import EMBEDDING, FEATURES
@@ -26,6 +26,7 @@ class Embedded:
     families: Indices
     embeddings: Floats
     features: Floats
+    patches: Patches
 
     def divided(self, rows: Indices, share: float, rng: np.random.Generator) -> tuple[Indices, Indices]:
         """That share of each class's families, and the rest."""
@@ -43,8 +44,9 @@ def read_embedded(description: str | None) -> Embedded:
     photos = read_photos(arguments(description).parse_args())
     data = photos.as_split_sees_them
     vectors = data.read(EMBEDDING, data.all), data.read(FEATURES, data.all)
+    patches = np.array([data.patches[row] for row in data.all])
     return Embedded(
-        photos.name, photos.work, photos.paths, photos.classes, data.labels, data.families, *vectors
+        photos.name, photos.work, photos.paths, photos.classes, data.labels, data.families, *vectors, patches
     )
 
 

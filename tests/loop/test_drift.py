@@ -106,3 +106,46 @@ def test_a_new_class_that_only_the_features_show_is_found():
     assert kinds(replace(window, vectors=blind.vectors[np.r_[:154, 184:200, 154:184]])) == []
     window = replace(window, vectors=blind.vectors[np.r_[:154, 184:200, 154:184]], features=window.vectors)
     assert kinds(window, replace(KNOWN, features=KNOWN.vectors)) == ["new class"]
+
+
+def with_patches(made, seed, marked=()):
+    """Each object has patches of its own. The `marked` ones have one small thing in common, anywhere."""
+    rng, objects = np.random.default_rng(seed), made.families.max() + 1
+    patches = rng.normal(0, 1, (objects, 64, 32))
+    patches[np.arange(objects), rng.integers(64, size=objects)] += rng.normal(0, 2, (objects, 32))
+    for each in marked:
+        patches[each, rng.choice(64, 2, replace=False)] += 2 * np.sign(CENTRES[NEW, :32])
+    shots = patches[made.families] + rng.normal(0, 0.2, (len(made), 64, 32))
+    features = np.float32(made.vectors + rng.normal(0, 0.2, made.vectors.shape))
+    return replace(made, features=features, patches=np.float16(shots))
+
+
+def test_a_small_new_detail_is_found_but_not_one_that_the_known_images_have_too():
+    window, marked = images([90, 90, 20], seed=1), range(0, 180, 6)
+    (finding,) = findings(with_patches(window, 1, marked), with_patches(KNOWN, 2))
+    assert (finding.kind, finding.size) == ("new class", pytest.approx(0.15, abs=0.03))
+    assert "share a detail" in finding.reason
+    assert set(finding.examples[:20]) < set(marked)
+    assert kinds(with_patches(window, 1, marked), with_patches(KNOWN, 2, range(0, 360, 6))) == []
+    assert kinds(with_patches(window, 1), with_patches(KNOWN, 2)) == []
+
+
+def test_the_blemish_of_one_object_is_no_new_detail_though_its_shots_were_not_seen_to_be_related():
+    window = with_patches(images([85, 85, 20], seed=1).only(np.r_[:190, [0] * 24]), 1, marked=[0])
+    found = findings(replace(window, families=np.arange(len(window))), with_patches(KNOWN, 2))
+    assert not [finding for finding in found if "detail" in finding.reason]
+
+
+def test_a_new_class_between_two_known_ones_is_found():
+    def on_a_line(places, seed):
+        made, rng = images([len(places)], seed), np.random.default_rng(seed)
+        vectors = rng.normal(0, 1, (len(places), 48)) + np.outer(places, CENTRES[0] / 2)
+        answers = np.eye(3, dtype=bool)[np.int_(vectors @ CENTRES[0] > 0)]
+        measures, vectors = np.ones_like(made.measures), np.float32(vectors)
+        return replace(made, vectors=vectors, features=vectors, answers=answers, measures=measures)
+
+    known = on_a_line([-1] * 200 + [1] * 200, seed=1)
+    (finding,) = findings(on_a_line([-1, 1] * 85 + [0] * 30, seed=2), known)
+    assert "lie between the known classes" in finding.reason
+    assert np.median(finding.examples[:20]) >= 170
+    assert kinds(on_a_line([-1, 1] * 100, seed=2), known) == []

@@ -79,9 +79,25 @@ def head_inputs(model: onnx.ModelProto) -> list[str]:
     return [name for name in (EMBEDDING, FEATURES, PATCHES) if name in read]
 
 
+def restore_features(model: onnx.ModelProto, backbone: onnx.ModelProto) -> None:
+    """Gives a model back the features that were dropped as its heads were grafted onto this backbone."""
+    made = {name for node in model.graph.node for name in node.output}
+    if FEATURES not in made:
+        model.graph.node.extend(node for node in backbone.graph.node if made.isdisjoint(node.output))
+        model.graph.output.extend(end for end in backbone.graph.output if end.name == FEATURES)
+
+
 def patch_shape(backbone: Path) -> tuple[int, int]:
     """How many patches an image has, and how many values each."""
-    (end,) = (end for end in onnx.load(backbone).graph.output if end.name == PATCHES)
+    return _patch_shape(onnx.load(backbone))
+
+
+def patch_width(model: onnx.ModelProto) -> int:
+    return _patch_shape(model)[1]
+
+
+def _patch_shape(model: onnx.ModelProto) -> tuple[int, int]:
+    (end,) = (end for end in model.graph.output if end.name == PATCHES)
     _, places, width = (side.dim_value for side in end.type.tensor_type.shape.dim)
     return places, width
 

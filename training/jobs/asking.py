@@ -9,17 +9,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 from botocore.exceptions import ClientError
 
-from nestling.core.layout import S3Uri
+from nestling.core.layout import S3Uri, backbone_graph
+from nestling.core.patches import features_key
 from nestling.core.rows import Problem, Row
 from nestling.core.runs import Run
+from nestling.core.traffic.images import Patches
+from training.fit.graph import restore_features
 from training.jobs.context import Job
 from training.jobs.process import THUMBNAIL_SIZE, fetch_problem
 from training.serving.answers import Calibrated
-from training.serving.engines import load_engine
+from training.serving.engines import ORIGINAL_FILE, load_engine
 from training.serving.images import MAX_BYTES, Floats, ImageError, decode, normalise, pixels_of
-from training.serving.outputs import EMBEDDING, FEATURES
+from training.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from training.serving.sessions import cores
 
 
@@ -28,6 +32,7 @@ class Outputs(NamedTuple):
     embedding: Floats | None
     """A graph from a user's own script need not give one."""
     features: Floats | None = None
+    patches: Patches | None = None
 
 
 class Asked(NamedTuple):
@@ -44,14 +49,17 @@ def embeddings_of(asked: Sequence[Asked]) -> Floats | None:
 class Asker:
     """Any number of threads may ask at once."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, closely: bool = False) -> None:
+        """With `closely`, the graph is made to give features and patches too, if the run has kept its own."""
         self._s3, folder = job.clients["s3"], job.scratch / "model"
         artifact = job.bucket.read(job.keys.record, Run).model
         assert artifact
         with tarfile.open(fileobj=job.bucket.open(S3Uri.parse(artifact).key), mode="r|gz") as archive:
             archive.extractall(folder, filter="data")
-        self.calibrated, self._engine = Calibrated.load(folder), load_engine(folder)
-        self.folder = folder
+        self.calibrated, self.folder = Calibrated.load(folder), folder
+        self.more = self._look_closely(job) if closely else []
+        """The outputs that the graph was made to give."""
+        self._engine = load_engine(folder)
         self._cores = threading.Semaphore(cores())
 
     def ask(self, row: Row) -> Asked | Problem:
@@ -69,7 +77,8 @@ class Asker:
             pixels = pixels_of(data, preprocessing)
             outputs = self._engine.run(normalise(pixels[None], preprocessing), False, more)
         first = {name: values[0] for name, values in outputs.items()}
-        return Outputs(first["logits"], first.get(EMBEDDING), first.get(FEATURES))
+        patches = first[PATCHES].astype(np.float16) if PATCHES in first else None
+        return Outputs(first["logits"], first.get(EMBEDDING), first.get(FEATURES), patches)
 
     def thumbnail(self, row: Row) -> str:
         """A JPEG, in base64."""
@@ -78,6 +87,16 @@ class Asker:
         image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
         image.save(buffer, "JPEG", quality=80)
         return base64.b64encode(buffer.getvalue()).decode()
+
+    def _look_closely(self, job: Job) -> list[str]:
+        key, graph = job.plan.backbone_key, self.folder / ORIGINAL_FILE
+        is_frozen = self.calibrated.card.backbone_key == key
+        if not (is_frozen and job.bucket.head(features_key(job.keys.split("test", ".npy")))):
+            return []
+        model = onnx.load(graph)
+        restore_features(model, onnx.load_from_string(job.bucket.open(backbone_graph(key)).read()))
+        onnx.save(model, graph)
+        return [FEATURES, PATCHES]
 
     def _fetch(self, row: Row) -> bytes:
         bucket, key = S3Uri.parse(row.uri)

@@ -2,10 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 import numpy as np
-import onnx
 
 from nestling.core.datasets import DatasetRow, DatasetSummary, SplitName
 from nestling.core.errors import NestlingError
@@ -14,13 +14,12 @@ from nestling.core.tasks import TASKS
 from nestling.core.tasks.outcomes import outcome
 from nestling.core.traffic.images import Images, Marks
 from nestling.core.traffic.measures import measure
-from training.fit.graph import head_inputs
 from training.jobs.asking import Asker
 from training.jobs.context import Job, say
 from training.jobs.looking import answer, look_at, original, size_of, vectors_of
-from training.serving.engines import ORIGINAL_FILE
+from training.jobs.patches import patches_of
 from training.serving.images import Floats, ImageError, pixels_of
-from training.serving.outputs import FEATURES
+from training.serving.outputs import PATCHES
 from training.serving.sessions import cores
 
 # A split's rows are in the order of their hashes, so its first are a fair sample.
@@ -29,14 +28,7 @@ _MOST: dict[SplitName, int] = {"test": 500, "validation": 200, "train": 800}
 _SIZED = 200
 
 
-def has_features(job: Job, asker: Asker) -> bool:
-    """Whether the graph gives them, and the run has them for the known images."""
-    if asker.calibrated.card.backbone_key != job.plan.backbone_key:
-        return False
-    return FEATURES in head_inputs(onnx.load(asker.folder / ORIGINAL_FILE))
-
-
-def known_images(job: Job, asker: Asker, with_features: bool) -> tuple[Images, Marks]:
+def known_images(job: Job, asker: Asker, patch_width: int = 0) -> tuple[Images, Marks]:
     """With a mark for those that are held out.
 
     A frozen backbone sees the training images as it sees any other, so they add to the sample for nothing.
@@ -53,8 +45,9 @@ def known_images(job: Job, asker: Asker, with_features: bool) -> tuple[Images, M
         vectors = np.concatenate([_stored(job, key, count) for key, count in arrays.items()])
     else:
         vectors = _embedded(job, asker, rows)
-    features = vectors[:, :0]
-    if with_features:
+    features, patches = vectors[:, :0], None
+    if asker.more:
+        patches = np.array(list(patches_of(job, rows, patch_width, partial(_patches, asker))), np.float16)
         features = np.concatenate([_stored(job, features_key(key), count) for key, count in arrays.items()])
     labelled = job.bucket.read(job.keys.summary, DatasetSummary).classes
     predictions = list(
@@ -69,6 +62,7 @@ def known_images(job: Job, asker: Asker, with_features: bool) -> tuple[Images, M
         answers=np.array([[name in names for name in card.classes] for names in given]),
         unknown=np.array([each.unknown for each in predictions] + [False] * (len(rows) - tested)),
         families=np.array([-1 - at if row.family is None else row.family for at, row in enumerate(rows)]),
+        patches=patches,
     )
     return images, np.arange(len(rows)) < tested
 
@@ -83,6 +77,10 @@ def _measure(job: Job, asker: Asker, row: DatasetRow, sized: bool) -> list[float
     with suppress(ImageError):
         size = size_of(data) if sized and (data := original(job, row.uri)) else None
     return measure(pixels_of(job.bucket.get_span(row.pixels), asker.calibrated.card.preprocessing), size)
+
+
+def _patches(asker: Asker, pixels: bytes) -> Floats:
+    return np.asarray(asker.run(pixels, [PATCHES]).patches)
 
 
 def _stored(job: Job, key: str, count: int) -> Floats:

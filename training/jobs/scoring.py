@@ -2,6 +2,7 @@
 
 import hashlib
 import tarfile
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -20,16 +21,17 @@ from nestling.core.datasets import DatasetRow
 from nestling.core.errors import NestlingError
 from nestling.core.layout import S3Uri
 from nestling.core.patches import features_key
-from training.fit.graph import head_inputs
+from training.fit.graph import head_inputs, patch_width
 from training.jobs.context import Job
 from training.jobs.embeddings import gather_embeddings, load_npy
+from training.jobs.patches import patches_of
 from training.serving.answers import Answers, Calibrated
 from training.serving.classifier import Classifier
 from training.serving.engines import ORIGINAL_FILE
 from training.serving.images import MAX_BYTES, Floats, Pixels, decode, pixels_of, prepare, resize
 from training.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from training.serving.policies import Policy
-from training.serving.sessions import cores, open_session
+from training.serving.sessions import cores, open_session, ort
 
 SAMPLE = 4
 TOLERANCE = 0.01
@@ -46,7 +48,7 @@ class Contestant:
     """A model artifact, unpacked."""
 
     def __init__(self, job: Job, artifact: str, folder: Path) -> None:
-        self._job, self.folder = job, folder
+        self._job, self.folder, self._opening = job, folder, threading.Lock()
         with tarfile.open(fileobj=job.bucket.open(S3Uri.parse(artifact).key), mode="r|gz") as archive:
             archive.extractall(folder, filter="data")
         self._calibrated = Calibrated.load(folder)
@@ -114,23 +116,17 @@ class Contestant:
         return np.concatenate(logits)
 
     def _patches(self, rows: Sequence[DatasetRow]) -> Iterator[NDArray[np.floating]]:
-        """From the cache, or from the pixels for an image outside its sample."""
-        bucket, preprocessing = self._job.bucket, self.card.preprocessing
-        spans = self._job.cache.about(row.sha256 for row in rows).patches()
-        (end,) = (end for end in self.graph.graph.output if end.name == PATCHES)
-        width = end.type.tensor_type.shape.dim[-1].dim_value
-        whole = any(row.sha256 not in spans for row in rows) and open_session(self.folder / ORIGINAL_FILE)
-
-        def read(row: DatasetRow) -> NDArray[np.floating]:
-            if span := spans.get(row.sha256):
-                return np.frombuffer(bucket.get_span(span), np.float16).reshape(-1, width)
-            assert whole
-            image = prepare(bucket.get_span(row.pixels), preprocessing)
+        def work_out(pixels: bytes) -> Floats:
+            with self._opening:
+                whole = self._whole
+            image = prepare(pixels, self.card.preprocessing)
             return np.asarray(whole.run([PATCHES], {"image": image[None]})[0][0])
 
-        with ThreadPoolExecutor(2 * cores()) as pool:
-            for start in range(0, len(rows), _CHUNK):
-                yield from pool.map(read, rows[start : start + _CHUNK])
+        return patches_of(self._job, rows, patch_width(self.graph), work_out)
+
+    @cached_property
+    def _whole(self) -> ort.InferenceSession:
+        return open_session(self.folder / ORIGINAL_FILE)
 
     def _from_originals(self, rows: Sequence[DatasetRow]) -> Answers:
         """The cache has images at this run's size and range, and this model would see them otherwise."""

@@ -17,9 +17,8 @@ from training.jobs.captured import sample_captures
 from training.jobs.context import Job, running, say
 from training.jobs.looking import Look, answer, in_words, look_at, picture, vectors_of
 from training.jobs.process import THUMBNAIL_SIZE
-from training.jobs.reference import has_features, known_images
+from training.jobs.reference import known_images
 from training.serving.answers import Answers
-from training.serving.outputs import FEATURES
 
 # More would only show changes that are too small to be alarms.
 MOST_IMAGES = 1000
@@ -35,11 +34,10 @@ def main() -> None:
 
 
 def _check(job: Job, keys: CheckKeys, order: Order) -> Check:
-    asker = Asker(job)
+    asker = Asker(job, closely=True)
     classes, pixel_range = asker.calibrated.card.classes, asker.calibrated.card.preprocessing.pixel_range
     sample = sample_captures(job, order, MOST_IMAGES, pixel_range)
-    more = [FEATURES] if has_features(job, asker) else []
-    looked = look_at(asker, sample.images, lambda shown: shown.file.read_bytes(), "image", more)
+    looked = look_at(asker, sample.images, lambda shown: shown.file.read_bytes(), "image", asker.more)
     hours = [Hour(time=time, images=count / order.share) for time, count in sorted(sample.hours.items())]
     check = Check(id=keys.id, version=order.version, captured=sample.hours.total(), hours=hours)
     if not looked:
@@ -56,8 +54,8 @@ def _check(job: Job, keys: CheckKeys, order: Order) -> Check:
         )
         for (shown, _), answered in zip(looked, in_words(answers, classes), strict=True)
     ]
-    known, held_out = known_images(job, asker, bool(more))
     window = _window([look for _, look in looked], answers, embeddings)
+    known, held_out = known_images(job, asker, 0 if window.patches is None else window.patches.shape[-1])
     check.images, check.families, check.last_request = len(seen), len(set(window.families)), seen[-1].time
     check.unknown, check.review = int(answers.unknown.sum()), int(answers.review.sum())
     check.classes = dict(zip(classes, answers.chosen.sum(axis=0).tolist(), strict=True))
@@ -75,8 +73,9 @@ def _window(looks: list[Look], answers: Answers, embeddings: Floats | None) -> I
     # Probabilities are alike for all the images of a class, so they show no relatives.
     families = np.arange(len(looks)) if embeddings is None else families_in_traffic(embeddings)
     features = vectors[:, :0] if given[0] is None else np.array(given)
+    patches = None if given[0] is None else np.array([look.outputs.patches for look in looks])
     measures = np.array([look.measures for look in looks])
-    return Images(vectors, features, measures, answers.chosen, answers.unknown, families)
+    return Images(vectors, features, measures, answers.chosen, answers.unknown, families, patches)
 
 
 def families_in_traffic(embeddings: Floats) -> Indices:

@@ -18,6 +18,11 @@ LEAST_MIX = 0.15
 LEAST_RARE, TIMES_RARE = 0.05, 3
 # Past this share, strangers are no new class among the old ones: the images as a whole have changed.
 _MOST_OF_A_CLASS = 0.5
+_HOW = {
+    "apart": "are a group that is new",
+    "between": "lie between the known classes",
+    "detail": "share a detail that is new",
+}
 
 
 def find_drift(window: Images, known: Images, held_out: Marks, classes: Sequence[str]) -> list[Finding]:
@@ -29,7 +34,7 @@ def find_drift(window: Images, known: Images, held_out: Marks, classes: Sequence
     # The model sees every image at one size, so another size alone explains nothing else.
     if any(finding.kind != "size" for finding in measured):
         return measured
-    if (found := strangers(window, known)) and found.share >= LEAST_STRANGE:
+    if found := strangers(window, known, LEAST_STRANGE):
         return [*measured, _strange(found, window, known, classes)]
     tested = known.only(held_out)
     return measured + ([*_unknowns(window, tested)] or [*_mix(window, tested, classes)])
@@ -49,7 +54,7 @@ def _strange(found: Strangers, window: Images, known: Images, classes: Sequence[
         )
     else:
         kind = "new class"
-        reason = f"Possibly a new class: about {found.share:.0%} of the images are a group that is new."
+        reason = f"Possibly a new class: about {found.share:.0%} of the images {_HOW[found.how]}."
     answered = [classes[int(column)] for column in np.flatnonzero(group.answers.mean(axis=0) > 0.5)]
     reason += f" The model marks {group.unknown.mean():.0%} of them unknown"
     reason += f", and answers {names(answered)} for most." if answered else "."

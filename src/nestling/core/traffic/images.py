@@ -12,6 +12,7 @@ from nestling.core.statistics import effective_count
 Floats = NDArray[np.float32]
 Indices = NDArray[np.intp]
 Marks = NDArray[np.bool_]
+Patches = NDArray[np.float16]
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,16 @@ class Images:
     """A column for each class. For an image that the version trained on, they are its labels."""
     unknown: Marks
     families: Indices
+    patches: Patches | None = None
+    """The last block's vector for each place in each image, if the version's graph gives those."""
 
     def __len__(self) -> int:
         return len(self.families)
 
     def only(self, rows: Indices | Marks) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+        """Without the patches, which are too bulky to copy."""
+        values = (getattr(self, field.name)[rows] for field in fields(self) if field.name != "patches")
+        return type(self)(*values)
 
     @cached_property
     def worth(self) -> float:
