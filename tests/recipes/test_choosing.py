@@ -11,7 +11,7 @@ from nestling.core.rows import Row
 from nestling.core.settings.training import Training
 from tests.recipes.made_up import PLACES, WIDTH, made_up
 from training.fit.calibration import threshold_by_families
-from training.fit.graph import graft_parts, head_inputs, static_copy
+from training.fit.graph import graft_parts, head_inputs, restore_features, static_copy
 from training.recipes import blocks, means
 from training.recipes.blocks import Blocks
 from training.recipes.choosing import choose
@@ -136,6 +136,12 @@ def test_the_graph_computes_what_the_parts_do_and_nothing_that_they_do_not_read(
     assert session.run(["logits"], {"image": image})[0] == pytest.approx(expected, abs=1e-2)
     assert head_inputs(model) == reads
     assert any("features" in node.output for node in model.graph.node) == ("features" in reads)
+
+    restore_features(model, onnx.parser.parse_model(BACKBONE))
+    onnx.checker.check_model(model, full_check=True)
+    logits, features = open_session(model.SerializeToString()).run(["logits", "features"], {"image": image})
+    assert logits == pytest.approx(expected, abs=1e-2)
+    assert features == pytest.approx(values["features"])
 
 
 def test_the_unknown_threshold_is_not_fooled_by_an_images_own_relatives():
