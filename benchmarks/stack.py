@@ -41,18 +41,21 @@ def profile(answer: dict[str, Any], seconds: float) -> str:
 
 @contextmanager
 def peak_memory(laptop: Laptop) -> Iterator[Counter[str]]:
-    """The largest resident size of each job and function, sampled five times a second."""
+    """The most that each job and function holds, sampled five times a second.
+
+    Mapped files are left out, since a host that is short of memory reads those again from its disk.
+    """
     stack, done = psutil.Process(laptop("up")["pid"]), threading.Event()
     peaks: Counter[str] = Counter()
 
     def sample() -> None:
         while not done.wait(0.2):
-            peaks["the stack itself"] = max(peaks["the stack itself"], stack.memory_info().rss)
+            peaks["the stack itself"] = max(peaks["the stack itself"], _held(stack))
             for process in stack.children():
                 with suppress(psutil.Error):
                     jobs = [word for word in process.cmdline() if word.startswith(("training.", "train.py"))]
                     if name := jobs[0] if jobs else process.environ().get("_HANDLER"):
-                        peaks[name] = max(peaks[name], process.memory_info().rss)
+                        peaks[name] = max(peaks[name], _held(process))
 
     thread = threading.Thread(target=sample)
     thread.start()
@@ -61,6 +64,11 @@ def peak_memory(laptop: Laptop) -> Iterator[Counter[str]]:
     finally:
         done.set()
         thread.join()
+
+
+def _held(process: psutil.Process) -> int:
+    memory = process.memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))
 
 
 def megabytes(peaks: Counter[str]) -> str:
