@@ -41,7 +41,8 @@ class Train(RunJob):
         channels = {
             "dataset": self.bucket.uri(self.keys.dataset),
             "plan": self.bucket.uri(self.keys.plan),
-            "backbone": self.backbone,
+            # Heads need the graph and its record, whose names start alike, but not the weights' own file.
+            "backbone": self.backbone if training.reads_pixels else f"{self.backbone}backbone.",
         }
         request = self.requests.training(
             name,
