@@ -1,6 +1,8 @@
 """Functions and jobs run without the development dependencies."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -26,3 +28,8 @@ def test_boto3s_stubs_are_imported_only_while_types_are_checked():
         for module in imported_at_run_time(ast.parse(text))
         if module.startswith("types_boto3")
     ] == []
+
+
+def test_choosing_a_pass_does_not_wait_for_tensorflow():
+    script = "import sys, training.jobs.split, training.recipes.passes; print('tensorflow' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "False\n"

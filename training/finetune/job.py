@@ -19,8 +19,9 @@ from training.finetune.steps import Stepper
 from training.fit.artifact import write_heatmaps, write_model
 from training.fit.channels import Channels
 from training.fit.cluster import Cluster
+from training.fit.examples import standardisation
 from training.fit.graph import graft_parts
-from training.fit.head import Head, standardisation
+from training.fit.head import Head
 from training.fit.host import Host
 from training.fit.notice import heeding_notice
 from training.fit.record import Record

@@ -16,6 +16,7 @@ from training.tasks.task import Task
 
 # Users' scripts may import this.
 class_weights = SINGLE_LABEL.weights
+_CHUNK = 8192
 
 
 def read_labels(folder: Path, split: SplitName) -> tuple[Labels, Task[Any]]:
@@ -45,3 +46,12 @@ class Examples:
                 f"{split}.jsonl. Run again with --force to rebuild the dataset."
             )
         return cls(embeddings, labels, task)
+
+
+def standardisation(embeddings: Floats) -> tuple[Floats, Floats]:
+    """Each feature's mean and spread, found without a copy of the embeddings."""
+    mean = embeddings.mean(axis=0, dtype=np.float64).astype(np.float32)
+    chunks = (embeddings[start : start + _CHUNK] - mean for start in range(0, len(embeddings), _CHUNK))
+    spread = np.sqrt(sum(np.einsum("nd,nd->d", chunk, chunk) for chunk in chunks) / len(embeddings))
+    # A feature that barely varies in training must not be magnified, along with int8's noise in it.
+    return mean, np.maximum(spread, max(0.05 * float(spread.mean()), 1e-6))

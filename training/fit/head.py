@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from training.fit.cluster import Cluster
-from training.fit.examples import Examples
+from training.fit.examples import Examples, standardisation
 from training.serving.images import Floats
 
 MAX_EPOCHS = 300
@@ -32,15 +32,6 @@ class Head:
 
     def logits(self, embeddings: Floats) -> Floats:
         return np.asarray(embeddings @ self.kernel + self.bias)
-
-
-def standardisation(embeddings: Floats) -> tuple[Floats, Floats]:
-    """Each feature's mean and spread, found without a copy of the embeddings."""
-    mean = embeddings.mean(axis=0, dtype=np.float64).astype(np.float32)
-    chunks = (embeddings[start : start + _CHUNK] - mean for start in range(0, len(embeddings), _CHUNK))
-    spread = np.sqrt(sum(np.einsum("nd,nd->d", chunk, chunk) for chunk in chunks) / len(embeddings))
-    # A feature that barely varies in training must not be magnified, along with int8's noise in it.
-    return mean, np.maximum(spread, max(0.05 * float(spread.mean()), 1e-6))
 
 
 class HeadTrainer:

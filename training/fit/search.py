@@ -1,17 +1,13 @@
 """Chooses the head's regularisation on the validation split, and trains the head that is kept."""
 
-from collections.abc import Callable
-
 from threadpoolctl import threadpool_limits
 
 from training.fit.cluster import Cluster
 from training.fit.examples import Examples
 from training.fit.head import Head, HeadTrainer
 from training.fit.metrics import Epoch, History, Scores, Trial
+from training.fit.strengths import best_of, try_regularisations
 
-# From strong to weak, so that each head is a good start for the next.
-REGULARISATIONS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
-_PATIENCE = 2
 # The curves are drawn from this many rows of a split. Those lie in the order of their hashes, so at random.
 CURVE_ROWS = 20_000
 
@@ -33,7 +29,7 @@ def train_head(
         trials = try_regularisations(
             lambda l2: validation.task.score(trainer.fit(l2).logits(validation.embeddings), validation.labels)
         )
-        l2 = _best(trials).l2
+        l2 = best_of(trials).l2
 
     epochs: list[Epoch] = []
 
@@ -52,20 +48,3 @@ def train_head(
     trials = trials or [Trial(l2=l2, validation=validation.task.score(logits, validation.labels))]
     temperature, scores = validation.task.calibrate(logits, validation.labels)
     return head, History(l2=l2, temperature=temperature, validation=scores, epochs=epochs, trials=trials)
-
-
-def try_regularisations(score: Callable[[float], Scores]) -> list[Trial]:
-    """`score` is on images that the head did not train on."""
-    trials: list[Trial] = []
-    for l2 in REGULARISATIONS:
-        scores = score(l2)
-        trials.append(Trial(l2=l2, validation=scores))
-        print(f"tried l2={l2:g}: loss {scores.loss:.4f} on held-out images", flush=True)
-        if _best(trials) not in trials[-_PATIENCE:]:
-            break
-    return trials
-
-
-def _best(trials: list[Trial]) -> Trial:
-    """By loss, since accuracy on a few hundred images moves in steps too coarse to choose by."""
-    return min(trials, key=lambda trial: trial.validation.loss)

@@ -29,7 +29,7 @@ def settle_pass(job: Job, rows: Sequence[Row], describe: Callable[[str], Dataset
     """`rows` are those of train and validation, and `describe` takes one's URI. A run chooses only once."""
     if chosen := job.bucket.find(job.keys.passes, PassChoice):
         return chosen.kept
-    from training.recipes.passes import choose_pass  # TensorFlow takes seconds to import.
+    from training.recipes.passes import choose_pass  # Most runs are spared SciPy's optimisers.
 
     uris, patched = pass_sample(rows), classes <= MAX_CLASSES
     sample = [row for row in rows if row.uri in uris]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from training.fit.head import standardisation
+from training.fit.examples import standardisation
 from training.recipes.blend import blend
 from training.recipes.data import Data, Rows
 from training.recipes.parts import Part

@@ -5,17 +5,26 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Protocol
 
+import numpy as np
+from threadpoolctl import threadpool_limits
+
 from nestling.core.choice import HeadName, Tried, in_words
 from training.fit.examples import Labels
 from training.recipes.blend import Blend, blend
+from training.recipes.blocks import Blocks
 from training.recipes.data import Data, Rows
+from training.recipes.means import Means
 from training.recipes.parts import Part
+from training.recipes.patch_head import PatchHead
 from training.serving.images import Floats
+from training.serving.outputs import FEATURES
 
 # Heads are compared on this many images at most, or on those that have patches.
 MAX_IMAGES = 6000
 # In standard errors. A smaller difference in loss is noise, and a larger one is clear.
 NOISE, CLEAR = 1.0, 2.0
+# In images times classes.
+_SMALL = 100_000
 
 Heads = tuple[HeadName, ...]
 # A model has one head at most on each of the backbone's outputs.
@@ -44,9 +53,28 @@ class Chosen:
         return [first.times(1, self.blend.offsets), *others]
 
 
+def other_heads(data: Data, seed: int) -> dict[HeadName, Candidate]:
+    """Those beside the probe that the data can train."""
+    candidates: dict[HeadName, Candidate] = {}
+    if FEATURES in data.vectors:
+        # On a sample of a larger set it would win by an advantage that the whole set does not give it.
+        if data.task.name == "single-label" and len(data.all) <= MAX_IMAGES:
+            candidates["means"] = Means(data)
+        candidates["blocks"] = Blocks(data)
+    if len(np.unique(data.families[data.with_patches(data.train)])) > 1:
+        candidates["patches"] = PatchHead(data, seed)
+    return candidates
+
+
 def choose(data: Data, candidates: Mapping[HeadName, Candidate], live: Heads = ()) -> Chosen:
     """`candidates` start with the simplest. `live` are the heads of the version that is live."""
     rows = data.with_patches(data.all) if "patches" in candidates else data.at_most(MAX_IMAGES, data.all)
+    # NumPy and SciPy each have threads for BLAS, which spin on each other's cores between small products.
+    with threadpool_limits(1 if len(rows) * data.classes < _SMALL else None, "blas"):
+        return _choose(data, candidates, live, rows)
+
+
+def _choose(data: Data, candidates: Mapping[HeadName, Candidate], live: Heads, rows: Rows) -> Chosen:
     labels, logits = data.labels[rows], {}
     for name, candidate in candidates.items():
         print(f"Trying {in_words([name])}", flush=True)

@@ -3,22 +3,15 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
-from nestling.core.choice import HeadName
 from nestling.core.settings.training import Training
 from training.fit.cluster import Cluster
 from training.fit.metrics import History
 from training.fit.search import CURVE_ROWS, train_head
 from training.recipes.blend import blend
-from training.recipes.blocks import Blocks
-from training.recipes.choosing import MAX_IMAGES, Candidate, Chosen, Heads, choose
+from training.recipes.choosing import Chosen, Heads, choose, other_heads
 from training.recipes.data import Data, HeldOut
-from training.recipes.means import Means
 from training.recipes.parts import Part
-from training.recipes.patch_head import PatchHead
 from training.recipes.probe import Probe
-from training.serving.outputs import FEATURES
 
 
 @dataclass
@@ -43,19 +36,6 @@ class Model:
                 logits = [data.logits([each.fit(data.train)], rows) for each in chosen.candidates.values()]
                 chosen = replace(chosen, rows=rows, blend=blend(logits, data.labels[rows], data.task))
         return chosen.fit(data.all), HeldOut(chosen.rows, chosen.blend.logits)
-
-
-def other_heads(data: Data, seed: int) -> dict[HeadName, Candidate]:
-    """Those beside the probe that the data can train."""
-    candidates: dict[HeadName, Candidate] = {}
-    if FEATURES in data.vectors:
-        # On a sample of a larger set it would win by an advantage that the whole set does not give it.
-        if data.task.name == "single-label" and len(data.all) <= MAX_IMAGES:
-            candidates["means"] = Means(data)
-        candidates["blocks"] = Blocks(data)
-    if len(np.unique(data.families[data.with_patches(data.train)])) > 1:
-        candidates["patches"] = PatchHead(data, seed)
-    return candidates
 
 
 def choose_model(

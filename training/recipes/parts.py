@@ -1,11 +1,9 @@
 """A trained head as arrays. A model's logits are the sum of its parts'. Nothing here needs TensorFlow."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import logsumexp
 
 from training.serving.images import Floats
 from training.serving.outputs import PATCHES
@@ -27,7 +25,8 @@ class Part:
     def logits(self, values: Floats) -> Floats:
         scores = values @ self.kernel
         if self.reads == PATCHES:
-            scores = self.gain * (logsumexp(scores, axis=1) - math.log(scores.shape[1]))
+            peaks = scores.max(axis=1)
+            scores = self.gain * (peaks + np.log(np.exp(scores - peaks[:, None]).mean(axis=1)))
         return np.asarray(scores + self.bias, np.float32)
 
     def times(self, factor: float, plus: Floats | float = 0) -> Self:

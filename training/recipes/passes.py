@@ -8,9 +8,8 @@ from nestling.core.recipes import Recipe
 from nestling.core.settings import Settings
 from training.fit.examples import Labels
 from training.recipes.blend import Blend
-from training.recipes.choosing import CLEAR, NOISE, choose
+from training.recipes.choosing import CLEAR, NOISE, choose, other_heads
 from training.recipes.data import Data
-from training.recipes.model import other_heads
 from training.recipes.probe import Probe
 
 

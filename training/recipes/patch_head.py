@@ -1,15 +1,19 @@
 """One linear layer on every patch, for classes that show in a small part of the image."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
-from training.fit.head import standardisation
+from training.fit.examples import standardisation
 from training.recipes.data import Data, Rows
 from training.recipes.parts import Part
 from training.serving.images import Floats
 from training.serving.outputs import PATCHES
+from training.serving.sessions import cores
 
 EPOCHS = 12
 FEWEST_STEPS, MOST_STEPS = 150, 400
@@ -17,6 +21,8 @@ BATCH = 32
 LEARNING_RATE = 0.01
 L2 = 0.01
 _STANDARDISED_BY = 64
+# Threads share a batch in this many pieces, whatever the cores, so that every host finds the same sums.
+_PIECES = 4
 # A bias has further to go than any one weight, and Adam moves them all at one pace.
 _BIAS_PACE = 10
 
@@ -53,26 +59,29 @@ class PatchHead:
             kernel = weights[:-1] / spread[:, None, None]
             return kernel, _BIAS_PACE * weights[-1] - np.tensordot(centre, kernel, 1)
 
-        steps = min(max(EPOCHS * len(rows) // BATCH, FEWEST_STEPS), MOST_STEPS)
-        adam = _Adam(weights, steps)
-        for batch in chance.choice(len(rows), (steps, BATCH), p=odds):
-            drawn, (kernel, bias) = patches[batch].reshape(-1, width), folded()
+        def gradients(kernel: Floats, bias: Floats, images: Rows) -> tuple[Floats, Floats]:
+            drawn = patches[images].reshape(-1, width)
             # By head, class, image and place.
-            heat = (kernel.reshape(width, -1).T @ drawn.T).reshape(*bias.shape, BATCH, places)
+            heat = (kernel.reshape(width, -1).T @ drawn.T).reshape(*bias.shape, len(images), places)
             peaks = heat.max(axis=-1)
             heat -= peaks[..., None]
             # Floored, since arithmetic on denormal numbers is very slow.
             np.exp(np.maximum(heat, -30, out=heat), out=heat)
             totals = heat.sum(axis=-1)
             logits = np.moveaxis(peaks + np.log(totals / places), -1, 0) + bias
-            slopes = data.task.cross_entropy(logits, targets[batch, None])[1] * shares[batch, :, None]
+            slopes = data.task.cross_entropy(logits, targets[images, None])[1] * shares[images, :, None]
             heat *= (np.moveaxis(slopes, 0, -1) / totals)[..., None]
-            by_kernel, by_bias = (
-                (heat.reshape(-1, len(drawn)) @ drawn).T.reshape(kernel.shape),
-                slopes.sum(axis=0),
-            )
-            by_kernel = (by_kernel - centre[:, None, None] * by_bias) / spread[:, None, None]
-            adam.step(np.concatenate([(by_kernel + 2 * L2 * weights[:-1]) * looked_for, by_bias[None]]))
+            return (heat.reshape(-1, len(drawn)) @ drawn).T.reshape(kernel.shape), slopes.sum(axis=0)
+
+        steps = min(max(EPOCHS * len(rows) // BATCH, FEWEST_STEPS), MOST_STEPS)
+        adam = _Adam(weights, steps)
+        # BLAS alone would leave all but one core idle between its products.
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores()) as pool:
+            for batch in chance.choice(len(rows), (steps, BATCH), p=odds):
+                pieces = pool.map(partial(gradients, *folded()), np.split(batch, _PIECES))
+                by_kernel, by_bias = (reduce(np.add, each) for each in zip(*pieces, strict=True))
+                by_kernel = (by_kernel - centre[:, None, None] * by_bias) / spread[:, None, None]
+                adam.step(np.concatenate([(by_kernel + 2 * L2 * weights[:-1]) * looked_for, [by_bias]]))
         kernels, biases = folded()
         return [Part(PATCHES, kernels[:, head], biases[head]) for head in range(len(taught))]
 

@@ -1,18 +1,22 @@
 """The simplest head: logistic regression on the embedding."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from training.fit.cluster import Cluster
-from training.fit.head import HeadTrainer, standardisation
+from training.fit.examples import standardisation
 from training.fit.metrics import Trial
-from training.fit.search import try_regularisations
+from training.fit.strengths import best_of, try_regularisations
 from training.recipes.blend import blend
 from training.recipes.data import Data, Rows
 from training.recipes.parts import Part
 from training.serving.images import Floats
 from training.serving.outputs import EMBEDDING
+
+if TYPE_CHECKING:
+    from training.fit.cluster import Cluster
 
 # Close enough to the minimum to compare by. The head that is kept is fitted all the way.
 _ROUGHLY = {"maxiter": 60, "maxcor": 5, "ftol": 1e-4}
@@ -21,7 +25,7 @@ _ROUGHLY = {"maxiter": 60, "maxcor": 5, "ftol": 1e-4}
 class Probe:
     """With `l2`, no other strength is tried."""
 
-    def __init__(self, data: Data, l2: float | None, smoothing: float, cluster: Cluster | None) -> None:
+    def __init__(self, data: Data, l2: float | None, smoothing: float, cluster: "Cluster | None") -> None:
         self.l2, self.trials = l2, list[Trial]()
         self._data, self._smoothing, self._cluster = data, smoothing, cluster
 
@@ -55,10 +59,13 @@ class Probe:
         self.trials = try_regularisations(
             lambda l2: data.task.score(blend([answer(l2)], labels, data.task).logits, labels)
         )
-        self.l2 = min(self.trials, key=lambda trial: trial.validation.loss).l2
+        self.l2 = best_of(self.trials).l2
         return answers[self.l2]
 
     def fit(self, rows: Rows) -> Part:
+        # Choosing a pass fits no head, and so is spared the seconds that TensorFlow takes to import.
+        from training.fit.head import HeadTrainer
+
         assert self.l2 is not None
         trainer = HeadTrainer(self._data.examples(rows), self._data.classes, self._smoothing, self._cluster)
         head = trainer.fit(self.l2)
