@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -91,3 +93,11 @@ def test_familiar_images_are_marked_unknown_at_the_chosen_rate(rate):
 def test_a_small_validation_split_sets_the_threshold_at_its_farthest_image():
     bank, validation = choose_bank(blobs([9, 9], seed=0), seed=0), blobs([3, 3], seed=1)
     assert unknown_threshold(bank, validation, 0.02, 0) == Bank(bank).distances(validation.embeddings).max()
+
+
+def test_a_trainers_copy_of_the_embeddings_goes_as_soon_as_the_trainer_does():
+    trainer = HeadTrainer(blobs([30, 30], seed=0), 2)
+    trainer.fit(0.01)
+    left = weakref.ref(trainer)
+    del trainer
+    assert left() is None

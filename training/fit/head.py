@@ -6,6 +6,7 @@ rate to choose and no dependence on a seed. An epoch is one of its steps.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
@@ -16,6 +17,7 @@ from scipy.optimize import minimize
 from training.fit.cluster import Cluster
 from training.fit.examples import Examples, standardisation
 from training.serving.images import Floats
+from training.tasks.task import Task
 
 MAX_EPOCHS = 300
 _CHUNK = 8192
@@ -43,7 +45,7 @@ class HeadTrainer:
     def __init__(
         self, train: Examples, classes: int, smoothing: float = 0, cluster: Cluster | None = None
     ) -> None:
-        self._cluster, self._smoothing, self._task = cluster or Cluster(), smoothing, train.task
+        self._cluster = cluster or Cluster()
         self._mean, self._spread = standardisation(train.embeddings)
         embeddings, labels, weights = (
             values[self._cluster.share]
@@ -58,11 +60,11 @@ class HeadTrainer:
             tuple(map(tf.constant, ((embeddings[at] - self._mean) / self._spread, labels[at], weights[at])))
             for at in (slice(start, start + _CHUNK) for start in range(0, max(len(labels), 1), _CHUNK))
         ]
-        self._layer = keras.layers.Dense(classes, kernel_initializer="zeros")
-        self._layer.build(embeddings.shape)
+        layer = keras.layers.Dense(classes, kernel_initializer="zeros")
+        layer.build(embeddings.shape)
         # The kernel's rows, then the bias as one more row.
         self._shape = (embeddings.shape[1] + 1, classes)
-        self._loss_and_gradient = tf.function(self._differentiate, autograph=False)
+        self._loss_and_gradient = tf.function(_differentiation(layer, train.task, smoothing), autograph=False)
         self.reset()
 
     def reset(self) -> None:
@@ -92,18 +94,25 @@ class HeadTrainer:
         self._parameters = result.x
         return self._head(result.x)
 
-    def _differentiate(
-        self, matrix: tf.Tensor, l2: tf.Tensor, features: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        with tf.GradientTape() as tape:
-            tape.watch(matrix)
-            kernel, bias = matrix[:-1], matrix[-1]
-            logits, _ = self._layer.stateless_call([kernel, bias], [], features)
-            losses = self._task.losses(logits, labels, self._smoothing)
-            loss = tf.reduce_sum(losses * weights) + l2 * tf.nn.l2_loss(kernel)
-        return loss, tape.gradient(loss, matrix)
-
     def _head(self, parameters: Parameters) -> Head:
         matrix = parameters.reshape(self._shape)
         kernel = matrix[:-1] / self._spread[:, None]
         return Head(kernel.astype(np.float32), (matrix[-1] - self._mean @ kernel).astype(np.float32))
+
+
+def _differentiation(layer: keras.Layer, task: Task[Any], smoothing: float) -> Callable[..., Any]:
+    """No method, since TensorFlow would then keep the trainer, and its copy of the embeddings, alive."""
+
+    def differentiate(
+        matrix: tf.Tensor, l2: tf.Tensor, features: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        with tf.GradientTape() as tape:
+            tape.watch(matrix)
+            kernel, bias = matrix[:-1], matrix[-1]
+            logits, _ = layer.stateless_call([kernel, bias], [], features)
+            loss = tf.reduce_sum(task.losses(logits, labels, smoothing) * weights) + l2 * tf.nn.l2_loss(
+                kernel
+            )
+        return loss, tape.gradient(loss, matrix)
+
+    return differentiate

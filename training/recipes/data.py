@@ -18,7 +18,7 @@ from training.tasks.task import Task
 Rows = NDArray[np.intp]
 
 FOLDS = 5
-_CHUNK = 64
+_CHUNK, _PIECE = 64, 8192
 
 
 class HeldOut(NamedTuple):
@@ -57,8 +57,13 @@ class Data:
         train, validation = self.vectors[output]
         if len(rows) == len(train) == rows[-1] + 1 and output == EMBEDDING:
             return train  # A million rows stay on disk.
-        first = rows < len(train)
-        return np.concatenate([train[rows[first]], validation[rows[~first] - len(train)]], dtype=np.float32)
+        # A piece at a time, or all of them would be held twice.
+        values = np.empty((len(rows), train.shape[1]), np.float32)
+        for start in range(0, len(rows), _PIECE):
+            at = rows[start : start + _PIECE]
+            first = at < len(train)
+            values[start : start + _PIECE] = np.r_[train[at[first]], validation[at[~first] - len(train)]]
+        return values
 
     def examples(self, rows: Rows) -> Examples:
         return Examples(self.read(EMBEDDING, rows), self.labels[rows], self.task)
