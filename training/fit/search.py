@@ -6,6 +6,7 @@ from training.fit.cluster import Cluster
 from training.fit.examples import Examples
 from training.fit.head import Head, HeadTrainer
 from training.fit.metrics import Epoch, History, Scores, Trial
+from training.fit.strengths import REGULARISATIONS as REGULARISATIONS
 from training.fit.strengths import best_of, try_regularisations
 
 # The curves are drawn from this many rows of a split. Those lie in the order of their hashes, so at random.
