@@ -110,9 +110,8 @@ def _differentiation(layer: keras.Layer, task: Task[Any], smoothing: float) -> C
             tape.watch(matrix)
             kernel, bias = matrix[:-1], matrix[-1]
             logits, _ = layer.stateless_call([kernel, bias], [], features)
-            loss = tf.reduce_sum(task.losses(logits, labels, smoothing) * weights) + l2 * tf.nn.l2_loss(
-                kernel
-            )
+            losses = task.losses(logits, labels, smoothing)
+            loss = tf.reduce_sum(losses * weights) + l2 * tf.nn.l2_loss(kernel)
         return loss, tape.gradient(loss, matrix)
 
     return differentiate

@@ -17,7 +17,7 @@ from nestling.core.patches import features_key
 from nestling.core.rows import Problem, Row
 from nestling.core.runs import Run
 from nestling.core.traffic.images import Patches
-from training.fit.graph import restore_features
+from training.fit.graph import head_inputs, patch_width, restore_features
 from training.jobs.context import Job
 from training.jobs.process import THUMBNAIL_SIZE, fetch_problem
 from training.serving.answers import Calibrated
@@ -57,8 +57,8 @@ class Asker:
         with tarfile.open(fileobj=job.bucket.open(S3Uri.parse(artifact).key), mode="r|gz") as archive:
             archive.extractall(folder, filter="data")
         self.calibrated, self.folder = Calibrated.load(folder), folder
-        self.more = self._look_closely(job) if closely else []
-        """The outputs that the graph was made to give."""
+        self.patch_width = self._look_closely(job) if closely else 0
+        """It is 0 unless the graph was made to give features and patches."""
         self._engine = load_engine(folder)
         self._cores = threading.Semaphore(cores())
 
@@ -88,15 +88,16 @@ class Asker:
         image.save(buffer, "JPEG", quality=80)
         return base64.b64encode(buffer.getvalue()).decode()
 
-    def _look_closely(self, job: Job) -> list[str]:
+    def _look_closely(self, job: Job) -> int:
         key, graph = job.plan.backbone_key, self.folder / ORIGINAL_FILE
         is_frozen = self.calibrated.card.backbone_key == key
         if not (is_frozen and job.bucket.head(features_key(job.keys.split("test", ".npy")))):
-            return []
+            return 0
         model = onnx.load(graph)
-        restore_features(model, onnx.load_from_string(job.bucket.open(backbone_graph(key)).read()))
-        onnx.save(model, graph)
-        return [FEATURES, PATCHES]
+        if FEATURES not in head_inputs(model):
+            restore_features(model, onnx.load_from_string(job.bucket.open(backbone_graph(key)).read()))
+            onnx.save(model, graph)
+        return patch_width(model)
 
     def _fetch(self, row: Row) -> bytes:
         bucket, key = S3Uri.parse(row.uri)

@@ -21,6 +21,7 @@ from training.jobs.context import Job, say
 from training.jobs.embeddings import gather_embeddings
 from training.jobs.process import process_rows
 from training.recipes.data import Data
+from training.recipes.passes import choose_pass
 from training.serving.outputs import EMBEDDING, FEATURES
 from training.tasks import TASKS
 
@@ -29,8 +30,6 @@ def settle_pass(job: Job, rows: Sequence[Row], describe: Callable[[str], Dataset
     """`rows` are those of train and validation, and `describe` takes one's URI. A run chooses only once."""
     if chosen := job.bucket.find(job.keys.passes, PassChoice):
         return chosen.kept
-    from training.recipes.passes import choose_pass  # Most runs are spared SciPy's optimisers.
-
     uris, patched = pass_sample(rows), classes <= MAX_CLASSES
     sample = [row for row in rows if row.uri in uris]
     jobs = {plan.recipe: replace(job, plan=plan) for plan in job.plan.every_pass}

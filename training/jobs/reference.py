@@ -28,7 +28,7 @@ _MOST: dict[SplitName, int] = {"test": 500, "validation": 200, "train": 800}
 _SIZED = 200
 
 
-def known_images(job: Job, asker: Asker, patch_width: int = 0) -> tuple[Images, Marks]:
+def known_images(job: Job, asker: Asker) -> tuple[Images, Marks]:
     """With a mark for those that are held out.
 
     A frozen backbone sees the training images as it sees any other, so they add to the sample for nothing.
@@ -46,8 +46,8 @@ def known_images(job: Job, asker: Asker, patch_width: int = 0) -> tuple[Images, 
     else:
         vectors = _embedded(job, asker, rows)
     features, patches = vectors[:, :0], None
-    if asker.more:
-        patches = np.array(list(patches_of(job, rows, patch_width, partial(_patches, asker))), np.float16)
+    if width := asker.patch_width:
+        patches = np.array(list(patches_of(job, rows, width, partial(_patches, asker))), np.float16)
         features = np.concatenate([_stored(job, features_key(key), count) for key, count in arrays.items()])
     labelled = job.bucket.read(job.keys.summary, DatasetSummary).classes
     predictions = list(

@@ -19,6 +19,7 @@ from training.jobs.looking import Look, answer, in_words, look_at, picture, vect
 from training.jobs.process import THUMBNAIL_SIZE
 from training.jobs.reference import known_images
 from training.serving.answers import Answers
+from training.serving.outputs import FEATURES, PATCHES
 
 # More would only show changes that are too small to be alarms.
 MOST_IMAGES = 1000
@@ -37,7 +38,8 @@ def _check(job: Job, keys: CheckKeys, order: Order) -> Check:
     asker = Asker(job, closely=True)
     classes, pixel_range = asker.calibrated.card.classes, asker.calibrated.card.preprocessing.pixel_range
     sample = sample_captures(job, order, MOST_IMAGES, pixel_range)
-    looked = look_at(asker, sample.images, lambda shown: shown.file.read_bytes(), "image", asker.more)
+    more = [FEATURES, PATCHES] if asker.patch_width else []
+    looked = look_at(asker, sample.images, lambda shown: shown.file.read_bytes(), "image", more)
     hours = [Hour(time=time, images=count / order.share) for time, count in sorted(sample.hours.items())]
     check = Check(id=keys.id, version=order.version, captured=sample.hours.total(), hours=hours)
     if not looked:
@@ -55,7 +57,7 @@ def _check(job: Job, keys: CheckKeys, order: Order) -> Check:
         for (shown, _), answered in zip(looked, in_words(answers, classes), strict=True)
     ]
     window = _window([look for _, look in looked], answers, embeddings)
-    known, held_out = known_images(job, asker, 0 if window.patches is None else window.patches.shape[-1])
+    known, held_out = known_images(job, asker)
     check.images, check.families, check.last_request = len(seen), len(set(window.families)), seen[-1].time
     check.unknown, check.review = int(answers.unknown.sum()), int(answers.review.sum())
     check.classes = dict(zip(classes, answers.chosen.sum(axis=0).tolist(), strict=True))

@@ -5,7 +5,7 @@ Its images are near known ones, so nothing sets them apart but that their class 
 
 import numpy as np
 
-from nestling.core.traffic.chance import clearest, is_beyond_chance, outstanding
+from nestling.core.traffic.chance import clearest, favour, is_beyond_chance
 from nestling.core.traffic.images import Directions, Floats, Images, Indices
 from nestling.core.traffic.picking import margins
 
@@ -25,5 +25,5 @@ def in_doubt(ours: Images, theirs: Images, sides: Floats) -> Indices:
     scores = np.r_[usual + new @ (known.T @ weights), theirs.answers - weights / inverse.diagonal()[:, None]]
     are_tags = (theirs.answers.sum(axis=1) != 1).any() or len(usual) == 1
     doubts = -margins(scores, (0.5,) * len(usual) if are_tags else None)
-    found = (sides - sides[0].mean()) @ outstanding(doubts[None], 0.5)[0]
+    found = favour(sides, doubts[None], 0.5)[:, 0]
     return clearest(doubts, sides) if is_beyond_chance(found) else np.arange(0)

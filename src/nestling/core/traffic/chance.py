@@ -49,9 +49,12 @@ def clearest(scores: Floats, sides: Floats) -> Indices:
     return order[: evidence(sides[:1], order[None]).argmax() + 1]
 
 
-def outstanding(scores: Floats, deviations: float) -> Floats:
-    """How far each is past so many deviations over its row's mean. Every row has the same chance of luck."""
-    return _standard(np.maximum(_standard(scores) - deviations, 0))
+def favour(sides: Floats, scores: Floats, deviations: float) -> Floats:
+    """For each row of the sides, how much each row of scores favours ours. All have the same chance of luck.
+
+    A score counts by how far it is past so many deviations over its row's mean.
+    """
+    return np.asarray((sides - sides[0].mean()) @ _standard(np.maximum(_standard(scores) - deviations, 0)).T)
 
 
 def _standard(rows: Floats) -> Floats:

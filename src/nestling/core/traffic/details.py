@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from nestling.core.traffic.chance import is_beyond_chance, one_of_each, outstanding, shuffled_sides
+from nestling.core.traffic.chance import favour, is_beyond_chance, one_of_each, shuffled_sides
 from nestling.core.traffic.images import Directions, Floats, Images, Indices, Patches
 
 # The oddest quarter of an image's patches is searched, up to so many, and an eighth of those are its oddity.
@@ -40,9 +40,9 @@ def new_detail(window: Images, known: Images, rng: np.random.Generator) -> Calla
     sides, found, details = shuffled_sides(ours, ours + theirs, rng), [], []
     for sample in samples:
         oddities, matches = _search(np.array(list(map(odd.patches, sample))))
-        favour = (sides - sides[0].mean()) @ outstanding(matches, 1).T
-        found.append(favour.max(axis=1))
-        details.append(oddities[favour[0].argmax()])
+        favours = favour(sides, matches, 1)
+        found.append(favours.max(axis=1))
+        details.append(oddities[favours[0].argmax()])
     if not is_beyond_chance(np.mean(found, axis=0)):
         return None
     return lambda image: float((odd.patches(image) @ np.transpose(details)).max(axis=0).mean())
