@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from nestling.core.recipes import PROBE
+from nestling.core.models.backbones import PROBE
+from nestling.serving.images import decode, normalise, prepare, resize
+from nestling.serving.sessions import cores, open_session
 from training.backbones.prepared import preprocessing_for
-from training.serving.images import decode, normalise, prepare, resize
-from training.serving.sessions import cores, open_session
 
 Figures = dict[str, Any]
 PREPROCESSING = preprocessing_for(PROBE)

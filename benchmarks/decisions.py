@@ -16,20 +16,20 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.photos import arguments, read_photos
-from nestling.core.datasets import Span
-from nestling.core.policies import gate
-from nestling.core.policies.documents import HeldOutImage, HeldOutSet, PolicyReport
-from nestling.core.policies.fitting import HeldOut
-from nestling.core.policies.sample import Sample
+from nestling.analysis.thresholds.costs import Sample
+from nestling.analysis.thresholds.fitting import HeldOut
+from nestling.core.dataset.splits import Span
+from nestling.core.gate import policy
+from nestling.core.models.policy import HeldOutImage, HeldOutSet, PolicyReport
 from nestling.core.settings import parse_assignments, resolve
 from nestling.core.settings.decision import Decision
 from nestling.core.settings.training import Training
-from training.fit.held_out import HeldOutAnswers
-from training.recipes.data import Data, Rows
-from training.recipes.model import choose_model
-from training.serving.answers import choose, under_policy
-from training.serving.images import Floats
-from training.serving.policies import softmax
+from nestling.serving.answers import choose, under_policy
+from nestling.serving.images import Floats
+from nestling.serving.policies import softmax
+from training.export.held_out import HeldOutAnswers
+from training.heads.data import Data, Rows
+from training.heads.model import choose_model
 
 NOWHERE = Span(shard="", offset=0, length=0)
 
@@ -108,7 +108,7 @@ def reports(whole: Data, held: HeldOut, decision: Decision, given: Floats, *sets
 def tell_costs(judged: list[PolicyReport], measured: list[PolicyReport]) -> None:
     kept = 0
     for seed, (verdict, report) in enumerate(zip(judged, measured, strict=True)):
-        passed, test = all(check.passed for check in gate.by_cost(verdict)), report.test
+        passed, test = all(check.passed for check in policy.by_cost(verdict)), report.test
         kept += not passed or (test.cost < report.plain_cost and test.cost <= test.constant_cost)
         print(
             f"split {seed}: {test.images} images cost {test.cost:.3f} each; the likeliest answer "
@@ -124,7 +124,7 @@ def tell_precision(measured: list[PolicyReport], promised: float) -> None:
     answered, wrong, held = [], 0, 0
     for seed, report in enumerate(measured):
         if not (precision := report.test.precision):
-            print(f"split {seed}: {gate.refusal(report.promises, promised) or 'nothing was answered'}")
+            print(f"split {seed}: {policy.refusal(report.promises, promised) or 'nothing was answered'}")
             continue
         answered.append(count := round(report.test.images * (1 - report.test.review)))
         wrong, held = wrong + round(count * (1 - precision.value)), held + (precision.value >= promised)

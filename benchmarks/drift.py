@@ -18,20 +18,20 @@ from scipy.special import log_softmax
 
 from benchmarks.loop import Embedded, Model, read_embedded
 from benchmarks.photos import TASK, embedder_in
-from nestling.core.digests import digest
-from nestling.core.recipes import PROBE
-from nestling.core.traffic.chance import evidence, is_beyond_chance, one_of_each, shuffled_sides
+from nestling.analysis.drift.chance import evidence, is_beyond_chance, one_of_each, shuffled_sides
+from nestling.analysis.drift.drift import find_drift
+from nestling.analysis.drift.images import Floats, Images, Indices, Patches
+from nestling.analysis.drift.measures import measure
+from nestling.core.models.backbones import PROBE
+from nestling.core.storage.archives import digest
 from nestling.core.traffic.documents import Finding
-from nestling.core.traffic.drift import find_drift
-from nestling.core.traffic.images import Floats, Images, Indices, Patches
-from nestling.core.traffic.measures import measure
+from nestling.serving.images import pixels_of
+from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from training.backbones.prepared import preprocessing_for
-from training.jobs.looking import size_of
+from training.heads.data import Data
+from training.heads.patch import PatchHead
 from training.jobs.watch import families_in_traffic
-from training.recipes.data import Data
-from training.recipes.patch_head import PatchHead
-from training.serving.images import pixels_of
-from training.serving.outputs import EMBEDDING, FEATURES, PATCHES
+from training.traffic.features import size_of
 
 WINDOWS, IMAGES, NEW = 20, 200, 30
 CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {

@@ -12,9 +12,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageEnhance
 
+from nestling.analysis.splits.duplicates import fingerprint, near_duplicates
 from nestling.core.labels import IMAGE_SUFFIXES
-from nestling.core.splits.duplicates import near_duplicates
-from nestling.core.splits.fingerprints import fingerprint
 
 
 def jpeg(image: Image.Image, quality: int = 75) -> Image.Image:

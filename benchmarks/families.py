@@ -16,15 +16,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from nestling.core.datasets import SPLITS
-from nestling.core.estimates import Estimate
+from nestling.analysis.splits import duplicates
+from nestling.analysis.splits.assign import Assignment, Item, assign
+from nestling.analysis.splits.families import Indices
+from nestling.analysis.splits.kin import Likeness, likenesses
+from nestling.analysis.splits.ledger import Ledger
+from nestling.core.dataset.splits import SPLITS
+from nestling.core.gate.statistics import Estimate, effective_count
 from nestling.core.settings.schema import Split
-from nestling.core.splits import fingerprints
-from nestling.core.splits.assign import Assignment, Item, assign
-from nestling.core.splits.kin import Likeness, likenesses
-from nestling.core.splits.ledger import Ledger
-from nestling.core.splits.neighbours import Indices
-from nestling.core.statistics import effective_count
 
 SEEDS = 5
 
@@ -40,7 +39,7 @@ class Photos:
             labels, objects = ([json.loads(line)[key] for line in lines] for key in ("label", "family"))
         self.labels, self.objects = (np.unique(each, return_inverse=True)[1] for each in (labels, objects))
         self.items = [
-            Item(hashlib.sha256(str(row).encode()).hexdigest(), str(label), bytes(fingerprints.SIZE))
+            Item(hashlib.sha256(str(row).encode()).hexdigest(), str(label), bytes(duplicates.SIZE))
             for row, label in enumerate(self.labels)
         ]
         standard = (self.features - self.features.mean(axis=0)) / (self.features.std(axis=0) + 1e-6)

@@ -17,9 +17,9 @@ from scipy.stats import binomtest
 from benchmarks.stack import megabytes, peak_memory, prepared_stack, profile, timed
 from nestling.client.demo import download_cells, sample_cells
 from nestling.client.terminal import Terminal
-from nestling.core.evaluation import Prediction
-from nestling.core.layout import RunKeys
-from nestling.core.statistics import Z_95
+from nestling.core.gate.statistics import Z_95
+from nestling.core.storage.layout import RunKeys
+from nestling.core.tasks.single_label.metrics import Prediction
 from tests.e2e.laptop import Laptop
 
 # So large a test split can show a gain of a few points. No run is declined, whatever it scores.

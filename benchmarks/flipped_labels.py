@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nestling.core.datasets import SPLITS
-from training.audit import Array, audit
+from nestling.analysis.label_audit import Array, audit
+from nestling.core.dataset.splits import SPLITS
 
 
 def load(path: Path) -> tuple[Array, Array]:

@@ -9,11 +9,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.photos import arguments, read_photos
+from nestling.analysis.drift.images import Floats, Indices, Patches
 from nestling.core.settings import Settings
-from nestling.core.traffic.images import Floats, Indices, Patches
-from training.fit.calibration import threshold_by_families
-from training.serving.answers import Answers, Bank
-from training.serving.outputs import EMBEDDING, FEATURES
+from nestling.serving.answers import Answers, Bank
+from nestling.serving.outputs import EMBEDDING, FEATURES
+from training.export.calibration import threshold_by_families
 
 
 @dataclass(frozen=True)

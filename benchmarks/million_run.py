@@ -18,25 +18,24 @@ import numpy as np
 
 from benchmarks.million_rows import CLASSES, made_up_image, write_files
 from benchmarks.stack import megabytes, peak_memory, prepared_stack
+from nestling.analysis.splits import duplicates
 from nestling.aws.bucket import Bucket
 from nestling.aws.image_cache import ImageCache, Source, StoredImage
-from nestling.core.datasets import Span
-from nestling.core.layout import ProjectKeys, RunKeys, backbone_graph
-from nestling.core.patches import patch_sample
-from nestling.core.rows import DataReport, Row
-from nestling.core.runs import Plan
-from nestling.core.splits import fingerprints
+from nestling.core.dataset.patches import patch_sample
+from nestling.core.dataset.rows import DataReport, Row
+from nestling.core.dataset.splits import Span
+from nestling.core.runs.run import Plan
+from nestling.core.storage.layout import ProjectKeys, RunKeys, backbone_graph
 from nestling.local.home import Home
 from nestling.local.s3.store import ObjectStore, Version
+from nestling.serving.images import Floats, pixels_of
+from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from tests.e2e.laptop import Laptop, eventually
 from tests.e2e.shapes import draw
-from training.backbones.embedder import Embedder
-from training.backbones.prepared import GRAPH_FILE
+from training.backbones.prepared import GRAPH_FILE, Embedder
+from training.data.shards import as_npy
+from training.evaluation.scoring import SAMPLE
 from training.jobs.process import SHARD_IMAGES
-from training.jobs.scoring import SAMPLE
-from training.jobs.shards import as_npy
-from training.serving.images import Floats, pixels_of
-from training.serving.outputs import EMBEDDING, FEATURES, PATCHES
 
 PROJECT, WIDTH, COPY_EVERY = "million", 768, 100
 PATCH_VALUES = 256 * 384
@@ -97,7 +96,7 @@ def fill_cache(laptop: Laptop, rows: int, etag: str) -> None:
     for start in range(0, rows, SHARD_IMAGES):
         numbers, shard = np.arange(start, min(start + SHARD_IMAGES, rows)), f"made-up-{start}"
         hashes = list(map(hash_of, numbers.tolist()))
-        prints = random.integers(0, 256, (len(numbers), fingerprints.SIZE), np.uint8)
+        prints = random.integers(0, 256, (len(numbers), duplicates.SIZE), np.uint8)
         for copy in range(1, len(numbers), COPY_EVERY):
             prints[copy] = prints[copy - 1]
             prints[copy, :128] ^= np.packbits(random.random(1024) < 0.08)

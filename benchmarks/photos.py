@@ -10,21 +10,20 @@ from pathlib import Path
 
 import numpy as np
 
+from nestling.analysis.splits.families import families_of
+from nestling.core.dataset.rows import Row
 from nestling.core.labels import Example, open_path
-from nestling.core.passes import pass_sample, passes_for
-from nestling.core.recipes import PROBE, Recipe
-from nestling.core.rows import Row
+from nestling.core.models.backbones import PROBE, Recipe
+from nestling.core.models.selection import pass_sample, passes_for
 from nestling.core.settings import Settings
 from nestling.core.settings.schema import Labels
-from nestling.core.splits.families import families_of
-from training.backbones.embedder import Embedder
+from nestling.serving.images import Floats, pixels_of
+from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
+from nestling.serving.sessions import cores
 from training.backbones.export import prepare_backbone
-from training.backbones.prepared import RECORD_FILE
-from training.recipes.data import Data, Rows
-from training.recipes.passes import choose_pass
-from training.serving.images import Floats, pixels_of
-from training.serving.outputs import EMBEDDING, FEATURES, PATCHES
-from training.serving.sessions import cores
+from training.backbones.prepared import RECORD_FILE, Embedder
+from training.heads.backbone_selection import choose_pass
+from training.heads.data import Data, Rows
 from training.tasks import TASKS
 
 KEPT_AS = {EMBEDDING: np.float32, FEATURES: np.float16, PATCHES: np.float16}

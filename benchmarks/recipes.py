@@ -19,15 +19,14 @@ from PIL import Image
 from scipy.ndimage import binary_dilation
 
 from benchmarks.photos import Photos, arguments, read_photos
-from nestling.core.estimates import Estimate
-from nestling.core.patches import patch_sample
-from nestling.core.recipes import Preference
+from nestling.core.dataset.patches import patch_sample
+from nestling.core.gate.statistics import Estimate, effective_count
+from nestling.core.models.backbones import Preference
 from nestling.core.settings import Settings, resolve
-from nestling.core.statistics import effective_count
 from nestling.core.tasks.single_label.metrics import score
-from training.recipes.model import choose_model
-from training.serving.images import Floats
-from training.serving.outputs import PATCHES
+from nestling.serving.images import Floats
+from nestling.serving.outputs import PATCHES
+from training.heads.model import choose_model
 
 
 def on_the_mask(scores: Floats, mask: Path) -> bool:

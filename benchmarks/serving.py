@@ -13,9 +13,9 @@ from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from benchmarks.comparing import Table, baseline
-from nestling.core.layout import RunKeys, S3Uri
-from nestling.core.runs import Plan
-from nestling.pipeline.job_requests import Requests
+from nestling.core.runs.run import Plan
+from nestling.core.storage.layout import RunKeys, S3Uri
+from nestling.pipeline.jobs.requests import Requests
 from tests.containers import images
 from tests.containers.replay import Container
 from tests.e2e.laptop import Laptop

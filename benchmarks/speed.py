@@ -20,10 +20,10 @@ from PIL import Image, ImageOps
 from benchmarks.comparing import Table, baseline
 from benchmarks.serving import Live
 from benchmarks.stack import prepared_stack, profile, timed
-from nestling.core import layout
-from nestling.core.datasets import SPLITS
-from nestling.core.layout import RunKeys
-from nestling.core.recipes import PROBE
+from nestling.core.dataset.splits import SPLITS
+from nestling.core.models.backbones import PROBE
+from nestling.core.storage import layout
+from nestling.core.storage.layout import RunKeys
 from tests.e2e.laptop import Laptop
 
 PHOTOS, CORRECTIONS = 200, 10

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.loop import Embedded, Model, read_embedded
-from nestling.core.traffic.images import Indices
-from nestling.core.traffic.picking import margins, pick
+from nestling.analysis.active_learning import margins, pick
+from nestling.analysis.drift.images import Indices
 
 SEEDS, STEP, LABELS = 30, 50, 200
 

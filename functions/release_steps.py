@@ -7,7 +7,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from functions.runtime import logger, services
 from functions.tasks import Task, answer
 from nestling.core.errors import NestlingError
-from nestling.core.steps import Move
+from nestling.core.runs.steps import Move
 from nestling.pipeline.release import ending, steps
 from nestling.pipeline.release.context import Releasing
 

@@ -6,7 +6,7 @@ from typing import Any
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from functions.runtime import logger, services
-from nestling.pipeline.sweep import sweep
+from nestling.pipeline.operations.sweep import sweep
 
 
 @logger.inject_lambda_context

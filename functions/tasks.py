@@ -10,8 +10,7 @@ from pydantic import BaseModel
 
 from functions.runtime import logger
 from nestling.core.errors import OvertakenError
-from nestling.core.failures import Failure
-from nestling.core.steps import Move
+from nestling.core.runs.steps import Failure, Move
 
 
 class Caught(BaseModel):

@@ -7,8 +7,8 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from functions.runtime import logger, services
 from functions.tasks import Task, answer
 from nestling.core.errors import NestlingError
-from nestling.core.runs import Run
-from nestling.core.steps import Move
+from nestling.core.runs.run import Run
+from nestling.core.runs.steps import Move
 from nestling.pipeline.train import intake, records, steps, tracking
 from nestling.pipeline.train.steps import gate
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from training.audit import MAX_SUSPECTS, Audit, audit
+from nestling.analysis.label_audit import MAX_SUSPECTS, Audit, audit
 
 
 def clusters(sizes, width=32):

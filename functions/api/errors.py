@@ -7,7 +7,7 @@ from chalice import app as http
 from pydantic import ValidationError
 
 from nestling.core.errors import ConflictError, InputError, NestlingError, NotFoundError
-from nestling.pipeline.views import View
+from nestling.pipeline.review.views import View
 
 
 class FailedError(http.ChaliceViewError):

@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from functions.api.errors import refusal
 from nestling.core.errors import InputError
-from nestling.core.history.seen import Seen
+from nestling.core.history.log import Seen
+from nestling.pipeline.dataset.corrections import Correction
 from nestling.pipeline.release.decisions import MAX_COMMENT
-from nestling.pipeline.review.corrections import Correction
 from nestling.pipeline.review.images import MAX_PHOTO_BYTES
 from nestling.pipeline.review.paging import Paging
 

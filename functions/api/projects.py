@@ -6,12 +6,12 @@ from functions.api.errors import explained
 from functions.api.inputs import Comment, Photo, body, caller, query, version_number
 from functions.runtime import services
 from nestling.core.history import Approval
-from nestling.pipeline.predictions import require_endpoint
 from nestling.pipeline.release.decisions import decide
+from nestling.pipeline.release.serving import require_endpoint
 from nestling.pipeline.review import projects
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.set_evaluations import SetEvidence
-from nestling.pipeline.views import View, approval_warnings, decision_view, release_view, version_views
+from nestling.pipeline.review.views import View, approval_warnings, decision_view, release_view, version_views
 
 routes = Blueprint(__name__)
 

@@ -6,12 +6,13 @@ from functions.api.errors import explained
 from functions.api.inputs import Corrections, ImageName, Keeping, ProblemPaging, Reason, body, caller, query
 from functions.runtime import logger, services
 from nestling.core.settings.decision import Decision
-from nestling.pipeline.review import corrections, images
+from nestling.pipeline.dataset import corrections
+from nestling.pipeline.review import images
 from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.runs import run_detail, step_log
 from nestling.pipeline.review.training import training_view
+from nestling.pipeline.review.views import View, run_view
 from nestling.pipeline.train import control, intake, policies
-from nestling.pipeline.views import View, run_view
 
 routes = Blueprint(__name__)
 

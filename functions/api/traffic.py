@@ -8,8 +8,8 @@ from functions.api.inputs import ImageName, Input, body, caller, query
 from functions.runtime import logger, services
 from nestling.pipeline.review import traffic
 from nestling.pipeline.review.paging import Paging
+from nestling.pipeline.review.views import View, run_view
 from nestling.pipeline.train import intake
-from nestling.pipeline.views import View, run_view
 from nestling.pipeline.watch import labels
 from nestling.pipeline.watch.suggesting import MAX_COUNT
 

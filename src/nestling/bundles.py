@@ -6,9 +6,10 @@
 import sys
 from pathlib import Path
 
-from nestling.core.archives import Files
+from nestling.core.storage.archives import Files
 
 _PACKAGE = Path(__file__).resolve().parent
+_IN_JOBS = ("__init__.py", "core", "analysis", "aws", "serving")
 
 
 def app_root() -> Path:
@@ -19,27 +20,28 @@ def app_root() -> Path:
 
 def function_files() -> Files:
     """Plan hands the job code to SageMaker, so the functions carry that too."""
-    ours = _read(_PACKAGE, "__init__.py", "bundles.py", "core", "aws", "pipeline", under="nestling/")
+    ours = _read(_PACKAGE, "bundles.py", *_IN_JOBS, "pipeline", under="nestling/")
     return ours | _read(app_root(), "functions", "training")
 
 
 def job_files() -> Files:
-    files = _read(_PACKAGE, "__init__.py", "core", "aws", under="nestling/") | _read(app_root(), "training")
+    files = _read(_PACKAGE, *_IN_JOBS, under="nestling/") | _read(app_root(), "training")
     # Script mode runs a file at the top of the archive. It would install all of a requirements.txt beside
     # that, over the image's own versions, so that one is left for a user's script.
     return files | {"train.py": files["training/train.py"], "requirements.txt": b""}
 
 
 def serving_files() -> Files:
-    files = _read(app_root(), "training/__init__.py", "training/serving")
+    """The endpoint's code, as `training.serving`: every stored version's Verify job starts by that name."""
+    files = _read(_PACKAGE, "serving", under="training/") | {"training/__init__.py": b""}
     shim = b"from training.serving.inference import model_fn, transform_fn\n"
     return files | {"inference.py": shim, "requirements.txt": files["training/serving/requirements.txt"]}
 
 
 def export_files() -> Files:
     """The package that runs an exported model."""
-    files = _read(app_root() / "training" / "serving", ".", under="classify/")
-    endpoint_only = ("inference.py", "verify.py", "requirements.txt")
+    files = _read(_PACKAGE / "serving", ".", under="classify/")
+    endpoint_only = ("inference.py", "verify.py", "pyfunc.py", "requirements.txt")
     return {name: data for name, data in files.items() if not name.endswith(endpoint_only)}
 
 

@@ -5,19 +5,18 @@ import json
 import random
 from datetime import timedelta
 
-from nestling.core.archives import as_tar_gz
-from nestling.core.datasets import DatasetSummary, Span
-from nestling.core.diagnostics import Diagnostics, Finding
-from nestling.core.documents import now
-from nestling.core.evaluation import Evaluation, Prediction, compare, score
-from nestling.core.gate import judge
-from nestling.core.layout import RunKeys
-from nestling.core.rows import DataReport, Row, Suspect
-from nestling.core.runs import Plan, Run
+from nestling.core.dataset.rows import DataReport, Row, Suspect
+from nestling.core.dataset.splits import DatasetSummary, Span
+from nestling.core.gate.verdict import judge
+from nestling.core.runs.diagnostics import Diagnostics, Finding
+from nestling.core.runs.run import Plan, Run, Upload
+from nestling.core.runs.steps import JobRef
 from nestling.core.settings import resolve
-from nestling.core.steps import JobRef
+from nestling.core.storage.archives import as_tar_gz
+from nestling.core.storage.documents import now
+from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.outcomes import is_notable
-from nestling.core.uploads import Upload
+from nestling.core.tasks.single_label.metrics import Evaluation, Prediction, compare, score
 from tests.e2e.laptop import eventually
 from tests.e2e.shapes import draw
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from nestling.core.datasets import DatasetSummary
+from nestling.core.dataset.rows import Row
+from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.labels import Example
-from nestling.core.layout import RunKeys
-from nestling.core.rows import Row
-from nestling.pipeline.submit import upload_manifest
+from nestling.core.storage.layout import RunKeys
+from nestling.pipeline.dataset.submit import upload_manifest
 from nestling.pipeline.train import intake
 from nestling.pipeline.train.plan import make_plan
 

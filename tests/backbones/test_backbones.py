@@ -10,10 +10,10 @@ import pytest
 from safetensors.numpy import save_file
 
 from nestling.core.errors import InputError
-from training.backbones.embedder import Embedder
 from training.backbones.export import load_backbone, prepare_backbone
+from training.backbones.prepared import Embedder
 from training.backbones.weights import locate
-from training.fit.graph import static_copy
+from training.export.graph import static_copy
 
 # The legacy generator, whose stream NumPy promises never to change.
 TILES = np.random.RandomState(0).randint(0, 256, (16, 16, 3)).astype(np.uint8).repeat(14, 0).repeat(14, 1)

@@ -7,8 +7,8 @@ import botocore.session
 import pytest
 from botocore.validate import validate_parameters
 
-from nestling.core import neo
 from nestling.core.errors import InputError
+from nestling.core.models import neo
 
 SERVICE = botocore.session.get_session().get_service_model("sagemaker")
 NCHW = {"input": [1, 3, 224, 224]}

@@ -5,7 +5,7 @@ import pytest
 
 from nestling.client.compile_inputs import StaticGraph
 from nestling.core.errors import InputError
-from nestling.core.neo import Target
+from nestling.core.models.neo import Target
 from nestling.core.settings import parse_assignments
 from nestling.pipeline.compile import plan
 from tests.serving.models import colour_graph

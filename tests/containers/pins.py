@@ -20,7 +20,7 @@ from nestling import bundles
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-JOBS, SERVING = ROOT / "training/requirements.txt", ROOT / "training/serving/requirements.txt"
+JOBS, SERVING = ROOT / "training/requirements.txt", ROOT / "src/nestling/serving/requirements.txt"
 IMAGE_PLATFORM = {
     "sys_platform": "linux",
     "platform_system": "Linux",

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nestling.aws.bucket import Bucket
-from nestling.core.layout import S3Uri
+from nestling.core.storage.layout import S3Uri
 from nestling.local import environment
 from nestling.local.sagemaker import toolkit
 from tests.containers.images import tools

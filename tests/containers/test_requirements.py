@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from nestling import bundles
-from nestling.core.archives import as_tar_gz
+from nestling.core.storage.archives import as_tar_gz
 from tests.containers import pins
 from training import bootstrap
 

@@ -8,13 +8,13 @@ import psutil
 import pytest
 import urllib3
 
-from nestling.core.layout import RunKeys, S3Uri
-from nestling.core.runs import Plan
+from nestling.core.runs.run import Plan
 from nestling.core.settings import Settings
+from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.pipeline.batch import job
-from nestling.pipeline.job_requests import Requests
+from nestling.pipeline.jobs.requests import Requests
 from nestling.pipeline.jobs.verify import VerifyJob
-from nestling.pipeline.wheels import trained_container
+from nestling.pipeline.jobs.wheels import trained_container
 from tests.e2e.shapes import CLASSES, draw, write_shapes
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]

@@ -5,18 +5,18 @@ import signal
 
 import pytest
 
-from nestling.core.layout import RunKeys
-from nestling.core.runs import Plan
+from nestling.core.runs.run import Plan
 from nestling.core.settings import merge, resolve
+from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.train.steps.evaluate import Evaluate
 from nestling.pipeline.train.steps.prepare import Prepare
 from nestling.pipeline.train.steps.process import Process
 from nestling.pipeline.train.steps.split import Split
 from nestling.pipeline.train.training import Train
+from nestling.serving.classifier import Classifier
+from nestling.serving.images import resize
 from tests.e2e.laptop import FAST, eventually
 from tests.e2e.shapes import CLASSES, draw
-from training.serving.classifier import Classifier
-from training.serving.images import resize
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from nestling.core.costs import estimate
-from nestling.core.recipes import PROBE
+from nestling.core.models.backbones import PROBE
+from nestling.core.runs.costs import estimate
 from nestling.core.settings import resolve
 
 MILLION = 1_000_000

@@ -2,10 +2,10 @@
 
 import pytest
 
-from nestling.core.decay import BestEver, relabelled
+from nestling.core.dataset.renames import renamed
 from nestling.core.errors import InputError
-from nestling.core.gate import judge
-from nestling.core.renames import renamed
+from nestling.core.gate.regression import BestEver, relabelled
+from nestling.core.gate.verdict import judge
 from nestling.core.settings import parse_assignments, resolve
 from nestling.core.settings.schema import Gate
 from tests.core.test_gate import evaluation

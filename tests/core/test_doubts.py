@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from nestling.core.estimates import Estimate
-from nestling.core.evaluation import Evaluation, Prediction, compare, score
-from nestling.core.gate import judge
+from nestling.core.gate.statistics import Estimate
+from nestling.core.gate.verdict import judge
 from nestling.core.settings.schema import Gate
+from nestling.core.tasks.single_label.metrics import Evaluation, Prediction, compare, score
 from tests.core.test_gate import SPAN
 
 

@@ -5,11 +5,11 @@ from functools import reduce
 import pytest
 from pydantic import BaseModel
 
-from nestling.core import formats
-from nestling.core.documents import Document
 from nestling.core.errors import InputError, NestlingError
 from nestling.core.history import History
 from nestling.core.settings import Settings, flatten, parse_assignments, parse_toml, resolve
+from nestling.core.storage import formats, released
+from nestling.core.storage.documents import Document
 
 
 def list_the_reasons(fields):
@@ -72,7 +72,7 @@ def test_a_damaged_document_is_named(data, fault):
         formats.read(Verdict, data, "s3://b/verdict.json")
 
 
-@pytest.mark.parametrize(("old", "new"), formats.RENAMED_SETTINGS.items())
+@pytest.mark.parametrize(("old", "new"), released.RENAMED_SETTINGS.items())
 def test_a_renamed_setting_is_still_an_attribute_and_a_json_key(old, new):
     settings = Settings()
     shown = flatten(settings.as_json())

@@ -4,11 +4,11 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from nestling.core import statistics
-from nestling.core.datasets import Span
-from nestling.core.evaluation import Evaluation, Prediction, compare, score
-from nestling.core.gate import judge
+from nestling.core.dataset.splits import Span
+from nestling.core.gate import statistics
+from nestling.core.gate.verdict import judge
 from nestling.core.settings.schema import Gate
+from nestling.core.tasks.single_label.metrics import Evaluation, Prediction, compare, score
 
 SPAN = Span(shard="", offset=0, length=0)
 

@@ -3,8 +3,8 @@ from datetime import timedelta
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nestling.core.documents import now
 from nestling.core.history import Decision, History
+from nestling.core.storage.documents import now
 
 EARLIER = now() - timedelta(days=1)
 

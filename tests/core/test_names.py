@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nestling.core import names
 from nestling.core.errors import InputError
 from nestling.core.labels import SUFFIXES
-from nestling.core.layout import S3Uri
-from nestling.core.manifest_keys import MANIFEST_SUFFIXES, manifest_project
+from nestling.core.storage import names
+from nestling.core.storage.layout import S3Uri
+from nestling.core.storage.manifest_keys import MANIFEST_SUFFIXES, manifest_project
 
 projects = st.from_regex(names.PROJECT, fullmatch=True)
 stacks = st.from_regex(names.STACK, fullmatch=True)

@@ -1,7 +1,7 @@
 import pytest
 
+from nestling.core.dataset.pixel_range import choose
 from nestling.core.errors import InputError
-from nestling.core.pixel_range import choose
 from nestling.core.settings import resolve
 
 

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from nestling.core.errors import InputError
-from nestling.core.recipes import BACKBONES, Recipe
+from nestling.core.models.backbones import BACKBONES, Recipe
 from nestling.core.settings import resolve
 
 

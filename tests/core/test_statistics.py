@@ -1,6 +1,6 @@
 import pytest
 
-from nestling.core.statistics import effective_count, net_changes
+from nestling.core.gate.statistics import effective_count, net_changes
 
 
 @pytest.mark.parametrize(

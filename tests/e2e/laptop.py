@@ -12,9 +12,9 @@ import boto3
 
 from nestling.aws.clients import Clients
 from nestling.aws.stack import Stack
-from nestling.core.datasets import SPLITS
-from nestling.core.layout import RunKeys
-from nestling.core.names import run_id
+from nestling.core.dataset.splits import SPLITS
+from nestling.core.storage.layout import RunKeys
+from nestling.core.storage.names import run_id
 from nestling.local import control
 from nestling.pipeline.services import Services
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 from botocore.config import Config
 
-from nestling.core.archives import as_tar_gz
-from nestling.core.layout import S3Uri
+from nestling.core.storage.archives import as_tar_gz
+from nestling.core.storage.layout import S3Uri
 from tests.e2e.laptop import eventually
 
 

@@ -4,8 +4,8 @@ import json
 import pytest
 
 from nestling.core.errors import NestlingError
-from nestling.core.layout import S3Uri
 from nestling.core.settings import Settings
+from nestling.core.storage.layout import S3Uri
 from nestling.pipeline.batch import job, results
 from tests.e2e.shapes import CLASSES, write_shapes
 

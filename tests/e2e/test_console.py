@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from nestling.core.layout import RunKeys
-from nestling.core.rows import Row
+from nestling.core.dataset.rows import Row
+from nestling.core.storage.layout import RunKeys
 from tests.api.records import AWKWARD, add_evaluated_run, add_run, add_tuned_run, answers
 from tests.browser import chromium
 from tests.e2e.laptop import FAST

@@ -5,8 +5,8 @@ import base64
 import pytest
 from playwright.sync_api import expect
 
-from nestling.core.layout import RunKeys
-from nestling.core.rows import DataReport, Problem
+from nestling.core.dataset.rows import DataReport, Problem
+from nestling.core.storage.layout import RunKeys
 from tests.api.records import add_evaluated_run, add_run, answers
 from tests.e2e.releasing import add_versions, settled
 from tests.e2e.shapes import draw

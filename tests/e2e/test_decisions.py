@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from nestling.core.documents import now
+from nestling.core.storage.documents import now
 from tests.e2e.laptop import FAST, eventually
 from tests.e2e.shapes import draw
 from tests.e2e.test_console import browser, console, page  # noqa: F401

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nestling.core.layout import RunKeys
+from nestling.core.storage.layout import RunKeys
 from tests.e2e.laptop import FAST
 
 pytestmark = pytest.mark.long

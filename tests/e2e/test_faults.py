@@ -11,10 +11,10 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from nestling.core.evaluation import Evaluation
 from nestling.core.history import RELEASE_STEPS
-from nestling.core.layout import RunKeys
-from nestling.core.runs import STEPS
+from nestling.core.runs.run import STEPS
+from nestling.core.storage.layout import RunKeys
+from nestling.core.tasks.single_label.metrics import Evaluation
 from nestling.pipeline.train import control
 from tests.e2e.laptop import FAST, eventually
 from tests.e2e.releasing import settled

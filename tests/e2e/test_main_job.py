@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nestling.core.layout import RunKeys
-from nestling.core.runs import STEPS
+from nestling.core.runs.run import STEPS
+from nestling.core.storage.layout import RunKeys
+from nestling.serving.inference import WITH_HEATMAPS
 from tests.e2e.laptop import FAST, eventually
 from tests.e2e.shapes import CLASSES, draw
-from training.serving.inference import WITH_HEATMAPS
 
 SDK_CLIENT = """
 import json, sys

@@ -3,7 +3,7 @@
 import pytest
 from PIL import Image
 
-from nestling.core.layout import RunKeys
+from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.single_label.metrics import Evaluation
 from tests.e2e.laptop import FAST
 from tests.e2e.shapes import CLASSES, draw

@@ -5,7 +5,7 @@ import itertools
 import onnx
 import pytest
 
-from nestling.core.layout import RunKeys, S3Uri
+from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.local import control
 from tests.e2e.laptop import eventually
 from tests.e2e.releasing import add_versions, rotate_classes, settled, spoil, subscribe, tamper, traffic

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image, ImageDraw
 from sklearn.metrics import average_precision_score, f1_score
 
-from nestling.core.layout import RunKeys
+from nestling.core.storage.layout import RunKeys
 from tests.e2e.laptop import eventually
 from tests.e2e.test_training_modes import example, settings
 from training.tracking.server import mlflow

@@ -13,19 +13,19 @@ import psutil
 import pytest
 from botocore.validate import validate_parameters
 
-from nestling.core import layout
-from nestling.core.datasets import SPLITS, DatasetRow, DatasetSummary
+from nestling.core.dataset.splits import SPLITS, DatasetRow, DatasetSummary
 from nestling.core.errors import InputError
-from nestling.core.layout import RunKeys
-from nestling.core.runs import Plan
+from nestling.core.runs.run import Plan
 from nestling.core.settings import resolve
-from nestling.pipeline import submit
+from nestling.core.storage import layout
+from nestling.core.storage.layout import RunKeys
+from nestling.pipeline.dataset import submit
 from nestling.pipeline.train import scripts
 from nestling.pipeline.train.training import Train, training_outputs
+from nestling.serving.images import decode, resize
 from tests.e2e.laptop import FAST, eventually
 from tests.e2e.shapes import CLASSES, draw, write_shapes
-from training.backbones.embedder import Embedder
-from training.serving.images import decode, resize
+from training.backbones.prepared import Embedder
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -9,11 +9,11 @@ import pytest
 from PIL import Image
 
 import nestling
-from nestling.core.archives import as_tar_gz
-from nestling.core.datasets import DatasetRow
-from nestling.core.layout import RunKeys, S3Uri
-from nestling.core.runs import Plan
-from nestling.core.statistics import wilson_interval
+from nestling.core.dataset.splits import DatasetRow
+from nestling.core.gate.statistics import wilson_interval
+from nestling.core.runs.run import Plan
+from nestling.core.storage.archives import as_tar_gz
+from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.pipeline.review.evidence import Evidence
 from nestling.reports.offline import render_report
 from tests.upgrade.freeze import COLOURS, write_colours

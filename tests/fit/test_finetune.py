@@ -8,15 +8,15 @@ import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
+from nestling.serving.card import Card
+from nestling.serving.classifier import Classifier
+from nestling.serving.images import Preprocessing
 from tests.e2e.laptop import eventually
 from tests.fit.tiny import TinyJob, hosts
-from training.fit.augment import augment
-from training.fit.held_out import HeldOutAnswers
+from training.data.pixels import Images
+from training.export.held_out import HeldOutAnswers
+from training.finetune.augment import augment
 from training.fit.metrics import Scores
-from training.fit.pixels import Images
-from training.serving.card import Card
-from training.serving.classifier import Classifier
-from training.serving.images import Preprocessing
 
 
 def assert_same_training(job, other):

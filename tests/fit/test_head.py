@@ -6,12 +6,11 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from training.fit.calibration import BANK_ROWS, choose_bank, fit_temperature, unknown_threshold
-from training.fit.examples import Examples
-from training.fit.head import HeadTrainer
+from nestling.serving.answers import Bank
+from training.data.examples import Examples
+from training.export.calibration import BANK_ROWS, choose_bank, fit_temperature, unknown_threshold
 from training.fit.metrics import score
-from training.fit.search import train_head
-from training.serving.answers import Bank
+from training.heads.trainer import HeadTrainer, train_head
 
 
 def blobs(counts, seed, width=20, gap=2.5):

@@ -6,18 +6,17 @@ import onnx
 import pytest
 from PIL import Image
 
-from nestling.core.datasets import DatasetRow, DatasetSummary, Span
+from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span
 from nestling.core.settings import Settings
-from training.backbones.embedder import Embedder
-from training.backbones.prepared import BackboneRecord
-from training.fit.graph import static_copy
-from training.fit.held_out import HeldOutAnswers
+from nestling.serving.answers import Calibrated
+from nestling.serving.card import Card
+from nestling.serving.classifier import Classifier
+from nestling.serving.sessions import open_session
+from training.backbones.prepared import BackboneRecord, Embedder
+from training.export.graph import static_copy
+from training.export.held_out import HeldOutAnswers
 from training.fit.main import main
 from training.fit.metrics import History, parse_epoch
-from training.serving.answers import Calibrated
-from training.serving.card import Card
-from training.serving.classifier import Classifier
-from training.serving.sessions import open_session
 
 CLASSES = ["red", "vert é"]
 COLOURS = np.array([(220, 40, 40), (40, 220, 40)])

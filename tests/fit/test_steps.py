@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from nestling.core.settings.training import Training
 from tests.fit.tiny import WIDTH, loader
+from training.data.pixels import Images
 from training.finetune.batches import Batches
 from training.finetune.network import Network
 from training.finetune.steps import Stepper
-from training.fit.head import Head
-from training.fit.pixels import Images
+from training.heads.trainer import Head
 
 
 def one_step(channels, strategy=None, half_precision=False, gain=1.0):

@@ -6,12 +6,12 @@ import shutil
 import numpy as np
 import pytest
 
+from nestling.serving.card import Card
+from nestling.serving.classifier import Classifier
+from nestling.serving.images import Preprocessing
 from tests.fit.test_script import script_job
 from tests.fit.tiny import TinyJob
-from training.fit.pixels import Images
-from training.serving.card import Card
-from training.serving.classifier import Classifier
-from training.serving.images import Preprocessing
+from training.data.pixels import Images
 
 
 @pytest.fixture(scope="module")

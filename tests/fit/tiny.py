@@ -13,15 +13,14 @@ import numpy as np
 import onnx
 from PIL import Image
 
-from nestling.core.datasets import DatasetRow, DatasetSummary, Span
-from nestling.core.diagnostics import Diagnostics
+from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span
+from nestling.core.runs.diagnostics import Diagnostics
 from nestling.core.settings import merge, resolve
-from training.backbones.embedder import Embedder
-from training.backbones.prepared import BackboneRecord
+from nestling.serving.images import Preprocessing, resize
+from training.backbones.prepared import BackboneRecord, Embedder
 from training.finetune.checkpoints import Checkpoint
 from training.fit.main import main
 from training.fit.metrics import History
-from training.serving.images import Preprocessing, resize
 
 ROOT = Path(__file__).parents[2]
 CLASSES = ["across", "down é"]

@@ -2,7 +2,7 @@
 
 from nestling.aws.clients import Clients
 from nestling.aws.jobs import Jobs
-from nestling.core.steps import JobRef
+from nestling.core.runs.steps import JobRef
 from tests.local.stack import ROLE, SERVING_SCRIPT, tarred, unique, uri
 
 

@@ -12,9 +12,9 @@ from nestling.core.errors import InputError
 from nestling.core.settings import resolve
 from nestling.core.traffic.captures import RELEASE_CHECK, read_captures
 from nestling.local.sagemaker.capture import Capture, Exchange, Payload
+from nestling.serving.inference import transform_fn
 from tests.serving.conftest import model_dir, served  # noqa: F401
 from tests.serving.models import CLASSES, GREEN, encoded, plain
-from training.serving.inference import transform_fn
 
 TIME = datetime(2026, 3, 4, 5, 6, 7, tzinfo=UTC)
 CONFIG = {

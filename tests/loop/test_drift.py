@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import ImageEnhance, ImageFilter
 
-from nestling.core.traffic.drift import find_drift
-from nestling.core.traffic.images import Images
-from nestling.core.traffic.measures import MEASURES, measure
+from nestling.analysis.drift.drift import find_drift
+from nestling.analysis.drift.images import Images
+from nestling.analysis.drift.measures import MEASURES, measure
 from tests.e2e.shapes import draw
 
 CLASSES = ["dark", "plain", "rare"]

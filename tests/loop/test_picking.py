@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from nestling.core.traffic.picking import margins, pick
+from nestling.analysis.active_learning import margins, pick
 
 RNG = np.random.default_rng(0)
 # Ten tight groups of forty.

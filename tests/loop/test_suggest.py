@@ -9,13 +9,14 @@ import pytest
 from PIL import Image
 
 from nestling import InputError
-from nestling.core.datasets import DatasetRow
+from nestling.core.dataset.rows import DataReport
+from nestling.core.dataset.splits import DatasetRow
+from nestling.core.gate.statistics import wilson_interval
 from nestling.core.labels import open_path
-from nestling.core.layout import RunKeys
-from nestling.core.rows import DataReport
 from nestling.core.settings.schema import Labels
-from nestling.core.statistics import wilson_interval
-from nestling.pipeline.train import intake, manifests
+from nestling.core.storage.layout import RunKeys
+from nestling.pipeline.dataset import manifests
+from nestling.pipeline.train import intake
 from tests.loop.conftest import ordinary, photo
 from tests.upgrade.frozen import RUNS
 

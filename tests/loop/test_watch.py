@@ -6,8 +6,8 @@ import pytest
 
 from functions import watch
 from nestling import InputError
-from nestling.core.documents import now
-from nestling.core.layout import S3Uri
+from nestling.core.storage.documents import now
+from nestling.core.storage.layout import S3Uri
 from nestling.pipeline.watch import checks, expiry
 from tests.loop.conftest import ordinary
 from tests.pipeline.conftest import CONTEXT, sample

@@ -5,10 +5,10 @@ from functools import cache
 import pytest
 
 from nestling.core.labels import Example
-from nestling.core.layout import ProjectKeys, RunKeys
-from nestling.pipeline import submit
+from nestling.core.storage.layout import ProjectKeys, RunKeys
+from nestling.pipeline.dataset import submit
+from nestling.pipeline.operations.sweep import sweep
 from nestling.pipeline.release import decisions
-from nestling.pipeline.sweep import sweep
 from nestling.pipeline.train import control
 from tests.simulation.acts import SETTINGS
 from tests.simulation.programs import CLASSES, photo

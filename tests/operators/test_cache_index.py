@@ -5,12 +5,12 @@ import pytest
 from nestling.aws import shard_index
 from nestling.aws.bucket import Bucket
 from nestling.aws.image_cache import ImageCache, Source, StoredImage
-from nestling.core.datasets import Span
+from nestling.core.dataset.splits import Span
 from nestling.core.labels import Example
-from nestling.core.layout import RunKeys
-from nestling.core.runs import Plan
+from nestling.core.runs.run import Plan
+from nestling.core.storage.layout import RunKeys
 from tests.simulation.programs import CLASSES, photo
-from training.backbones.embedder import Embedder
+from training.backbones.prepared import Embedder
 
 INDEX = "cache/recipe-1/index.gz"
 

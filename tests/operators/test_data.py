@@ -2,10 +2,10 @@
 
 import pytest
 
+from nestling.analysis.splits.ledger import Ledger
 from nestling.core.labels import Example
-from nestling.core.layout import RunKeys
-from nestling.core.splits.ledger import Ledger
-from nestling.pipeline import submit
+from nestling.core.storage.layout import RunKeys
+from nestling.pipeline.dataset import submit
 from tests.operators.conftest import KEYS, PROJECT
 from tests.simulation.programs import CLASSES, photo
 

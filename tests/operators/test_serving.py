@@ -3,7 +3,7 @@
 import pytest
 
 from nestling.core.errors import ConflictError
-from nestling.core.history.seen import Seen
+from nestling.core.history.log import Seen
 from nestling.pipeline.release import decisions, housekeeping
 from nestling.pipeline.release.serving import serving_of
 from tests.operators.conftest import PROJECT

@@ -2,7 +2,7 @@
 
 import sys
 
-from nestling.core.layout import RunKeys
+from nestling.core.storage.layout import RunKeys
 from tests.simulation.programs import CLASSES
 
 

@@ -1,6 +1,6 @@
 """What the sweep mends, and what it can only report."""
 
-from nestling.core.layout import RunKeys
+from nestling.core.storage.layout import RunKeys
 from tests.operators.conftest import KEYS, PROJECT
 
 

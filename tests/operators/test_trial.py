@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from nestling.pipeline import teardown
+from nestling.pipeline.operations import teardown
 from nestling.pipeline.release import decisions, housekeeping
 from tests.operators.conftest import PROJECT
 

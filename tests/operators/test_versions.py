@@ -3,8 +3,8 @@
 import pytest
 
 from nestling.aws.bucket import Bucket
-from nestling.core.decay import Rivals
-from nestling.core.layout import RunKeys, S3Uri
+from nestling.core.gate.regression import Rivals
+from nestling.core.storage.layout import RunKeys, S3Uri
 from tests.simulation.programs import CLASSES
 
 UNCOMPARED = "could not be compared with live version 1"

@@ -1,8 +1,8 @@
 from nestling.aws.image_cache import ImageCache, Source, StoredImage
-from nestling.core.datasets import Span
-from nestling.core.layout import RunKeys
-from nestling.core.rows import Row
-from nestling.core.runs import Plan
+from nestling.core.dataset.rows import Row
+from nestling.core.dataset.splits import Span
+from nestling.core.runs.run import Plan
+from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.train.steps import process
 from tests.pipeline.uploads import planned
 

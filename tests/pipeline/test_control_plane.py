@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from nestling.core.documents import now
 from nestling.core.settings.schema import Endpoint as Sizing
+from nestling.core.storage.documents import now
 from nestling.pipeline.release import decisions, housekeeping
 from nestling.pipeline.train import control
 from tests.pipeline.test_retries import over_quota

@@ -1,7 +1,7 @@
 import pytest
 
 from nestling.core.errors import InputError
-from nestling.core.uploads import OVERRIDES_METADATA
+from nestling.core.runs.run import OVERRIDES_METADATA
 from tests.pipeline.uploads import planned
 
 LOCKS = ["approval", "gate", "labels", "training.hyperparameters", "release.max_drift"]

@@ -1,9 +1,9 @@
 import pytest
 
 from nestling.aws.etags import list_etags
-from nestling.core.layout import RunKeys
-from nestling.core.rows import DataReport
-from nestling.core.runs import Plan
+from nestling.core.dataset.rows import DataReport
+from nestling.core.runs.run import Plan
+from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.train import control, intake
 from tests.pipeline.uploads import BIRDS, act, planned, rows, upload
 
@@ -162,7 +162,7 @@ def test_etags_are_found_on_both_sides_of_more_than_a_page_of_other_objects(serv
 
 
 def test_plan_warns_before_any_job_if_process_cannot_finish_in_time(services, monkeypatch):
-    monkeypatch.setattr("nestling.core.costs.GFLOP_PER_VCPU_MINUTE", 0.1)
+    monkeypatch.setattr("nestling.core.runs.costs.GFLOP_PER_VCPU_MINUTE", 0.1)
     run = planned(services)
     assert run.estimate.new_images == len(BIRDS)
     assert run.estimate.warning in run.warnings

@@ -6,13 +6,14 @@ import pytest
 
 from functions import release_steps
 from nestling.aws.object_versions import list_versions
-from nestling.core.documents import now
 from nestling.core.errors import ConflictError, NestlingError
-from nestling.core.layout import ProjectKeys, RunKeys, S3Uri
-from nestling.core.runs import Result
-from nestling.core.steps import Step
-from nestling.pipeline import prune as pruning
-from nestling.pipeline.prune import choice, prune
+from nestling.core.runs.run import Result
+from nestling.core.runs.steps import Step
+from nestling.core.storage.documents import now
+from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri
+from nestling.pipeline.operations import prune as choice
+from nestling.pipeline.operations import prune as pruning
+from nestling.pipeline.operations.prune import prune
 from nestling.pipeline.release import decisions
 from nestling.pipeline.train import control, records
 from tests.api.records import add_evaluated_run, add_run

@@ -3,9 +3,9 @@ from datetime import timedelta
 
 import pytest
 
-from nestling.core.documents import now
 from nestling.core.errors import ConflictError
-from nestling.core.runs import Run
+from nestling.core.runs.run import Run
+from nestling.core.storage.documents import now
 from nestling.pipeline.jobs.driver import MAX_SETBACKS
 from nestling.pipeline.train import control, intake
 from tests.pipeline.uploads import act, answer_with, planned, with_dataset

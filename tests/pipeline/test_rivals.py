@@ -1,12 +1,12 @@
 """Which earlier versions a candidate meets, and what approving a version that met none of today's says."""
 
-from nestling.core.decay import BestEver
-from nestling.core.evaluation import Evaluation
-from nestling.core.layout import RunKeys
+from nestling.core.gate.regression import BestEver
+from nestling.core.storage.layout import RunKeys
+from nestling.core.tasks.single_label.metrics import Evaluation
 from nestling.pipeline.release import decisions
+from nestling.pipeline.review.views import approval_warnings
 from nestling.pipeline.train.records import plan_of
 from nestling.pipeline.train.rivals import choose_rivals
-from nestling.pipeline.views import approval_warnings
 from tests.api.records import add_evaluated_run
 
 LOW = {"gate": {"min_accuracy": 0}}

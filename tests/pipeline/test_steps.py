@@ -7,7 +7,7 @@ import pytest
 
 from functions.runtime import logger
 from nestling.core.errors import InputError
-from nestling.core.steps import Step
+from nestling.core.runs.steps import Step
 from tests.pipeline.uploads import act, planned, upload, with_dataset
 
 

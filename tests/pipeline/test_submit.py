@@ -3,11 +3,11 @@ from collections import Counter
 
 import pytest
 
+from nestling.core.dataset.rows import DataReport
 from nestling.core.labels import open_path
-from nestling.core.rows import DataReport
 from nestling.core.settings.schema import Labels
-from nestling.pipeline import submit
-from nestling.pipeline.train import intake, manifests
+from nestling.pipeline.dataset import manifests, submit
+from nestling.pipeline.train import intake
 from nestling.pipeline.train.plan import with_etags
 
 

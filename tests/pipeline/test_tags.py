@@ -2,10 +2,10 @@
 
 import pytest
 
-from nestling.core.decay import relabelled, too_many_changes
-from nestling.core.layout import ProjectKeys, RunKeys
-from nestling.core.rows import Row
-from nestling.core.runs import Plan
+from nestling.core.dataset.rows import Row
+from nestling.core.gate.regression import relabelled, too_many_changes
+from nestling.core.runs.run import Plan
+from nestling.core.storage.layout import ProjectKeys, RunKeys
 from tests.pipeline.uploads import BIRDS, planned
 
 SCENES = {f"{n}.jpg": ("sea", "sea|sun", "sun|tree")[n % 3] for n in range(12)}

@@ -3,12 +3,12 @@ from itertools import product
 from types import SimpleNamespace
 
 from functions import train_steps
-from nestling.core import layout
-from nestling.core.datasets import SPLITS, DatasetSummary
-from nestling.core.layout import RunKeys
-from nestling.core.rows import Row
-from nestling.core.runs import Plan
-from nestling.pipeline.job_requests import Requests
+from nestling.core.dataset.rows import Row
+from nestling.core.dataset.splits import SPLITS, DatasetSummary
+from nestling.core.runs.run import Plan
+from nestling.core.storage import layout
+from nestling.core.storage.layout import RunKeys
+from nestling.pipeline.jobs.requests import Requests
 from nestling.pipeline.train import intake
 from tests.pipeline.conftest import CONTEXT
 

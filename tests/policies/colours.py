@@ -11,17 +11,17 @@ import numpy as np
 import onnx
 from scipy.special import expit, softmax
 
-from nestling.core.archives import as_tar_gz
-from nestling.core.datasets import DatasetRow, DatasetSummary, Span
-from nestling.core.layout import RunKeys
-from nestling.core.runs import Plan
+from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span
+from nestling.core.runs.run import Plan
+from nestling.core.storage.archives import as_tar_gz
+from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.train import intake
+from nestling.serving.card import Calibration, Card
+from nestling.serving.images import Preprocessing
 from tests.pipeline.uploads import act, upload, with_dataset
 from tests.serving.models import SIZE, colour_graph, encoded, plain
-from training.fit.held_out import HELD_OUT_FILE, HeldOutAnswers
+from training.export.held_out import HELD_OUT_FILE, HeldOutAnswers
 from training.jobs import evaluate
-from training.serving.card import Calibration, Card
-from training.serving.images import Preprocessing
 
 CLASSES = ["=crack()", "fine", "st.ain <b>"]
 CRACK, FINE, STAIN = CLASSES

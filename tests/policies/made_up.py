@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, softmax
 
-from nestling.core.datasets import Span
-from nestling.core.policies.documents import HeldOutImage, HeldOutSet
-from nestling.core.policies.fitting import HeldOut
-from training.serving.answers import under_policy
+from nestling.analysis.thresholds.fitting import HeldOut
+from nestling.core.dataset.splits import Span
+from nestling.core.models.policy import HeldOutImage, HeldOutSet
+from nestling.serving.answers import under_policy
 
 CLASSES = ["crack", "fine", "stain"]
 SHARES = np.array([0.05, 0.85, 0.1])

@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 import pytest
 
 from nestling.console.server import application
-from nestling.core.layout import RunKeys
-from nestling.pipeline.train.manifests import overrides
+from nestling.core.storage.layout import RunKeys
+from nestling.pipeline.dataset.manifests import overrides
 from tests.policies.colours import CRACK, FINE, to_the_end, trained
 
 

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
+from nestling.analysis.thresholds.costs import Focus
+from nestling.analysis.thresholds.precision import RISK, STARTS, fewest
 from nestling.core.errors import InputError
-from nestling.core.policies.focus import Focus
-from nestling.core.policies.gate import refusal
-from nestling.core.policies.promise import RISK, STARTS, fewest
+from nestling.core.gate.policy import refusal
 from nestling.core.settings import parse_assignments, resolve
 from nestling.core.settings.decision import Decision
+from nestling.serving.policies import Policy, cost_matrix
 from tests.policies.made_up import CLASSES, SHARES, draw, draw_tags
-from training.fit.held_out import HeldOutAnswers
-from training.serving.policies import Policy, cost_matrix
+from training.export.held_out import HeldOutAnswers
 
 DEAR_MISS = {"*": {"fine": 50}}
 FRESH = draw(40_000, seed=999)
@@ -54,7 +54,7 @@ def test_a_sample_with_even_classes_gives_the_shares_of_the_whole():
 
 
 def test_held_out_answers_stay_within_their_size(monkeypatch):
-    monkeypatch.setattr("training.fit.held_out.MAX_PROBABILITIES", 300)
+    monkeypatch.setattr("training.export.held_out.MAX_PROBABILITIES", 300)
     whole = draw(1000)
     kept = HeldOutAnswers.of(whole.truth.argmax(axis=1), np.arange(1000), whole.probabilities)
     assert kept.probabilities.shape == (100, 3)

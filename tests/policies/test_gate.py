@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from nestling.core.datasets import DatasetRow
-from nestling.core.gate import judge
+from nestling.core.dataset.splits import DatasetRow
+from nestling.core.gate.verdict import judge
 from nestling.core.settings.decision import Decision
 from nestling.core.settings.schema import Gate
+from nestling.serving.answers import Answers
 from tests.core.test_gate import SPAN, evaluation
-from training.jobs.policy import Measure
-from training.serving.answers import Answers
+from training.evaluation.thresholds import Measure
 from training.tasks.task import Answered
 
 CLASSES = ["bad", "ok"]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import nestling
-from nestling.core.layout import RunKeys, S3Uri
+from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.core.tasks import TASKS
-from nestling.pipeline.prune import prune
+from nestling.pipeline.operations.prune import prune
 from nestling.pipeline.release import decisions
 from nestling.pipeline.review.evidence import Evidence
 from nestling.reports.offline import render_report
@@ -184,7 +184,7 @@ def test_what_cannot_become_a_policy_is_refused_before_any_upload(services, proj
 
 
 def test_test_probabilities_keep_to_their_size(services, monkeypatch):
-    monkeypatch.setattr("training.jobs.policy.MAX_PROBABILITIES", 400)
+    monkeypatch.setattr("training.evaluation.thresholds.MAX_PROBABILITIES", 400)
     made = predictions(services, to_the_end(services, trained(services)))
     assert {len(p.probabilities) for p in made} == {2}
     assert all(p.probabilities[p.predicted] == pytest.approx(p.confidence) for p in made)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from training.recipes.data import Data
+from training.heads.data import Data
 from training.tasks import TASKS
 
 PLACES, WIDTH = 16, 12

@@ -14,12 +14,12 @@ import numpy as np
 import onnx
 from PIL import Image
 
-from nestling.core import layout
-from nestling.core.layout import RunKeys
-from nestling.core.runs import Plan
+from nestling.core.runs.run import Plan
+from nestling.core.storage import layout
+from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.train import intake
 from tests.pipeline.uploads import act
-from training.backbones.embedder import Embedder
+from training.backbones.prepared import Embedder
 
 SIDE = 448
 GRAPH = """

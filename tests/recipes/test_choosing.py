@@ -6,19 +6,19 @@ import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 
-from nestling.core.patches import MAX_IMAGES, patch_sample
-from nestling.core.rows import Row
+from nestling.core.dataset.patches import MAX_IMAGES, patch_sample
+from nestling.core.dataset.rows import Row
 from nestling.core.settings.training import Training
+from nestling.serving.sessions import open_session
 from tests.recipes.made_up import PLACES, WIDTH, made_up
-from training.fit.calibration import threshold_by_families
-from training.fit.graph import graft_parts, head_inputs, restore_features, static_copy
-from training.recipes import blocks, means
-from training.recipes.blocks import Blocks
-from training.recipes.choosing import choose
-from training.recipes.means import Means
-from training.recipes.model import choose_model
-from training.recipes.parts import Part
-from training.serving.sessions import open_session
+from training.export.calibration import threshold_by_families
+from training.export.graph import graft_parts, head_inputs, restore_features, static_copy
+from training.heads import lda, ridge
+from training.heads.lda import Means
+from training.heads.linear import Part
+from training.heads.model import choose_model
+from training.heads.ridge import Blocks
+from training.heads.selection import choose
 
 
 class Answering:
@@ -90,7 +90,7 @@ def test_the_head_on_blocks_is_scikit_learns_weighted_ridge(count):
     data = made_up(["features"], count)
     features = data.read("features", data.all)
     standard = features / features.std(axis=0)
-    reference = Ridge(blocks.STRENGTHS[0] * WIDTH).fit(
+    reference = Ridge(ridge.STRENGTHS[0] * WIDTH).fit(
         standard, 10 * data.task.targets(data.labels, 3), data.task.weights(data.labels) * count
     )
     assert Blocks(data).fit(data.all).logits(features) == pytest.approx(reference.predict(standard), abs=1e-3)
@@ -100,7 +100,7 @@ def test_the_head_on_means_ranks_the_classes_as_scikit_learns_discriminant_analy
     data = made_up(["embedding"])
     embeddings = data.read("embedding", data.all)
     standard = embeddings / embeddings.std(axis=0)
-    reference = LinearDiscriminantAnalysis("lsqr", means.SHRINKAGES[0], priors=np.ones(3) / 3)
+    reference = LinearDiscriminantAnalysis("lsqr", lda.SHRINKAGES[0], priors=np.ones(3) / 3)
     expected = reference.fit(standard, data.labels).decision_function(standard)
     ours = Means(data).fit(data.all).logits(embeddings)
     expected, ours = (logits - logits[:, :1] for logits in (expected, ours))

@@ -7,18 +7,17 @@ import onnx
 import pytest
 from PIL import Image
 
-from nestling.core.archives import as_tar_gz
-from nestling.core.choice import Choice
-from nestling.core.datasets import DatasetRow, DatasetSummary, Span
+from nestling.core.dataset.patches import PatchIndex
+from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span
 from nestling.core.errors import InputError
-from nestling.core.patches import PatchIndex
+from nestling.core.models.selection import Choice
 from nestling.core.settings import Settings
+from nestling.core.storage.archives import as_tar_gz
 from nestling.reports.explanations import Explainer, as_jpeg
-from training.backbones.embedder import Embedder
-from training.backbones.prepared import BackboneRecord
+from nestling.serving.classifier import Classifier
+from nestling.serving.inference import WITH_HEATMAPS, model_fn, transform_fn
+from training.backbones.prepared import BackboneRecord, Embedder
 from training.fit.main import main
-from training.serving.classifier import Classifier
-from training.serving.inference import WITH_HEATMAPS, model_fn, transform_fn
 
 SQUARES = """
 <ir_version: 7, opset_import: ["": 12]>

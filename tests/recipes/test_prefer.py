@@ -2,17 +2,17 @@ import json
 
 import pytest
 
-from nestling.core import passes
-from nestling.core.choice import Choice, PassChoice
-from nestling.core.datasets import DatasetSummary
-from nestling.core.layout import RunKeys
-from nestling.core.recipes import Recipe
+from nestling.core.dataset.splits import DatasetSummary
+from nestling.core.models import selection
+from nestling.core.models.backbones import Recipe
+from nestling.core.models.selection import Choice, PassChoice
 from nestling.core.settings import resolve
+from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.train import control, plan
 from tests.pipeline.uploads import act
 from tests.recipes.made_up import made_up
 from tests.recipes.passing import Workshop
-from training.recipes.passes import choose_pass
+from training.heads.backbone_selection import choose_pass
 
 SMALL, USUAL, LARGE, BASE = Recipe(size=112), Recipe(), Recipe(size=448), Recipe(backbone="dinov2-base")
 SPEED, ACCURACY = ({"model": {"prefer": prefer}} for prefer in ("speed", "accuracy"))
@@ -21,7 +21,7 @@ SAMPLE = 30
 
 @pytest.fixture
 def workshop(services, monkeypatch, tmp_path):
-    monkeypatch.setattr(passes, "FEWEST", SAMPLE)
+    monkeypatch.setattr(selection, "FEWEST", SAMPLE)
     return Workshop(services, monkeypatch, tmp_path)
 
 
@@ -45,7 +45,7 @@ def choice_of(services, run):
     ],
 )
 def test_a_named_backbone_is_obeyed_and_a_users_script_gets_the_usual_pass(settings, expected):
-    assert passes.passes_for(resolve(settings)) == expected
+    assert selection.passes_for(resolve(settings)) == expected
 
 
 def test_speed_takes_only_a_sample_through_the_usual_pass_and_a_retrain_pays_for_new_images(workshop):
@@ -59,8 +59,10 @@ def test_speed_takes_only_a_sample_through_the_usual_pass_and_a_retrain_pays_for
 
 
 def test_accuracy_keeps_the_pass_that_helps_and_no_test_image_takes_part(workshop, services, monkeypatch):
-    sampled, sample = [], passes.even_sample
-    monkeypatch.setattr(passes, "even_sample", lambda rows, room: sampled.extend(rows) or sample(rows, room))
+    sampled, sample = [], selection.even_sample
+    monkeypatch.setattr(
+        selection, "even_sample", lambda rows, room: sampled.extend(rows) or sample(rows, room)
+    )
     run = workshop.make_dataset(workshop.plan(ACCURACY, stripe=1))
     keys, used = RunKeys(run.id), workshop.plan_of(run)
     assert (used.recipe, workshop.looked) == (LARGE, {224: 48 + SAMPLE, 448: 48})

@@ -1,7 +1,7 @@
 import pytest
 
+from nestling.serving.inference import model_fn
 from tests.serving.models import write_model
-from training.serving.inference import model_fn
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import onnx
 from onnx import helper, numpy_helper
 from PIL import Image
 
-from training.serving.card import Calibration, Card
-from training.serving.images import Preprocessing
+from nestling.serving.card import Calibration, Card
+from nestling.serving.images import Preprocessing
 
 CLASSES = ["red", 'grün, "hell" 緑', "=blue()"]
 SIZE = 32

@@ -9,14 +9,14 @@ import numpy as np
 import onnx
 import pytest
 
-import training.serving
+import nestling.serving
+from nestling.serving.answers import Calibrated
+from nestling.serving.card import Card, ModelError
+from nestling.serving.classifier import Classifier
+from nestling.serving.engines import compiler_of
+from nestling.serving.images import Preprocessing
+from nestling.serving.inference import model_fn
 from tests.serving.models import CLASSES, GREEN, RED, SIZE, colour_graph, encoded, plain, write_compiled
-from training.serving.answers import Calibrated
-from training.serving.card import Card, ModelError
-from training.serving.classifier import Classifier
-from training.serving.engines import compiler_of
-from training.serving.images import Preprocessing
-from training.serving.inference import model_fn
 
 LEAST_CARD = {"format": 1, "classes": CLASSES, "preprocessing": {"size": SIZE}}
 
@@ -115,7 +115,7 @@ def test_a_broken_model_fails_as_it_loads(model_dir, name, content, message):
 
 
 def test_a_copy_beside_the_model_runs_without_nestling_or_flask(model_dir):
-    shutil.copytree(Path(training.serving.__file__).parent, model_dir / "classify")
+    shutil.copytree(Path(nestling.serving.__file__).parent, model_dir / "classify")
     for absent in ("nestling", "training", "flask", "werkzeug", "pydantic", "onnx", "scipy"):
         (model_dir / f"{absent}.py").write_text("raise ImportError")
     (model_dir / "red.png").write_bytes(encoded(plain(RED)))

@@ -8,11 +8,11 @@ import zlib
 import numpy as np
 import pytest
 
+from nestling.serving.bodies import read_images
+from nestling.serving.card import Card, ModelError
+from nestling.serving.images import Preprocessing, decode
 from tests.serving.models import encoded
-from training.jobs.pixel_range import levels
-from training.serving.bodies import read_images
-from training.serving.card import Card, ModelError
-from training.serving.images import Preprocessing, decode
+from training.data.pixel_range import levels
 
 GREY = np.random.default_rng(0).integers(0, 256, (32, 32), np.uint8)
 COLOUR = np.random.default_rng(1).integers(0, 256, (32, 32, 3), np.uint8)

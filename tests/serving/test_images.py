@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from nestling.serving import images
+from nestling.serving.images import MAX_BYTES, ImageError, Preprocessing, decode, normalise, prepare, resize
 from tests.serving.models import RED, encoded, plain
-from training.serving import images
-from training.serving.images import MAX_BYTES, ImageError, Preprocessing, decode, normalise, prepare, resize
 
 NOISE = np.random.default_rng(0).integers(0, 256, (40, 60, 3), np.uint8)
 
@@ -107,7 +107,7 @@ def test_strips_join_up_and_a_large_image_is_shrunk(mode, monkeypatch):
 MEASURE = """
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from training.serving.images import decode
+from nestling.serving.images import decode
 data = sys.stdin.buffer.read()
 def peak():
     return int(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]) * 1024

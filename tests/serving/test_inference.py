@@ -8,10 +8,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from nestling.serving.bodies import MAX_BODY_BYTES, MAX_IMAGES, read_images
+from nestling.serving.images import Preprocessing
+from nestling.serving.inference import model_fn, transform_fn
 from tests.serving.models import BLUE, CLASSES, GREEN, RED, encoded, plain
-from training.serving.bodies import MAX_BODY_BYTES, MAX_IMAGES, read_images
-from training.serving.images import Preprocessing
-from training.serving.inference import model_fn, transform_fn
 
 NPY, JSON, CSV = "application/x-npy", "application/json", "text/csv"
 COLOURS = np.stack([plain(RED), plain(GREEN), plain(BLUE), plain(RED), plain(RED)])

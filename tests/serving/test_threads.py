@@ -9,7 +9,7 @@ from gevent import monkey
 monkey.patch_all()
 import json, sys, threading, gevent
 from tests.serving.models import RED, encoded, plain
-from training.serving import classifier, engines, inference
+from nestling.serving import classifier, engines, inference
 
 classifier.cores = lambda: 2
 models = [call.get() for call in [gevent.spawn(inference.model_fn, sys.argv[1]) for _ in range(6)]]

@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import pytest
 
+from nestling.serving.classifier import Classifier
+from nestling.serving.verify import main
 from tests.serving.models import BLUE, CLASSES, GREEN, RED, colour_graph, encoded, plain, write_compiled
-from training.serving.classifier import Classifier
-from training.serving.verify import main
 
 ORIGINAL_FILES = ["model.json", "model.onnx", "reference.npy"]
 

@@ -6,8 +6,8 @@ from itertools import product
 from typing import Any
 
 from nestling.core.labels import Example
-from nestling.pipeline import submit
-from nestling.pipeline.prune import prune
+from nestling.pipeline.dataset import submit
+from nestling.pipeline.operations.prune import prune
 from nestling.pipeline.release import decisions, housekeeping
 from nestling.pipeline.train import control
 from tests.simulation.programs import CLASSES, photo

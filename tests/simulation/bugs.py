@@ -4,10 +4,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from nestling.core.failures import Failure
+from nestling.analysis.splits.ledger import Ledger
 from nestling.core.history import History
 from nestling.core.history.records import OfVersion
-from nestling.core.splits.ledger import Ledger
+from nestling.core.runs.steps import Failure
 
 
 def _know_versions_by_number(patch):

@@ -3,7 +3,7 @@
 Work that is under way may fail of it. Later work may not, except a release that has lost its model.
 """
 
-from nestling.core.layout import ProjectKeys, RunKeys
+from nestling.core.storage.layout import ProjectKeys, RunKeys
 from tests.simulation.acts import PROJECTS, act, runs, served
 
 _ANY_RUN = runs("running", "registered", "declined", "failed", "cancelled")

@@ -21,11 +21,11 @@ import onnx
 from onnx import helper, numpy_helper
 from PIL import Image
 
-from nestling.core.archives import as_tar_gz
+from nestling.core.storage.archives import as_tar_gz
+from nestling.serving.card import Card
+from nestling.serving.images import Preprocessing
+from nestling.serving.inference import model_fn, transform_fn
 from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord
-from training.serving.card import Card
-from training.serving.images import Preprocessing
-from training.serving.inference import model_fn, transform_fn
 
 # One name reads as an error of AWS's would, and so does any failure that quotes it.
 CLASSES = ("Throttle body", "gasket", "valve")

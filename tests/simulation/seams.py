@@ -20,7 +20,7 @@ from pydantic import TypeAdapter
 
 from functions import runtime
 from nestling import bundles
-from nestling.core import documents
+from nestling.core.storage import documents
 from tests.simulation import programs
 from tests.simulation.aws.session import Session
 
@@ -70,8 +70,8 @@ def _take_shortcuts(patch):
     patch.setattr(bundles, "job_files", dict)
     patch.setattr(bundles, "serving_files", lambda: {"requirements.txt": b""})
     # No photo here is a near duplicate of another.
-    patch.setattr("nestling.core.splits.candidates._ROUNDS", 0)
-    patch.setattr("nestling.core.formats.reading.TypeAdapter", _adapter)
+    patch.setattr("nestling.analysis.splits.duplicates._ROUNDS", 0)
+    patch.setattr("nestling.core.storage.formats.TypeAdapter", _adapter)
     patch.setattr("nestling.aws.bucket.TypeAdapter", _adapter)
 
 

@@ -10,8 +10,8 @@ from datetime import datetime
 from botocore.exceptions import ClientError
 
 from functions import runtime
-from nestling.core import names
 from nestling.core.errors import NestlingError
+from nestling.core.storage import names
 from tests.simulation.aws.endpoints import Endpoints
 from tests.simulation.aws.events import Events
 from tests.simulation.aws.jobs import Jobs

@@ -2,8 +2,8 @@ import hashlib
 
 import pytest
 
-from nestling.core.splits.assign import Item
-from nestling.core.splits.fingerprints import SIZE
+from nestling.analysis.splits.assign import Item
+from nestling.analysis.splits.duplicates import SIZE
 
 
 @pytest.fixture(scope="session")

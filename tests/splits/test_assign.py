@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
+from nestling.analysis.splits.assign import assign
+from nestling.analysis.splits.ledger import Ledger
+from nestling.core.dataset.splits import too_small
 from nestling.core.errors import InputError, NestlingError
 from nestling.core.settings.schema import Split
-from nestling.core.splits.assign import assign
-from nestling.core.splits.ledger import Ledger
-from nestling.core.splits.sizes import too_small
 
 
 def run(items, after=None, **policy):

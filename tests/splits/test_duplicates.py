@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
+from nestling.analysis.splits.assign import Item, assign
+from nestling.analysis.splits.duplicates import SIZE, fingerprint, near_duplicates
+from nestling.analysis.splits.ledger import Ledger
 from nestling.core.settings.schema import Split
-from nestling.core.splits.assign import Item, assign
-from nestling.core.splits.duplicates import near_duplicates
-from nestling.core.splits.fingerprints import SIZE, fingerprint
-from nestling.core.splits.ledger import Ledger
 
 
 def texture(seed):

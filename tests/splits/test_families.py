@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from nestling.analysis.splits.assign import assign
+from nestling.analysis.splits.families import families_of, has_relative
+from nestling.analysis.splits.kin import likenesses
+from nestling.analysis.splits.ledger import Ledger
 from nestling.core.settings.schema import Split
-from nestling.core.splits.assign import assign
-from nestling.core.splits.families import families_of, has_relative
-from nestling.core.splits.kin import likenesses
-from nestling.core.splits.ledger import Ledger
 
 WIDTH = 300
 

@@ -3,10 +3,10 @@ from collections import defaultdict
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nestling.core.datasets import SPLITS
+from nestling.analysis.splits.assign import assign
+from nestling.analysis.splits.ledger import Ledger
+from nestling.core.dataset.splits import SPLITS
 from nestling.core.settings.schema import Split
-from nestling.core.splits.assign import assign
-from nestling.core.splits.ledger import Ledger
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from nestling.core.tasks import TASKS
+from nestling.serving.__main__ import main
+from nestling.serving.card import Calibration, Card, ModelError
+from nestling.serving.classifier import Classifier
+from nestling.serving.inference import model_fn, transform_fn
+from nestling.serving.known import KnownImage, compare
 from tests.serving.models import CLASSES, encoded, plain, write_model
-from training.serving.__main__ import main
-from training.serving.card import Calibration, Card, ModelError
-from training.serving.classifier import Classifier
-from training.serving.inference import model_fn, transform_fn
-from training.serving.known import KnownImage, compare
 
 RED, GREEN, BLUE = CLASSES
 # A dark channel has a probability of 0.5, one at 200 of 0.83, and a full one of 0.88.

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from nestling.core.labels import read_labels
-from nestling.core.layout import S3Uri
 from nestling.core.settings.schema import Labels
+from nestling.core.storage.layout import S3Uri
 from nestling.pipeline.batch import job, results
 from tests.pipeline.conftest import services  # noqa: F401
 

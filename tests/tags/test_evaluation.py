@@ -5,11 +5,11 @@ import pytest
 from scipy.special import expit
 from sklearn import metrics
 
-from nestling.core.datasets import DatasetRow, Span
-from nestling.core.gate import judge
+from nestling.core.dataset.splits import DatasetRow, Span
+from nestling.core.gate.verdict import judge
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks import TASKS
-from training.serving.answers import Answers
+from nestling.serving.answers import Answers
 from training.tasks.multi_label import MULTI_LABEL
 from training.tasks.task import Answered
 

@@ -7,9 +7,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.preprocessing import StandardScaler
 
-from training.audit import audit
-from training.fit.examples import Examples
-from training.fit.head import HeadTrainer
+from nestling.analysis.label_audit import audit
+from training.data.examples import Examples
+from training.heads.trainer import HeadTrainer
 from training.tasks.multi_label import MULTI_LABEL
 
 

@@ -7,19 +7,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nestling.core.datasets import SPLITS
+from nestling.analysis.splits import duplicates
+from nestling.analysis.splits.assign import Item, assign
+from nestling.analysis.splits.ledger import Ledger
+from nestling.core.dataset.splits import SPLITS
 from nestling.core.errors import InputError
 from nestling.core.settings.schema import Split
-from nestling.core.splits import fingerprints
-from nestling.core.splits.assign import Item, assign
-from nestling.core.splits.ledger import Ledger
 
 
 def items_of(tag_sets):
     return [
-        Item(
-            hashlib.sha256(str(at).encode()).hexdigest(), "|".join(tags), bytes(fingerprints.SIZE), tags=tags
-        )
+        Item(hashlib.sha256(str(at).encode()).hexdigest(), "|".join(tags), bytes(duplicates.SIZE), tags=tags)
         for at, tags in enumerate(tuple(sorted(each)) for each in tag_sets)
     ]
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from nestling.core.history import RELEASE_STEPS
-from nestling.core.runs import STEPS
+from nestling.core.runs.run import STEPS
 from nestling.pipeline.release import steps as release
 from nestling.pipeline.train import steps as train
 from nestling.pipeline.train.steps.evaluate import Evaluate

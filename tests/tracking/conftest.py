@@ -7,8 +7,8 @@ from moto import mock_aws
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
+from nestling.core.runs.tracking import Link, TrackingKeys
 from nestling.core.settings import resolve
-from nestling.core.tracking import Link, TrackingKeys
 from training.tracking.runs import Runs
 from training.tracking.server import create_database, mlflow
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nestling.core.steps import JobRef
+from nestling.core.runs.steps import JobRef
 from nestling.pipeline.train import control, intake, records, tracking
 from tests.pipeline.conftest import services as services
 from tests.pipeline.uploads import act, executions, planned, upload

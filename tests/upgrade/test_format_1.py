@@ -11,17 +11,18 @@ from dataclasses import asdict, is_dataclass
 
 import pytest
 
+from nestling.analysis.splits.ledger import Ledger
 from nestling.aws.image_cache import Source, StoredImage
-from nestling.core import formats
-from nestling.core.datasets import DatasetRow, DatasetSummary
-from nestling.core.evaluation import Evaluation, KnownAnswers, Prediction
+from nestling.core.dataset.rows import DataReport, Problem, Row
+from nestling.core.dataset.splits import DatasetRow, DatasetSummary
 from nestling.core.history import History, Verification
-from nestling.core.layout import ProjectKeys, RunKeys, S3Uri
-from nestling.core.rows import DataReport, Problem, Row
-from nestling.core.runs import Plan, Result, Run
+from nestling.core.runs.run import Plan, Result, Run
+from nestling.core.runs.tracking import Link, Order
 from nestling.core.settings import Settings, parse_toml, resolve
-from nestling.core.splits.ledger import Ledger
-from nestling.core.tracking import Link, Order
+from nestling.core.storage import formats, released
+from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri
+from nestling.core.tasks.documents import KnownAnswers
+from nestling.core.tasks.single_label.metrics import Evaluation, Prediction
 from nestling.pipeline.train.tuning import BestTrial
 from tests.upgrade.freeze import COLOURS, write_colours
 from tests.upgrade.frozen import FILES, RUNS, said
@@ -63,9 +64,9 @@ def plain(value):
         return json.loads(json.dumps(asdict(value), default=lambda model: model.model_dump()))
     fields = value.model_dump(mode="json", by_alias=True)
     if isinstance(value, Plan):
-        fields |= {name: formats.with_old_names(fields[name]) for name in ("settings", "overrides")}
+        fields |= {name: released.with_old_names(fields[name]) for name in ("settings", "overrides")}
     for release in fields.get("releases", []):
-        release["settings"] = formats.with_old_names({"release": release["settings"]})["release"]
+        release["settings"] = released.with_old_names({"release": release["settings"]})["release"]
     return fields
 
 

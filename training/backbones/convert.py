@@ -9,8 +9,8 @@ import onnx
 import tensorflow as tf
 from tf2onnx.tfonnx import process_tf_graph
 
+from nestling.serving.sessions import ort
 from training.backbones.network import Tensor
-from training.serving.sessions import ort
 
 OPSET = 12
 IR_VERSION = 7

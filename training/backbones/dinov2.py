@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from nestling.serving.images import Floats
 from training.backbones.network import Backbone, Pool, Pretrained, Tensor
 from training.backbones.weights import Weights
-from training.serving.images import Floats
 
 DEPTH = 12
 HEAD_WIDTH = 64

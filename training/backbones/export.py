@@ -12,13 +12,13 @@ import onnx
 import tensorflow as tf
 
 from nestling.core.errors import NestlingError
-from nestling.core.recipes import SIZE, WEIGHTS_FILE, Recipe, backbone_named
+from nestling.core.models.backbones import SIZE, WEIGHTS_FILE, Recipe, backbone_named
+from nestling.serving.images import Preprocessing, normalise
+from nestling.serving.sessions import open_session
 from training.backbones.convert import to_onnx
 from training.backbones.network import Backbone, Tensor
 from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord, preprocessing_for
 from training.backbones.weights import Weights, locate
-from training.serving.images import Preprocessing, normalise
-from training.serving.sessions import open_session
 
 
 def load_backbone(name: str, weights_file: Path, size: int) -> Backbone:

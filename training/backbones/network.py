@@ -7,8 +7,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from training.serving.images import Floats
-from training.serving.outputs import EMBEDDING, FEATURES, PATCHES, VARIANCE_FLOOR
+from nestling.serving.images import Floats
+from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES, VARIANCE_FLOOR
 
 Tensor = Any
 

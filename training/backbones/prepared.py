@@ -1,8 +1,13 @@
-"""The folder that holds a prepared backbone, and the images that it takes."""
+"""A prepared backbone: its folder, and embedding images with it, without TensorFlow."""
 
-from nestling.core.documents import Document
-from nestling.core.recipes import Recipe, backbone_named
-from training.serving.images import Preprocessing
+from collections.abc import Sequence
+from pathlib import Path
+
+from nestling.core.models.backbones import PROBE, Recipe, backbone_named
+from nestling.core.storage.documents import Document
+from nestling.serving.images import Floats, Pixels, Preprocessing, normalise
+from nestling.serving.outputs import EMBEDDING
+from nestling.serving.sessions import open_session
 
 GRAPH_FILE = "backbone.onnx"
 RECORD_FILE = "backbone.json"
@@ -20,3 +25,21 @@ class BackboneRecord(Document):
 def preprocessing_for(recipe: Recipe) -> Preprocessing:
     backbone = backbone_named(recipe.backbone)
     return Preprocessing(recipe.size, backbone.mean, backbone.std)
+
+
+class Embedder:
+    """Each call takes one core, or the host's GPU, and any number of threads may call at once."""
+
+    def __init__(self, backbone_dir: Path, recipe: Recipe = PROBE) -> None:
+        self.preprocessing = preprocessing_for(recipe)
+        self._session = open_session(backbone_dir / GRAPH_FILE, gpu=True)
+
+    def embed(self, pixels: Pixels) -> Floats:
+        """The embedding of one image, as `images.resize` gives it."""
+        return self.look(pixels, [EMBEDDING])[EMBEDDING]
+
+    def look(self, pixels: Pixels, outputs: Sequence[str]) -> dict[str, Floats]:
+        """Several of the graph's outputs, from one pass."""
+        batch = normalise(pixels[None], self.preprocessing)
+        values = self._session.run(list(outputs), {"image": batch})
+        return {name: value[0] for name, value in zip(outputs, values, strict=True)}

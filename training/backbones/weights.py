@@ -7,9 +7,9 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from nestling.core.errors import InputError, NestlingError
-from nestling.core.recipes import WEIGHTS_FILE as WEIGHTS_FILE
-from nestling.core.recipes import backbone_named
-from training.serving.images import Floats
+from nestling.core.models.backbones import WEIGHTS_FILE as WEIGHTS_FILE
+from nestling.core.models.backbones import backbone_named
+from nestling.serving.images import Floats
 
 
 def locate(name: str, folder: Path | None) -> tuple[Path, str]:

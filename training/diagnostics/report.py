@@ -1,6 +1,6 @@
 """Where a job's time went, in a few lines."""
 
-from nestling.core.diagnostics import Diagnostics, TimeSpent
+from nestling.core.runs.diagnostics import Diagnostics, TimeSpent
 
 _INPUT_BOUND = 0.25
 _UNITS = {

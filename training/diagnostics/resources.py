@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from nestling.core.diagnostics import Usage
+from nestling.core.runs.diagnostics import Usage
 
 INTERVAL_SECONDS = 0.5
 COLUMNS = ("seconds", "cpu_percent", "memory_mb", "gpu_percent", "gpu_memory_mb")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from nestling.core.diagnostics import Rule
+from nestling.core.runs.diagnostics import Rule
 from nestling.core.settings.training import Diagnostics as Limits
 from training.fit.metrics import Epoch
 

@@ -12,10 +12,10 @@ import numpy as np
 import tensorflow as tf
 
 from nestling.core.settings.training import Training
-from training.fit.augment import augment
-from training.fit.examples import Labels
-from training.fit.pixels import Images
-from training.serving.images import Floats, normalise
+from nestling.serving.images import Floats, normalise
+from training.data.examples import Labels
+from training.data.pixels import Images
+from training.finetune.augment import augment
 
 # Fills a batch out, so that every replica always has work of one shape. It has no weight.
 _FILLER = -1

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from nestling.core.diagnostics import Finding, TimeSpent
-from nestling.core.documents import Document
+from nestling.core.runs.diagnostics import Finding, TimeSpent
+from nestling.core.storage.documents import Document
 from training.fit.metrics import Epoch, Scores
 
 Arrays = list[NDArray[Any]]

@@ -5,29 +5,28 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from nestling.core.diagnostics import Finding
-from nestling.core.digests import digest
+from nestling.core.runs.diagnostics import Finding
 from nestling.core.settings.training import TUNABLE, Training
+from nestling.core.storage.archives import digest
+from nestling.serving.outputs import EMBEDDING
 from training.backbones.export import export_backbone, load_backbone
 from training.backbones.network import Loader
 from training.backbones.weights import WEIGHTS_FILE
+from training.data.examples import standardisation
+from training.export.artifact import write_heatmaps, write_model
+from training.export.graph import graft_parts
 from training.finetune.batches import Batches
 from training.finetune.checkpoints import Progress
 from training.finetune.loop import Loop
 from training.finetune.network import Network
 from training.finetune.steps import Stepper
-from training.fit.artifact import write_heatmaps, write_model
 from training.fit.channels import Channels
 from training.fit.cluster import Cluster
-from training.fit.examples import standardisation
-from training.fit.graph import graft_parts
-from training.fit.head import Head
-from training.fit.host import Host
-from training.fit.notice import heeding_notice
+from training.fit.host import Host, heeding_notice
 from training.fit.record import Record
-from training.recipes.parts import Part
-from training.recipes.reading import read_data
-from training.serving.outputs import EMBEDDING
+from training.heads.linear import Part
+from training.heads.reading import read_data
+from training.heads.trainer import Head
 
 
 def finetune(

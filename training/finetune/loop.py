@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from nestling.core.settings.training import Training
+from training.data.pixels import Images
 from training.diagnostics.board import Board
 from training.diagnostics.profile import Profiler
 from training.diagnostics.rules import NOT_FINITE, explosion
@@ -17,10 +18,8 @@ from training.finetune.batches import Batches
 from training.finetune.checkpoints import Checkpoint, Progress, Tally
 from training.finetune.network import Network
 from training.finetune.steps import Step, Stepper
-from training.fit.host import Host
+from training.fit.host import Host, Notice, StoppedError
 from training.fit.metrics import Epoch, Gradients, Reported, Scores
-from training.fit.notice import Notice, StoppedError
-from training.fit.pixels import Images
 from training.fit.record import Record
 
 _SAY_SECONDS = 10

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from keras import ops
 
+from nestling.serving.images import Floats
+from nestling.serving.outputs import EMBEDDING, PATCHES
 from training.backbones.network import Backbone, Pretrained, Tensor
-from training.fit.head import Head
-from training.recipes.parts import Part
-from training.serving.images import Floats
-from training.serving.outputs import EMBEDDING, PATCHES
+from training.heads.linear import Part
+from training.heads.trainer import Head
 
 
 class Network(Pretrained):

@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from nestling.core.settings.training import Training
+from nestling.serving.images import Floats
 from training.backbones.network import Tensor
 from training.finetune.batches import Batches
 from training.finetune.network import Network
-from training.serving.images import Floats
 
 # The head already fits the training images, so with hard targets few of them would give any gradient.
 SMOOTHING = 0.1

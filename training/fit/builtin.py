@@ -8,22 +8,22 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import tensorflow as tf
 
-from nestling.core.choice import CHOICE_FILE, Choice
 from nestling.core.errors import InputError, NestlingError
+from nestling.core.models.selection import CHOICE_FILE, Choice
 from nestling.core.settings import resolve
 from nestling.core.settings.training import TUNABLE, Training
-from training.backbones.embedder import Embedder
+from nestling.serving.images import Floats
+from nestling.serving.sessions import cores
 from training.backbones.network import Loader
-from training.fit.artifact import write_parts
+from training.backbones.prepared import Embedder
+from training.export.artifact import write_parts
 from training.fit.channels import Channels
 from training.fit.cluster import Cluster
 from training.fit.host import Host
 from training.fit.record import Record
-from training.recipes.choosing import Chosen
-from training.recipes.model import Model, choose_model
-from training.recipes.reading import read_data
-from training.serving.images import Floats
-from training.serving.sessions import cores
+from training.heads.model import Model, choose_model
+from training.heads.reading import read_data
+from training.heads.selection import Chosen
 
 
 def train(

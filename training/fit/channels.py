@@ -6,16 +6,16 @@ from typing import Any
 
 from pydantic import BaseModel, Field, JsonValue
 
-from nestling.core.choice import HeadName
-from nestling.core.datasets import DatasetSummary, SplitName
+from nestling.core.dataset.splits import DatasetSummary, SplitName
 from nestling.core.errors import NestlingError
-from nestling.core.recipes import Recipe
+from nestling.core.models.backbones import Recipe
+from nestling.core.models.selection import HeadName
 from nestling.core.settings import Settings
+from nestling.serving.images import Preprocessing
 from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord, preprocessing_for
-from training.fit.examples import Examples
+from training.data.examples import Examples
+from training.data.pixels import Images
 from training.fit.host import channel
-from training.fit.pixels import Images
-from training.serving.images import Preprocessing
 from training.tasks.task import Task
 
 

@@ -1,10 +1,16 @@
-"""What SageMaker's variables say of the host that a training job is running on."""
+"""The host that a training job runs on: its channels, its variables and its SIGTERM."""
 
 import json
 import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+from nestling.core.errors import NestlingError
+from nestling.core.runs.hyperparameters import unquote
 
 
 def channel(name: str) -> Path:
@@ -42,3 +48,45 @@ class Host:
             checkpoints=Path(os.environ.get("NESTLING_CHECKPOINTS", root / "checkpoints")),
             tensorboard=Path(os.environ.get("NESTLING_TENSORBOARD", root / "tensorboard"), own),
         )
+
+
+class StoppedError(NestlingError):
+    """The job was given notice, and has saved what it could."""
+
+
+@dataclass
+class Notice:
+    given: bool = False
+
+
+@contextmanager
+def heeding_notice() -> Iterator[Notice]:
+    """Within the block, SIGTERM only marks the notice, so that the work can end where it chooses."""
+    notice = Notice()
+
+    def mark(*_: object) -> None:
+        notice.given = True
+
+    before = signal.signal(signal.SIGTERM, mark)
+    try:
+        yield notice
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    if notice.given:
+        raise StoppedError("The job was told to stop.")
+
+
+def unquote_hyperparameters() -> None:
+    for name, value in os.environ.items():
+        if name.startswith("SM_HP_"):
+            os.environ[name] = unquote(value)
+        elif name in ("SM_HPS", "SM_USER_ARGS", "SM_TRAINING_ENV"):
+            os.environ[name] = json.dumps(_unquoted(json.loads(value)))
+
+
+def _unquoted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _unquoted(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_unquoted, value))
+    return unquote(value) if isinstance(value, str) else value

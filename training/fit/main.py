@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING
 
 from nestling.core.errors import NestlingError
 from training.fit.channels import Channels
-from training.fit.host import Host, channel
-from training.fit.notice import StoppedError
+from training.fit.host import Host, StoppedError, channel, unquote_hyperparameters
 from training.fit.outputs import recording
 from training.fit.supervise import supervise
-from training.fit.variables import unquote_hyperparameters
 from training.tracking import track
 
 if TYPE_CHECKING:

@@ -6,18 +6,43 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
 from typing import TextIO
 
-from nestling.core.diagnostics import DIAGNOSTICS_FILE
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
 from nestling.core.errors import NestlingError
+from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE
+from nestling.serving.engines import ORIGINAL_FILE
 from training.diagnostics.report import describe
 from training.diagnostics.resources import sampling
+from training.export.graph import summarise
 from training.fit.host import Host
-from training.fit.metrics import final_line
-from training.fit.plots import draw_curves
+from training.fit.metrics import History, final_line
 from training.fit.record import Record
-from training.fit.summary import summarise
-from training.serving.engines import ORIGINAL_FILE
+
+
+def draw_curves(history: History, folder: Path) -> None:
+    """A plot for each measure that was reported."""
+    for measure in ("loss", "accuracy"):
+        figure = Figure(figsize=(6.4, 4), dpi=100)
+        axes = figure.add_axes((0.12, 0.13, 0.85, 0.83), xlabel="epoch", ylabel=measure)
+        for split in ("train", "validation"):
+            name = f"{split}:{measure}"
+            points = {epoch.epoch: epoch.metrics[name] for epoch in history.epochs if name in epoch.metrics}
+            if points:
+                axes.plot(list(points), list(points.values()), marker=".", label=split)
+        if not axes.lines:
+            continue
+        if history.head:
+            axes.axhline(getattr(history.head, measure), color="grey", linestyle="--", label="the head")
+        if history.kept_epoch:
+            axes.axvline(history.kept_epoch, color="grey", linestyle=":", label="kept")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.legend()
+        figure.savefig(folder / f"{measure}.png")
+
 
 # CloudWatch has the whole log. This copy must stay small enough for a function to read.
 MAX_LOG_CHARACTERS = 4 * 2**20

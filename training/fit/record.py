@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from nestling.core.diagnostics import Diagnostics, Finding, Rule
 from nestling.core.errors import NestlingError
+from nestling.core.runs.diagnostics import Diagnostics, Finding, Rule
 from nestling.core.settings.training import Diagnostics as Limits
 from training.diagnostics.rules import EPOCH_RULES, NOT_FINITE
 from training.fit.metrics import Epoch, History, epoch_line

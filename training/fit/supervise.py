@@ -13,16 +13,15 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from nestling.core.errors import NestlingError
-from nestling.core.layout import SCRIPT_FOLDER
+from nestling.core.storage.layout import SCRIPT_FOLDER
+from nestling.serving.card import ModelError
+from nestling.serving.classifier import Classifier
+from nestling.serving.engines import ORIGINAL_FILE
+from training.export.held_out import write_held_out
 from training.fit.channels import Channels
-from training.fit.held_out import write_held_out
-from training.fit.host import Host
+from training.fit.host import Host, Notice, heeding_notice
 from training.fit.metrics import Scores, parse_epoch
-from training.fit.notice import Notice, heeding_notice
 from training.fit.record import Record
-from training.serving.card import ModelError
-from training.serving.classifier import Classifier
-from training.serving.engines import ORIGINAL_FILE
 
 _POLL_SECONDS = 0.5
 _LAST_LINES = 6

@@ -3,10 +3,10 @@
 import zlib
 from dataclasses import replace
 
-from nestling.core.patches import patch_sample
-from nestling.core.rows import Row
+from nestling.core.dataset.patches import patch_sample
+from nestling.core.dataset.rows import Row
 from nestling.core.traffic.keys import SuggestionKeys
-from training.jobs.context import Job, running
+from training.context import Job, running
 from training.jobs.process import place_in_cluster, process_rows
 
 

@@ -6,21 +6,21 @@ from itertools import compress
 
 import onnx
 
-from nestling.core.archives import as_tar, as_tar_gz
-from nestling.core.datasets import DatasetRow, DatasetSummary
+from nestling.core.dataset.splits import DatasetRow, DatasetSummary
 from nestling.core.errors import NestlingError
-from nestling.core.statistics import family_sizes
+from nestling.core.gate.statistics import family_sizes
+from nestling.core.storage.archives import as_tar, as_tar_gz
 from nestling.core.tasks import TASKS as RULES
 from nestling.core.tasks.documents import KnownAnswers, KnownImage
 from nestling.core.tasks.outcomes import is_notable
-from training.fit.graph import static_copy
-from training.jobs import policy
-from training.jobs.context import Job, running, say
-from training.jobs.rivals import Contest, contestant
-from training.jobs.scoring import fetch_images
-from training.serving.card import ModelError
-from training.serving.engines import ORIGINAL_FILE
-from training.serving.policies import Policy
+from nestling.serving.card import ModelError
+from nestling.serving.engines import ORIGINAL_FILE
+from nestling.serving.policies import Policy
+from training.context import Job, running, say
+from training.evaluation import thresholds
+from training.evaluation.baselines import Contest, contestant
+from training.evaluation.scoring import fetch_images
+from training.export.graph import static_copy
 from training.tasks import TASKS
 from training.tasks.task import Answered, Labels
 
@@ -48,12 +48,12 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
         raise ModelError("The classes in its model.json are not those of dataset.json.")
     uploads = [pool.submit(_write_neo_input, job, candidate.graph)]
     held, decision = (
-        policy.keep_held_out(job, candidate.folder, candidate.card, summary),
+        thresholds.keep_held_out(job, candidate.folder, candidate.card, summary),
         job.plan.settings.decision,
     )
     if fitted := held.fit(decision) if held and decision.is_set else None:
         candidate.adopt(Policy(candidate.card.classes, **fitted.policy))
-        uploads.append(pool.submit(policy.pack, job, candidate.folder))
+        uploads.append(pool.submit(thresholds.pack, job, candidate.folder))
     task = TASKS[summary.task]
     given = Answered(candidate.card.classes, candidate.answer(rows, check=True))
     predictions = task.predictions(rows, summary.classes, given)
@@ -67,11 +67,11 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
     }
     evaluation = task.evaluation(predictions, given, **common, **contest.hold(rows, predictions, given))
     live = evaluation.comparison.version if evaluation.comparison else None
-    evaluation.dropped_policy = policy.dropped(given, contest.answers[live]) or None if live else None
+    evaluation.dropped_policy = thresholds.dropped(given, contest.answers[live]) or None if live else None
     if fitted:
         plain, measure = (
-            policy.without_policy(given, candidate.card),
-            policy.Measure(decision, rows, summary.classes),
+            thresholds.without_policy(given, candidate.card),
+            thresholds.Measure(decision, rows, summary.classes),
         )
         evaluation.policy = measure.report(
             given,
@@ -81,7 +81,7 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
             promises=fitted.promises,
             **measure.against(given, contest.answers, live),
         )
-    policy.note_answers(predictions, given)
+    thresholds.note_answers(predictions, given)
     job.bucket.write_lines(job.keys.predictions, RULES[task.name].prediction, predictions)
     job.bucket.write_lines(job.keys.notable, RULES[task.name].prediction, filter(is_notable, predictions))
     strata = task.strata(task.labels(rows, len(summary.classes)))

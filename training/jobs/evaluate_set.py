@@ -8,22 +8,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from nestling.core.datasets import DatasetRow, Span, TaskName
+from nestling.analysis.splits.families import families_of
+from nestling.core.dataset.renames import renamed
+from nestling.core.dataset.rows import DataReport, Problem, Row
+from nestling.core.dataset.splits import DatasetRow, Span, TaskName
 from nestling.core.errors import NestlingError
-from nestling.core.renames import renamed
-from nestling.core.rows import DataReport, Problem, Row
-from nestling.core.set_evaluations import Mistake, Part, SetDetails, SetKeys, SetOrder, SetResult
-from nestling.core.splits.families import families_of
-from nestling.core.statistics import family_sizes
+from nestling.core.gate.statistics import family_sizes
+from nestling.core.models.evaluations import Mistake, Part, SetDetails, SetKeys, SetOrder, SetResult
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
 from nestling.core.tasks.outcomes import outcome
-from training.jobs import policy
-from training.jobs.asking import Asked, Asker, embeddings_of
-from training.jobs.context import Job, running, say
-from training.jobs.trained_on import trained_on
-from training.serving.card import ModelError
-from training.serving.images import Floats
-from training.serving.sessions import cores
+from nestling.serving.card import ModelError
+from nestling.serving.images import Floats
+from nestling.serving.sessions import cores
+from training.context import Job, running, say
+from training.evaluation import thresholds
+from training.evaluation.leakage import trained_on
+from training.evaluation.predictor import Asked, Asker, embeddings_of
 from training.tasks import TASKS
 from training.tasks.task import Answered
 
@@ -86,9 +86,9 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
     classes = sorted({name for each in asked for name in each.row.labels})
     scored = _Scored(job.plan.task, _rows(asked, classes, _families(asked, embeddings)), classes, given)
     evaluation = scored.evaluation()
-    if (decision := policy.decision_of(given)).is_set:
-        plain = policy.without_policy(given, asker.calibrated.card)
-        evaluation.policy = policy.Measure(decision, scored.rows, classes).report(given, plain)
+    if (decision := thresholds.decision_of(given)).is_set:
+        plain = thresholds.without_policy(given, asker.calibrated.card)
+        evaluation.policy = thresholds.Measure(decision, scored.rows, classes).report(given, plain)
     seen = trained_on(job, asker, pool, asked, order.renames)
     flattered = [marks for marks in (seen.itself, seen.relative) if marks is not None]
     lacked = set(classes) - set(given.classes)

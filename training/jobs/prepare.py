@@ -4,10 +4,10 @@ import tempfile
 from pathlib import Path
 
 from nestling.aws.backbone_cache import has_backbone
-from nestling.core import layout
-from nestling.core.runs import Plan
+from nestling.core.runs.run import Plan
+from nestling.core.storage import layout
 from training.backbones.prepared import RECORD_FILE
-from training.jobs.context import Job, running, say
+from training.context import Job, running, say
 
 
 def main() -> None:

@@ -16,22 +16,20 @@ import numpy as np
 from botocore.exceptions import ClientError
 from PIL import Image
 
+from nestling.analysis.splits.duplicates import fingerprint
 from nestling.aws.clients import error_code, is_missing
 from nestling.aws.image_cache import Source
-from nestling.core import layout
-from nestling.core.layout import S3Uri
-from nestling.core.patches import patch_sample
-from nestling.core.rows import Problem, Row, access_denied
-from nestling.core.splits.fingerprints import fingerprint
-from training.backbones.embedder import Embedder
-from training.backbones.prepared import GRAPH_FILE
-from training.jobs.context import Job, running, say
-from training.jobs.holdings import Holdings
-from training.jobs.pixel_range import settle_range
-from training.jobs.shards import Copies, Processed, write_shard
-from training.serving.images import MAX_BYTES, ImageError, decode, is_deep, resize
-from training.serving.outputs import EMBEDDING, FEATURES, PATCHES
-from training.serving.sessions import cores
+from nestling.core.dataset.patches import patch_sample
+from nestling.core.dataset.rows import Problem, Row, access_denied
+from nestling.core.storage import layout
+from nestling.core.storage.layout import S3Uri
+from nestling.serving.images import MAX_BYTES, ImageError, decode, is_deep, resize
+from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
+from nestling.serving.sessions import cores
+from training.backbones.prepared import GRAPH_FILE, Embedder
+from training.context import Job, running, say
+from training.data.pixel_range import settle_range
+from training.data.shards import Copies, Holdings, Processed, write_shard
 
 SHARD_IMAGES = 1000
 # A file up to this size is kept as it is, being smaller than its own resized pixels.

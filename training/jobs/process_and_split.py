@@ -1,8 +1,8 @@
 """Process and then Split on one host, so that a run waits for one host fewer."""
 
-from nestling.core.documents import now
-from nestling.core.runs import Handover
-from training.jobs.context import running
+from nestling.core.runs.run import Handover
+from nestling.core.storage.documents import now
+from training.context import running
 from training.jobs.process import process_images
 from training.jobs.split import split_images
 

@@ -8,23 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nestling.analysis.label_audit import audit
+from nestling.analysis.splits.assign import Assignment, Item, assign
+from nestling.analysis.splits.kin import likenesses
 from nestling.aws.image_cache import StoredImage
-from nestling.core.datasets import SPLITS, DatasetRow, DatasetSummary, SplitName
-from nestling.core.digests import digest
+from nestling.core.dataset.rows import DataReport, Problem, Row, Suspect
+from nestling.core.dataset.splits import SPLITS, DatasetRow, DatasetSummary, SplitName
 from nestling.core.errors import NestlingError
-from nestling.core.layout import ProjectKeys
-from nestling.core.recipes import Recipe
-from nestling.core.rows import DataReport, Problem, Row, Suspect
-from nestling.core.splits.assign import Assignment, Item, assign
-from nestling.core.splits.kin import likenesses
-from training.audit import audit
-from training.jobs.context import Job, running, say
-from training.jobs.details import write_details
-from training.jobs.embeddings import gather_embeddings
-from training.jobs.ledger import open_ledger
-from training.jobs.passes import settle_pass
-from training.serving.images import Floats
-from training.serving.outputs import FEATURES
+from nestling.core.models.backbones import Recipe
+from nestling.core.storage.archives import digest
+from nestling.core.storage.layout import ProjectKeys
+from nestling.serving.images import Floats
+from nestling.serving.outputs import FEATURES
+from training.context import Job, running, say
+from training.data.backbone_sample import settle_pass
+from training.data.features import write_details
+from training.data.ledger import open_ledger
+from training.data.shards import gather_embeddings
 from training.tasks import TASKS
 
 

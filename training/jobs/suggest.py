@@ -7,21 +7,21 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from nestling.core.datasets import Span
-from nestling.core.layout import ProjectKeys, S3Uri
-from nestling.core.rows import Row
-from nestling.core.splits import fingerprints
-from nestling.core.splits.duplicates import near_duplicates
+from nestling.analysis.active_learning import Kind, margins, pick
+from nestling.analysis.splits import duplicates
+from nestling.analysis.splits.duplicates import near_duplicates
+from nestling.core.dataset.rows import Row
+from nestling.core.dataset.splits import Span
+from nestling.core.storage.layout import ProjectKeys, S3Uri
 from nestling.core.traffic.documents import Given, Order, Suggested, Suggestions
 from nestling.core.traffic.keys import SuggestionKeys, given, kept_capture
-from nestling.core.traffic.picking import Kind, margins, pick
-from training.jobs import pools
-from training.jobs.context import Job, running, say
+from nestling.serving.images import Floats, opened
+from training.context import Job, running, say
+from training.data.ledger import open_ledger
 from training.jobs.embed_set import cache_rows
-from training.jobs.ledger import open_ledger
-from training.jobs.looking import in_words, picture, vectors_of
-from training.jobs.pools import Pool
-from training.serving.images import Floats, opened
+from training.traffic import pools
+from training.traffic.features import in_words, picture, vectors_of
+from training.traffic.pools import Pool
 
 PICTURE_SIZE = 640
 _REASONS: dict[Kind, str] = {
@@ -100,7 +100,7 @@ def _copies(job: Job, pool: Pool) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]
     repeated = np.ones(len(labelled), bool)
     repeated[np.unique(pool.hashes, return_index=True)[1]] = False
     distinct = np.flatnonzero(~repeated & ~labelled)
-    ours = np.frombuffer(b"".join(pool.fingerprints), np.uint8).reshape(-1, fingerprints.SIZE)[distinct]
+    ours = np.frombuffer(b"".join(pool.fingerprints), np.uint8).reshape(-1, duplicates.SIZE)[distinct]
     pairs = near_duplicates(np.concatenate([ledger.images["fingerprint"], ours])) - len(ledger)
     first, second = pairs[pairs[:, 1] >= 0].T
     labelled[distinct[second[first < 0]]] = True

@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 
 from nestling.aws.jobs import Jobs
-from nestling.core.datasets import DatasetSummary
+from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import NestlingError
-from nestling.core.layout import RunKeys
-from nestling.core.runs import Run
+from nestling.core.runs.run import Run
+from nestling.core.runs.tracking import Order, TrackingKeys
+from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks import TASKS
-from nestling.core.tracking import Order, TrackingKeys
-from training.jobs.context import Job, running, say
+from training.context import Job, running, say
 from training.tracking import scores
 from training.tracking.model import save_model
 from training.tracking.runs import Runs, TrackedRun, milliseconds

@@ -6,20 +6,20 @@ import io
 import numpy as np
 from PIL import Image
 
-from nestling.core.splits.families import families_of
+from nestling.analysis.drift.drift import find_drift
+from nestling.analysis.drift.images import Floats, Images, Indices
+from nestling.analysis.drift.shifts import shifts
+from nestling.analysis.splits.families import families_of
 from nestling.core.traffic.documents import Check, Finding, Hour, Order, Seen
-from nestling.core.traffic.drift import find_drift
-from nestling.core.traffic.images import Floats, Images, Indices
 from nestling.core.traffic.keys import CheckKeys
-from nestling.core.traffic.shifts import shifts
-from training.jobs.asking import Asker
-from training.jobs.captured import sample_captures
-from training.jobs.context import Job, running, say
-from training.jobs.looking import Look, answer, in_words, look_at, picture, vectors_of
+from nestling.serving.answers import Answers
+from nestling.serving.outputs import FEATURES, PATCHES
+from training.context import Job, running, say
+from training.evaluation.predictor import Asker
 from training.jobs.process import THUMBNAIL_SIZE
-from training.jobs.reference import known_images
-from training.serving.answers import Answers
-from training.serving.outputs import FEATURES, PATCHES
+from training.traffic.captures import sample_captures
+from training.traffic.features import Look, answer, in_words, look_at, picture, vectors_of
+from training.traffic.reference import known_images
 
 # More would only show changes that are too small to be alarms.
 MOST_IMAGES = 1000

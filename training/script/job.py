@@ -8,19 +8,19 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nestling.core.datasets import SplitName
+from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
-from nestling.core.recipes import SIZE, backbone_named
+from nestling.core.models.backbones import SIZE, backbone_named
+from nestling.serving.images import Floats, Pixels, normalise
 from training.backbones.export import export, load_backbone
 from training.backbones.weights import WEIGHTS_FILE
-from training.fit.artifact import write_model
-from training.fit.augment import augment
+from training.data.examples import Labels
+from training.data.pixels import Images
+from training.export.artifact import write_model
+from training.finetune.augment import augment
 from training.fit.channels import Channels
-from training.fit.examples import Labels
 from training.fit.host import Host
 from training.fit.metrics import epoch_line
-from training.fit.pixels import Images
-from training.serving.images import Floats, Pixels, normalise
 
 _KERAS_NAMES = {
     "loss": "train:loss",

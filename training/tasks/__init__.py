@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nestling.core.datasets import TaskName
+from nestling.core.dataset.splits import TaskName
 from training.tasks.multi_label import MULTI_LABEL
 from training.tasks.single_label import SINGLE_LABEL
 from training.tasks.task import Task

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, xlogy
 
-from nestling.core.datasets import DatasetRow
+from nestling.core.dataset.splits import DatasetRow
 from nestling.core.tasks.single_label import metrics
 from nestling.core.tasks.single_label.metrics import Comparison, Evaluation, Prediction
-from training.serving.images import Floats
+from nestling.serving.images import Floats
 from training.tasks.task import TEMPERATURES, Answered, Labels, Scores, Task, Tensor
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from nestling.core.datasets import DatasetRow, TaskName
+from nestling.core.dataset.splits import DatasetRow, TaskName
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction
-from training.serving.answers import Answers
-from training.serving.images import Floats
+from nestling.serving.answers import Answers
+from nestling.serving.images import Floats
 
 Labels = NDArray[np.signedinteger[Any]]
 Tensor = Any

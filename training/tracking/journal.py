@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import ConfigDict, Field, ValidationError
 
-from nestling.core.documents import Document
+from nestling.core.storage.documents import Document
 
 # Both lie in FOLDER, inside the job's output.
 FOLDER = "tracking"

@@ -5,28 +5,26 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from nestling.core.digests import digest
-from training.serving.card import Card
+from nestling import serving
+from nestling.core.storage.archives import digest
+from nestling.serving.card import Card
 from training.tracking.server import mlflow
 
-_TRAINING = Path(__file__).parents[1]
 _NEEDS = ("mlflow", "numpy", "onnxruntime", "pandas", "pillow")
 
 
 def save_model(model: Path, destination: Path) -> None:
-    sources = [*sorted(_TRAINING.glob("serving/*.py")), _TRAINING / "tracking" / "loader.py"]
+    sources = sorted(Path(serving.__file__).parent.glob("*.py"))
     # Python imports a name once, so models made by different code must not share one.
     name = f"nestling_{digest([path.read_text(encoding='utf-8') for path in sources])[:10]}"
     with tempfile.TemporaryDirectory() as scratch:
         package = Path(scratch, name)
-        for folder in (package, package / "serving", package / "tracking"):
-            folder.mkdir()
-            (folder / "__init__.py").touch()
+        package.mkdir()
         for path in sources:
-            shutil.copyfile(path, package / path.relative_to(_TRAINING))
+            shutil.copyfile(path, package / path.name)
         mlflow.pyfunc.save_model(
             str(destination),
-            loader_module=f"{name}.tracking.loader",
+            loader_module=f"{name}.pyfunc",
             data_path=str(model),
             code_paths=[str(package)],
             mlflow_model=mlflow.models.Model(signature=_signature(Card.read(model))),

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
-from nestling.core.digests import digest
-from nestling.core.names import project_of
+from nestling.core.runs.tracking import Link, TrackingKeys
 from nestling.core.settings import Settings, flatten
-from nestling.core.tracking import Link, TrackingKeys
+from nestling.core.storage.archives import digest
+from nestling.core.storage.names import project_of
 from training.tracking.journal import Entry
 from training.tracking.server import artifact_root, connect, mlflow
 

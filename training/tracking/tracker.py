@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from nestling.core.runs.tracking import STACK_URI_VARIABLE
 from nestling.core.settings import Settings
-from nestling.core.tracking import STACK_URI_VARIABLE
 from training.tracking import journal, system
 from training.tracking.journal import Entry
 

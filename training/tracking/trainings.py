@@ -13,10 +13,10 @@ from nestling.aws.clients import unless_missing
 from nestling.aws.jobs import Jobs
 from nestling.aws.tuning.jobs import plain
 from nestling.core.errors import NotFoundError
-from nestling.core.layout import S3Uri
-from nestling.core.runs import Run
-from nestling.core.steps import JobRef
-from training.jobs.context import Job
+from nestling.core.runs.run import Run
+from nestling.core.runs.steps import JobRef
+from nestling.core.storage.layout import S3Uri
+from training.context import Job
 from training.tracking import journal
 from training.tracking.journal import Entry
 from training.tracking.runs import milliseconds

@@ -1,9 +1,9 @@
 """The backbones that Prepare has exported, shared by all of a stack's projects."""
 
 from nestling.aws.bucket import Bucket
-from nestling.core import layout
-from nestling.core.recipes import WEIGHTS_FILE
-from nestling.core.runs import Plan
+from nestling.core.models.backbones import WEIGHTS_FILE
+from nestling.core.runs.run import Plan
+from nestling.core.storage import layout
 
 
 def has_backbones(bucket: Bucket, plan: Plan) -> bool:

@@ -18,10 +18,10 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_json
 
 from nestling.aws.clients import Clients, error_code, unless_missing
-from nestling.core import formats
-from nestling.core.datasets import Span
+from nestling.core.dataset.splits import Span
 from nestling.core.errors import NestlingError, NotFoundError
-from nestling.core.layout import S3Uri
+from nestling.core.storage import formats
+from nestling.core.storage.layout import S3Uri
 
 if TYPE_CHECKING:
     from types_boto3_s3 import S3Client

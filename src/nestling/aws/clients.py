@@ -9,7 +9,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
-from nestling.core.failures import Failure
+from nestling.core.runs.steps import Failure
 
 # The stubs are only for development, so no function or job has them.
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from botocore.exceptions import ClientError
 
 from nestling.aws.clients import Clients, error_code, unless_duplicate, unless_missing
 from nestling.aws.stack import Stack
-from nestling.core.digests import digest
 from nestling.core.errors import InputError, NestlingError
 from nestling.core.settings.schema import Endpoint
+from nestling.core.storage.archives import digest
 from nestling.core.traffic.keys import captures
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from botocore.exceptions import ClientError, ParamValidationError
 
 from nestling.aws.clients import Clients, error_code
-from nestling.core.layout import S3Uri
+from nestling.core.storage.layout import S3Uri
 
 if TYPE_CHECKING:
     from types_boto3_s3 import S3Client

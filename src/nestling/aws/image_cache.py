@@ -16,15 +16,15 @@ from typing import Self, TypeVar
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.shard_index import ShardIndex
-from nestling.core.datasets import Span
-from nestling.core.digests import digest
+from nestling.core.dataset.patches import features_key
+from nestling.core.dataset.pixel_range import Range
+from nestling.core.dataset.rows import Row
+from nestling.core.dataset.splits import Span
 from nestling.core.errors import NotFoundError
-from nestling.core.formats import DamagedError
-from nestling.core.patches import features_key
-from nestling.core.pixel_range import Range
-from nestling.core.recipes import SIZE
-from nestling.core.rows import Row
-from nestling.core.runs import Plan
+from nestling.core.models.backbones import SIZE
+from nestling.core.runs.run import Plan
+from nestling.core.storage.archives import digest
+from nestling.core.storage.formats import DamagedError
 
 # Raise it when decoding, resizing or fingerprinting changes, so that old shards are no longer read.
 RECIPE = 1

@@ -8,8 +8,7 @@ from typing import Any, Literal, NamedTuple
 from botocore.exceptions import ClientError
 
 from nestling.aws.clients import Clients, unless_duplicate, unless_missing
-from nestling.core.failures import Failure
-from nestling.core.steps import JobKind, JobRef
+from nestling.core.runs.steps import Failure, JobKind, JobRef
 
 
 class _Api(NamedTuple):

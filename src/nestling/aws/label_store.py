@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from botocore.exceptions import ClientError, ParamValidationError
 
 from nestling.aws.clients import Clients, error_code
-from nestling.core.layout import S3Uri
+from nestling.core.storage.layout import S3Uri
 
 _OUT_OF_REACH = {
     *("403", "AccessDenied", "AccessDeniedException", "AllAccessDisabled"),

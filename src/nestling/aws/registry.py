@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 from nestling.aws.clients import Clients, unless_duplicate, unless_missing
 from nestling.aws.stack import Stack
-from nestling.core.digests import digest
 from nestling.core.errors import NotFoundError
 from nestling.core.history import Approval, Decision, Version
+from nestling.core.storage.archives import digest
 
 if TYPE_CHECKING:
     from types_boto3_sagemaker.literals import ModelApprovalStatusType

@@ -9,12 +9,12 @@ from botocore.exceptions import ClientError
 from nestling.aws.announcer import Announcer
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients, error_code, is_missing, unless_missing
-from nestling.core import formats
-from nestling.core.documents import Document
 from nestling.core.errors import NotFoundError, OvertakenError
-from nestling.core.layout import ProjectKeys, RunKeys
-from nestling.core.names import is_run, project_of
-from nestling.core.runs import Run, RunStatus
+from nestling.core.runs.run import Run, RunStatus
+from nestling.core.storage import formats
+from nestling.core.storage.documents import Document
+from nestling.core.storage.layout import ProjectKeys, RunKeys
+from nestling.core.storage.names import is_run, project_of
 
 
 class NoSuchRunError(NotFoundError, OvertakenError):

@@ -4,8 +4,8 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 from nestling.aws.bucket import Bucket
-from nestling.core.names import project_of
-from nestling.core.set_evaluations import PREFIX, SetResult
+from nestling.core.models.evaluations import PREFIX, SetResult
+from nestling.core.storage.names import project_of
 
 
 def results_by_run(bucket: Bucket, project: str) -> dict[str, list[SetResult]]:

@@ -15,8 +15,8 @@ from functools import cached_property
 from itertools import chain
 
 from nestling.aws.bucket import Bucket
-from nestling.core import formats
-from nestling.core.documents import Document
+from nestling.core.storage import formats
+from nestling.core.storage.documents import Document
 
 # So few are quicker to read than the index is to write.
 MAX_UNCOVERED = 16

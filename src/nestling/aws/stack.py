@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator
 
 from nestling.aws.clients import Clients, unless_missing
-from nestling.core import names
 from nestling.core.errors import NotFoundError
+from nestling.core.storage import names
 
 if TYPE_CHECKING:
     from types_boto3_sagemaker.type_defs import TagTypeDef

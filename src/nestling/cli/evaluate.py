@@ -17,7 +17,7 @@ from nestling.cli.options import (
 from nestling.cli.output import Output, bullets, percent
 from nestling.cli.score_text import class_lines, other_figures
 from nestling.client.evaluations import Evaluation
-from nestling.core.policies.gate import in_words
+from nestling.core.gate.policy import in_words
 
 
 def evaluate(

@@ -11,7 +11,7 @@ from nestling.cli.options import Assignments, Json, Project, SettingsFile, Stack
 from nestling.cli.output import Output, percent, table
 from nestling.cli.runs import conclude
 from nestling.client.policies import Point, TradeOff
-from nestling.core.policies.gate import amount, constant, share
+from nestling.core.gate.policy import amount, constant, share
 
 Model = Annotated[str, typer.Argument(metavar="N", help="A version's number, or a run's id.")]
 Reset = Annotated[bool, typer.Option("--reset", help="Start from no policy, in place of the version's own.")]

@@ -9,9 +9,9 @@ from nestling.cli.output import bullets, percent, status, table
 from nestling.cli.score_text import SHOWN, class_lines, heading, other_figures
 from nestling.client.runs import Run, RunDetails
 from nestling.client.terminal import step_line
-from nestling.core.choice import Choice, PassChoice, Tried
-from nestling.core.datasets import SplitName
-from nestling.core.rows import Suspect
+from nestling.core.dataset.rows import Suspect
+from nestling.core.dataset.splits import SplitName
+from nestling.core.models.selection import Choice, PassChoice, Tried
 
 
 def outcome(run: Run, stack: str | None) -> list[RenderableType]:

@@ -9,9 +9,9 @@ from nestling.client.results import Result, Work
 from nestling.core.errors import InputError
 from nestling.core.labels import Example
 from nestling.core.labels.references import is_writable
-from nestling.core.layout import ProjectKeys, S3Uri
-from nestling.pipeline import submit
+from nestling.core.storage.layout import ProjectKeys, S3Uri
 from nestling.pipeline.batch import job, results
+from nestling.pipeline.dataset import submit
 from nestling.pipeline.services import Services
 
 CSV, MANIFEST = "predictions.csv", "model-labelled.manifest"

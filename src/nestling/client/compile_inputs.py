@@ -11,14 +11,13 @@ import onnx
 from google.protobuf.message import DecodeError
 from PIL import Image
 
-from nestling import bundles
 from nestling.aws.bucket import Bucket
-from nestling.core.archives import as_tar
 from nestling.core.errors import InputError
-from nestling.core.evaluation import KnownAnswers, KnownImage
 from nestling.core.labels import IMAGE_SUFFIXES
-from nestling.core.layout import RunKeys
-from nestling.core.neo import Shapes
+from nestling.core.models.neo import Shapes
+from nestling.core.storage.archives import as_tar
+from nestling.core.storage.layout import RunKeys
+from nestling.core.tasks.documents import KnownAnswers, KnownImage
 from nestling.pipeline.compile.plan import CARD_FILE
 
 # The newest that ONNX 1.7, which Neo has, can read.
@@ -105,11 +104,11 @@ def drawn_images(scratch: Path) -> list[Path]:
 
 def known_answers(model: Path, images: list[Path], archive: Path) -> Path:
     """Asks the original through the serving code, which also proves that it can be served."""
-    command = [sys.executable, "-m", "training.serving", "--json", "--model", str(model.absolute())]
+    command = [sys.executable, "-m", "nestling.serving", "--json", "--model", str(model.absolute())]
     command += [str(path.absolute()) for path in images]
-    done = subprocess.run(command, cwd=bundles.app_root(), capture_output=True, text=True, check=False)
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
-        reason = done.stderr.strip().rpartition("\n")[2].rpartition("training.serving: error: ")[2]
+        reason = done.stderr.strip().rpartition("\n")[2].rpartition("nestling.serving: error: ")[2]
         raise InputError(f"The model cannot be served, or an image cannot be read. {reason}")
     rows = [json.loads(line)["probabilities"] for line in done.stdout.splitlines()]
     answers = [

@@ -10,17 +10,17 @@ from nestling.client import compile_inputs
 from nestling.client.link import Link
 from nestling.client.progress import Progress
 from nestling.client.results import Result
-from nestling.core import neo
-from nestling.core.digests import digest
 from nestling.core.errors import InputError
 from nestling.core.history import Verification
-from nestling.core.layout import S3Uri
+from nestling.core.models import neo
 from nestling.core.settings import Layer, Settings
+from nestling.core.storage.archives import digest
+from nestling.core.storage.layout import S3Uri
 from nestling.pipeline.compile import endpoints, plan, records, sources
 from nestling.pipeline.compile.jobs import Attempt
-from nestling.pipeline.job_requests import Request
+from nestling.pipeline.jobs.requests import Request
+from nestling.pipeline.review.views import View
 from nestling.pipeline.services import Services
-from nestling.pipeline.views import View
 
 _FIELDS = ("compiled", "compiler", "job", "endpoint", "verification")
 

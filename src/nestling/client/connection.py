@@ -23,8 +23,8 @@ from nestling.client.runs import Run
 from nestling.client.sample import Sample
 from nestling.client.teardown import Destroyed
 from nestling.client.terminal import Terminal
-from nestling.core import neo
 from nestling.core.errors import InputError
+from nestling.core.models import neo
 
 if TYPE_CHECKING:
     from nestling.client.compiling import Compiled

@@ -9,11 +9,11 @@ from nestling.client.link import Link
 from nestling.client.results import Work
 from nestling.client.versions import Release
 from nestling.core.errors import InputError
-from nestling.pipeline import teardown
+from nestling.pipeline.operations import teardown
 from nestling.pipeline.release import housekeeping
 from nestling.pipeline.release.serving import State, serving_of
+from nestling.pipeline.review.views import View
 from nestling.pipeline.services import Services
-from nestling.pipeline.views import View
 
 _SNIPPET = """\
 import json

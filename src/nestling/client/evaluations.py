@@ -12,14 +12,15 @@ from nestling.client.arguments import Overrides, read_settings
 from nestling.client.link import Link
 from nestling.client.results import Listing, Result
 from nestling.client.versions import EvaluationSummary
-from nestling.core.datasets import TaskName
+from nestling.core.dataset.rows import Problem
+from nestling.core.dataset.splits import TaskName
 from nestling.core.errors import InputError
 from nestling.core.history import Version
-from nestling.core.policies.documents import PolicyReport
-from nestling.core.rows import Problem
+from nestling.core.models.policy import PolicyReport
+from nestling.core.runs.steps import JobRef
 from nestling.core.settings import Layer, flatten
-from nestling.core.steps import JobRef
-from nestling.pipeline import set_evaluations, submit
+from nestling.pipeline import evaluations as set_evaluations
+from nestling.pipeline.dataset import submit
 from nestling.pipeline.review.set_evaluations import SetEvidence
 from nestling.pipeline.services import Services
 

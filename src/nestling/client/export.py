@@ -9,7 +9,7 @@ from nestling.client.link import Link
 from nestling.client.results import Result
 from nestling.core.errors import InputError
 from nestling.core.history import Release, Version
-from nestling.core.layout import RunKeys, S3Uri
+from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.pipeline.services import Services
 
 _SCRIPT = b'''"""Classify photos with the model in this folder.

@@ -5,9 +5,8 @@ from functools import partial
 
 from nestling.client.progress import Progress
 from nestling.core.history import History
-from nestling.core.runs import Run
-from nestling.core.steps import Step, Stepped, poll_seconds
-from nestling.core.uploads import Upload
+from nestling.core.runs.run import Run, Upload
+from nestling.core.runs.steps import Step, Stepped, poll_seconds
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import intake

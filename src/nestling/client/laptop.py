@@ -11,8 +11,8 @@ from nestling.aws.stack import Stack
 from nestling.client.link import Link
 from nestling.client.progress import Progress
 from nestling.client.results import Result
-from nestling.core.archives import as_zip
 from nestling.core.errors import InputError, StackError
+from nestling.core.storage.archives import as_zip
 from nestling.local import control
 from nestling.local.sessions import isolated_session
 from nestling.pipeline.services import Services

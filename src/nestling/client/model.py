@@ -7,7 +7,10 @@ from typing import Any
 from nestling.client.arguments import PathLike
 from nestling.client.predictions import Images, Predictions, ask_each, gather
 from nestling.core.errors import InputError, NotFoundError
-from nestling.serving import serving
+from nestling.serving.__main__ import classify
+from nestling.serving.card import ModelError
+from nestling.serving.classifier import Classifier
+from nestling.serving.images import ImageError
 
 
 class Model:
@@ -18,8 +21,8 @@ class Model:
         if not self.folder.is_dir():
             raise NotFoundError(f"{self.folder} is not a folder. Name one that `export` wrote.")
         try:
-            self._classifier = serving().Classifier.load(self.folder)
-        except serving().ModelError as error:
+            self._classifier = Classifier.load(self.folder)
+        except ModelError as error:
             raise InputError(f"{self.folder}: {error}") from error
         self.classes: list[str] = list(self._classifier.card.classes)
 
@@ -32,8 +35,8 @@ class Model:
 
     def _ask(self, image: bytes) -> dict[str, Any]:
         try:
-            prediction = serving().classify(self._classifier, image)
-        except (serving().ImageError, serving().ModelError) as error:
+            prediction = classify(self._classifier, image)
+        except (ImageError, ModelError) as error:
             raise InputError(str(error)) from error
         return {"version": None, "compiler": self._classifier.compiler, "predictions": [prediction]}
 

@@ -5,13 +5,13 @@ from nestling.client.arguments import Overrides, read_settings, version_number
 from nestling.client.following import await_run
 from nestling.client.link import Link
 from nestling.client.results import Result
-from nestling.core import runs as records
 from nestling.core.errors import InputError
-from nestling.core.estimates import Estimate
-from nestling.core.names import project_of
-from nestling.core.policies.documents import Promise
+from nestling.core.gate.statistics import Estimate
+from nestling.core.models.policy import Promise
+from nestling.core.runs import run as records
 from nestling.core.settings import flatten
 from nestling.core.settings.decision import Decision
+from nestling.core.storage.names import project_of
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import policies
 from nestling.pipeline.train.records import plan_of
@@ -60,7 +60,7 @@ def trade_off(
     link: Link, project: str, model: ModelName, settings: Overrides, reset: bool, label: str | None
 ) -> TradeOff:
     # They need SciPy, which no other command should wait for.
-    from nestling.core.policies.focus import Focus
+    from nestling.analysis.thresholds.costs import Focus
     from nestling.reports import trade_offs
 
     changes, name = read_settings(settings), _name(project, model)

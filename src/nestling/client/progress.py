@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:  # `nestling --help` does not wait for pydantic.
-    from nestling.core.steps import Step, Stepped
+    from nestling.core.runs.steps import Step, Stepped
 
 
 class Display(Protocol):

@@ -37,7 +37,7 @@ from nestling.client.suggestions import Suggestions
 from nestling.client.teardown import Destroyed
 from nestling.client.traffic import Traffic
 from nestling.client.versions import Releases, Rollout, Version
-from nestling.core.names import check_project
+from nestling.core.storage.names import check_project
 
 
 class Project(Commands):

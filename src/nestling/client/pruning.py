@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from nestling.client.link import Link
 from nestling.client.results import Result
-from nestling.pipeline import prune as pipeline
+from nestling.pipeline.operations import prune as pipeline
 
 
 class Item(Result):

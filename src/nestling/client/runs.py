@@ -15,26 +15,25 @@ from nestling.client.mlflow_variables import mlflow_overrides
 from nestling.client.progress import Progress
 from nestling.client.results import Listing, Result, Work
 from nestling.client.versions import Release, Step, release_lines
-from nestling.core import names
-from nestling.core import runs as records
-from nestling.core.choice import Choice
-from nestling.core.costs import RunCost
-from nestling.core.datasets import SplitName, TaskName
+from nestling.core.dataset.rows import DataReport
+from nestling.core.dataset.splits import SplitName, TaskName
 from nestling.core.errors import InputError
-from nestling.core.project_task import labels_for, require_task
-from nestling.core.rows import DataReport
-from nestling.core.runs import Override, RunStatus
+from nestling.core.models.selection import Choice
+from nestling.core.runs import run as records
+from nestling.core.runs.costs import RunCost
+from nestling.core.runs.run import Override, RunStatus, Upload
+from nestling.core.runs.tracking import Tracked
 from nestling.core.settings import merge
-from nestling.core.tracking import Tracked
-from nestling.core.uploads import Upload
-from nestling.pipeline import submit
+from nestling.core.storage import names
+from nestling.core.tasks.project import labels_for, require_task
+from nestling.pipeline.dataset import submit
 from nestling.pipeline.release.serving import serving_of
 from nestling.pipeline.review.evidence import Evidence
+from nestling.pipeline.review.views import release_view, run_view
 from nestling.pipeline.services import Services
-from nestling.pipeline.settings_checks import check_settings
 from nestling.pipeline.train import control
+from nestling.pipeline.train.settings_checks import check_settings
 from nestling.pipeline.train.tuning import BestTrial, best_trial
-from nestling.pipeline.views import release_view, run_view
 
 
 class Run(Work):

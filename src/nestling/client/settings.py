@@ -4,8 +4,8 @@ from nestling.client.arguments import Overrides, read_settings
 from nestling.client.link import Link, explained
 from nestling.core.errors import InputError
 from nestling.core.settings import Settings, resolve
-from nestling.pipeline import submit
-from nestling.pipeline.settings_checks import check_settings
+from nestling.pipeline.dataset import submit
+from nestling.pipeline.train.settings_checks import check_settings
 
 
 class ProjectSettings:

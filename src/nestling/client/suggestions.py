@@ -10,10 +10,10 @@ from nestling.client.batches import locate
 from nestling.client.link import Link
 from nestling.client.results import Result
 from nestling.client.traffic import following
-from nestling.core.datasets import SplitName
+from nestling.core.dataset.rows import Row
+from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
-from nestling.core.layout import S3Uri
-from nestling.core.rows import Row
+from nestling.core.storage.layout import S3Uri
 from nestling.core.traffic.documents import Suggested
 from nestling.core.traffic.keys import is_kept
 from nestling.pipeline.batch.job import MAX_IMAGES

@@ -2,7 +2,7 @@
 
 from nestling.client.link import Link
 from nestling.client.results import Result
-from nestling.pipeline import teardown
+from nestling.pipeline.operations import teardown
 
 
 class Resource(Result):

@@ -13,7 +13,7 @@ from rich.text import Text
 from nestling.client.progress import Display, Progress
 
 if TYPE_CHECKING:
-    from nestling.core.steps import Step, Stepped
+    from nestling.core.runs.steps import Step, Stepped
 
 # Where there is no terminal to redraw, a long step says how it is doing this often.
 LINE_SECONDS = 15

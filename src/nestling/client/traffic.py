@@ -7,7 +7,7 @@ from datetime import datetime
 from nestling.client.link import Link
 from nestling.client.results import Result
 from nestling.core.errors import InputError
-from nestling.core.steps import JobRef
+from nestling.core.runs.steps import JobRef
 from nestling.core.traffic.documents import Check
 from nestling.core.traffic.keys import CheckKeys
 from nestling.pipeline.services import Services

@@ -12,7 +12,7 @@ from botocore.httpsession import URLLib3Session
 from botocore.utils import get_environ_proxies
 
 from nestling.core.errors import NestlingError
-from nestling.pipeline.views import View
+from nestling.pipeline.review.views import View
 
 # A little more than API Gateway waits for the function.
 _TIMEOUT_SECONDS = 35

@@ -6,7 +6,7 @@ from flask import current_app, request
 
 from nestling.aws.clients import Clients
 from nestling.console.api import Api
-from nestling.pipeline.views import View
+from nestling.pipeline.review.views import View
 
 
 def api() -> Api:

@@ -10,7 +10,7 @@ from nestling.console.context import api, clients, listing
 from nestling.console.explanations import explanation
 from nestling.console.guard import CHART_HEADERS
 from nestling.core.errors import NestlingError, NotFoundError
-from nestling.core.spreadsheets import as_csv
+from nestling.core.storage.spreadsheets import as_csv
 from nestling.reports import charts
 from nestling.reports.tuning import to_html, tuning_chart
 

@@ -11,7 +11,7 @@ from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
 from nestling.console.context import api, clients
 from nestling.core.errors import NestlingError, NotFoundError
-from nestling.core.layout import S3Uri
+from nestling.core.storage.layout import S3Uri
 from nestling.reports.explanations import NO_HEATMAP, Explainer, as_jpeg
 
 _loading = threading.Lock()

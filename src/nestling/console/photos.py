@@ -4,10 +4,10 @@ import base64
 import io
 from contextlib import suppress
 
+from nestling.core.dataset.pixel_range import Range
 from nestling.core.errors import InputError
-from nestling.core.pixel_range import Range
 from nestling.pipeline.review.images import MAX_PHOTO_BYTES
-from nestling.serving import serving
+from nestling.serving import images
 
 MAX_UPLOAD_BYTES = 64 * 2**20
 _LONGEST_SIDE = 1600
@@ -24,14 +24,12 @@ def for_browser(encoded: str, pixel_range: Range | None = None) -> str:
 
 
 def is_deep(photo: bytes) -> bool:
-    images = serving("images")
     with suppress(images.ImageError):  # The endpoint says what is wrong with it.
-        return bool(images.is_deep(photo))
+        return images.is_deep(photo)
     return False
 
 
 def _as_jpeg(data: bytes, pixel_range: Range | None) -> bytes:
-    images = serving("images")
     try:
         image = images.decode(data, _LONGEST_SIDE, pixel_range)
     except images.ImageError as error:

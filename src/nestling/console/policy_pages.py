@@ -12,18 +12,18 @@ from functools import lru_cache
 from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
+from nestling.analysis.thresholds.costs import Focus
+from nestling.analysis.thresholds.fitting import HeldOut
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
 from nestling.console.context import api, clients
 from nestling.core.errors import InputError, NotFoundError
-from nestling.core.layout import RunKeys
-from nestling.core.policies.fitting import HeldOut
-from nestling.core.policies.focus import Focus
-from nestling.core.runs import Plan
+from nestling.core.runs.run import Plan
 from nestling.core.settings import resolve
 from nestling.core.settings.decision import Decision
+from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.review.paging import Paging
-from nestling.pipeline.views import View
+from nestling.pipeline.review.views import View
 from nestling.reports import charts
 from nestling.reports.trade_offs import COSTS, PRECISIONS, ImageSet, TradeOff, read_held_out
 

@@ -8,8 +8,8 @@ from werkzeug import Response
 from nestling.console import photos
 from nestling.console.context import api, listing
 from nestling.console.explanations import explanation
+from nestling.core.dataset.pixel_range import Range, in_words
 from nestling.core.errors import InputError
-from nestling.core.pixel_range import Range, in_words
 from nestling.reports import charts
 
 pages = Blueprint("projects", __name__)

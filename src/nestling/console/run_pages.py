@@ -5,7 +5,7 @@ from werkzeug import Response
 
 from nestling.console.context import api, listing
 from nestling.core.errors import InputError
-from nestling.core.names import project_of
+from nestling.core.storage.names import project_of
 
 pages = Blueprint("runs", __name__, url_prefix="/runs/<run>")
 

@@ -5,7 +5,7 @@ import vl_convert
 from markupsafe import Markup
 
 from nestling.core.tasks.words import figure_title
-from nestling.pipeline.views import View
+from nestling.pipeline.review.views import View
 
 _ACCENT = "#0b6b5d"
 _GREY = "#8b9592"

@@ -13,9 +13,11 @@ from PIL import Image
 
 from nestling.aws.bucket import Bucket
 from nestling.core.errors import InputError
-from nestling.core.layout import S3Uri
-from nestling.core.references import REFERENCES_FILE, Reference, References
-from nestling.serving import serving
+from nestling.core.models.references import REFERENCES_FILE, Reference, References
+from nestling.core.storage.layout import S3Uri
+from nestling.serving.__main__ import explain
+from nestling.serving.classifier import Classifier
+from nestling.serving.images import ImageError
 
 SIMILAR = 4
 NO_HEATMAP = (
@@ -48,9 +50,9 @@ class Explainer:
         folder = Path(self._scratch.name)
         with tarfile.open(fileobj=bucket.open(S3Uri.parse(artifact).key), mode="r|gz") as archive:
             archive.extractall(folder, filter="data")
-        self._classifier = serving().Classifier.load(folder)
+        self._classifier = Classifier.load(folder)
         self.classes: list[str] = self._classifier.card.classes
-        self.scale: float | None = self._classifier.heatmaps and self._classifier.heatmaps.scale
+        self.scale = self._classifier.heatmaps.scale if self._classifier.heatmaps else None
         self._references: list[Reference] = []
         if (folder / REFERENCES_FILE).is_file():
             self._references = References.model_validate_json((folder / REFERENCES_FILE).read_bytes()).images
@@ -65,8 +67,8 @@ class Explainer:
         """For that class, or else for the answer. A training image is not listed as similar to itself."""
         self.require(label)
         try:
-            found, image = serving().explain(self._classifier, photo, label and self.classes.index(label))
-        except serving().ImageError as error:
+            found, image = explain(self._classifier, photo, self.classes.index(label) if label else None)
+        except ImageError as error:
             raise InputError(str(error)) from error
         picture = image.resize([max(round(side * _SIDE / max(image.size)), 1) for side in image.size])
         heat = found.heatmap
@@ -74,8 +76,10 @@ class Explainer:
             label=self.classes[found.column],
             probability=float(found.answers.probabilities[0, found.column]),
             heatmap=None if heat is None else heat.astype(float).round(3).tolist(),
-            picture=picture if heat is None else draw(picture, heat / self.scale),
-            similar=self._similar(found.embedding[0], own_uri) if self._references else [],
+            picture=picture if heat is None or self.scale is None else draw(picture, heat / self.scale),
+            similar=self._similar(found.embedding[0], own_uri)
+            if self._references and found.embedding is not None
+            else [],
         )
 
     def _similar(self, embedding: NDArray[np.float32], own_uri: str) -> list[tuple[Reference, float]]:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from nestling.aws.set_evaluations import results_of
-from nestling.core.documents import now
-from nestling.core.runs import Run
+from nestling.core.runs.run import Run
+from nestling.core.storage.documents import now
 from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.images import ImageQuery, ImageSet, image_page
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.training import training_view
+from nestling.pipeline.review.views import View, decision_view, set_summary_view
 from nestling.pipeline.services import Services
-from nestling.pipeline.views import View, decision_view, set_summary_view
 from nestling.reports import charts, rendering
 
 # These keep a run's share of the file to a few megabytes, which still goes by email.

@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from nestling.core.policies.gate import amount
+from nestling.core.gate.policy import amount
 from nestling.core.tasks.words import figure_title, measure_of
 
 STATIC = Path(__file__).parent / "static"

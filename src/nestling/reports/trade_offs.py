@@ -1,6 +1,5 @@
 """What a policy would do to a run's held-out answers. The job's own code fits it, here in this process."""
 
-import importlib
 import io
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,17 +8,16 @@ from typing import Literal, Self
 
 import numpy as np
 
+from nestling.analysis.thresholds.costs import Focus, Marks
+from nestling.analysis.thresholds.fitting import Fitted, HeldOut
 from nestling.aws.bucket import Bucket
 from nestling.core.errors import InputError
-from nestling.core.layout import RunKeys
-from nestling.core.policies.documents import HeldOutSet
-from nestling.core.policies.fitting import Fitted, HeldOut
-from nestling.core.policies.focus import Focus
-from nestling.core.policies.gate import refusal
-from nestling.core.policies.sample import Marks
+from nestling.core.gate.policy import refusal
+from nestling.core.models.policy import HeldOutSet
 from nestling.core.settings.decision import Decision, nearest
-from nestling.pipeline.views import View
-from nestling.serving import serving
+from nestling.core.storage.layout import RunKeys
+from nestling.pipeline.review.views import View
+from nestling.serving.answers import under_policy
 
 COSTS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 500, 1000)
 PRECISIONS = (0, 0.8, 0.85, 0.9, 0.92, 0.94, 0.95, 0.96, 0.97, 0.98, 0.99, 0.995, 0.999)
@@ -32,9 +30,7 @@ def read_held_out(bucket: Bucket, run: str) -> HeldOut:
     keys = RunKeys(run)
     about = bucket.read(keys.held_out, HeldOutSet)
     probabilities = np.load(io.BytesIO(bucket.open(keys.held_out_probabilities).read()), allow_pickle=False)
-    return HeldOut(
-        about, probabilities, importlib.import_module(f"{serving().__package__}.answers").under_policy
-    )
+    return HeldOut(about, probabilities, under_policy)
 
 
 @dataclass(frozen=True)

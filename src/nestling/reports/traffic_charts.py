@@ -7,7 +7,7 @@ from typing import Any
 import altair as alt
 from markupsafe import Markup
 
-from nestling.pipeline.views import View
+from nestling.pipeline.review.views import View
 from nestling.reports.charts import _ACCENT, _GREY, _svg
 
 _COLOURS = (_ACCENT, "#5aa2e8", "#d9a02b", "#b678c9", "#d9675c")

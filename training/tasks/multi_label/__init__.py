@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, logit, xlogy
 
-from nestling.core.datasets import DatasetRow
+from nestling.core.dataset.splits import DatasetRow
 from nestling.core.tasks.multi_label.metrics import TagComparison, TagEvaluation, TagPrediction
-from training.serving.images import Floats
+from nestling.serving.images import Floats
 from training.tasks.multi_label import scoring
 from training.tasks.multi_label.ranking import average_precision, best_threshold
 from training.tasks.task import TEMPERATURES, Answered, Labels, Scores, Task, Tensor

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, ndtr
 
-from training.serving.images import Floats
+from nestling.serving.images import Floats
 
 Marks = NDArray[np.bool_]
 

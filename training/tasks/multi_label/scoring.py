@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nestling.core.datasets import DatasetRow
-from nestling.core.statistics import effective_count
+from nestling.core.dataset.splits import DatasetRow
+from nestling.core.gate.statistics import effective_count
 from nestling.core.tasks.multi_label import metrics
 from nestling.core.tasks.multi_label.metrics import PairedTest, TagComparison, TagPrediction, TagScores
-from training.serving.images import Floats
+from nestling.serving.images import Floats
 from training.tasks.multi_label.ranking import Marks, average_precision
 from training.tasks.task import Answered
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from nestling.aws.clients import Clients, unless_missing
 from nestling.core.errors import NotFoundError
-from nestling.core.hyperparameters import unquote
+from nestling.core.runs.hyperparameters import unquote
 
 Description = Mapping[str, Any]
 RangeKind = Literal["Continuous", "Integer", "Categorical"]

@@ -18,8 +18,8 @@ from pydantic import ValidationError
 
 from nestling.aws.clients import Clients, unless_missing
 from nestling.aws.tuning.jobs import Trial
-from nestling.core.digests import digest
-from nestling.core.documents import Document, now
+from nestling.core.storage.archives import digest
+from nestling.core.storage.documents import Document, now
 
 UTILISATION = ("CPUUtilization", "MemoryUtilization", "GPUUtilization", "GPUMemoryUtilization")
 _SOURCE = "/aws/sagemaker/TrainingJobs"

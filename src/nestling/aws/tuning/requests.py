@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nestling.core.digests import digest
-from nestling.core.hyperparameters import encode
+from nestling.core.runs.hyperparameters import encode
 from nestling.core.settings.tuning import Interval, Space, Tuning
+from nestling.core.storage.archives import digest
 
 Request = dict[str, Any]
 # A trial takes no TensorBoard, Debugger or profiler fields.

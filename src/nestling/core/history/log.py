@@ -6,12 +6,13 @@ share one document, so that a single conditional write can start a release for t
 
 from collections.abc import Iterable
 from datetime import datetime
+from typing import Self
 
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field
 
-from nestling.core.documents import Document, now
-from nestling.core.history.records import RELEASE_STEPS, Decision, Release, Version
-from nestling.core.steps import Step
+from nestling.core.history.records import RELEASE_STEPS, Approval, Decision, Release, Version
+from nestling.core.runs.steps import Step
+from nestling.core.storage.documents import Document, now
 
 
 class History(Document):
@@ -162,3 +163,43 @@ class History(Document):
             release.status in ("failed", "rolled back") and release.started >= approval.time
             for release in self.releases_of(approval.version)
         )
+
+
+class Seen(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    registered: datetime
+    approval: Approval
+    decisions: int
+    """How many had been made on the version, since two can leave its approval as it was."""
+    in_force: int | None
+    """The version that is live, or is about to be."""
+
+    @classmethod
+    def of(cls, version: Version, history: History) -> Self:
+        return cls(
+            registered=version.created,
+            approval=version.approval,
+            decisions=len(_decisions(version, history)),
+            in_force=history.baseline(),
+        )
+
+    def changes(self, version: Version, history: History) -> list[str]:
+        now, said = Seen.of(version, history), []
+        if now.registered != self.registered:
+            return [f"Version {version.number} was deleted, and another model now has its number."]
+        if (now.approval, now.decisions) != (self.approval, self.decisions):
+            last = _decisions(version, history)[-1:]
+            by = "".join(f", by the decision of {d.by}" for d in last if d.by and d.approval == now.approval)
+            said.append(f"Version {version.number} is now {now.approval}{by}.")
+        if now.in_force != self.in_force:
+            said.append(f"The project has gone from {_name(self.in_force)} to {_name(now.in_force)}.")
+        return said
+
+
+def _decisions(version: Version, history: History) -> list[Decision]:
+    return [d for d in history.timeline() if d.version == version.number and not d.deleted]
+
+
+def _name(number: int | None) -> str:
+    return "no live version" if number is None else f"version {number}"

@@ -6,12 +6,12 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from nestling.core.digests import digest
-from nestling.core.documents import Document, now
 from nestling.core.errors import InputError
+from nestling.core.runs.steps import Stepped
 from nestling.core.settings.schema import Endpoint
 from nestling.core.settings.schema import Release as ReleaseSettings
-from nestling.core.steps import Stepped
+from nestling.core.storage.archives import digest
+from nestling.core.storage.documents import Document, now
 
 Approval = Literal["pending", "approved", "rejected"]
 ReleaseStatus = Literal["running", "live", "failed", "rolled back", "superseded"]

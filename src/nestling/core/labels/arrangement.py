@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nestling.core.datasets import SplitName
+from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
 from nestling.core.labels.fields import plain, words
 from nestling.core.labels.rows import Source, listed, quoted

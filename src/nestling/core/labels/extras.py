@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from nestling.core.datasets import SplitName
+from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
 from nestling.core.labels import fields
 from nestling.core.labels.rows import Row, Source, listed, quoted

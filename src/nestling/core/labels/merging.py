@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from nestling.core.datasets import SplitName
+from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
 from nestling.core.labels.collecting import collect
 from nestling.core.labels.reading import Reading, Skipped

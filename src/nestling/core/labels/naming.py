@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from nestling.core.settings.schema import Labels
-from nestling.core.spreadsheets import as_csv
+from nestling.core.storage.spreadsheets import as_csv
 
 
 def label_field(settings: Labels) -> str:

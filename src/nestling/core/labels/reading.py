@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
-from nestling.core.datasets import SPLITS, SplitName, TaskName
+from nestling.core.dataset.splits import SPLITS, SplitName, TaskName
 
 Role = Literal["image", "class", "tag", "group", "split", "confirmed", "ignored"]
 

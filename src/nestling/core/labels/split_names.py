@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from nestling.core.datasets import SplitName
+from nestling.core.dataset.splits import SplitName
 from nestling.core.labels.fields import plain, words
 
 _WORDS: dict[str, SplitName] = {

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from nestling.core.datasets import TaskName
+from nestling.core.dataset.splits import TaskName
 from nestling.core.labels.rows import Source
 
 

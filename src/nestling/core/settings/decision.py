@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from nestling.core.datasets import TaskName
+from nestling.core.dataset.splits import TaskName
 from nestling.core.errors import InputError
 from nestling.core.settings.sections import Section
 

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from nestling.core.errors import InputError
-from nestling.core.formats import RENAMED_SETTINGS, with_new_names
 from nestling.core.settings.schema import Settings
+from nestling.core.storage.released import RENAMED_SETTINGS, with_new_names
 
 Layer = dict[str, Any]
 _RENAME = "labels.rename."

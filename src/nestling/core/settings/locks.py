@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from nestling.core.errors import InputError
-from nestling.core.formats import RENAMED_SETTINGS
+from nestling.core.storage.released import RENAMED_SETTINGS
 
 # These say how to read one manifest, or what it withdraws, so nestling's own uploads must set them.
 _OF_THE_MANIFEST = {

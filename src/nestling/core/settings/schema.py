@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from nestling.core import formats, renames
-from nestling.core.documents import Document
-from nestling.core.pixel_range import checked as checked_range
-from nestling.core.recipes import BACKBONES, PROBE, Preference, Recipe
+from nestling.core.dataset import renames
+from nestling.core.dataset.pixel_range import checked as checked_range
+from nestling.core.models.backbones import BACKBONES, PROBE, Preference, Recipe
 from nestling.core.settings.decision import Decision
 from nestling.core.settings.locks import check_names
 from nestling.core.settings.sections import InstanceType, Job, Section, Share
 from nestling.core.settings.tracking import Tracking
 from nestling.core.settings.training import Training
 from nestling.core.settings.tuning import Tuning
+from nestling.core.storage import released
+from nestling.core.storage.documents import Document
 
 if TYPE_CHECKING:
     BackboneName = str
@@ -175,7 +176,7 @@ class Settings(Document, Section):
     @model_validator(mode="before")
     @classmethod
     def _take_old_names(cls, data: Any) -> Any:
-        return formats.with_new_names(data) if isinstance(data, dict) else data
+        return released.with_new_names(data) if isinstance(data, dict) else data
 
     @model_validator(mode="after")
     def _search_can_run(self) -> Self:
@@ -199,7 +200,7 @@ class Settings(Document, Section):
 
     def as_json(self) -> dict[str, Any]:
         """For other programs to read: a renamed setting is under both of its names."""
-        return formats.with_old_names(self.model_dump(mode="json"))
+        return released.with_old_names(self.model_dump(mode="json"))
 
 
 def _keys(section: Section, prefix: str = "") -> Iterator[str]:

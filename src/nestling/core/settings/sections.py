@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from nestling.core import formats
+from nestling.core.storage import released
 
 Share = Annotated[float, Field(ge=0, le=1)]
 InstanceType = Annotated[str, Field(pattern=r"^ml\.[a-z0-9-]+\.[a-z0-9]+$")]
@@ -19,7 +19,7 @@ class Section(BaseModel):
     @classmethod
     def _take_old_names(cls, data: Any) -> Any:
         if cls.TABLE and isinstance(data, dict):
-            return formats.with_new_names({cls.TABLE: data})[cls.TABLE]
+            return released.with_new_names({cls.TABLE: data})[cls.TABLE]
         return data
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
-from nestling.core.hyperparameters import encode
+from nestling.core.runs.hyperparameters import encode
 from nestling.core.settings.sections import Job, Section
 
 Action = Literal["off", "warn", "stop"]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nestling.core.datasets import TaskName
+from nestling.core.dataset.splits import TaskName
 from nestling.core.tasks.multi_label import MultiLabel
 from nestling.core.tasks.single_label import SingleLabel
 from nestling.core.tasks.task import Task

@@ -5,11 +5,11 @@ from typing import Annotated, ClassVar
 
 from pydantic import BaseModel
 
-from nestling.core.datasets import UNLESS_NONE, Span, TaskName
-from nestling.core.decay import BestEver, Relabelled
-from nestling.core.documents import Document
-from nestling.core.estimates import Estimate
-from nestling.core.policies.documents import PolicyReport
+from nestling.core.dataset.splits import UNLESS_NONE, Span, TaskName
+from nestling.core.gate.regression import BestEver, Relabelled
+from nestling.core.gate.statistics import Estimate
+from nestling.core.models.policy import PolicyReport
+from nestling.core.storage.documents import Document
 
 
 class BasePrediction(BaseModel):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from nestling.core.estimates import Estimate
+from nestling.core.gate.statistics import Estimate
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks.documents import BaseComparison
 from nestling.core.tasks.task import Check

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from nestling.core.datasets import TaskName
+from nestling.core.dataset.splits import TaskName
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from nestling.core.datasets import TaskName
+from nestling.core.dataset.splits import TaskName
 from nestling.core.tasks import TASKS
 
 

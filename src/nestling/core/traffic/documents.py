@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from nestling.core.datasets import UNLESS_NONE, Span, TaskName
-from nestling.core.documents import Document, now
-from nestling.core.steps import JobRef
+from nestling.core.dataset.splits import UNLESS_NONE, Span, TaskName
+from nestling.core.runs.steps import JobRef
+from nestling.core.storage.documents import Document, now
 
 
 class Answered(BaseModel):

@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 
 from nestling.core.errors import InputError
-from nestling.core.layout import ProjectKeys
+from nestling.core.storage.layout import ProjectKeys
 
 ID_LENGTH = 8
 KEPT_FOR = timedelta(days=30)

@@ -14,18 +14,18 @@ from typing import NamedTuple
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import unless_duplicate, unless_missing
 from nestling.aws.endpoints import MAX_BODY_BYTES
-from nestling.core.digests import digest
 from nestling.core.errors import InputError, NestlingError
 from nestling.core.labels import IMAGE_SUFFIXES
-from nestling.core.layout import RunKeys, S3Uri
-from nestling.core.runs import Plan
+from nestling.core.runs.run import Plan
+from nestling.core.runs.steps import JobRef
 from nestling.core.settings.schema import Processing
-from nestling.core.steps import JobRef
-from nestling.pipeline.job_requests import Request
+from nestling.core.storage.archives import digest
+from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.pipeline.jobs.direct import rejoin, run_to_end
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep
+from nestling.pipeline.jobs.requests import Request
+from nestling.pipeline.jobs.wheels import trained_container
 from nestling.pipeline.services import Services
-from nestling.pipeline.wheels import trained_container
 
 MAX_IMAGES = 1_000_000
 # Enough at once to keep every core of a host busy.

@@ -9,8 +9,8 @@ from typing import Any
 from nestling.aws.bucket import Bucket
 from nestling.core.labels import Example, manifest_line
 from nestling.core.labels.naming import label_csv
-from nestling.core.layout import S3Uri
 from nestling.core.settings.schema import Labels
+from nestling.core.storage.layout import S3Uri
 from nestling.pipeline.batch.job import Batch, Image
 
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from nestling.aws.endpoints import EndpointState
 from nestling.core.errors import NestlingError
+from nestling.core.runs.steps import poll_seconds
 from nestling.core.settings.schema import Endpoint
-from nestling.core.steps import poll_seconds
 from nestling.pipeline.compile import records
-from nestling.pipeline.deployment import DEADLINE_SECONDS, Deployment
+from nestling.pipeline.release.deployment import DEADLINE_SECONDS, Deployment
 from nestling.pipeline.services import Services
 
 if TYPE_CHECKING:

@@ -8,14 +8,14 @@ from pathlib import Path
 from nestling.aws.jobs import JobState
 from nestling.core.errors import InputError, NestlingError
 from nestling.core.history import Verification
-from nestling.core.layout import S3Uri
+from nestling.core.runs.steps import JobRef, Step
 from nestling.core.settings.schema import Release
-from nestling.core.steps import JobRef, Step
-from nestling.pipeline import code
+from nestling.core.storage.layout import S3Uri
 from nestling.pipeline.compile import records
-from nestling.pipeline.job_requests import Request, Requests
+from nestling.pipeline.jobs import code
 from nestling.pipeline.jobs.direct import run_to_end
 from nestling.pipeline.jobs.driver import JobStep
+from nestling.pipeline.jobs.requests import Request, Requests
 from nestling.pipeline.jobs.verify import VerifyJob
 from nestling.pipeline.services import Services
 

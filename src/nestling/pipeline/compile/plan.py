@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nestling.core.errors import InputError
-from nestling.core.neo import Target
+from nestling.core.models.neo import Target
 from nestling.core.settings import Layer, Settings, flatten, merge, resolve
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from pydantic import Field
 
-from nestling.core.documents import Document
 from nestling.core.errors import InputError
-from nestling.core.steps import JobRef
+from nestling.core.runs.steps import JobRef
+from nestling.core.storage.documents import Document
 from nestling.pipeline.services import Services
 
 PREFIX = "compiled/"

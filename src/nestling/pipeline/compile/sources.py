@@ -10,8 +10,8 @@ from pathlib import Path
 
 from nestling.aws.bucket import Bucket
 from nestling.core.errors import ConflictError, InputError, NotFoundError
-from nestling.core.layout import S3Uri
-from nestling.core.steps import JobRef
+from nestling.core.runs.steps import JobRef
+from nestling.core.storage.layout import S3Uri
 from nestling.pipeline.services import Services
 
 _JOB_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9-]{0,62}")

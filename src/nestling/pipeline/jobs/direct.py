@@ -8,7 +8,7 @@ from botocore.exceptions import ClientError
 from nestling.aws.clients import failure_of
 from nestling.aws.jobs import JobState
 from nestling.core.errors import InputError
-from nestling.core.steps import JobRef, Move, Step
+from nestling.core.runs.steps import JobRef, Move, Step
 from nestling.pipeline.jobs.driver import JobStep, drive
 from nestling.pipeline.services import Services
 

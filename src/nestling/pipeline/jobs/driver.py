@@ -6,11 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nestling.aws.jobs import JobState
-from nestling.core.documents import now
 from nestling.core.errors import NestlingError
-from nestling.core.failures import Failure
-from nestling.core.steps import JobKind, JobRef, Move, Step, poll_seconds
-from nestling.pipeline.job_requests import Request
+from nestling.core.runs.steps import Failure, JobKind, JobRef, Move, Step, poll_seconds
+from nestling.core.storage.documents import now
+from nestling.pipeline.jobs.requests import Request
 from nestling.pipeline.services import Services
 
 MAX_SETBACKS = 12

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nestling.aws.bucket import Bucket
 from nestling.core.history import Verification
 from nestling.core.settings.schema import Release
-from nestling.pipeline.job_requests import PROCESSING, Request, Requests
+from nestling.pipeline.jobs.requests import PROCESSING, Request, Requests
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from botocore.exceptions import ClientError
 
 from nestling.aws.announcer import News
 from nestling.core.errors import NestlingError, OvertakenError
-from nestling.core.formats import DamagedError
 from nestling.core.history import History, Release, ReleaseStatus
-from nestling.core.layout import ProjectKeys, RunKeys, S3Uri
-from nestling.core.runs import Plan, Run
-from nestling.core.steps import Move
-from nestling.pipeline import code
-from nestling.pipeline.job_requests import Requests
-from nestling.pipeline.progress import log_changes
+from nestling.core.runs.run import Plan, Run
+from nestling.core.runs.steps import Move
+from nestling.core.storage.formats import DamagedError
+from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri
+from nestling.pipeline.jobs import code
+from nestling.pipeline.jobs.progress import log_changes
+from nestling.pipeline.jobs.requests import Requests
 from nestling.pipeline.release import decisions, leftovers
 from nestling.pipeline.services import Services
 

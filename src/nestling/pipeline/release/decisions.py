@@ -6,9 +6,9 @@ from datetime import timedelta
 
 from nestling.aws.clients import unless_missing
 from nestling.core.errors import ConflictError, InputError
-from nestling.core.formats import DamagedError
 from nestling.core.history import Approval, Decision, History, Release, Version
-from nestling.core.history.seen import Seen
+from nestling.core.history.log import Seen
+from nestling.core.storage.formats import DamagedError
 from nestling.pipeline.services import Services
 
 MAX_COMMENT = 1024

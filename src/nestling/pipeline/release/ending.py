@@ -3,7 +3,7 @@
 from botocore.exceptions import ClientError
 
 from nestling.core.history import ReleaseStatus
-from nestling.core.steps import Move
+from nestling.core.runs.steps import Move
 from nestling.pipeline.release import housekeeping
 from nestling.pipeline.release.context import Releasing
 

@@ -4,10 +4,10 @@ from datetime import timedelta
 from itertools import filterfalse
 
 from nestling.aws.endpoints import EndpointState
-from nestling.core.documents import now
 from nestling.core.errors import ConflictError
 from nestling.core.history import History, Release
-from nestling.core.layout import S3Uri
+from nestling.core.storage.documents import now
+from nestling.core.storage.layout import S3Uri
 from nestling.pipeline.release import decisions, leftovers
 from nestling.pipeline.services import Services
 

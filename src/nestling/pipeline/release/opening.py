@@ -2,11 +2,11 @@
 
 from nestling.core.errors import NestlingError
 from nestling.core.history import Release
-from nestling.core.layout import S3Uri
-from nestling.core.steps import Move
-from nestling.pipeline import code
+from nestling.core.runs.steps import Move
+from nestling.core.storage.layout import S3Uri
+from nestling.pipeline.jobs import code
 from nestling.pipeline.release.context import Releasing
-from nestling.pipeline.settings_checks import check_endpoint
+from nestling.pipeline.train.settings_checks import check_endpoint
 
 
 def supersede_if_unwanted(work: Releasing) -> Move | None:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from nestling.core.errors import ConflictError
 from nestling.core.history import History, Release
+from nestling.core.storage import names
 from nestling.pipeline.release.decisions import stranded_message
 from nestling.pipeline.release.housekeeping import live_release
 from nestling.pipeline.services import Services
@@ -40,3 +42,17 @@ def serving_of(services: Services, project: str, history: History) -> Serving:
         remedy = f"No version is approved to take its place: `nestling approve N --project {project}`."
     words = f"The endpoint is down, or no longer serves version {last.version}, though nobody stopped it."
     return Serving("down", None, None, f"{words} {remedy}")
+
+
+def require_endpoint(services: Services, project: str) -> None:
+    state = services.endpoints.state(names.check_project(project))
+    if state and state.serving:
+        return
+    serving = serving_of(services, project, services.projects.history(services.projects.require(project)))
+    if serving.releasing:
+        raise ConflictError(f"Version {serving.releasing} is still being released. Try again shortly.")
+    if serving.warning:
+        raise ConflictError(serving.warning)
+    raise ConflictError(
+        f"No version of {project} is live. `nestling approve N --project {project}` releases one."
+    )

@@ -1,12 +1,12 @@
 """Asking a model about known images on an endpoint of its own, before any caller can reach it."""
 
 from nestling.aws.endpoints import EndpointState
-from nestling.core.digests import digest
 from nestling.core.errors import NestlingError
-from nestling.core.layout import S3Uri
-from nestling.pipeline.deployment import Deployment
+from nestling.core.storage.archives import digest
+from nestling.core.storage.layout import S3Uri
 from nestling.pipeline.release import leftovers
 from nestling.pipeline.release.context import Releasing
+from nestling.pipeline.release.deployment import Deployment
 from nestling.pipeline.release.known_images import check_known_images, read_known
 
 UNCHECKED = (

@@ -3,21 +3,21 @@
 from functools import cached_property
 
 from nestling.aws.bucket import Bucket
-from nestling.core.datasets import DatasetSummary
-from nestling.core.documents import now
+from nestling.core.dataset.kept_labels import Kept, KeptLabels
+from nestling.core.dataset.rows import DataReport
+from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import NotFoundError
-from nestling.core.formats import RENAMED_SETTINGS
-from nestling.core.kept_labels import Kept, KeptLabels
-from nestling.core.layout import ProjectKeys, RunKeys
-from nestling.core.rows import DataReport
-from nestling.core.runs import Plan, Run
+from nestling.core.runs.run import Plan, Run
 from nestling.core.settings import Settings, flatten
+from nestling.core.storage.documents import now
+from nestling.core.storage.layout import ProjectKeys, RunKeys
+from nestling.core.storage.released import RENAMED_SETTINGS
 from nestling.core.tasks import TASKS
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
 from nestling.pipeline.review.scores import scores_view
+from nestling.pipeline.review.views import View, run_view
 from nestling.pipeline.services import Services
 from nestling.pipeline.train.tuning import tuning_job_of
-from nestling.pipeline.views import View, run_view
 
 
 class Evidence:

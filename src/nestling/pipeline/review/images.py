@@ -9,14 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 from nestling.aws.bucket import Bucket
-from nestling.core.datasets import Span
+from nestling.core.dataset.rows import Suspect
+from nestling.core.dataset.splits import Span
 from nestling.core.errors import NotFoundError
-from nestling.core.rows import Suspect
 from nestling.core.tasks.documents import BasePrediction
 from nestling.core.tasks.outcomes import outcome
 from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.paging import Paging
-from nestling.pipeline.views import View
+from nestling.pipeline.review.views import View
 
 ImageSet = Literal["test", "mistakes", "fixed", "broken", "suspects", "outliers"]
 Image = BasePrediction | Suspect

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from nestling.core.errors import InputError
-from nestling.pipeline.views import View
+from nestling.pipeline.review.views import View
 
 Item = TypeVar("Item")
 

@@ -8,11 +8,11 @@ from itertools import islice
 from nestling.aws.run_records import position
 from nestling.aws.set_evaluations import results_of
 from nestling.core.history import History
-from nestling.core.history.seen import Seen
+from nestling.core.history.log import Seen
 from nestling.pipeline.release.serving import serving_of
 from nestling.pipeline.review.paging import Paging
+from nestling.pipeline.review.views import View, decision_view, release_view, run_view, version_view
 from nestling.pipeline.services import Services
-from nestling.pipeline.views import View, decision_view, release_view, run_view, version_view
 
 _POSITION = re.compile(r"[\d:.T-]+/[a-z0-9-]+")
 

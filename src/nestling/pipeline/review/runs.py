@@ -3,10 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from nestling.core.errors import NotFoundError
-from nestling.core.runs import Run
-from nestling.core.steps import JobRef
+from nestling.core.runs.run import Run
+from nestling.core.runs.steps import JobRef
+from nestling.pipeline.review.views import View, run_view
 from nestling.pipeline.services import Services
-from nestling.pipeline.views import View, run_view
 
 LOG_LINES = 400
 LOG_LINE_LENGTH = 1000

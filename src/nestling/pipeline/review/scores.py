@@ -2,13 +2,14 @@
 
 from collections import Counter
 
-from nestling.core.evaluation import Comparison, Estimate, Evaluation, Scores
-from nestling.core.gate import judge
+from nestling.core.gate.statistics import Estimate
+from nestling.core.gate.verdict import judge
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks.documents import BaseEvaluation
 from nestling.core.tasks.multi_label.metrics import TagEvaluation
+from nestling.core.tasks.single_label.metrics import Comparison, Evaluation, Scores
 from nestling.pipeline.review.tag_scores import tag_figures
-from nestling.pipeline.views import View, estimate_view
+from nestling.pipeline.review.views import View, estimate_view
 
 MATRIX_CLASSES = 16
 CONFUSIONS = 30

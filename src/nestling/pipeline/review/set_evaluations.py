@@ -3,12 +3,12 @@
 from nestling.aws.bucket import Bucket
 from nestling.core.errors import NotFoundError
 from nestling.core.history import Version
-from nestling.core.set_evaluations import Part, SetDetails, SetKeys, SetResult
+from nestling.core.models.evaluations import Part, SetDetails, SetKeys, SetResult
 from nestling.core.tasks import TASKS
 from nestling.core.tasks.documents import BaseEvaluation
 from nestling.core.tasks.single_label.metrics import Evaluation
 from nestling.pipeline.review.scores import figures_view
-from nestling.pipeline.views import View, set_summary_view
+from nestling.pipeline.review.views import View, set_summary_view
 
 LISTED_PROBLEMS = 100
 

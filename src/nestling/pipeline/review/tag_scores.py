@@ -1,7 +1,7 @@
 """A multi-label evaluation, arranged for reading, with the weakest tag first."""
 
 from nestling.core.tasks.multi_label.metrics import TagComparison, TagEvaluation, TagScores
-from nestling.pipeline.views import View, estimate_view
+from nestling.pipeline.review.views import View, estimate_view
 
 _OVERALL = ("mean_average_precision", "macro_f1", "micro_f1", "exact_match")
 

@@ -11,8 +11,8 @@ from nestling.core.errors import NotFoundError
 from nestling.core.traffic.documents import Check, Seen, Suggestions
 from nestling.core.traffic.keys import KEPT_FOR, CheckKeys
 from nestling.pipeline.review.paging import Paging
+from nestling.pipeline.review.views import View
 from nestling.pipeline.services import Services
-from nestling.pipeline.views import View
 from nestling.pipeline.watch import checks, labels
 from nestling.pipeline.watch.given import given_labels
 

@@ -5,13 +5,13 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, Field, FiniteFloat, StringConstraints, ValidationError
 
-from nestling.core.diagnostics import DIAGNOSTICS_FILE, Diagnostics
-from nestling.core.documents import Document
-from nestling.core.runs import Run
+from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE, Diagnostics
+from nestling.core.runs.run import Run
+from nestling.core.storage.documents import Document
+from nestling.pipeline.review.views import View
 from nestling.pipeline.services import Services
 from nestling.pipeline.train.training import training_outputs
 from nestling.pipeline.train.tuning import best_trial
-from nestling.pipeline.views import View
 
 MOST_EPOCHS = 500
 Stored = TypeVar("Stored", bound=Document)

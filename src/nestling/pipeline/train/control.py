@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from nestling.core.documents import now
 from nestling.core.errors import ConflictError, InputError, OvertakenError
-from nestling.core.runs import Override, Run
+from nestling.core.runs.run import Override, Run
+from nestling.core.storage.documents import now
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import intake, outputs, records
 

@@ -1,10 +1,9 @@
 """Making an upload's run, exactly once, and giving it executions."""
 
-from nestling.core import names
 from nestling.core.errors import NotFoundError
-from nestling.core.manifest_keys import manifest_project
-from nestling.core.runs import Run
-from nestling.core.uploads import Upload
+from nestling.core.runs.run import Run, Upload
+from nestling.core.storage import names
+from nestling.core.storage.manifest_keys import manifest_project
 from nestling.pipeline.services import Services
 
 

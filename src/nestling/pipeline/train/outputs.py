@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 
 from nestling.aws.backbone_cache import has_backbones
-from nestling.core.datasets import SPLITS, DatasetRow
-from nestling.core.layout import RunKeys, S3Uri
-from nestling.core.runs import STEPS, Run
+from nestling.core.dataset.splits import SPLITS, DatasetRow
+from nestling.core.runs.run import STEPS, Run
+from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import records
 

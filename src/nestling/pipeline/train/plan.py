@@ -5,20 +5,20 @@ from collections import Counter
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.etags import list_etags
-from nestling.core.choice import Choice, PassChoice
-from nestling.core.digests import digest
+from nestling.core.dataset.rows import DataReport, Row, access_denied
+from nestling.core.dataset.splits import too_small
 from nestling.core.errors import InputError
-from nestling.core.layout import RunKeys, S3Uri, is_uploaded_image
-from nestling.core.passes import forecast, passes_for
-from nestling.core.recipes import Recipe
-from nestling.core.rows import DataReport, Row, access_denied
-from nestling.core.runs import Plan, Run
+from nestling.core.models.backbones import Recipe
+from nestling.core.models.selection import Choice, PassChoice, forecast, passes_for
+from nestling.core.runs.run import Plan, Run
 from nestling.core.settings import Settings
 from nestling.core.settings.schema import Model
-from nestling.core.splits.sizes import too_small
-from nestling.pipeline import code
+from nestling.core.storage.archives import digest
+from nestling.core.storage.layout import RunKeys, S3Uri, is_uploaded_image
+from nestling.pipeline.dataset import manifests
+from nestling.pipeline.jobs import code
 from nestling.pipeline.services import Services
-from nestling.pipeline.train import manifests, scripts
+from nestling.pipeline.train import scripts
 
 WEIGHTS_FILE = "model.safetensors"
 # The settings that act on a model only once it is trained.

@@ -9,19 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import tomli_w
 
-from nestling.core import layout, names
-from nestling.core.datasets import DatasetSummary
-from nestling.core.digests import digest
-from nestling.core.documents import now
+from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import ConflictError, InputError
-from nestling.core.layout import ProjectKeys, RunKeys
-from nestling.core.runs import Plan, Run
+from nestling.core.runs.run import MODEL_METADATA, OVERRIDES_METADATA, Plan, Run, Upload
 from nestling.core.settings import Layer, Settings, flatten, merge, resolve
 from nestling.core.settings.decision import Decision
-from nestling.core.uploads import MODEL_METADATA, OVERRIDES_METADATA, Upload
-from nestling.pipeline import code
+from nestling.core.storage import layout, names
+from nestling.core.storage.archives import digest
+from nestling.core.storage.documents import now
+from nestling.core.storage.layout import ProjectKeys, RunKeys
+from nestling.pipeline.dataset import manifests
+from nestling.pipeline.jobs import code
 from nestling.pipeline.services import Services
-from nestling.pipeline.train import manifests, records
+from nestling.pipeline.train import records
 from nestling.pipeline.train.plan import JUDGING, fingerprint
 
 _BORROWED_STEPS = ("prepare", "process", "split", "train")

@@ -3,14 +3,14 @@
 from contextlib import suppress
 
 from nestling.aws.announcer import News
-from nestling.core.datasets import DatasetSummary
-from nestling.core.digests import digest
+from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import OvertakenError
-from nestling.core.formats import DamagedError
-from nestling.core.layout import ProjectKeys, RunKeys, S3Uri
-from nestling.core.runs import Plan, Result, Run, RunStatus
-from nestling.core.steps import Move
-from nestling.pipeline.progress import log_changes
+from nestling.core.runs.run import Plan, Result, Run, RunStatus
+from nestling.core.runs.steps import Move
+from nestling.core.storage.archives import digest
+from nestling.core.storage.formats import DamagedError
+from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri
+from nestling.pipeline.jobs.progress import log_changes
 from nestling.pipeline.services import Services
 
 

@@ -3,13 +3,13 @@
 from contextlib import suppress
 
 from nestling.aws.bucket import Model
-from nestling.core.datasets import DatasetSummary
-from nestling.core.decay import Rival, Rivals
-from nestling.core.formats import DamagedError
+from nestling.core.dataset.renames import renamed
+from nestling.core.dataset.splits import DatasetSummary
+from nestling.core.gate.regression import Rival, Rivals
 from nestling.core.history import History
-from nestling.core.layout import RunKeys
-from nestling.core.renames import renamed
-from nestling.core.runs import Plan, Run
+from nestling.core.runs.run import Plan, Run
+from nestling.core.storage.formats import DamagedError
+from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks import TASKS
 from nestling.pipeline.services import Services
 

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from nestling.aws.jobs import JobState
-from nestling.core import layout
-from nestling.core.failures import Failure
-from nestling.core.layout import RunKeys
-from nestling.core.runs import Plan, Run
-from nestling.core.steps import ADVANCE, JobKind, Move, Step
-from nestling.pipeline.job_requests import Request, Requests
+from nestling.core.runs.run import Plan, Run
+from nestling.core.runs.steps import ADVANCE, Failure, JobKind, Move, Step
+from nestling.core.storage import layout
+from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.jobs.driver import JobStep, drive
+from nestling.pipeline.jobs.requests import Request, Requests
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import records
 

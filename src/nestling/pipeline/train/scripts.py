@@ -9,10 +9,10 @@ from pathlib import Path, PurePosixPath
 
 from nestling import bundles
 from nestling.aws.bucket import Bucket
-from nestling.core.archives import Files, as_tar_gz
 from nestling.core.errors import InputError
-from nestling.core.layout import SCRIPT_FOLDER, RunKeys, S3Uri
 from nestling.core.settings.training import Training
+from nestling.core.storage.archives import Files, as_tar_gz
+from nestling.core.storage.layout import SCRIPT_FOLDER, RunKeys, S3Uri
 
 MAX_BYTES = 50 * 2**20
 _TOO_BIG = (

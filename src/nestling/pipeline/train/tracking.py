@@ -3,13 +3,12 @@
 from contextlib import suppress
 
 from nestling.core.errors import OvertakenError
-from nestling.core.failures import Failure
-from nestling.core.layout import RunKeys
-from nestling.core.runs import Plan, Run
-from nestling.core.steps import Move
-from nestling.core.tracking import Link, Order, TrackingKeys
-from nestling.pipeline.job_requests import Request, Requests
+from nestling.core.runs.run import Plan, Run
+from nestling.core.runs.steps import Failure, Move
+from nestling.core.runs.tracking import Link, Order, TrackingKeys
+from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep, drive
+from nestling.pipeline.jobs.requests import Request, Requests
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import intake

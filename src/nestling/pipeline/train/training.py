@@ -7,14 +7,14 @@ from typing import ClassVar
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.jobs import JobState
-from nestling.core.choice import CHOICE_FILE, Choice, PassChoice
-from nestling.core.diagnostics import DIAGNOSTICS_FILE, Diagnostics
-from nestling.core.hyperparameters import encode
-from nestling.core.layout import RunKeys, S3Uri
-from nestling.core.runs import Run
-from nestling.core.steps import JobKind
+from nestling.core.models.selection import CHOICE_FILE, Choice, PassChoice
+from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE, Diagnostics
+from nestling.core.runs.hyperparameters import encode
+from nestling.core.runs.run import Run
+from nestling.core.runs.steps import JobKind
+from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.core.tasks import TASKS
-from nestling.pipeline.job_requests import Request, channel, metric_definition
+from nestling.pipeline.jobs.requests import Request, channel, metric_definition
 from nestling.pipeline.train import records
 from nestling.pipeline.train.run_job import RunJob
 

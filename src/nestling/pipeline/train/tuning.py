@@ -7,17 +7,17 @@ from nestling.aws.jobs import JobState
 from nestling.aws.tuning.jobs import Objective, Trial, TuningJob, read_job
 from nestling.aws.tuning.requests import tuning_request
 from nestling.aws.tuning.warm_start import BASIS, basis_of, parents_for, with_inherited
-from nestling.core.datasets import DatasetSummary
-from nestling.core.digests import digest
-from nestling.core.documents import Document
+from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import InputError, NotFoundError
-from nestling.core.layout import RunKeys, S3Uri
-from nestling.core.runs import Run
+from nestling.core.runs.run import Run
 from nestling.core.settings.training import Training
 from nestling.core.settings.tuning import Space, default_ranges
+from nestling.core.storage.archives import digest
+from nestling.core.storage.documents import Document
+from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.core.tasks import TASKS
-from nestling.pipeline.job_requests import METRICS, Request
 from nestling.pipeline.jobs.driver import JobFailedError
+from nestling.pipeline.jobs.requests import METRICS, Request
 from nestling.pipeline.services import Services
 from nestling.pipeline.train.training import Train
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from datetime import timedelta
 from urllib.parse import urlencode
 
-from nestling.core.digests import digest
-from nestling.core.documents import now
-from nestling.core.steps import JobRef, Move
+from nestling.core.runs.steps import JobRef, Move
+from nestling.core.storage.archives import digest
+from nestling.core.storage.documents import now
 from nestling.core.traffic import keys as layout
 from nestling.core.traffic.captures import read_captures
 from nestling.core.traffic.documents import Check, Cursor, Order, Pending, WatchState

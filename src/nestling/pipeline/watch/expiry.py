@@ -4,7 +4,7 @@ This is done here and not by a rule of the bucket, so that it holds on a laptop 
 """
 
 from nestling.aws.object_versions import ObjectVersion, erase, list_versions
-from nestling.core.documents import now
+from nestling.core.storage.documents import now
 from nestling.core.traffic import keys as layout
 from nestling.core.traffic.documents import WatchState
 from nestling.core.traffic.keys import KEPT_FOR

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from nestling.aws.bucket import Bucket
-from nestling.core.rows import Row
+from nestling.core.dataset.rows import Row
 from nestling.core.traffic import keys as layout
 from nestling.core.traffic.documents import Given
 

@@ -7,19 +7,18 @@ from pydantic import BaseModel, ConfigDict
 
 from nestling.aws.bucket import Bucket
 from nestling.core.errors import InputError, NotFoundError
-from nestling.core.estimates import Estimate
+from nestling.core.gate.statistics import Estimate
 from nestling.core.labels import Example
 from nestling.core.labels.reading import LIMITS
 from nestling.core.labels.rows import UnusableRowError
 from nestling.core.labels.vocabulary import checked_name
-from nestling.core.layout import RunKeys
-from nestling.core.runs import Plan
+from nestling.core.runs.run import Plan, Upload
 from nestling.core.settings import merge
+from nestling.core.storage.layout import RunKeys
 from nestling.core.traffic import keys as layout
 from nestling.core.traffic.documents import Suggestions
 from nestling.core.traffic.keys import SuggestionKeys
-from nestling.core.uploads import Upload
-from nestling.pipeline.submit import upload_manifest
+from nestling.pipeline.dataset.submit import upload_manifest
 from nestling.pipeline.watch.given import note
 
 MOST_LISTS = 50

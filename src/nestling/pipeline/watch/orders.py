@@ -8,16 +8,16 @@ from typing import Any
 
 from nestling.core.errors import InputError
 from nestling.core.history import Release
-from nestling.core.runs import Run
+from nestling.core.runs.run import Run
+from nestling.core.runs.steps import JobRef, Step
 from nestling.core.settings.sections import Job
-from nestling.core.steps import JobRef, Step
 from nestling.core.traffic import keys as layout
 from nestling.core.traffic.documents import Order
 from nestling.core.traffic.keys import CheckKeys, SuggestionKeys
-from nestling.pipeline import code
-from nestling.pipeline.job_requests import Request, Requests
+from nestling.pipeline.jobs import code
 from nestling.pipeline.jobs.direct import rejoin
 from nestling.pipeline.jobs.driver import JobStep
+from nestling.pipeline.jobs.requests import Request, Requests
 from nestling.pipeline.services import Services
 
 # A job reads a random choice of the captures' files, up to this much.

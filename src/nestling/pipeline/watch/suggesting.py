@@ -6,18 +6,18 @@ A list is named by its inputs, so asking for it again joins the running job, or 
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 
-from nestling.core import layout
-from nestling.core.digests import digest
+from nestling.core.dataset.patches import features_key
+from nestling.core.dataset.rows import Row
 from nestling.core.errors import InputError
-from nestling.core.layout import ProjectKeys, RunKeys
-from nestling.core.patches import features_key
-from nestling.core.rows import Row
-from nestling.core.runs import Plan, Run
+from nestling.core.runs.run import Plan, Run
+from nestling.core.runs.steps import JobRef
 from nestling.core.settings import Settings
-from nestling.core.steps import JobRef
+from nestling.core.storage import layout
+from nestling.core.storage.archives import digest
+from nestling.core.storage.layout import ProjectKeys, RunKeys
 from nestling.core.traffic.documents import Order, Suggestions
 from nestling.core.traffic.keys import ID_LENGTH, SuggestionKeys, given
-from nestling.pipeline import code
+from nestling.pipeline.jobs import code
 from nestling.pipeline.jobs.direct import run_to_end
 from nestling.pipeline.services import Services
 from nestling.pipeline.watch import orders

@@ -8,8 +8,7 @@ from statistics import fmean
 from pydantic import BaseModel
 
 from nestling.core.errors import InputError
-from nestling.core.estimates import Estimate
-from nestling.core.statistics import Family, effective_count
+from nestling.core.gate.statistics import Estimate, Family, effective_count
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction
 
 

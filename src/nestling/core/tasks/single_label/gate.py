@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nestling.core import statistics
+from nestling.core.gate import statistics
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks.rules import SIGNIFICANCE, floor, recall_floor
 from nestling.core.tasks.single_label.metrics import Comparison, Evaluation, Scores

@@ -6,8 +6,14 @@ from statistics import fmean
 
 from pydantic import BaseModel
 
-from nestling.core.estimates import Estimate, Figure
-from nestling.core.statistics import Family, effective_count, largest_plausible_loss, net_changes
+from nestling.core.gate.statistics import (
+    Estimate,
+    Family,
+    Figure,
+    effective_count,
+    largest_plausible_loss,
+    net_changes,
+)
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction
 
 # Past this many classes the confusion matrix leaves out its zeros.

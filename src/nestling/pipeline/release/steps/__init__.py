@@ -6,8 +6,7 @@ As in a run, a step goes on from what the record says, and one that has finished
 from collections.abc import Callable
 
 from nestling.core.errors import NestlingError
-from nestling.core.failures import Failure
-from nestling.core.steps import ADVANCE, Move
+from nestling.core.runs.steps import ADVANCE, Failure, Move
 from nestling.pipeline.release import opening
 from nestling.pipeline.release.context import Releasing
 from nestling.pipeline.release.steps import check, compile, deploy, verify

@@ -1,8 +1,7 @@
 """Check: ask the endpoint itself about known images, as its trial was asked. If it fails, it is put back."""
 
 from nestling.core.errors import NestlingError
-from nestling.core.failures import Failure
-from nestling.core.steps import Move
+from nestling.core.runs.steps import Failure, Move
 from nestling.pipeline.release import ending
 from nestling.pipeline.release.context import Releasing
 from nestling.pipeline.release.known_images import check_known_images, read_known

@@ -3,12 +3,11 @@
 import json
 
 from nestling.core.errors import NotFoundError
-from nestling.core.failures import Failure
-from nestling.core.formats import DamagedError
-from nestling.core.steps import ADVANCE, Move
+from nestling.core.runs.steps import ADVANCE, Failure, Move
+from nestling.core.storage.formats import DamagedError
 from nestling.core.tasks import TASKS
-from nestling.pipeline.job_requests import Request
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep, drive
+from nestling.pipeline.jobs.requests import Request
 from nestling.pipeline.release.context import Releasing
 
 

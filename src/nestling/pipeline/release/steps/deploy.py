@@ -10,13 +10,12 @@ from botocore.exceptions import ClientError
 from nestling.aws.clients import failure_of
 from nestling.aws.endpoints import EndpointState, update_options
 from nestling.core.errors import NestlingError
-from nestling.core.failures import Failure
-from nestling.core.steps import Move, poll_seconds
-from nestling.pipeline.deployment import DEADLINE_SECONDS, Deployment
-from nestling.pipeline.job_requests import Requests
+from nestling.core.runs.steps import Failure, Move, poll_seconds
 from nestling.pipeline.jobs.driver import back_off
+from nestling.pipeline.jobs.requests import Requests
 from nestling.pipeline.release import ending, leftovers, trial
 from nestling.pipeline.release.context import Releasing
+from nestling.pipeline.release.deployment import DEADLINE_SECONDS, Deployment
 
 # Longer than any wait between attempts, so that a release ends on SageMaker's reason and not on the deadline.
 _LAST_TRY_SECONDS = 1800

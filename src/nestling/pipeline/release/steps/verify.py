@@ -1,8 +1,7 @@
 """Verify: in the serving image, choose between the compiled model and the original, and pack what ships."""
 
 from nestling.core.errors import NestlingError
-from nestling.core.failures import Failure
-from nestling.core.steps import ADVANCE, Move
+from nestling.core.runs.steps import ADVANCE, Failure, Move
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep, drive
 from nestling.pipeline.jobs.verify import VerifyJob
 from nestling.pipeline.release.context import Releasing

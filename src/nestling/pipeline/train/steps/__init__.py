@@ -7,9 +7,8 @@ kept in the execution, so a cached step, a retry and a recovery all take the sam
 from collections.abc import Callable
 
 from nestling.core.errors import NestlingError
-from nestling.core.failures import Failure
-from nestling.core.runs import Run
-from nestling.core.steps import ADVANCE, Move
+from nestling.core.runs.run import Run
+from nestling.core.runs.steps import ADVANCE, Failure, Move
 from nestling.pipeline.services import Services
 from nestling.pipeline.train.steps import evaluate, gate, plan, prepare, process, register, split, train
 

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from nestling.aws.jobs import JobState
 from nestling.core.errors import NotFoundError
-from nestling.core.formats import DamagedError
+from nestling.core.storage.formats import DamagedError
 from nestling.core.tasks import TASKS
-from nestling.pipeline.job_requests import Request
+from nestling.pipeline.jobs.requests import Request
 from nestling.pipeline.release import decisions
 from nestling.pipeline.train.rivals import choose_rivals
 from nestling.pipeline.train.run_job import RunJob

@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from nestling.core.failures import Failure
-from nestling.core.gate import judge
+from nestling.core.gate.verdict import judge
 from nestling.core.history import History
-from nestling.core.layout import RunKeys
-from nestling.core.runs import Run
-from nestling.core.steps import ADVANCE, Move
+from nestling.core.runs.run import Run
+from nestling.core.runs.steps import ADVANCE, Failure, Move
+from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks import TASKS
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services

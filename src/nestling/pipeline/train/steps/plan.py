@@ -1,15 +1,15 @@
 """Plan: freeze the run's inputs, and end it at once if an earlier run has its result."""
 
-from nestling.core.failures import Failure
-from nestling.core.layout import ProjectKeys
-from nestling.core.project_task import ProjectTask, announcement, require_task
-from nestling.core.runs import Plan, Run
-from nestling.core.steps import ADVANCE, Move
+from nestling.core.runs.run import Plan, Run
+from nestling.core.runs.steps import ADVANCE, Failure, Move
+from nestling.core.storage.layout import ProjectKeys
+from nestling.core.tasks.project import ProjectTask, announcement, require_task
+from nestling.pipeline.dataset import manifests
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
-from nestling.pipeline.settings_checks import check_settings
-from nestling.pipeline.train import manifests, outputs, policies, records
+from nestling.pipeline.train import outputs, policies, records
 from nestling.pipeline.train.plan import make_plan
+from nestling.pipeline.train.settings_checks import check_settings
 from nestling.pipeline.train.steps.process import Process
 from nestling.pipeline.train.tuning import Tune
 

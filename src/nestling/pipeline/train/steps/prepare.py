@@ -1,7 +1,7 @@
 """Prepare: fetch the backbone's weights and export it, unless the stack has it already."""
 
 from nestling.aws.backbone_cache import has_backbones
-from nestling.pipeline.job_requests import Request
+from nestling.pipeline.jobs.requests import Request
 from nestling.pipeline.train.plan import weights_uri
 from nestling.pipeline.train.run_job import RunJob
 

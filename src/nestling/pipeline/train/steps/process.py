@@ -10,15 +10,14 @@ from functools import cached_property
 from nestling.aws.backbone_cache import has_backbones
 from nestling.aws.image_cache import ImageCache
 from nestling.aws.jobs import JobState
-from nestling.core import costs
-from nestling.core.failures import Failure
-from nestling.core.formats import DamagedError
-from nestling.core.patches import patch_sample
-from nestling.core.pixel_range import PixelRange, Range, in_words
-from nestling.core.rows import Row
-from nestling.core.runs import Handover
-from nestling.core.steps import ADVANCE, Move
-from nestling.pipeline.job_requests import Request
+from nestling.core.dataset.patches import patch_sample
+from nestling.core.dataset.pixel_range import PixelRange, Range, in_words
+from nestling.core.dataset.rows import Row
+from nestling.core.runs import costs
+from nestling.core.runs.run import Handover
+from nestling.core.runs.steps import ADVANCE, Failure, Move
+from nestling.core.storage.formats import DamagedError
+from nestling.pipeline.jobs.requests import Request
 from nestling.pipeline.train import records
 from nestling.pipeline.train.run_job import RunJob
 

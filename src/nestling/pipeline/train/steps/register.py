@@ -2,19 +2,18 @@
 
 from dataclasses import replace
 
-from nestling.core.documents import now
 from nestling.core.errors import NestlingError
-from nestling.core.failures import Failure
 from nestling.core.history import History, Version
-from nestling.core.layout import RunKeys
-from nestling.core.runs import Plan, Run
-from nestling.core.steps import Move, poll_seconds
+from nestling.core.runs.run import Plan, Run
+from nestling.core.runs.steps import Failure, Move, poll_seconds
+from nestling.core.storage.documents import now
+from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks import TASKS
+from nestling.pipeline.jobs.wheels import trained_container
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import records
 from nestling.pipeline.train.steps.gate import evaluate_again
-from nestling.pipeline.wheels import trained_container
 
 
 def take(services: Services, run: Run, caught: Failure | None) -> Move:

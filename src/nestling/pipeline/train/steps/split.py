@@ -5,12 +5,11 @@ that the images took, it writes no dataset, and the run goes back to Process.
 """
 
 from nestling.aws.jobs import JobState
-from nestling.core.choice import PassChoice
-from nestling.core.datasets import DatasetSummary
-from nestling.core.failures import Failure
-from nestling.core.rows import DataReport
-from nestling.core.steps import Move, Step
-from nestling.pipeline.job_requests import Request
+from nestling.core.dataset.rows import DataReport
+from nestling.core.dataset.splits import DatasetSummary
+from nestling.core.models.selection import PassChoice
+from nestling.core.runs.steps import Failure, Move, Step
+from nestling.pipeline.jobs.requests import Request
 from nestling.pipeline.train.run_job import RunJob
 
 AGAIN = Move(next="Again")

@@ -1,8 +1,7 @@
 """Train: one training job or, where the settings ask for trials, a tuning job."""
 
-from nestling.core.failures import Failure
-from nestling.core.runs import Run
-from nestling.core.steps import Move
+from nestling.core.runs.run import Run
+from nestling.core.runs.steps import Failure, Move
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import records
 from nestling.pipeline.train.training import Train

@@ -1,0 +1,1 @@
+"""Drift detection: two-sample tests between production images and reference ones."""

@@ -1,0 +1,1 @@
+"""A run's rows, their splits, and the report on them."""

@@ -1,0 +1,57 @@
+"""What Process keeps for the choice of a recipe, beside each image's embedding.
+
+Every image gets its `features`, of about 9 kB. Its patches take 200 kB, so only a sample keeps those.
+"""
+
+import hashlib
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Collection
+
+from nestling.core.dataset.rows import Row
+from nestling.core.dataset.splits import Span
+from nestling.core.models.backbones import PROBE, Recipe, backbone_named
+from nestling.core.storage.documents import Document
+
+MAX_IMAGES = 3000
+# With more, the sample has too few images of each class to teach a head where to look.
+MAX_CLASSES = 100
+PATCHES_FILE = "patches.json"
+
+
+class PatchIndex(Document):
+    """`patches.json`: where the patches of a run's train and validation images lie, by the image's hash."""
+
+    images: dict[str, Span]
+
+
+def features_key(embeddings_key: str) -> str:
+    return f"{embeddings_key.removesuffix('.npy')}.features.npy"
+
+
+def patch_room(recipe: Recipe) -> int:
+    """For how many images patches are kept."""
+    return int(MAX_IMAGES / max(recipe.area * backbone_named(recipe.backbone).patch_bulk, 1))
+
+
+def patch_sample(rows: Collection[Row], recipe: Recipe = PROBE) -> set[str]:
+    """The URIs whose patches are kept."""
+    if len({label for row in rows for label in row.labels}) > MAX_CLASSES:
+        return set()
+    return even_sample(rows, patch_room(recipe))
+
+
+def even_sample(rows: Collection[Row], room: int) -> set[str]:
+    """The URIs of as many images of each class as of any other, where it has them.
+
+    They go by a hash, so as a dataset grows only new images join, and a retrain pays for no old one.
+    """
+    counts = Counter(label for row in rows for label in row.labels)
+    by_class: dict[str, list[str]] = defaultdict(list)
+    for row in rows:
+        by_class[min(row.labels, key=counts.__getitem__, default="")].append(row.uri)
+    sample: set[str] = set()
+    for done, uris in enumerate(sorted(by_class.values(), key=len)):
+        share = (room - len(sample)) // (len(by_class) - done)
+        sample.update(heapq.nsmallest(share, uris, key=lambda uri: hashlib.sha256(uri.encode()).digest()))
+    return sample

@@ -1,0 +1,135 @@
+"""The rows that Plan hands to the jobs, and the report on those that cannot be used."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from nestling.core.dataset.splits import UNLESS_NONE, Span, SplitName, TaskName
+from nestling.core.errors import InputError
+from nestling.core.storage.documents import Document
+from nestling.core.storage.layout import is_uploaded_image
+
+MAX_LISTED = 10_000
+BAD_IMAGES = ("missing", "denied", "unreadable")
+
+
+@dataclass(slots=True)
+class Row:
+    """A labelled image. A dataclass, since a million models would not fit in Plan's memory."""
+
+    uri: str
+    label: str
+    manifest: str
+    line: int
+    group: str | None = None
+    split: SplitName | None = None
+    confirmed: bool = True
+    age: int = 0
+    """0 for the run's own manifest, and higher for older ones in cumulative mode."""
+    etag: str = ""
+    tags: Annotated[tuple[str, ...] | None, UNLESS_NONE] = None
+    """Multi-label only: sorted, and possibly empty. `label` is then these joined, to be shown."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The tags, or the one class."""
+        return (self.label,) if self.tags is None else self.tags
+
+    @property
+    def task(self) -> TaskName:
+        return "single-label" if self.tags is None else "multi-label"
+
+    def tag(self, tags: Iterable[str]) -> None:
+        self.tags = tuple(sorted(set(tags)))
+        self.label = "|".join(self.tags)
+
+    @property
+    def place(self) -> str:
+        return f"{self.manifest} line {self.line}"
+
+    def precedence(self) -> tuple[bool, int]:
+        """Of two labels for an image the lower wins: a person's over a model's, and then the newer."""
+        return not self.confirmed, self.age
+
+    def problem(self, kind: str, message: str) -> "Problem":
+        return Problem(kind=kind, manifest=self.manifest, line=self.line, uri=self.uri, message=message)
+
+
+class Problem(BaseModel):
+    kind: str
+    manifest: str
+    line: int
+    uri: str | None = None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.manifest} line {self.line}: {f'{self.uri}: ' if self.uri else ''}{self.message}"
+
+
+class Suspect(BaseModel):
+    """An image that the label audit doubts. An outlier has no suggested class.
+
+    With `tags`, `suggested` is the tag in doubt, which the image should lose if it has it, and else gain.
+    """
+
+    uri: str
+    manifest: str
+    line: int
+    label: str
+    suggested: str | None = None
+    score: float
+    """The suggested class's out-of-fold probability, or an outlier's distance from its neighbours."""
+    pixels: Span
+    thumbnail: Span
+    tags: Annotated[list[str] | None, UNLESS_NONE] = None
+
+
+class DataReport(Document):
+    images: int = 0
+    """Labelled images that the run was asked to use."""
+    counts: dict[str, int] = Field(default_factory=dict)
+    problems: list[Problem] = Field(default_factory=list)
+    """Up to MAX_LISTED of each kind; `counts` has the totals."""
+    suspects: list[Suspect] = Field(default_factory=list)
+    outliers: list[Suspect] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    """What concerns the whole dataset, and no one row."""
+
+    def add(self, problems: Iterable[Problem]) -> None:
+        counts = Counter(self.counts)
+        for problem in problems:
+            counts[problem.kind] += 1
+            if counts[problem.kind] <= MAX_LISTED:
+                self.problems.append(problem)
+        self.counts = dict(counts)
+
+    def summary(self) -> list[str]:
+        """The warnings, and one line for each kind of problem, with its first case."""
+        first = {problem.kind: problem for problem in reversed(self.problems)}
+        return self.warnings + [
+            f"{kind.replace('_', ' ').capitalize()} ({count} in the data report): {first[kind]}"
+            for kind, count in self.counts.items()
+        ]
+
+    def check(self, max_bad_share: float) -> None:
+        bad = sum(self.counts.get(kind, 0) for kind in BAD_IMAGES)
+        if bad and (bad == self.images or bad / self.images > max_bad_share):
+            problems = [problem for problem in self.problems if problem.kind in BAD_IMAGES]
+            again = "upload the manifest again"
+            if any(is_uploaded_image(problem.uri or "") for problem in problems):
+                again = "use `nestling run` again. A retry uploads nothing, so it would not see your changes"
+            raise InputError(
+                f"{bad} of {self.images} images ({bad / self.images:.1%}) cannot be used, and "
+                f"dataset.max_bad_share allows {max_bad_share:.1%}. Mend or remove them, then {again}.\n"
+                + "\n".join(map(str, problems[:3]))
+            )
+
+
+def access_denied(bucket: str) -> str:
+    return (
+        f"the stack may not read it. Add {bucket} to the stack's ImageBuckets parameter and deploy again; "
+        "if another account owns the bucket, its policy must allow the stack's roles too."
+    )

@@ -1,0 +1,1 @@
+"""What models are made from, and the documents that describe them."""

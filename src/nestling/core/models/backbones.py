@@ -1,0 +1,106 @@
+"""What a model is made from: the one table of backbones, and the recipe that builds on one of them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from nestling.core.errors import InputError
+from nestling.core.storage.archives import digest
+
+WEIGHTS_FILE = "model.safetensors"
+SIZE = 224
+
+Preference = Literal["speed", "balanced", "accuracy"]
+
+
+@dataclass(frozen=True)
+class Backbone:
+    repository: str
+    revision: str
+    """The commit on Hugging Face that the weights are downloaded from."""
+    port: str
+    """The function that builds the network in Keras. It is only named, since it needs TensorFlow."""
+    gflop: float
+    """The arithmetic for one image at the usual size."""
+    attention: float = 0
+    """The share of that which grows with the square of the image's area."""
+    patch: int = 1
+    """An image's side must be a multiple of this."""
+    patch_bulk: int = 1
+    """An image's patches take about this many times 200 kB, at the usual size."""
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    edition: int = 2
+    """Raise it when the revision or the export changes, so that stacks prepare it, and embed, again."""
+
+
+BACKBONES = {
+    "dinov2-small": Backbone(
+        repository="facebook/dinov2-small",
+        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        port="training.backbones.dinov2:dinov2_small",
+        gflop=12.2,
+        attention=0.1,
+        patch=14,
+    ),
+    "dinov2-base": Backbone(
+        repository="facebook/dinov2-base",
+        revision="f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+        port="training.backbones.dinov2:dinov2_base",
+        gflop=46.3,
+        attention=0.05,
+        patch=14,
+        patch_bulk=2,
+    ),
+    "resnet18": Backbone(
+        repository="timm/resnet18.a1_in1k",
+        revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
+        port="training.backbones.resnet:resnet18",
+        gflop=3.6,
+    ),
+    "resnet50": Backbone(
+        repository="timm/resnet50.a1_in1k",
+        revision="767268603ca0cb0bfe326fa87277f19c419566ef",
+        port="training.backbones.resnet:resnet50",
+        gflop=8.2,
+    ),
+}
+
+
+def backbone_named(name: str) -> Backbone:
+    if name not in BACKBONES:
+        raise InputError(f"There is no backbone called {name}. Choose from {', '.join(BACKBONES)}.")
+    return BACKBONES[name]
+
+
+class Recipe(BaseModel):
+    """The pass that is made over each image. Train then chooses the heads that read it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    backbone: str = "dinov2-small"
+    size: int = SIZE
+
+    def __str__(self) -> str:
+        return f"{self.backbone} at {self.size} px"
+
+    @property
+    def area(self) -> float:
+        """As a multiple of the usual."""
+        return (self.size / SIZE) ** 2
+
+    @property
+    def gflop(self) -> float:
+        backbone = backbone_named(self.backbone)
+        return backbone.gflop * self.area * (1 + backbone.attention * (self.area - 1))
+
+    def backbone_key(self, weights_etag: str = "") -> str:
+        """Names the prepared backbone and its embeddings. The ETag is that of a user's own weights."""
+        # Defaults are left out, so that a new field does not orphan what stacks have cached.
+        shape = self.model_dump(include={"size"}, exclude_defaults=True)
+        edition = backbone_named(self.backbone).edition
+        return f"{self.backbone}-{digest(weights_etag, edition, *shape.items())[:10]}"
+
+
+PROBE = Recipe()

@@ -1,0 +1,90 @@
+"""What is stored about a policy: the answers that it is fitted on, and how it did."""
+
+from pydantic import BaseModel
+
+from nestling.core.dataset.splits import Span, TaskName
+from nestling.core.gate.statistics import Estimate
+from nestling.core.settings.decision import Decision
+from nestling.core.storage.documents import Document
+
+
+class HeldOutImage(BaseModel):
+    uri: str
+    numbers: list[int]
+    """Those of its classes."""
+    family: int
+    weight: float
+    """Where the images are a sample that favours rare classes, this undoes that."""
+    thumbnail: Span
+
+
+class HeldOutSet(Document):
+    """`held-out.json`. Each image has a row of probabilities in `held-out.npy`."""
+
+    task: TaskName
+    classes: list[str]
+    thresholds: tuple[float, ...] | None
+    """The tags' own, which hold unless costs are set."""
+    power: float
+    offsets: list[float]
+    objects: int
+    """How many the whole dataset shows."""
+    images: list[HeldOutImage]
+
+
+class Promise(BaseModel):
+    """What the held-out answers allow, for the model or for one of its tags."""
+
+    tag: str | None = None
+    sure: float | None
+    """The least chance that needs no review. With None, the precision could not be promised."""
+    objects: int
+    """How many held-out objects had an answer that could count."""
+    more: int | None = None
+    """For a refusal, how many more labelled objects would do, if more would."""
+
+
+class Tally(BaseModel):
+    """How a policy did on some images. A cost is the mean for an image, whether or not it is reviewed."""
+
+    images: int
+    families: int
+    cost: float
+    constant: list[str]
+    """The answer that costs least if every image gets it: one class, or any number of tags."""
+    constant_cost: float
+    review: float
+    """The share of images that is marked for review."""
+    precision: Estimate | None
+    """Of the others, if there are any."""
+    broken: bool = False
+    """Whether that is under the promised precision by more than chance."""
+
+
+class CostComparison(BaseModel):
+    """Another version's own answers at the candidate's costs, on the images whose classes it knows."""
+
+    version: int
+    images: int
+    candidate: float
+    other: float
+    p_worse: float
+    p_better: float
+
+
+class PolicyReport(BaseModel):
+    """`policy` in an evaluation."""
+
+    decision: Decision
+    test: Tally
+    dearest: float
+    """What the worst mistake costs."""
+    plain_cost: float
+    """That of the answers which the model gives with no costs set."""
+    plain: dict[str, Estimate] = {}
+    """Those answers' judged figures."""
+    held_out: Tally | None = None
+    promises: list[Promise] = []
+    live: CostComparison | None = None
+    best: CostComparison | None = None
+    """Of the versions that have been live, the one that the candidate does worst against."""

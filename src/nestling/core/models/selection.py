@@ -1,0 +1,136 @@
+"""Model selection: the backbone configurations and heads that a run compares, and those that it kept."""
+
+from collections.abc import Collection
+from typing import Literal
+
+from pydantic import BaseModel, computed_field
+
+from nestling.core.dataset.patches import even_sample
+from nestling.core.dataset.rows import Row
+from nestling.core.models.backbones import SIZE, Preference, Recipe
+from nestling.core.settings import Settings
+from nestling.core.storage.documents import Document
+
+CHOICE_FILE = "recipe.json"
+
+HeadName = Literal["probe", "means", "blocks", "patches"]
+# From the simplest.
+HEADS: dict[HeadName, str] = {
+    "probe": "a linear probe on the last block",
+    "means": "a head on the classes' means",
+    "blocks": "a linear head on four blocks",
+    "patches": "a head on each patch",
+}
+
+
+def in_words(heads: list[HeadName]) -> str:
+    *first, last = (HEADS[head] for head in heads)
+    return f"a blend of {', '.join(first)} and {last}" if first else last
+
+
+class Tried(BaseModel):
+    """Its scores are out of fold: each image was answered by heads that never saw its family."""
+
+    heads: list[HeadName]
+    loss: float
+    accuracy: float
+    balanced_accuracy: float
+    mean_average_precision: float | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def name(self) -> str:
+        return in_words(self.heads)
+
+
+class TriedPass(Tried):
+    """A pass, with the heads that it was judged by."""
+
+    backbone: str
+    size: int
+    cost: float
+    """Its arithmetic for an image, as a multiple of the balanced pass's."""
+    kept: bool
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(backbone=self.backbone, size=self.size)
+
+
+class PassChoice(Document):
+    """`passes.json`."""
+
+    prefer: Preference
+    why: str
+    tried: list[TriedPass]
+    images: int
+    """How many of the train and validation images the scores are from."""
+
+    @property
+    def kept(self) -> Recipe:
+        return next(each.recipe for each in self.tried if each.kept)
+
+
+class Choice(Document):
+    """`recipe.json`."""
+
+    backbone: str
+    size: int
+    heads: list[HeadName]
+    why: str
+    tried: list[Tried]
+    images: int
+    """How many of the train and validation images the scores are from."""
+    passes: PassChoice | None = None
+    """How the backbone and size were chosen, if `model.prefer` left them open."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(backbone=self.backbone, size=self.size)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def summary(self) -> str:
+        words = f"The recipe is {self.recipe}, with {in_words(self.heads)}. {self.why}"
+        return f"{words} {self.passes.why}" if self.passes else words
+
+
+LARGER = "dinov2-base"
+# The sample's size does not follow the dataset's, or old images would join it and a retrain pay for them.
+PER_CLASS, FEWEST, MOST = 15, 240, 750
+
+
+def passes_for(settings: Settings) -> list[Recipe]:
+    """From the cheapest, or none if there is no choice. Only the layers know that a backbone was named."""
+    model, usual = settings.model, settings.model.recipe
+    if model.prefer == "balanced" or settings.training.entry_point:
+        return []
+    if model.prefer == "speed":
+        return [Recipe(backbone=usual.backbone, size=SIZE // 2), usual]
+    named = "backbone" in model.model_fields_set or model.weights
+    larger = [] if named else [Recipe(backbone=LARGER)]
+    return [usual, *larger, Recipe(backbone=usual.backbone, size=SIZE * 2)]
+
+
+def sample_size(rows: Collection[Row]) -> int:
+    classes = {label for row in rows for label in row.labels}
+    return min(max(PER_CLASS * len(classes), FEWEST), MOST, len(rows))
+
+
+def pass_sample(rows: Collection[Row]) -> set[str]:
+    """The URIs that the passes are compared on. `rows` are those of train and validation."""
+    return even_sample(rows, sample_size(rows))
+
+
+def forecast(settings: Settings, passes: Collection[Recipe], first: Recipe, rows: Collection[Row]) -> str:
+    """`first` is the pass that every image takes before the split."""
+    others, sample = [recipe for recipe in passes if recipe != first], sample_size(rows)
+    least = len(rows) * first.gflop + sample * sum(recipe.gflop for recipe in others)
+    most = least + (len(rows) - sample) * max(recipe.gflop for recipe in others)
+    balanced = len(rows) * settings.model.recipe.gflop
+    more = f", or up to {most / balanced:.1f} times if another pass wins" if sample < len(rows) else ""
+    return (
+        f"As model.prefer is {settings.model.prefer}, the {len(rows):,} images go through {first}, and up to "
+        f"{sample:,} of them through {' and '.join(map(str, others))} too. That takes about "
+        f"{least / balanced:.1f} times as long as a balanced run's pass{more}. Cached images cost nothing."
+    )

@@ -1,4 +1,0 @@
-"""Fitting a policy, measuring it and judging it. `training.serving.policies` applies it.
-
-Functions import only `documents` and `gate`, since the rest needs NumPy and SciPy.
-"""

@@ -1,0 +1,1 @@
+"""A run's record, its steps, and what its jobs report."""

@@ -1,0 +1,203 @@
+"""A run's record, the upload that started it, and the plan that freezes its inputs."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from nestling.core.dataset.splits import SPLITS, SplitName, TaskName
+from nestling.core.errors import ConflictError
+from nestling.core.history import History
+from nestling.core.models.backbones import Recipe
+from nestling.core.models.selection import Choice, HeadName
+from nestling.core.runs.costs import RunCost
+from nestling.core.runs.steps import Step, Stepped
+from nestling.core.runs.tracking import Tracked
+from nestling.core.settings import Layer, Settings
+from nestling.core.storage import names
+from nestling.core.storage.documents import Document, now
+from nestling.core.storage.layout import S3Uri
+from nestling.core.storage.released import with_new_names
+
+# The S3 metadata by which one upload changes its own run.
+OVERRIDES_METADATA = "nestling-overrides"
+FORCE_METADATA = "nestling-force"
+# It names the run whose model this one gives another policy.
+MODEL_METADATA = "nestling-model-of"
+
+
+class Upload(BaseModel):
+    """One version of one manifest."""
+
+    project: str
+    bucket: str
+    key: str
+    version_id: str
+    time: datetime
+
+    @property
+    def run_id(self) -> str:
+        return names.run_id(self.project, self.bucket, self.key, self.version_id)
+
+    @property
+    def name(self) -> str:
+        return self.key.split("/", 2)[2]
+
+    @property
+    def uri(self) -> str:
+        return str(S3Uri(self.bucket, self.key))
+
+
+RunStatus = Literal["running", "registered", "declined", "failed", "cancelled"]
+STEPS = ("plan", "prepare", "process", "split", "train", "evaluate", "gate", "register")
+
+
+class Override(BaseModel):
+    """A person's decision to register a run that the gate declined."""
+
+    by: str
+    reason: str
+    time: datetime
+
+
+class Run(Document, Stepped):
+    id: str
+    project: str
+    manifest: Upload
+    status: RunStatus = "running"
+    created: datetime = Field(default_factory=now)
+    finished: datetime | None = None
+    reasons: list[str] = Field(default_factory=list)
+    """Why the run ended as it did: the gate's verdict, or the failure."""
+    warnings: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    """What is worth knowing, and needs no mending."""
+    forecast: str | None = None
+    """What `model.prefer` will cost, said before any job starts."""
+    estimate: RunCost | None = None
+    version: int | None = None
+    reused: str | None = None
+    """The earlier run whose result this one names."""
+    task: TaskName = "single-label"
+    accuracy: float | None = None
+    """The headline figure of its task, which for tags is mean average precision."""
+    interval: tuple[float, float] | None = None
+    """The 95% interval of `accuracy`, which counts families."""
+    splits: dict[SplitName, int] = Field(default_factory=lambda: dict.fromkeys(SPLITS, 0))
+    families: dict[SplitName, int] | None = None
+    """How many objects each split's images show."""
+    pixel_range: tuple[float, float] | None = None
+    """The values that are black and white in its images of more than eight bits."""
+    model: str | None = None
+    """The S3 URI of the artifact."""
+    trained_model: str | None = None
+    """That of the training job's own, where `model` is a copy that carries a policy."""
+    recipe: Choice | None = None
+    """What was tried and what was kept, unless the model came from a user's script."""
+    baseline: int | None = None
+    """The version that the candidate is compared with."""
+    baseline_run: str | None = None
+    """The run behind that version, since a number is used again once its group has been deleted."""
+    held: list[str] = Field(default_factory=list)
+    """Why its version needs a person's approval, even where approval is automatic."""
+    trained_by: str | None = None
+    """The earlier run whose model this one judged again."""
+    pruned: datetime | None = None
+    """When `nestling prune` removed its model."""
+    override: Override | None = None
+    tracking: Tracked = Field(default_factory=Tracked)
+    revision: int = 0
+
+    @classmethod
+    def of(cls, upload: Upload) -> Self:
+        steps = [Step(name=name) for name in STEPS]
+        return cls(id=upload.run_id, project=upload.project, manifest=upload, steps=steps)
+
+    @property
+    def order(self) -> tuple[datetime, datetime]:
+        """S3's times are whole seconds, so the events' arrival settles ties."""
+        return self.manifest.time, self.created
+
+    @property
+    def trainer(self) -> str:
+        """The run whose job trained the model."""
+        return self.trained_by or self.reused or self.id
+
+    @property
+    def as_trained(self) -> str | None:
+        return self.trained_model or self.model
+
+    def has_met(self, history: History) -> bool:
+        """Whether it was compared with the version that it would displace now."""
+        live = history.baseline()
+        return live == self.baseline and self.baseline_run in (None, history.run_of(live))
+
+    def require_unpruned(self) -> None:
+        if self.pruned:
+            raise ConflictError(
+                f"Run {self.id} was pruned on {self.pruned:%Y-%m-%d}, so its model has gone. "
+                "To train it again, give the same source to `nestling run`."
+            )
+
+    def require_model(self) -> str:
+        self.require_unpruned()
+        assert self.model
+        return self.model
+
+    def finish(self, status: RunStatus, reasons: list[str]) -> None:
+        self.status, self.reasons, self.finished = status, reasons, now()
+        self.close_steps("cancelled" if status == "cancelled" else "failed")
+
+    def warn(self, *warnings: str) -> None:
+        self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
+
+
+class Plan(Document):
+    run: str
+    project: str
+    manifest: Upload
+    settings: Settings
+    overrides: Annotated[Layer, AfterValidator(with_new_names)]
+    force: bool
+    code: str
+    """The prefix that holds the job and serving code."""
+    backbone_key: str
+    fingerprint: str
+    """Runs with the same fingerprint would train the same model, and judge it alike."""
+    model_fingerprint: str = ""
+    """Runs that share this, and their dataset, would train the same model."""
+    task: TaskName = "single-label"
+    live_heads: list[HeadName] = Field(default_factory=list)
+    """Those of the version that was live, which stay unless others are clearly better."""
+    passes: dict[str, Recipe] = Field(default_factory=dict)
+    """Those that `model.prefer` has it compare, by their keys. `backbone_key` names the one in use."""
+    live_pass: Recipe | None = None
+    """The live version's, if it had the same preference. It stays unless another is clearly better."""
+    can_share_job: bool = False
+    """Its code has the job that does both Process and Split, which that of older runs lacks."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.passes.get(self.backbone_key, self.settings.model.recipe)
+
+    @property
+    def every_pass(self) -> list["Plan"]:
+        return [self.through(recipe) for recipe in self.passes.values()] or [self]
+
+    def through(self, recipe: Recipe) -> "Plan":
+        """The same plan, with another of its passes in use."""
+        key = next(key for key, each in self.passes.items() if each == recipe)
+        return self.model_copy(update={"backbone_key": key})
+
+
+class Handover(Document):
+    """Written by a job that Process shares with Split, when Process's part is done."""
+
+    job: str
+    time: datetime
+
+
+class Result(Document):
+    """The newest run that reached a verdict for one fingerprint."""
+
+    run: str

@@ -1,0 +1,1 @@
+"""The bucket's layout, and the formats of what is stored there."""

@@ -1,0 +1,1 @@
+"""A project's dataset: uploading it, reading its manifests, and correcting it."""

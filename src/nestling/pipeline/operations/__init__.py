@@ -1,0 +1,1 @@
+"""Keeping a stack in order: the sweep, pruning and teardown."""

@@ -1,1 +1,0 @@
-"""Where `nestling.console` used to be. Programs that import it from here keep working."""

@@ -1,1 +1,0 @@
-from nestling.console.api import *  # noqa: F403

@@ -1,1 +1,0 @@
-from nestling.console.context import *  # noqa: F403

@@ -1,1 +1,0 @@
-from nestling.console.evidence_pages import *  # noqa: F403

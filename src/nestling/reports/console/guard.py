@@ -1,1 +1,0 @@
-from nestling.console.guard import *  # noqa: F403

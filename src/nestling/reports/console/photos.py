@@ -1,1 +1,0 @@
-from nestling.console.photos import *  # noqa: F403

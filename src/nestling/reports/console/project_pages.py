@@ -1,1 +1,0 @@
-from nestling.console.project_pages import *  # noqa: F403

@@ -1,1 +1,0 @@
-from nestling.console.run_pages import *  # noqa: F403

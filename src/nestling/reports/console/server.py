@@ -1,1 +1,0 @@
-from nestling.console.server import *  # noqa: F403

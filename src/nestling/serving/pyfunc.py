@@ -1,0 +1,33 @@
+"""What `mlflow.pyfunc.load_model` runs. It travels with the model, in a copy of this package."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from .classifier import Classifier
+from .images import pixels_of
+from .replies import Reply
+
+
+class Model:
+    def __init__(self, folder: Path) -> None:
+        self._classifier = Classifier.load(folder)
+
+    def predict(self, model_input: pd.DataFrame, params: object = None) -> pd.DataFrame:
+        """A row like the endpoint's prediction, for each image file's bytes in the column `image`."""
+        card = self._classifier.card
+        images = (pixels_of(bytes(data), card.preprocessing) for data in model_input["image"])
+        rows = Reply(self._classifier.predict(images), card.classes).predictions()
+        columns = [
+            "label",
+            "confidence",
+            "unknown",
+            "review",
+            "probabilities",
+            *(["labels"] if card.thresholds else []),
+        ]
+        return pd.DataFrame(rows, model_input.index, columns)
+
+
+def _load_pyfunc(path: str) -> Model:
+    return Model(Path(path))

@@ -1,0 +1,1 @@
+"""What jobs read and write: shards, embeddings, patches and the split ledger."""

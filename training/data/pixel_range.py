@@ -1,0 +1,68 @@
+"""Finding a run's pixel range from a sample of its images, before any is embedded."""
+
+import heapq
+import math
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from botocore.exceptions import ClientError
+
+from nestling.core.dataset.pixel_range import PixelRange, Range, choose
+from nestling.core.dataset.rows import Row
+from nestling.core.storage.layout import S3Uri
+from nestling.serving import depth
+from nestling.serving.images import MAX_BYTES, ImageError, is_deep, low_bytes, opened, room_for
+from nestling.serving.sessions import cores
+from training.context import Job
+
+SAMPLE = 200
+_EIGHT_BITS = (".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".bmp", ".avif")
+_PIXELS_MEASURED = 1_000_000
+# What instruments write for "not measured", also in files that do not declare it.
+_NO_DATA = (-9999, -32768)
+
+
+def settle_range(job: Job, rows: Sequence[Row], earlier: Range | None) -> Range | None:
+    """Every host takes the same sample. The first to write decides all the same, in case a fetch fails."""
+    if given := job.plan.settings.dataset.pixel_range:
+        found: Range | None = (given[0], given[1])
+    else:
+        found = job.pixel_range or _from_sample(job, rows, earlier)
+    if found:
+        document = PixelRange(range=found).model_dump_json().encode()
+        job.bucket.swap(job.keys.pixel_range, lambda old: None if old else document)
+    return job.pixel_range
+
+
+def levels(data: bytes) -> Range | None:
+    """A deep image's darkest and brightest values, less a few dead or hot pixels."""
+    if not is_deep(data):
+        return None
+    with opened(data) as image, room_for(image):
+        colour = depth.is_deep_colour(image)
+        step = math.ceil(math.sqrt(image.width * image.height / _PIXELS_MEASURED))
+        values = np.asarray(image)[::step, ::step].astype(np.float64)
+        if colour:
+            values = (256 * values + np.asarray(low_bytes(data))[::step, ::step])[..., :3]
+        unmeasured = np.isin(values, (*_NO_DATA, depth.no_data(image)))
+    values = np.sort(values[(np.abs(values) < 1e30) & ~unmeasured])
+    faulty = max(2, values.size // 10_000)
+    return (float(values[faulty]), float(values[-1 - faulty])) if values.size > 2 * faulty else None
+
+
+def _from_sample(job: Job, rows: Sequence[Row], earlier: Range | None) -> Range | None:
+    def measure(row: Row) -> Range | None:
+        bucket, key = S3Uri.parse(row.uri)
+        try:
+            with job.clients["s3"].get_object(Bucket=bucket, Key=key)["Body"] as body:
+                return levels(body.read(MAX_BYTES + 1))
+        except (ClientError, ImageError):
+            return None  # It is reported when its turn comes to be embedded.
+
+    # By a hash, so that the sample changes little as the dataset grows.
+    sample = heapq.nsmallest(SAMPLE, rows, key=lambda row: zlib.crc32(row.uri.encode()))
+    with ThreadPoolExecutor(2 * cores()) as pool:
+        measured = pool.map(measure, [row for row in sample if not row.uri.lower().endswith(_EIGHT_BITS)])
+        return choose([found for found in measured if found], len(sample), earlier)

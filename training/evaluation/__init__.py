@@ -1,0 +1,1 @@
+"""Scoring a model against its baselines, and fitting its decision thresholds."""

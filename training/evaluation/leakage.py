@@ -1,0 +1,91 @@
+"""Finding which images of a set, and which relatives of them, a version trained on."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nestling.analysis.splits.families import has_relative
+from nestling.core.dataset.renames import renamed
+from nestling.core.dataset.splits import DatasetRow, DatasetSummary, SplitName
+from nestling.core.errors import NotFoundError
+from nestling.serving.answers import unit_rows
+from nestling.serving.images import Floats
+from training.context import Job, say
+from training.evaluation.predictor import Asked, Asker, embeddings_of
+
+# Validation chose the model's strength and thresholds, so it flatters too.
+_SEEN: tuple[SplitName, ...] = ("train", "validation")
+_SAMPLE = 4
+_SAME_DIRECTION = 0.999
+# Past this, a search for relatives would take far longer than the scoring that was asked for.
+MOST_TO_EMBED = 50_000
+
+
+class TrainedOn(NamedTuple):
+    """Each has a mark for every image of the set, or is None if it could not be found out."""
+
+    itself: NDArray[np.bool_] | None
+    relative: NDArray[np.bool_] | None
+    """Never set for an image that was trained on itself."""
+    notes: list[str]
+
+
+def trained_on(
+    job: Job, asker: Asker, pool: ThreadPoolExecutor, asked: Sequence[Asked], renames: Mapping[str, str]
+) -> TrainedOn:
+    try:
+        names = [renamed(name, renames) for name in job.bucket.read(job.keys.summary, DatasetSummary).classes]
+        seen = [
+            DatasetRow.model_validate_json(line)
+            for split in _SEEN
+            for line in job.bucket.open_buffered(job.keys.split(split, ".jsonl"))
+        ]
+    except NotFoundError:
+        gone = "The version's dataset is gone, so images that it trained on could not be looked for."
+        return TrainedOn(None, None, [gone])
+    known = {row.sha256 for row in seen}
+    itself = np.array([each.sha256 in known for each in asked])
+
+    def without_relatives(reason: str) -> TrainedOn:
+        return TrainedOn(
+            itself, None, [f"Relatives of its training images were not looked for, as {reason}."]
+        )
+
+    def embed(rows: Sequence[DatasetRow]) -> Floats:
+        outputs = pool.map(lambda row: asker.run(job.bucket.get_span(row.pixels)), rows)
+        return np.array([each.embedding for each in outputs])
+
+    if itself.all():
+        return TrainedOn(itself, ~itself, [])
+    if (ours := embeddings_of(asked)) is None:
+        return without_relatives("the version's graph gives no embedding")
+    try:
+        theirs = _stored(job, len(seen), embed(seen[:_SAMPLE]))
+        if theirs is None and len(seen) > MOST_TO_EMBED:
+            return without_relatives(f"over {MOST_TO_EMBED:,} of them would have to be embedded again")
+        if theirs is None:
+            say(f"Embedding the {len(seen):,} images that the version trained on")
+            theirs = embed(seen)
+    except NotFoundError:
+        return without_relatives("the cache no longer holds them")
+    say("Looking for relatives of the training images")
+    classes = [each.row.labels for each in asked] + [tuple(names[n] for n in row.numbers) for row in seen]
+    return TrainedOn(itself, has_relative(ours, theirs, classes) & ~itself, [])
+
+
+def _stored(job: Job, images: int, first: Floats) -> Floats | None:
+    """The run's embeddings, if they are what the graph gives. After fine-tuning they are not."""
+    keys = {split: job.keys.split(split, ".npy") for split in _SEEN}
+    if not all(map(job.bucket.head, keys.values())):
+        return None
+    files = (job.bucket.download(key, job.scratch / f"{split}.npy") for split, key in keys.items())
+    parts = [np.load(file, mmap_mode="r") for file in files]
+    if parts[0].shape[1:] != first.shape[1:]:
+        return None
+    stored = np.memmap(job.scratch / "seen", np.float32, "w+", shape=(images, first.shape[1]))
+    np.concatenate(parts, out=stored)
+    cosines = (unit_rows(stored[: len(first)]) * unit_rows(first)).sum(axis=1)
+    return stored if cosines.min() > _SAME_DIRECTION else None

@@ -1,0 +1,1 @@
+"""Writing a trained model as an artifact: its graph, its calibration and its card."""

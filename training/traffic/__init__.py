@@ -1,0 +1,1 @@
+"""Reading captured requests, and the images that they are compared with."""
