@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.photos import arguments, read_photos
-from nestling.analysis.drift.images import Floats, Indices, Patches
+from nestling.analysis.arrays import Floats, Indices, Patches
 from nestling.core.settings import Settings
 from nestling.serving.answers import Answers, Bank
 from nestling.serving.outputs import EMBEDDING, FEATURES

@@ -11,7 +11,7 @@ from scipy import stats
 
 from benchmarks.loop import Embedded, Model, read_embedded
 from nestling.analysis.active_learning import margins, pick
-from nestling.analysis.drift.images import Indices
+from nestling.analysis.arrays import Indices
 
 SEEDS, STEP, LABELS = 30, 50, 200
 

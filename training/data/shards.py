@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nestling.analysis.drift.images import Patches
+from nestling.analysis.arrays import Patches
 from nestling.aws.image_cache import ImageCache, Source, StoredImage
 from nestling.core.dataset.patches import features_key
 from nestling.core.dataset.splits import DatasetRow, Span

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from botocore.exceptions import ClientError
 
-from nestling.analysis.drift.images import Patches
+from nestling.analysis.arrays import Patches
 from nestling.core.dataset.patches import features_key
 from nestling.core.dataset.rows import Problem, Row
 from nestling.core.runs.run import Run
