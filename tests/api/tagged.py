@@ -6,7 +6,7 @@ from nestling.core.dataset.rows import DataReport, Row, Suspect
 from nestling.core.dataset.splits import DatasetRow
 from nestling.serving.answers import Answers
 from tests.api.records import add_run, finish_run, store_pictures
-from training.tasks.multi_label import MULTI_LABEL
+from training.tasks.multi_label import TASK as MULTI_LABEL
 from training.tasks.task import Answered
 
 

@@ -17,6 +17,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from nestling import bundles
+from nestling.core.tasks import TASK_NAMES
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -48,6 +49,8 @@ def imports(source, package=""):
         elif isinstance(node, ast.ImportFrom):
             module = resolve_name("." * node.level + (node.module or ""), package)
             yield from (f"{module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).startswith("ByTask"):
+            yield from (ast.literal_eval(node.args[0]).format(name.replace("-", "_")) for name in TASK_NAMES)
         elif isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
             waiting += node.orelse
         else:
@@ -138,7 +141,8 @@ def for_jobs(files=None):
 
 
 def for_serving():
-    jobs = {"verify": ["training.serving.verify", "training.serving.inference"]}
+    tasks = [f"training.serving.tasks.{name.replace('-', '_')}" for name in TASK_NAMES]
+    jobs = {"verify": ["training.serving.verify", "training.serving.inference", *tasks]}
     lines = _lines(jobs, bundles.serving_files(), in_image("serving-image.txt"), HELD_FOR_SERVING)
     guard = "protobuf==3.20.2  # The image has it. This keeps pip from replacing it.\n"
     return _HEADER.format("SageMaker's scikit-learn image") + "".join(lines) + guard

@@ -38,8 +38,9 @@ def test_no_job_hides_an_import_from_the_pins():
     hiding = [
         name for name, code in bundles.job_files().items() if re.search(rb"import_module|__import__", code)
     ]
-    # The first loads the Python API when it is asked for, which no job does.
-    assert hiding == ["nestling/__init__.py", "training/bootstrap.py"]
+    # The first loads the Python API when it is asked for, which no job does. The pins follow tasks' lookups.
+    allowed = {"nestling/__init__.py", "training/bootstrap.py"}
+    assert {name for name in hiding if not name.endswith("/tasks/__init__.py")} == allowed
 
 
 @pytest.mark.parametrize("job", ["prepare", "process", "process_and_split", "split", "evaluate"])

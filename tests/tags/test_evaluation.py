@@ -10,7 +10,7 @@ from nestling.core.gate.verdict import judge
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks import TASKS
 from nestling.serving.answers import Answers
-from training.tasks.multi_label import MULTI_LABEL
+from training.tasks.multi_label import TASK as MULTI_LABEL
 from training.tasks.task import Answered
 
 TAGS = ["sea", "sun", "tree"]

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from nestling.analysis.label_audit import audit
 from training.data.examples import Examples
 from training.heads.trainer import HeadTrainer
-from training.tasks.multi_label import MULTI_LABEL
+from training.tasks.multi_label import TASK as MULTI_LABEL
 
 
 def blobs(count, seed, shares=(0.5, 0.2, 0.03), gap=2.5, width=12):

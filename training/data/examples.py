@@ -10,7 +10,7 @@ from nestling.core.dataset.splits import DatasetRow, DatasetSummary, SplitName
 from nestling.core.errors import NestlingError
 from nestling.serving.images import Floats
 from training.tasks import TASKS
-from training.tasks.single_label import SINGLE_LABEL
+from training.tasks.single_label import TASK as SINGLE_LABEL
 from training.tasks.task import Labels as Labels
 from training.tasks.task import Task
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from nestling.serving.answers import Bank, unit_rows
 from nestling.serving.images import Floats
 from training.data.examples import Examples, Labels
-from training.tasks.single_label import SINGLE_LABEL
+from training.tasks.single_label import TASK as SINGLE_LABEL
 
 BANK_ROWS = 4096
 THRESHOLD_ROWS = 4096

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from nestling.core.storage.documents import Document
-from training.tasks.single_label import SINGLE_LABEL
+from training.tasks.single_label import TASK as SINGLE_LABEL
 from training.tasks.task import Reported as Reported
 from training.tasks.task import Scores as Scores
 

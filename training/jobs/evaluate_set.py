@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from nestling.analysis.splits.families import families_of
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.rows import DataReport, Problem, Row
-from nestling.core.dataset.splits import DatasetRow, Span, TaskName
+from nestling.core.dataset.splits import DatasetRow, Span
 from nestling.core.errors import NestlingError
 from nestling.core.gate.statistics import family_sizes
 from nestling.core.models.evaluations import Mistake, Part, SetDetails, SetKeys, SetOrder, SetResult
+from nestling.core.tasks import TaskName
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
 from nestling.core.tasks.outcomes import outcome
 from nestling.serving.card import ModelError

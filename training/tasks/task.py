@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from nestling.core.dataset.splits import DatasetRow, TaskName
+from nestling.core.dataset.splits import DatasetRow
+from nestling.core.tasks import TaskName
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction
 from nestling.serving.answers import Answers
 from nestling.serving.images import Floats

@@ -14,14 +14,13 @@ _NEEDS = ("mlflow", "numpy", "onnxruntime", "pandas", "pillow")
 
 
 def save_model(model: Path, destination: Path) -> None:
-    sources = sorted(Path(serving.__file__).parent.glob("*.py"))
+    code = Path(serving.__file__).parent
+    sources = sorted(code.rglob("*.py"))
     # Python imports a name once, so models made by different code must not share one.
     name = f"nestling_{digest([path.read_text(encoding='utf-8') for path in sources])[:10]}"
     with tempfile.TemporaryDirectory() as scratch:
         package = Path(scratch, name)
-        package.mkdir()
-        for path in sources:
-            shutil.copyfile(path, package / path.name)
+        shutil.copytree(code, package, ignore=shutil.ignore_patterns("__pycache__", "*.txt"))
         mlflow.pyfunc.save_model(
             str(destination),
             loader_module=f"{name}.pyfunc",

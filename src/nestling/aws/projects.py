@@ -6,7 +6,6 @@ import tomli_w
 
 from nestling.aws.announcer import Announcer
 from nestling.aws.bucket import Bucket
-from nestling.core.dataset.splits import TaskName
 from nestling.core.errors import NotFoundError
 from nestling.core.history import History
 from nestling.core.settings import Layer, Settings, flatten, merge, parse_toml, resolve
@@ -14,6 +13,7 @@ from nestling.core.settings.locks import require_unlocked
 from nestling.core.storage import layout, names
 from nestling.core.storage.layout import ProjectKeys
 from nestling.core.storage.manifest_keys import MANIFESTS
+from nestling.core.tasks import TaskName
 from nestling.core.tasks.project import ProjectTask
 
 

@@ -13,12 +13,12 @@ from nestling.client.link import Link
 from nestling.client.results import Listing, Result
 from nestling.client.versions import EvaluationSummary
 from nestling.core.dataset.rows import Problem
-from nestling.core.dataset.splits import TaskName
 from nestling.core.errors import InputError
 from nestling.core.history import Version
 from nestling.core.models.policy import PolicyReport
 from nestling.core.runs.steps import JobRef
 from nestling.core.settings import Layer, flatten
+from nestling.core.tasks import TaskName
 from nestling.pipeline import evaluations as set_evaluations
 from nestling.pipeline.dataset import submit
 from nestling.pipeline.review.set_evaluations import SetEvidence

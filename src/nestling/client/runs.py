@@ -16,7 +16,7 @@ from nestling.client.progress import Progress
 from nestling.client.results import Listing, Result, Work
 from nestling.client.versions import Release, Step, release_lines
 from nestling.core.dataset.rows import DataReport
-from nestling.core.dataset.splits import SplitName, TaskName
+from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
 from nestling.core.models.selection import Choice
 from nestling.core.runs import run as records
@@ -25,6 +25,7 @@ from nestling.core.runs.run import Override, RunStatus, Upload
 from nestling.core.runs.tracking import Tracked
 from nestling.core.settings import merge
 from nestling.core.storage import names
+from nestling.core.tasks import TaskName
 from nestling.core.tasks.project import labels_for, require_task
 from nestling.pipeline.dataset import submit
 from nestling.pipeline.release.serving import serving_of

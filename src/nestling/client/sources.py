@@ -14,7 +14,7 @@ from nestling.client.link import Link, explained
 from nestling.client.progress import bullets
 from nestling.client.results import Result
 from nestling.core.dataset.renames import renamed
-from nestling.core.dataset.splits import SplitName, TaskName, too_small
+from nestling.core.dataset.splits import SplitName, too_small
 from nestling.core.errors import InputError
 from nestling.core.labels import Reading, open_path, read_labels, why_no_image_exists
 from nestling.core.labels.reading import Role
@@ -22,6 +22,7 @@ from nestling.core.labels.stores import Disk, Store
 from nestling.core.settings import resolve
 from nestling.core.settings.schema import Labels
 from nestling.core.storage.layout import S3Uri
+from nestling.core.tasks import TaskName
 
 
 class SkippedRow(Result):

@@ -10,8 +10,8 @@ from nestling.client.link import Link
 from nestling.client.progress import Progress, bullets
 from nestling.client.results import Listing, Result, Work
 from nestling.core import history as records
-from nestling.core.dataset.splits import TaskName
 from nestling.core.history import Approval, ReleaseStatus, Verification
+from nestling.core.tasks import TaskName
 from nestling.pipeline.release import decisions
 from nestling.pipeline.release.serving import Serving, serving_of
 from nestling.pipeline.review.views import approval_warnings, decision_view, release_view, version_views

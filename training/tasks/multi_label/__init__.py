@@ -118,4 +118,4 @@ def _cross_entropy(logits: Floats, targets: NDArray[Any]) -> float:
     return float((np.logaddexp(0, logits) - logits * targets).sum(dtype=np.float64))
 
 
-MULTI_LABEL = MultiLabel()
+TASK = MultiLabel()

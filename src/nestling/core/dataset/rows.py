@@ -7,10 +7,11 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from nestling.core.dataset.splits import UNLESS_NONE, Span, SplitName, TaskName
+from nestling.core.dataset.splits import UNLESS_NONE, Span, SplitName
 from nestling.core.errors import InputError
 from nestling.core.storage.documents import Document
 from nestling.core.storage.layout import is_uploaded_image
+from nestling.core.tasks import TaskName
 
 MAX_LISTED = 10_000
 BAD_IMAGES = ("missing", "denied", "unreadable")

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from nestling.core.storage.documents import Document
+from nestling.core.tasks import DEFAULT_TASK, TaskName
 
-TaskName = Literal["single-label", "multi-label"]
 SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
 # For a field that only one task has, so that the other's records do not mention it.
@@ -48,7 +48,7 @@ class DatasetSummary(Document):
     splits: dict[SplitName, int]
     class_counts: dict[str, dict[SplitName, int]]
     backbone_key: str
-    task: TaskName = "single-label"
+    task: TaskName = DEFAULT_TASK
     pixel_range: Annotated[tuple[float, float] | None, UNLESS_NONE] = None
     """The stored pixels have been through it already. A model's card needs it, for the originals."""
     families: dict[SplitName, int] | None = None

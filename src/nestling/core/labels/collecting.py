@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from nestling.core.dataset.renames import renamed
-from nestling.core.dataset.splits import SplitName, TaskName
+from nestling.core.dataset.splits import SplitName
 from nestling.core.labels.classes import placeholder_classes, similar_classes
 from nestling.core.labels.fields import plain
 from nestling.core.labels.reading import Example, Reading, Skipped
@@ -14,6 +14,7 @@ from nestling.core.labels.rows import NoLabelsError, Row, Source, UnusableRowErr
 from nestling.core.labels.split_names import split_of
 from nestling.core.labels.task_choice import Evidence, choose_task
 from nestling.core.labels.vocabulary import Vocabulary, checked_name
+from nestling.core.tasks import TaskName
 
 Mend = Callable[[list[Example]], list[Example]]
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
-from nestling.core.dataset.splits import SPLITS, SplitName, TaskName
+from nestling.core.dataset.splits import SPLITS, SplitName
+from nestling.core.tasks import TaskName
 
 Role = Literal["image", "class", "tag", "group", "split", "confirmed", "ignored"]
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from nestling.core.dataset.splits import TaskName
 from nestling.core.labels.rows import Source
+from nestling.core.tasks import TaskName
 
 
 @dataclass

@@ -7,12 +7,12 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from nestling.core.dataset.rows import DataReport
-from nestling.core.dataset.splits import TaskName
 from nestling.core.errors import InputError
 from nestling.core.gate.statistics import Estimate
 from nestling.core.runs.steps import JobRef
 from nestling.core.storage.documents import Document, now
 from nestling.core.storage.names import project_of
+from nestling.core.tasks import TaskName
 from nestling.core.tasks.rules import names
 
 PREFIX = "evaluations/"

@@ -2,10 +2,11 @@
 
 from pydantic import BaseModel
 
-from nestling.core.dataset.splits import Span, TaskName
+from nestling.core.dataset.splits import Span
 from nestling.core.gate.statistics import Estimate
 from nestling.core.settings.decision import Decision
 from nestling.core.storage.documents import Document
+from nestling.core.tasks import TaskName
 
 
 class HeldOutImage(BaseModel):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from nestling.core.dataset.splits import SPLITS, SplitName, TaskName
+from nestling.core.dataset.splits import SPLITS, SplitName
 from nestling.core.errors import ConflictError
 from nestling.core.history import History
 from nestling.core.models.backbones import Recipe
@@ -18,6 +18,7 @@ from nestling.core.storage import names
 from nestling.core.storage.documents import Document, now
 from nestling.core.storage.layout import S3Uri
 from nestling.core.storage.released import with_new_names
+from nestling.core.tasks import DEFAULT_TASK, TaskName
 
 # The S3 metadata by which one upload changes its own run.
 OVERRIDES_METADATA = "nestling-overrides"
@@ -78,7 +79,7 @@ class Run(Document, Stepped):
     version: int | None = None
     reused: str | None = None
     """The earlier run whose result this one names."""
-    task: TaskName = "single-label"
+    task: TaskName = DEFAULT_TASK
     accuracy: float | None = None
     """The headline figure of its task, which for tags is mean average precision."""
     interval: tuple[float, float] | None = None
@@ -166,7 +167,7 @@ class Plan(Document):
     """Runs with the same fingerprint would train the same model, and judge it alike."""
     model_fingerprint: str = ""
     """Runs that share this, and their dataset, would train the same model."""
-    task: TaskName = "single-label"
+    task: TaskName = DEFAULT_TASK
     live_heads: list[HeadName] = Field(default_factory=list)
     """Those of the version that was live, which stay unless others are clearly better."""
     passes: dict[str, Recipe] = Field(default_factory=dict)

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from nestling.core.dataset.splits import TaskName
 from nestling.core.errors import InputError
 from nestling.core.settings.sections import Section
+from nestling.core.tasks import TaskName
 
 ANY = "*"
 # An endpoint holds the cost of every pair of classes, and weighs them all for each image.

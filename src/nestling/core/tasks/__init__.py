@@ -1,10 +1,44 @@
-"""The tasks: for each, what a label is, its metrics and its gate rules. `training.tasks` has the rest."""
+"""The table of tasks, and the lookup that finds a task's code by its name.
 
-from typing import Any
+A task's code lies in folders named after it: `core/tasks/<task>/`, `training/tasks/<task>/` and
+`serving/tasks/<task>.py`. Other code asks the task to act, and never tests which task it has.
+"""
 
-from nestling.core.dataset.splits import TaskName
-from nestling.core.tasks.multi_label import MultiLabel
-from nestling.core.tasks.single_label import SingleLabel
-from nestling.core.tasks.task import Task
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, get_args
 
-TASKS: dict[TaskName, Task[Any]] = {task.name: task for task in (SingleLabel(), MultiLabel())}
+if TYPE_CHECKING:
+    from nestling.core.tasks.task import Task
+
+TaskName = Literal["single-label", "multi-label"]
+TASK_NAMES: tuple[TaskName, ...] = get_args(TaskName)
+DEFAULT_TASK: TaskName = "single-label"
+"""The task of a stored record that names none."""
+
+Part = TypeVar("Part")
+
+
+class ByTask(Mapping[TaskName, Part]):
+    """One object from each task's code, imported on first use.
+
+    `module` is a dotted path in which `{}` stands for the task's name, spelt with underscores.
+    """
+
+    def __init__(self, module: str, attribute: str) -> None:
+        self._module, self._attribute = module, attribute
+
+    def __getitem__(self, task: TaskName) -> Part:
+        if task not in TASK_NAMES:
+            raise KeyError(task)
+        module = import_module(self._module.format(task.replace("-", "_")))
+        return cast(Part, getattr(module, self._attribute))
+
+    def __iter__(self) -> Iterator[TaskName]:
+        return iter(TASK_NAMES)
+
+    def __len__(self) -> int:
+        return len(TASK_NAMES)
+
+
+TASKS: "ByTask[Task[Any]]" = ByTask("nestling.core.tasks.{}", "TASK")

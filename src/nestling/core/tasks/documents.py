@@ -5,11 +5,12 @@ from typing import Annotated, ClassVar
 
 from pydantic import BaseModel
 
-from nestling.core.dataset.splits import UNLESS_NONE, Span, TaskName
+from nestling.core.dataset.splits import UNLESS_NONE, Span
 from nestling.core.gate.regression import BestEver, Relabelled
 from nestling.core.gate.statistics import Estimate
 from nestling.core.models.policy import PolicyReport
 from nestling.core.storage.documents import Document
+from nestling.core.tasks import DEFAULT_TASK, TaskName
 
 
 class BasePrediction(BaseModel):
@@ -101,4 +102,4 @@ class KnownAnswers(Document):
 
     classes: list[str]
     images: list[KnownImage]
-    task: TaskName = "single-label"
+    task: TaskName = DEFAULT_TASK

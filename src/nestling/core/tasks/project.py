@@ -1,9 +1,9 @@
 """A project has one task for life, so that its versions compare and its callers get one kind of answer."""
 
-from nestling.core.dataset.splits import TaskName
 from nestling.core.errors import InputError
 from nestling.core.settings.schema import Labels
 from nestling.core.storage.documents import Document
+from nestling.core.tasks import TaskName
 
 
 class ProjectTask(Document):

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from nestling.core.dataset.splits import TaskName
 from nestling.core.settings.schema import Gate
+from nestling.core.tasks import TaskName
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
 
 Evaluated = TypeVar("Evaluated", bound=BaseEvaluation)

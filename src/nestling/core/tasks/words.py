@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from nestling.core.dataset.splits import TaskName
-from nestling.core.tasks import TASKS
+from nestling.core.tasks import TASKS, TaskName
 
 
 def figure_name(key: str) -> str:

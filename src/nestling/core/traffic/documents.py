@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from nestling.core.dataset.splits import UNLESS_NONE, Span, TaskName
+from nestling.core.dataset.splits import UNLESS_NONE, Span
 from nestling.core.runs.steps import JobRef
 from nestling.core.storage.documents import Document, now
+from nestling.core.tasks import TaskName
 
 
 class Answered(BaseModel):

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from nestling.aws.label_store import S3Store
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.rows import DataReport, Problem, Row
-from nestling.core.dataset.splits import TaskName
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.labels import Reading, read_labels, similar_classes
 from nestling.core.labels.reading import LIMITS
@@ -16,6 +15,7 @@ from nestling.core.storage import layout
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import ProjectKeys, RunKeys
 from nestling.core.storage.manifest_keys import manifest_project
+from nestling.core.tasks import TaskName
 from nestling.core.tasks.project import labels_for, require_task
 from nestling.core.tasks.rules import names
 from nestling.pipeline.services import Services

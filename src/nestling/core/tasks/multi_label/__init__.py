@@ -30,3 +30,6 @@ class MultiLabel(Task[TagEvaluation]):
             if all(abs(probabilities[tag] - recorded[tag]) <= CLOSE_CALL for tag in disputed):
                 return None
         return f"The endpoint answered {given!r} for a known image that this version tags {answer!r}."
+
+
+TASK = MultiLabel()

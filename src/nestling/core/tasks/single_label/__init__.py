@@ -29,3 +29,6 @@ class SingleLabel(Task[Evaluation]):
         if label in recorded and abs(recorded[label] - recorded[expected]) <= CLOSE_CALL:
             return None
         return f"The endpoint answered {label!r} for a known image that this version calls {expected!r}."
+
+
+TASK = SingleLabel()

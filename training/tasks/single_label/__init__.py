@@ -129,4 +129,4 @@ class SingleLabel(Task[Prediction]):
         return Evaluation(multiclass_classification_metrics=scores, **common)
 
 
-SINGLE_LABEL = SingleLabel()
+TASK = SingleLabel()
