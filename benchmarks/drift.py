@@ -24,7 +24,7 @@ from nestling.analysis.drift.images import Floats, Images, Indices, Patches
 from nestling.analysis.drift.measures import measure
 from nestling.core.models.backbones import PROBE
 from nestling.core.storage.archives import digest
-from nestling.core.traffic.documents import Finding
+from nestling.core.traffic.documents import DriftFinding
 from nestling.serving.images import pixels_of
 from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from training.backbones.prepared import preprocessing_for
@@ -79,7 +79,7 @@ class Version:
         sides = shuffled_sides(len(ours), len(ours) + len(theirs), self._rng)
         return is_beyond_chance(evidence(sides, np.argsort(-scores[np.r_[ours, theirs]])[None]).max(axis=1))
 
-    def check(self, rows: Indices) -> list[Finding]:
+    def check(self, rows: Indices) -> list[DriftFinding]:
         photos = self._photos
         return self.check_these(
             photos.embeddings[rows], photos.features[rows], photos.patches[rows], self._measures[rows]
@@ -87,7 +87,7 @@ class Version:
 
     def check_these(
         self, embeddings: Floats, features: Floats, patches: Patches, measures: Doubles
-    ) -> list[Finding]:
+    ) -> list[DriftFinding]:
         """As in the job, nothing says which of a window's images are related."""
         answers, families = self._model.answer(embeddings), families_in_traffic(embeddings)
         window = Images(embeddings, features, measures, answers.chosen, answers.unknown, families, patches)
@@ -122,7 +122,7 @@ def with_hindsight(photos: Embedded) -> Floats:
     return np.asarray(log_softmax(PatchHead(data, 0).out_of_fold(data.all), axis=1))
 
 
-def report(case: str, checks: Iterable[list[Finding]]) -> None:
+def report(case: str, checks: Iterable[list[DriftFinding]]) -> None:
     kinds = Counter(" and ".join(finding.kind for finding in found) or "no alarm" for found in checks)
     print(f"{case}: {dict(kinds)}", flush=True)
 

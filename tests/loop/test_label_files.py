@@ -6,7 +6,7 @@ import pytest
 
 from nestling.core.labels import open_path
 from nestling.core.settings.schema import Labels
-from nestling.core.traffic.documents import Suggested, Suggestions
+from nestling.core.traffic.documents import SuggestedImage, SuggestionList
 from nestling.pipeline.batch import results
 from nestling.pipeline.batch.results import Answer
 from nestling.pipeline.watch import files
@@ -48,9 +48,9 @@ def test_suggested_tags_go_back_in_though_an_image_has_none(tmp_path):
     tags, nowhere = [["rust", "wet"], ["wet"], []], {"shard": "", "offset": 0, "length": 0}
     about = {"label": "wet", "confidence": 0.5, "unknown": False, "kind": "unsure", "reason": "It is."}
     images = [
-        Suggested(uri=f"s3://b/{n}.jpg", labels=t, picture=nowhere, **about) for n, t in enumerate(tags)
+        SuggestedImage(uri=f"s3://b/{n}.jpg", labels=t, picture=nowhere, **about) for n, t in enumerate(tags)
     ]
-    found = Suggestions.model_construct(version=1, images=images)
+    found = SuggestionList.model_construct(version=1, images=images)
     (tmp_path / "a.csv").write_bytes(files.to_csv(images, {}, Labels()))
     tasks = json.loads(files.to_tasks(found, {}, Labels()))
     (tmp_path / "a.json").write_text(

@@ -13,7 +13,7 @@ from nestling.analysis.splits.duplicates import near_duplicates
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import Span
 from nestling.core.storage.layout import ProjectKeys, S3Uri
-from nestling.core.traffic.documents import Given, Order, Suggested, Suggestions
+from nestling.core.traffic.documents import SuggestedImage, SuggestionLabels, SuggestionList, TrafficJobSpec
 from nestling.core.traffic.keys import SuggestionKeys, given, kept_capture
 from nestling.serving.images import Floats, opened
 from training.context import Job, running, say
@@ -34,7 +34,7 @@ _REASONS: dict[Kind, str] = {
 def main() -> None:
     with running("--id") as job:
         keys = SuggestionKeys(job.plan.project, job.options.id)
-        order = job.bucket.read(keys.order, Order)
+        order = job.bucket.read(keys.order, TrafficJobSpec)
         if order.source is None:
             pool = pools.from_captures(job, order)
         else:
@@ -52,7 +52,7 @@ def _as_row(job: Job, uri: str) -> Row:
     return Row(uri, "", "", 0, etag=head["ETag"].strip('"'))
 
 
-def _choose(job: Job, keys: SuggestionKeys, order: Order, pool: Pool) -> Suggestions:
+def _choose(job: Job, keys: SuggestionKeys, order: TrafficJobSpec, pool: Pool) -> SuggestionList:
     say("Looking for copies")
     labelled, repeated = _copies(job, pool)
     answers, card, images = pool.answers, pool.card, []
@@ -76,9 +76,9 @@ def _choose(job: Job, keys: SuggestionKeys, order: Order, pool: Pool) -> Suggest
             archive.addfile(member, io.BytesIO(shown))
             uri = pool.uris[row] if pool.uris else _keep(job, pool.hashes[row], data)
             reason = _REASONS.get(kind) or _doubt(pool, answers.probabilities[row])
-            images.append(Suggested(**dict(answered), uri=uri, kind=kind, reason=reason, picture=span))
+            images.append(SuggestedImage(**dict(answered), uri=uri, kind=kind, reason=reason, picture=span))
     job.bucket.upload(keys.pictures, job.scratch / "pictures")
-    return Suggestions(
+    return SuggestionList(
         id=keys.id,
         version=order.version,
         run=order.run,
@@ -110,7 +110,7 @@ def _copies(job: Job, pool: Pool) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]
 
 def _awaiting_a_run(job: Job, pool: Pool) -> NDArray[np.bool_]:
     """A saved label reaches the ledger only when a run splits it. An upload's folder is its hash."""
-    saved = (job.bucket.find(given(job.plan.project), Given) or Given()).labels
+    saved = (job.bucket.find(given(job.plan.project), SuggestionLabels) or SuggestionLabels()).labels
     folders = {uri.split("/")[-2] for uri in saved}
     uris = pool.uris or [""] * len(pool.hashes)
     return np.array([uri in saved or sha[:16] in folders for uri, sha in zip(uris, pool.hashes, strict=True)])

@@ -10,7 +10,13 @@ from nestling.analysis.drift.drift import find_drift
 from nestling.analysis.drift.images import Floats, Images, Indices
 from nestling.analysis.drift.shifts import shifts
 from nestling.analysis.splits.families import families_of
-from nestling.core.traffic.documents import Check, Finding, Hour, Order, Seen
+from nestling.core.traffic.documents import (
+    CheckedImage,
+    DriftCheck,
+    DriftFinding,
+    HourlyTraffic,
+    TrafficJobSpec,
+)
 from nestling.core.traffic.keys import CheckKeys
 from nestling.serving.answers import Answers
 from nestling.serving.outputs import FEATURES, PATCHES
@@ -29,24 +35,26 @@ _ACROSS, _ROWS_A_FINDING = 6, 2
 def main() -> None:
     with running("--id") as job:
         keys = CheckKeys(job.plan.project, job.options.id)
-        check = _check(job, keys, job.bucket.read(keys.order, Order))
+        check = _check(job, keys, job.bucket.read(keys.order, TrafficJobSpec))
         job.bucket.write(keys.result, check)
         say(" ".join(check.reasons) or f"No drift in {check.images:,} images")
 
 
-def _check(job: Job, keys: CheckKeys, order: Order) -> Check:
+def _check(job: Job, keys: CheckKeys, order: TrafficJobSpec) -> DriftCheck:
     asker = Asker(job, closely=True)
     classes, pixel_range = asker.calibrated.card.classes, asker.calibrated.card.preprocessing.pixel_range
     sample = sample_captures(job, order, MOST_IMAGES, pixel_range)
     more = [FEATURES, PATCHES] if asker.patch_width else []
     looked = look_at(asker, sample.images, lambda shown: shown.file.read_bytes(), "image", more)
-    hours = [Hour(time=time, images=count / order.share) for time, count in sorted(sample.hours.items())]
-    check = Check(id=keys.id, version=order.version, captured=sample.hours.total(), hours=hours)
+    hours = [
+        HourlyTraffic(time=time, images=count / order.share) for time, count in sorted(sample.hours.items())
+    ]
+    check = DriftCheck(id=keys.id, version=order.version, captured=sample.hours.total(), hours=hours)
     if not looked:
         return check
     answers, embeddings = answer(asker, [look for _, look in looked])
     seen = [
-        Seen(
+        CheckedImage(
             **dict(answered),
             id=shown.id,
             time=shown.time,
@@ -64,7 +72,7 @@ def _check(job: Job, keys: CheckKeys, order: Order) -> Check:
     check.expected = dict(zip(classes, known.answers[held_out].mean(axis=0).tolist(), strict=True))
     check.measures = {shift.measure.name: shift.ratio for shift in shifts(window, known)}
     check.findings = find_drift(window, known, held_out, classes)
-    job.bucket.write_lines(keys.images, Seen, seen)
+    job.bucket.write_lines(keys.images, CheckedImage, seen)
     if check.findings:
         job.bucket.put(keys.examples, _sheet(check.findings, seen), ContentType="image/jpeg")
     return check
@@ -86,7 +94,7 @@ def families_in_traffic(embeddings: Floats) -> Indices:
     return families_of(distinct, [[""]] * len(distinct))[copy_of]
 
 
-def _sheet(findings: list[Finding], seen: list[Seen]) -> bytes:
+def _sheet(findings: list[DriftFinding], seen: list[CheckedImage]) -> bytes:
     """One picture with each finding's most telling images, for a message to link to."""
     side, buffer = THUMBNAIL_SIZE + 4, io.BytesIO()
     sheet = Image.new("RGB", (_ACROSS * side, len(findings) * _ROWS_A_FINDING * side), "white")

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from nestling.core.dataset.pixel_range import Range
 from nestling.core.errors import NotFoundError
-from nestling.core.traffic.captures import Captured, read_captures
-from nestling.core.traffic.documents import Order
+from nestling.core.traffic.captures import CapturedRequest, read_captures
+from nestling.core.traffic.documents import TrafficJobSpec
 from nestling.serving import arrays
 from nestling.serving.bodies import Item, RequestError, read_items
 from nestling.serving.images import ImageError
@@ -40,7 +40,7 @@ def hour_of(time: datetime) -> datetime:
     return time.replace(minute=0, second=0, microsecond=0)
 
 
-def sample_captures(job: Job, order: Order, most: int, pixel_range: Range | None) -> Sample:
+def sample_captures(job: Job, order: TrafficJobSpec, most: int, pixel_range: Range | None) -> Sample:
     """Each image is as likely to be kept as any other. They are in order of time."""
     sample, chance, seen = Sample(), random.Random(0), 0
     for captured in _requests(job, order.files):
@@ -57,7 +57,7 @@ def sample_captures(job: Job, order: Order, most: int, pixel_range: Range | None
     return sample
 
 
-def _requests(job: Job, keys: list[str]) -> Iterator[Captured]:
+def _requests(job: Job, keys: list[str]) -> Iterator[CapturedRequest]:
     def fetch(place: int) -> Path | None:
         try:
             with job.bucket.open(keys[place]) as body:

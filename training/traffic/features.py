@@ -15,7 +15,7 @@ from nestling.analysis.drift.measures import measure
 from nestling.analysis.splits.duplicates import fingerprint
 from nestling.core.dataset.pixel_range import Range
 from nestling.core.storage.layout import S3Uri
-from nestling.core.traffic.documents import Answered
+from nestling.core.traffic.documents import StoredAnswer
 from nestling.serving.answers import Answers
 from nestling.serving.images import MAX_BYTES, Floats, ImageError, decode, opened, pixels_of
 from nestling.serving.replies import Reply
@@ -75,8 +75,8 @@ def vectors_of(answers: Answers, embeddings: Floats | None) -> Floats:
     return np.log(answers.probabilities + np.float32(1e-6)) if embeddings is None else embeddings
 
 
-def in_words(answers: Answers, classes: list[str]) -> list[Answered]:
-    return [Answered.model_validate(each) for each in Reply(answers, classes).predictions()]
+def in_words(answers: Answers, classes: list[str]) -> list[StoredAnswer]:
+    return [StoredAnswer.model_validate(each) for each in Reply(answers, classes).predictions()]
 
 
 def size_of(data: bytes) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.errors import NestlingError
 from nestling.core.runs.run import Run
-from nestling.core.traffic.documents import Order
+from nestling.core.traffic.documents import TrafficJobSpec
 from nestling.serving.answers import Answers
 from nestling.serving.card import Card
 from nestling.serving.images import Floats
@@ -35,7 +35,7 @@ class Pool:
     unreadable: int
 
 
-def from_captures(job: Job, order: Order) -> Pool:
+def from_captures(job: Job, order: TrafficJobSpec) -> Pool:
     asker = Asker(job)
     shown = sample_captures(job, order, MOST_CAPTURES, asker.calibrated.card.preprocessing.pixel_range).images
     found = look_at(asker, shown, lambda each: each.file.read_bytes(), "image")

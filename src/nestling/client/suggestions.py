@@ -14,7 +14,7 @@ from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
 from nestling.core.storage.layout import S3Uri
-from nestling.core.traffic.documents import Suggested
+from nestling.core.traffic.documents import SuggestedImage
 from nestling.core.traffic.keys import is_kept
 from nestling.pipeline.batch.job import MAX_IMAGES
 from nestling.pipeline.services import Services
@@ -93,7 +93,7 @@ def suggest(
     )
 
 
-def _name(place: int, image: Suggested) -> str:
+def _name(place: int, image: SuggestedImage) -> str:
     """A capture keeps its name, so that an upload of the copy has the same URI."""
     name = re.sub(r"[^\w.-]+", "-", image.uri.rpartition("/")[2])[-60:]
     return name if is_kept(image.uri) else f"{place:04}-{name}"

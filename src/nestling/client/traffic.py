@@ -8,7 +8,7 @@ from nestling.client.link import Link
 from nestling.client.results import Result
 from nestling.core.errors import InputError
 from nestling.core.runs.steps import JobRef
-from nestling.core.traffic.documents import Check
+from nestling.core.traffic.documents import DriftCheck
 from nestling.core.traffic.keys import CheckKeys
 from nestling.pipeline.services import Services
 from nestling.pipeline.watch import checks, labels, orders
@@ -68,16 +68,18 @@ def watch(link: Link, project: str) -> Traffic:
     bucket, last = services.bucket, None
     if isinstance(found, int):
         for id in checks.state_of(services, project).checks[-1:]:
-            last = bucket.find(CheckKeys(project, id).result, Check)
+            last = bucket.find(CheckKeys(project, id).result, DriftCheck)
         if not (release.capture or found or last):
             raise InputError(orders.how_to_capture(project))
-    check = found if isinstance(found, Check) else Check(id="", version=release.version, images=found)
+    check = (
+        found if isinstance(found, DriftCheck) else DriftCheck(id="", version=release.version, images=found)
+    )
     measured = labels.live_accuracy(labels.newest(bucket, project), given_labels(bucket, project))
     return Traffic(
         **check.model_dump(
             include={"version", "images", "classes", "expected", "measures", "unknown", "review"}
         ),
-        checked=isinstance(found, Check),
+        checked=isinstance(found, DriftCheck),
         drifted=bool(check.findings),
         reasons=check.reasons,
         findings=[Finding(**each.model_dump(exclude={"examples"})) for each in check.findings],

@@ -8,7 +8,7 @@ from nestling.analysis.drift.images import Images, Marks
 from nestling.analysis.drift.shifts import Shift, changed_shares, shifts
 from nestling.analysis.drift.strangers import Strangers, strangers
 from nestling.core.tasks.rules import names
-from nestling.core.traffic.documents import Finding
+from nestling.core.traffic.documents import DriftFinding
 
 # The least changes that are alarms, as shares of the traffic.
 LEAST_STRANGE = 0.05
@@ -25,7 +25,7 @@ _HOW = {
 }
 
 
-def find_drift(window: Images, known: Images, held_out: Marks, classes: Sequence[str]) -> list[Finding]:
+def find_drift(window: Images, known: Images, held_out: Marks, classes: Sequence[str]) -> list[DriftFinding]:
     """The plainest cause that fits. Changed images change the answers too, which is then no news.
 
     `held_out` marks the known images that the version did not train on. Only their answers are typical.
@@ -40,12 +40,14 @@ def find_drift(window: Images, known: Images, held_out: Marks, classes: Sequence
     return measured + ([*_unknowns(window, tested)] or [*_mix(window, tested, classes)])
 
 
-def _measured(shift: Shift) -> Finding:
+def _measured(shift: Shift) -> DriftFinding:
     reason = f"The images are {shift.word}: their {shift.measure.name} is {shift.ratio:.0%} of the usual."
-    return Finding(kind=shift.measure.name, reason=reason, size=shift.ratio, examples=shift.order.tolist())
+    return DriftFinding(
+        kind=shift.measure.name, reason=reason, size=shift.ratio, examples=shift.order.tolist()
+    )
 
 
-def _strange(found: Strangers, window: Images, known: Images, classes: Sequence[str]) -> Finding:
+def _strange(found: Strangers, window: Images, known: Images, classes: Sequence[str]) -> DriftFinding:
     group = window.only(found.rows)
     if found.share > _MOST_OF_A_CLASS:
         kind, reason = (
@@ -60,14 +62,14 @@ def _strange(found: Strangers, window: Images, known: Images, classes: Sequence[
     reason += f", and answers {names(answered)} for most." if answered else "."
     if words := [shift.word for shift in shifts(group, known) if shift.is_alarm]:
         reason += f" They are {' and '.join(words)} than usual."
-    return Finding(kind=kind, reason=reason, size=found.share, examples=found.rows.tolist())
+    return DriftFinding(kind=kind, reason=reason, size=found.share, examples=found.rows.tolist())
 
 
-def _unknowns(window: Images, held_out: Images) -> Iterator[Finding]:
+def _unknowns(window: Images, held_out: Images) -> Iterator[DriftFinding]:
     now, before = window.unknown.mean(), held_out.unknown.mean()
     (is_clear,) = changed_shares(window.unknown[:, None], window, held_out.unknown[:, None], held_out)
     if is_clear and now - before >= LEAST_UNKNOWN:
-        yield Finding(
+        yield DriftFinding(
             kind="unknown",
             reason=f"{now:.0%} of the images are marked unknown, against {before:.0%} of held-out ones.",
             size=now - before,
@@ -75,7 +77,7 @@ def _unknowns(window: Images, held_out: Images) -> Iterator[Finding]:
         )
 
 
-def _mix(window: Images, held_out: Images, classes: Sequence[str]) -> Iterator[Finding]:
+def _mix(window: Images, held_out: Images, classes: Sequence[str]) -> Iterator[DriftFinding]:
     now, before = window.answers.mean(axis=0), held_out.answers.mean(axis=0)
     change, is_multiple = (
         np.abs(now - before),
@@ -87,7 +89,7 @@ def _mix(window: Images, held_out: Images, classes: Sequence[str]) -> Iterator[F
         # What has grown comes first, since there are images to show for it.
         changed = changed[np.argsort((before - now)[changed], kind="stable")]
         moves = [f"{classes[at]} from {before[at]:.0%} to {now[at]:.0%}" for at in changed[:5]]
-        yield Finding(
+        yield DriftFinding(
             kind="class mix",
             reason=f"The images are familiar, but the class mix has changed: {', '.join(moves)}.",
             size=change[changed].max(),

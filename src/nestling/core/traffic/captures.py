@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 RELEASE_CHECK = "nestling-release-check"
 
 
-class Captured(NamedTuple):
+class CapturedRequest(NamedTuple):
     id: str
     time: datetime
     media_type: str
@@ -20,7 +20,7 @@ class Captured(NamedTuple):
     """As many as were answered in JSON, and otherwise taken to be one."""
 
 
-def read_captures(lines: Iterable[bytes]) -> Iterator[Captured]:
+def read_captures(lines: Iterable[bytes]) -> Iterator[CapturedRequest]:
     """A line that is damaged is passed over, since the others are as good a sample without it."""
     for line in lines:
         with suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -28,12 +28,12 @@ def read_captures(lines: Iterable[bytes]) -> Iterator[Captured]:
                 yield captured
 
 
-def _parse(record: dict[str, Any]) -> Captured:
+def _parse(record: dict[str, Any]) -> CapturedRequest:
     data, about = record["captureData"], record["eventMetadata"]
     asked, answered, reply = data["endpointInput"], data.get("endpointOutput", {}), {}
     if "json" in answered.get("observedContentType", ""):
         reply = json.loads(_body(answered))
-    return Captured(
+    return CapturedRequest(
         id=about.get("inferenceId") or reply.get("id") or about["eventId"],
         time=datetime.fromisoformat(about["inferenceTime"]),
         media_type=asked["observedContentType"].partition(";")[0].strip().lower(),

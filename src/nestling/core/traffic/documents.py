@@ -11,7 +11,7 @@ from nestling.core.storage.documents import Document, now
 from nestling.core.tasks import TaskName
 
 
-class Answered(BaseModel):
+class StoredAnswer(BaseModel):
     """The version's answer for an image."""
 
     label: str
@@ -25,7 +25,7 @@ class Answered(BaseModel):
         return [self.label] if self.labels is None else self.labels
 
 
-class Order(Document):
+class TrafficJobSpec(Document):
     """What a job is told."""
 
     version: int
@@ -44,7 +44,7 @@ class Order(Document):
     """Each is written down before it is created, so that `destroy` can find it."""
 
 
-class Seen(Answered):
+class CheckedImage(StoredAnswer):
     """A captured image that a check looked at."""
 
     id: str
@@ -53,7 +53,7 @@ class Seen(Answered):
     """A JPEG, in base64."""
 
 
-class Finding(BaseModel):
+class DriftFinding(BaseModel):
     kind: str
     """A measure's name, `images`, `new class`, `unknown` or `class mix`."""
     reason: str
@@ -63,13 +63,13 @@ class Finding(BaseModel):
     """Places among the check's images, the most telling first."""
 
 
-class Hour(BaseModel):
+class HourlyTraffic(BaseModel):
     time: datetime
     images: float
     """An estimate of all that callers sent."""
 
 
-class Check(Document):
+class DriftCheck(Document):
     """It is written last."""
 
     id: str
@@ -77,7 +77,7 @@ class Check(Document):
     version: int
     captured: int = 0
     """The images in the captures that were read, of which `images` were looked at."""
-    hours: list[Hour] = Field(default_factory=list)
+    hours: list[HourlyTraffic] = Field(default_factory=list)
     last_request: datetime | None = None
     images: int = 0
     families: int = 0
@@ -89,14 +89,14 @@ class Check(Document):
     """Each answer's share of the version's held-out images."""
     measures: dict[str, float] = Field(default_factory=dict)
     """The usual captured image's against the usual known one's."""
-    findings: list[Finding] = Field(default_factory=list)
+    findings: list[DriftFinding] = Field(default_factory=list)
 
     @property
     def reasons(self) -> list[str]:
         return [finding.reason for finding in self.findings]
 
 
-class Cursor(BaseModel):
+class CaptureCursor(BaseModel):
     """Which captures have been checked."""
 
     through: datetime | None = None
@@ -104,15 +104,15 @@ class Cursor(BaseModel):
     """Those from just before `through`, since a file can appear after one with a later time."""
 
 
-class Pending(BaseModel):
+class PendingCheck(BaseModel):
     id: str
-    cursor: Cursor
+    cursor: CaptureCursor
     """What will have been checked when it ends."""
 
 
 class WatchState(Document):
-    cursor: Cursor = Field(default_factory=Cursor)
-    pending: Pending | None = None
+    cursor: CaptureCursor = Field(default_factory=CaptureCursor)
+    pending: PendingCheck | None = None
     started: datetime | None = None
     checks: list[str] = Field(default_factory=list)
     """The ids of those that have not expired, oldest first."""
@@ -120,7 +120,7 @@ class WatchState(Document):
     """The version and kind of each drift that the topic has heard of, and that have gone on since."""
 
 
-class Suggested(Answered):
+class SuggestedImage(StoredAnswer):
     uri: str
     kind: Literal["new", "unknown", "unsure", "random"]
     reason: str
@@ -132,7 +132,7 @@ class Suggested(Answered):
         return "test" if self.kind == "random" else "train"
 
 
-class Suggestions(Document):
+class SuggestionList(Document):
     """It is written last."""
 
     id: str
@@ -147,10 +147,10 @@ class Suggestions(Document):
     labelled: int
     """Images that were passed over as labelled already, or as copies of one that is."""
     unreadable: int
-    images: list[Suggested]
+    images: list[SuggestedImage]
 
 
-class Given(Document):
+class SuggestionLabels(Document):
     """What people have said of suggested images."""
 
     labels: dict[str, list[str]] = Field(default_factory=dict)

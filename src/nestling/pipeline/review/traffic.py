@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from nestling.core.errors import NotFoundError
-from nestling.core.traffic.documents import Check, Seen, Suggestions
+from nestling.core.traffic.documents import CheckedImage, DriftCheck, SuggestionList
 from nestling.core.traffic.keys import KEPT_FOR, CheckKeys
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.views import View
@@ -26,7 +26,7 @@ class SeenQuery(Paging):
 def check_page(services: Services, project: str, paging: Paging) -> View:
     def show(ids: Sequence[str]) -> list[View]:
         with ThreadPoolExecutor(8) as pool:
-            found = pool.map(lambda id: services.bucket.find(CheckKeys(project, id).result, Check), ids)
+            found = pool.map(lambda id: services.bucket.find(CheckKeys(project, id).result, DriftCheck), ids)
         return [_check_view(check) for check in found if check]
 
     state, release = checks.state_of(services, project), services.projects.history(project).last_live
@@ -36,9 +36,9 @@ def check_page(services: Services, project: str, paging: Paging) -> View:
 
 def seen_page(services: Services, project: str, id: str, query: SeenQuery) -> View:
     keys = CheckKeys(project, id)
-    if not (check := services.bucket.find(keys.result, Check)):
+    if not (check := services.bucket.find(keys.result, DriftCheck)):
         raise NotFoundError(f"{project} has no check {id}. Checks are kept for {KEPT_FOR.days} days.")
-    seen, reason = list(services.bucket.read_lines(keys.images, Seen)) if check.images else [], None
+    seen, reason = list(services.bucket.read_lines(keys.images, CheckedImage)) if check.images else [], None
     if query.finding is not None:
         if query.finding >= len(check.findings):
             raise NotFoundError(f"Check {id} has no finding {query.finding}. They count from 0.")
@@ -75,11 +75,11 @@ def picture(services: Services, project: str, id: str, uri: str) -> View:
     raise NotFoundError(f"{uri!r} is not one of the suggested images.")
 
 
-def _check_view(check: Check) -> View:
+def _check_view(check: DriftCheck) -> View:
     view = check.model_dump(mode="json", exclude={"format": True, "findings": {"__all__": {"examples"}}})
     return view | {"drifted": bool(check.findings), "reasons": check.reasons}
 
 
-def _summary(found: Suggestions, given: dict[str, list[str]]) -> View:
+def _summary(found: SuggestionList, given: dict[str, list[str]]) -> View:
     view = found.model_dump(mode="json", exclude={"format", "images", "classes"})
     return view | {"count": len(found.images), "done": sum(image.uri in given for image in found.images)}

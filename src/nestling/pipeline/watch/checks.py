@@ -12,7 +12,13 @@ from nestling.core.storage.archives import digest
 from nestling.core.storage.documents import now
 from nestling.core.traffic import keys as layout
 from nestling.core.traffic.captures import read_captures
-from nestling.core.traffic.documents import Check, Cursor, Order, Pending, WatchState
+from nestling.core.traffic.documents import (
+    CaptureCursor,
+    DriftCheck,
+    PendingCheck,
+    TrafficJobSpec,
+    WatchState,
+)
 from nestling.core.traffic.keys import ID_LENGTH, KEPT_FOR, CheckKeys
 from nestling.pipeline.jobs.direct import run_to_end
 from nestling.pipeline.jobs.driver import drive
@@ -31,7 +37,7 @@ def state_of(services: Services, project: str) -> WatchState:
     return services.bucket.find(layout.watch_state(project), WatchState) or WatchState()
 
 
-def watch(services: Services, project: str, waiting: Callable[[JobRef], object]) -> Check | int:
+def watch(services: Services, project: str, waiting: Callable[[JobRef], object]) -> DriftCheck | int:
     """Run a check to its end. With too little that is new, it gives only the number of those images."""
     pending = state_of(services, project).pending or _begin(services, project, FEWEST)
     if isinstance(pending, int):
@@ -64,24 +70,26 @@ def tend(services: Services, project: str) -> str | None:
     return None
 
 
-def _job(services: Services, project: str, pending: Pending) -> Ordered:
+def _job(services: Services, project: str, pending: PendingCheck) -> Ordered:
     hosts = services.projects.settings(project).evaluation
     return Ordered(services, project, CheckKeys(project, pending.id), "watch", hosts)
 
 
-def _begin(services: Services, project: str, fewest: int) -> Pending | int:
+def _begin(services: Services, project: str, fewest: int) -> PendingCheck | int:
     before, every = state_of(services, project).cursor, orders.captures(services, project)
     new = _unchecked(every, before)
     if (images := _count(services, new, fewest)) < fewest:
         return images
     release, run = orders.live(services, project)
     files, share = orders.within_limit(new)
-    order = Order(
+    order = TrafficJobSpec(
         version=release.version, run=run.id, files=files, share=share * (release.capture or 100) / 100
     )
     through = max(file["LastModified"] for file in every)
     recent = [file["Key"] for file in every if file["LastModified"] >= through - _LATENESS]
-    pending = Pending(id=digest(run.id, files)[:ID_LENGTH], cursor=Cursor(through=through, recent=recent))
+    pending = PendingCheck(
+        id=digest(run.id, files)[:ID_LENGTH], cursor=CaptureCursor(through=through, recent=recent)
+    )
     orders.place(services, CheckKeys(project, pending.id).order, order)
 
     def claim(state: WatchState) -> None:
@@ -91,7 +99,7 @@ def _begin(services: Services, project: str, fewest: int) -> Pending | int:
     return _update(services, project, claim).pending or 0
 
 
-def _unchecked(files: list[Listed], cursor: Cursor) -> list[Listed]:
+def _unchecked(files: list[Listed], cursor: CaptureCursor) -> list[Listed]:
     if cursor.through is None:
         return files
     edge, recent = cursor.through - _LATENESS, set(cursor.recent)
@@ -109,9 +117,9 @@ def _count(services: Services, files: list[Listed], enough: int) -> int:
     return images
 
 
-def _record(services: Services, project: str, pending: Pending) -> Check:
+def _record(services: Services, project: str, pending: PendingCheck) -> DriftCheck:
     keys = CheckKeys(project, pending.id)
-    check = services.bucket.read(keys.result, Check)
+    check = services.bucket.read(keys.result, DriftCheck)
     kinds, is_ours, is_news = {f"{check.version} {finding.kind}" for finding in check.findings}, False, False
 
     def record(state: WatchState) -> None:
@@ -142,7 +150,7 @@ def _record(services: Services, project: str, pending: Pending) -> Check:
     return check
 
 
-def _give_up(services: Services, project: str, pending: Pending, job: JobRef) -> None:
+def _give_up(services: Services, project: str, pending: PendingCheck, job: JobRef) -> None:
     def skip(state: WatchState) -> None:
         if state.pending == pending:
             state.cursor, state.pending = pending.cursor, None

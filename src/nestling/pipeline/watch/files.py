@@ -7,13 +7,13 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from nestling.core.labels.naming import label_csv, label_field
 from nestling.core.settings.schema import Labels
-from nestling.core.traffic.documents import Suggested, Suggestions
+from nestling.core.traffic.documents import SuggestedImage, SuggestionList
 
 
-def to_csv(images: Sequence[Suggested], copies: Mapping[str, str], settings: Labels) -> bytes:
+def to_csv(images: Sequence[SuggestedImage], copies: Mapping[str, str], settings: Labels) -> bytes:
     """`copies` has the path of each image's copy, by its URI."""
 
-    def answer(image: Suggested) -> str:
+    def answer(image: SuggestedImage) -> str:
         return image.label if image.labels is None else json.dumps(image.labels, ensure_ascii=False)
 
     return label_csv(
@@ -23,11 +23,11 @@ def to_csv(images: Sequence[Suggested], copies: Mapping[str, str], settings: Lab
     )
 
 
-def to_tasks(found: Suggestions, copies: Mapping[str, str], settings: Labels) -> bytes:
+def to_tasks(found: SuggestionList, copies: Mapping[str, str], settings: Labels) -> bytes:
     """For Label Studio, which serves the copies as local files."""
     group = {name: "" for name in [settings.group.strip()] if name}
 
-    def task(image: Suggested) -> dict[str, object]:
+    def task(image: SuggestedImage) -> dict[str, object]:
         address = f"/data/local-files/?d={quote(copies[image.uri])}" if image.uri in copies else image.uri
         names = {"from_name": label_field(settings), "to_name": "photo"}
         result = names | {"type": "choices", "value": {"choices": image.names}}
@@ -41,7 +41,7 @@ def to_tasks(found: Suggestions, copies: Mapping[str, str], settings: Labels) ->
     return json.dumps(list(map(task, found.images)), indent=1, ensure_ascii=False).encode()
 
 
-def to_interface(found: Suggestions, settings: Labels) -> bytes:
+def to_interface(found: SuggestionList, settings: Labels) -> bytes:
     """The labelling interface that those tasks need."""
     view, choice = Element("View"), "multiple" if found.task == "multi-label" else "single"
     SubElement(view, "Image", name="photo", value="$image")

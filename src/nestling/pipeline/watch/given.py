@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from nestling.aws.bucket import Bucket
 from nestling.core.dataset.rows import Row
 from nestling.core.traffic import keys as layout
-from nestling.core.traffic.documents import Given
+from nestling.core.traffic.documents import SuggestionLabels
 
 
 def given_labels(bucket: Bucket, project: str) -> dict[str, list[str]]:
-    return (bucket.find(layout.given(project), Given) or Given()).labels
+    return (bucket.find(layout.given(project), SuggestionLabels) or SuggestionLabels()).labels
 
 
 def note_captures(bucket: Bucket, project: str, rows: Iterable[Row]) -> None:
@@ -19,4 +19,9 @@ def note_captures(bucket: Bucket, project: str, rows: Iterable[Row]) -> None:
 
 def note(bucket: Bucket, project: str, labels: dict[str, list[str]]) -> None:
     if labels:
-        bucket.update(layout.given(project), Given, lambda stored: stored.labels.update(labels), Given)
+        bucket.update(
+            layout.given(project),
+            SuggestionLabels,
+            lambda stored: stored.labels.update(labels),
+            SuggestionLabels,
+        )

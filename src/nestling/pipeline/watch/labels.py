@@ -16,7 +16,7 @@ from nestling.core.runs.run import Plan, Upload
 from nestling.core.settings import merge
 from nestling.core.storage.layout import RunKeys
 from nestling.core.traffic import keys as layout
-from nestling.core.traffic.documents import Suggestions
+from nestling.core.traffic.documents import SuggestionList
 from nestling.core.traffic.keys import SuggestionKeys
 from nestling.pipeline.dataset.submit import upload_manifest
 from nestling.pipeline.watch.given import note
@@ -41,19 +41,19 @@ class LiveAccuracy(BaseModel):
     interval: tuple[float, float]
 
 
-def read(bucket: Bucket, project: str, id: str) -> Suggestions:
-    if not (found := bucket.find(SuggestionKeys(project, id).result, Suggestions)):
+def read(bucket: Bucket, project: str, id: str) -> SuggestionList:
+    if not (found := bucket.find(SuggestionKeys(project, id).result, SuggestionList)):
         raise NotFoundError(f"{project} has no suggestions {id}. `nestling suggest` makes some.")
     return found
 
 
-def newest(bucket: Bucket, project: str) -> list[Suggestions]:
+def newest(bucket: Bucket, project: str) -> list[SuggestionList]:
     stored = [
         each for each in bucket.objects(layout.suggestions(project)) if each["Key"].endswith("/result.json")
     ]
     stored.sort(key=lambda each: each["LastModified"], reverse=True)
     with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(lambda each: bucket.read(each["Key"], Suggestions), stored[:MOST_LISTS]))
+        return list(pool.map(lambda each: bucket.read(each["Key"], SuggestionList), stored[:MOST_LISTS]))
 
 
 def save(bucket: Bucket, project: str, id: str, labels: Sequence[Label]) -> Upload:
@@ -79,7 +79,7 @@ def save(bucket: Bucket, project: str, id: str, labels: Sequence[Label]) -> Uplo
     return upload
 
 
-def live_accuracy(lists: Iterable[Suggestions], labels: dict[str, list[str]]) -> list[LiveAccuracy]:
+def live_accuracy(lists: Iterable[SuggestionList], labels: dict[str, list[str]]) -> list[LiveAccuracy]:
     """For each version whose random captures people have labelled, the newest first."""
     right: dict[int, dict[str, bool]] = {}
     for each in (each for each in lists if each.source is None):

@@ -12,7 +12,7 @@ from nestling.core.runs.run import Run
 from nestling.core.runs.steps import JobRef, Step
 from nestling.core.settings.sections import Job
 from nestling.core.traffic import keys as layout
-from nestling.core.traffic.documents import Order
+from nestling.core.traffic.documents import TrafficJobSpec
 from nestling.core.traffic.keys import CheckKeys, SuggestionKeys
 from nestling.pipeline.jobs import code
 from nestling.pipeline.jobs.direct import rejoin
@@ -77,11 +77,16 @@ class Ordered:
 
     def starting(self, job: JobRef) -> None:
         bucket, key = self.services.bucket, self.keys.order
-        bucket.update(key, Order, lambda order: order.jobs.append(job), lambda: bucket.read(key, Order))
+        bucket.update(
+            key,
+            TrafficJobSpec,
+            lambda order: order.jobs.append(job),
+            lambda: bucket.read(key, TrafficJobSpec),
+        )
 
     def _request(self, name: str) -> Request:
         bucket = self.services.bucket
-        run = bucket.read(self.keys.order, Order).run
+        run = bucket.read(self.keys.order, TrafficJobSpec).run
         return Requests(self.services.stack, self.project, code.publish(bucket)).processing(
             name,
             f"training.jobs.{self.module}",
@@ -91,7 +96,7 @@ class Ordered:
         )
 
 
-def place(services: Services, key: str, order: Order) -> None:
+def place(services: Services, key: str, order: TrafficJobSpec) -> None:
     """The first stands, with the jobs that have been written into it."""
     services.bucket.swap(key, lambda old: old or order.model_dump_json().encode())
 
@@ -102,5 +107,5 @@ def unfinished(services: Services, project: str) -> list[JobRef]:
     stored = {key for prefix in prefixes for key in services.bucket.keys(prefix)}
     orders = (key for key in sorted(stored) if key.endswith("/order.json"))
     waiting = (key for key in orders if key.replace("order.json", "output/result.json") not in stored)
-    jobs = [job for key in waiting for job in services.bucket.read(key, Order).jobs]
+    jobs = [job for key in waiting for job in services.bucket.read(key, TrafficJobSpec).jobs]
     return [job for job in jobs if (state := services.jobs.state(job)) and state.status == "running"]

@@ -15,7 +15,7 @@ from nestling.core.settings import Settings
 from nestling.core.storage import layout
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import ProjectKeys, RunKeys
-from nestling.core.traffic.documents import Order, Suggestions
+from nestling.core.traffic.documents import SuggestionList, TrafficJobSpec
 from nestling.core.traffic.keys import ID_LENGTH, SuggestionKeys, given
 from nestling.pipeline.jobs import code
 from nestling.pipeline.jobs.direct import run_to_end
@@ -34,10 +34,13 @@ def suggest(
     source: tuple[str, Sequence[Row]] | None,
     settings: Settings,
     waiting: Callable[[JobRef], object],
-) -> Suggestions:
+) -> SuggestionList:
     """`source` is a name with its images in S3. Without one, they come from the captures."""
     bucket, (release, run) = services.bucket, orders.live(services, project)
-    order, rows = Order(version=release.version, run=run.id, count=count), source[1] if source else []
+    order, rows = (
+        TrafficJobSpec(version=release.version, run=run.id, count=count),
+        source[1] if source else [],
+    )
     order.cached = _can_cache(services, run)
     if source:
         order.source = source[0]
@@ -59,7 +62,7 @@ def suggest(
             run_to_end(services, step, embedding.job, starting=embedding.starting, waiting=waiting)
         choosing = Ordered(services, project, keys, "suggest", hosts)
         run_to_end(services, choosing.rejoin(), choosing.job, starting=choosing.starting, waiting=waiting)
-    return bucket.read(keys.result, Suggestions)
+    return bucket.read(keys.result, SuggestionList)
 
 
 def _can_cache(services: Services, run: Run) -> bool:
