@@ -23,6 +23,8 @@ class Backbone:
     """The function that builds the network in Keras. It is only named, since it needs TensorFlow."""
     gflop: float
     """The arithmetic for one image at the usual size."""
+    outputs: tuple[str, ...] = ("embedding", "features", "patches")
+    """What its graph gives. Only the embedding is required: heads and heatmaps use what is there."""
     attention: float = 0
     """The share of that which grows with the square of the image's area."""
     patch: int = 1
@@ -84,6 +86,10 @@ class Recipe(BaseModel):
 
     def __str__(self) -> str:
         return f"{self.backbone} at {self.size} px"
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return backbone_named(self.backbone).outputs
 
     @property
     def area(self) -> float:
