@@ -5,7 +5,7 @@ import pytest
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.models import selection
 from nestling.core.models.backbones import Recipe
-from nestling.core.models.selection import Choice, PassChoice
+from nestling.core.models.selection import BackboneSelection, Choice
 from nestling.core.settings import resolve
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.train import control, plan
@@ -26,7 +26,7 @@ def workshop(services, monkeypatch, tmp_path):
 
 
 def choice_of(services, run):
-    return services.bucket.read(RunKeys(run.id).passes, PassChoice)
+    return services.bucket.read(RunKeys(run.id).passes, BackboneSelection)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,9 @@ def test_a_run_starts_with_the_live_versions_pass_if_the_preference_is_the_same(
     workshop, monkeypatch, was, first
 ):
     tried = {"why": "", "tried": [], "images": 0}
-    live = Choice(**BASE.model_dump(), heads=["blocks"], passes=PassChoice(prefer=was, **tried), **tried)
+    live = Choice(
+        **BASE.model_dump(), heads=["blocks"], passes=BackboneSelection(prefer=was, **tried), **tried
+    )
     monkeypatch.setattr(plan, "_live_recipe", lambda *_: live)
     planned = workshop.plan_of(workshop.plan(ACCURACY, stripe=1, count=8))
     assert (planned.recipe, planned.live_heads) == (first, ["blocks"])

@@ -12,7 +12,7 @@ from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.errors import NestlingError
 from nestling.core.models.backbones import Recipe
-from nestling.core.models.selection import PassChoice, pass_sample
+from nestling.core.models.selection import BackboneSelection, pass_sample
 from nestling.core.storage import layout
 from nestling.serving.outputs import EMBEDDING, FEATURES
 from training.backbones.prepared import GRAPH_FILE
@@ -27,7 +27,7 @@ from training.tasks import TASKS
 
 def settle_pass(job: Job, rows: Sequence[Row], describe: Callable[[str], DatasetRow], classes: int) -> Recipe:
     """`rows` are those of train and validation, and `describe` takes one's URI. A run chooses only once."""
-    if chosen := job.bucket.find(job.keys.passes, PassChoice):
+    if chosen := job.bucket.find(job.keys.passes, BackboneSelection):
         return chosen.kept
     uris, patched = pass_sample(rows), classes <= MAX_CLASSES
     sample = [row for row in rows if row.uri in uris]

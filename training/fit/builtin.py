@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from nestling.core.errors import InputError, NestlingError
-from nestling.core.models.selection import CHOICE_FILE, Choice
+from nestling.core.models.selection import SELECTION_FILE, Choice
 from nestling.core.settings import resolve
 from nestling.core.settings.training import TUNABLE, Training
 from nestling.serving.images import Floats
@@ -90,7 +90,7 @@ def _write_choice(host: Host, channels: Channels, chosen: Chosen) -> Choice:
         images=len(chosen.rows),
     )
     print(choice.summary, flush=True)
-    (host.output / CHOICE_FILE).write_text(choice.model_dump_json(indent=2), "utf-8")
+    (host.output / SELECTION_FILE).write_text(choice.model_dump_json(indent=2), "utf-8")
     return choice
 
 

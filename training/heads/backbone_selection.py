@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nestling.core.models.backbones import Recipe
-from nestling.core.models.selection import PassChoice, TriedPass
+from nestling.core.models.selection import BackboneSelection, BackboneTrial
 from nestling.core.settings import Settings
 from training.data.examples import Labels
 from training.heads.data import Data
@@ -18,7 +18,7 @@ def choose_pass(
     sample: Callable[[Recipe], Data],
     settings: Settings,
     live: Recipe | None = None,
-) -> PassChoice:
+) -> BackboneSelection:
     """`recipes` start with the cheapest. `sample` gives the same images for each, and is asked once."""
     prefer, usual, training = settings.model.prefer, settings.model.recipe, settings.training
     blends: dict[Recipe, Blend] = {}
@@ -33,11 +33,11 @@ def choose_pass(
         rows[recipe] = next(each for each in chosen.tried if each.heads == heads).model_dump()
     kept, why = (_for_speed if prefer == "speed" else _for_accuracy)(blends, data.families, live)
     tried = [
-        TriedPass(**row, **recipe.model_dump(), cost=recipe.gflop / usual.gflop, kept=recipe == kept)
+        BackboneTrial(**row, **recipe.model_dump(), cost=recipe.gflop / usual.gflop, kept=recipe == kept)
         for recipe, row in rows.items()
     ]
     why = f"For {prefer}, {len(tried)} passes were tried on {len(data.labels):,} images. {why}"
-    return PassChoice(prefer=prefer, why=why, tried=tried, images=len(data.labels))
+    return BackboneSelection(prefer=prefer, why=why, tried=tried, images=len(data.labels))
 
 
 def _asks_for_the_probe(settings: Settings) -> bool:

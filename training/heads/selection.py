@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from nestling.core.models.selection import HeadName, Tried, in_words
+from nestling.core.models.selection import HeadName, HeadTrial, describe_heads
 from nestling.serving.images import Floats
 from nestling.serving.outputs import FEATURES
 from training.data.examples import Labels
@@ -45,7 +45,7 @@ class Chosen:
     rows: Rows
     """Those that the blend's logits are for."""
     why: str
-    tried: list[Tried]
+    tried: list[HeadTrial]
 
     def fit(self, rows: Rows) -> list[Part]:
         fitted = (candidate.fit(rows) for candidate in self.candidates.values())
@@ -77,7 +77,7 @@ def choose(data: Data, candidates: Mapping[HeadName, Candidate], live: Heads = (
 def _choose(data: Data, candidates: Mapping[HeadName, Candidate], live: Heads, rows: Rows) -> Chosen:
     labels, logits = data.labels[rows], {}
     for name, candidate in candidates.items():
-        print(f"Trying {in_words([name])}", flush=True)
+        print(f"Trying {describe_heads([name])}", flush=True)
         logits[name] = candidate.out_of_fold(rows)
     blends = {
         heads: blend([logits[name] for name in heads], labels, data.task)
@@ -86,7 +86,7 @@ def _choose(data: Data, candidates: Mapping[HeadName, Candidate], live: Heads, r
         if not _ON_THE_EMBEDDING.issubset(heads)
     }
     tried = [
-        Tried(heads=list(heads), **data.task.score(each.logits, labels).model_dump())
+        HeadTrial(heads=list(heads), **data.task.score(each.logits, labels).model_dump())
         for heads, each in blends.items()
     ]
     heads, why = _decide(blends, data.families[rows], live)
@@ -107,5 +107,5 @@ def _decide(blends: Mapping[Heads, Blend], families: Labels, live: Heads) -> tup
         return best, f"It did best of the {len(blends)} that were tried on held-out images."
     return (
         simplest,
-        f"It is simpler than the best, {in_words(list(best))}, and the difference was within noise.",
+        f"It is simpler than the best, {describe_heads(list(best))}, and the difference was within noise.",
     )

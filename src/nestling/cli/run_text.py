@@ -11,7 +11,7 @@ from nestling.client.runs import Run, RunDetails
 from nestling.client.terminal import step_line
 from nestling.core.dataset.rows import Suspect
 from nestling.core.dataset.splits import SplitName
-from nestling.core.models.selection import Choice, PassChoice, Tried
+from nestling.core.models.selection import BackboneSelection, Choice, HeadTrial
 
 
 def outcome(run: Run, stack: str | None) -> list[RenderableType]:
@@ -89,7 +89,7 @@ def _tried(recipe: Choice) -> Table:
     return table(["heads", *_scores(recipe.tried[0])], rows)
 
 
-def _passes(passes: PassChoice) -> Table:
+def _passes(passes: BackboneSelection) -> Table:
     rows = (
         (
             f"{each.recipe}{' (kept)' if each.kept else ''}",
@@ -102,7 +102,7 @@ def _passes(passes: PassChoice) -> Table:
     return table(["pass", "cost", "heads", *_scores(passes.tried[0])], rows)
 
 
-def _scores(tried: Tried) -> dict[str, str]:
+def _scores(tried: HeadTrial) -> dict[str, str]:
     shares = {"accuracy": tried.accuracy, "balanced": tried.balanced_accuracy}
     if tried.mean_average_precision is not None:
         shares = {"mean average precision": tried.mean_average_precision}

@@ -15,7 +15,7 @@ Preference = Literal["speed", "balanced", "accuracy"]
 
 
 @dataclass(frozen=True)
-class Backbone:
+class BackboneSpec:
     repository: str
     revision: str
     """The commit on Hugging Face that the weights are downloaded from."""
@@ -38,7 +38,7 @@ class Backbone:
 
 
 BACKBONES = {
-    "dinov2-small": Backbone(
+    "dinov2-small": BackboneSpec(
         repository="facebook/dinov2-small",
         revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
         port="training.backbones.dinov2:dinov2_small",
@@ -46,7 +46,7 @@ BACKBONES = {
         attention=0.1,
         patch=14,
     ),
-    "dinov2-base": Backbone(
+    "dinov2-base": BackboneSpec(
         repository="facebook/dinov2-base",
         revision="f9e44c814b77203eaa57a6bdbbd535f21ede1415",
         port="training.backbones.dinov2:dinov2_base",
@@ -55,13 +55,13 @@ BACKBONES = {
         patch=14,
         patch_bulk=2,
     ),
-    "resnet18": Backbone(
+    "resnet18": BackboneSpec(
         repository="timm/resnet18.a1_in1k",
         revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
         port="training.backbones.resnet:resnet18",
         gflop=3.6,
     ),
-    "resnet50": Backbone(
+    "resnet50": BackboneSpec(
         repository="timm/resnet50.a1_in1k",
         revision="767268603ca0cb0bfe326fa87277f19c419566ef",
         port="training.backbones.resnet:resnet50",
@@ -70,7 +70,7 @@ BACKBONES = {
 }
 
 
-def backbone_named(name: str) -> Backbone:
+def backbone_named(name: str) -> BackboneSpec:
     if name not in BACKBONES:
         raise InputError(f"There is no backbone called {name}. Choose from {', '.join(BACKBONES)}.")
     return BACKBONES[name]

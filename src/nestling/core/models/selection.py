@@ -11,7 +11,7 @@ from nestling.core.models.backbones import SIZE, Preference, Recipe
 from nestling.core.settings import Settings
 from nestling.core.storage.documents import Document
 
-CHOICE_FILE = "recipe.json"
+SELECTION_FILE = "recipe.json"
 
 HeadName = Literal["probe", "means", "blocks", "patches"]
 # From the simplest.
@@ -23,12 +23,12 @@ HEADS: dict[HeadName, str] = {
 }
 
 
-def in_words(heads: list[HeadName]) -> str:
+def describe_heads(heads: list[HeadName]) -> str:
     *first, last = (HEADS[head] for head in heads)
     return f"a blend of {', '.join(first)} and {last}" if first else last
 
 
-class Tried(BaseModel):
+class HeadTrial(BaseModel):
     """Its scores are out of fold: each image was answered by heads that never saw its family."""
 
     heads: list[HeadName]
@@ -40,10 +40,10 @@ class Tried(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def name(self) -> str:
-        return in_words(self.heads)
+        return describe_heads(self.heads)
 
 
-class TriedPass(Tried):
+class BackboneTrial(HeadTrial):
     """A pass, with the heads that it was judged by."""
 
     backbone: str
@@ -57,12 +57,12 @@ class TriedPass(Tried):
         return Recipe(backbone=self.backbone, size=self.size)
 
 
-class PassChoice(Document):
+class BackboneSelection(Document):
     """`passes.json`."""
 
     prefer: Preference
     why: str
-    tried: list[TriedPass]
+    tried: list[BackboneTrial]
     images: int
     """How many of the train and validation images the scores are from."""
 
@@ -78,10 +78,10 @@ class Choice(Document):
     size: int
     heads: list[HeadName]
     why: str
-    tried: list[Tried]
+    tried: list[HeadTrial]
     images: int
     """How many of the train and validation images the scores are from."""
-    passes: PassChoice | None = None
+    passes: BackboneSelection | None = None
     """How the backbone and size were chosen, if `model.prefer` left them open."""
 
     @property
@@ -91,7 +91,7 @@ class Choice(Document):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def summary(self) -> str:
-        words = f"The recipe is {self.recipe}, with {in_words(self.heads)}. {self.why}"
+        words = f"The recipe is {self.recipe}, with {describe_heads(self.heads)}. {self.why}"
         return f"{words} {self.passes.why}" if self.passes else words
 
 
@@ -122,7 +122,9 @@ def pass_sample(rows: Collection[Row]) -> set[str]:
     return even_sample(rows, sample_size(rows))
 
 
-def forecast(settings: Settings, passes: Collection[Recipe], first: Recipe, rows: Collection[Row]) -> str:
+def describe_selection_cost(
+    settings: Settings, passes: Collection[Recipe], first: Recipe, rows: Collection[Row]
+) -> str:
     """`first` is the pass that every image takes before the split."""
     others, sample = [recipe for recipe in passes if recipe != first], sample_size(rows)
     least = len(rows) * first.gflop + sample * sum(recipe.gflop for recipe in others)

@@ -9,7 +9,7 @@ from nestling.core.dataset.rows import DataReport, Row, access_denied
 from nestling.core.dataset.splits import too_small
 from nestling.core.errors import InputError
 from nestling.core.models.backbones import Recipe
-from nestling.core.models.selection import Choice, PassChoice, forecast, passes_for
+from nestling.core.models.selection import BackboneSelection, Choice, describe_selection_cost, passes_for
 from nestling.core.runs.run import Plan, Run
 from nestling.core.settings import Settings
 from nestling.core.settings.schema import Model
@@ -71,9 +71,9 @@ def make_plan(services: Services, run: Run) -> Plan:
         _stay_near(plan, live)
     if recipes:
         # Every image must take some pass before the split can say which of them may take part in a choice.
-        chosen = bucket.find(keys.passes, PassChoice)
+        chosen = bucket.find(keys.passes, BackboneSelection)
         plan = plan.through(chosen.kept if chosen else plan.live_pass or recipes[0])
-        run.forecast = run.forecast or forecast(settings, recipes, plan.recipe, rows)
+        run.forecast = run.forecast or describe_selection_cost(settings, recipes, plan.recipe, rows)
     bucket.write(keys.plan, plan)
     return plan
 

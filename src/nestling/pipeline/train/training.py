@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.jobs import JobState
-from nestling.core.models.selection import CHOICE_FILE, Choice, PassChoice
+from nestling.core.models.selection import SELECTION_FILE, BackboneSelection, Choice
 from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE, Diagnostics
 from nestling.core.runs.hyperparameters import encode
 from nestling.core.runs.run import Run
@@ -93,9 +93,9 @@ class Train(RunJob):
         outputs = training_outputs(self.bucket, self.run)
         if document := outputs.get(DIAGNOSTICS_FILE):
             self.run.warn(*map(str, Diagnostics.model_validate_json(document).findings))
-        if not self.settings.training.entry_point and (document := outputs.get(CHOICE_FILE)):
+        if not self.settings.training.entry_point and (document := outputs.get(SELECTION_FILE)):
             self.run.recipe = Choice.model_validate_json(document)
-            self.run.recipe.passes = self.bucket.find(self.keys.passes, PassChoice)
+            self.run.recipe.passes = self.bucket.find(self.keys.passes, BackboneSelection)
 
     def _chooses_heads(self) -> bool:
         training = self.settings.training

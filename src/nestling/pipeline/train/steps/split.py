@@ -7,7 +7,7 @@ that the images took, it writes no dataset, and the run goes back to Process.
 from nestling.aws.jobs import JobState
 from nestling.core.dataset.rows import DataReport
 from nestling.core.dataset.splits import DatasetSummary
-from nestling.core.models.selection import PassChoice
+from nestling.core.models.selection import BackboneSelection
 from nestling.core.runs.steps import Failure, Move, Step
 from nestling.pipeline.jobs.requests import Request
 from nestling.pipeline.train.run_job import RunJob
@@ -25,7 +25,7 @@ class Split(RunJob):
         return move if self.run.step("process").settled else AGAIN
 
     def conclude(self, step: Step, job: JobState) -> None:
-        chosen = self.bucket.find(self.keys.passes, PassChoice) if self.plan.passes else None
+        chosen = self.bucket.find(self.keys.passes, BackboneSelection) if self.plan.passes else None
         if not chosen or self._has_dataset_of(chosen):
             super().conclude(step, job)
             return
@@ -40,7 +40,7 @@ class Split(RunJob):
         report = self.bucket.read(self.keys.data_report, DataReport)
         self.run.warn(*report.summary())
 
-    def _has_dataset_of(self, chosen: PassChoice) -> bool:
+    def _has_dataset_of(self, chosen: BackboneSelection) -> bool:
         """The plan alone cannot say, since an earlier call may have changed it and then died."""
         summary = self.bucket.find(self.keys.summary, DatasetSummary)
         key = summary and summary.backbone_key
