@@ -8,8 +8,8 @@ from functions.runtime import logger, services
 from functions.tasks import Task, answer
 from nestling.core.errors import NestlingError
 from nestling.core.runs.steps import Move
-from nestling.pipeline.release import ending, steps
-from nestling.pipeline.release.context import Releasing
+from nestling.pipeline.release import execution, steps
+from nestling.pipeline.release.execution import ReleaseExecution
 
 
 class ReleaseTask(Task):
@@ -25,15 +25,15 @@ def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
 
 
 def _perform(task: ReleaseTask) -> Move:
-    work = Releasing(services(), task.project, task.release, task.execution)
+    work = ReleaseExecution(services(), task.project, task.release, task.execution)
     logger.append_keys(run=work.release.run)
     try:
         match task.action:
             case "advance":
                 return steps.advance(work, task.failure)
             case "fail":
-                return ending.fail(work, str(task.failure))
+                return execution.fail(work, str(task.failure))
             case step:
-                return steps.take(work, step, task.failure)
+                return steps.run_step(work, step, task.failure)
     except NestlingError as error:
-        return ending.fail(work, str(error))
+        return execution.fail(work, str(error))

@@ -6,7 +6,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from functions.runtime import logger, services
 from nestling.core.errors import NestlingError
-from nestling.pipeline.watch import checks, expiry
+from nestling.pipeline.watch import captures, checks
 
 
 @logger.inject_lambda_context
@@ -14,8 +14,8 @@ def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
     started, failed = list[str](), []
     for project in services().bucket.folders("traffic/"):
         try:
-            expiry.expire(services(), project)
-            started += filter(None, [checks.tend(services(), project)])
+            captures.expire(services(), project)
+            started += filter(None, [checks.poll(services(), project)])
         except Exception:  # One project's trouble must not leave the others unwatched.
             logger.exception("Could not watch a project", project=project)
             failed.append(project)

@@ -7,7 +7,7 @@ from functions.api.inputs import Comment, Photo, body, caller, query, version_nu
 from functions.runtime import services
 from nestling.core.history import Approval
 from nestling.pipeline.release.decisions import decide
-from nestling.pipeline.release.serving import require_endpoint
+from nestling.pipeline.release.endpoint import require_endpoint
 from nestling.pipeline.review import projects
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.set_evaluations import SetEvidence

@@ -11,13 +11,13 @@ from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.views import View, run_view
 from nestling.pipeline.train import intake
 from nestling.pipeline.watch import labels
-from nestling.pipeline.watch.suggesting import MAX_COUNT
+from nestling.pipeline.watch.suggestions import MAX_COUNT
 
 routes = Blueprint(__name__)
 
 
 class Labels(Input):
-    images: list[labels.Label] = Field(min_length=1, max_length=MAX_COUNT)
+    images: list[labels.SuggestedImageLabel] = Field(min_length=1, max_length=MAX_COUNT)
 
 
 @routes.route("/projects/{project}/checks")

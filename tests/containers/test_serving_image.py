@@ -11,7 +11,7 @@ import urllib3
 from nestling.core.runs.run import Plan
 from nestling.core.settings import Settings
 from nestling.core.storage.layout import RunKeys, S3Uri
-from nestling.pipeline.batch import job
+from nestling.pipeline import batch as job
 from nestling.pipeline.jobs.requests import Requests
 from nestling.pipeline.jobs.verify import VerifyJob
 from nestling.pipeline.jobs.wheels import trained_container

@@ -6,7 +6,8 @@ import pytest
 from nestling.core.errors import NestlingError
 from nestling.core.settings import Settings
 from nestling.core.storage.layout import S3Uri
-from nestling.pipeline.batch import job, results
+from nestling.pipeline import batch as job
+from nestling.pipeline import batch as results
 from tests.e2e.shapes import CLASSES, write_shapes
 
 

@@ -11,7 +11,8 @@ import pytest
 from playwright.sync_api import expect
 
 from nestling.core.traffic.keys import captures
-from nestling.pipeline.watch import checks, expiry
+from nestling.pipeline.watch import captures as expiry
+from nestling.pipeline.watch import checks
 from tests.e2e.laptop import FAST, eventually
 from tests.e2e.shapes import CLASSES, draw, write_shapes
 from tests.e2e.test_console import browser, console, page  # noqa: F401
@@ -153,4 +154,4 @@ def test_a_new_class_is_noticed_labelled_and_learnt(laptop, console, page, tmp_p
     assert all(image["label"] in image["file"] for image in found["images"])
 
     laptop("destroy", *project, "--yes")
-    assert (expiry.stored(laptop.services, name), laptop.denied()) == ([], [])
+    assert (expiry.stored_traffic(laptop.services, name), laptop.denied()) == ([], [])

@@ -7,20 +7,23 @@ import pytest
 from nestling.core.labels import open_path
 from nestling.core.settings.schema import Labels
 from nestling.core.traffic.documents import SuggestedImage, SuggestionList
-from nestling.pipeline.batch import results
-from nestling.pipeline.batch.results import Answer
-from nestling.pipeline.watch import files
+from nestling.pipeline import batch
+from nestling.pipeline.batch import BatchAnswer
+from nestling.pipeline.watch import suggestions
 
-CLASSES = [Answer("s3://b/1.jpg", "rust", 0.9, False), Answer("s3://b/2.jpg", "fine", 0.6, False)]
+CLASSES = [BatchAnswer("s3://b/1.jpg", "rust", 0.9, False), BatchAnswer("s3://b/2.jpg", "fine", 0.6, False)]
 TAGS = [
-    Answer("s3://b/1.jpg", '["rust", "wet"]', 0.9, False, tags={"rust": 0.9, "wet": 0.95}),
-    Answer("s3://b/2.jpg", '["wet"]', 0.6, False, tags={"wet": 0.6}),
+    BatchAnswer("s3://b/1.jpg", '["rust", "wet"]', 0.9, False, tags={"rust": 0.9, "wet": 0.95}),
+    BatchAnswer("s3://b/2.jpg", '["wet"]', 0.6, False, tags={"wet": 0.6}),
 ]
 
 
 def test_an_unknown_image_comes_first_however_sure_the_answer():
-    new, broken = Answer("s3://b/3.jpg", "fine", 0.999, True), Answer("s3://b/4.jpg", error="It is empty.")
-    assert sorted([*CLASSES, new, broken], key=results._urgency) == [broken, new, *CLASSES[::-1]]
+    new, broken = (
+        BatchAnswer("s3://b/3.jpg", "fine", 0.999, True),
+        BatchAnswer("s3://b/4.jpg", error="It is empty."),
+    )
+    assert sorted([*CLASSES, new, broken], key=batch._urgency) == [broken, new, *CLASSES[::-1]]
 
 
 @pytest.mark.parametrize("answers", [CLASSES, TAGS], ids=["classes", "tags"])
@@ -35,8 +38,8 @@ def test_an_unknown_image_comes_first_however_sure_the_answer():
 )
 def test_both_files_go_back_in_under_the_projects_settings(tmp_path, answers, settings):
     labels = Labels(**settings)
-    (tmp_path / "a.csv").write_bytes(results.to_csv(results.with_files(answers, {}), labels))
-    (tmp_path / "a.manifest").write_bytes(results.to_manifest(answers, labels))
+    (tmp_path / "a.csv").write_bytes(batch.to_csv(batch.with_files(answers, {}), labels))
+    (tmp_path / "a.manifest").write_bytes(batch.to_manifest(answers, labels))
     for name in ("a.csv", "a.manifest"):
         with open_path(tmp_path / name, labels) as reading:
             assert [(each.ref, each.labels, each.confirmed) for each in reading.examples] == [
@@ -51,8 +54,8 @@ def test_suggested_tags_go_back_in_though_an_image_has_none(tmp_path):
         SuggestedImage(uri=f"s3://b/{n}.jpg", labels=t, picture=nowhere, **about) for n, t in enumerate(tags)
     ]
     found = SuggestionList.model_construct(version=1, images=images)
-    (tmp_path / "a.csv").write_bytes(files.to_csv(images, {}, Labels()))
-    tasks = json.loads(files.to_tasks(found, {}, Labels()))
+    (tmp_path / "a.csv").write_bytes(suggestions.to_csv(images, {}, Labels()))
+    tasks = json.loads(suggestions.to_tasks(found, {}, Labels()))
     (tmp_path / "a.json").write_text(
         json.dumps([task | {"annotations": task["predictions"]} for task in tasks])
     )

@@ -8,7 +8,7 @@ from functions import watch
 from nestling import InputError
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import S3Uri
-from nestling.pipeline.watch import checks, expiry
+from nestling.pipeline.watch import captures, checks
 from tests.loop.conftest import ordinary
 from tests.pipeline.conftest import CONTEXT, sample
 
@@ -73,10 +73,10 @@ def test_the_schedule_waits_for_enough_and_checks_once_an_hour(project, old, sen
 def test_captures_and_their_checks_expire(project, old, send, monkeypatch, call):
     send(ordinary(range(500, 520)))
     project.watch()
-    monkeypatch.setattr(expiry, "now", lambda: now() + timedelta(days=29))
+    monkeypatch.setattr(captures, "now", lambda: now() + timedelta(days=29))
     on_schedule()
     assert call("GET", "/projects/old/checks")["total"] == 1
-    monkeypatch.setattr(expiry, "now", lambda: now() + timedelta(days=31))
+    monkeypatch.setattr(captures, "now", lambda: now() + timedelta(days=31))
     on_schedule()
-    assert {each.key for each in expiry.stored(old, "old")} == {"traffic/old/watch.json"}
+    assert {each.key for each in captures.stored_traffic(old, "old")} == {"traffic/old/watch.json"}
     assert call("GET", "/projects/old/checks")["total"] == 0

@@ -4,8 +4,8 @@ import pytest
 
 from nestling.core.errors import ConflictError
 from nestling.core.history.log import Seen
-from nestling.pipeline.release import decisions, housekeeping
-from nestling.pipeline.release.serving import serving_of
+from nestling.pipeline.release import decisions, endpoint
+from nestling.pipeline.release.endpoint import serving_of
 from tests.operators.conftest import PROJECT
 
 
@@ -37,7 +37,7 @@ def test_an_endpoint_that_is_rejected_deleted_or_stopped_says_which(operator):
     operator.sagemaker("delete_endpoint", EndpointName=f"nestling-{PROJECT}")
     assert standing(operator) == ("down", None, None)
     assert "No version is approved" in serving_of(operator.services, PROJECT, operator.history).warning
-    operator.do(lambda: housekeeping.stop(operator.services, PROJECT))
+    operator.do(lambda: endpoint.stop(operator.services, PROJECT))
     assert standing(operator) == ("stopped", None, None)
 
 

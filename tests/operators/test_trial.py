@@ -5,7 +5,7 @@ import time
 import pytest
 
 from nestling.pipeline.operations import teardown
-from nestling.pipeline.release import decisions, housekeeping
+from nestling.pipeline.release import decisions, endpoint
 from tests.operators.conftest import PROJECT
 
 
@@ -48,7 +48,7 @@ def test_a_model_that_goes_wrong_after_its_trial_is_taken_off_again(operator, st
     def release():
         decisions.decide(services, PROJECT, 2, "approved", by="a person")
         if stopped:
-            housekeeping.start(services, PROJECT)
+            endpoint.start(services, PROJECT)
         while not (operator.history.active and operator.history.active.tried):
             time.sleep(0.01)
         world.endpoints._is_wrong[operator.history.active.artifact] = True

@@ -7,7 +7,8 @@ import pytest
 
 from nestling.core.settings.schema import Endpoint as Sizing
 from nestling.core.storage.documents import now
-from nestling.pipeline.release import decisions, housekeeping
+from nestling.pipeline.release import decisions
+from nestling.pipeline.release import endpoint as housekeeping
 from nestling.pipeline.train import control
 from tests.pipeline.test_retries import over_quota
 from tests.pipeline.test_rollout import Endpoint

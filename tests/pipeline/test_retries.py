@@ -6,7 +6,7 @@ import pytest
 from nestling.core.errors import ConflictError
 from nestling.core.runs.run import Run
 from nestling.core.storage.documents import now
-from nestling.pipeline.jobs.driver import MAX_SETBACKS
+from nestling.pipeline.jobs.driver import MAX_RETRIES
 from nestling.pipeline.train import control, intake
 from tests.pipeline.uploads import act, answer_with, planned, with_dataset
 
@@ -41,7 +41,7 @@ def attempts(run, caught, count):
 
 def test_a_full_quota_is_waited_out_under_fresh_names_for_a_day(services):
     run = planned(services, project="p" * 24)
-    names, moves = zip(*attempts(run, QUOTA, MAX_SETBACKS + 2), strict=True)
+    names, moves = zip(*attempts(run, QUOTA, MAX_RETRIES + 2), strict=True)
     assert len(set(names)) == len(names)
     assert max(map(len, names)) <= 63
     assert moves[0]["seconds"] == 1
@@ -54,8 +54,8 @@ def test_a_full_quota_is_waited_out_under_fresh_names_for_a_day(services):
 
 
 def test_jobs_that_keep_breaking_are_given_up(services):
-    moves = attempts(planned(services), CRASH, MAX_SETBACKS + 1)
-    assert [move["next"] for _, move in moves] == ["Wait"] * MAX_SETBACKS + ["Failed"]
+    moves = attempts(planned(services), CRASH, MAX_RETRIES + 1)
+    assert [move["next"] for _, move in moves] == ["Wait"] * MAX_RETRIES + ["Failed"]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_jobs_that_keep_breaking_are_given_up(services):
 )
 def test_waiting_in_a_queue_leaves_the_budget_for_crashes_whole(services, caught):
     run = planned(services)
-    moves = attempts(run, caught, MAX_SETBACKS + 1) + attempts(run, CRASH, MAX_SETBACKS)
+    moves = attempts(run, caught, MAX_RETRIES + 1) + attempts(run, CRASH, MAX_RETRIES)
     assert {move["next"] for _, move in moves} == {"Wait"}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from nestling.core.labels import Example
 from nestling.pipeline.dataset import submit
 from nestling.pipeline.operations.prune import prune
-from nestling.pipeline.release import decisions, housekeeping
+from nestling.pipeline.release import decisions, endpoint
 from nestling.pipeline.train import control
 from tests.simulation.programs import CLASSES, photo
 
@@ -151,13 +151,13 @@ def register_anyway(world, run, pick):
 
 @act("stop the endpoint", 0.5, served)
 def stop(world, project, pick):
-    housekeeping.stop(world.services, project)
-    housekeeping.remove_endpoint(world.services, project)
+    endpoint.stop(world.services, project)
+    endpoint.remove_endpoint(world.services, project)
 
 
 @act("start the endpoint", 1, lambda world: sorted(set(map(project_of, packages("Approved")(world)))))
 def start(world, project, pick):
-    housekeeping.start(world.services, project)
+    endpoint.start(world.services, project)
 
 
 @act("prune", 3, lambda world: ["the stack"])

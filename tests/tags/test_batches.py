@@ -7,14 +7,14 @@ import pytest
 from nestling.core.labels import read_labels
 from nestling.core.settings.schema import Labels
 from nestling.core.storage.layout import S3Uri
-from nestling.pipeline.batch import job, results
+from nestling.pipeline import batch
 from tests.pipeline.conftest import services  # noqa: F401
 
 TAGS = ["=1+1", 'a|b; "c", d', "sea é"]
 
 
 def collected(bucket, given):
-    images = [job.Image(f"in/{number}.jpg", 1, "") for number in range(len(given) + 1)]
+    images = [batch.BatchImage(f"in/{number}.jpg", 1, "") for number in range(len(given) + 1)]
     for number, tags in enumerate(given):
         chances = {tag: 0.9 - number / 100 if tag in tags else 0.05 for tag in TAGS}
         answer = {
@@ -25,7 +25,7 @@ def collected(bucket, given):
             "labels": tags,
         }
         bucket.put(f"out/answers/{number}.jpg.out", json.dumps({"predictions": [answer]}).encode())
-    return results.collect(bucket, job.Batch("p", 1, S3Uri("photos", "in/"), images), "out/")
+    return batch.collect(bucket, batch.Batch("p", 1, S3Uri("photos", "in/"), images), "out/")
 
 
 @pytest.mark.parametrize(
@@ -37,8 +37,8 @@ def test_both_files_read_back_without_the_unanswered_image(services, tmp_path, g
     assert [answer.confidence for answer in answers][::4] == [None, 0.95]
     wanted = {f"s3://photos/in/{number}.jpg": (tuple(tags), False) for number, tags in enumerate(given)}
     files = {
-        "a.csv": results.to_csv(results.with_files(answers, {})),
-        "a.manifest": results.to_manifest(answers),
+        "a.csv": batch.to_csv(batch.with_files(answers, {})),
+        "a.manifest": batch.to_manifest(answers),
     }
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)

@@ -177,7 +177,7 @@ class Endpoints:
         return dict(json.load(response["Body"]))
 
 
-class TrialEndpoints(Endpoints):
+class SmokeTestEndpoints(Endpoints):
     """Where a release asks its model about known images. No caller knows the name, so none is answered."""
 
     def name(self, project: str) -> str:

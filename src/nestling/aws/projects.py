@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import tomli_w
 
-from nestling.aws.announcer import Announcer
 from nestling.aws.bucket import Bucket
+from nestling.aws.notifier import Notifier
 from nestling.core.errors import NotFoundError
 from nestling.core.history import History
 from nestling.core.settings import Layer, Settings, flatten, merge, parse_toml, resolve
@@ -18,7 +18,7 @@ from nestling.core.tasks.project import ProjectTask
 
 
 class Projects:
-    def __init__(self, bucket: Bucket, announcer: Announcer | None = None) -> None:
+    def __init__(self, bucket: Bucket, announcer: Notifier | None = None) -> None:
         self._bucket, self._announcer = bucket, announcer
 
     def names(self) -> list[str]:

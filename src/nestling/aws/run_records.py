@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from botocore.exceptions import ClientError
 
-from nestling.aws.announcer import Announcer
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients, error_code, is_missing, unless_missing
+from nestling.aws.notifier import Notifier
 from nestling.core.errors import NotFoundError, OvertakenError
 from nestling.core.runs.run import Run, RunStatus
 from nestling.core.storage import formats
@@ -37,7 +37,7 @@ class Entry(NamedTuple):
 
 class RunRecords:
     def __init__(
-        self, clients: Clients, bucket: Bucket, table: str, announcer: Announcer | None = None
+        self, clients: Clients, bucket: Bucket, table: str, announcer: Notifier | None = None
     ) -> None:
         self._clients, self._bucket, self._table, self._announcer = clients, bucket, table, announcer
 

@@ -10,12 +10,12 @@ from nestling.core.errors import InputError
 from nestling.core.labels import Example
 from nestling.core.labels.references import is_writable
 from nestling.core.storage.layout import ProjectKeys, S3Uri
-from nestling.pipeline.batch import job, results
+from nestling.pipeline import batch as batches
 from nestling.pipeline.dataset import submit
 from nestling.pipeline.services import Services
 
 CSV, MANIFEST = "predictions.csv", "model-labelled.manifest"
-MISNAMED = results.Answer("", error="Its path holds a control character, or is not text. Rename it.")
+MISNAMED = batches.BatchAnswer("", error="Its path holds a control character, or is not text. Rename it.")
 
 
 class Unlabelled(Result):
@@ -40,8 +40,10 @@ def label(
     link: Link, project: str, source: str, folder: Path, version: int | None, instances: int | None
 ) -> Labelled:
     files = [] if source.startswith("s3://") else find_images(Path(source))
-    if len(files) > job.MAX_IMAGES:
-        raise InputError(f"{source} holds over {job.MAX_IMAGES:,} images. Label its subfolders one by one.")
+    if len(files) > batches.MAX_IMAGES:
+        raise InputError(
+            f"{source} holds over {batches.MAX_IMAGES:,} images. Label its subfolders one by one."
+        )
     services = link.open()
     live = services.projects.history(services.projects.require(project)).last_live
     if version is None and live is None:
@@ -52,21 +54,21 @@ def label(
 
     prefix, images, names = locate(link, services, project, source, files)
     with link.progress.status("Starting the job") as say:
-        batch, began = job.Batch(project, version, prefix, images), time.monotonic()
-        answered = job.Answered(services.bucket, batch)
+        batch, began = batches.Batch(project, version, prefix, images), time.monotonic()
+        answered = batches.AnswerCounter(services.bucket, batch)
 
         def waiting(name: str) -> None:
             say(f"Labelled {answered():,} of {len(images):,} in {name}: {time.monotonic() - began:.0f} s")
 
-        outcome = job.transform(services, batch, settings.processing, waiting)
+        outcome = batches.transform(services, batch, settings.processing, waiting)
         say("Reading the answers")
-        answers = results.collect(services.bucket, batch, outcome.output)
-        job.require_whole(services, batch, outcome.output)
+        answers = batches.collect(services.bucket, batch, outcome.output)
+        batches.require_whole(services, batch, outcome.output)
     misnamed = [(MISNAMED, ascii(str(file))) for file in files if not is_writable(str(file))]
-    rows = misnamed + results.with_files(answers, names)
+    rows = misnamed + batches.with_files(answers, names)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / CSV).write_bytes(results.to_csv(rows, settings.labels))
-    (folder / MANIFEST).write_bytes(results.to_manifest(answers, settings.labels))
+    (folder / CSV).write_bytes(batches.to_csv(rows, settings.labels))
+    (folder / MANIFEST).write_bytes(batches.to_manifest(answers, settings.labels))
     failed = [
         Unlabelled(image=file or answer.uri, error=answer.error) for answer, file in rows if answer.error
     ]
@@ -82,12 +84,12 @@ def label(
 
 def locate(
     link: Link, services: Services, project: str, source: str, files: list[Path]
-) -> tuple[S3Uri, list[job.Image], dict[str, list[str]]]:
+) -> tuple[S3Uri, list[batches.BatchImage], dict[str, list[str]]]:
     """The images in S3, uploaded if need be, with the paths that each uploaded one came from."""
     if not files:
         prefix = S3Uri.parse(source.removesuffix("/") + "/")
         with link.progress.status("Listing the images"):
-            return prefix, job.list_images(services, prefix), {}
+            return prefix, batches.list_images(services, prefix), {}
     examples = [Example(str(file), "", 0) for file in files if is_writable(str(file))]
     with link.progress.counting("Uploading", len(examples)) as count:
         uploaded = submit.upload_images(services.bucket, project, examples, count)
@@ -98,4 +100,4 @@ def locate(
     stored = {services.bucket.uri(o["Key"]): o for o in services.bucket.objects(prefix.key)}
     # A file that could not be read was never uploaded, and counts as empty.
     found = ((S3Uri.parse(uri).key, stored.get(uri, {"Size": 0, "ETag": ""})) for uri in sorted(names))
-    return prefix, [job.Image(key, item["Size"], item["ETag"]) for key, item in found], names
+    return prefix, [batches.BatchImage(key, item["Size"], item["ETag"]) for key, item in found], names

@@ -16,8 +16,8 @@ from nestling.core.models import neo
 from nestling.core.settings import Layer, Settings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import S3Uri
-from nestling.pipeline.compile import endpoints, plan, records, sources
-from nestling.pipeline.compile.jobs import Attempt
+from nestling.pipeline.compile import attachment, plan
+from nestling.pipeline.compile.attachment import Compilation
 from nestling.pipeline.jobs.requests import Request
 from nestling.pipeline.review.views import View
 from nestling.pipeline.services import Services
@@ -61,7 +61,7 @@ def compile_model(link: Link, order: Order) -> Compiled:
     _check_options(target, order.deploy, order.output, bool(order.image or order.images))
     settings = plan.settings_for(target, order.overrides)
     hardware = target.output_config(order.compiler_options) if target else {}
-    owner = records.owner_for(digest(order.source, order.target)[:8] if order.name is None else order.name)
+    owner = attachment.owner_for(digest(order.source, order.target)[:8] if order.name is None else order.name)
     services = link.open()
     if target:
         target.require_region(services.stack.region)
@@ -72,7 +72,7 @@ def compile_model(link: Link, order: Order) -> Compiled:
         hosting = plan.hosting_for(work.framework, files, target, order.image) if order.deploy else None
         if hosting and hosting.ours:
             work.ask_original(order.images)
-        attempt = Attempt(services, owner, settings.release)
+        attempt = Compilation(services, owner, settings.release)
         if model:
             work.compile(attempt, model, hardware, order.output)
         if hosting:
@@ -103,7 +103,7 @@ class _Work:
         self, services: Services, source: str, framework: str | None, scratch: Path, progress: Progress
     ) -> None:
         self._services, self._scratch, self._progress = services, scratch, progress
-        self.artifact = self._for_neo = sources.fetch(services, source, scratch)
+        self.artifact = self._for_neo = plan.fetch(services, source, scratch)
         files = self.artifact.files
         if not framework and plan.CARD_FILE in files and plan.MODEL_FILE in files:
             files = [plan.MODEL_FILE]  # A script may leave its own format beside it.
@@ -116,7 +116,7 @@ class _Work:
         version = version or self.artifact.versions.get(self.framework)
         if self.framework == "onnx":
             graph = compile_inputs.StaticGraph(self.artifact.folder / self._file, shapes)
-            self._for_neo, shapes = sources.Artifact(self._scratch / "static"), graph.shapes
+            self._for_neo, shapes = plan.FetchedModel(self._scratch / "static"), graph.shapes
             self._for_neo.folder.mkdir()
             graph.save(self._for_neo.folder / plan.MODEL_FILE)
             if graph.too_new:
@@ -131,9 +131,9 @@ class _Work:
             folder, images or compile_inputs.drawn_images(scratch), scratch / "known.tar"
         )
 
-    def compile(self, attempt: Attempt, model: Request, hardware: Request, output: Path | None) -> None:
+    def compile(self, attempt: Compilation, model: Request, hardware: Request, output: Path | None) -> None:
         with self._progress.status("Compiling"):
-            uri = attempt.upload("input/model.tar.gz", sources.pack(self._for_neo.folder, self._archive))
+            uri = attempt.upload("input/model.tar.gz", plan.pack(self._for_neo.folder, self._archive))
             job = attempt.compile({"S3Uri": uri, **model}, hardware).description
             compiled, self._neo_image = job["ModelArtifacts"]["S3ModelArtifacts"], job.get("InferenceImage")
             compiler = attempt.compiler_of(compiled, set(self._for_neo.files))
@@ -141,17 +141,17 @@ class _Work:
         if output:
             self._services.bucket.download(S3Uri.parse(compiled).key, output)
 
-    def deploy(self, attempt: Attempt, owner: str, hosting: plan.Hosting, settings: Settings) -> None:
+    def deploy(self, attempt: Compilation, owner: str, hosting: plan.Hosting, settings: Settings) -> None:
         compiled = self.done["compiled"]
         if hosting.ours:
             container = attempt.requests.container(self._verified(attempt, compiled))
         else:
             container = hosting.container(compiled or self._original(attempt), self._neo_image)
         with self._progress.status("Deploying"):
-            endpoints.deploy(self._services, owner, attempt.number, container, settings.endpoint)
+            attachment.deploy(self._services, owner, attempt.number, container, settings.endpoint)
         self.done["endpoint"] = self._services.endpoints.name(owner)
 
-    def _verified(self, attempt: Attempt, compiled: str | None) -> str:
+    def _verified(self, attempt: Compilation, compiled: str | None) -> str:
         if compiled and not self._real_images:
             self._progress.note(
                 "The compiled model is checked on drawn patterns only. --images checks photos.", "yellow"
@@ -166,8 +166,8 @@ class _Work:
         self.done["verification"] = verification.model_dump(exclude={"format"})
         return artifact
 
-    def _original(self, attempt: Attempt) -> str:
-        return attempt.upload("original/model.tar.gz", sources.pack(self.artifact.folder, self._archive))
+    def _original(self, attempt: Compilation) -> str:
+        return attempt.upload("original/model.tar.gz", plan.pack(self.artifact.folder, self._archive))
 
     @property
     def _archive(self) -> Path:

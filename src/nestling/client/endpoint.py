@@ -10,8 +10,8 @@ from nestling.client.results import Work
 from nestling.client.versions import Release
 from nestling.core.errors import InputError
 from nestling.pipeline.operations import teardown
-from nestling.pipeline.release import housekeeping
-from nestling.pipeline.release.serving import State, serving_of
+from nestling.pipeline.release import endpoint as housekeeping
+from nestling.pipeline.release.endpoint import State, serving_of
 from nestling.pipeline.review.views import View
 from nestling.pipeline.services import Services
 

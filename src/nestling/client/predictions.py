@@ -51,7 +51,7 @@ class Predictions(Result):
 
 
 def predict(link: Link, project: str, images: Images) -> Predictions:
-    from nestling.pipeline.release.serving import require_endpoint  # A loaded model does not wait for boto3.
+    from nestling.pipeline.release.endpoint import require_endpoint  # A loaded model does not wait for boto3.
 
     found, services = gather(images), link.open()
     require_endpoint(services, project)

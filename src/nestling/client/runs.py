@@ -28,7 +28,7 @@ from nestling.core.storage import names
 from nestling.core.tasks import TaskName
 from nestling.core.tasks.project import labels_for, require_task
 from nestling.pipeline.dataset import submit
-from nestling.pipeline.release.serving import serving_of
+from nestling.pipeline.release.endpoint import serving_of
 from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.views import release_view, run_view
 from nestling.pipeline.services import Services

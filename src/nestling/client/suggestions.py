@@ -16,10 +16,10 @@ from nestling.core.errors import InputError
 from nestling.core.storage.layout import S3Uri
 from nestling.core.traffic.documents import SuggestedImage
 from nestling.core.traffic.keys import is_kept
-from nestling.pipeline.batch.job import MAX_IMAGES
+from nestling.pipeline.batch import MAX_IMAGES
 from nestling.pipeline.services import Services
-from nestling.pipeline.watch import files, orders, suggesting
-from nestling.pipeline.watch.suggesting import MAX_COUNT
+from nestling.pipeline.watch import captures, suggestions
+from nestling.pipeline.watch.suggestions import MAX_COUNT
 
 CSV, TASKS, INTERFACE = "suggestions.csv", "label-studio.json", "label-studio.xml"
 
@@ -60,7 +60,7 @@ def suggest(
     if len(local) > MAX_IMAGES:
         raise InputError(f"{source} holds over {MAX_IMAGES:,} images. Choose from its subfolders one by one.")
     services = link.open()
-    orders.live(services, services.projects.require(project))
+    captures.live_version(services, services.projects.require(project))
     settings = services.projects.settings(
         project, {"processing": {"instances": instances}} if instances else {}
     )
@@ -70,14 +70,14 @@ def suggest(
         rows = [Row(str(S3Uri(prefix.bucket, i.key)), "", "", 0, etag=i.etag.strip('"')) for i in images]
         named = Path(source).absolute().name if local else source, rows
     with following(link, services) as waiting:
-        found = suggesting.suggest(services, project, count, named, settings, waiting)
+        found = suggestions.suggest(services, project, count, named, settings, waiting)
     copies = {image.uri: f"images/{_name(place, image)}" for place, image in enumerate(found.images, start=1)}
     (folder / "images").mkdir(parents=True, exist_ok=True)
     with link.progress.status("Copying the images"), ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda uri: _copy(services, uri, folder / copies[uri]), copies))
-    (folder / CSV).write_bytes(files.to_csv(found.images, copies, settings.labels))
-    (folder / TASKS).write_bytes(files.to_tasks(found, copies, settings.labels))
-    (folder / INTERFACE).write_bytes(files.to_interface(found, settings.labels))
+    (folder / CSV).write_bytes(suggestions.to_csv(found.images, copies, settings.labels))
+    (folder / TASKS).write_bytes(suggestions.to_tasks(found, copies, settings.labels))
+    (folder / INTERFACE).write_bytes(suggestions.to_interface(found, settings.labels))
     return Suggestions(
         **found.model_dump(include={"id", "version", "considered", "labelled", "unreadable"}),
         images=[

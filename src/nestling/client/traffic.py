@@ -11,8 +11,8 @@ from nestling.core.runs.steps import JobRef
 from nestling.core.traffic.documents import DriftCheck
 from nestling.core.traffic.keys import CheckKeys
 from nestling.pipeline.services import Services
-from nestling.pipeline.watch import checks, labels, orders
-from nestling.pipeline.watch.given import given_labels
+from nestling.pipeline.watch import captures, checks, labels
+from nestling.pipeline.watch.captures import given_labels
 
 FEWEST = checks.FEWEST
 
@@ -62,7 +62,7 @@ class Traffic(Result):
 
 def watch(link: Link, project: str) -> Traffic:
     services = link.open()
-    release, _ = orders.live(services, services.projects.require(project))
+    release, _ = captures.live_version(services, services.projects.require(project))
     with following(link, services) as waiting:
         found = checks.watch(services, project, waiting)
     bucket, last = services.bucket, None
@@ -70,7 +70,7 @@ def watch(link: Link, project: str) -> Traffic:
         for id in checks.state_of(services, project).checks[-1:]:
             last = bucket.find(CheckKeys(project, id).result, DriftCheck)
         if not (release.capture or found or last):
-            raise InputError(orders.how_to_capture(project))
+            raise InputError(captures.how_to_capture(project))
     check = (
         found if isinstance(found, DriftCheck) else DriftCheck(id="", version=release.version, images=found)
     )

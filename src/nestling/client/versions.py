@@ -13,7 +13,7 @@ from nestling.core import history as records
 from nestling.core.history import Approval, ReleaseStatus, Verification
 from nestling.core.tasks import TaskName
 from nestling.pipeline.release import decisions
-from nestling.pipeline.release.serving import Serving, serving_of
+from nestling.pipeline.release.endpoint import Serving, serving_of
 from nestling.pipeline.review.views import approval_warnings, decision_view, release_view, version_views
 from nestling.pipeline.services import Services
 

@@ -20,9 +20,9 @@ from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.rules import names
 from nestling.pipeline.jobs import code
-from nestling.pipeline.jobs.direct import rejoin, run_to_end
 from nestling.pipeline.jobs.driver import JobStep
 from nestling.pipeline.jobs.requests import Request, Requests
+from nestling.pipeline.jobs.standalone import rejoin, run_to_end
 from nestling.pipeline.services import Services
 from nestling.pipeline.train.plan import with_etags
 

@@ -1,12 +1,12 @@
 """The adapters for one stack, wired together."""
 
-from nestling.aws.announcer import Announcer
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
-from nestling.aws.endpoints import Endpoints, TrialEndpoints
+from nestling.aws.endpoints import Endpoints, SmokeTestEndpoints
 from nestling.aws.executions import Executions
 from nestling.aws.jobs import Jobs
 from nestling.aws.monitoring import Monitoring
+from nestling.aws.notifier import Notifier
 from nestling.aws.projects import Projects
 from nestling.aws.registry import Registry
 from nestling.aws.run_records import RunRecords
@@ -18,13 +18,13 @@ class Services:
     def __init__(self, clients: Clients, stack: Stack) -> None:
         self.clients, self.stack = clients, stack
         self.bucket = Bucket(clients, stack.bucket)
-        self.announcer = Announcer(clients, stack)
+        self.announcer = Notifier(clients, stack)
         self.projects = Projects(self.bucket, self.announcer)
         self.runs = RunRecords(clients, self.bucket, stack.table, self.announcer)
         self.jobs = Jobs(clients)
         self.registry = Registry(clients, stack)
         self.endpoints = Endpoints(clients, stack)
-        self.trials = TrialEndpoints(clients, stack)
+        self.trials = SmokeTestEndpoints(clients, stack)
         self.monitoring = Monitoring(clients, stack)
         self.scaling = Scaling(clients)
         self.train_machine = Executions(clients, stack.train_machine)

@@ -19,7 +19,7 @@ from nestling.core.tasks import TaskName
 from nestling.core.tasks.project import labels_for, require_task
 from nestling.core.tasks.rules import names
 from nestling.pipeline.services import Services
-from nestling.pipeline.watch.given import note_captures
+from nestling.pipeline.watch.captures import record_labelled_captures
 
 
 def uploads(services: Services, project: str) -> Iterator[Upload]:
@@ -73,7 +73,7 @@ def gather(services: Services, run: Run, settings: Settings, report: DataReport)
     rows = _rows(run.manifest, reading)
     services.bucket.write_lines(RunKeys(run.id).labels, Row, rows)
     rows = _renamed(rows, settings.labels)
-    note_captures(services.bucket, run.project, rows)
+    record_labelled_captures(services.bucket, run.project, rows)
     if settings.dataset.mode == "replace":
         return rows
     newest, dropped = {row.uri: row for row in rows}, set(settings.dataset.drop)

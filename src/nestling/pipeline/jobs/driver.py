@@ -1,8 +1,8 @@
-"""Taking a step through its SageMaker job: fresh names, waiting, and retries."""
+"""The job driver: it names, polls and retries the SageMaker job behind a step, and logs steps."""
 
 import logging
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from nestling.aws.jobs import JobState
@@ -12,7 +12,7 @@ from nestling.core.storage.documents import now
 from nestling.pipeline.jobs.requests import Request
 from nestling.pipeline.services import Services
 
-MAX_SETBACKS = 12
+MAX_RETRIES = 12
 MAX_QUEUE_SECONDS = 24 * 3600
 _log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def back_off(step: Step, failure: Failure) -> Move:
     elif failure.is_crash:
         step.queued = None
         step.setbacks = attempts = step.setbacks + 1
-        spent = attempts > MAX_SETBACKS
+        spent = attempts > MAX_RETRIES
     elif failure.exceeds_quota:
         raise JobFailedError(f"{failure} Raise that quota, or ask for fewer hosts or another instance type.")
     else:
@@ -78,3 +78,15 @@ def back_off(step: Step, failure: Failure) -> Move:
     _log.info("Step will try again", extra={"step": step.name, "reason": str(failure)})
     # Runs that were refused together must not come back together.
     return Move(next="Wait", seconds=random.randint((longest + 1) // 2, longest))
+
+
+def log_changes(before: Iterable[Step], after: Iterable[Step], reasons: Sequence[str]) -> None:
+    """Call it once `after` is stored, so that the log tells only of what holds."""
+    for old, step in zip(before, after, strict=True):
+        if step.started != old.started:
+            _log.info("Step started", extra={"step": step.name})
+        if step.status not in (old.status, "pending", "running"):
+            explained = step.status != "done" or step.name == "gate"
+            reason = "Earlier work was reused." if step.cached else " ".join(reasons) if explained else ""
+            facts = {"step": step.name, "status": step.status, "seconds": step.seconds, "reason": reason}
+            _log.info("Step ended", extra=facts)

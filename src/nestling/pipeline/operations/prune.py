@@ -18,7 +18,7 @@ from nestling.core.runs.run import Run
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import ProjectKeys, RunKeys
 from nestling.core.storage.names import is_run
-from nestling.pipeline.batch import job as batches
+from nestling.pipeline import batch as batches
 from nestling.pipeline.operations.needs import Needs
 from nestling.pipeline.services import Services
 

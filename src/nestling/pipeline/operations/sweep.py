@@ -11,7 +11,7 @@ from nestling.core.errors import NestlingError
 from nestling.core.runs.run import Run
 from nestling.core.storage.documents import now
 from nestling.pipeline.dataset import manifests
-from nestling.pipeline.release import decisions, housekeeping, leftovers
+from nestling.pipeline.release import decisions, endpoint
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import control, intake, tracking
 
@@ -121,13 +121,13 @@ class _Sweep:
         services, project = self.services, self.name
         history = decisions.reconcile(services, project)
         if history.stopped:
-            housekeeping.remove_endpoint(services, project)
-        elif trouble := housekeeping.repair(services, project, history):
+            endpoint.remove_endpoint(services, project)
+        elif trouble := endpoint.repair(services, project, history):
             self.troubles.append(trouble)
         if services.projects.history(project).active:
             self.swept.releasing.append(project)
         if history.releases:
-            leftovers.clear_trial(services, project)
+            endpoint.remove_smoke_tests(services, project)
 
     def _report(self) -> None:
         """The topic hears of a trouble when it begins, and not every five minutes."""

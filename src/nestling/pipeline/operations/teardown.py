@@ -8,15 +8,14 @@ from pydantic import BaseModel
 from nestling.core.errors import ConflictError, NestlingError
 from nestling.core.runs.steps import poll_seconds
 from nestling.core.traffic.keys import traffic
+from nestling.pipeline import batch as batches
 from nestling.pipeline import evaluations
-from nestling.pipeline.batch import job as batches
-from nestling.pipeline.compile import endpoints as attached
-from nestling.pipeline.compile import records as attachments
-from nestling.pipeline.release import housekeeping, leftovers
+from nestling.pipeline.compile import attachment
+from nestling.pipeline.release import endpoint
 from nestling.pipeline.release.deployment import DEADLINE_SECONDS
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import control
-from nestling.pipeline.watch import expiry, orders
+from nestling.pipeline.watch import captures
 
 
 class Resource(BaseModel):
@@ -27,32 +26,34 @@ class Resource(BaseModel):
 
 def owners(services: Services, only: str | None) -> list[str]:
     """Projects, and the models that `nestling compile` attached, which have endpoints too."""
-    everything = sorted({*services.projects.names(), *attachments.owners(services)})
+    everything = sorted({*services.projects.names(), *attachment.owners(services)})
     if only is None:
         return everything
     return [only if only in everything else services.projects.require(only)]
 
 
 def removable(services: Services, project: str) -> list[Resource]:
-    history, endpoint = services.projects.history(project), services.endpoints.name(project)
+    history, endpoint_name = services.projects.history(project), services.endpoints.name(project)
     runs = [run for run in services.runs.newest_first(project) if run.status == "running"]
     under_way = [*runs, *filter(None, [history.active])]
-    configs = sorted(leftovers.configs(services, project))
+    configs = sorted(endpoint.release_configs(services, project))
     alarms = [services.monitoring.unknown_alarm(project), *map(services.monitoring.error_alarm, configs)]
     found = {
         "run": [run.id for run in runs],
         "job": [step.jobs[-1].name for work in under_way for step in work.steps if step.awaiting_job],
         "batch job and model": [job.name for job in batches.unfinished(services, project)],
         "evaluation job": [job.name for job in evaluations.unfinished(services, project)],
-        "traffic job": [job.name for job in orders.unfinished(services, project)],
-        "captures": [services.bucket.uri(traffic(project))] if expiry.stored(services, project) else [],
-        "scaling target": services.scaling.targets(endpoint),
-        "endpoint": [endpoint] if history.releases and services.endpoints.state(project) else [],
+        "traffic job": [job.name for job in captures.unfinished(services, project)],
+        "captures": [services.bucket.uri(traffic(project))]
+        if captures.stored_traffic(services, project)
+        else [],
+        "scaling target": services.scaling.targets(endpoint_name),
+        "endpoint": [endpoint_name] if history.releases and services.endpoints.state(project) else [],
         "trial endpoint": [services.trials.name(project)] if services.trials.state(project) else [],
         "alarm": services.monitoring.existing(alarms),
         "endpoint config and model": configs,
     }
-    pairs = [*found.items(), *attached.removable(services, project).items()]
+    pairs = [*found.items(), *attachment.removable(services, project).items()]
     return [Resource(project=project, kind=kind, name=name) for kind, names in pairs for name in names]
 
 
@@ -73,16 +74,16 @@ def remaining(services: Services, project: str) -> list[Resource]:
 
 
 def stop_endpoint(services: Services, project: str) -> None:
-    housekeeping.stop(services, project)
+    endpoint.stop(services, project)
     began = time.monotonic()
-    while not housekeeping.remove_endpoint(services, project):
+    while not endpoint.remove_endpoint(services, project):
         if (elapsed := time.monotonic() - began) > DEADLINE_SECONDS:
             raise NestlingError(f"The endpoint of {project} is still busy. The sweep will delete it later.")
         time.sleep(min(poll_seconds(elapsed), 15))
 
 
 def destroy(services: Services, project: str) -> None:
-    attached.destroy(services, project)
+    attachment.destroy(services, project)
     if project not in services.projects.names():
         return
     for run in services.runs.newest_first(project):
@@ -92,10 +93,10 @@ def destroy(services: Services, project: str) -> None:
     for job in batches.unfinished(services, project):
         services.jobs.stop(job)
         batches.delete_model(services, job.name)
-    for job in [*evaluations.unfinished(services, project), *orders.unfinished(services, project)]:
+    for job in [*evaluations.unfinished(services, project), *captures.unfinished(services, project)]:
         services.jobs.stop(job)
     stop_endpoint(services, project)
-    expiry.erase_all(services, project)
+    captures.erase_all(services, project)
     services.scaling.remove(services.endpoints.name(project))
     services.monitoring.delete([services.monitoring.unknown_alarm(project)])
-    housekeeping.settle(services, project, None)
+    endpoint.clean_up(services, project, None)

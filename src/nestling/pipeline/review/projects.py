@@ -9,7 +9,7 @@ from nestling.aws.run_records import position
 from nestling.aws.set_evaluations import results_of
 from nestling.core.history import History
 from nestling.core.history.log import Seen
-from nestling.pipeline.release.serving import serving_of
+from nestling.pipeline.release.endpoint import serving_of
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.views import View, decision_view, release_view, run_view, version_view
 from nestling.pipeline.services import Services

@@ -14,7 +14,7 @@ from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.views import View
 from nestling.pipeline.services import Services
 from nestling.pipeline.watch import checks, labels
-from nestling.pipeline.watch.given import given_labels
+from nestling.pipeline.watch.captures import given_labels
 
 
 class SeenQuery(Paging):

@@ -10,7 +10,7 @@ from nestling.core.models.evaluations import SetResult
 from nestling.core.runs.run import Run
 from nestling.core.runs.steps import Stepped
 from nestling.core.tasks import TASKS
-from nestling.pipeline.release.housekeeping import live_release
+from nestling.pipeline.release.endpoint import live_release
 from nestling.pipeline.services import Services
 
 View = dict[str, Any]

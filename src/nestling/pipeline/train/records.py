@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from nestling.aws.announcer import News
+from nestling.aws.notifier import Notification
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import OvertakenError
 from nestling.core.runs.run import Plan, Result, Run, RunStatus
@@ -10,7 +10,7 @@ from nestling.core.runs.steps import Move
 from nestling.core.storage.archives import digest
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri
-from nestling.pipeline.jobs.progress import log_changes
+from nestling.pipeline.jobs.driver import log_changes
 from nestling.pipeline.services import Services
 
 
@@ -65,7 +65,7 @@ def model_key(services: Services, plan: Plan) -> str:
     return ProjectKeys(plan.project).result(digest(plan.model_fingerprint, dataset, *chosen))
 
 
-def finish(services: Services, run: Run, status: RunStatus, news: News, headline: str) -> Move:
+def finish(services: Services, run: Run, status: RunStatus, news: Notification, headline: str) -> Move:
     run.finish(status, run.reasons)
     save(services, run)
     services.announcer.tell(run.project, news, headline, run.reasons)

@@ -20,11 +20,11 @@ from nestling.core.traffic.documents import (
     WatchState,
 )
 from nestling.core.traffic.keys import ID_LENGTH, KEPT_FOR, CheckKeys
-from nestling.pipeline.jobs.direct import run_to_end
 from nestling.pipeline.jobs.driver import drive
+from nestling.pipeline.jobs.standalone import run_to_end
 from nestling.pipeline.services import Services
-from nestling.pipeline.watch import orders
-from nestling.pipeline.watch.orders import Listed, Ordered
+from nestling.pipeline.watch import captures
+from nestling.pipeline.watch.captures import Ordered, S3Object
 
 # Fewer could show only a gross change. The schedule waits for more, since nobody asked for its job.
 FEWEST, FEWEST_ON_SCHEDULE = 50, 200
@@ -48,7 +48,7 @@ def watch(services: Services, project: str, waiting: Callable[[JobRef], object])
     return _record(services, project, pending)
 
 
-def tend(services: Services, project: str) -> str | None:
+def poll(services: Services, project: str) -> str | None:
     """Take a project one step on, without waiting. Returns the name of the job that it started, if any."""
     state = state_of(services, project)
     if state.pending and _job(services, project, state.pending).has_result():
@@ -76,12 +76,12 @@ def _job(services: Services, project: str, pending: PendingCheck) -> Ordered:
 
 
 def _begin(services: Services, project: str, fewest: int) -> PendingCheck | int:
-    before, every = state_of(services, project).cursor, orders.captures(services, project)
+    before, every = state_of(services, project).cursor, captures.list_captures(services, project)
     new = _unchecked(every, before)
     if (images := _count(services, new, fewest)) < fewest:
         return images
-    release, run = orders.live(services, project)
-    files, share = orders.within_limit(new)
+    release, run = captures.live_version(services, project)
+    files, share = captures.sample_files(new)
     order = TrafficJobSpec(
         version=release.version, run=run.id, files=files, share=share * (release.capture or 100) / 100
     )
@@ -90,7 +90,7 @@ def _begin(services: Services, project: str, fewest: int) -> PendingCheck | int:
     pending = PendingCheck(
         id=digest(run.id, files)[:ID_LENGTH], cursor=CaptureCursor(through=through, recent=recent)
     )
-    orders.place(services, CheckKeys(project, pending.id).order, order)
+    captures.place(services, CheckKeys(project, pending.id).order, order)
 
     def claim(state: WatchState) -> None:
         if state.pending is None and state.cursor == before:
@@ -99,14 +99,14 @@ def _begin(services: Services, project: str, fewest: int) -> PendingCheck | int:
     return _update(services, project, claim).pending or 0
 
 
-def _unchecked(files: list[Listed], cursor: CaptureCursor) -> list[Listed]:
+def _unchecked(files: list[S3Object], cursor: CaptureCursor) -> list[S3Object]:
     if cursor.through is None:
         return files
     edge, recent = cursor.through - _LATENESS, set(cursor.recent)
     return [file for file in files if file["LastModified"] >= edge and file["Key"] not in recent]
 
 
-def _count(services: Services, files: list[Listed], enough: int) -> int:
+def _count(services: Services, files: list[S3Object], enough: int) -> int:
     """It stops reading once there are enough."""
     images = 0
     for file in files:

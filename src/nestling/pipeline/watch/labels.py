@@ -19,12 +19,12 @@ from nestling.core.traffic import keys as layout
 from nestling.core.traffic.documents import SuggestionList
 from nestling.core.traffic.keys import SuggestionKeys
 from nestling.pipeline.dataset.submit import upload_manifest
-from nestling.pipeline.watch.given import note
+from nestling.pipeline.watch.captures import record_labels
 
 MOST_LISTS = 50
 
 
-class Label(BaseModel):
+class SuggestedImageLabel(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     uri: str
@@ -56,7 +56,7 @@ def newest(bucket: Bucket, project: str) -> list[SuggestionList]:
         return list(pool.map(lambda each: bucket.read(each["Key"], SuggestionList), stored[:MOST_LISTS]))
 
 
-def save(bucket: Bucket, project: str, id: str, labels: Sequence[Label]) -> Upload:
+def save(bucket: Bucket, project: str, id: str, labels: Sequence[SuggestedImageLabel]) -> Upload:
     """Upload the manifest of a cumulative run, with the overrides of the version that chose the images."""
     suggestions = read(bucket, project, id)
     images, examples = {image.uri: image for image in suggestions.images}, dict[str, Example]()
@@ -75,7 +75,7 @@ def save(bucket: Bucket, project: str, id: str, labels: Sequence[Label]) -> Uplo
     overrides = bucket.read(RunKeys(suggestions.run).plan, Plan).overrides
     overrides = merge(overrides, {"dataset": {"mode": "cumulative", "drop": []}})
     upload = upload_manifest(bucket, project, f"suggestions-{id}", examples.values(), overrides)
-    note(bucket, project, {uri: list(example.labels) for uri, example in examples.items()})
+    record_labels(bucket, project, {uri: list(example.labels) for uri, example in examples.items()})
     return upload
 
 
@@ -95,7 +95,7 @@ def live_accuracy(lists: Iterable[SuggestionList], labels: dict[str, list[str]])
     return found
 
 
-def _names(label: Label) -> list[str]:
+def _names(label: SuggestedImageLabel) -> list[str]:
     try:
         names = [checked_name(name, "class name", LIMITS.name_length) for name in label.labels]
     except UnusableRowError as error:

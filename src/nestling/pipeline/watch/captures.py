@@ -1,31 +1,38 @@
-"""What the jobs that watch and suggest have in common: a version, captures to read, and a stored order."""
+"""A project's captured requests: finding and sampling them, and removing them for good.
+
+This is done here and not by a rule of the bucket, so that it holds on a laptop too.
+"""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from nestling.aws.bucket import Bucket
+from nestling.aws.object_versions import ObjectVersion, erase, list_versions
+from nestling.core.dataset.rows import Row
 from nestling.core.errors import InputError
 from nestling.core.history import Release
 from nestling.core.runs.run import Run
 from nestling.core.runs.steps import JobRef, Step
 from nestling.core.settings.sections import Job
+from nestling.core.storage.documents import now
 from nestling.core.traffic import keys as layout
-from nestling.core.traffic.documents import TrafficJobSpec
-from nestling.core.traffic.keys import CheckKeys, SuggestionKeys
+from nestling.core.traffic.documents import SuggestionLabels, TrafficJobSpec, WatchState
+from nestling.core.traffic.keys import KEPT_FOR, CheckKeys, SuggestionKeys
 from nestling.pipeline.jobs import code
-from nestling.pipeline.jobs.direct import rejoin
 from nestling.pipeline.jobs.driver import JobStep
 from nestling.pipeline.jobs.requests import Request, Requests
+from nestling.pipeline.jobs.standalone import rejoin
 from nestling.pipeline.services import Services
 
 # A job reads a random choice of the captures' files, up to this much.
 MOST_BYTES = 8 * 2**30
-Listed = dict[str, Any]
+S3Object = dict[str, Any]
 
 
-def live(services: Services, project: str) -> tuple[Release, Run]:
+def live_version(services: Services, project: str) -> tuple[Release, Run]:
     if not (release := services.projects.history(project).last_live):
         raise InputError(f"No version of {project} has been live. Approve one first.")
     run = services.runs.get(release.run or services.registry.version(project, release.version).require_run())
@@ -33,7 +40,7 @@ def live(services: Services, project: str) -> tuple[Release, Run]:
     return release, run
 
 
-def captures(services: Services, project: str) -> list[Listed]:
+def list_captures(services: Services, project: str) -> list[S3Object]:
     return list(services.bucket.objects(layout.captures(project)))
 
 
@@ -44,7 +51,7 @@ def how_to_capture(project: str) -> str:
     )
 
 
-def within_limit(files: Sequence[Listed]) -> tuple[list[str], float]:
+def sample_files(files: Sequence[S3Object]) -> tuple[list[str], float]:
     """The keys to read, and their share of the bytes."""
     chosen, size = [], 0
     for file in random.Random(0).sample(files, len(files)):
@@ -109,3 +116,51 @@ def unfinished(services: Services, project: str) -> list[JobRef]:
     waiting = (key for key in orders if key.replace("order.json", "output/result.json") not in stored)
     jobs = [job for key in waiting for job in services.bucket.read(key, TrafficJobSpec).jobs]
     return [job for job in jobs if (state := services.jobs.state(job)) and state.status == "running"]
+
+
+def stored_traffic(services: Services, project: str) -> list[ObjectVersion]:
+    return list_versions(services.clients, services.bucket.name, layout.traffic(project))
+
+
+def expired(services: Services, project: str) -> list[ObjectVersion]:
+    edge, state = now() - KEPT_FOR, layout.watch_state(project)
+    listed = stored_traffic(services, project)
+    return [each for each in listed if (not each.latest if each.key == state else each.time < edge)]
+
+
+def expire(services: Services, project: str) -> None:
+    old = expired(services, project)
+    if gone := {each.key.split("/")[3] for each in old if each.key.split("/")[2] == "checks"}:
+
+        def forget(state: WatchState) -> None:
+            state.checks = [id for id in state.checks if id not in gone]
+            if state.pending and state.pending.id in gone:
+                state.pending = None
+
+        services.bucket.update(layout.watch_state(project), WatchState, forget, WatchState)
+    erase(services.clients, services.bucket.name, old)
+
+
+def erase_all(services: Services, project: str) -> None:
+    erase(services.clients, services.bucket.name, stored_traffic(services, project))
+
+
+def given_labels(bucket: Bucket, project: str) -> dict[str, list[str]]:
+    return (bucket.find(layout.given(project), SuggestionLabels) or SuggestionLabels()).labels
+
+
+def record_labelled_captures(bucket: Bucket, project: str, rows: Iterable[Row]) -> None:
+    """Every run calls it, so that a label counts whether the console, a file or Label Studio brought it."""
+    record_labels(
+        bucket, project, {r.uri: list(r.labels) for r in rows if r.confirmed and layout.is_kept(r.uri)}
+    )
+
+
+def record_labels(bucket: Bucket, project: str, labels: dict[str, list[str]]) -> None:
+    if labels:
+        bucket.update(
+            layout.given(project),
+            SuggestionLabels,
+            lambda stored: stored.labels.update(labels),
+            SuggestionLabels,
+        )

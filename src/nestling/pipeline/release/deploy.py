@@ -13,9 +13,9 @@ from nestling.core.errors import NestlingError
 from nestling.core.runs.steps import Failure, Move, poll_seconds
 from nestling.pipeline.jobs.driver import back_off
 from nestling.pipeline.jobs.requests import Requests
-from nestling.pipeline.release import ending, leftovers, trial
-from nestling.pipeline.release.context import Releasing
+from nestling.pipeline.release import endpoint, execution, smoke_test
 from nestling.pipeline.release.deployment import DEADLINE_SECONDS, Deployment
+from nestling.pipeline.release.execution import ReleaseExecution
 
 # Longer than any wait between attempts, so that a release ends on SageMaker's reason and not on the deadline.
 _LAST_TRY_SECONDS = 1800
@@ -25,7 +25,7 @@ _REPLACED = (
 )
 
 
-def take(work: Releasing, caught: Failure | None) -> Move:
+def deploy(work: ReleaseExecution, caught: Failure | None) -> Move:
     """Take one step towards the config that the endpoint should be on. Endpoint calls do not wait."""
     release, step = work.release, work.release.step("deploy")
     if step.settled:
@@ -51,10 +51,10 @@ def take(work: Releasing, caught: Failure | None) -> Move:
     return _attempt(work, lambda: _send(work, state))
 
 
-def _try_out(work: Releasing) -> Move | None:
+def _try_out(work: ReleaseExecution) -> Move | None:
     """None once the model has passed its trial."""
     try:
-        if not trial.has_passed(work):
+        if not smoke_test.has_passed(work):
             return _wait(work)
     except ClientError as error:
         return _refused(work, failure_of(error, "SageMaker refused its trial. "))
@@ -63,7 +63,7 @@ def _try_out(work: Releasing) -> Move | None:
     return None
 
 
-def _name_config(work: Releasing, state: EndpointState | None) -> None:
+def _name_config(work: ReleaseExecution, state: EndpointState | None) -> None:
     release, previous = work.release, work.previous
     unchanged = previous and (previous.artifact, previous.endpoint) == (release.artifact, release.endpoint)
     unchanged = unchanged and previous and previous.capture == release.capture
@@ -76,7 +76,7 @@ def _name_config(work: Releasing, state: EndpointState | None) -> None:
     work.save(Move(next="Deploy"))
 
 
-def _attempt(work: Releasing, calls: Callable[[], None]) -> Move:
+def _attempt(work: ReleaseExecution, calls: Callable[[], None]) -> Move:
     try:
         calls()
     except ClientError as error:
@@ -85,14 +85,14 @@ def _attempt(work: Releasing, calls: Callable[[], None]) -> Move:
     return _wait(work)
 
 
-def _refused(work: Releasing, refusal: Failure) -> Move:
+def _refused(work: ReleaseExecution, refusal: Failure) -> Move:
     step = work.release.step("deploy")
     if step.elapsed > DEADLINE_SECONDS - _LAST_TRY_SECONDS:
         raise NestlingError(f"Gave up after {step.elapsed / 3600:.1f} hours. {refusal}")
     return work.save(back_off(step, refusal))
 
 
-def _restore_scaling(work: Releasing) -> None:
+def _restore_scaling(work: ReleaseExecution) -> None:
     """The wait for a quota can last hours, and the old fleet goes on serving."""
     services, previous = work.services, work.previous
     with suppress(ClientError):  # The release's end tries again, and reports it.
@@ -101,7 +101,7 @@ def _restore_scaling(work: Releasing) -> None:
             services.scaling.apply(services.endpoints.name(work.project), previous.endpoint)
 
 
-def _send(work: Releasing, state: EndpointState | None) -> None:
+def _send(work: ReleaseExecution, state: EndpointState | None) -> None:
     services, project, release = work.services, work.project, work.release
     config, settings = release.config, release.endpoint
     assert config
@@ -129,10 +129,12 @@ def _send(work: Releasing, state: EndpointState | None) -> None:
         release.note(_REPLACED)
 
 
-def _restore_config(work: Releasing, config: str) -> None:
+def _restore_config(work: ReleaseExecution, config: str) -> None:
     """SageMaker will not update an endpoint whose present config has been deleted."""
     services, project, previous = work.services, work.project, work.previous
-    if config in services.endpoints.configs(project) or not leftovers.is_ours(services, project, config):
+    if config in services.endpoints.configs(project) or not endpoint.is_release_config(
+        services, project, config
+    ):
         return
     if not (previous and previous.config == config and not previous.deleted and work.etag(previous.artifact)):
         raise NestlingError(
@@ -146,7 +148,7 @@ def _restore_config(work: Releasing, config: str) -> None:
     services.endpoints.add_config(project, config, container, previous.endpoint, previous.capture)
 
 
-def _not_taken(work: Releasing, state: EndpointState | None) -> Move:
+def _not_taken(work: ReleaseExecution, state: EndpointState | None) -> Move:
     """SageMaker ends a rollback InService on the old config, often with no reason."""
     reason = state.reason if state else "The endpoint was deleted."
     work.release.step("deploy").end("failed")
@@ -154,21 +156,23 @@ def _not_taken(work: Releasing, state: EndpointState | None) -> Move:
         work.release.note(
             f"SageMaker rolled the endpoint back. {reason or 'An alarm fired, or it timed out.'}"
         )
-        return ending.settle(work, "rolled back")
-    return ending.fail(work, f"The endpoint did not start. {reason}")
+        return execution.finalise(work, "rolled back")
+    return execution.fail(work, f"The endpoint did not start. {reason}")
 
 
-def _undo(work: Releasing, state: EndpointState | None) -> Move:
+def _undo(work: ReleaseExecution, state: EndpointState | None) -> Move:
     release, endpoints = work.release, work.services.endpoints
     # Only to what was serving just before: a stopped endpoint's last model may have been rejected.
     back = release.replaces if work.previous and work.previous.config == release.replaces else None
     if state is None or (state.status == "InService" and (back == state.config != release.config)):
         release.step("deploy").end("failed")
-        return ending.settle(
+        return execution.finalise(
             work, "rolled back" if state and release.step("check").status == "failed" else "failed"
         )
     if back == release.config and state.status == "InService":
-        return ending.settle(work, "failed")  # This release changed nothing, so there is nothing to undo.
+        return execution.finalise(
+            work, "failed"
+        )  # This release changed nothing, so there is nothing to undo.
     # Where the endpoint cannot be updated back, the sweep makes it afresh.
     one_way = work.previous and work.previous.endpoint and not state.can_take(work.previous.endpoint)
     if back is None or state.status == "Failed" or one_way:
@@ -185,5 +189,5 @@ def _undo(work: Releasing, state: EndpointState | None) -> Move:
     return _attempt(work, put_back)
 
 
-def _wait(work: Releasing) -> Move:
+def _wait(work: ReleaseExecution) -> Move:
     return work.save(Move(next="Wait", seconds=poll_seconds(work.release.step("deploy").elapsed)))

@@ -9,7 +9,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from nestling.aws.clients import Clients
 from nestling.aws.stack import Stack
 
-News = Literal[
+Notification = Literal[
     "awaiting approval",
     "approved",
     "declined",
@@ -25,11 +25,11 @@ News = Literal[
 ]
 
 
-class Announcer:
+class Notifier:
     def __init__(self, clients: Clients, stack: Stack) -> None:
         self._clients, self._stack = clients, stack
 
-    def tell(self, project: str, news: News, headline: str, details: Iterable[str] = ()) -> None:
+    def tell(self, project: str, news: Notification, headline: str, details: Iterable[str] = ()) -> None:
         attributes = {"project": project, "news": news}
         try:
             self._clients["sns"].publish(

@@ -1,20 +1,73 @@
-"""What surrounds an endpoint between releases: scaling, alarms, old configs, and being stopped."""
+"""A project's endpoint between releases: its state, scaling, alarms and old configs, and stopping it."""
 
+import re
+from dataclasses import dataclass
 from datetime import timedelta
 from itertools import filterfalse
+from typing import Literal
 
 from nestling.aws.endpoints import EndpointState
 from nestling.core.errors import ConflictError
 from nestling.core.history import History, Release
+from nestling.core.storage import names
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import S3Uri
-from nestling.pipeline.release import decisions, leftovers
+from nestling.pipeline.release import decisions
+from nestling.pipeline.release.decisions import stranded_message
 from nestling.pipeline.services import Services
+
+_TRIAL = "-trial"
+
+
+def is_release_config(services: Services, project: str, config: str) -> bool:
+    return bool(re.fullmatch(rf"{services.stack.name}-{project}-r\d+-[0-9a-f]{{4}}({_TRIAL})?", config))
+
+
+def release_configs(services: Services, project: str) -> set[str]:
+    """Trials' configs too."""
+    return {
+        config
+        for config in services.endpoints.configs(project)
+        if is_release_config(services, project, config)
+    }
+
+
+def is_smoke_test(config: str) -> bool:
+    return config.endswith(_TRIAL)
+
+
+def smoke_test_config(services: Services, project: str, release: Release) -> str:
+    return services.stack.resource(release.owner(project) + _TRIAL)
+
+
+def remove_smoke_tests(services: Services, project: str, finished: Release | None = None) -> bool:
+    """Take one step towards removing any trial but one that is under way. Returns whether none is left.
+
+    `finished` is a release that is done with its trial, though the history may not say so yet.
+    """
+    state, found = (
+        services.trials.state(project),
+        set(filter(is_smoke_test, release_configs(services, project))),
+    )
+    if not (state or found):
+        return True
+    # Read last, so that it knows of every release that made what was found.
+    active = services.projects.history(project).active
+    under_way = active and not active.tried and not (finished and finished.number == active.number)
+    keep = {smoke_test_config(services, project, active)} if active and under_way else set()
+    if state and state.busy and state.status != "Deleting":
+        keep.add(state.config)  # SageMaker cannot delete an endpoint that is starting.
+    elif state and not state.busy and state.config not in keep:
+        services.trials.delete(project)
+    for config in found - keep:
+        services.endpoints.delete_config(config)
+    return state is None and not found & keep
+
 
 _REPAIR_INTERVAL = timedelta(minutes=30)
 
 
-def settle(services: Services, project: str, serving: Release | None) -> None:
+def clean_up(services: Services, project: str, serving: Release | None) -> None:
     """Fit scaling and alarms to the release that serves, and remove what no longer does."""
     state = services.endpoints.state(project)
     if state and serving and serving.endpoint:
@@ -22,7 +75,7 @@ def settle(services: Services, project: str, serving: Release | None) -> None:
         services.monitoring.watch_unknowns(project, serving.endpoint.max_unknown_rate)
     # The endpoint itself is asked what is live, since deleting that config would break every later update.
     keep = {state.config if state else None, serving.config if serving else None}
-    for config in filterfalse(leftovers.is_trial, leftovers.configs(services, project) - keep):
+    for config in filterfalse(is_smoke_test, release_configs(services, project) - keep):
         services.monitoring.delete([services.monitoring.error_alarm(config)])
         services.endpoints.delete_config(config)
 
@@ -42,7 +95,7 @@ def _fault(services: Services, project: str, history: History, state: EndpointSt
     name, live = services.endpoints.name(project), history.live
     if state is None:
         return f"Endpoint {name} has been deleted." if live else None
-    if not leftovers.is_ours(services, project, state.config):
+    if not is_release_config(services, project, state.config):
         return None  # Someone has given it a config of their own, which stands until the next release.
     if not (live and live.artifact) or state.config != live.config:
         return f"Endpoint {name} is on {state.config}, which is not the live release's config."
@@ -111,7 +164,7 @@ def remove_endpoint(services: Services, project: str) -> bool:
     if state and not state.busy:
         services.scaling.remove(services.endpoints.name(project))
         services.endpoints.delete(project)
-    return leftovers.clear_trial(services, project) and state is None
+    return remove_smoke_tests(services, project) and state is None
 
 
 def start(services: Services, project: str) -> None:
@@ -126,3 +179,51 @@ def start(services: Services, project: str) -> None:
 
     decisions.observe(services, project, mark)
     decisions.reconcile(services, project)
+
+
+State = Literal["live", "moving", "rejected but serving", "stopped", "down", "never released"]
+
+
+@dataclass(frozen=True)
+class Serving:
+    state: State
+    live: Release | None
+    releasing: int | None
+    warning: str | None = None
+    """What is amiss, and what to do about it."""
+
+
+def serving_of(services: Services, project: str, history: History) -> Serving:
+    live, start = live_release(services, project, history), f"`nestling endpoint --start --project {project}`"
+    # One that is due counts, so that nobody stops watching between a decision and its event.
+    releasing = history.active.version if history.active else history.due()
+    if history.stopped:
+        return Serving("stopped", None, None, f"The endpoint is stopped, and stays so until {start}.")
+    if live and history.stranded:
+        warning = stranded_message(live.version, project, deleted=live.deleted)
+        return Serving("rejected but serving", live, releasing, warning)
+    if releasing is not None:
+        return Serving("moving", live, releasing)
+    if live:
+        return Serving("live", live, None)
+    if not (last := history.last_live):
+        return Serving("never released", None, None)
+    remedy = f"The sweep puts it back unless it was given another config on purpose, and {start} does so now."
+    if history.wanted() is None:
+        remedy = f"No version is approved to take its place: `nestling approve N --project {project}`."
+    words = f"The endpoint is down, or no longer serves version {last.version}, though nobody stopped it."
+    return Serving("down", None, None, f"{words} {remedy}")
+
+
+def require_endpoint(services: Services, project: str) -> None:
+    state = services.endpoints.state(names.check_project(project))
+    if state and state.serving:
+        return
+    serving = serving_of(services, project, services.projects.history(services.projects.require(project)))
+    if serving.releasing:
+        raise ConflictError(f"Version {serving.releasing} is still being released. Try again shortly.")
+    if serving.warning:
+        raise ConflictError(serving.warning)
+    raise ConflictError(
+        f"No version of {project} is live. `nestling approve N --project {project}` releases one."
+    )

@@ -1,4 +1,4 @@
-"""The transform job for one version and one set of images.
+"""Batch inference: labelling many images with a transform job, and collecting its answers.
 
 A batch is named by its inputs, so asking for it again joins the running job, or reads the finished one.
 """
@@ -6,24 +6,26 @@ A batch is named by its inputs, so asking for it again joins the running job, or
 import json
 import re
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import unless_duplicate, unless_missing
 from nestling.aws.endpoints import MAX_BODY_BYTES
 from nestling.core.errors import InputError, NestlingError
-from nestling.core.labels import IMAGE_SUFFIXES
+from nestling.core.labels import IMAGE_SUFFIXES, Example, manifest_line
+from nestling.core.labels.naming import label_csv
 from nestling.core.runs.run import Plan
 from nestling.core.runs.steps import JobRef
-from nestling.core.settings.schema import Processing
+from nestling.core.settings.schema import Labels, Processing
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import RunKeys, S3Uri
-from nestling.pipeline.jobs.direct import rejoin, run_to_end
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep
 from nestling.pipeline.jobs.requests import Request
+from nestling.pipeline.jobs.standalone import rejoin, run_to_end
 from nestling.pipeline.jobs.wheels import trained_container
 from nestling.pipeline.services import Services
 
@@ -34,7 +36,7 @@ _CONCURRENT_REQUESTS = 8
 _INPUTS = "inputs.json"
 
 
-class Image(NamedTuple):
+class BatchImage(NamedTuple):
     key: str
     size: int
     etag: str
@@ -53,7 +55,7 @@ class Batch:
     version: int
     source: S3Uri
     """The prefix that the images lie under."""
-    images: list[Image]
+    images: list[BatchImage]
 
     @property
     def id(self) -> str:
@@ -64,18 +66,18 @@ class Batch:
         return f"batches/{self.project}/{self.id}/"
 
 
-class Outcome(NamedTuple):
+class BatchOutcome(NamedTuple):
     output: str
     """The prefix that holds the answers."""
     failure: str = ""
     """Why the job failed. One object that it cannot read does that, though it answers the others."""
 
 
-def list_images(services: Services, source: S3Uri) -> list[Image]:
+def list_images(services: Services, source: S3Uri) -> list[BatchImage]:
     images = []
     for item in Bucket(services.clients, source.bucket).objects(source.key):
         if item["Key"].lower().endswith(IMAGE_SUFFIXES):
-            images.append(Image(item["Key"], item["Size"], item["ETag"]))
+            images.append(BatchImage(item["Key"], item["Size"], item["ETag"]))
         if len(images) > MAX_IMAGES:
             raise InputError(f"{source} holds over {MAX_IMAGES:,} images. Label its subfolders one by one.")
     if not images:
@@ -85,11 +87,11 @@ def list_images(services: Services, source: S3Uri) -> list[Image]:
 
 def transform(
     services: Services, batch: Batch, hosts: Processing, waiting: Callable[[str], object]
-) -> Outcome:
+) -> BatchOutcome:
     """Run the job to its end."""
     output = batch.output
     if all(image.refusal for image in batch.images):
-        return Outcome(output)
+        return BatchOutcome(output)
 
     def has_answers() -> bool:
         return bool(services.bucket.head(output + _INPUTS)) and any(services.bucket.keys(f"{output}answers/"))
@@ -112,10 +114,10 @@ def transform(
         delete_model(services, attempt.name)
     if failure and not has_answers():
         raise NestlingError(failure)
-    return Outcome(output, failure)
+    return BatchOutcome(output, failure)
 
 
-class Answered:
+class AnswerCounter:
     """Counts a running batch's answers. Listing many is slow, so it lists for a tenth of the time at most."""
 
     def __init__(self, bucket: Bucket, batch: Batch) -> None:
@@ -195,3 +197,83 @@ def _request(services: Services, batch: Batch, name: str, hosts: Processing, out
             **stack.volume_encryption("VolumeKmsKeyId", hosts.instance_type),
         },
     }
+
+
+@dataclass(frozen=True, slots=True)
+class BatchAnswer:
+    uri: str
+    label: str = ""
+    confidence: float | None = None
+    unknown: bool | None = None
+    error: str = ""
+    tags: dict[str, float] | None = None
+    """Multi-label only: the tags that were given, with their probabilities."""
+    review: bool | None = None
+
+
+def collect(bucket: Bucket, batch: Batch, output: str) -> list[BatchAnswer]:
+    """The images that could not be read, then the unknown ones, then the rest, each least confident first."""
+
+    def read(image: BatchImage) -> BatchAnswer:
+        uri = str(S3Uri(batch.source.bucket, image.key))
+        if image.refusal:
+            return BatchAnswer(uri, error=image.refusal)
+        stored = bucket.get(f"{output}answers/{image.key.removeprefix(batch.source.key)}.out")
+        if stored is None:
+            return BatchAnswer(uri, error="The job left no answer for it.")
+        reply = json.loads(stored)
+        if "error" in reply:
+            return BatchAnswer(uri, error=reply["error"])
+        (prediction,) = reply["predictions"]
+        if "labels" in prediction:
+            answer = _tagged(uri, prediction)
+        else:
+            answer = BatchAnswer(
+                uri, prediction["label"], round(prediction["confidence"], 4), prediction["unknown"]
+            )
+        return replace(answer, review=prediction.get("review", False))
+
+    with ThreadPoolExecutor(16) as pool:
+        return sorted(pool.map(read, batch.images), key=_urgency)
+
+
+def _urgency(answer: BatchAnswer) -> tuple[bool, bool, float, str]:
+    """A model can be very sure about a class that it has never seen, so confidence alone would bury those."""
+    return not answer.error, not answer.unknown, answer.confidence or 0, answer.uri
+
+
+def _tagged(uri: str, prediction: Mapping[str, Any]) -> BatchAnswer:
+    """The answer is as confident as its least sure choice, whether that gave a tag or withheld one."""
+    chances = prediction["probabilities"]
+    tags = {tag: round(chances[tag], 4) for tag in prediction["labels"]}
+    confidence = min(chance if tag in tags else 1 - chance for tag, chance in chances.items())
+    # As JSON, since a tag may hold any separator, and no tag must differ from no answer.
+    cell = json.dumps(list(tags), ensure_ascii=False)
+    return BatchAnswer(uri, cell, round(confidence, 4), prediction["unknown"], tags=tags)
+
+
+def with_files(answers: list[BatchAnswer], files: Mapping[str, list[str]]) -> list[tuple[BatchAnswer, str]]:
+    """`files` gives each uploaded image's own paths: several, if they share their name and their bytes."""
+    return [(answer, file) for answer in answers for file in files.get(answer.uri, [""])]
+
+
+def to_csv(rows: list[tuple[BatchAnswer, str]], settings: Labels | None = None) -> bytes:
+    """The human-annotated column makes it a safe label file."""
+    return label_csv(
+        ["source-ref", "label", "human-annotated", "confidence", "unknown", "error", "file", "review"],
+        ([a.uri, a.label, "no", a.confidence, a.unknown, a.error, file, a.review] for a, file in rows),
+        settings or Labels(),
+    )
+
+
+def to_manifest(answers: list[BatchAnswer], settings: Labels | None = None) -> bytes:
+    classes = sorted({tag for answer in answers for tag in answer.tags or ()})
+
+    def line(answer: BatchAnswer) -> str:
+        if answer.tags is None:
+            example = Example(answer.uri, answer.label, 0, confirmed=False)
+            return manifest_line(example, confidence=answer.confidence, settings=settings)
+        example = Example.tagged(answer.uri, answer.tags, 0, confirmed=False)
+        return manifest_line(example, confidence=answer.tags, classes=classes, settings=settings)
+
+    return "".join(f"{line(answer)}\n" for answer in answers if not answer.error).encode()

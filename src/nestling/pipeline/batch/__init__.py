@@ -1,1 +1,0 @@
-"""Labelling many images at once, with a transform job."""

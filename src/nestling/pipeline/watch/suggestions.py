@@ -1,0 +1,121 @@
+"""Active learning: choosing what to label next with processing jobs, and writing the list for other tools.
+
+A list is named by its inputs, so asking for it again joins the running job, or reads the finished one.
+"""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple
+from urllib.parse import quote
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from nestling.core.dataset.patches import features_key
+from nestling.core.dataset.rows import Row
+from nestling.core.errors import InputError
+from nestling.core.labels.naming import label_csv, label_field
+from nestling.core.runs.run import Plan, Run
+from nestling.core.runs.steps import JobRef
+from nestling.core.settings import Settings
+from nestling.core.settings.schema import Labels
+from nestling.core.storage import layout
+from nestling.core.storage.archives import digest
+from nestling.core.storage.layout import ProjectKeys, RunKeys
+from nestling.core.traffic.documents import SuggestedImage, SuggestionList, TrafficJobSpec
+from nestling.core.traffic.keys import ID_LENGTH, SuggestionKeys, given
+from nestling.pipeline.jobs import code
+from nestling.pipeline.jobs.standalone import run_to_end
+from nestling.pipeline.services import Services
+from nestling.pipeline.watch import captures
+from nestling.pipeline.watch.captures import Ordered
+
+# More than one person labels at a sitting. The next list is better for a run in between.
+MAX_COUNT = 1000
+
+
+def suggest(
+    services: Services,
+    project: str,
+    count: int,
+    source: tuple[str, Sequence[Row]] | None,
+    settings: Settings,
+    waiting: Callable[[JobRef], object],
+) -> SuggestionList:
+    """`source` is a name with its images in S3. Without one, they come from the captures."""
+    bucket, (release, run) = services.bucket, captures.live_version(services, project)
+    order, rows = (
+        TrafficJobSpec(version=release.version, run=run.id, count=count),
+        source[1] if source else [],
+    )
+    order.cached = _can_cache(services, run)
+    if source:
+        order.source = source[0]
+    elif files := captures.list_captures(services, project):
+        order.files, _ = captures.sample_files(files)
+    else:
+        why = "Nothing has been captured yet." if release.capture else captures.how_to_capture(project)
+        raise InputError(f"{why} Or name a folder or an S3 prefix to choose from.")
+    labelled = [(bucket.head(key) or {}).get("ETag") for key in (ProjectKeys(project).ledger, given(project))]
+    inputs = order.model_dump(mode="json"), list(map(astuple, rows)), labelled, code.publish(bucket)
+    keys = SuggestionKeys(project, digest(*inputs)[:ID_LENGTH])
+    if not bucket.head(keys.result):
+        bucket.write_lines(keys.rows, Row, rows)
+        captures.place(services, keys.order, order)
+        hosts = settings.processing
+        if source and order.cached:
+            embedding = Ordered(services, project, keys, "embed_set", hosts, hosts.instances)
+            step = embedding.rejoin(lambda: True)
+            run_to_end(services, step, embedding.job, starting=embedding.starting, waiting=waiting)
+        choosing = Ordered(services, project, keys, "suggest", hosts)
+        run_to_end(services, choosing.rejoin(), choosing.job, starting=choosing.starting, waiting=waiting)
+    return bucket.read(keys.result, SuggestionList)
+
+
+def _can_cache(services: Services, run: Run) -> bool:
+    """Whether its backbone is still there, and gives all that today's cache holds."""
+    keys = RunKeys(run.id)
+    backbone = services.bucket.read(keys.plan, Plan).backbone_key
+    rich = features_key(keys.split("train", ".npy"))
+    return all(map(services.bucket.head, (layout.backbone_graph(backbone), rich)))
+
+
+def to_csv(images: Sequence[SuggestedImage], copies: Mapping[str, str], settings: Labels) -> bytes:
+    """`copies` has the path of each image's copy, by its URI."""
+
+    def answer(image: SuggestedImage) -> str:
+        return image.label if image.labels is None else json.dumps(image.labels, ensure_ascii=False)
+
+    return label_csv(
+        ["source-ref", "label", "human-annotated", "split", "reason", "file"],
+        ([i.uri, answer(i), "no", i.split, i.reason, copies.get(i.uri, "")] for i in images),
+        settings,
+    )
+
+
+def to_tasks(found: SuggestionList, copies: Mapping[str, str], settings: Labels) -> bytes:
+    """For Label Studio, which serves the copies as local files."""
+    group = {name: "" for name in [settings.group.strip()] if name}
+
+    def task(image: SuggestedImage) -> dict[str, object]:
+        address = f"/data/local-files/?d={quote(copies[image.uri])}" if image.uri in copies else image.uri
+        names = {"from_name": label_field(settings), "to_name": "photo"}
+        result = names | {"type": "choices", "value": {"choices": image.names}}
+        return {
+            "data": group | {"image": address, "split": image.split, "reason": image.reason},
+            "predictions": [
+                {"model_version": str(found.version), "score": image.confidence, "result": [result]}
+            ],
+        }
+
+    return json.dumps(list(map(task, found.images)), indent=1, ensure_ascii=False).encode()
+
+
+def to_interface(found: SuggestionList, settings: Labels) -> bytes:
+    """The labelling interface that those tasks need."""
+    view, choice = Element("View"), "multiple" if found.task == "multi-label" else "single"
+    SubElement(view, "Image", name="photo", value="$image")
+    SubElement(view, "Header", value="$reason")
+    choices = SubElement(view, "Choices", name=label_field(settings), toName="photo", choice=choice)
+    for name in found.classes:
+        SubElement(choices, "Choice", value=name)
+    indent(view)
+    return f"{tostring(view, 'unicode')}\n".encode()
