@@ -29,7 +29,7 @@ _TAG_DOUBT = 0.95
 
 
 @dataclass(frozen=True)
-class Suspect:
+class SuspectLabel:
     """Of tags, `suggested` is the one in doubt, which the image should lose if it has it, and else gain."""
 
     index: int
@@ -50,7 +50,7 @@ class Outlier:
 class Audit:
     """Both lists start with the most suspicious image."""
 
-    suspects: list[Suspect]
+    suspects: list[SuspectLabel]
     outliers: list[Outlier]
 
 
@@ -114,7 +114,7 @@ def _sharpness(scores: Array, targets: Array) -> float:
     return float(max(np.geomspace(0.1, 300, 40), key=likelihood))
 
 
-def _suspects(embeddings: Array, labels: Array, sample: Array) -> list[Suspect]:
+def _suspects(embeddings: Array, labels: Array, sample: Array) -> list[SuspectLabel]:
     classes, targets = np.unique(labels, return_inverse=True)
     one_hot = np.eye(len(classes))
     ridge = _Ridge(embeddings, lambda rows: one_hot[targets[rows]], sample)
@@ -128,10 +128,12 @@ def _suspects(embeddings: Array, labels: Array, sample: Array) -> list[Suspect]:
     usual = np.array([np.median(given[targets == target]) for target in range(len(classes))])
     wrong = np.flatnonzero((best > 5 * given) & (given < 0.1 * usual[targets]))
     ranked = wrong[np.argsort(given[wrong], kind="stable")][:MAX_SUSPECTS]
-    return [Suspect(int(at), int(classes[suggested[at]]), float(given[at]), float(best[at])) for at in ranked]
+    return [
+        SuspectLabel(int(at), int(classes[suggested[at]]), float(given[at]), float(best[at])) for at in ranked
+    ]
 
 
-def _tag_suspects(embeddings: Array, labels: Array, sample: Array) -> list[Suspect]:
+def _tag_suspects(embeddings: Array, labels: Array, sample: Array) -> list[SuspectLabel]:
     """A tag's scores are taken for two bell curves of one width: the images with it, and those without."""
     ridge = _Ridge(embeddings, labels.__getitem__, sample)
     moments = np.zeros((3, 2, labels.shape[1]))
@@ -152,7 +154,7 @@ def _tag_suspects(embeddings: Array, labels: Array, sample: Array) -> list[Suspe
         doubts[block], tags[block] = against.max(axis=1), against.argmax(axis=1)
     wrong = np.flatnonzero(doubts > _TAG_DOUBT)
     ranked = wrong[np.argsort(-doubts[wrong], kind="stable")][:MAX_SUSPECTS]
-    return [Suspect(int(at), int(tags[at]), float(1 - doubts[at]), float(doubts[at])) for at in ranked]
+    return [SuspectLabel(int(at), int(tags[at]), float(1 - doubts[at]), float(doubts[at])) for at in ranked]
 
 
 def _outliers(embeddings: Array, sample: Array) -> list[Outlier]:
