@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.preprocessing import StandardScaler
 
-from nestling.analysis.label_audit import audit
+from nestling.analysis.label_audit import audit_labels
 from training.data.examples import Examples
 from training.heads.trainer import HeadTrainer
 from training.tasks.multi_label import TASK as MULTI_LABEL
@@ -62,13 +62,15 @@ def test_an_image_counts_under_its_rarest_tag():
 
 def test_the_audit_names_the_tag_to_add_or_remove():
     examples = blobs(600, 0, shares=(0.5, 0.3, 0.05), gap=8)
-    assert audit(examples.embeddings, examples.labels, seed=0).suspects == []
+    assert audit_labels(examples.embeddings, examples.labels, seed=0).suspects == []
     labels, slips = examples.labels.copy(), {(row, row % 2) for row in range(0, 600, 45)}
     for row, tag in slips:
         labels[row, tag] ^= 1
-    assert {(s.index, s.suggested) for s in audit(examples.embeddings, labels, seed=0).suspects} == slips
+    assert {
+        (s.index, s.suggested) for s in audit_labels(examples.embeddings, labels, seed=0).suspects
+    } == slips
 
 
 def test_tags_that_mean_nothing_accuse_no_image():
     examples = blobs(600, 0, gap=0)
-    assert audit(examples.embeddings, examples.labels, seed=0).suspects == []
+    assert audit_labels(examples.embeddings, examples.labels, seed=0).suspects == []

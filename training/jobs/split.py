@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nestling.analysis.label_audit import audit
+from nestling.analysis.label_audit import audit_labels
 from nestling.analysis.splits.assign import Assignment, Item, assign
 from nestling.analysis.splits.kin import likenesses
 from nestling.aws.image_cache import StoredImage
@@ -229,7 +229,7 @@ def _audit(job: Job, items: list[Usable], classes: list[str], embeddings: Floats
 
     number = {label: index for index, label in enumerate(classes)}
     labels = TASKS[job.plan.task].labels((_dataset_row(item, number) for item in items), len(classes))
-    found = audit(embeddings, labels, seed=job.plan.settings.split.seed)
+    found = audit_labels(embeddings, labels, seed=job.plan.settings.split.seed)
     report.suspects = [
         suspect(s.index, s.suggested_probability, classes[s.suggested]) for s in found.suspects
     ]

@@ -54,7 +54,7 @@ class Audit:
     outliers: list[Outlier]
 
 
-def audit(embeddings: Array, labels: Array, *, seed: int) -> Audit:
+def audit_labels(embeddings: Array, labels: Array, *, seed: int) -> Audit:
     """Labels are classes' numbers, or 0s and 1s with a column for each tag.
 
     The seed draws the sample that a large dataset is calibrated on and compared with.
