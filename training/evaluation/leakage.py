@@ -14,7 +14,7 @@ from nestling.core.errors import NotFoundError
 from nestling.serving.answers import unit_rows
 from nestling.serving.images import Floats
 from training.context import Job, say
-from training.evaluation.predictor import Asked, Asker, embeddings_of
+from training.evaluation.predictor import PredictedImage, Predictor, embeddings_of
 
 # Validation chose the model's strength and thresholds, so it flatters too.
 _SEEN: tuple[SplitName, ...] = ("train", "validation")
@@ -34,7 +34,11 @@ class TrainedOn(NamedTuple):
 
 
 def trained_on(
-    job: Job, asker: Asker, pool: ThreadPoolExecutor, asked: Sequence[Asked], renames: Mapping[str, str]
+    job: Job,
+    asker: Predictor,
+    pool: ThreadPoolExecutor,
+    asked: Sequence[PredictedImage],
+    renames: Mapping[str, str],
 ) -> TrainedOn:
     try:
         names = [renamed(name, renames) for name in job.bucket.read(job.keys.summary, DatasetSummary).classes]

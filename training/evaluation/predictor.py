@@ -27,7 +27,7 @@ from training.export.graph import head_inputs, patch_width, restore_features
 from training.jobs.process import THUMBNAIL_SIZE, fetch_problem
 
 
-class Outputs(NamedTuple):
+class GraphOutputs(NamedTuple):
     logits: Floats
     embedding: Floats | None
     """A graph from a user's own script need not give one."""
@@ -35,18 +35,18 @@ class Outputs(NamedTuple):
     patches: Patches | None = None
 
 
-class Asked(NamedTuple):
+class PredictedImage(NamedTuple):
     row: Row
     sha256: str
-    outputs: Outputs
+    outputs: GraphOutputs
 
 
-def embeddings_of(asked: Sequence[Asked]) -> Floats | None:
+def embeddings_of(asked: Sequence[PredictedImage]) -> Floats | None:
     given = [each.outputs.embedding for each in asked]
     return None if given[0] is None else np.array(given)
 
 
-class Asker:
+class Predictor:
     """Any number of threads may ask at once."""
 
     def __init__(self, job: Job, closely: bool = False) -> None:
@@ -62,23 +62,23 @@ class Asker:
         self._engine = load_engine(folder)
         self._cores = threading.Semaphore(cores())
 
-    def ask(self, row: Row) -> Asked | Problem:
+    def ask(self, row: Row) -> PredictedImage | Problem:
         try:
             data = self._fetch(row)
-            return Asked(row, hashlib.sha256(data).hexdigest(), self.run(data))
+            return PredictedImage(row, hashlib.sha256(data).hexdigest(), self.run(data))
         except ClientError as error:
             return fetch_problem(row, S3Uri.parse(row.uri).bucket, error)
         except ImageError as error:
             return row.problem("unreadable", f"{error}. Replace the file, or remove the line.")
 
-    def run(self, data: bytes, more: Sequence[str] = ()) -> Outputs:
+    def run(self, data: bytes, more: Sequence[str] = ()) -> GraphOutputs:
         preprocessing = self.calibrated.card.preprocessing
         with self._cores:
             pixels = pixels_of(data, preprocessing)
             outputs = self._engine.run(normalise(pixels[None], preprocessing), False, more)
         first = {name: values[0] for name, values in outputs.items()}
         patches = first[PATCHES].astype(np.float16) if PATCHES in first else None
-        return Outputs(first["logits"], first.get(EMBEDDING), first.get(FEATURES), patches)
+        return GraphOutputs(first["logits"], first.get(EMBEDDING), first.get(FEATURES), patches)
 
     def thumbnail(self, row: Row) -> str:
         """A JPEG, in base64."""

@@ -24,7 +24,7 @@ from nestling.serving.sessions import cores
 from training.context import Job, running, say
 from training.evaluation import thresholds
 from training.evaluation.leakage import trained_on
-from training.evaluation.predictor import Asked, Asker, embeddings_of
+from training.evaluation.predictor import PredictedImage, Predictor, embeddings_of
 from training.tasks import TASKS
 from training.tasks.task import Answered
 
@@ -77,7 +77,7 @@ class _Scored:
 
 
 def _evaluate(job: Job, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
-    order, asker = job.bucket.read(keys.order, SetOrder), Asker(job)
+    order, asker = job.bucket.read(keys.order, SetOrder), Predictor(job)
     asked = _ask(asker, pool, list(job.bucket.read_lines(keys.rows, Row)), order.report)
     order.report.check(order.max_bad_share)
     logits = np.array([each.outputs.logits for each in asked])
@@ -115,7 +115,9 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
     say(f"{evaluation.measure.capitalize()} is {evaluation.headline}")
 
 
-def _ask(asker: Asker, pool: ThreadPoolExecutor, rows: list[Row], report: DataReport) -> list[Asked]:
+def _ask(
+    asker: Predictor, pool: ThreadPoolExecutor, rows: list[Row], report: DataReport
+) -> list[PredictedImage]:
     asked, said = [], 0.0
     for done, result in enumerate(pool.map(asker.ask, rows), start=1):
         if isinstance(result, Problem):
@@ -133,7 +135,7 @@ def _left_out(report: DataReport) -> list[str]:
     return [f"Rows that were left out: {rows:,}. The first is {report.problems[0]}"] if rows else []
 
 
-def _families(asked: Sequence[Asked], embeddings: Floats | None) -> list[int]:
+def _families(asked: Sequence[PredictedImage], embeddings: Floats | None) -> list[int]:
     """With no embedding to go by, only copies and the source's groups are known to be related."""
     if embeddings is not None:
         rows = [each.row for each in asked]
@@ -142,7 +144,7 @@ def _families(asked: Sequence[Asked], embeddings: Floats | None) -> list[int]:
     return [numbers.setdefault(each.row.group or each.sha256, len(numbers)) for each in asked]
 
 
-def _rows(asked: Sequence[Asked], classes: list[str], families: list[int]) -> list[DatasetRow]:
+def _rows(asked: Sequence[PredictedImage], classes: list[str], families: list[int]) -> list[DatasetRow]:
     number = {name: index for index, name in enumerate(classes)}
     return [
         DatasetRow(
@@ -159,7 +161,7 @@ def _rows(asked: Sequence[Asked], classes: list[str], families: list[int]) -> li
 
 
 def _mistakes(
-    asker: Asker, pool: ThreadPoolExecutor, wrong: list[tuple[BasePrediction, Row]]
+    asker: Predictor, pool: ThreadPoolExecutor, wrong: list[tuple[BasePrediction, Row]]
 ) -> list[Mistake]:
     listed = sorted(wrong, key=lambda pair: -outcome(pair[0]).sureness)[:MISTAKES_LISTED]
     hidden = {"pixels", "thumbnail", "family", "live_predicted"}

@@ -21,7 +21,7 @@ from nestling.core.traffic.keys import CheckKeys
 from nestling.serving.answers import Answers
 from nestling.serving.outputs import FEATURES, PATCHES
 from training.context import Job, running, say
-from training.evaluation.predictor import Asker
+from training.evaluation.predictor import Predictor
 from training.jobs.process import THUMBNAIL_SIZE
 from training.traffic.captures import sample_captures
 from training.traffic.features import Look, answer, in_words, look_at, picture, vectors_of
@@ -41,7 +41,7 @@ def main() -> None:
 
 
 def _check(job: Job, keys: CheckKeys, order: TrafficJobSpec) -> DriftCheck:
-    asker = Asker(job, closely=True)
+    asker = Predictor(job, closely=True)
     classes, pixel_range = asker.calibrated.card.classes, asker.calibrated.card.preprocessing.pixel_range
     sample = sample_captures(job, order, MOST_IMAGES, pixel_range)
     more = [FEATURES, PATCHES] if asker.patch_width else []

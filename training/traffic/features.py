@@ -21,20 +21,20 @@ from nestling.serving.images import MAX_BYTES, Floats, ImageError, decode, opene
 from nestling.serving.replies import Reply
 from nestling.serving.sessions import cores
 from training.context import Job, say
-from training.evaluation.predictor import Asker, Outputs
+from training.evaluation.predictor import GraphOutputs, Predictor
 
 Thing = TypeVar("Thing")
 
 
 class Look(NamedTuple):
     sha256: str
-    outputs: Outputs
+    outputs: GraphOutputs
     measures: list[float]
     fingerprint: bytes
 
 
 def look_at(
-    asker: Asker,
+    asker: Predictor,
     things: Sequence[Thing],
     read: Callable[[Thing], bytes | None],
     what: str,
@@ -63,7 +63,7 @@ def look_at(
     return looks
 
 
-def answer(asker: Asker, looks: Sequence[Look]) -> tuple[Answers, Floats | None]:
+def answer(asker: Predictor, looks: Sequence[Look]) -> tuple[Answers, Floats | None]:
     """With the embeddings, which a graph from a user's own script need not give."""
     given = [look.outputs.embedding for look in looks]
     embeddings = None if given[0] is None else np.array(given)

@@ -14,7 +14,7 @@ from nestling.serving.card import Card
 from nestling.serving.images import Floats
 from training.context import Job, say
 from training.data.shards import gather_embeddings
-from training.evaluation.predictor import Asker
+from training.evaluation.predictor import Predictor
 from training.evaluation.scoring import Contestant
 from training.traffic.captures import sample_captures
 from training.traffic.features import Look, answer, look_at, original
@@ -36,7 +36,7 @@ class Pool:
 
 
 def from_captures(job: Job, order: TrafficJobSpec) -> Pool:
-    asker = Asker(job)
+    asker = Predictor(job)
     shown = sample_captures(job, order, MOST_CAPTURES, asker.calibrated.card.preprocessing.pixel_range).images
     found = look_at(asker, shown, lambda each: each.file.read_bytes(), "image")
     looks = [look for _, look in found]
@@ -45,7 +45,7 @@ def from_captures(job: Job, order: TrafficJobSpec) -> Pool:
 
 def from_originals(job: Job, rows: list[Row]) -> Pool:
     """For a version whose backbone the cache can no longer use."""
-    asker = Asker(job)
+    asker = Predictor(job)
     found = look_at(asker, [row.uri for row in rows], lambda uri: original(job, uri), "image")
     uris, looks = [uri for uri, _ in found], [look for _, look in found]
     return _of_looks(asker, uris, looks, lambda row: original(job, uris[row]), len(rows))
@@ -77,7 +77,11 @@ def from_cache(job: Job, rows: list[Row]) -> Pool:
 
 
 def _of_looks(
-    asker: Asker, uris: list[str] | None, looks: list[Look], read: Callable[[int], bytes | None], offered: int
+    asker: Predictor,
+    uris: list[str] | None,
+    looks: list[Look],
+    read: Callable[[int], bytes | None],
+    offered: int,
 ) -> Pool:
     _require_some(len(looks), offered)
     answers, embeddings = answer(asker, looks)

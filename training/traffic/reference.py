@@ -19,7 +19,7 @@ from nestling.serving.outputs import PATCHES
 from nestling.serving.sessions import cores
 from training.context import Job, say
 from training.data.shards import patches_of
-from training.evaluation.predictor import Asker
+from training.evaluation.predictor import Predictor
 from training.traffic.features import answer, look_at, original, size_of, vectors_of
 
 # A split's rows are in the order of their hashes, so its first are a fair sample.
@@ -28,7 +28,7 @@ _MOST: dict[SplitName, int] = {"test": 500, "validation": 200, "train": 800}
 _SIZED = 200
 
 
-def known_images(job: Job, asker: Asker) -> tuple[Images, Marks]:
+def known_images(job: Job, asker: Predictor) -> tuple[Images, Marks]:
     """With a mark for those that are held out.
 
     A frozen backbone sees the training images as it sees any other, so they add to the sample for nothing.
@@ -72,14 +72,14 @@ def _rows(job: Job, split: SplitName) -> list[DatasetRow]:
         return list(map(DatasetRow.model_validate_json, islice(lines, _MOST[split])))
 
 
-def _measure(job: Job, asker: Asker, row: DatasetRow, sized: bool) -> list[float]:
+def _measure(job: Job, asker: Predictor, row: DatasetRow, sized: bool) -> list[float]:
     size = None
     with suppress(ImageError):
         size = size_of(data) if sized and (data := original(job, row.uri)) else None
     return measure(pixels_of(job.bucket.get_span(row.pixels), asker.calibrated.card.preprocessing), size)
 
 
-def _patches(asker: Asker, pixels: bytes) -> Floats:
+def _patches(asker: Predictor, pixels: bytes) -> Floats:
     return np.asarray(asker.run(pixels, [PATCHES]).patches)
 
 
@@ -91,7 +91,7 @@ def _stored(job: Job, key: str, count: int) -> Floats:
         return np.frombuffer(file.read(count * width * kind.itemsize), kind).reshape(count, width)
 
 
-def _embedded(job: Job, asker: Asker, rows: list[DatasetRow]) -> Floats:
+def _embedded(job: Job, asker: Predictor, rows: list[DatasetRow]) -> Floats:
     looks = [
         look for _, look in look_at(asker, rows, lambda row: job.bucket.get_span(row.pixels), "known image")
     ]
