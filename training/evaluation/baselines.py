@@ -18,20 +18,20 @@ from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.documents import BaseComparison, BasePrediction
 from nestling.serving.card import ModelError
 from training.context import Job, say
-from training.evaluation.scoring import Contestant
+from training.evaluation.scoring import CachedPredictor
 from training.tasks import TASKS
 from training.tasks.task import Answered
 
 
-def contestant(job: Job, run: str) -> Contestant:
+def contestant(job: Job, run: str) -> CachedPredictor:
     """The candidate comes as it was trained, since its policy is still to be fitted."""
     record = job.bucket.read(RunKeys(run).record, Run)
     artifact = record.as_trained if run == job.plan.run else record.model
     assert artifact
-    return Contestant(job, artifact, job.scratch / run)
+    return CachedPredictor(job, artifact, job.scratch / run)
 
 
-def _with_dataset_size(job: Job, run: str) -> tuple[Contestant, int]:
+def _with_dataset_size(job: Job, run: str) -> tuple[CachedPredictor, int]:
     return contestant(job, run), job.bucket.read(RunKeys(run).summary, DatasetSummary).size
 
 
@@ -55,7 +55,7 @@ class Contest:
         self.answers: dict[int, Answered] = {}
         """Those of each version that was met."""
         rivals = filter(None, [self._live, *self._former])
-        self._models: dict[str, Future[tuple[Contestant, int]]] = {
+        self._models: dict[str, Future[tuple[CachedPredictor, int]]] = {
             r.run: pool.submit(_with_dataset_size, job, r.run) for r in rivals
         }
 

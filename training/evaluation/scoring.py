@@ -43,7 +43,7 @@ def fetch_images(bucket: Bucket, rows: Sequence[DatasetRow]) -> Iterator[bytes]:
             yield from pool.map(bucket.get_span, [row.pixels for row in rows[start : start + 128]])
 
 
-class Contestant:
+class CachedPredictor:
     """A model artifact, unpacked."""
 
     def __init__(self, job: Job, artifact: str, folder: Path) -> None:
