@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from nestling.core.models.policy import CostComparison, PolicyReport, Promise, Tally
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks.rules import SIGNIFICANCE, names
-from nestling.core.tasks.task import Check
+from nestling.core.tasks.task import GateCheck
 
 
 def amount(cost: float) -> str:
@@ -33,10 +33,10 @@ def in_words(report: PolicyReport) -> Iterator[str]:
         yield f"It marks {test.review:.1%} for review{rest}."
 
 
-def by_cost(report: PolicyReport) -> Iterator[Check]:
+def by_cost(report: PolicyReport) -> Iterator[GateCheck]:
     test, held = report.test, report.held_out
     passed = _pays(test)
-    yield Check(
+    yield GateCheck(
         passed,
         f"Its answers cost {amount(test.cost)} an image on {test.images:,} test images, which is "
         f"{'no more' if passed else 'more'} than the {amount(test.constant_cost)} of "
@@ -44,7 +44,7 @@ def by_cost(report: PolicyReport) -> Iterator[Check]:
     )
     # A small test can be lucky with a rare, dear mistake, and the held-out images are several times as many.
     if held and not _pays(held):
-        yield Check(
+        yield GateCheck(
             False,
             f"On {held.images:,} held-out images its answers cost {amount(held.cost)} an image, which is "
             f"more than the {amount(held.constant_cost)} of {constant(held.constant)}.",
@@ -53,19 +53,23 @@ def by_cost(report: PolicyReport) -> Iterator[Check]:
         yield _no_dearer(report.live)
 
 
-def by_precision(report: PolicyReport) -> Iterator[Check]:
+def by_precision(report: PolicyReport) -> Iterator[GateCheck]:
     test, wanted = report.test, share(report.decision.min_precision)
     sent = f"It marks {test.review:.1%} of {test.images:,} test images for review"
     if not test.precision:
-        yield Check(True, f"{sent}, which leaves no answer to measure the precision of.")
+        yield GateCheck(True, f"{sent}, which leaves no answer to measure the precision of.")
         return
     words = f"{sent}, and its precision on the rest is {test.precision}"
     if test.broken:
-        yield Check(False, f"{words}, which is under decision.min_precision of {wanted} by more than chance.")
+        yield GateCheck(
+            False, f"{words}, which is under decision.min_precision of {wanted} by more than chance."
+        )
     elif test.precision.value < report.decision.min_precision:
-        yield Check(True, f"{words}, which is under decision.min_precision of {wanted}, but within chance.")
+        yield GateCheck(
+            True, f"{words}, which is under decision.min_precision of {wanted}, but within chance."
+        )
     else:
-        yield Check(True, f"{words}, which meets decision.min_precision of {wanted}.")
+        yield GateCheck(True, f"{words}, which meets decision.min_precision of {wanted}.")
 
 
 def too_close(report: PolicyReport) -> str | None:
@@ -125,13 +129,13 @@ def _pays(tally: Tally) -> bool:
     return round(tally.cost - tally.constant_cost, 9) <= 0
 
 
-def _no_dearer(live: CostComparison) -> Check:
+def _no_dearer(live: CostComparison) -> GateCheck:
     figures = (
         f"live version {live.version}: {amount(live.candidate)} an image against {amount(live.other)} on the "
         f"same {live.images:,} test images (one-sided paired randomisation test over objects, p ="
     )
     if live.p_worse <= SIGNIFICANCE:
-        return Check(False, f"It costs more than {figures} {live.p_worse:.2g}).")
+        return GateCheck(False, f"It costs more than {figures} {live.p_worse:.2g}).")
     if live.p_better <= SIGNIFICANCE:
-        return Check(True, f"It costs less than {figures} {live.p_better:.2g}).")
-    return Check(True, f"It is not shown to cost more than {figures} {live.p_worse:.2g}).")
+        return GateCheck(True, f"It costs less than {figures} {live.p_better:.2g}).")
+    return GateCheck(True, f"It is not shown to cost more than {figures} {live.p_worse:.2g}).")

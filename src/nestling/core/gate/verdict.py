@@ -11,7 +11,7 @@ from nestling.core.settings.schema import Gate
 from nestling.core.tasks import TASKS
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation
 from nestling.core.tasks.rules import floor, same_job
-from nestling.core.tasks.task import Check as Check
+from nestling.core.tasks.task import GateCheck
 
 # How many times as large the dataset might grow, in steps of 2%.
 _GROWTHS = [100 ** (step / 233) for step in range(234)]
@@ -69,7 +69,7 @@ def _least_growth(settles: Callable[[float], bool]) -> float:
 
 @dataclass(frozen=True)
 class Verdict:
-    checks: tuple[Check, ...]
+    checks: tuple[GateCheck, ...]
     holds: tuple[str, ...] = ()
     """Why a version that passes must wait for a person, even under automatic approval."""
     doubt: str | None = None

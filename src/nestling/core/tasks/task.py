@@ -14,7 +14,7 @@ Evaluated = TypeVar("Evaluated", bound=BaseEvaluation)
 CLOSE_CALL = 0.2
 
 
-class Check(NamedTuple):
+class GateCheck(NamedTuple):
     passed: bool
     words: str
 
@@ -29,11 +29,11 @@ class Task(ABC, Generic[Evaluated]):
     """What its training jobs print besides the loss and the accuracies, and a search can rank by."""
 
     @abstractmethod
-    def floors(self, evaluation: Evaluated, policy: Gate) -> Iterable[Check]:
+    def floors(self, evaluation: Evaluated, policy: Gate) -> Iterable[GateCheck]:
         """The gate's rules for the candidate alone, beginning with one for each judged figure."""
 
     @abstractmethod
-    def no_worse(self, comparison: Any) -> Check:
+    def no_worse(self, comparison: Any) -> GateCheck:
         """The gate's paired test, on this task's kind of comparison."""
 
     @abstractmethod

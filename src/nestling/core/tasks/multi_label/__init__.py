@@ -6,7 +6,7 @@ from typing import Any
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks.multi_label import gate
 from nestling.core.tasks.multi_label.metrics import TagComparison, TagEvaluation, TagPrediction
-from nestling.core.tasks.task import CLOSE_CALL, Check, Task
+from nestling.core.tasks.task import CLOSE_CALL, GateCheck, Task
 
 
 class MultiLabel(Task[TagEvaluation]):
@@ -15,10 +15,10 @@ class MultiLabel(Task[TagEvaluation]):
     prediction = TagPrediction
     metrics = ("validation:mean_average_precision",)
 
-    def floors(self, evaluation: TagEvaluation, policy: Gate) -> Iterable[Check]:
+    def floors(self, evaluation: TagEvaluation, policy: Gate) -> Iterable[GateCheck]:
         return [*gate.floors(evaluation, policy), *gate.every_tag(evaluation, policy)]
 
-    def no_worse(self, comparison: TagComparison) -> Check:
+    def no_worse(self, comparison: TagComparison) -> GateCheck:
         return gate.no_worse(comparison)
 
     def mistake(

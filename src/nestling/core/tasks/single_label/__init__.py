@@ -6,7 +6,7 @@ from typing import Any
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks.single_label import gate
 from nestling.core.tasks.single_label.metrics import Comparison, Evaluation, Prediction
-from nestling.core.tasks.task import CLOSE_CALL, Check, Task
+from nestling.core.tasks.task import CLOSE_CALL, GateCheck, Task
 
 
 class SingleLabel(Task[Evaluation]):
@@ -14,10 +14,10 @@ class SingleLabel(Task[Evaluation]):
     evaluation = Evaluation
     prediction = Prediction
 
-    def floors(self, evaluation: Evaluation, policy: Gate) -> Iterable[Check]:
+    def floors(self, evaluation: Evaluation, policy: Gate) -> Iterable[GateCheck]:
         return [*gate.floors(evaluation, policy), *gate.every_class(evaluation.scores, policy)]
 
-    def no_worse(self, comparison: Comparison) -> Check:
+    def no_worse(self, comparison: Comparison) -> GateCheck:
         return gate.no_worse(comparison)
 
     def mistake(
