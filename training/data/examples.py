@@ -12,14 +12,14 @@ from nestling.serving.images import Floats
 from training.tasks import TASKS
 from training.tasks.single_label import TASK as SINGLE_LABEL
 from training.tasks.task import Labels as Labels
-from training.tasks.task import Task
+from training.tasks.task import TrainingTask
 
 # Users' scripts may import this.
 class_weights = SINGLE_LABEL.weights
 _CHUNK = 8192
 
 
-def read_labels(folder: Path, split: SplitName) -> tuple[Labels, Task[Any]]:
+def read_labels(folder: Path, split: SplitName) -> tuple[Labels, TrainingTask[Any]]:
     summary = DatasetSummary.model_validate_json((folder / "dataset.json").read_bytes())
     task = TASKS[summary.task]
     with (folder / f"{split}.jsonl").open("rb") as lines:
@@ -30,7 +30,7 @@ def read_labels(folder: Path, split: SplitName) -> tuple[Labels, Task[Any]]:
 class Examples:
     embeddings: Floats
     labels: Labels
-    task: Task[Any] = SINGLE_LABEL
+    task: TrainingTask[Any] = SINGLE_LABEL
     """What the labels mean."""
 
     @classmethod

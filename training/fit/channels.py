@@ -16,7 +16,7 @@ from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord,
 from training.data.examples import Examples
 from training.data.pixels import Images
 from training.fit.host import channel
-from training.tasks.task import Task
+from training.tasks.task import TrainingTask
 
 
 class TrainingPlan(BaseModel):
@@ -52,7 +52,7 @@ class Channels:
         )
 
     @property
-    def task(self) -> Task[Any]:
+    def task(self) -> TrainingTask[Any]:
         return self.train.task
 
     @property

@@ -12,7 +12,7 @@ from nestling.serving.outputs import EMBEDDING, PATCHES
 from training.data.examples import Examples, Labels
 from training.export.calibration import in_turns
 from training.heads.linear import Part
-from training.tasks.task import Task
+from training.tasks.task import TrainingTask
 
 # Rows of the set, in rising order. Those of the train split come first.
 Rows = NDArray[np.intp]
@@ -30,7 +30,7 @@ class HeldOut(NamedTuple):
 
 @dataclass(frozen=True)
 class Data:
-    task: Task[Any]
+    task: TrainingTask[Any]
     classes: int
     labels: Labels
     families: Labels

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 
 from nestling.serving.images import Floats
 from training.data.examples import Labels
-from training.tasks.task import Task
+from training.tasks.task import TrainingTask
 
 _LEAST_GAIN, _MOST_GAIN = 1e-3, 1e3
 # Two blends that are nearly the same differ very steadily, by a share of the loss that nobody would notice.
@@ -41,7 +41,7 @@ class Blend:
         )
 
 
-def blend(heads: Sequence[Floats], labels: Labels, task: Task[Any]) -> Blend:
+def blend(heads: Sequence[Floats], labels: Labels, task: TrainingTask[Any]) -> Blend:
     """The gains with the least loss. Where classes are not weighted alike, each also gets an offset."""
     stacked, count, classes = np.array(heads, np.float32), len(heads), heads[0].shape[1]
     weights = task.weights(labels).astype(np.float32)

@@ -21,7 +21,7 @@ from training.fit.cluster import Cluster
 from training.fit.metrics import Epoch, History, Scores, Trial
 from training.heads.strengths import REGULARISATIONS as REGULARISATIONS
 from training.heads.strengths import best_of, try_regularisations
-from training.tasks.task import Task
+from training.tasks.task import TrainingTask
 
 MAX_EPOCHS = 300
 _CHUNK = 8192
@@ -104,7 +104,7 @@ class HeadTrainer:
         return Head(kernel.astype(np.float32), (matrix[-1] - self._mean @ kernel).astype(np.float32))
 
 
-def _differentiation(layer: keras.Layer, task: Task[Any], smoothing: float) -> Callable[..., Any]:
+def _differentiation(layer: keras.Layer, task: TrainingTask[Any], smoothing: float) -> Callable[..., Any]:
     """No method, since TensorFlow would then keep the trainer, and its copy of the embeddings, alive."""
 
     def differentiate(

@@ -3,6 +3,6 @@
 from typing import Any
 
 from nestling.core.tasks import ByTask
-from training.tasks.task import Task
+from training.tasks.task import TrainingTask
 
-TASKS: ByTask[Task[Any]] = ByTask("training.tasks.{}", "TASK")
+TASKS: ByTask[TrainingTask[Any]] = ByTask("training.tasks.{}", "TASK")

@@ -24,7 +24,7 @@ Predicted = TypeVar("Predicted", bound=BasePrediction)
 TEMPERATURES = (0.05, 20.0)
 
 
-class Reported(BaseModel):
+class ReportedScores(BaseModel):
     """What a user's script says of one split, which need not be more than the loss."""
 
     loss: float
@@ -33,13 +33,13 @@ class Reported(BaseModel):
     mean_average_precision: float | None = Field(None, exclude_if=lambda value: value is None)
 
 
-class Scores(Reported):
+class SplitScores(ReportedScores):
     """`loss` is the task's cross-entropy."""
 
     accuracy: float
     balanced_accuracy: float
 
-    def beats(self, other: "Scores") -> bool:
+    def beats(self, other: "SplitScores") -> bool:
         """A lower loss, at no cost in mean average precision or, without that, in either accuracy."""
         gains = [self.accuracy - other.accuracy, self.balanced_accuracy - other.balanced_accuracy]
         if self.mean_average_precision is not None and other.mean_average_precision is not None:
@@ -55,7 +55,7 @@ class Answered(NamedTuple):
     answers: Answers
 
 
-class Task(ABC, Generic[Predicted]):
+class TrainingTask(ABC, Generic[Predicted]):
     name: TaskName
     balanced: bool
     """Whether `weights` give every class the same share."""
@@ -101,7 +101,7 @@ class Task(ABC, Generic[Predicted]):
         """How right each example's answer is, from 0 to 1."""
 
     @abstractmethod
-    def score(self, logits: Floats, labels: Labels) -> Scores: ...
+    def score(self, logits: Floats, labels: Labels) -> SplitScores: ...
 
     @abstractmethod
     def fit_temperature(self, logits: Floats, labels: Labels) -> float: ...
@@ -128,7 +128,7 @@ class Task(ABC, Generic[Predicted]):
     def evaluation(self, predictions: Sequence[Predicted], given: Answered, **common: Any) -> BaseEvaluation:
         """`common` has the fields that every task's evaluation has."""
 
-    def calibrate(self, logits: Floats, labels: Labels) -> tuple[float, Scores]:
+    def calibrate(self, logits: Floats, labels: Labels) -> tuple[float, SplitScores]:
         """The temperature, and the scores at it."""
         temperature = self.fit_temperature(logits, labels)
         return temperature, self.score(logits / np.float32(temperature), labels)

@@ -13,10 +13,10 @@ from nestling.core.dataset.splits import DatasetRow
 from nestling.core.tasks.single_label import metrics
 from nestling.core.tasks.single_label.metrics import Comparison, Evaluation, Prediction
 from nestling.serving.images import Floats
-from training.tasks.task import TEMPERATURES, Answered, Labels, Scores, Task, Tensor
+from training.tasks.task import TEMPERATURES, Answered, Labels, SplitScores, Tensor, TrainingTask
 
 
-class SingleLabel(Task[Prediction]):
+class SingleLabel(TrainingTask[Prediction]):
     name = Evaluation.task
     balanced = True
 
@@ -64,11 +64,11 @@ class SingleLabel(Task[Prediction]):
 
         return tf.cast(tf.argmax(logits, axis=1) == labels, tf.float32)
 
-    def score(self, logits: Floats, labels: Labels) -> Scores:
+    def score(self, logits: Floats, labels: Labels) -> SplitScores:
         weights = self.weights(labels)
         losses = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
         right = logits.argmax(axis=1) == labels
-        return Scores(
+        return SplitScores(
             loss=np.average(losses, weights=weights),
             accuracy=right.mean(),
             balanced_accuracy=np.average(right, weights=weights),
