@@ -16,7 +16,7 @@ from nestling.serving.images import Floats
 from training.tasks.task import TEMPERATURES, Answered, Labels, SplitScores, Tensor, TrainingTask
 
 
-class SingleLabel(TrainingTask[Prediction]):
+class SingleLabelTraining(TrainingTask[Prediction]):
     name = Evaluation.task
     balanced = True
 
@@ -129,4 +129,4 @@ class SingleLabel(TrainingTask[Prediction]):
         return Evaluation(multiclass_classification_metrics=scores, **common)
 
 
-TASK = SingleLabel()
+TASK = SingleLabelTraining()
