@@ -18,7 +18,7 @@ from training.tasks.multi_label.ranking import average_precision, best_threshold
 from training.tasks.task import TEMPERATURES, Answered, Labels, SplitScores, Tensor, TrainingTask
 
 
-class MultiLabel(TrainingTask[TagPrediction]):
+class MultiLabelTraining(TrainingTask[TagPrediction]):
     name = TagEvaluation.task
     balanced = False
 
@@ -118,4 +118,4 @@ def _cross_entropy(logits: Floats, targets: NDArray[Any]) -> float:
     return float((np.logaddexp(0, logits) - logits * targets).sum(dtype=np.float64))
 
 
-TASK = MultiLabel()
+TASK = MultiLabelTraining()
