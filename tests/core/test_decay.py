@@ -4,7 +4,7 @@ import pytest
 
 from nestling.core.dataset.renames import renamed
 from nestling.core.errors import InputError
-from nestling.core.gate.regression import BestEver, relabelled
+from nestling.core.gate.regression import BestBaseline, count_label_changes
 from nestling.core.gate.verdict import judge
 from nestling.core.settings import parse_assignments, resolve
 from nestling.core.settings.schema import Gate
@@ -15,7 +15,9 @@ LEVEL = {("a", "a", "a"): 50, ("b", "b", "b"): 50}
 
 def labels(counts):
     """`counts` has the images of each (classes before, classes after), with a letter for a class."""
-    return relabelled((set(old), set(new)) for (old, new), count in counts.items() for _ in range(count))
+    return count_label_changes(
+        (set(old), set(new)) for (old, new), count in counts.items() for _ in range(count)
+    )
 
 
 def verdict(policy=None, **found):
@@ -24,13 +26,13 @@ def verdict(policy=None, **found):
 
 @pytest.mark.parametrize(("candidate", "held"), [(0.99, False), (0.91, False), (0.90, True)])
 def test_a_loss_over_the_limit_against_an_earlier_version_passes_but_is_held(candidate, held):
-    best = BestEver(version=1, images=100, candidate=candidate, other=0.96)
+    best = BestBaseline(version=1, images=100, candidate=candidate, other=0.96)
     assert (verdict(best=best).passed, bool(verdict(best=best).holds)) == (True, held)
     assert not verdict(Gate(max_loss=0.06), best=best).holds
 
 
 def test_the_hold_comes_first_and_names_the_version_and_the_figures():
-    first, *_ = verdict(best=BestEver(version=1, images=100, candidate=0.85, other=0.96)).reasons
+    first, *_ = verdict(best=BestBaseline(version=1, images=100, candidate=0.85, other=0.96)).reasons
     assert "11.0 points under that of version 1, which was once live: 85.0% against 96.0%" in first
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from nestling.aws.bucket import Bucket
-from nestling.core.gate.regression import Rivals
+from nestling.core.gate.regression import FormerBaselines
 from nestling.core.storage.layout import RunKeys, S3Uri
 from tests.simulation.programs import CLASSES
 
@@ -67,7 +67,10 @@ def test_a_version_goes_back_without_its_run(operator):
 
 def test_former_rivals_leave_out_deleted_versions_and_new_holders_of_their_numbers(operator):
     def rivals(run):
-        return [each.version for each in operator.services.bucket.read(RunKeys(run.id).rivals, Rivals).former]
+        return [
+            each.version
+            for each in operator.services.bucket.read(RunKeys(run.id).rivals, FormerBaselines).former
+        ]
 
     operator.run(photos=6, approval="automatic")
     assert rivals(operator.run(photos=7)) == [1]

@@ -1,6 +1,6 @@
 """Which earlier versions a candidate meets, and what approving a version that met none of today's says."""
 
-from nestling.core.gate.regression import BestEver
+from nestling.core.gate.regression import BestBaseline
 from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.single_label.metrics import Evaluation
 from nestling.pipeline.release import decisions
@@ -35,7 +35,7 @@ def test_the_last_winner_and_the_highest_figures_are_met_unless_rejected_or_neve
     assert former(services, runs[0]) == [3, 4, 1]
 
     key = RunKeys(runs[-1].id).evaluation
-    best = BestEver(version=2, images=200, candidate=0.9, other=0.94)
+    best = BestBaseline(version=2, images=200, candidate=0.9, other=0.94)
     services.bucket.write(key, services.bucket.read(key, Evaluation).model_copy(update={"best": best}))
     decisions.decide(services, "p", 3, "rejected", by="test")
     assert former(services, runs[0]) == [2, 4, 1]

@@ -3,7 +3,7 @@
 import pytest
 
 from nestling.core.dataset.rows import Row
-from nestling.core.gate.regression import relabelled, too_many_changes
+from nestling.core.gate.regression import count_label_changes, too_many_changes
 from nestling.core.runs.run import Plan
 from nestling.core.storage.layout import ProjectKeys, RunKeys
 from tests.pipeline.uploads import BIRDS, planned
@@ -71,5 +71,5 @@ def test_a_newer_manifest_replaces_an_images_tags_and_renames_reach_the_older(se
 )
 def test_many_changes_to_known_tags_are_held_and_a_new_tag_is_not(before, after, images, hold):
     unchanged = [({"sea"}, {"sea"})] * 300 + [({"whale"}, {"whale"})] * 12
-    reason = too_many_changes(relabelled(unchanged + [(before, after)] * images), 1)
+    reason = too_many_changes(count_label_changes(unchanged + [(before, after)] * images), 1)
     assert hold in reason if hold else reason is None

@@ -11,7 +11,13 @@ from pydantic import ValidationError
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.splits import SPLITS, DatasetRow, DatasetSummary
 from nestling.core.errors import NotFoundError
-from nestling.core.gate.regression import BestEver, Relabelled, Rival, Rivals, relabelled
+from nestling.core.gate.regression import (
+    Baseline,
+    BestBaseline,
+    FormerBaselines,
+    LabelChanges,
+    count_label_changes,
+)
 from nestling.core.runs.run import Run
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import RunKeys
@@ -36,7 +42,7 @@ def _with_dataset_size(job: Job, run: str) -> tuple[CachedPredictor, int]:
 
 
 @contextmanager
-def _unless_lost(rival: Rival) -> Iterator[None]:
+def _unless_lost(rival: Baseline) -> Iterator[None]:
     """What befell an earlier run must not fail this one. Gate holds a candidate that met no live version."""
     try:
         yield
@@ -50,8 +56,10 @@ class Contest:
     def __init__(self, job: Job, pool: ThreadPoolExecutor) -> None:
         """The rivals' models are fetched in `pool`, while the candidate is scored."""
         self._job, options = job, job.options
-        self._live = Rival(version=options.live_version, run=options.live_run) if options.live_run else None
-        self._former = (job.bucket.find(job.keys.rivals, Rivals) or Rivals()).former
+        self._live = (
+            Baseline(version=options.live_version, run=options.live_run) if options.live_run else None
+        )
+        self._former = (job.bucket.find(job.keys.rivals, FormerBaselines) or FormerBaselines()).former
         self.answers: dict[int, Answered] = {}
         """Those of each version that was met."""
         rivals = filter(None, [self._live, *self._former])
@@ -70,7 +78,7 @@ class Contest:
         for rival in self._former:
             met.append(self._meet(rival, rows, [each.model_copy() for each in predictions], given))
         figures = [
-            BestEver(version=each.version, images=each.images, candidate=pair[0], other=pair[1])
+            BestBaseline(version=each.version, images=each.images, candidate=pair[0], other=pair[1])
             for each in met
             if each and (pair := each.headlines)
         ]
@@ -81,7 +89,11 @@ class Contest:
         }
 
     def _meet(
-        self, rival: Rival, rows: Sequence[DatasetRow], predictions: Sequence[BasePrediction], given: Answered
+        self,
+        rival: Baseline,
+        rows: Sequence[DatasetRow],
+        predictions: Sequence[BasePrediction],
+        given: Answered,
     ) -> BaseComparison | None:
         found = None
         with _unless_lost(rival):
@@ -94,13 +106,13 @@ class Contest:
         self.answers[rival.version] = other
         return TASKS[job.plan.task].compare(predictions, given, other, rival.version, size)
 
-    def _changed_labels(self, live: Rival) -> Relabelled | None:
+    def _changed_labels(self, live: Baseline) -> LabelChanges | None:
         before = None
         with _unless_lost(live):
             before = dict(self._labels(live.run))
         if before is None:
             return None
-        return relabelled(
+        return count_label_changes(
             (before[sha], now) for sha, now in self._labels(self._job.plan.run) if sha in before
         )
 

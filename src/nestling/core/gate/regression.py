@@ -20,18 +20,18 @@ MOVES_KEPT = 50
 _MOVES_TOLD = 5
 
 
-class Rival(BaseModel):
+class Baseline(BaseModel):
     version: int
     run: str
 
 
-class Rivals(Document):
+class FormerBaselines(Document):
     """`rivals.json`: versions that were live before the present one, for Evaluate to score too."""
 
-    former: list[Rival] = Field(default_factory=list)
+    former: list[Baseline] = Field(default_factory=list)
 
 
-class BestEver(BaseModel):
+class BestBaseline(BaseModel):
     """Of the versions that have been live, the one that the candidate does worst against."""
 
     version: int
@@ -57,7 +57,7 @@ class LabelMove(BaseModel):
         return f"{self.images:,} from {self.old!r} to {self.new!r}"
 
 
-class Relabelled(BaseModel):
+class LabelChanges(BaseModel):
     """The images whose labels differ from those that the live version's run had for them."""
 
     known: int
@@ -67,7 +67,7 @@ class Relabelled(BaseModel):
     """The largest first."""
 
 
-def relabelled(labels: Iterable[tuple[Set[str], Set[str]]]) -> Relabelled:
+def count_label_changes(labels: Iterable[tuple[Set[str], Set[str]]]) -> LabelChanges:
     """From the classes that each known image had, and has now."""
     known = 0
     sizes: Counter[str] = Counter()
@@ -88,7 +88,7 @@ def relabelled(labels: Iterable[tuple[Set[str], Set[str]]]) -> Relabelled:
     swollen = any(
         n >= FEWEST_IMAGES and n > MANY_OF_A_CLASS * sizes[c] for c in sizes if (n := moves[None, c])
     )
-    return Relabelled(
+    return LabelChanges(
         known=known,
         changed=changed,
         many=emptied or swollen or (changed >= FEWEST_IMAGES and changed > MANY_OF_ALL * known),
@@ -99,7 +99,7 @@ def relabelled(labels: Iterable[tuple[Set[str], Set[str]]]) -> Relabelled:
     )
 
 
-def too_large_a_loss(best: BestEver, measure: str, live: int | None, max_loss: float) -> str | None:
+def too_large_a_loss(best: BestBaseline, measure: str, live: int | None, max_loss: float) -> str | None:
     if best.loss <= max_loss:
         return None
     which = f"live version {live}" if best.version == live else f"version {best.version}, which was once live"
@@ -110,7 +110,7 @@ def too_large_a_loss(best: BestEver, measure: str, live: int | None, max_loss: f
     )
 
 
-def too_many_changes(labels: Relabelled, live: int) -> str | None:
+def too_many_changes(labels: LabelChanges, live: int) -> str | None:
     if not labels.many:
         return None
     moves = ", ".join(map(str, labels.moves[:_MOVES_TOLD]))

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 from pydantic import BaseModel
 
 from nestling.core.dataset.splits import UNLESS_NONE, Span
-from nestling.core.gate.regression import BestEver, Relabelled
+from nestling.core.gate.regression import BestBaseline, LabelChanges
 from nestling.core.gate.statistics import Estimate
 from nestling.core.models.policy import PolicyReport
 from nestling.core.storage.documents import Document
@@ -63,8 +63,8 @@ class BaseEvaluation(Document):
     inputs: dict[str, list[int]]
     """The graph's input and its shape for one image, which a compiler must be told."""
     comparison: BaseComparison | None = None
-    best: BestEver | None = None
-    relabelled: Relabelled | None = None
+    best: BestBaseline | None = None
+    relabelled: LabelChanges | None = None
     policy: Annotated[PolicyReport | None, UNLESS_NONE] = None
     dropped_policy: Annotated[list[str] | None, UNLESS_NONE] = None
     """The decision settings that the live version has, and the candidate lacks."""

@@ -5,7 +5,7 @@ from contextlib import suppress
 from nestling.aws.bucket import Model
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.splits import DatasetSummary
-from nestling.core.gate.regression import Rival, Rivals
+from nestling.core.gate.regression import Baseline, FormerBaselines
 from nestling.core.history import History
 from nestling.core.runs.run import Plan, Run
 from nestling.core.storage.formats import DamagedError
@@ -17,7 +17,7 @@ from nestling.pipeline.services import Services
 MAX_FORMER = 3
 
 
-def choose_rivals(services: Services, plan: Plan, history: History) -> Rivals:
+def choose_rivals(services: Services, plan: Plan, history: History) -> FormerBaselines:
     """The likeliest to be the best that was ever live, of those that nobody has rejected since.
 
     Figures from different tests do not compare, and a small early test can flatter. So the newest and the one
@@ -25,20 +25,20 @@ def choose_rivals(services: Services, plan: Plan, history: History) -> Rivals:
     """
     served = _served(services, plan.project, history)
     if not served:
-        return Rivals()
+        return FormerBaselines()
     newest = next(iter(served))
     evaluation = _find(services, RunKeys(served[newest].id).evaluation, TASKS[plan.task].evaluation)
     winner = [evaluation.best.version] if evaluation and evaluation.best else []
     by_figure = sorted(served, key=lambda version: -(served[version].accuracy or 0))
-    live, former = history.baseline(), list[Rival]()
+    live, former = history.baseline(), list[Baseline]()
     needed = _classes(services, plan, served[live]) if live in served else set()
     for version in dict.fromkeys([newest, *winner, *by_figure]):
         # One that knew fewer classes had an easier job, and a person or the gate has since let that go.
         if version in served and version != live and needed <= _classes(services, plan, served[version]):
-            former.append(Rival(version=version, run=served[version].id))
+            former.append(Baseline(version=version, run=served[version].id))
         if len(former) == MAX_FORMER:
             break
-    return Rivals(former=former)
+    return FormerBaselines(former=former)
 
 
 def _served(services: Services, project: str, history: History) -> dict[int, Run]:
