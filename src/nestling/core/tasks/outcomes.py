@@ -8,7 +8,7 @@ from nestling.core.tasks.multi_label.metrics import TagPrediction
 from nestling.core.tasks.single_label.metrics import Prediction
 
 
-class Outcome(NamedTuple):
+class PredictionOutcome(NamedTuple):
     truth: set[str]
     given: set[str]
     sureness: float
@@ -21,14 +21,14 @@ class Outcome(NamedTuple):
         return self.truth != self.given
 
 
-def outcome(prediction: BasePrediction, unshared: Set[str] = frozenset()) -> Outcome:
+def outcome(prediction: BasePrediction, unshared: Set[str] = frozenset()) -> PredictionOutcome:
     """`unshared` are the classes that only one of the two versions has, which a comparison leaves out."""
     if isinstance(prediction, TagPrediction):
         return _of_tags(prediction, unshared)
     assert isinstance(prediction, Prediction)
     label, given, live = prediction.label, prediction.predicted, prediction.live_predicted
     gain = 0 if live is None or label in unshared else (given == label) - (live == label)
-    return Outcome({label}, {given}, prediction.confidence, gain)
+    return PredictionOutcome({label}, {given}, prediction.confidence, gain)
 
 
 def is_notable(prediction: BasePrediction) -> bool:
@@ -37,10 +37,10 @@ def is_notable(prediction: BasePrediction) -> bool:
     return found.wrong or found.gain != 0
 
 
-def _of_tags(prediction: TagPrediction, unshared: Set[str]) -> Outcome:
+def _of_tags(prediction: TagPrediction, unshared: Set[str]) -> PredictionOutcome:
     truth, given, chances = set(prediction.labels), set(prediction.predicted), prediction.probabilities
     beliefs = {tag: chances[tag] if tag in given else 1 - chances.get(tag, 0) for tag in truth | given}
     sureness = max((beliefs[tag] for tag in truth ^ given), default=min(beliefs.values(), default=0))
     live = prediction.live_predicted
     gain = 0 if live is None else (truth ^ given <= unshared) - (truth ^ set(live) <= unshared)
-    return Outcome(truth, given, sureness, gain)
+    return PredictionOutcome(truth, given, sureness, gain)
