@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks.photos import arguments, read_photos
 from nestling.analysis.thresholds.costs import Sample
-from nestling.analysis.thresholds.fitting import HeldOut
+from nestling.analysis.thresholds.fitting import PolicyFitter
 from nestling.core.dataset.splits import Span
 from nestling.core.gate import policy
 from nestling.core.models.policy import HeldOutImage, HeldOutSet, PolicyReport
@@ -66,7 +66,7 @@ def probabilities_of(whole: Data, train: Rows, validation: Rows, patches: bool, 
     return np.asarray(np.load(kept))
 
 
-def held_out(whole: Data, classes: list[str], rows: Rows, probabilities: Floats) -> HeldOut:
+def held_out(whole: Data, classes: list[str], rows: Rows, probabilities: Floats) -> PolicyFitter:
     answers = HeldOutAnswers.of(whole.labels[rows], np.arange(len(rows)), probabilities[rows])
     images = [
         HeldOutImage(
@@ -84,10 +84,12 @@ def held_out(whole: Data, classes: list[str], rows: Rows, probabilities: Floats)
         objects=objects,
         images=images,
     )
-    return HeldOut(about, answers.probabilities, under_policy).calibrated()
+    return PolicyFitter(about, answers.probabilities, under_policy).calibrated()
 
 
-def reports(whole: Data, held: HeldOut, decision: Decision, given: Floats, *sets: Rows) -> list[PolicyReport]:
+def reports(
+    whole: Data, held: PolicyFitter, decision: Decision, given: Floats, *sets: Rows
+) -> list[PolicyReport]:
     fitted, classes, made = held.fit(decision), held.about.classes, []
     for rows in sets:
         sample = Sample.of(classes, False, whole.labels[rows, None].tolist(), whole.families[rows].tolist())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, softmax
 
-from nestling.analysis.thresholds.fitting import HeldOut
+from nestling.analysis.thresholds.fitting import PolicyFitter
 from nestling.core.dataset.splits import Span
 from nestling.core.models.policy import HeldOutImage, HeldOutSet
 from nestling.serving.answers import under_policy
@@ -36,7 +36,7 @@ class Drawn(NamedTuple):
             objects=len(set(self.families.tolist())),
             images=images,
         )
-        return HeldOut(about, self.probabilities, under_policy).calibrated()
+        return PolicyFitter(about, self.probabilities, under_policy).calibrated()
 
     def under(self, policy):
         return under_policy(policy, CLASSES, self.probabilities, (0.4,) * 3 if self.tags else None)

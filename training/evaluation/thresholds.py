@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nestling.analysis.thresholds.costs import Marks, Sample
-from nestling.analysis.thresholds.fitting import HeldOut
+from nestling.analysis.thresholds.fitting import PolicyFitter
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary
 from nestling.core.models.policy import CostComparison, HeldOutImage, HeldOutSet, PolicyReport
 from nestling.core.settings.decision import Decision
@@ -27,7 +27,7 @@ from training.tasks.task import Answered
 MAX_PROBABILITIES = 1_000_000
 
 
-def keep_held_out(job: Job, folder: Path, card: Card, summary: DatasetSummary) -> HeldOut | None:
+def keep_held_out(job: Job, folder: Path, card: Card, summary: DatasetSummary) -> PolicyFitter | None:
     """Stores the answers with their images, for the console. A model with no policy need not have any."""
     if not (job.plan.settings.decision.is_set or (folder / HELD_OUT_FILE).is_file()):
         return None
@@ -54,7 +54,7 @@ def keep_held_out(job: Job, folder: Path, card: Card, summary: DatasetSummary) -
         objects=sum((summary.families or summary.splits).values()),
         images=images,
     )
-    held = HeldOut(about, answers.probabilities, under_policy).calibrated()
+    held = PolicyFitter(about, answers.probabilities, under_policy).calibrated()
     np.save(array := io.BytesIO(), held.probabilities)
     job.bucket.put(job.keys.held_out_probabilities, array.getvalue())
     job.bucket.write(job.keys.held_out, held.about)

@@ -13,7 +13,7 @@ from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from nestling.analysis.thresholds.costs import Focus
-from nestling.analysis.thresholds.fitting import HeldOut
+from nestling.analysis.thresholds.fitting import PolicyFitter
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
 from nestling.console.context import api, clients
@@ -100,14 +100,14 @@ def _state(chosen: TradeOff) -> dict[str, str]:
     return {"decision": chosen.decision.model_dump_json(), "focus": focus}
 
 
-def _source(run: View) -> tuple[Bucket, HeldOut, Decision]:
+def _source(run: View) -> tuple[Bucket, PolicyFitter, Decision]:
     return _load(clients(), run["manifest"]["bucket"], run["reused"] or run["id"], run["finished"])
 
 
 @lru_cache(4)
 def _load(
     aws: Clients, bucket_name: str, run: str, _finished: str | None
-) -> tuple[Bucket, HeldOut, Decision]:
+) -> tuple[Bucket, PolicyFitter, Decision]:
     """A retry can train the run again, and then it has finished at another time."""
     bucket = Bucket(aws, bucket_name)
     return bucket, read_held_out(bucket, run), bucket.read(RunKeys(run).plan, Plan).settings.decision

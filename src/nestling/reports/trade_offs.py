@@ -9,7 +9,7 @@ from typing import Literal, Self
 import numpy as np
 
 from nestling.analysis.thresholds.costs import Focus, Marks
-from nestling.analysis.thresholds.fitting import Fitted, HeldOut
+from nestling.analysis.thresholds.fitting import FittedPolicy, PolicyFitter
 from nestling.aws.bucket import Bucket
 from nestling.core.errors import InputError
 from nestling.core.gate.policy import refusal
@@ -26,21 +26,21 @@ MAX_CURVE_CLASSES = 200
 ImageSet = Literal["missed", "false_alarms", "review"]
 
 
-def read_held_out(bucket: Bucket, run: str) -> HeldOut:
+def read_held_out(bucket: Bucket, run: str) -> PolicyFitter:
     keys = RunKeys(run)
     about = bucket.read(keys.held_out, HeldOutSet)
     probabilities = np.load(io.BytesIO(bucket.open(keys.held_out_probabilities).read()), allow_pickle=False)
-    return HeldOut(about, probabilities, under_policy)
+    return PolicyFitter(about, probabilities, under_policy)
 
 
 @dataclass(frozen=True)
 class TradeOff:
-    held: HeldOut
+    held: PolicyFitter
     decision: Decision
     focus: Focus
 
     @classmethod
-    def of(cls, held: HeldOut, decision: Decision, focus: Focus | None = None) -> Self:
+    def of(cls, held: PolicyFitter, decision: Decision, focus: Focus | None = None) -> Self:
         classes = held.about.classes
         decision.check(classes, held.about.task)
         if focus and focus.name not in classes:
@@ -52,7 +52,7 @@ class TradeOff:
         return cls(held, decision, focus or Focus.likely(held.sample, decision))
 
     @cached_property
-    def fitted(self) -> Fitted:
+    def fitted(self) -> FittedPolicy:
         return self.held.fit(self.decision)
 
     @property

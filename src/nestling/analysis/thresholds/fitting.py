@@ -19,7 +19,7 @@ Apply = Callable[[Mapping[str, Any], Sequence[str], Floats, tuple[float, ...] | 
 """`nestling.serving.answers.under_policy`, which jobs and the client each import in their own way."""
 
 
-class Fitted(NamedTuple):
+class FittedPolicy(NamedTuple):
     policy: dict[str, Any]
     """For model.json."""
     promises: list[Promise]
@@ -28,7 +28,7 @@ class Fitted(NamedTuple):
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class PolicyFitter:
     about: HeldOutSet
     probabilities: Floats
     apply: Apply
@@ -40,15 +40,15 @@ class HeldOut:
         weights = [image.weight for image in about.images]
         return Sample.of(about.classes, about.task == "multi-label", numbers, families, weights)
 
-    def calibrated(self) -> "HeldOut":
+    def calibrated(self) -> "PolicyFitter":
         """With the power and offsets. Tags were not weighted in training, so they need none."""
         if self.sample.tags:
             return self
         power, offsets = fit_chances(self.sample, self.probabilities)
         about = self.about.model_copy(update={"power": power, "offsets": offsets})
-        return HeldOut(about, self.probabilities, self.apply)
+        return PolicyFitter(about, self.probabilities, self.apply)
 
-    def fit(self, decision: Decision) -> Fitted:
+    def fit(self, decision: Decision) -> FittedPolicy:
         about, precision = self.about, decision.min_precision
         policy = decision.model_dump() | {"power": about.power, "offsets": about.offsets, "sure": []}
         answers, promises = self._answers(policy), []
@@ -60,7 +60,7 @@ class HeldOut:
             policy["sure"] = [promise.sure for promise in promises]
             answers = self._answers(policy)
         tally = self.sample.tally(answers.chosen, answers.review, answers.prices)
-        return Fitted(policy, promises, answers, tally)
+        return FittedPolicy(policy, promises, answers, tally)
 
     def _answers(self, policy: Mapping[str, Any]) -> Answers:
         return self.apply(policy, self.about.classes, self.probabilities, self.about.thresholds)
