@@ -8,7 +8,7 @@ from nestling.core.settings.decision import Decision
 from nestling.core.settings.schema import Gate
 from nestling.serving.answers import Answers
 from tests.core.test_gate import SPAN, evaluation
-from training.evaluation.thresholds import Measure
+from training.evaluation.thresholds import PolicyScorer
 from training.tasks.task import Answered
 
 CLASSES = ["bad", "ok"]
@@ -30,7 +30,7 @@ def priced(counts, *, live=True, shots=1, classes=CLASSES):
         marks = np.eye(len(known), dtype=np.float32)[[known.index(each[side]) for each in triples]]
         return Answered(known, Answers(marks, np.zeros(len(marks), bool)))
 
-    ours, theirs, measure = answered(1, classes), answered(2, CLASSES), Measure(DEAR_MISS, rows, classes)
+    ours, theirs, measure = answered(1, classes), answered(2, CLASSES), PolicyScorer(DEAR_MISS, rows, classes)
     plain = evaluation({(t, v, None): count for (t, _, v), count in counts.items()}).judged
     report = measure.report(
         ours, theirs, plain=plain, **measure.against(ours, {3: theirs} if live else {}, 3)

@@ -84,7 +84,7 @@ def without_policy(given: Answered, card: Card) -> Answered:
     return Answered(given.classes, replace(given.answers, thresholds=thresholds, policy=None))
 
 
-class Measure:
+class PolicyScorer:
     """Any version's answers for some images, at one policy's costs."""
 
     def __init__(self, decision: Decision, rows: Sequence[DatasetRow], classes: list[str]) -> None:

@@ -71,7 +71,7 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
     if fitted:
         plain, measure = (
             thresholds.without_policy(given, candidate.card),
-            thresholds.Measure(decision, rows, summary.classes),
+            thresholds.PolicyScorer(decision, rows, summary.classes),
         )
         evaluation.policy = measure.report(
             given,

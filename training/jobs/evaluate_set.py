@@ -89,7 +89,7 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
     evaluation = scored.evaluation()
     if (decision := thresholds.decision_of(given)).is_set:
         plain = thresholds.without_policy(given, asker.calibrated.card)
-        evaluation.policy = thresholds.Measure(decision, scored.rows, classes).report(given, plain)
+        evaluation.policy = thresholds.PolicyScorer(decision, scored.rows, classes).report(given, plain)
     seen = trained_on(job, asker, pool, asked, order.renames)
     flattered = [marks for marks in (seen.itself, seen.relative) if marks is not None]
     lacked = set(classes) - set(given.classes)
