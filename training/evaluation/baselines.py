@@ -50,7 +50,7 @@ def _unless_lost(rival: Baseline) -> Iterator[None]:
         say(f"Version {rival.version} is left out. {error}")
 
 
-class Contest:
+class BaselineComparison:
     """An image keeps its split for the life of the project, so no rival trained on the test images."""
 
     def __init__(self, job: Job, pool: ThreadPoolExecutor) -> None:

@@ -18,7 +18,7 @@ from nestling.serving.engines import ORIGINAL_FILE
 from nestling.serving.policies import Policy
 from training.context import Job, running, say
 from training.evaluation import thresholds
-from training.evaluation.baselines import Contest, contestant
+from training.evaluation.baselines import BaselineComparison, contestant
 from training.evaluation.scoring import fetch_images
 from training.export.graph import static_copy
 from training.tasks import TASKS
@@ -42,7 +42,7 @@ def _evaluate(job: Job, pool: ThreadPoolExecutor) -> None:
     lines = job.bucket.open(job.keys.split("test", ".jsonl")).read().splitlines()
     rows = [DatasetRow.model_validate_json(line) for line in lines]
     say(f"Scoring {len(rows):,} test images")
-    contest = Contest(job, pool)
+    contest = BaselineComparison(job, pool)
     candidate = contestant(job, job.plan.run)
     if sorted(candidate.card.classes) != summary.classes:
         raise ModelError("The classes in its model.json are not those of dataset.json.")
