@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from nestling.core.storage.documents import Document
 from training.tasks.single_label import TASK as SINGLE_LABEL
-from training.tasks.task import ReportedScores, SplitScores
+from training.tasks.task import Reported, Scores
 
 _PAIR = re.compile(r"(?<!\S)([\w:]+)=([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf))(?!\S)", re.I)
 
@@ -27,8 +27,8 @@ class Gradients(BaseModel):
 
 class Epoch(BaseModel):
     epoch: int
-    train: ReportedScores
-    validation: ReportedScores | None = None
+    train: Reported
+    validation: Reported | None = None
     gradients: Gradients | None = None
 
     @property
@@ -42,7 +42,7 @@ class Epoch(BaseModel):
 
 class Trial(BaseModel):
     l2: float
-    validation: SplitScores
+    validation: Scores
 
 
 class History(Document):
@@ -51,8 +51,8 @@ class History(Document):
     mode: Literal["head", "finetune", "script"] = "head"
     l2: float | None = None
     temperature: float = 1
-    validation: SplitScores | None = None
-    head: SplitScores | None = None
+    validation: Scores | None = None
+    head: Scores | None = None
     """The head that fine-tuning started from."""
     kept_epoch: int | None = None
     """0 when no epoch of fine-tuning beat the head."""
@@ -60,7 +60,7 @@ class History(Document):
     trials: list[Trial] = Field(default_factory=list)
 
 
-def named(split: str, scores: ReportedScores) -> dict[str, float]:
+def named(split: str, scores: Reported) -> dict[str, float]:
     return {f"{split}:{name}": value for name, value in scores.model_dump(exclude_none=True).items()}
 
 
@@ -74,9 +74,9 @@ def parse_epoch(line: str) -> Epoch | None:
     if "train:loss" not in values or not values.get("epoch", math.nan).is_integer():
         return None
 
-    def reported(split: str) -> ReportedScores:
-        return ReportedScores.model_validate(
-            {name: values.get(f"{split}:{name}") for name in ReportedScores.model_fields}
+    def reported(split: str) -> Reported:
+        return Reported.model_validate(
+            {name: values.get(f"{split}:{name}") for name in Reported.model_fields}
         )
 
     norm = values.get("gradient_norm")

@@ -24,7 +24,7 @@ Predicted = TypeVar("Predicted", bound=BasePrediction)
 TEMPERATURES = (0.05, 20.0)
 
 
-class ReportedScores(BaseModel):
+class Reported(BaseModel):
     """What a user's script says of one split, which need not be more than the loss."""
 
     loss: float
@@ -33,13 +33,13 @@ class ReportedScores(BaseModel):
     mean_average_precision: float | None = Field(None, exclude_if=lambda value: value is None)
 
 
-class SplitScores(ReportedScores):
+class Scores(Reported):
     """`loss` is the task's cross-entropy."""
 
     accuracy: float
     balanced_accuracy: float
 
-    def beats(self, other: "SplitScores") -> bool:
+    def beats(self, other: "Scores") -> bool:
         """A lower loss, at no cost in mean average precision or, without that, in either accuracy."""
         gains = [self.accuracy - other.accuracy, self.balanced_accuracy - other.balanced_accuracy]
         if self.mean_average_precision is not None and other.mean_average_precision is not None:
@@ -101,7 +101,7 @@ class TrainingTask(ABC, Generic[Predicted]):
         """How right each example's answer is, from 0 to 1."""
 
     @abstractmethod
-    def score(self, logits: Floats, labels: Labels) -> SplitScores: ...
+    def score(self, logits: Floats, labels: Labels) -> Scores: ...
 
     @abstractmethod
     def fit_temperature(self, logits: Floats, labels: Labels) -> float: ...
@@ -128,7 +128,7 @@ class TrainingTask(ABC, Generic[Predicted]):
     def evaluation(self, predictions: Sequence[Predicted], given: Answered, **common: Any) -> BaseEvaluation:
         """`common` has the fields that every task's evaluation has."""
 
-    def calibrate(self, logits: Floats, labels: Labels) -> tuple[float, SplitScores]:
+    def calibrate(self, logits: Floats, labels: Labels) -> tuple[float, Scores]:
         """The temperature, and the scores at it."""
         temperature = self.fit_temperature(logits, labels)
         return temperature, self.score(logits / np.float32(temperature), labels)

@@ -15,7 +15,7 @@ from nestling.core.tasks.multi_label.metrics import TagComparison, TagEvaluation
 from nestling.serving.images import Floats
 from training.tasks.multi_label import scoring
 from training.tasks.multi_label.ranking import average_precision, best_threshold
-from training.tasks.task import TEMPERATURES, Answered, Labels, SplitScores, Tensor, TrainingTask
+from training.tasks.task import TEMPERATURES, Answered, Labels, Scores, Tensor, TrainingTask
 
 
 class MultiLabelTraining(TrainingTask[TagPrediction]):
@@ -68,13 +68,13 @@ class MultiLabelTraining(TrainingTask[TagPrediction]):
 
         return tf.cast(tf.reduce_all((logits >= 0) == (labels > 0), axis=1), tf.float32)
 
-    def score(self, logits: Floats, labels: Labels) -> SplitScores:
+    def score(self, logits: Floats, labels: Labels) -> Scores:
         """The accuracies take even odds for every threshold, since the real ones are fitted last."""
         truth = labels > 0
         right = (logits >= 0) == truth
         tags = sorted(self.taught(labels))
         sides = (right[side, tag] for tag in tags for side in (truth[:, tag], ~truth[:, tag]))
-        return SplitScores(
+        return Scores(
             loss=_cross_entropy(logits, truth) / len(labels),
             accuracy=right.all(axis=1).mean(),
             balanced_accuracy=fmean([side.mean() for side in sides if len(side)] or [0]),

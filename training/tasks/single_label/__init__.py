@@ -13,7 +13,7 @@ from nestling.core.dataset.splits import DatasetRow
 from nestling.core.tasks.single_label import metrics
 from nestling.core.tasks.single_label.metrics import Comparison, Evaluation, Prediction
 from nestling.serving.images import Floats
-from training.tasks.task import TEMPERATURES, Answered, Labels, SplitScores, Tensor, TrainingTask
+from training.tasks.task import TEMPERATURES, Answered, Labels, Scores, Tensor, TrainingTask
 
 
 class SingleLabelTraining(TrainingTask[Prediction]):
@@ -64,11 +64,11 @@ class SingleLabelTraining(TrainingTask[Prediction]):
 
         return tf.cast(tf.argmax(logits, axis=1) == labels, tf.float32)
 
-    def score(self, logits: Floats, labels: Labels) -> SplitScores:
+    def score(self, logits: Floats, labels: Labels) -> Scores:
         weights = self.weights(labels)
         losses = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
         right = logits.argmax(axis=1) == labels
-        return SplitScores(
+        return Scores(
             loss=np.average(losses, weights=weights),
             accuracy=right.mean(),
             balanced_accuracy=np.average(right, weights=weights),
