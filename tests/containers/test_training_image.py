@@ -8,7 +8,7 @@ import pytest
 from nestling.core.runs.run import Plan
 from nestling.core.settings import merge, resolve
 from nestling.core.storage.layout import RunKeys
-from nestling.pipeline.train.steps.evaluate import Evaluate
+from nestling.pipeline.train.evaluation import Evaluate
 from nestling.pipeline.train.steps.prepare import Prepare
 from nestling.pipeline.train.steps.process import Process
 from nestling.pipeline.train.steps.split import Split

@@ -5,8 +5,8 @@ from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.single_label.metrics import Evaluation
 from nestling.pipeline.release import decisions
 from nestling.pipeline.review.views import approval_warnings
+from nestling.pipeline.train.evaluation import choose_rivals
 from nestling.pipeline.train.records import plan_of
-from nestling.pipeline.train.rivals import choose_rivals
 from tests.api.records import add_evaluated_run
 
 LOW = {"gate": {"min_accuracy": 0}}

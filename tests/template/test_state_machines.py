@@ -10,7 +10,7 @@ from nestling.core.history import RELEASE_STEPS
 from nestling.core.runs.run import STEPS
 from nestling.pipeline.release import steps as release
 from nestling.pipeline.train import steps as train
-from nestling.pipeline.train.steps.evaluate import Evaluate
+from nestling.pipeline.train.evaluation import Evaluate
 from nestling.pipeline.train.steps.prepare import Prepare
 from nestling.pipeline.train.steps.process import Process
 from nestling.pipeline.train.steps.split import Split

@@ -10,7 +10,8 @@ from nestling.core.errors import NestlingError
 from nestling.core.runs.run import Run
 from nestling.core.runs.steps import ADVANCE, Failure, Move
 from nestling.pipeline.services import Services
-from nestling.pipeline.train.steps import evaluate, gate, plan, prepare, process, register, split, train
+from nestling.pipeline.train import evaluation
+from nestling.pipeline.train.steps import gate, plan, prepare, process, register, split, train
 
 STEPS: dict[str, Callable[[Services, Run, Failure | None], Move]] = {
     "plan": plan.take,
@@ -18,7 +19,7 @@ STEPS: dict[str, Callable[[Services, Run, Failure | None], Move]] = {
     "process": process.Process.take,
     "split": split.Split.take,
     "train": train.take,
-    "evaluate": evaluate.Evaluate.take,
+    "evaluate": evaluation.Evaluate.take,
     "gate": gate.take,
     "register": register.take,
 }
