@@ -527,10 +527,6 @@ Resources:
             Action: [s3:GetObject, s3:GetObjectVersion, s3:ListBucket, s3:ListBucketVersions]
             Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
           - {Effect: Allow, Action: sns:Publish, Resource: !Ref Notifications}
-          - Effect: Allow
-            Action: cloudwatch:PutMetricData
-            Resource: "*"
-            Condition: {StringEquals: {"cloudwatch:namespace": !Sub "nestling/${AWS::StackName}"}}
           - !If
             - HasKey
             - {Effect: Allow, Action: [kms:CreateGrant, kms:Decrypt, kms:DescribeKey, kms:GenerateDataKey], Resource: !Ref KmsKeyArn}

@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Any
 
+from aws_lambda_powertools.utilities.data_classes import EventBridgeEvent, event_source
+from aws_lambda_powertools.utilities.parser import parse
 from aws_lambda_powertools.utilities.typing import LambdaContext
 from pydantic import BaseModel
 
@@ -38,13 +40,14 @@ class PackageChange(BaseModel):
 
 
 @logger.inject_lambda_context
-def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, int | None]:
-    change, stack = PackageChange.model_validate(event["detail"]), services().stack
+@event_source(data_class=EventBridgeEvent)
+def handler(event: EventBridgeEvent, context: LambdaContext) -> dict[str, int | None]:
+    change, stack = parse(event.detail, PackageChange), services().stack
     groups = {stack.resource(project): project for project in services().projects.names()}
     project, fields = groups.get(change.ModelPackageGroupName), change.UpdatedModelPackageFields
     if project is None or (fields and "ModelApprovalStatus" not in fields):
         logger.info("The event is no decision for this stack", group=change.ModelPackageGroupName)
         return {"release": None}
     # An event that lists no fields may or may not be a decision, so then only the registry is believed.
-    history = decisions.reconcile(services(), project, change.decision(event["time"]) if fields else None)
+    history = decisions.reconcile(services(), project, change.decision(event.time) if fields else None)
     return {"release": history.active.number if history.active else None}

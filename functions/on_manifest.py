@@ -1,9 +1,9 @@
 """S3 "Object Created" under manifests/: start the upload's run."""
 
 import os
-from typing import Any
 from urllib.parse import unquote_plus
 
+from aws_lambda_powertools.utilities.data_classes import S3EventBridgeNotificationEvent, event_source
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from functions.runtime import clients, logger, services
@@ -12,15 +12,16 @@ from nestling.pipeline.train.trigger import trigger
 
 
 @logger.inject_lambda_context
-def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, str | None]:
-    run, created = None, event["detail"]["object"]
-    if event.get("detail-type") == "Object Created":
+@event_source(data_class=S3EventBridgeNotificationEvent)
+def handler(event: S3EventBridgeNotificationEvent, context: LambdaContext) -> dict[str, str | None]:
+    run, created = None, event.detail.object
+    if event.detail_type == "Object Created":
         try:
-            run = _start(created["key"], created.get("version-id"))
+            run = _start(created.key, created.get("version-id"))
         except InputError as error:
             advice = f"{error} Upload manifests as manifests/<project>/<name>."
-            services().announcer.tell("-", "ignored", f"{created['key']} started no run.", [advice])
-    logger.info("Handled an object", key=created["key"], run=run)
+            services().notifier.notify("-", "ignored", f"{created.key} started no run.", [advice])
+    logger.info("Handled an object", key=created.key, run=run)
     return {"run": run}
 
 

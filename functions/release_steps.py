@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from aws_lambda_powertools.utilities.parser import event_parser
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from functions.runtime import logger, services
@@ -18,8 +19,8 @@ class ReleaseTask(Task):
 
 
 @logger.inject_lambda_context(clear_state=True)
-def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
-    task = ReleaseTask.model_validate(event)
+@event_parser
+def handler(task: ReleaseTask, context: LambdaContext) -> dict[str, Any]:
     logger.append_keys(project=task.project, release=task.release, action=task.action)
     return answer(lambda: _perform(task))
 
@@ -28,12 +29,8 @@ def _perform(task: ReleaseTask) -> Move:
     work = ReleaseExecution(services(), task.project, task.release, task.execution)
     logger.append_keys(run=work.release.run)
     try:
-        match task.action:
-            case "advance":
-                return steps.advance(work, task.failure)
-            case "fail":
-                return execution.fail(work, str(task.failure))
-            case step:
-                return steps.run_step(work, step, task.failure)
+        if task.action == "fail":
+            return execution.fail(work, str(task.failure))
+        return steps.run_step(work, task.action, task.failure)
     except NestlingError as error:
         return execution.fail(work, str(error))

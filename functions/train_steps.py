@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from aws_lambda_powertools.utilities.parser import event_parser
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from functions.runtime import logger, services
@@ -21,8 +22,8 @@ class TrainTask(Task):
 
 
 @logger.inject_lambda_context(clear_state=True)
-def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
-    task = TrainTask.model_validate(event)
+@event_parser
+def handler(task: TrainTask, context: LambdaContext) -> dict[str, Any]:
     logger.append_keys(run=task.run, action=task.action)
     return answer(lambda: _perform(task))
 

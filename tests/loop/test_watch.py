@@ -8,6 +8,7 @@ from functions import watch
 from nestling import InputError
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import S3Uri
+from nestling.local.metric_filters import embedded_readings
 from nestling.pipeline.watch import captures, checks
 from tests.loop.conftest import ordinary
 from tests.pipeline.conftest import CONTEXT, sample
@@ -56,7 +57,7 @@ def test_one_image_sent_again_and_again_counts_once(project, send):
     assert (found.images, found.drifted) == (60, False)
 
 
-def test_the_schedule_waits_for_enough_and_checks_once_an_hour(project, old, send, told, monkeypatch):
+def test_the_schedule_waits_for_enough_and_checks_once_an_hour(project, old, send, told, monkeypatch, capsys):
     monkeypatch.setattr(checks, "FEWEST_ON_SCHEDULE", 60)
     send(ordinary(range(500, 519), light=0.5))
     assert on_schedule() == []
@@ -66,8 +67,8 @@ def test_the_schedule_waits_for_enough_and_checks_once_an_hour(project, old, sen
     assert (on_schedule(), len(told)) == ([], 1)
     monkeypatch.setattr(checks, "now", lambda: now() + checks.INTERVAL)
     assert len(on_schedule()) == 1
-    metrics = old.clients["cloudwatch"].list_metrics(MetricName="drift")["Metrics"]
-    assert metrics[0]["Dimensions"] == [{"Name": "project", "Value": "old"}]
+    logged = [each for line in capsys.readouterr().out.splitlines() for each in embedded_readings(line)]
+    assert ("nestling/nestling", {"project": "old"}, {"drift": 1}, "Count") in logged
 
 
 def test_captures_and_their_checks_expire(project, old, send, monkeypatch, call):

@@ -1,7 +1,7 @@
-"""Telling people what happened, and counting it for the dashboard."""
+"""Publishes notifications to the stack's topic, and metrics for its dashboard."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from botocore.exceptions import BotoCoreError, ClientError
@@ -25,11 +25,18 @@ Notification = Literal[
 ]
 
 
-class Notifier:
-    def __init__(self, clients: Clients, stack: Stack) -> None:
-        self._clients, self._stack = clients, stack
+PutMetric = Callable[[str, str, float, dict[str, str]], None]
+"""Takes a namespace, a name, a value and dimensions."""
 
-    def tell(self, project: str, news: Notification, headline: str, details: Iterable[str] = ()) -> None:
+
+class Notifier:
+    """A failure is only logged. The outcome is already recorded, and must not be reported as a bad one."""
+
+    def __init__(self, clients: Clients, stack: Stack, put_metric: PutMetric | None = None) -> None:
+        self._clients, self._stack = clients, stack
+        self._put_metric = put_metric or self._put_metric_data
+
+    def notify(self, project: str, news: Notification, headline: str, details: Iterable[str] = ()) -> None:
         attributes = {"project": project, "news": news}
         try:
             self._clients["sns"].publish(
@@ -40,20 +47,19 @@ class Notifier:
                     k: {"DataType": "String", "StringValue": v} for k, v in attributes.items()
                 },
             )
-            self._clients["cloudwatch"].put_metric_data(
-                Namespace=f"nestling/{self._stack.name}", MetricData=[{"MetricName": news, "Value": 1}]
-            )
         except (BotoCoreError, ClientError):
-            # The outcome is already recorded. Failing now would report a good run or release as a bad one.
-            logging.getLogger(__name__).exception("Could not announce: %s", headline)
+            logging.getLogger(__name__).exception("Could not publish the notification: %s", headline)
+        self.metric(news, 1)
 
-    def measure(self, project: str, name: str, value: float) -> None:
-        """A metric of one project."""
-        dimensions: Any = [{"Name": "project", "Value": project}]
+    def metric(self, name: str, value: float, **dimensions: str) -> None:
         try:
-            self._clients["cloudwatch"].put_metric_data(
-                Namespace=f"nestling/{self._stack.name}",
-                MetricData=[{"MetricName": name, "Dimensions": dimensions, "Value": value}],
-            )
+            self._put_metric(f"nestling/{self._stack.name}", name, value, dimensions)
         except (BotoCoreError, ClientError):
             logging.getLogger(__name__).exception("Could not publish the metric %s", name)
+
+    def _put_metric_data(self, namespace: str, name: str, value: float, dimensions: dict[str, str]) -> None:
+        """For a command, which has no log that CloudWatch could read a metric from."""
+        listed: Any = [{"Name": key, "Value": text} for key, text in dimensions.items()]
+        self._clients["cloudwatch"].put_metric_data(
+            Namespace=namespace, MetricData=[{"MetricName": name, "Dimensions": listed, "Value": value}]
+        )

@@ -18,8 +18,8 @@ from nestling.core.tasks.project import ProjectTask
 
 
 class Projects:
-    def __init__(self, bucket: Bucket, announcer: Notifier | None = None) -> None:
-        self._bucket, self._announcer = bucket, announcer
+    def __init__(self, bucket: Bucket, notifier: Notifier | None = None) -> None:
+        self._bucket, self._notifier = bucket, notifier
 
     def names(self) -> list[str]:
         prefixes = (MANIFESTS, layout.PROJECTS, layout.RUNS)
@@ -89,8 +89,8 @@ class Projects:
 
         history = self._bucket.update(key, History, change, History, salvage)
         # What was salvaged may be another writer's first version, in which case it was not stored.
-        if history is salvaged and self._announcer:
-            self._announcer.tell(
+        if history is salvaged and self._notifier:
+            self._notifier.notify(
                 project, "restoring", f"{self._bucket.uri(key)} was missing or damaged. {remedy}"
             )
         return history

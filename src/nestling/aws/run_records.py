@@ -37,9 +37,9 @@ class Entry(NamedTuple):
 
 class RunRecords:
     def __init__(
-        self, clients: Clients, bucket: Bucket, table: str, announcer: Notifier | None = None
+        self, clients: Clients, bucket: Bucket, table: str, notifier: Notifier | None = None
     ) -> None:
-        self._clients, self._bucket, self._table, self._announcer = clients, bucket, table, announcer
+        self._clients, self._bucket, self._table, self._notifier = clients, bucket, table, notifier
 
     def find(self, run_id: str) -> Run | None:
         return self._bucket.find(RunKeys(run_id).record, Run, lambda: self._salvage(run_id))
@@ -79,11 +79,11 @@ class RunRecords:
                 run.revision += 1
 
         run = self.index(self._bucket.update(key, Run, revise, lambda: self.get(run_id), salvage))
-        if run is salvaged and self._announcer:
+        if run is salvaged and self._notifier:
             news = (
                 f"{self._bucket.uri(key)} was missing or damaged. It has been restored from its newest copy."
             )
-            self._announcer.tell(run.project, "restoring", news)
+            self._notifier.notify(run.project, "restoring", news)
         return run
 
     def was_deleted(self, run_id: str) -> bool:

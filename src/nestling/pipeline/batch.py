@@ -25,7 +25,7 @@ from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep
 from nestling.pipeline.jobs.requests import Request
-from nestling.pipeline.jobs.standalone import rejoin, run_to_end
+from nestling.pipeline.jobs.standalone import StandaloneJob
 from nestling.pipeline.jobs.wheels import trained_container
 from nestling.pipeline.services import Services
 
@@ -96,21 +96,19 @@ def transform(
     def has_answers() -> bool:
         return bool(services.bucket.head(output + _INPUTS)) and any(services.bucket.keys(f"{output}answers/"))
 
-    job = JobStep(
-        "transform", f"{batch.project}-batch", lambda name: _request(services, batch, name, hosts, output)
+    job = StandaloneJob(
+        services,
+        batch.id,
+        JobStep("transform", f"{batch.project}-batch", lambda name: _request(services, batch, name, hosts)),
+        lambda attempt: _add_model_and_inputs(services, batch, attempt.name),
+        has_answers,
     )
-    step, failure = rejoin(services, batch.id, job, has_answers), ""
+    failure = ""
     try:
-        run_to_end(
-            services,
-            step,
-            job,
-            starting=lambda attempt: _add_model_and_inputs(services, batch, attempt.name, output),
-            waiting=lambda attempt: waiting(attempt.name),
-        )
+        job.run(lambda attempt: waiting(attempt.name))
     except JobFailedError as error:
-        failure = f"Transform job {step.jobs[-1].name} failed. {error}"
-    for attempt in step.jobs:
+        failure = f"Transform job {job.step.jobs[-1].name} failed. {error}"
+    for attempt in job.step.jobs:
         delete_model(services, attempt.name)
     if failure and not has_answers():
         raise NestlingError(failure)
@@ -158,14 +156,14 @@ def delete_model(services: Services, name: str) -> None:
         services.clients["sagemaker"].delete_model(ModelName=name)
 
 
-def _add_model_and_inputs(services: Services, batch: Batch, name: str, output: str) -> None:
+def _add_model_and_inputs(services: Services, batch: Batch, name: str) -> None:
     stack, bucket, sagemaker = services.stack, services.bucket, services.clients["sagemaker"]
     run = services.runs.get(services.registry.version(batch.project, batch.version).require_run())
     model = run.require_model()
     code = bucket.read(RunKeys(run.id).plan, Plan).code
     container = trained_container(services, batch.project, code, model, batch.version)
     keys = [image.key.removeprefix(batch.source.key) for image in batch.images if not image.refusal]
-    bucket.put(output + _INPUTS, json.dumps([{"prefix": str(batch.source)}, *keys]).encode())
+    bucket.put(batch.output + _INPUTS, json.dumps([{"prefix": str(batch.source)}, *keys]).encode())
     with unless_duplicate():
         sagemaker.create_model(
             ModelName=name,
@@ -176,8 +174,8 @@ def _add_model_and_inputs(services: Services, batch: Batch, name: str, output: s
         )
 
 
-def _request(services: Services, batch: Batch, name: str, hosts: Processing, output: str) -> Request:
-    stack, uri = services.stack, services.bucket.uri
+def _request(services: Services, batch: Batch, name: str, hosts: Processing) -> Request:
+    stack, uri, output = services.stack, services.bucket.uri, batch.output
     source = {"S3DataType": "ManifestFile", "S3Uri": uri(output + _INPUTS)}
     return {
         "TransformJobName": name,

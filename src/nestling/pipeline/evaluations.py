@@ -11,18 +11,14 @@ from nestling.core.dataset.rows import DataReport, Problem, Row
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import InputError
 from nestling.core.labels import Reading
-from nestling.core.models import evaluations
 from nestling.core.models.evaluations import ID_LENGTH, MAX_IMAGES, SetKeys, SetOrder
 from nestling.core.runs.run import Plan, Run
-from nestling.core.runs.steps import JobRef
 from nestling.core.settings import Settings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.rules import names
 from nestling.pipeline.jobs import code
-from nestling.pipeline.jobs.driver import JobStep
-from nestling.pipeline.jobs.requests import Request, Requests
-from nestling.pipeline.jobs.standalone import rejoin, run_to_end
+from nestling.pipeline.jobs.standalone import OnJob, StandaloneJob
 from nestling.pipeline.services import Services
 from nestling.pipeline.train.plan import with_etags
 
@@ -50,7 +46,7 @@ def evaluate(
     source: str,
     reading: Reading,
     settings: Settings,
-    waiting: Callable[[JobRef], object],
+    on_poll: OnJob,
 ) -> SetKeys:
     """Run the job to its end. The reading's images must be in S3."""
     bucket, report, share = services.bucket, DataReport(), settings.dataset.max_bad_share
@@ -59,43 +55,28 @@ def evaluate(
     )
     rows = with_etags(services, _rows(source, reading, _namer(services, run, settings)), report)
     report.check(share)
-    order = SetOrder(
+    spec = SetOrder(
         source=source,
         renames=settings.labels.rename,
         max_bad_share=share,
         report=report,
         warnings=reading.warnings + _unconfirmed(rows),
     )
-    # Today's code, since that of an older version has no such job.
-    requests = Requests(services.stack, run.project, code.publish(bucket))
-    inputs = digest(run.id, order.model_dump(mode="json"), list(map(astuple, rows)), requests.code)
+    inputs = digest(run.id, spec.model_dump(mode="json"), list(map(astuple, rows)), code.publish(bucket))
     keys = SetKeys(run.id, inputs[:ID_LENGTH])
-    if bucket.head(keys.result):
-        return keys
-
-    def request(name: str) -> Request:
-        arguments = ["--bucket", bucket.name, "--run", run.id, "--evaluation", keys.id]
-        return requests.processing(
-            name, "training.jobs.evaluate_set", settings.evaluation, arguments=arguments
-        )
-
-    def starting(job: JobRef) -> None:
+    if not bucket.head(keys.result):
         bucket.write_lines(keys.rows, Row, rows)
-        bucket.update(keys.order, SetOrder, lambda kept: kept.jobs.append(job), absent=order.model_copy)
-
-    job = JobStep("processing", f"{run.project}-evaluation", request)
-    step = rejoin(services, keys.id, job, lambda: bool(bucket.head(keys.result)))
-    run_to_end(services, step, job, starting=starting, waiting=waiting)
+        StandaloneJob.from_spec(
+            services,
+            run.project,
+            keys,
+            spec,
+            name="evaluation",
+            module="evaluate_set",
+            arguments=["--run", run.id, "--evaluation", keys.id],
+            hosts=settings.evaluation,
+        ).run(on_poll)
     return keys
-
-
-def unfinished(services: Services, project: str) -> list[JobRef]:
-    """The jobs that are still running."""
-    stored = set(services.bucket.keys(f"{evaluations.PREFIX}{project}/"))
-    every = {tuple(key.split("/")[2:4]) for key in stored if key.endswith("/order.json")}
-    waiting = [keys for run, id in sorted(every) if (keys := SetKeys(run, id)).result not in stored]
-    jobs = [job for keys in waiting for job in services.bucket.read(keys.order, SetOrder).jobs]
-    return [job for job in jobs if (state := services.jobs.state(job)) and state.status == "running"]
 
 
 def _namer(services: Services, run: Run, settings: Settings) -> Callable[[str], str]:

@@ -6,7 +6,7 @@ from nestling.aws.endpoints import Endpoints, SmokeTestEndpoints
 from nestling.aws.executions import Executions
 from nestling.aws.jobs import Jobs
 from nestling.aws.monitoring import Monitoring
-from nestling.aws.notifier import Notifier
+from nestling.aws.notifier import Notifier, PutMetric
 from nestling.aws.projects import Projects
 from nestling.aws.registry import Registry
 from nestling.aws.run_records import RunRecords
@@ -15,12 +15,12 @@ from nestling.aws.stack import Stack
 
 
 class Services:
-    def __init__(self, clients: Clients, stack: Stack) -> None:
+    def __init__(self, clients: Clients, stack: Stack, put_metric: PutMetric | None = None) -> None:
         self.clients, self.stack = clients, stack
         self.bucket = Bucket(clients, stack.bucket)
-        self.announcer = Notifier(clients, stack)
-        self.projects = Projects(self.bucket, self.announcer)
-        self.runs = RunRecords(clients, self.bucket, stack.table, self.announcer)
+        self.notifier = Notifier(clients, stack, put_metric)
+        self.projects = Projects(self.bucket, self.notifier)
+        self.runs = RunRecords(clients, self.bucket, stack.table, self.notifier)
         self.jobs = Jobs(clients)
         self.registry = Registry(clients, stack)
         self.endpoints = Endpoints(clients, stack)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from nestling.core.dataset.rows import DataReport
 from nestling.core.errors import InputError
 from nestling.core.gate.statistics import Estimate
-from nestling.core.runs.steps import JobRef
+from nestling.core.runs.steps import JobSpec
 from nestling.core.storage.documents import Document, now
 from nestling.core.storage.names import project_of
 from nestling.core.tasks import TaskName
@@ -36,7 +36,7 @@ class SetKeys:
         self.result = f"{prefix}output/result.json"
 
 
-class SetOrder(Document):
+class SetOrder(JobSpec):
     """What the job is told."""
 
     source: str
@@ -45,8 +45,6 @@ class SetOrder(Document):
     report: DataReport
     """The rows that were left out before the job."""
     warnings: list[str]
-    jobs: list[JobRef] = Field(default_factory=list)
-    """Each is written down before it is created, so that `destroy` can find it."""
 
 
 class Part(BaseModel):

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from nestling.core.errors import NestlingError
-from nestling.core.storage.documents import now
+from nestling.core.storage.documents import Document, now
 
 JobKind = Literal["processing", "training", "tuning", "transform", "compilation"]
 
@@ -20,6 +20,13 @@ JobKind = Literal["processing", "training", "tuning", "transform", "compilation"
 class JobRef(BaseModel):
     kind: JobKind
     name: str
+
+
+class JobSpec(Document):
+    """What a job outside a state machine is told. Each such job adds its own fields."""
+
+    jobs: list[JobRef] = Field(default_factory=list)
+    """Each attempt is written down before it is created, so that `destroy` can find it."""
 
 
 class Step(BaseModel):

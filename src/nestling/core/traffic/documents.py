@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from nestling.core.dataset.splits import UNLESS_NONE, Span
-from nestling.core.runs.steps import JobRef
+from nestling.core.runs.steps import JobSpec
 from nestling.core.storage.documents import Document, now
 from nestling.core.tasks import TaskName
 
@@ -25,7 +25,7 @@ class StoredAnswer(BaseModel):
         return [self.label] if self.labels is None else self.labels
 
 
-class TrafficJobSpec(Document):
+class TrafficJobSpec(JobSpec):
     """What a job is told."""
 
     version: int
@@ -40,8 +40,6 @@ class TrafficJobSpec(Document):
     """What to suggest from, if not the captures."""
     cached: bool = False
     """The cache can hold the images, as a run with the version's backbone would want them."""
-    jobs: list[JobRef] = Field(default_factory=list)
-    """Each is written down before it is created, so that `destroy` can find it."""
 
 
 class CheckedImage(StoredAnswer):

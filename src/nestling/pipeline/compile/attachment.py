@@ -15,14 +15,14 @@ from nestling.aws.endpoints import EndpointState
 from nestling.aws.jobs import JobState
 from nestling.core.errors import InputError, NestlingError
 from nestling.core.history import Verification
-from nestling.core.runs.steps import JobRef, Step, poll_seconds
+from nestling.core.runs.steps import JobRef, poll_seconds
 from nestling.core.settings.schema import Endpoint, Release
 from nestling.core.storage.documents import Document
 from nestling.core.storage.layout import S3Uri
 from nestling.pipeline.jobs import code
 from nestling.pipeline.jobs.driver import JobStep
 from nestling.pipeline.jobs.requests import Request, Requests
-from nestling.pipeline.jobs.standalone import run_to_end
+from nestling.pipeline.jobs.standalone import StandaloneJob
 from nestling.pipeline.jobs.verify import VerifyJob
 from nestling.pipeline.release.deployment import DEADLINE_SECONDS, Deployment
 from nestling.pipeline.services import Services
@@ -123,10 +123,10 @@ class Compilation:
         return self._services.bucket.uri(self._prefix + name)
 
     def _run(self, name: str, job: JobStep) -> JobState:
-        def note(attempt: JobRef) -> None:
-            update(self._services, self._owner, lambda record: record.jobs.append(attempt))
+        def record(attempt: JobRef) -> None:
+            update(self._services, self._owner, lambda stored: stored.jobs.append(attempt))
 
-        return run_to_end(self._services, Step(name=name), job, starting=note)
+        return StandaloneJob(self._services, name, job, record, has_result=lambda: True).run()
 
 
 if TYPE_CHECKING:

@@ -135,7 +135,7 @@ class _Sweep:
         told = self.services.projects.history(self.name).told
         for trouble in self.troubles:
             if trouble not in told:
-                self.services.announcer.tell(self.name, "needs attention", trouble)
+                self.services.notifier.notify(self.name, "needs attention", trouble)
         # A sweep that failed may not have seen all that is still wrong.
         telling = sorted({*self.troubles, *(told if self.failed else ())})
         if telling != told:

@@ -6,11 +6,12 @@ from contextlib import suppress
 from pydantic import BaseModel
 
 from nestling.core.errors import ConflictError, NestlingError
-from nestling.core.runs.steps import poll_seconds
-from nestling.core.traffic.keys import traffic
+from nestling.core.models import evaluations
+from nestling.core.runs.steps import JobRef, poll_seconds
+from nestling.core.traffic.keys import suggestions, traffic
 from nestling.pipeline import batch as batches
-from nestling.pipeline import evaluations
 from nestling.pipeline.compile import attachment
+from nestling.pipeline.jobs.standalone import running_jobs
 from nestling.pipeline.release import endpoint
 from nestling.pipeline.release.deployment import DEADLINE_SECONDS
 from nestling.pipeline.services import Services
@@ -42,8 +43,8 @@ def removable(services: Services, project: str) -> list[Resource]:
         "run": [run.id for run in runs],
         "job": [step.jobs[-1].name for work in under_way for step in work.steps if step.awaiting_job],
         "batch job and model": [job.name for job in batches.unfinished(services, project)],
-        "evaluation job": [job.name for job in evaluations.unfinished(services, project)],
-        "traffic job": [job.name for job in captures.unfinished(services, project)],
+        "evaluation job": [job.name for job in _evaluation_jobs(services, project)],
+        "traffic job": [job.name for job in _traffic_jobs(services, project)],
         "captures": [services.bucket.uri(traffic(project))]
         if captures.stored_traffic(services, project)
         else [],
@@ -93,10 +94,18 @@ def destroy(services: Services, project: str) -> None:
     for job in batches.unfinished(services, project):
         services.jobs.stop(job)
         batches.delete_model(services, job.name)
-    for job in [*evaluations.unfinished(services, project), *captures.unfinished(services, project)]:
+    for job in [*_evaluation_jobs(services, project), *_traffic_jobs(services, project)]:
         services.jobs.stop(job)
     stop_endpoint(services, project)
     captures.erase_all(services, project)
     services.scaling.remove(services.endpoints.name(project))
     services.monitoring.delete([services.monitoring.unknown_alarm(project)])
     endpoint.clean_up(services, project, None)
+
+
+def _evaluation_jobs(services: Services, project: str) -> list[JobRef]:
+    return running_jobs(services, f"{evaluations.PREFIX}{project}/")
+
+
+def _traffic_jobs(services: Services, project: str) -> list[JobRef]:
+    return running_jobs(services, f"{traffic(project)}checks/", suggestions(project))

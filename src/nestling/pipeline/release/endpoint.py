@@ -134,7 +134,7 @@ def repair(services: Services, project: str, history: History) -> str | None:
     services.projects.update_history(project, restart)
     if restarting:
         stop = f"To take it down for good, use `nestling endpoint --stop --project {project}`."
-        services.announcer.tell(project, "restoring", f"{fault} Version {wanted} is being put back.", [stop])
+        services.notifier.notify(project, "restoring", f"{fault} Version {wanted} is being put back.", [stop])
         decisions.reconcile(services, project)
     return None
 

@@ -118,7 +118,7 @@ class ReleaseExecution:
         self.release.finish(status)
         move = self.save(Move(next="Done" if status in ("live", "superseded") else "Failed"))
         if status in _NEWS:
-            self.services.announcer.tell(
+            self.services.notifier.notify(
                 self.project, _NEWS[status], self.release.headline, self.release.reasons
             )
         # Decisions made meanwhile found this release in their way.

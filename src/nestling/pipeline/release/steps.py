@@ -115,13 +115,6 @@ STEPS: dict[str, Callable[[ReleaseExecution, Failure | None], Move]] = {
 def run_step(work: ReleaseExecution, name: str, caught: Failure | None = None) -> Move:
     """`caught` is the error of the step's job, if the state machine has just met one."""
     if name not in STEPS:
-        raise NestlingError(f"A release has no step {name!r}. Its steps are {', '.join(STEPS)}.")
+        # The execution follows another release's definition. It ends, and the sweep starts one of today's.
+        return Move(next="Done")
     return execution.supersede_if_unwanted(work) or STEPS[name](execution.preflight(work), caught)
-
-
-def advance(work: ReleaseExecution, caught: Failure | None) -> Move:
-    """Take the steps that have jobs, for an execution whose definition names neither of them."""
-    for name in ("compile", "verify"):
-        if (move := run_step(work, name, caught)) != ADVANCE:
-            return move
-    return Move(next="Check" if work.release.step("deploy").settled else "Deploy")

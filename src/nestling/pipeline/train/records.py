@@ -68,7 +68,7 @@ def model_key(services: Services, plan: Plan) -> str:
 def finish(services: Services, run: Run, status: RunStatus, news: Notification, headline: str) -> Move:
     run.finish(status, run.reasons)
     save(services, run)
-    services.announcer.tell(run.project, news, headline, run.reasons)
+    services.notifier.notify(run.project, news, headline, run.reasons)
     return Move(next="Failed" if status == "failed" else "Done")
 
 

@@ -4,9 +4,7 @@ This is done here and not by a rule of the bucket, so that it holds on a laptop 
 """
 
 import random
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nestling.aws.bucket import Bucket
@@ -15,20 +13,16 @@ from nestling.core.dataset.rows import Row
 from nestling.core.errors import InputError
 from nestling.core.history import Release
 from nestling.core.runs.run import Run
-from nestling.core.runs.steps import JobRef, Step
 from nestling.core.settings.sections import Job
 from nestling.core.storage.documents import now
 from nestling.core.traffic import keys as layout
 from nestling.core.traffic.documents import SuggestionLabels, TrafficJobSpec, WatchState
 from nestling.core.traffic.keys import KEPT_FOR, CheckKeys, SuggestionKeys
-from nestling.pipeline.jobs import code
-from nestling.pipeline.jobs.driver import JobStep
-from nestling.pipeline.jobs.requests import Request, Requests
-from nestling.pipeline.jobs.standalone import rejoin
+from nestling.pipeline.jobs.standalone import StandaloneJob
 from nestling.pipeline.services import Services
 
 # A job reads a random choice of the captures' files, up to this much.
-MOST_BYTES = 8 * 2**30
+MAX_SAMPLE_BYTES = 8 * 2**30
 S3Object = dict[str, Any]
 
 
@@ -52,70 +46,41 @@ def how_to_capture(project: str) -> str:
 
 
 def sample_files(files: Sequence[S3Object]) -> tuple[list[str], float]:
-    """The keys to read, and their share of the bytes."""
+    """A random sample of the capture files, as their keys and their share of all the bytes."""
     chosen, size = [], 0
     for file in random.Random(0).sample(files, len(files)):
-        if size < MOST_BYTES:
+        if size < MAX_SAMPLE_BYTES:
             chosen.append(file["Key"])
             size += file["Size"]
     return sorted(chosen), size / sum(file["Size"] for file in files) if size else 1
 
 
-@dataclass(frozen=True)
-class Ordered:
-    """One job for a stored order. It runs today's code, since that of an older version has no such job."""
-
-    services: Services
-    project: str
-    keys: CheckKeys | SuggestionKeys
-    module: str
-    hosts: Job
-    instances: int = 1
-
-    @cached_property
-    def job(self) -> JobStep:
-        return JobStep("processing", f"{self.project}-{self.module.replace('_', '-')}", self._request)
-
-    def rejoin(self, is_done: Callable[[], bool] | None = None) -> Step:
-        return rejoin(self.services, self.keys.id, self.job, is_done or self.has_result)
-
-    def has_result(self) -> bool:
-        return bool(self.services.bucket.head(self.keys.result))
-
-    def starting(self, job: JobRef) -> None:
-        bucket, key = self.services.bucket, self.keys.order
-        bucket.update(
-            key,
-            TrafficJobSpec,
-            lambda order: order.jobs.append(job),
-            lambda: bucket.read(key, TrafficJobSpec),
-        )
-
-    def _request(self, name: str) -> Request:
-        bucket = self.services.bucket
-        run = bucket.read(self.keys.order, TrafficJobSpec).run
-        return Requests(self.services.stack, self.project, code.publish(bucket)).processing(
-            name,
-            f"training.jobs.{self.module}",
-            self.hosts,
-            arguments=["--bucket", bucket.name, "--run", run, "--id", self.keys.id],
-            instances=self.instances,
-        )
+def traffic_job(
+    services: Services,
+    project: str,
+    keys: CheckKeys | SuggestionKeys,
+    module: str,
+    hosts: Job,
+    instances: int = 1,
+) -> StandaloneJob:
+    """The job that reads captures or suggests images, for the spec that is stored under these keys."""
+    spec = services.bucket.read(keys.order, TrafficJobSpec)
+    return StandaloneJob.from_spec(
+        services,
+        project,
+        keys,
+        spec,
+        name=module.replace("_", "-"),
+        module=module,
+        arguments=["--run", spec.run, "--id", keys.id],
+        hosts=hosts,
+        instances=instances,
+    )
 
 
-def place(services: Services, key: str, order: TrafficJobSpec) -> None:
-    """The first stands, with the jobs that have been written into it."""
-    services.bucket.swap(key, lambda old: old or order.model_dump_json().encode())
-
-
-def unfinished(services: Services, project: str) -> list[JobRef]:
-    """The jobs that are still running."""
-    prefixes = f"{layout.traffic(project)}checks/", layout.suggestions(project)
-    stored = {key for prefix in prefixes for key in services.bucket.keys(prefix)}
-    orders = (key for key in sorted(stored) if key.endswith("/order.json"))
-    waiting = (key for key in orders if key.replace("order.json", "output/result.json") not in stored)
-    jobs = [job for key in waiting for job in services.bucket.read(key, TrafficJobSpec).jobs]
-    return [job for job in jobs if (state := services.jobs.state(job)) and state.status == "running"]
+def store_spec(services: Services, key: str, spec: TrafficJobSpec) -> None:
+    """Store a job's spec, unless one is there already, which may have its attempts written into it."""
+    services.bucket.swap(key, lambda old: old or spec.model_dump_json().encode())
 
 
 def stored_traffic(services: Services, project: str) -> list[ObjectVersion]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from urllib.parse import urlencode
 
-from nestling.core.runs.steps import JobRef, Move
+from nestling.core.runs.steps import JobRef
 from nestling.core.storage.archives import digest
 from nestling.core.storage.documents import now
 from nestling.core.traffic import keys as layout
@@ -20,11 +20,10 @@ from nestling.core.traffic.documents import (
     WatchState,
 )
 from nestling.core.traffic.keys import ID_LENGTH, KEPT_FOR, CheckKeys
-from nestling.pipeline.jobs.driver import drive
-from nestling.pipeline.jobs.standalone import run_to_end
+from nestling.pipeline.jobs.standalone import OnJob, StandaloneJob
 from nestling.pipeline.services import Services
 from nestling.pipeline.watch import captures
-from nestling.pipeline.watch.captures import Ordered, S3Object
+from nestling.pipeline.watch.captures import S3Object
 
 # Fewer could show only a gross change. The schedule waits for more, since nobody asked for its job.
 FEWEST, FEWEST_ON_SCHEDULE = 50, 200
@@ -37,19 +36,19 @@ def state_of(services: Services, project: str) -> WatchState:
     return services.bucket.find(layout.watch_state(project), WatchState) or WatchState()
 
 
-def watch(services: Services, project: str, waiting: Callable[[JobRef], object]) -> DriftCheck | int:
+def watch(services: Services, project: str, on_poll: OnJob) -> DriftCheck | int:
     """Run a check to its end. With too little that is new, it gives only the number of those images."""
     pending = state_of(services, project).pending or _begin(services, project, FEWEST)
     if isinstance(pending, int):
         return pending
-    ordered = _job(services, project, pending)
-    if not ordered.has_result():
-        run_to_end(services, ordered.rejoin(), ordered.job, starting=ordered.starting, waiting=waiting)
+    job = _job(services, project, pending)
+    if not job.has_result():
+        job.run(on_poll)
     return _record(services, project, pending)
 
 
 def poll(services: Services, project: str) -> str | None:
-    """Take a project one step on, without waiting. Returns the name of the job that it started, if any."""
+    """Advance a project's check without waiting. Returns the name of the job that it submitted, if any."""
     state = state_of(services, project)
     if state.pending and _job(services, project, state.pending).has_result():
         _record(services, project, state.pending)
@@ -58,21 +57,18 @@ def poll(services: Services, project: str) -> str | None:
         return None
     if isinstance(pending := state.pending or _begin(services, project, FEWEST_ON_SCHEDULE), int):
         return None
-    ordered = _job(services, project, pending)
-    step = ordered.rejoin()
-    if not step.awaiting_job and len(step.jobs) >= _ATTEMPTS:
-        _give_up(services, project, pending, step.jobs[-1])
-    elif not step.awaiting_job and isinstance(move := drive(services, step, ordered.job, None), Move):
-        assert move.request
-        ordered.starting(step.jobs[-1])
-        services.jobs.create("processing", move.request)
-        return step.jobs[-1].name
+    job = _job(services, project, pending)
+    if job.step.awaiting_job:
+        return None
+    if len(job.step.jobs) < _ATTEMPTS:
+        return job.submit().name
+    _give_up(services, project, pending, job.step.jobs[-1])
     return None
 
 
-def _job(services: Services, project: str, pending: PendingCheck) -> Ordered:
+def _job(services: Services, project: str, pending: PendingCheck) -> StandaloneJob:
     hosts = services.projects.settings(project).evaluation
-    return Ordered(services, project, CheckKeys(project, pending.id), "watch", hosts)
+    return captures.traffic_job(services, project, CheckKeys(project, pending.id), "watch", hosts)
 
 
 def _begin(services: Services, project: str, fewest: int) -> PendingCheck | int:
@@ -82,7 +78,7 @@ def _begin(services: Services, project: str, fewest: int) -> PendingCheck | int:
         return images
     release, run = captures.live_version(services, project)
     files, share = captures.sample_files(new)
-    order = TrafficJobSpec(
+    spec = TrafficJobSpec(
         version=release.version, run=run.id, files=files, share=share * (release.capture or 100) / 100
     )
     through = max(file["LastModified"] for file in every)
@@ -90,7 +86,7 @@ def _begin(services: Services, project: str, fewest: int) -> PendingCheck | int:
     pending = PendingCheck(
         id=digest(run.id, files)[:ID_LENGTH], cursor=CaptureCursor(through=through, recent=recent)
     )
-    captures.place(services, CheckKeys(project, pending.id).order, order)
+    captures.store_spec(services, CheckKeys(project, pending.id).order, spec)
 
     def claim(state: WatchState) -> None:
         if state.pending is None and state.cursor == before:
@@ -133,10 +129,10 @@ def _record(services: Services, project: str, pending: PendingCheck) -> DriftChe
 
     _update(services, project, record)
     if is_ours:
-        services.announcer.measure(project, "drift", int(bool(kinds)))
+        services.notifier.metric("drift", int(bool(kinds)), project=project)
     if is_news:
         where = urlencode({"region": services.stack.region, "prefix": keys.examples})
-        services.announcer.tell(
+        services.notifier.notify(
             project,
             "drifted",
             f"The last {check.captured:,} captures differ from what version {check.version} knows.",
@@ -158,7 +154,7 @@ def _give_up(services: Services, project: str, pending: PendingCheck, job: JobRe
     _update(services, project, skip)
     reason = state.reason if (state := services.jobs.state(job)) else ""
     headline = f"Some traffic went unchecked, as {job.name} and the attempts before it failed."
-    services.announcer.tell(project, "needs attention", headline, filter(None, [reason]))
+    services.notifier.notify(project, "needs attention", headline, filter(None, [reason]))
 
 
 def _update(services: Services, project: str, change: Callable[[WatchState], object]) -> WatchState:

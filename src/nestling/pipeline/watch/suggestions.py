@@ -4,8 +4,8 @@ A list is named by its inputs, so asking for it again joins the running job, or 
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, replace
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -14,7 +14,6 @@ from nestling.core.dataset.rows import Row
 from nestling.core.errors import InputError
 from nestling.core.labels.naming import label_csv, label_field
 from nestling.core.runs.run import Plan, Run
-from nestling.core.runs.steps import JobRef
 from nestling.core.settings import Settings
 from nestling.core.settings.schema import Labels
 from nestling.core.storage import layout
@@ -23,10 +22,9 @@ from nestling.core.storage.layout import ProjectKeys, RunKeys
 from nestling.core.traffic.documents import SuggestedImage, SuggestionList, TrafficJobSpec
 from nestling.core.traffic.keys import ID_LENGTH, SuggestionKeys, given
 from nestling.pipeline.jobs import code
-from nestling.pipeline.jobs.standalone import run_to_end
+from nestling.pipeline.jobs.standalone import OnJob
 from nestling.pipeline.services import Services
 from nestling.pipeline.watch import captures
-from nestling.pipeline.watch.captures import Ordered
 
 # More than one person labels at a sitting. The next list is better for a run in between.
 MAX_COUNT = 1000
@@ -38,35 +36,30 @@ def suggest(
     count: int,
     source: tuple[str, Sequence[Row]] | None,
     settings: Settings,
-    waiting: Callable[[JobRef], object],
+    on_poll: OnJob,
 ) -> SuggestionList:
     """`source` is a name with its images in S3. Without one, they come from the captures."""
     bucket, (release, run) = services.bucket, captures.live_version(services, project)
-    order, rows = (
-        TrafficJobSpec(version=release.version, run=run.id, count=count),
-        source[1] if source else [],
-    )
-    order.cached = _can_cache(services, run)
+    spec = TrafficJobSpec(version=release.version, run=run.id, count=count, cached=_can_cache(services, run))
+    rows = source[1] if source else []
     if source:
-        order.source = source[0]
+        spec.source = source[0]
     elif files := captures.list_captures(services, project):
-        order.files, _ = captures.sample_files(files)
+        spec.files, _ = captures.sample_files(files)
     else:
         why = "Nothing has been captured yet." if release.capture else captures.how_to_capture(project)
         raise InputError(f"{why} Or name a folder or an S3 prefix to choose from.")
     labelled = [(bucket.head(key) or {}).get("ETag") for key in (ProjectKeys(project).ledger, given(project))]
-    inputs = order.model_dump(mode="json"), list(map(astuple, rows)), labelled, code.publish(bucket)
+    inputs = spec.model_dump(mode="json"), list(map(astuple, rows)), labelled, code.publish(bucket)
     keys = SuggestionKeys(project, digest(*inputs)[:ID_LENGTH])
     if not bucket.head(keys.result):
         bucket.write_lines(keys.rows, Row, rows)
-        captures.place(services, keys.order, order)
+        captures.store_spec(services, keys.order, spec)
         hosts = settings.processing
-        if source and order.cached:
-            embedding = Ordered(services, project, keys, "embed_set", hosts, hosts.instances)
-            step = embedding.rejoin(lambda: True)
-            run_to_end(services, step, embedding.job, starting=embedding.starting, waiting=waiting)
-        choosing = Ordered(services, project, keys, "suggest", hosts)
-        run_to_end(services, choosing.rejoin(), choosing.job, starting=choosing.starting, waiting=waiting)
+        if source and spec.cached:
+            embedding = captures.traffic_job(services, project, keys, "embed_set", hosts, hosts.instances)
+            replace(embedding, has_result=lambda: True).run(on_poll)  # It writes only to the cache.
+        captures.traffic_job(services, project, keys, "suggest", hosts).run(on_poll)
     return bucket.read(keys.result, SuggestionList)
 
 
