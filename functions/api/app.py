@@ -1,7 +1,7 @@
 """The function's handler. API Gateway has checked the caller's signature and policy before it runs."""
 
 from functions.api import projects, runs, traffic
-from functions.api.proxy import ProxiedChalice
+from functions.api.routing import ProxiedChalice
 
 app = ProxiedChalice("nestling")
 app.register_blueprint(projects.routes)

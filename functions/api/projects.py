@@ -1,89 +1,90 @@
 """Routes under /projects."""
 
-from chalice.app import Blueprint
+from pydantic import Field
 
-from functions.api.errors import explained
-from functions.api.inputs import Comment, Photo, body, caller, query, version_number
+from functions.api.routing import RequestModel, Routes
 from functions.runtime import services
+from nestling.core.errors import InputError
 from nestling.core.history import Approval
-from nestling.pipeline.release.decisions import decide
+from nestling.core.history.log import Seen
+from nestling.pipeline.release.decisions import MAX_COMMENT, decide
 from nestling.pipeline.release.endpoint import require_endpoint
-from nestling.pipeline.review import projects
+from nestling.pipeline.review import projects, views
+from nestling.pipeline.review.images import MAX_PHOTO_BYTES
 from nestling.pipeline.review.paging import Paging
-from nestling.pipeline.review.set_evaluations import SetEvidence
-from nestling.pipeline.review.views import View, approval_warnings, decision_view, release_view, version_views
+from nestling.pipeline.review.set_evaluations import read_evaluation
+from nestling.pipeline.review.views import DecisionSummary, ReleaseSummary, View, approval_warnings
 
-routes = Blueprint(__name__)
+routes = Routes(__name__)
 
 
-@routes.route("/projects")
-@explained
+class DecisionBody(RequestModel):
+    comment: str = Field(default="", max_length=MAX_COMMENT)
+    seen: Seen | None = None
+
+
+class PredictBody(RequestModel):
+    image: bytes = Field(min_length=1, max_length=MAX_PHOTO_BYTES)
+
+
+@routes.get("/projects")
 def list_projects() -> View:
-    return projects.project_page(services(), query(routes, Paging))
+    return projects.project_page(services(), routes.query(Paging))
 
 
-@routes.route("/projects/{project}")
-@explained
+@routes.get("/projects/{project}")
 def get_project(project: str) -> View:
     return projects.project_view(services(), _known(project))
 
 
-@routes.route("/projects/{project}/runs")
-@explained
+@routes.get("/projects/{project}/runs")
 def list_runs(project: str) -> View:
-    return projects.run_page(services(), _known(project), query(routes, Paging))
+    return projects.run_page(services(), _known(project), routes.query(Paging))
 
 
-@routes.route("/projects/{project}/versions")
-@explained
+@routes.get("/projects/{project}/versions")
 def list_versions(project: str) -> View:
-    return query(routes, Paging).backwards(version_views(services(), _known(project)))
+    return routes.query(Paging).backwards(views.list_versions(services(), _known(project)))
 
 
-@routes.route("/projects/{project}/versions/{number}")
-@explained
+@routes.get("/projects/{project}/versions/{number}")
 def get_version(project: str, number: str) -> View:
-    return projects.version_detail(services(), _known(project), version_number(number))
+    return projects.version_detail(services(), _known(project), _version_number(number))
 
 
-@routes.route("/projects/{project}/versions/{number}/evaluations/{id}")
-@explained
+@routes.get("/projects/{project}/versions/{number}/evaluations/{id}")
 def get_evaluation(project: str, number: str, id: str) -> View:
-    version = services().registry.version(_known(project), version_number(number))
-    return SetEvidence(services().bucket, version, id).page()
+    version = services().registry.version(_known(project), _version_number(number))
+    found = read_evaluation(services().bucket, version, id)
+    return found.to_dict() | {"scores": found.scores, "pictured": found.pictured}
 
 
-@routes.route("/projects/{project}/versions/{number}/approve", methods=["POST"])
-@explained
+@routes.post("/projects/{project}/versions/{number}/approve")
 def approve(project: str, number: str) -> View:
-    warnings = approval_warnings(services(), _known(project), version_number(number))
-    return _decide(project, number, "approved") | {"warnings": warnings}
+    warnings = approval_warnings(services(), _known(project), _version_number(number))
+    return _decide(project, number, "approved").to_dict() | {"warnings": warnings}
 
 
-@routes.route("/projects/{project}/versions/{number}/reject", methods=["POST"])
-@explained
-def reject(project: str, number: str) -> View:
+@routes.post("/projects/{project}/versions/{number}/reject")
+def reject(project: str, number: str) -> DecisionSummary:
     return _decide(project, number, "rejected")
 
 
-@routes.route("/projects/{project}/releases")
-@explained
+@routes.get("/projects/{project}/releases")
 def list_releases(project: str) -> View:
     releases = services().projects.history(_known(project)).releases
-    return query(routes, Paging).backwards(releases, lambda shown: list(map(release_view, shown)))
+    return routes.query(Paging).backwards(list(map(ReleaseSummary.of, releases)))
 
 
-@routes.route("/projects/{project}/decisions")
-@explained
+@routes.get("/projects/{project}/decisions")
 def list_decisions(project: str) -> View:
     timeline = services().projects.history(_known(project)).timeline()
-    return query(routes, Paging).backwards(timeline, lambda shown: list(map(decision_view, shown)))
+    return routes.query(Paging).backwards(list(map(DecisionSummary.from_record, timeline)))
 
 
-@routes.route("/projects/{project}/predict", methods=["POST"])
-@explained
+@routes.post("/projects/{project}/predict")
 def predict(project: str) -> View:
-    photo = body(routes, Photo)
+    photo = routes.body(PredictBody)
     require_endpoint(services(), project)
     return services().endpoints.predict(project, photo.image)
 
@@ -92,8 +93,14 @@ def _known(project: str) -> str:
     return services().projects.require(project)
 
 
-def _decide(project: str, number: str, approval: Approval) -> View:
-    asked, version, by = body(routes, Comment), version_number(number), caller(routes)
-    return decision_view(
+def _decide(project: str, number: str, approval: Approval) -> DecisionSummary:
+    asked, version, by = routes.body(DecisionBody), _version_number(number), routes.caller()
+    return DecisionSummary.from_record(
         decide(services(), _known(project), version, approval, by=by, comment=asked.comment, seen=asked.seen)
     )
+
+
+def _version_number(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 10):
+        raise InputError(f"{text!r} is not a version's number.")
+    return int(text)

@@ -1,107 +1,113 @@
 """Routes under /runs."""
 
-from chalice.app import Blueprint
+from pydantic import Field
 
-from functions.api.errors import explained
-from functions.api.inputs import Corrections, ImageName, Keeping, ProblemPaging, Reason, body, caller, query
+from functions.api.routing import ImageUri, RequestModel, Routes
 from functions.runtime import logger, services
 from nestling.core.settings.decision import Decision
 from nestling.pipeline.dataset import corrections
+from nestling.pipeline.dataset.corrections import Correction
+from nestling.pipeline.release.decisions import MAX_COMMENT
 from nestling.pipeline.review import images
 from nestling.pipeline.review.evidence import Evidence
+from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.runs import run_detail, step_log
 from nestling.pipeline.review.training import training_view
-from nestling.pipeline.review.views import View, run_view
+from nestling.pipeline.review.views import Run, View
 from nestling.pipeline.train import control, intake, policies
 
-routes = Blueprint(__name__)
+routes = Routes(__name__)
 
 
-@routes.route("/runs/{run}")
-@explained
+class KeepBody(RequestModel):
+    uri: str
+    keep: bool = True
+
+
+class RegisterBody(RequestModel):
+    reason: str = Field(max_length=MAX_COMMENT)
+
+
+class CorrectionsBody(RequestModel):
+    corrections: list[Correction] = Field(min_length=1, max_length=1000)
+
+
+class ProblemPaging(Paging):
+    limit: int = Field(default=24, ge=1, le=1000)
+
+
+@routes.get("/runs/{run}")
 def get_run(run: str) -> View:
     return run_detail(services(), services().runs.get(run))
 
 
-@routes.route("/runs/{run}/logs/{step}")
-@explained
+@routes.get("/runs/{run}/logs/{step}")
 def get_log(run: str, step: str) -> View:
     return step_log(services(), services().runs.get(run), step)
 
 
-@routes.route("/runs/{run}/report")
-@explained
+@routes.get("/runs/{run}/report")
 def get_report(run: str) -> View:
     return Evidence(services(), run).view()
 
 
-@routes.route("/runs/{run}/training")
-@explained
+@routes.get("/runs/{run}/training")
 def get_training(run: str) -> View:
     return training_view(services(), services().runs.get(run))
 
 
-@routes.route("/runs/{run}/problems")
-@explained
+@routes.get("/runs/{run}/problems")
 def list_problems(run: str) -> View:
     problems = Evidence(services(), run).data_report.problems
-    return query(routes, ProblemPaging).forwards(problems, lambda shown: [p.model_dump() for p in shown])
+    return routes.query(ProblemPaging).forwards(problems)
 
 
-@routes.route("/runs/{run}/images")
-@explained
+@routes.get("/runs/{run}/images")
 def list_images(run: str) -> View:
-    return images.image_page(Evidence(services(), run), query(routes, images.ImageQuery))
+    return images.image_page(Evidence(services(), run), routes.query(images.ImageQuery))
 
 
-@routes.route("/runs/{run}/image")
-@explained
+@routes.get("/runs/{run}/image")
 def get_image(run: str) -> View:
-    return images.full_image(Evidence(services(), run), query(routes, ImageName).uri)
+    return images.full_image(Evidence(services(), run), routes.query(ImageUri).uri)
 
 
-@routes.route("/runs/{run}/corrections", methods=["POST"])
-@explained
-def correct(run: str) -> View:
-    asked = body(routes, Corrections).corrections
+@routes.post("/runs/{run}/corrections")
+def correct(run: str) -> Run:
+    asked = routes.body(CorrectionsBody).corrections
     upload = corrections.correct(Evidence(services(), run), asked)
-    logger.info("Labels were corrected", by=caller(routes), run=run, manifest=upload.uri, images=len(asked))
+    logger.info("Labels were corrected", by=routes.caller(), run=run, manifest=upload.uri, images=len(asked))
     # The upload's event starts the same run. Not waiting for it lets the caller follow the run at once.
     started = intake.on_object(services(), upload.key, upload.version_id)
     assert started
-    return run_view(started)
+    return Run.of(started)
 
 
-@routes.route("/runs/{run}/keep", methods=["POST"])
-@explained
+@routes.post("/runs/{run}/keep")
 def keep(run: str) -> View:
-    asked = body(routes, Keeping)
+    asked = routes.body(KeepBody)
     Evidence(services(), run).keep(asked.uri, asked.keep)
     return asked.model_dump()
 
 
-@routes.route("/runs/{run}/policy", methods=["POST"])
-@explained
-def use_policy(run: str) -> View:
-    upload = policies.upload(services(), services().runs.get(run), body(routes, Decision))
-    logger.info("A policy was chosen", by=caller(routes), run=run, manifest=upload.uri)
-    return run_view(intake.on_object(services(), upload.key, upload.version_id))
+@routes.post("/runs/{run}/policy")
+def use_policy(run: str) -> Run:
+    upload = policies.upload(services(), services().runs.get(run), routes.body(Decision))
+    logger.info("A policy was chosen", by=routes.caller(), run=run, manifest=upload.uri)
+    return Run.of(intake.on_object(services(), upload.key, upload.version_id))
 
 
-@routes.route("/runs/{run}/retry", methods=["POST"])
-@explained
-def retry(run: str) -> View:
-    return run_view(control.retry(services(), run))
+@routes.post("/runs/{run}/retry")
+def retry(run: str) -> Run:
+    return Run.of(control.retry(services(), run))
 
 
-@routes.route("/runs/{run}/cancel", methods=["POST"])
-@explained
-def cancel(run: str) -> View:
-    return run_view(control.cancel(services(), run, f"{caller(routes)} cancelled it."))
+@routes.post("/runs/{run}/cancel")
+def cancel(run: str) -> Run:
+    return Run.of(control.cancel(services(), run, f"{routes.caller()} cancelled it."))
 
 
-@routes.route("/runs/{run}/register", methods=["POST"])
-@explained
-def register(run: str) -> View:
-    reason = body(routes, Reason).reason
-    return run_view(control.register_anyway(services(), run, by=caller(routes), reason=reason))
+@routes.post("/runs/{run}/register")
+def register(run: str) -> Run:
+    reason = routes.body(RegisterBody).reason
+    return Run.of(control.register_anyway(services(), run, by=routes.caller(), reason=reason))

@@ -1,62 +1,54 @@
 """Routes for a project's traffic, and for the images that are suggested for labelling."""
 
-from chalice.app import Blueprint
 from pydantic import Field
 
-from functions.api.errors import explained
-from functions.api.inputs import ImageName, Input, body, caller, query
+from functions.api.routing import ImageUri, RequestModel, Routes
 from functions.runtime import logger, services
 from nestling.pipeline.review import traffic
 from nestling.pipeline.review.paging import Paging
-from nestling.pipeline.review.views import View, run_view
+from nestling.pipeline.review.views import Run, View
 from nestling.pipeline.train import intake
 from nestling.pipeline.watch import labels
 from nestling.pipeline.watch.suggestions import MAX_COUNT
 
-routes = Blueprint(__name__)
+routes = Routes(__name__)
 
 
-class Labels(Input):
+class LabelsBody(RequestModel):
     images: list[labels.SuggestedImageLabel] = Field(min_length=1, max_length=MAX_COUNT)
 
 
-@routes.route("/projects/{project}/checks")
-@explained
+@routes.get("/projects/{project}/checks")
 def list_checks(project: str) -> View:
-    return traffic.check_page(services(), _known(project), query(routes, Paging))
+    return traffic.check_page(services(), _known(project), routes.query(Paging))
 
 
-@routes.route("/projects/{project}/checks/{id}/images")
-@explained
+@routes.get("/projects/{project}/checks/{id}/images")
 def list_seen(project: str, id: str) -> View:
-    return traffic.seen_page(services(), _known(project), id, query(routes, traffic.SeenQuery))
+    return traffic.seen_page(services(), _known(project), id, routes.query(traffic.SeenQuery))
 
 
-@routes.route("/projects/{project}/suggestions")
-@explained
+@routes.get("/projects/{project}/suggestions")
 def list_suggestions(project: str) -> View:
-    return traffic.suggestion_page(services(), _known(project), query(routes, Paging))
+    return traffic.suggestion_page(services(), _known(project), routes.query(Paging))
 
 
-@routes.route("/projects/{project}/suggestions/{id}")
-@explained
+@routes.get("/projects/{project}/suggestions/{id}")
 def get_suggestions(project: str, id: str) -> View:
     return traffic.queue(services(), _known(project), id)
 
 
-@routes.route("/projects/{project}/suggestions/{id}/image")
-@explained
+@routes.get("/projects/{project}/suggestions/{id}/image")
 def get_picture(project: str, id: str) -> View:
-    return traffic.picture(services(), _known(project), id, query(routes, ImageName).uri)
+    return traffic.picture(services(), _known(project), id, routes.query(ImageUri).uri)
 
 
-@routes.route("/projects/{project}/suggestions/{id}/labels", methods=["POST"])
-@explained
-def save_labels(project: str, id: str) -> View:
-    given = body(routes, Labels).images
+@routes.post("/projects/{project}/suggestions/{id}/labels")
+def save_labels(project: str, id: str) -> Run:
+    given = routes.body(LabelsBody).images
     upload = labels.save(services().bucket, _known(project), id, given)
-    logger.info("Suggestions were labelled", by=caller(routes), manifest=upload.uri, images=len(given))
-    return run_view(intake.on_object(services(), upload.key, upload.version_id))
+    logger.info("Suggestions were labelled", by=routes.caller(), manifest=upload.uri, images=len(given))
+    return Run.of(intake.on_object(services(), upload.key, upload.version_id))
 
 
 def _known(project: str) -> str:

@@ -13,10 +13,9 @@ if TYPE_CHECKING:
     from nestling.client.model import Model, load
     from nestling.client.predictions import Prediction, Predictions
     from nestling.client.project import Project
-    from nestling.client.results import Result
-    from nestling.client.runs import Run
-    from nestling.client.versions import Version
     from nestling.core.errors import ConflictError, InputError, NestlingError, NotFoundError, StackError
+    from nestling.core.results import Result
+    from nestling.pipeline.review.views import Run, Version
 
 __all__ = [
     "ConflictError",
@@ -41,9 +40,8 @@ _EXPORTS = {
     "client.model": ("Model", "load"),
     "client.predictions": ("Prediction", "Predictions"),
     "client.project": ("Project",),
-    "client.results": ("Result",),
-    "client.runs": ("Run",),
-    "client.versions": ("Version",),
+    "core.results": ("Result",),
+    "pipeline.review.views": ("Run", "Version"),
     "core.errors": ("ConflictError", "InputError", "NestlingError", "NotFoundError", "StackError"),
 }
 

@@ -10,7 +10,7 @@ import nestling
 from nestling import bundles
 from nestling.cli.main import COMMANDS
 from nestling.client.arguments import read_settings
-from nestling.client.results import Listing
+from nestling.core.results import ResultList
 from tests.e2e.shapes import write_shapes
 
 
@@ -99,7 +99,7 @@ def test_a_notebook_shows_users_text_as_text():
     )
     for shown in (
         one,
-        Listing([one]),
+        ResultList([one]),
         nestling.Predictions(version=1, compiler=None, predictions=[one] * 60),
     ):
         (page := Page()).feed(shown._repr_html_())

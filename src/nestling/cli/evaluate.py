@@ -16,7 +16,7 @@ from nestling.cli.options import (
 )
 from nestling.cli.output import Output, bullets, percent
 from nestling.cli.score_text import class_lines, other_figures
-from nestling.client.evaluations import Evaluation
+from nestling.client.evaluations import SetEvaluation  # type: ignore[attr-defined]
 from nestling.core.gate.policy import in_words
 
 
@@ -35,7 +35,7 @@ def evaluate(
     out.result(found.to_dict(), *class_lines(found.scores, "images"), "", *_verdict(found))
 
 
-def _verdict(found: Evaluation) -> list[RenderableType]:
+def _verdict(found: SetEvaluation) -> list[RenderableType]:
     low, high = map(percent, found.interval)
     headline = (
         f"Version {found.version} on {found.source}: {found.measure} is {percent(found.accuracy)} "

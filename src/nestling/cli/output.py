@@ -15,7 +15,7 @@ from nestling.client.progress import bullets
 from nestling.client.terminal import Terminal, status
 
 if TYPE_CHECKING:
-    from nestling.client.results import Work
+    from nestling.core.results import WorkResult
 
 __all__ = ["Output", "bullets", "percent", "status", "table"]
 
@@ -36,7 +36,7 @@ class Output(Terminal):
             # Lines are left to the terminal to wrap, so that commands and URIs can be copied whole.
             self.stdout.print(part, soft_wrap=isinstance(part, str | Text))
 
-    def conclude(self, work: "Work", *shown: RenderableType) -> NoReturn:
+    def conclude(self, work: "WorkResult", *shown: RenderableType) -> NoReturn:
         self.result(work.to_dict(), *shown)
         raise typer.Exit(1 if work.failure else 0)
 

@@ -4,10 +4,11 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from nestling import Run
 from nestling.cli.options import stack_flag
 from nestling.cli.output import bullets, percent, status, table
 from nestling.cli.score_text import SHOWN, class_lines, heading, other_figures
-from nestling.client.runs import Run, RunDetails
+from nestling.client.runs import RunDetails
 from nestling.client.terminal import step_line
 from nestling.core.dataset.rows import Suspect
 from nestling.core.dataset.splits import SplitName

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from nestling import Run
 from nestling.cli.connect import connect
 from nestling.cli.options import (
     AnyProject,
@@ -20,7 +21,6 @@ from nestling.cli.options import (
 )
 from nestling.cli.output import Output, percent, status, table
 from nestling.cli.run_text import details, outcome
-from nestling.client.runs import Run
 from nestling.core.tasks.words import measure_of
 
 

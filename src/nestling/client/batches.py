@@ -5,10 +5,10 @@ from pathlib import Path
 
 from nestling.client.arguments import find_images
 from nestling.client.link import Link
-from nestling.client.results import Result, Work
 from nestling.core.errors import InputError
 from nestling.core.labels import Example
 from nestling.core.labels.references import is_writable
+from nestling.core.results import Result, WorkResult
 from nestling.core.storage.layout import ProjectKeys, S3Uri
 from nestling.pipeline import batch as batches
 from nestling.pipeline.dataset import submit
@@ -23,7 +23,7 @@ class Unlabelled(Result):
     error: str
 
 
-class Labelled(Work):
+class Labelled(WorkResult):
     version: int
     labelled: int
     failed: list[Unlabelled]

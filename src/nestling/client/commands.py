@@ -8,8 +8,9 @@ from nestling.client import report, runs, sources
 from nestling.client.arguments import Overrides, PathLike
 from nestling.client.link import Link, explained
 from nestling.client.report import Report
-from nestling.client.runs import Run, RunDetails, RunLogs, run_id
+from nestling.client.runs import RunDetails, RunLogs, run_id
 from nestling.client.sources import Check
+from nestling.pipeline.review.views import Run
 
 
 class Commands:

@@ -9,10 +9,10 @@ from pydantic import Field
 from nestling.client import compile_inputs
 from nestling.client.link import Link
 from nestling.client.progress import Progress
-from nestling.client.results import Result
 from nestling.core.errors import InputError
 from nestling.core.history import Verification
 from nestling.core.models import neo
+from nestling.core.results import Result
 from nestling.core.settings import Layer, Settings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import S3Uri

@@ -18,13 +18,13 @@ from nestling.client.pages import Pages
 from nestling.client.progress import Progress
 from nestling.client.project import Project
 from nestling.client.pruning import Pruned
-from nestling.client.results import Listing
-from nestling.client.runs import Run
 from nestling.client.sample import Sample
 from nestling.client.teardown import Destroyed
 from nestling.client.terminal import Terminal
 from nestling.core.errors import InputError
 from nestling.core.models import neo
+from nestling.core.results import ResultList
+from nestling.pipeline.review.views import Run
 
 if TYPE_CHECKING:
     from nestling.client.compiling import Compiled
@@ -68,7 +68,7 @@ class Connection(Commands):
         return [self.project(name) for name in self._link.open().projects.names()]
 
     @explained
-    def runs(self, *, limit: int | None = None) -> Listing[Run]:
+    def runs(self, *, limit: int | None = None) -> ResultList[Run]:
         """The runs of every project, newest first."""
         return runs.runs(self._link, None, limit)
 

@@ -15,10 +15,10 @@ from nestling.client import predictions, runs, versions
 from nestling.client.link import Link
 from nestling.client.predictions import Prediction
 from nestling.client.progress import Progress, bullets
-from nestling.client.results import Work
-from nestling.client.runs import Run
 from nestling.client.versions import Rollout
 from nestling.core.errors import NestlingError
+from nestling.core.results import WorkResult
+from nestling.pipeline.review.views import Run
 
 PROJECT = "demo"
 PACKAGE = "elpv-dataset==1.0.0.post1"
@@ -31,7 +31,7 @@ TRAINED_ON, HELD_BACK = 300, 3
 KIND = "mono"
 
 
-class Demo(Work):
+class Demo(WorkResult):
     """It holds as much as was reached."""
 
     run: Run

@@ -6,13 +6,12 @@ from pydantic import Field
 
 from nestling.client import versions
 from nestling.client.link import Link
-from nestling.client.results import Work
-from nestling.client.versions import Release
 from nestling.core.errors import InputError
+from nestling.core.results import WorkResult
 from nestling.pipeline.operations import teardown
 from nestling.pipeline.release import endpoint as housekeeping
 from nestling.pipeline.release.endpoint import State, serving_of
-from nestling.pipeline.review.views import View
+from nestling.pipeline.review.views import ReleaseSummary, View
 from nestling.pipeline.services import Services
 
 _SNIPPET = """\
@@ -27,7 +26,7 @@ print(json.load(response["Body"])["predictions"][0]["label"])
 """
 
 
-class Endpoint(Work):
+class Endpoint(WorkResult):
     """`reasons` and `releases` tell of the start, where one was asked for."""
 
     BRIEF = ("endpoint", "state", "serving", "live", "compiler", "reasons", "warning")
@@ -41,7 +40,7 @@ class Endpoint(Work):
     policy: dict[str, Any]
     snippet: str
     reasons: list[str] = Field(default_factory=list)
-    releases: list[Release] = Field(default_factory=list)
+    releases: list[ReleaseSummary] = Field(default_factory=list)
     summary: list[str] = Field(default_factory=list, exclude=True)
 
     @property

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from nestling.client.link import Link
 from nestling.client.predictions import Images, gather
-from nestling.client.results import Result
 from nestling.core.errors import ConflictError, InputError
+from nestling.core.results import Result
 
 
 class Similar(Result):

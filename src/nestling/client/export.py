@@ -6,9 +6,9 @@ from pathlib import Path
 
 from nestling import bundles
 from nestling.client.link import Link
-from nestling.client.results import Result
 from nestling.core.errors import InputError
 from nestling.core.history import Release, Version
+from nestling.core.results import Result
 from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.pipeline.services import Services
 

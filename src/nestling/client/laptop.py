@@ -10,8 +10,8 @@ from nestling.aws.clients import Clients
 from nestling.aws.stack import Stack
 from nestling.client.link import Link
 from nestling.client.progress import Progress
-from nestling.client.results import Result
 from nestling.core.errors import InputError, StackError
+from nestling.core.results import Result
 from nestling.core.storage.archives import as_zip
 from nestling.local import control
 from nestling.local.sessions import isolated_session

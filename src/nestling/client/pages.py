@@ -5,7 +5,7 @@ from collections.abc import Callable
 from html import escape
 from typing import Self
 
-from nestling.client.results import Result
+from nestling.core.results import Result
 
 
 class Pages(Result):

@@ -4,19 +4,20 @@ from nestling.client import runs
 from nestling.client.arguments import Overrides, read_settings, version_number
 from nestling.client.following import await_run
 from nestling.client.link import Link
-from nestling.client.results import Result
 from nestling.core.errors import InputError
 from nestling.core.gate.statistics import Estimate
 from nestling.core.models.policy import Promise
+from nestling.core.results import Result
 from nestling.core.runs import run as records
 from nestling.core.settings import flatten
 from nestling.core.settings.decision import Decision
 from nestling.core.storage.names import project_of
+from nestling.pipeline.review.views import Run
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import policies
 from nestling.pipeline.train.records import plan_of
 
-ModelName = int | runs.Run | str | None
+ModelName = int | Run | str | None
 """A version's number, or a run or its id, since a declined run has no version."""
 
 
@@ -74,9 +75,7 @@ def trade_off(
     return TradeOff(run=run.id, **found.view())
 
 
-def policy(
-    link: Link, project: str, model: ModelName, settings: Overrides, reset: bool, wait: bool
-) -> runs.Run:
+def policy(link: Link, project: str, model: ModelName, settings: Overrides, reset: bool, wait: bool) -> Run:
     changes, name = policies.only_judging(read_settings(settings)), _name(project, model)
     if not (changes or reset):
         raise InputError("Say what to change, such as decision.min_precision=0.98, or give --reset.")
@@ -88,7 +87,7 @@ def policy(
 
 
 def _name(project: str, model: ModelName) -> int | str:
-    if not isinstance(model, runs.Run | str):
+    if not isinstance(model, Run | str):
         return version_number(model)
     if isinstance(model, str) and model.isdecimal():
         return int(model)

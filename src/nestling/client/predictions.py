@@ -8,8 +8,8 @@ from typing import Any
 
 from nestling.client.arguments import PathLike, find_images
 from nestling.client.link import Link
-from nestling.client.results import Result
 from nestling.core.errors import InputError
+from nestling.core.results import Result
 
 Images = PathLike | bytes | Iterable[PathLike | bytes]
 """Image files, folders of them, or images' bytes: one, or several."""

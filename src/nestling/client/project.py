@@ -22,7 +22,6 @@ from nestling.client.arguments import Overrides, PathLike, empty_folder, version
 from nestling.client.batches import Labelled
 from nestling.client.commands import Commands
 from nestling.client.endpoint import Endpoint
-from nestling.client.evaluations import Evaluation
 from nestling.client.explanations import Explanations
 from nestling.client.export import Export
 from nestling.client.link import Link, explained
@@ -30,14 +29,15 @@ from nestling.client.mlflow import MlflowPages
 from nestling.client.policies import ModelName, TradeOff
 from nestling.client.predictions import Images, Predictions
 from nestling.client.pruning import Pruned
-from nestling.client.results import Listing
-from nestling.client.runs import Run
 from nestling.client.settings import ProjectSettings
 from nestling.client.suggestions import Suggestions
 from nestling.client.teardown import Destroyed
 from nestling.client.traffic import Traffic
-from nestling.client.versions import Releases, Rollout, Version
+from nestling.client.versions import Releases, Rollout
+from nestling.core.results import ResultList
 from nestling.core.storage.names import check_project
+from nestling.pipeline.review.set_evaluations import SetEvaluation
+from nestling.pipeline.review.views import Run, Version
 
 
 class Project(Commands):
@@ -62,12 +62,12 @@ class Project(Commands):
         return runs.start(self._link, self.name, os.fspath(source), settings, force, wait)
 
     @explained
-    def runs(self, *, limit: int | None = None) -> Listing[Run]:
+    def runs(self, *, limit: int | None = None) -> ResultList[Run]:
         """Newest first."""
         return runs.runs(self._link, self.name, limit)
 
     @explained
-    def versions(self) -> Listing[Version]:
+    def versions(self) -> ResultList[Version]:
         """Oldest first."""
         return versions.versions(self._link, self.name)
 
@@ -87,13 +87,13 @@ class Project(Commands):
         return versions.releases(self._link, self.name)
 
     @explained
-    def evaluate(self, version: int | None, source: PathLike, settings: Overrides = None) -> Evaluation:
+    def evaluate(self, version: int | None, source: PathLike, settings: Overrides = None) -> SetEvaluation:
         """Score a version on a labelled set. It changes no split and starts no run."""
         number = version_number(version)
         return evaluations.evaluate(self._link, self.name, number, os.fspath(source), settings)
 
     @explained
-    def evaluations(self, version: int | None) -> Listing[Evaluation]:
+    def evaluations(self, version: int | None) -> ResultList[SetEvaluation]:
         """Those that are kept with a version, newest first."""
         return evaluations.evaluations(self._link, self.name, version_number(version))
 

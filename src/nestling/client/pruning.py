@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from nestling.client.link import Link
-from nestling.client.results import Result
+from nestling.core.results import Result
 from nestling.pipeline.operations import prune as pipeline
 
 

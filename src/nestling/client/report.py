@@ -4,8 +4,8 @@ from pathlib import Path
 
 from nestling.aws.clients import Clients
 from nestling.client.link import Link
-from nestling.client.results import Result
 from nestling.core.errors import InputError
+from nestling.core.results import Result
 from nestling.pipeline.review.evidence import Evidence
 
 MAX_RUNS = 20

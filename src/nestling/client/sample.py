@@ -7,7 +7,7 @@ from PIL import Image, ImageFilter
 
 from nestling.client.demo import CREDIT, KIND, TRAINED_ON, download_cells, sample_cells
 from nestling.client.progress import Progress
-from nestling.client.results import Result
+from nestling.core.results import Result
 
 # At most, for each class. Together, the blurred ones are enough for a check of the traffic.
 NEW, BLURRED = 2, 49

@@ -8,11 +8,11 @@ from nestling.aws.bucket import Bucket
 from nestling.client.arguments import find_images
 from nestling.client.batches import locate
 from nestling.client.link import Link
-from nestling.client.results import Result
 from nestling.client.traffic import following
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
+from nestling.core.results import Result
 from nestling.core.storage.layout import S3Uri
 from nestling.core.traffic.documents import SuggestedImage
 from nestling.core.traffic.keys import is_kept

@@ -1,7 +1,7 @@
 """Removing what costs money, after a preview."""
 
 from nestling.client.link import Link
-from nestling.client.results import Result
+from nestling.core.results import Result
 from nestling.pipeline.operations import teardown
 
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from nestling.client.link import Link
-from nestling.client.results import Result
 from nestling.core.errors import InputError
+from nestling.core.results import Result
 from nestling.core.runs.steps import JobRef
 from nestling.core.traffic.documents import DriftCheck
 from nestling.core.traffic.keys import CheckKeys

@@ -1,112 +1,31 @@
 """Listing versions, deciding on them, and following their releases."""
 
-from datetime import datetime
-from typing import ClassVar
-
-from pydantic import Field, field_serializer
+from pydantic import Field
 
 from nestling.client.following import follow_releases
 from nestling.client.link import Link
 from nestling.client.progress import Progress, bullets
-from nestling.client.results import Listing, Result, Work
 from nestling.core import history as records
-from nestling.core.history import Approval, ReleaseStatus, Verification
-from nestling.core.tasks import TaskName
+from nestling.core.history import Approval
+from nestling.core.results import Result, ResultList, WorkResult
 from nestling.pipeline.release import decisions
 from nestling.pipeline.release.endpoint import Serving, serving_of
-from nestling.pipeline.review.views import approval_warnings, decision_view, release_view, version_views
+from nestling.pipeline.review.views import (
+    DecisionSummary,
+    ReleaseSummary,
+    Version,
+    approval_warnings,
+    list_versions,
+)
 from nestling.pipeline.services import Services
 
 
-class Step(Result):
-    BRIEF = ("name", "status", "seconds", "cached")
-    name: str
-    status: str
-    seconds: float
-    cached: bool
-    jobs: list[str]
-
-
-class Decision(Result):
-    BRIEF = ("version", "approval", "time", "by", "comment")
-    version: int
-    run: str | None
-    registered: datetime | None
-    deleted: bool
-    approval: Approval
-    time: datetime
-    by: str
-    comment: str
-
-
-class EvaluationSummary(Result):
-    """A version's score on a labelled set."""
-
-    BRIEF: ClassVar[tuple[str, ...]] = ("source", "images", "accuracy", "interval")
-    id: str
-    source: str
-    created: datetime
-    images: int
-    families: int
-    accuracy: float
-    """The mean average precision, if multi-label."""
-    interval: tuple[float, float]
-    trained_on: int | None
-    """How many of the images the version trained on. None if that could not be found out."""
-    relatives: int | None
-    """How many of the others have a relative that it trained on. None likewise."""
-    warnings: list[str]
-
-
-class Version(Result):
-    BRIEF = ("version", "approval", "live", "accuracy", "interval", "run")
-    version: int
-    approval: Approval
-    live: bool
-    task: TaskName | None
-    accuracy: float | None
-    """The mean average precision, if multi-label."""
-    interval: tuple[float, float] | None
-    test_images: int
-    run: str | None
-    created: datetime
-    overridden: bool
-    held: list[str]
-    stale: str | None
-    decision: Decision | None
-    arn: str
-    evaluations: list[EvaluationSummary]
-
-    @field_serializer("created", when_used="json")
-    def _with_offset(self, created: datetime) -> str:
-        return created.isoformat()
-
-
-class Release(Result):
-    BRIEF = ("number", "version", "status", "compiler", "reasons")
-    number: int
-    version: int
-    status: ReleaseStatus
-    started: datetime
-    finished: datetime | None
-    reasons: list[str]
-    artifact: str | None
-    verification: Verification | None
-    compiler: str | None
-    headline: str
-    steps: list[Step]
-
-    @property
-    def failure(self) -> str | None:
-        return " ".join([self.headline, *self.reasons]) if self.status in ("failed", "rolled back") else None
-
-
 class Releases(Result):
-    releases: list[Release]
-    decisions: list[Decision]
+    releases: list[ReleaseSummary]
+    decisions: list[DecisionSummary]
 
 
-class Rollout(Work):
+class Rollout(WorkResult):
     """Where the endpoint stands after a decision."""
 
     BRIEF = ("live", "endpoint", "compiler", "reasons", "warnings")
@@ -114,7 +33,7 @@ class Rollout(Work):
     endpoint: str
     compiler: str | None
     reasons: list[str]
-    releases: list[Release]
+    releases: list[ReleaseSummary]
     warnings: list[str] = Field(default_factory=list)
     summary: list[str] = Field(exclude=True)
 
@@ -123,20 +42,20 @@ class Rollout(Work):
         return first_failure(self.releases)
 
 
-def first_failure(releases: list[Release]) -> str | None:
+def first_failure(releases: list[ReleaseSummary]) -> str | None:
     return next((release.failure for release in releases if release.failure), None)
 
 
-def versions(link: Link, project: str) -> Listing[Version]:
-    return Listing(map(Version.model_validate, version_views(link.open(), project)))
+def versions(link: Link, project: str) -> ResultList[Version]:
+    return list_versions(link.open(), project)
 
 
 def releases(link: Link, project: str) -> Releases:
     services = link.open()
     history = services.projects.history(services.projects.require(project))
     return Releases(
-        releases=[Release(**release_view(release)) for release in history.releases],
-        decisions=[Decision(**decision_view(decision)) for decision in history.timeline()],
+        releases=[ReleaseSummary.of(release) for release in history.releases],
+        decisions=[DecisionSummary.from_record(decision) for decision in history.timeline()],
     )
 
 
@@ -169,7 +88,7 @@ def settle(services: Services, project: str, since: int, wait: bool, progress: P
         endpoint=services.endpoints.name(project),
         compiler=live.compiler if live else None,
         reasons=[line.removeprefix("- ") for line in lines],
-        releases=[Release(**release_view(release)) for release in made],
+        releases=[ReleaseSummary.of(release) for release in made],
         summary=lines,
     )
 

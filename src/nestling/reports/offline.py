@@ -12,7 +12,7 @@ from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.images import ImageQuery, ImageSet, image_page
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.training import training_view
-from nestling.pipeline.review.views import View, decision_view, set_summary_view
+from nestling.pipeline.review.views import DecisionSummary, EvaluationSummary, View
 from nestling.pipeline.services import Services
 from nestling.reports import charts, rendering
 
@@ -39,8 +39,10 @@ def _afterwards(services: Services, run: Run) -> View:
     """What became of the run's version."""
     timeline = services.projects.history(run.project).timeline()
     return {
-        "decisions": [decision_view(decision) for decision in timeline if decision.version == run.version],
-        "evaluations": list(map(set_summary_view, results_of(services.bucket, run.reused or run.id))),
+        "decisions": [DecisionSummary.from_record(d).to_dict() for d in timeline if d.version == run.version],
+        "evaluations": [
+            EvaluationSummary.of(each).to_dict() for each in results_of(services.bucket, run.reused or run.id)
+        ],
     }
 
 

@@ -61,7 +61,9 @@ class Override(BaseModel):
     time: datetime
 
 
-class Run(Document, Stepped):
+class RunFields(BaseModel):
+    """What users are shown of a run. Its stored record and `nestling.Run` both have these fields."""
+
     id: str
     project: str
     manifest: Upload
@@ -91,14 +93,10 @@ class Run(Document, Stepped):
     """The values that are black and white in its images of more than eight bits."""
     model: str | None = None
     """The S3 URI of the artifact."""
-    trained_model: str | None = None
-    """That of the training job's own, where `model` is a copy that carries a policy."""
     recipe: Choice | None = None
     """What was tried and what was kept, unless the model came from a user's script."""
     baseline: int | None = None
     """The version that the candidate is compared with."""
-    baseline_run: str | None = None
-    """The run behind that version, since a number is used again once its group has been deleted."""
     held: list[str] = Field(default_factory=list)
     """Why its version needs a person's approval, even where approval is automatic."""
     trained_by: str | None = None
@@ -107,6 +105,15 @@ class Run(Document, Stepped):
     """When `nestling prune` removed its model."""
     override: Override | None = None
     tracking: Tracked = Field(default_factory=Tracked)
+
+
+class Run(RunFields, Stepped, Document):
+    """A run as it is stored, with what only the pipeline needs."""
+
+    trained_model: str | None = None
+    """The S3 URI of the training job's own artifact, where `model` is a copy that carries a policy."""
+    baseline_run: str | None = None
+    """The run behind `baseline`, since a number is used again once its group has been deleted."""
     revision: int = 0
 
     @classmethod

@@ -14,8 +14,9 @@ from nestling.core.storage.layout import ProjectKeys, RunKeys
 from nestling.core.storage.released import RENAMED_SETTINGS
 from nestling.core.tasks import TASKS
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
+from nestling.pipeline.review import views
 from nestling.pipeline.review.scores import scores_view
-from nestling.pipeline.review.views import View, run_view
+from nestling.pipeline.review.views import View
 from nestling.pipeline.services import Services
 from nestling.pipeline.train.tuning import tuning_job_of
 
@@ -89,7 +90,7 @@ class Evidence:
     def view(self) -> View:
         plan, evaluation, report = self.plan, self.evaluation, self.data_report
         return {
-            "run": run_view(self.run),
+            "run": views.Run.of(self.run).to_dict(),
             "scores": plan and evaluation and scores_view(evaluation, plan.settings.gate),
             "data": {
                 "images": report.images,

@@ -11,7 +11,7 @@ from nestling.core.history import History
 from nestling.core.history.log import Seen
 from nestling.pipeline.release.endpoint import serving_of
 from nestling.pipeline.review.paging import Paging
-from nestling.pipeline.review.views import View, decision_view, release_view, run_view, version_view
+from nestling.pipeline.review.views import DecisionSummary, ReleaseSummary, Run, Version, View
 from nestling.pipeline.services import Services
 
 _POSITION = re.compile(r"[\d:.T-]+/[a-z0-9-]+")
@@ -32,7 +32,7 @@ def project_view(services: Services, project: str) -> View:
         "project": project,
         "versions": len(versions),
         "pending": [version.number for version in reversed(versions) if version.approval == "pending"],
-        "newest_run": newest and run_view(newest),
+        "newest_run": newest and Run.of(newest).to_dict(),
         **_serving(services, project, history),
     }
 
@@ -42,7 +42,8 @@ def run_page(services: Services, project: str, paging: Paging) -> View:
         raise paging.refusal()
     found = list(islice(services.runs.newest_first(project, paging.after), paging.limit + 1))
     shown = found[: paging.limit]
-    return {"items": list(map(run_view, shown)), "next": position(shown[-1]) if found != shown else None}
+    items = [Run.of(run).to_dict() for run in shown]
+    return {"items": items, "next": position(shown[-1]) if found != shown else None}
 
 
 def version_detail(services: Services, project: str, number: int) -> View:
@@ -51,12 +52,18 @@ def version_detail(services: Services, project: str, number: int) -> View:
     serving = _serving(services, project, history)
     run = services.runs.find(version.run) if version.run else None
     scored = results_of(services.bucket, version.run) if version.run else []
-    return version_view(version, run, history.standing().get(number), serving["live"], scored) | {
+    return Version.of(version, run, history.standing().get(number), serving["live"], scored).to_dict() | {
         "project": project,
         "serving": serving,
         "seen": Seen.of(version, history).model_dump(mode="json"),
-        "decisions": [decision_view(d) for d in reversed(history.timeline()) if d.version == number],
-        "releases": [release_view(r) for r in reversed(history.releases) if r.version == number],
+        "decisions": [
+            DecisionSummary.from_record(d).to_dict()
+            for d in reversed(history.timeline())
+            if d.version == number
+        ],
+        "releases": [
+            ReleaseSummary.of(r).to_dict() for r in reversed(history.releases) if r.version == number
+        ],
     }
 
 

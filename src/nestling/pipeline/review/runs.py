@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from nestling.core.errors import NotFoundError
 from nestling.core.runs.run import Run
 from nestling.core.runs.steps import JobRef
-from nestling.pipeline.review.views import View, run_view
+from nestling.pipeline.review import views
+from nestling.pipeline.review.views import View
 from nestling.pipeline.services import Services
 
 LOG_LINES = 400
@@ -18,7 +19,7 @@ TRIAL_LINES = 100
 def run_detail(services: Services, run: Run) -> View:
     step = run.current
     doing = services.jobs.doing(step.jobs[-1]) if step and step.awaiting_job else ""
-    return run_view(run) | {"doing": doing[:LOG_LINE_LENGTH]}
+    return views.Run.of(run).to_dict() | {"doing": doing[:LOG_LINE_LENGTH]}
 
 
 def step_log(services: Services, run: Run, name: str) -> View:

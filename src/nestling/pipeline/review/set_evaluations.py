@@ -1,65 +1,120 @@
 """An evaluation on a labelled set, arranged for reading."""
 
+from pydantic import Field
+
 from nestling.aws.bucket import Bucket
+from nestling.core.dataset.rows import Problem
 from nestling.core.errors import NotFoundError
 from nestling.core.history import Version
 from nestling.core.models.evaluations import Part, SetDetails, SetKeys, SetResult
-from nestling.core.tasks import TASKS
+from nestling.core.models.policy import PolicyReport
+from nestling.core.results import Result
+from nestling.core.tasks import TASKS, TaskName
 from nestling.core.tasks.documents import BaseEvaluation
-from nestling.core.tasks.single_label.metrics import Evaluation
 from nestling.pipeline.review.scores import figures_view
-from nestling.pipeline.review.views import View, set_summary_view
+from nestling.pipeline.review.views import EvaluationSummary, View
 
 LISTED_PROBLEMS = 100
 
 
-class SetEvidence:
-    def __init__(self, bucket: Bucket, version: Version, id: str) -> None:
-        keys = SetKeys(version.require_run(), id)
-        if not (result := bucket.find(keys.result, SetResult)):
-            raise NotFoundError(
-                f"Version {version.number} has no evaluation {id}. Its page lists those it has."
-            )
-        self._version, self._result = version, result
-        self._details = bucket.read(keys.details, SetDetails)
-        self._evaluation: BaseEvaluation = bucket.read(keys.scores, TASKS[result.task].evaluation)
-        self.scores = figures_view(self._evaluation)
+class ClassFigures(Result):
+    """The metrics of one class or tag. The task chooses which of the optional fields it has."""
 
-    def view(self) -> View:
-        """What `nestling evaluate --json` prints."""
-        result, evaluation, details = self._result, self._evaluation, self._details
-        return set_summary_view(result) | {
-            "version": self._version.number,
-            "task": result.task,
-            "measure": evaluation.measure,
-            "figures": {name: self.scores[name]["value"] for name in self.scores["overall"]},
-            "unknown_rate": evaluation.unknown_rate,
-            "policy": self.scores.get("policy"),
-            "classes": {each["name"]: _plain(each) for each in self.scores["classes"]},
-            "confusion": evaluation.scores.confusion_matrix if isinstance(evaluation, Evaluation) else None,
-            "lacked_classes": result.lacked_classes,
-            "known": _part(result.known),
-            "unseen": _part(result.unseen),
-            "wrong": result.mistakes,
-            "mistakes": [{"line": mistake.line, **mistake.prediction} for mistake in details.mistakes],
-            "problems": [problem.model_dump() for problem in details.report.problems[:LISTED_PROBLEMS]],
-        }
-
-    def page(self) -> View:
-        """With what the console draws besides."""
-        pictured = [m.prediction | {"thumbnail": m.thumbnail} for m in self._details.mistakes if m.thumbnail]
-        return self.view() | {"scores": self.scores, "pictured": pictured}
+    images: int
+    precision: float
+    recall: float
+    interval: tuple[float, float]
+    """Of the recall."""
+    f1: float
+    average_precision: float | None = None
+    threshold: float | None = None
+    missed: int | None = None
+    false_alarms: int | None = None
 
 
-def _plain(figures: View) -> View:
+class SubsetScore(Result):
+    """The headline metric on some of the images."""
+
+    images: int
+    accuracy: float
+    interval: tuple[float, float]
+
+
+class WrongAnswer(Result):
+    """An image that was answered wrongly. The task chooses which of the optional fields it has."""
+
+    line: int
+    uri: str
+    label: str | None = None
+    labels: list[str] | None = None
+    predicted: str | list[str]
+    confidence: float | None = None
+    probabilities: dict[str, float] | None = None
+    unknown: bool
+
+
+class SetEvaluation(EvaluationSummary):
+    """A version's scores on a labelled set, in full."""
+
+    BRIEF = ("version", "source", "images", "measure", "accuracy", "interval", "warnings", "classes")
+    version: int
+    task: TaskName
+    measure: str
+    """What `accuracy` is."""
+    figures: dict[str, float]
+    unknown_rate: float
+    policy: PolicyReport | None = None
+    """What its answers cost and how many need review, if it has a policy."""
+    classes: dict[str, ClassFigures]
+    confusion: dict[str, dict[str, int]] | None
+    """Label, then answer. None if the task has no confusion matrix."""
+    lacked_classes: list[str]
+    known: SubsetScore | None
+    unseen: SubsetScore | None
+    wrong: int
+    mistakes: list[WrongAnswer]
+    problems: list[Problem]
+    scores: View = Field(exclude=True)
+    """The figures as the console draws them."""
+    pictured: list[View] = Field(exclude=True)
+    """The first mistakes, with thumbnails."""
+
+
+def read_evaluation(bucket: Bucket, version: Version, id: str) -> SetEvaluation:
+    keys = SetKeys(version.require_run(), id)
+    if not (result := bucket.find(keys.result, SetResult)):
+        raise NotFoundError(f"Version {version.number} has no evaluation {id}. Its page lists those it has.")
+    details = bucket.read(keys.details, SetDetails)
+    evaluation: BaseEvaluation = bucket.read(keys.scores, TASKS[result.task].evaluation)
+    scores = figures_view(evaluation)
+    return SetEvaluation.of(
+        result,
+        version=version.number,
+        measure=evaluation.measure,
+        figures={name: scores[name]["value"] for name in scores["overall"]},
+        unknown_rate=evaluation.unknown_rate,
+        policy=scores.get("policy"),
+        classes={each["name"]: _class_figures(each) for each in scores["classes"]},
+        confusion=evaluation.model_dump(include={"scores"})["scores"].get("confusion_matrix"),
+        known=_subset_score(result.known),
+        unseen=_subset_score(result.unseen),
+        wrong=result.mistakes,
+        mistakes=[WrongAnswer(line=mistake.line, **mistake.prediction) for mistake in details.mistakes],
+        problems=details.report.problems[:LISTED_PROBLEMS],
+        scores=scores,
+        pictured=[m.prediction | {"thumbnail": m.thumbnail} for m in details.mistakes if m.thumbnail],
+    )
+
+
+def _class_figures(figures: View) -> ClassFigures:
     """A class's figures as plain numbers, with the recall's interval."""
     own = {key: value for key, value in figures.items() if key != "name" and not key.startswith("live_")}
     values = {key: value["value"] if isinstance(value, dict) else value for key, value in own.items()}
-    return values | {"interval": [own["recall"]["low"], own["recall"]["high"]]}
+    return ClassFigures(**values, interval=(own["recall"]["low"], own["recall"]["high"]))
 
 
-def _part(part: Part | None) -> View | None:
+def _subset_score(part: Part | None) -> SubsetScore | None:
     if not part:
         return None
     figure = part.headline
-    return {"images": part.images, "accuracy": figure.value, "interval": [figure.low, figure.high]}
+    return SubsetScore(images=part.images, accuracy=figure.value, interval=(figure.low, figure.high))

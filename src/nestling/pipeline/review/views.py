@@ -1,79 +1,197 @@
-"""Runs and versions as the CLI and the API present them."""
+"""Runs, versions, releases and decisions as users see them, in Python, in --json and in the API."""
 
 from collections.abc import Iterable
-from typing import Any
+from datetime import datetime
+from typing import Any, ClassVar, Self
+
+from pydantic import Field, field_serializer
 
 from nestling.aws.set_evaluations import results_by_run
+from nestling.core import history
 from nestling.core.gate.statistics import Estimate, wilson_interval
-from nestling.core.history import Decision, Release, Version
+from nestling.core.history import Approval, ReleaseStatus, Verification
 from nestling.core.models.evaluations import SetResult
-from nestling.core.runs.run import Run
-from nestling.core.runs.steps import Stepped
-from nestling.core.tasks import TASKS
+from nestling.core.results import Result, ResultList, WorkResult
+from nestling.core.runs import run as stored
+from nestling.core.runs.run import RunFields
+from nestling.core.runs.steps import Step
+from nestling.core.tasks import TASKS, TaskName
 from nestling.pipeline.release.endpoint import live_release
 from nestling.pipeline.services import Services
 
 View = dict[str, Any]
+"""A JSON object that only the API and its pages read."""
 
 
-def run_view(run: Run) -> View:
-    hidden = {"format", "revision", "recoveries", "execution", "steps", "baseline_run", "trained_model"}
-    return run.model_dump(mode="json", exclude=hidden) | {"steps": _steps(run)}
+class StepSummary(Result):
+    BRIEF = ("name", "status", "seconds", "cached")
+    name: str
+    status: str
+    seconds: float
+    cached: bool
+    jobs: list[str]
+
+    @classmethod
+    def of(cls, step: Step) -> Self:
+        seconds, jobs = round(step.elapsed, 1), [job.name for job in step.jobs]
+        return cls(name=step.name, status=step.status, seconds=seconds, cached=step.cached, jobs=jobs)
 
 
-def release_view(release: Release) -> View:
-    shown = {"number", "version", "status", "started", "finished", "reasons", "verification", "artifact"}
-    extra = {"compiler": release.compiler, "headline": release.headline, "steps": _steps(release)}
-    return release.model_dump(mode="json", include=shown) | extra
+class ReleaseSummary(Result):
+    BRIEF = ("number", "version", "status", "compiler", "reasons")
+    number: int
+    version: int
+    status: ReleaseStatus
+    started: datetime
+    finished: datetime | None
+    reasons: list[str]
+    artifact: str | None
+    verification: Verification | None
+    compiler: str | None
+    headline: str
+    steps: list[StepSummary]
+
+    @classmethod
+    def of(cls, release: history.Release) -> Self:
+        return cls.from_record(release, steps=list(map(StepSummary.of, release.steps)))
+
+    @property
+    def failure(self) -> str | None:
+        return " ".join([self.headline, *self.reasons]) if self.status in ("failed", "rolled back") else None
 
 
-def decision_view(decision: Decision) -> View:
-    return decision.model_dump(mode="json", exclude={"source"})
+class Run(WorkResult, RunFields):
+    """One upload's way from its manifest to a verdict."""
+
+    BRIEF: ClassVar[tuple[str, ...]] = (
+        "id",
+        "status",
+        "version",
+        "accuracy",
+        "interval",
+        "reasons",
+        "warnings",
+    )
+    steps: list[StepSummary]
+    release: ReleaseSummary | None = None
+    """The release that a followed run began, by approving itself."""
+    release_summary: list[str] = Field(default_factory=list, exclude=True)
+    awaits_approval: bool = Field(default=False, exclude=True)
+
+    @classmethod
+    def of(cls, run: stored.Run, **more: Any) -> Self:
+        return cls.from_record(run, steps=list(map(StepSummary.of, run.steps)), **more)
+
+    @property
+    def failure(self) -> str | None:
+        if self.status not in ("running", "registered"):
+            return " ".join([f"Run {self.id}: {self.status}.", *self.reasons])
+        return self.release.failure if self.release else None
 
 
-def estimate_view(estimate: Estimate) -> View:
-    return estimate.model_dump(include={"value", "low", "high"})
+class DecisionSummary(Result):
+    BRIEF = ("version", "approval", "time", "by", "comment")
+    version: int
+    run: str | None
+    registered: datetime | None
+    deleted: bool
+    approval: Approval
+    time: datetime
+    by: str
+    comment: str
 
 
-def set_summary_view(result: SetResult) -> View:
-    shown = {"id", "source", "created", "images", "families", "trained_on", "relatives"}
-    return result.model_dump(mode="json", include=shown) | {
-        "accuracy": result.headline.value,
-        "interval": [result.headline.low, result.headline.high],
-        "warnings": result.warnings(TASKS[result.task].evaluation.measure),
-    }
+class EvaluationSummary(Result):
+    """A version's score on a labelled set."""
+
+    BRIEF: ClassVar[tuple[str, ...]] = ("source", "images", "accuracy", "interval")
+    id: str
+    source: str
+    created: datetime
+    images: int
+    families: int
+    accuracy: float
+    """The headline metric of the version's task."""
+    interval: tuple[float, float]
+    trained_on: int | None
+    """How many of the images the version trained on. None if that could not be found out."""
+    relatives: int | None
+    """How many of the others have a relative that it trained on. None likewise."""
+    warnings: list[str]
+
+    @classmethod
+    def of(cls, result: SetResult, **more: Any) -> Self:
+        score, warnings = result.headline, result.warnings(TASKS[result.task].evaluation.measure)
+        interval = score.low, score.high
+        return cls.from_record(result, accuracy=score.value, interval=interval, warnings=warnings, **more)
 
 
-def version_view(
-    version: Version,
-    run: Run | None,
-    decision: Decision | None,
-    live: int | None,
-    evaluations: Iterable[SetResult] = (),
-) -> View:
-    accuracy, images = (run.accuracy, run.splits["test"]) if run else (None, 0)
-    # Runs from before families were counted have no interval of their own.
-    over_images = wilson_interval(accuracy, images) if accuracy is not None and images else None
-    return {
-        "version": version.number,
-        "approval": version.approval,
-        "live": version.number == live,
-        "task": run and run.task,
-        "accuracy": accuracy,
-        "interval": (run and run.interval) or over_images,
-        "test_images": images,
-        "run": version.run,
-        "created": version.created.isoformat(),
-        "overridden": bool(run and run.override),
-        "held": run.held if run else [],
-        "stale": stale_verdict(version.number, run, live),
-        "decision": decision and decision_view(decision),
-        "arn": version.arn,
-        "evaluations": list(map(set_summary_view, evaluations)),
-    }
+class Version(Result):
+    """A registered model, with its test score and where it stands."""
+
+    BRIEF = ("version", "approval", "live", "accuracy", "interval", "run")
+    version: int
+    approval: Approval
+    live: bool
+    task: TaskName | None
+    accuracy: float | None
+    """The headline metric of its task."""
+    interval: tuple[float, float] | None
+    test_images: int
+    run: str | None
+    created: datetime
+    overridden: bool
+    held: list[str]
+    stale: str | None
+    decision: DecisionSummary | None
+    arn: str
+    evaluations: list[EvaluationSummary]
+
+    @classmethod
+    def of(
+        cls,
+        version: history.Version,
+        run: stored.Run | None,
+        decision: history.Decision | None,
+        live: int | None,
+        evaluations: Iterable[SetResult],
+    ) -> Self:
+        accuracy, images = (run.accuracy, run.splits["test"]) if run else (None, 0)
+        # Runs from before families were counted have no interval of their own.
+        over_images = wilson_interval(accuracy, images) if accuracy is not None and images else None
+        return cls.from_record(
+            version,
+            version=version.number,
+            live=version.number == live,
+            task=run and run.task,
+            accuracy=accuracy,
+            interval=(run and run.interval) or over_images,
+            test_images=images,
+            overridden=bool(run and run.override),
+            held=run.held if run else [],
+            stale=stale_verdict(version.number, run, live),
+            decision=decision,
+            evaluations=list(map(EvaluationSummary.of, evaluations)),
+        )
+
+    @field_serializer("created", when_used="json")
+    def _with_offset(self, created: datetime) -> str:
+        return created.isoformat()
 
 
-def stale_verdict(number: int, run: Run | None, live: int | None) -> str | None:
+def list_versions(services: Services, project: str) -> ResultList[Version]:
+    """A project's versions, oldest first."""
+    log = services.projects.history(project)
+    live, standing = live_release(services, project, log), log.standing()
+    runs = {run.id: run for run in services.runs.newest_first(project)}
+    number, scored = live.version if live else None, results_by_run(services.bucket, project)
+    return ResultList(
+        Version.of(v, runs.get(v.run or ""), standing.get(v.number), number, scored.get(v.run or "", []))
+        for v in services.registry.versions(project)
+    )
+
+
+def stale_verdict(number: int, run: stored.Run | None, live: int | None) -> str | None:
     """A warning for whoever approves a version that never met the one that it would displace."""
     if run is None or live in (None, number, run.baseline):
         return None
@@ -92,25 +210,5 @@ def approval_warnings(services: Services, project: str, number: int) -> list[str
     return [stale] if stale else []
 
 
-def version_views(services: Services, project: str) -> list[View]:
-    history = services.projects.history(project)
-    live, standing = live_release(services, project, history), history.standing()
-    runs = {run.id: run for run in services.runs.newest_first(project)}
-    number, scored = live.version if live else None, results_by_run(services.bucket, project)
-    return [
-        version_view(v, runs.get(v.run or ""), standing.get(v.number), number, scored.get(v.run or "", []))
-        for v in services.registry.versions(project)
-    ]
-
-
-def _steps(work: Stepped) -> list[View]:
-    return [
-        {
-            "name": step.name,
-            "status": step.status,
-            "seconds": round(step.elapsed, 1),
-            "cached": step.cached,
-            "jobs": [job.name for job in step.jobs],
-        }
-        for step in work.steps
-    ]
+def estimate_view(estimate: Estimate) -> View:
+    return estimate.model_dump(include={"value", "low", "high"})
