@@ -3,12 +3,11 @@ import pytest
 from nestling.aws.clients import Clients
 from nestling.core.errors import InputError
 from nestling.reports.tuning import tuning_chart
-from nestling.reports.tuning.importance import importance
-from nestling.reports.tuning.search import load_search
+from nestling.reports.tuning.results import load_results, permutation_importances
 
 
-def search(account, job):
-    return load_search(Clients(account.session), job, trials_only=True, cache=None)
+def results(account, job):
+    return load_results(Clients(account.session), job, trials_only=True, cache=None)
 
 
 def panels(spec):
@@ -35,18 +34,18 @@ def test_the_chart_is_valid_vega_lite_with_each_panel_scaled_as_its_range_declar
 
 
 def test_importance_finds_what_the_results_hang_on(account):
-    found = importance(search(account, account.search("job", 80)))
+    found = permutation_importances(results(account, account.search("job", 80)))
     assert list(found.shares)[:2] == ["learning_rate", "optimizer"]
     assert sum(found.shares.values()) == pytest.approx(1)
-    assert found.explained > 0.7
+    assert found.out_of_bag_r2 > 0.7
 
 
 def test_importance_is_not_claimed_from_a_few_trials_or_from_noise(account):
-    assert importance(search(account, account.search("few", 7))) is None
+    assert permutation_importances(results(account, account.search("few", 7))) is None
     account.job("noise")
     for number in range(40):
         account.trial("noise", {"layers": number % 4 + 1}, [number * 37 % 41])
-    assert importance(search(account, "noise")).explained < 0.2
+    assert permutation_importances(results(account, "noise")).out_of_bag_r2 < 0.2
 
 
 def test_a_misspelt_metric_is_refused(account):

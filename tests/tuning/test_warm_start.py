@@ -1,7 +1,7 @@
 import pytest
 
 from nestling.aws.clients import Clients
-from nestling.aws.tuning.warm_start import BASIS, parents_for, with_inherited
+from nestling.aws.tuning.requests import BASIS, parents_for, with_inherited
 from nestling.core.errors import InputError
 from nestling.core.settings.tuning import Tuning
 from tests.tuning.account import warm_start

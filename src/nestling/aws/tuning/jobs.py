@@ -1,4 +1,4 @@
-"""Tuning jobs and their trials, as SageMaker describes them."""
+"""Reads any SageMaker tuning job: its objective, its ranges, its trials and its warm-start parents."""
 
 import json
 import math
@@ -30,7 +30,7 @@ class Objective(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Range:
+class ParameterRange:
     name: str
     kind: RangeKind
     bounds: tuple[float, ...] = ()
@@ -39,7 +39,7 @@ class Range:
 
 
 @dataclass(frozen=True)
-class Trial:
+class TuningTrial:
     name: str
     arn: str
     job: str
@@ -54,14 +54,21 @@ class Trial:
     """What the tuning job says of this trial's kind of training job."""
 
     @property
-    def static(self) -> dict[str, str]:
-        return {name: plain(text) for name, text in self.definition.get("StaticHyperParameters", {}).items()}
+    def metric_patterns(self) -> dict[str, str]:
+        """The regular expression that finds each metric in the trial's log."""
+        listed = self.definition.get("AlgorithmSpecification", {}).get("MetricDefinitions", [])
+        return {each["Name"]: each["Regex"] for each in listed}
+
+    def hyperparameter(self, name: str) -> str | None:
+        """Its tuned or static value: a hyperparameter that one job tunes may be static in another."""
+        static = self.definition.get("StaticHyperParameters", {})
+        return self.values.get(name, plain(static[name]) if name in static else None)
 
 
 @dataclass(frozen=True)
 class TuningJob:
     description: Description
-    trials: tuple[Trial, ...]
+    trials: tuple[TuningTrial, ...]
 
     @property
     def name(self) -> str:
@@ -81,7 +88,7 @@ class TuningJob:
         return [parent["HyperParameterTuningJobName"] for parent in listed]
 
     @property
-    def transfers(self) -> bool:
+    def is_transfer_learning(self) -> bool:
         """Its parents may have been scored on other data."""
         return bool(self.description.get("WarmStartConfig", {}).get("WarmStartType") == "TransferLearning")
 
@@ -96,19 +103,19 @@ class TuningJob:
     @property
     def objectives(self) -> set[Objective]:
         """One, unless the job has several training definitions that disagree."""
-        found = self._everywhere("HyperParameterTuningJobObjective", "TuningObjective")
+        found = self._in_config_and_definitions("HyperParameterTuningJobObjective", "TuningObjective")
         return {Objective(each["MetricName"], each["Type"] == "Minimize") for each in found}
 
     @property
-    def ranges(self) -> list[Range]:
+    def ranges(self) -> list[ParameterRange]:
         return [
             _range(kind, each)
-            for ranges in self._everywhere("ParameterRanges", "HyperParameterRanges")
+            for ranges in self._in_config_and_definitions("ParameterRanges", "HyperParameterRanges")
             for kind in _KINDS
             for each in ranges.get(f"{kind}ParameterRanges", [])
         ]
 
-    def _everywhere(self, in_config: str, in_definition: str) -> list[Description]:
+    def _in_config_and_definitions(self, in_config: str, in_definition: str) -> list[Description]:
         config = self.description["HyperParameterTuningJobConfig"]
         found = [config.get(in_config), *(each.get(in_definition) for each in self.definitions)]
         return [each for each in found if each]
@@ -145,7 +152,7 @@ def with_ancestors(clients: Clients, names: Iterable[str]) -> list[TuningJob]:
 
 
 def plain(text: str) -> str:
-    """A value without the JSON quotes that the SageMaker SDK puts round it, or ours for the shell."""
+    """A hyperparameter's value without the JSON quotes of the SageMaker SDK, or ours for the shell."""
     with suppress(ValueError, RecursionError):
         if isinstance(inner := json.loads(text), str):
             return plain(inner)
@@ -156,18 +163,18 @@ def _definitions(description: Description) -> list[Description]:
     return list(description.get("TrainingJobDefinitions") or [description.get("TrainingJobDefinition", {})])
 
 
-def _range(kind: RangeKind, declared: Description) -> Range:
+def _range(kind: RangeKind, declared: Description) -> ParameterRange:
     if kind == "Categorical":
-        return Range(declared["Name"], kind, choices=tuple(map(plain, declared["Values"])))
+        return ParameterRange(declared["Name"], kind, choices=tuple(map(plain, declared["Values"])))
     bounds = float(declared["MinValue"]), float(declared["MaxValue"])
-    return Range(declared["Name"], kind, bounds, declared.get("ScalingType", "Auto"))
+    return ParameterRange(declared["Name"], kind, bounds, declared.get("ScalingType", "Auto"))
 
 
-def _trial(job: Description, summary: Description) -> Trial:
+def _trial(job: Description, summary: Description) -> TuningTrial:
     definitions = _definitions(job)
     by_name = {each.get("DefinitionName"): each for each in definitions}
     value = summary.get("FinalHyperParameterTuningJobObjectiveMetric", {}).get("Value", math.nan)
-    return Trial(
+    return TuningTrial(
         name=summary["TrainingJobName"],
         arn=summary["TrainingJobArn"],
         job=job["HyperParameterTuningJobName"],

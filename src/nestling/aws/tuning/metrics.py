@@ -1,4 +1,4 @@
-"""What each trial measured as it ran.
+"""Reads the metrics that a trial reported as it ran.
 
 CloudWatch keeps a training job's metrics as one average a minute, which hides a short epoch. So they are read
 from the trial's log with the job's own patterns, and CloudWatch supplies whatever the log does not.
@@ -17,7 +17,7 @@ import regex
 from pydantic import ValidationError
 
 from nestling.aws.clients import Clients, unless_missing
-from nestling.aws.tuning.jobs import Trial
+from nestling.aws.tuning.jobs import TuningTrial
 from nestling.core.storage.archives import digest
 from nestling.core.storage.documents import Document, now
 
@@ -33,41 +33,36 @@ Series = dict[str, list[tuple[float, float]]]
 """For each metric, its readings: seconds since 1970, and the value."""
 
 
-class _Cached(Document):
+class _CachedSeries(Document):
     series: Series
 
 
-def read_series(clients: Clients, trial: Trial, cache: Path | None) -> Series:
+def read_series(clients: Clients, trial: TuningTrial, cache: Path | None) -> Series:
     """The first host's readings. Those of a trial that is well over are kept in `cache`."""
     if not (cache and trial.ended and trial.ended + _MARGIN < now()):
         return _fetch(clients, trial)
     path = cache / f"{digest(trial.arn, trial.started.timestamp())}.json"
     with suppress(OSError, ValidationError):
-        return _Cached.model_validate_json(path.read_bytes()).series
+        return _CachedSeries.model_validate_json(path.read_bytes()).series
     if series := _fetch(clients, trial):
         with suppress(OSError):  # A cache that cannot be written costs only time.
             cache.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=cache, delete=False) as file:
-                file.write(_Cached(series=series).model_dump_json())
+                file.write(_CachedSeries(series=series).model_dump_json())
             Path(file.name).replace(path)
     return series
 
 
-def patterns(trial: Trial) -> dict[str, str]:
-    listed = trial.definition.get("AlgorithmSpecification", {}).get("MetricDefinitions", [])
-    return {each["Name"]: each["Regex"] for each in listed}
-
-
-def _fetch(clients: Clients, trial: Trial) -> Series:
+def _fetch(clients: Clients, trial: TuningTrial) -> Series:
     logged = _from_log(clients, trial)
-    rest = {name: ("TrainingJobName", trial.name) for name in patterns(trial) if name not in logged}
+    rest = {name: ("TrainingJobName", trial.name) for name in trial.metric_patterns if name not in logged}
     host = dict.fromkeys(UTILISATION, ("Host", f"{trial.name}/algo-1"))
     coarse = next(seconds for age, seconds in _PERIODS if now() - trial.started + _MARGIN < age)
     stored = _from_cloudwatch(clients, trial, rest | host, 1)
     return logged | (stored or _from_cloudwatch(clients, trial, rest | host, coarse))
 
 
-def _from_log(clients: Clients, trial: Trial) -> Series:
+def _from_log(clients: Clients, trial: TuningTrial) -> Series:
     events = clients.pages(
         "logs",
         "filter_log_events",
@@ -82,16 +77,18 @@ def _from_log(clients: Clients, trial: Trial) -> Series:
     if len(lines) > _MAX_LOG_LINES:
         return {}
     series: Series = {}
-    for name, text in patterns(trial).items():
+    for name, text in trial.metric_patterns.items():
         with suppress(regex.error, IndexError, TimeoutError):
             pattern = regex.compile(text)
             matches = ((line, pattern.search(line["message"], timeout=1)) for line in lines)
-            readings = [(line["timestamp"] / 1000, _number(found[1])) for line, found in matches if found]
+            readings = [
+                (line["timestamp"] / 1000, _float_or_nan(found[1])) for line, found in matches if found
+            ]
             series[name] = [(time, value) for time, value in readings if math.isfinite(value)]
     return {name: readings for name, readings in series.items() if readings}
 
 
-def _number(text: str) -> float:
+def _float_or_nan(text: str) -> float:
     try:
         return float(text)
     except (TypeError, ValueError):
@@ -99,7 +96,7 @@ def _number(text: str) -> float:
 
 
 def _from_cloudwatch(
-    clients: Clients, trial: Trial, dimensions: Mapping[str, tuple[str, str]], period: int
+    clients: Clients, trial: TuningTrial, dimensions: Mapping[str, tuple[str, str]], period: int
 ) -> Series:
     names = {f"m{number}": name for number, name in enumerate(dimensions)}
     queries = [

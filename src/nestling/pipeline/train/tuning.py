@@ -4,9 +4,8 @@ import json
 from functools import cached_property
 
 from nestling.aws.jobs import JobState
-from nestling.aws.tuning.jobs import Objective, Trial, TuningJob, read_job
-from nestling.aws.tuning.requests import tuning_request
-from nestling.aws.tuning.warm_start import BASIS, basis_of, parents_for, with_inherited
+from nestling.aws.tuning.jobs import Objective, TuningJob, TuningTrial, read_job
+from nestling.aws.tuning.requests import BASIS, basis_of, parents_for, tuning_request, with_inherited
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.runs.run import Run
@@ -61,7 +60,7 @@ class Tune(Train):
         clients, tuning = self.services.clients, self.settings.tuning
         own = read_job(clients, job.description["HyperParameterTuningJobName"])
         # Scores compare only between trials on the same images, so other parents just steer the search.
-        parents = [] if own.transfers else [read_job(clients, name) for name in own.parents]
+        parents = [] if own.is_transfer_learning else [read_job(clients, name) for name in own.parents]
         best, value = self._best([own, *parents])
         self.run.model = self._model_of(best)
         self.bucket.write(
@@ -128,7 +127,7 @@ class Tune(Train):
             )
         return name
 
-    def _best(self, jobs: list[TuningJob]) -> tuple[Trial, float]:
+    def _best(self, jobs: list[TuningJob]) -> tuple[TuningTrial, float]:
         """Not SageMaker's BestTrainingJob, which may be a trial that was stopped before it saved a model."""
         tuning = self.settings.tuning
         objective = Objective(tuning.objective, tuning.minimises)
@@ -146,7 +145,7 @@ class Tune(Train):
             f"No trial of {jobs[0].name} ran to its end. If training.max_minutes stopped them, raise it."
         )
 
-    def _model_of(self, trial: Trial) -> str:
+    def _model_of(self, trial: TuningTrial) -> str:
         described = self.services.clients["sagemaker"].describe_training_job(TrainingJobName=trial.name)
         return described["ModelArtifacts"]["S3ModelArtifacts"]
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import altair as alt
 
-from nestling.reports.tuning.parameters import Parameter, shown
+from nestling.reports.tuning.results import Hyperparameter, format_value
 
 WIDTH, HEIGHT = 330, 200
 """Of a panel that takes a third of the page."""
@@ -17,8 +17,8 @@ _LOG_RATIO = 30
 
 
 @dataclass(frozen=True)
-class Span:
-    """A stretch of a linear or logarithmic axis."""
+class AxisRange:
+    """The domain of a linear or logarithmic axis."""
 
     low: float
     high: float
@@ -26,7 +26,7 @@ class Span:
 
     @classmethod
     def of(cls, values: Iterable[float], log: bool | None = None) -> Self:
-        """Unless told, it is logarithmic when a few large values would flatten the rest."""
+        """The values' range. By default it is logarithmic when a few large values would flatten the rest."""
         values = sorted(values) or [0, 1]
         low, high = values[0], values[-1]
         if log is None:
@@ -71,18 +71,18 @@ class Span:
         return [tick for tick in ticks if low <= tick <= high]
 
 
-def clock(field: str, milliseconds: Iterable[float], title: str) -> alt.X:
+def time_axis(field: str, milliseconds: Iterable[float], title: str) -> alt.X:
     """Times of day, in the reader's zone."""
-    span = Span.of([edge for time in milliseconds for edge in (time - 500, time + 500)], log=False)
-    days = (span.high - span.low) / 86_400_000
+    extent = AxisRange.of([edge for time in milliseconds for edge in (time - 500, time + 500)], log=False)
+    days = (extent.high - extent.low) / 86_400_000
     pattern = (
         "%b %d" if days > 5 else "%b %d %H:%M" if days > 0.5 else "%H:%M" if days > 0.007 else "%H:%M:%S"
     )
-    scale = alt.Scale(type="time", domain=[span.at(-_MARGIN), span.at(1 + _MARGIN)], nice=False)
+    scale = alt.Scale(type="time", domain=[extent.at(-_MARGIN), extent.at(1 + _MARGIN)], nice=False)
     return alt.X(f"{field}:T", scale=scale, axis=alt.Axis(title=title, format=pattern, tickCount=5))
 
 
-def position(parameter: Parameter, value: float | str | None) -> float | None:
+def position(parameter: Hyperparameter, value: float | str | None) -> float | None:
     """Where a value lies on `parameter_axis`."""
     if parameter.levels:
         return parameter.levels.index(value) if value in parameter.levels else None
@@ -91,18 +91,18 @@ def position(parameter: Parameter, value: float | str | None) -> float | None:
     return 1 - float(value) if parameter.scale == "reverse log" else float(value)
 
 
-def parameter_axis(field: str, parameter: Parameter) -> alt.X:
+def parameter_axis(field: str, parameter: Hyperparameter) -> alt.X:
     if parameter.levels:
-        return _slots(field, [shown(level) for level in parameter.levels])
+        return _category_axis(field, [format_value(level) for level in parameter.levels])
     if parameter.scale == "reverse log":
-        span = Span.of([1 - bound for bound in parameter.bounds], log=True)
-        axis = span.axis(None, labelExpr="format(1 - datum.value, '.8~g')")
-        return alt.X(f"{field}:Q", scale=span.scale(reverse=True), axis=axis)
-    span = Span.of(parameter.bounds, log=parameter.scale == "log")
-    return alt.X(f"{field}:Q", scale=span.scale(), axis=span.axis(None))
+        extent = AxisRange.of([1 - bound for bound in parameter.bounds], log=True)
+        axis = extent.axis(None, labelExpr="format(1 - datum.value, '.8~g')")
+        return alt.X(f"{field}:Q", scale=extent.scale(reverse=True), axis=axis)
+    extent = AxisRange.of(parameter.bounds, log=parameter.scale == "log")
+    return alt.X(f"{field}:Q", scale=extent.scale(), axis=extent.axis(None))
 
 
-def _slots(field: str, labels: Sequence[str]) -> alt.X:
+def _category_axis(field: str, labels: Sequence[str]) -> alt.X:
     """Categories lie on a number line, where a density can be drawn beside each."""
     crowded = len(labels) > 3 and len(labels) * max(map(len, labels)) > 50
     axis = alt.Axis(

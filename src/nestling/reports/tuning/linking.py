@@ -10,10 +10,9 @@ from typing import Any
 
 import altair as alt
 
-from nestling.aws.tuning.jobs import Trial
-from nestling.reports.tuning.axes import HEIGHT, WIDTH, Span, position
-from nestling.reports.tuning.parameters import Parameter, shown
-from nestling.reports.tuning.search import Search
+from nestling.aws.tuning.jobs import TuningTrial
+from nestling.reports.tuning.axes import HEIGHT, WIDTH, AxisRange, position
+from nestling.reports.tuning.results import Hyperparameter, TuningResults, format_value
 
 Row = dict[str, Any]
 GAP = 70
@@ -30,13 +29,14 @@ _SHAPES = {
 _LANE_TOP, _LANE, _LANE_BOTTOM = -0.07, -0.14, -0.21
 
 
-class Board:
-    def __init__(self, search: Search, brushes: Sequence[str]) -> None:
-        """`brushes` names the panels that can be brushed."""
-        self.search = search
-        self.span = Span.of(trial.objective for trial in search.trials if trial.objective is not None)
-        self.job = Parameter("Tuning job", "categorical", levels=tuple(job.name for job in search.jobs))
-        self.rows = self._rows()
+class LinkedPanels:
+    """Brushing and linking between panels. `brushes` names those that can be brushed."""
+
+    def __init__(self, results: TuningResults, brushes: Sequence[str]) -> None:
+        self.results = results
+        self.extent = AxisRange.of(trial.objective for trial in results.trials if trial.objective is not None)
+        self.job = Hyperparameter("Tuning job", "categorical", levels=tuple(job.name for job in results.jobs))
+        self.rows = [self._row(trial, number) for number, trial in enumerate(results.trials, 1)]
         self.selected: Any = {"and": [{"param": f"brush_{name}"} for name in brushes]}
         self._brushes = brushes
         self._hoverable: list[str] = []
@@ -68,15 +68,15 @@ class Board:
     def trials(self) -> alt.Chart:
         return alt.Chart(alt.NamedData("trials"))
 
-    def chosen(self) -> alt.Chart:
+    def selected_trials(self) -> alt.Chart:
         """The trials with a result that lie inside every brush."""
         return self.trials().transform_filter("isValid(datum.objective)").transform_filter(self.selected)
 
     def y(self, field: str = "level") -> alt.Y:
-        laned = len(self.search.ranked) < len(self.rows)
-        scale = self.span.scale(_LANE_BOTTOM) if laned else self.span.scale()
-        axis = self.span.axis(self.search.objective.metric, minExtent=38, maxExtent=38)
-        return alt.Y(f"{field}:Q", scale=scale, axis=axis if self.search.ranked else None)
+        has_lane = len(self.results.ranked) < len(self.rows)
+        scale = self.extent.scale(_LANE_BOTTOM) if has_lane else self.extent.scale()
+        axis = self.extent.axis(self.results.objective.metric, minExtent=38, maxExtent=38)
+        return alt.Y(f"{field}:Q", scale=scale, axis=axis if self.results.ranked else None)
 
     def colour(self) -> alt.Color:
         scale = alt.Scale(domain=list(self.job.levels), range=list(COLOURS))
@@ -85,8 +85,8 @@ class Board:
 
     def points(self, name: str, x: alt.X) -> list[alt.Chart]:
         """The layers of a panel that plots each trial's result, and can be brushed."""
-        statuses = list(dict.fromkeys([*_SHAPES, *(row["status"] for row in self.rows)]))
-        statuses = [status for status in statuses if any(row["status"] == status for row in self.rows)]
+        present = dict.fromkeys(row["status"] for row in self.rows)
+        statuses = [status for status in _SHAPES | present if status in present]
         shapes = alt.Scale(domain=statuses, range=[_SHAPES.get(status, "diamond") for status in statuses])
         key = alt.Legend(title="Trial", symbolFillColor=MUTED, symbolOpacity=1)
         points = (
@@ -111,22 +111,19 @@ class Board:
         return [*self._lane(), self.hoverable(points, f"{name}_points"), ring.encode(x=x, y=self.y())]
 
     def _lane(self) -> list[alt.Chart]:
-        if len(self.search.ranked) == len(self.rows):
+        if len(self.results.ranked) == len(self.rows):
             return []
         edges = {
-            "top": self.span.at(_LANE_TOP),
-            "level": self.span.at(_LANE),
-            "end": self.span.at(_LANE_BOTTOM),
+            "top": self.extent.at(_LANE_TOP),
+            "level": self.extent.at(_LANE),
+            "end": self.extent.at(_LANE_BOTTOM),
         }
         lane = alt.Chart(alt.InlineData([edges]))
         label = lane.mark_text(text="no result", align="right", x=-6, color=MUTED, fontSize=10)
         return [lane.mark_rect(color="#f0f2f5").encode(y=self.y("top"), y2="end:Q"), label.encode(y=self.y())]
 
-    def _rows(self) -> list[Row]:
-        ranks = {trial.name: rank for rank, trial in enumerate(self.search.ranked, 1)}
-        return [self._row(t, number, ranks.get(t.name)) for number, t in enumerate(self.search.trials, 1)]
-
-    def _row(self, trial: Trial, number: int, rank: int | None) -> Row:
+    def _row(self, trial: TuningTrial, number: int) -> Row:
+        rank = self.results.ranks.get(trial.name)
         row: Row = {
             "trial": trial.name,
             "job": trial.job,
@@ -135,23 +132,25 @@ class Board:
             "rank": rank,
             "time": (trial.ended or trial.started).timestamp() * 1000,
             "objective": trial.objective,
-            "share": None if trial.objective is None else self.span.share(trial.objective),
-            "level": self.span.at(_LANE) if trial.objective is None else trial.objective,
-            "result": shown(trial.objective),
-            "tip": self._tip(trial, number, rank),
+            "share": None if trial.objective is None else self.extent.share(trial.objective),
+            "level": self.extent.at(_LANE) if trial.objective is None else trial.objective,
+            "result": format_value(trial.objective),
+            "tip": self._tooltip(trial, number, rank),
         }
         # Points of one category are spread a little, the same way in every panel, and left of its density.
-        nudge = -0.05 - 0.25 * zlib.crc32(trial.name.encode()) / 2**32
-        values = [(f"p{n}", each, each.value(trial)) for n, each in enumerate(self.search.parameters)]
+        jitter = -0.05 - 0.25 * zlib.crc32(trial.name.encode()) / 2**32
+        values = [(f"p{n}", each, each.value(trial)) for n, each in enumerate(self.results.parameters)]
         for field, parameter, value in [*values, ("jobs", self.job, trial.job)]:
             place = position(parameter, value)
-            row[field] = place + nudge if parameter.levels and place is not None else place
-            row[f"{field}_text"] = shown(value)
+            row[field] = place + jitter if parameter.levels and place is not None else place
+            row[f"{field}_text"] = format_value(value)
         return row
 
-    def _tip(self, trial: Trial, number: int, rank: int | None) -> dict[str, str]:
-        facts = {self.search.objective.metric: shown(trial.objective)}
-        facts |= {parameter.name: shown(parameter.value(trial)) for parameter in self.search.parameters}
+    def _tooltip(self, trial: TuningTrial, number: int, rank: int | None) -> dict[str, str]:
+        facts = {self.results.objective.metric: format_value(trial.objective)}
+        facts |= {
+            parameter.name: format_value(parameter.value(trial)) for parameter in self.results.parameters
+        }
         about = {
             "Trial": f"{number}, {trial.status}" + (f", rank {rank}" if rank else ""),
             "Took": f"{(trial.ended - trial.started).total_seconds():,.0f} s" if trial.ended else "",
@@ -174,7 +173,7 @@ def panel(
     return alt.LayerSpec(layer=layers, width=width, height=height, title=heading)
 
 
-def notice(title: str, message: str, columns: float = 1, height: int = HEIGHT) -> Any:
+def placeholder(title: str, message: str, columns: float = 1, height: int = HEIGHT) -> Any:
     """Stands in for a panel that has nothing to draw."""
     text = alt.Chart(alt.InlineData([{"text": message}])).mark_text(color=MUTED, fontSize=12, aria=True)
     return panel([text.encode(text="text:N", description="text:N")], title, " ", columns, height)
