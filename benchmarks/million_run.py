@@ -90,7 +90,7 @@ def fill_cache(laptop: Laptop, rows: int, etag: str) -> None:
     backbone_key = bucket.read(RunKeys(warm_up.id).plan, Plan).backbone_key
     cache, (photo, seen) = ImageCache(bucket, backbone_key), real_photo(bucket, backbone_key)
     lowest = set(map(hash_of, real_rows(rows)))
-    listed = (Row(bucket.uri(key), label, "", 0) for key, label in map(made_up_image, range(rows)))
+    listed = (Row(bucket.uri(key), label, 0, manifest="") for key, label in map(made_up_image, range(rows)))
     sample = patch_sample(list(listed))
     centres = random.standard_normal((CLASSES, WIDTH), np.float32) / 8
     for start in range(0, rows, SHARD_IMAGES):

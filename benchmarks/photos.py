@@ -59,13 +59,13 @@ class Photos:
     """A labelled set, in the order of its paths."""
 
     def __init__(self, examples: list[Example], root: Path, work: Path) -> None:
-        examples = sorted(examples, key=lambda example: example.ref)
+        examples = sorted(examples, key=lambda example: example.uri)
         self.name, self.work, self._examples = root.name, work, examples
-        self.paths = [Path(example.ref) for example in examples]
+        self.paths = [Path(example.uri) for example in examples]
         # Samples go by a hash of the name, which must not depend on where the set lies.
-        self.rows = [Row(os.path.relpath(each.ref, root), each.label, "", 0) for each in examples]
+        self.rows = [Row(os.path.relpath(each.uri, root), each.label, 0, manifest="") for each in examples]
         classes, labels = np.unique([each.label for each in examples], return_inverse=True)
-        _, families = np.unique([each.group or each.ref for each in examples], return_inverse=True)
+        _, families = np.unique([each.group or each.uri for each in examples], return_inverse=True)
         self.classes: list[str] = classes.tolist()
         self.whole = Data(TASK, len(classes), labels, families, {}, {})
 

@@ -55,7 +55,11 @@ def add_evaluated_run(
     spans = store_pictures(bucket)
     rows = [
         Row(
-            bucket.uri(f"images/{project}/{label}/{line}.jpg"), label, run.manifest.name, line, etag=str(line)
+            bucket.uri(f"images/{project}/{label}/{line}.jpg"),
+            label,
+            line,
+            manifest=run.manifest.name,
+            etag=str(line),
         )
         for line, (label, _, _) in enumerate(triples, start=1)
     ]

@@ -26,8 +26,8 @@ def add_tagged_run(services, project, triples, *, number=0, overrides=None):
     rows, tested = [], []
     for line, tags in enumerate(truths, start=1):
         key, span = f"images/{project}/{line}.jpg", spans[line % len(spans)]
-        rows.append(row := Row(bucket.uri(key), "", run.manifest.name, line, etag=str(line)))
-        row.tag(tags)
+        row = Row(bucket.uri(key), "", line, manifest=run.manifest.name, etag=str(line)).with_tags(tags)
+        rows.append(row)
         numbers = list(map(classes.index, row.tags))
         tested.append(DatasetRow(sha256=str(line), uri=row.uri, tags=numbers, pixels=span, thumbnail=span))
     given = answered(ours)

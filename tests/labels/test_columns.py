@@ -121,7 +121,7 @@ def test_a_group_column_that_is_not_there_is_refused(read, content, name):
 )
 def test_lists_with_spaces_between_path_and_class(read, text, expected):
     found = read(text, "list.txt").examples
-    assert [(e.ref.removeprefix("s3://bucket/set/"), e.label) for e in found] == expected
+    assert [(e.uri.removeprefix("s3://bucket/set/"), e.label) for e in found] == expected
 
 
 @pytest.mark.parametrize(("no", "yes"), [("0.000e+00", "1.000e+00"), ("0E+00", "1E+00"), ("0.0", "1.0")])

@@ -23,7 +23,7 @@ def images(folder, ending="jpg"):
 
 
 def found(reading, root):
-    return [example.ref.removeprefix(f"{root}/") for example in reading.examples]
+    return [example.uri.removeprefix(f"{root}/") for example in reading.examples]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_images_are_found_from_their_names(folder, files, expected):
     for source in (root, root / next(iter(files[0]))):
         assert [
             Path(ref).samefile(root / path)
-            for ref, path in zip((e.ref for e in read(source).examples), expected, strict=True)
+            for ref, path in zip((e.uri for e in read(source).examples), expected, strict=True)
         ] == [True] * len(expected)
 
 
@@ -180,14 +180,14 @@ def test_a_zip_files_images_last_as_long_as_they_are_needed(tmp_path):
     files = {"set\\labels.csv": "é.jpg,cat\n/etc/a.jpg,dog\n", "set/é.jpg": "pixels", "__MACOSX/a/1.jpg": ""}
     path = zipped(tmp_path / "set.ZIP", files)
     with open_path(path, Labels()) as reading:
-        (image,) = (Path(example.ref) for example in reading.examples)
+        (image,) = (Path(example.uri) for example in reading.examples)
         assert (image.read_text(), reading.skipped[0].reason) == (
             "pixels",
             "names a file outside the zip file",
         )
     assert not image.exists()
     with open_path(path, Labels(), images=False) as reading:
-        assert Path(reading.examples[0].ref).read_text() == ""
+        assert Path(reading.examples[0].uri).read_text() == ""
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ ROOT = "s3://bucket/set"
 
 
 def summary(reading):
-    return [(e.ref.removeprefix(f"{ROOT}/"), e.labels, e.split) for e in reading.examples]
+    return [(e.uri.removeprefix(f"{ROOT}/"), e.labels, e.split) for e in reading.examples]
 
 
 def item(name, use=None, **annotations):
@@ -62,7 +62,7 @@ def test_vertex_tags(read, name, content):
     ],
 )
 def test_images_root_holds_the_copy_of_a_foreign_reference(read, ref):
-    assert read([{"image": ref, "label": "x"}], images_root=ROOT).examples[0].ref == f"{ROOT}/a/1 2.jpg"
+    assert read([{"image": ref, "label": "x"}], images_root=ROOT).examples[0].uri == f"{ROOT}/a/1 2.jpg"
 
 
 def coco(*annotations, images=3):

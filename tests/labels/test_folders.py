@@ -15,7 +15,7 @@ def test_clutter_is_ignored_and_strays_are_listed(folder):
         *("__MACOSX/cat/1.JPG", ".cache/1.jpg", "stray.jpg"),
     )
     reading = read_folder(root)
-    assert [(e.ref, e.label, e.line) for e in reading.examples] == [
+    assert [(e.uri, e.label, e.line) for e in reading.examples] == [
         (f"{root}/cat/1.JPG", "cat", 1),
         (f"{root}/dog/2024/1.png", "dog", 4),
     ]
@@ -129,7 +129,7 @@ PETS = photos("cat", "dog")
 def test_what_is_not_a_labelled_photo_is_passed_over(folder, names, reason):
     reading = read_folder(folder(*names))
     assert (reading.classes, reading.splits) == ({"cat": 4, "dog": 4}, {})
-    assert all(example.ref.endswith(".jpg") for example in reading.examples)
+    assert all(example.uri.endswith(".jpg") for example in reading.examples)
     assert [reason in file.reason for file in reading.passed_over] == [True] * (len(names) - 8)
 
 

@@ -41,7 +41,7 @@ def test_only_agreed_human_annotations_count(export):
 def test_server_paths_become_relative_references(export):
     cat = annotation(choice("cat"))
     reading = export(task("/data/local-files/?d=my%20pets/a.jpg", cat), task("/data/upload/3/1f-b.jpg", cat))
-    assert [example.ref for example in reading.examples] == [
+    assert [example.uri for example in reading.examples] == [
         "s3://bucket/set/my pets/a.jpg",
         "s3://bucket/set/upload/3/1f-b.jpg",
     ]
@@ -75,7 +75,7 @@ def test_the_short_json_and_csv_exports_agree(export, read):
     }
     table = read(",".join(record) + "\n" + ",".join(map(str, record.values())), "export.csv")
     for reading in (export(record), table):
-        assert [(example.ref, example.label) for example in reading.examples] == [
+        assert [(example.uri, example.label) for example in reading.examples] == [
             ("s3://bucket/set/a.jpg", "cat")
         ]
     both = export(record | {"choice": {"choices": ["cat", "dog"]}})

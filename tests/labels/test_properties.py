@@ -26,14 +26,14 @@ def names(exclude=""):
 def examples(label=None):
     one = st.builds(
         Example,
-        ref=names().map("s3://bucket/{}.jpg".format),
+        uri=names().map("s3://bucket/{}.jpg".format),
         label=names() if label is None else label,
         line=st.just(0),
         group=st.none() | names(),
         split=st.sampled_from([None, "train", "validation", "test"]),
         confirmed=st.booleans(),
     )
-    return st.lists(one, min_size=1, max_size=6, unique_by=lambda example: example.ref)
+    return st.lists(one, min_size=1, max_size=6, unique_by=lambda example: example.uri)
 
 
 @seeded
@@ -46,9 +46,7 @@ def test_written_rows_read_back_unchanged(read, written):
 @seeded
 @given(examples(), st.lists(st.lists(names(), max_size=3), min_size=6, max_size=6))
 def test_written_tags_read_back_unchanged(read, single, tags):
-    written = [
-        Example.tagged(e.ref, tags[at], at + 1, e.group, e.split, e.confirmed) for at, e in enumerate(single)
-    ]
+    written = [replace(e, line=at + 1).with_tags(tags[at]) for at, e in enumerate(single)]
     classes = sorted({tag for example in written for tag in example.tags})
     reading = read("\n".join(manifest_line(example, classes=classes) for example in written))
     assert (reading.task, reading.examples) == ("multi-label", written)
@@ -68,7 +66,7 @@ def test_a_table_reads_the_same_in_any_dialect(read, written, delimiter, columns
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, lineterminator=end, quoting=quoting)
     writer.writerow(map(case, columns))
-    writer.writerows([getattr(e, "ref" if name == "image" else name) for name in columns] for e in written)
+    writer.writerows([getattr(e, "uri" if name == "image" else name) for name in columns] for e in written)
     found = read(top + text.getvalue(), "a.csv").examples
     assert [replace(e, line=0) for e in found] == [replace(e, confirmed=True) for e in written]
 
@@ -106,4 +104,4 @@ def test_any_text_gives_s3_examples_or_a_message(read, text, suffix, attribute):
     with suppress(InputError):
         found = read(text, "a" + suffix, attribute=attribute).examples
         assert found
-        assert all(example.ref.startswith("s3://bucket/") and example.labels != ("",) for example in found)
+        assert all(example.uri.startswith("s3://bucket/") and example.labels != ("",) for example in found)

@@ -26,7 +26,7 @@ GOOD = {"source-ref": "s3://bucket/good.jpg", "label": "cat"}
     ],
 )
 def test_references_are_resolved(read, base, ref, resolved):
-    assert read([{"source-ref": ref, "label": "x"}], base=base).examples[0].ref == resolved
+    assert read([{"source-ref": ref, "label": "x"}], base=base).examples[0].uri == resolved
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ JAY, TIT = "s3://bucket/set/a/jay 1.jpg", "s3://bucket/set/b/é+%20.PNG"
 )
 def test_a_table_reads_the_same_however_it_was_saved(read, text):
     examples = read(text, "Labels.CSV").examples
-    assert [(example.ref, example.label) for example in examples] == [(JAY, "Blue Jay"), (TIT, "Mésange")]
+    assert [(example.uri, example.label) for example in examples] == [(JAY, "Blue Jay"), (TIT, "Mésange")]
 
 
 def test_class_names_are_never_interpreted(read):
@@ -81,7 +81,7 @@ def test_what_cannot_be_read_is_refused_with_the_cause(read, text, message):
 
 def test_lst_files(read):
     reading = read("0\t1.000000\t2024 05/a.jpg\n1 10 b c.jpg\n\nnonsense\n", "train.lst")
-    assert [(example.ref, example.label) for example in reading.examples] == [
+    assert [(example.uri, example.label) for example in reading.examples] == [
         ("s3://bucket/set/2024 05/a.jpg", "1"),
         ("s3://bucket/set/b c.jpg", "10"),
     ]

@@ -154,7 +154,7 @@ def test_an_uncertain_mark_is_not_guessed(read):
 
 
 def test_tags_are_written_as_ground_truth_writes_them():
-    example = Example.tagged("s3://b/a.jpg", ["tree", "sea"], 1)
+    example = Example("s3://b/a.jpg", "", 1).with_tags(["tree", "sea"])
     row = json.loads(
         manifest_line(example, classes=["sea", "sun", "tree"], confidence={"sea": 1, "tree": 0.5})
     )

@@ -42,7 +42,7 @@ def test_both_files_go_back_in_under_the_projects_settings(tmp_path, answers, se
     (tmp_path / "a.manifest").write_bytes(batch.to_manifest(answers, labels))
     for name in ("a.csv", "a.manifest"):
         with open_path(tmp_path / name, labels) as reading:
-            assert [(each.ref, each.labels, each.confirmed) for each in reading.examples] == [
+            assert [(each.uri, each.labels, each.confirmed) for each in reading.examples] == [
                 (answer.uri, tuple(answer.tags or [answer.label]), False) for answer in answers
             ]
 

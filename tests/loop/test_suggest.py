@@ -60,7 +60,7 @@ def test_the_label_file_and_label_studios_export_go_back_in(project, send, tmp_p
     send(ordinary(range(500, 505)))
     found = project.suggest(output=tmp_path, count=10)
     with open_path(found.csv, Labels(**settings)) as reading:
-        assert [(e.ref, e.label, e.split, e.confirmed) for e in reading.examples] == [
+        assert [(e.uri, e.label, e.split, e.confirmed) for e in reading.examples] == [
             (each.uri, each.label, each.split, False) for each in found.images
         ]
     tasks = json.loads(found.tasks.read_bytes())
@@ -70,7 +70,7 @@ def test_the_label_file_and_label_studios_export_go_back_in(project, send, tmp_p
     (tmp_path / "export.json").write_text(json.dumps(exported))
     with open_path(tmp_path / "export.json", Labels(**settings)) as reading:
         assert not reading.missing
-        assert [(e.ref.rpartition("/")[2], e.label, e.split, e.confirmed) for e in reading.examples] == [
+        assert [(e.uri.rpartition("/")[2], e.label, e.split, e.confirmed) for e in reading.examples] == [
             (each.uri.rpartition("/")[2], each.label, each.split, True) for each in found.images
         ]
 

@@ -9,7 +9,7 @@ from tests.pipeline.uploads import planned
 
 def test_pixels_are_cached_by_their_size_and_the_usual_size_is_where_it_always_was(services):
     usual, larger = ImageCache(services.bucket, "key"), ImageCache(services.bucket, "key", 448)
-    rows = [Row("s3://b/a.jpg", "cat", "m", 1, etag="e")]
+    rows = [Row("s3://b/a.jpg", "cat", 1, manifest="m", etag="e")]
     usual.add_sources("first", [Source("s3://b/a.jpg", "e", "hash")])
     assert (list(usual.sources(rows)), larger.sources(rows)) == (["s3://b/a.jpg"], {})
     assert usual.pixels_key("first") == "cache/recipe-1/images/first.tar" != larger.pixels_key("first")
@@ -39,7 +39,7 @@ def test_each_pixel_range_has_a_cache_of_its_own(services):
 
 
 def test_a_format_that_an_older_release_refused_is_tried_again(services):
-    cache, rows = ImageCache(services.bucket, "key"), [Row("s3://b/a.avif", "cat", "m", 1, etag="e")]
+    cache, rows = ImageCache(services.bucket, "key"), [Row("s3://b/a.avif", "cat", 1, manifest="m", etag="e")]
     refusal = "not an image in JPEG, PNG, WebP, BMP, TIFF or GIF format. Replace the file."
     cache.add_sources("first", [Source("s3://b/a.avif", "e", "hash", refusal)])
     assert cache.unprocessed(rows) == rows

@@ -154,7 +154,7 @@ def test_the_unknown_threshold_is_not_fooled_by_an_images_own_relatives():
 
 def test_patches_are_kept_for_a_bounded_sample_that_favours_rare_classes_and_only_new_images_join():
     rows = [
-        Row(f"s3://b/{number}", "rare" if number % 100 == 0 else "common", "m", number)
+        Row(f"s3://b/{number}", "rare" if number % 100 == 0 else "common", number, manifest="m")
         for number in range(9000)
     ]
     before, after = patch_sample(rows[:8000]), patch_sample(rows)

@@ -44,4 +44,4 @@ def test_both_files_read_back_without_the_unanswered_image(services, tmp_path, g
         (tmp_path / name).write_bytes(data)
         with (tmp_path / name).open("rb") as file:
             reading = read_labels(file, name, base="", settings=Labels(task=task))
-        assert {e.ref: (e.tags, e.confirmed) for e in reading.examples} == wanted, name
+        assert {e.uri: (e.tags, e.confirmed) for e in reading.examples} == wanted, name

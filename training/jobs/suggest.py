@@ -49,7 +49,7 @@ def main() -> None:
 
 def _as_row(job: Job, uri: str) -> Row:
     head = job.bucket.head(S3Uri.parse(uri).key) or {}
-    return Row(uri, "", "", 0, etag=head["ETag"].strip('"'))
+    return Row(uri, "", 0, manifest="", etag=head["ETag"].strip('"'))
 
 
 def _choose(job: Job, keys: SuggestionKeys, order: TrafficJobSpec, pool: Pool) -> SuggestionList:

@@ -95,7 +95,7 @@ def locate(
         uploaded = submit.upload_images(services.bucket, project, examples, count)
     names: dict[str, list[str]] = {}
     for stored_as, local in zip(uploaded, examples, strict=True):
-        names.setdefault(stored_as.ref, []).append(local.ref)
+        names.setdefault(stored_as.uri, []).append(local.uri)
     prefix = S3Uri(services.bucket.name, ProjectKeys(project).images)
     stored = {services.bucket.uri(o["Key"]): o for o in services.bucket.objects(prefix.key)}
     # A file that could not be read was never uploaded, and counts as empty.

@@ -45,7 +45,7 @@ def left_out(reading: Reading) -> list[str]:
     # A class folder's files are its rows too, and are told once.
     told = {f"{quoted(file.path)} {file.reason}" for file in reading.passed_over}
     rows = [f"line {row.line}: {row.reason}" for row in reading.skipped if row.reason not in told]
-    missing = [f"line {example.line}: {example.ref} does not exist" for example in reading.missing]
+    missing = [f"line {example.line}: {example.uri} does not exist" for example in reading.missing]
     return [*_first(files), *_first(rows), *_first(missing)]
 
 

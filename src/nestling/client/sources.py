@@ -78,7 +78,7 @@ def check(link: Link, source: str, settings: Overrides) -> Check:
         files=reading.files,
         skipped=[SkippedRow(**asdict(row)) for row in reading.skipped],
         passed_over=[PassedOverFile(**asdict(file)) for file in reading.passed_over],
-        missing=[MissingImage(line=example.line, path=example.ref) for example in reading.missing],
+        missing=[MissingImage(line=example.line, path=example.uri) for example in reading.missing],
         warnings=warnings,
         summary=[
             source_text.headline(reading, len(classes)),

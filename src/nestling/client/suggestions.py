@@ -67,7 +67,9 @@ def suggest(
     named, originals = None, dict[str, list[str]]()
     if source is not None:
         prefix, images, originals = locate(link, services, project, source, local)
-        rows = [Row(str(S3Uri(prefix.bucket, i.key)), "", "", 0, etag=i.etag.strip('"')) for i in images]
+        rows = [
+            Row(str(S3Uri(prefix.bucket, i.key)), "", 0, manifest="", etag=i.etag.strip('"')) for i in images
+        ]
         named = Path(source).absolute().name if local else source, rows
     with following(link, services) as waiting:
         found = suggestions.suggest(services, project, count, named, settings, waiting)

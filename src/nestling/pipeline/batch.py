@@ -271,7 +271,7 @@ def to_manifest(answers: list[BatchAnswer], settings: Labels | None = None) -> b
         if answer.tags is None:
             example = Example(answer.uri, answer.label, 0, confirmed=False)
             return manifest_line(example, confidence=answer.confidence, settings=settings)
-        example = Example.tagged(answer.uri, answer.tags, 0, confirmed=False)
+        example = Example(answer.uri, "", 0, confirmed=False).with_tags(answer.tags)
         return manifest_line(example, confidence=answer.tags, classes=classes, settings=settings)
 
     return "".join(f"{line(answer)}\n" for answer in answers if not answer.error).encode()

@@ -86,14 +86,7 @@ def _namer(services: Services, run: Run, settings: Settings) -> Callable[[str], 
 
 
 def _rows(source: str, reading: Reading, today: Callable[[str], str]) -> list[Row]:
-    rows = []
-    for example in reading.examples:
-        row = Row(example.ref, today(example.label), source, example.line, example.group)
-        row.confirmed = example.confirmed
-        if example.tags is not None:
-            row.tag(map(today, example.tags))
-        rows.append(row)
-    return rows
+    return [Row.of(example.renamed(today), source) for example in reading.examples]
 
 
 def _unconfirmed(rows: list[Row]) -> list[str]:

@@ -3,49 +3,32 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import BaseModel, Field
 
-from nestling.core.dataset.splits import UNLESS_NONE, Span, SplitName
+from nestling.core.dataset.examples import Example
+from nestling.core.dataset.splits import UNLESS_NONE, Span
 from nestling.core.errors import InputError
 from nestling.core.storage.documents import Document
 from nestling.core.storage.layout import is_uploaded_image
-from nestling.core.tasks import TaskName
 
 MAX_LISTED = 10_000
 BAD_IMAGES = ("missing", "denied", "unreadable")
 
 
-@dataclass(slots=True)
-class Row:
-    """A labelled image. A dataclass, since a million models would not fit in Plan's memory."""
+@dataclass(slots=True, kw_only=True)
+class Row(Example):
+    """An example as a run stores it, with the manifest that lists it and the version of its image."""
 
-    uri: str
-    label: str
     manifest: str
-    line: int
-    group: str | None = None
-    split: SplitName | None = None
-    confirmed: bool = True
     age: int = 0
     """0 for the run's own manifest, and higher for older ones in cumulative mode."""
     etag: str = ""
-    tags: Annotated[tuple[str, ...] | None, UNLESS_NONE] = None
-    """Multi-label only: sorted, and possibly empty. `label` is then these joined, to be shown."""
 
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """The tags, or the one class."""
-        return (self.label,) if self.tags is None else self.tags
-
-    @property
-    def task(self) -> TaskName:
-        return "single-label" if self.tags is None else "multi-label"
-
-    def tag(self, tags: Iterable[str]) -> None:
-        self.tags = tuple(sorted(set(tags)))
-        self.label = "|".join(self.tags)
+    @classmethod
+    def of(cls, example: Example, manifest: str) -> Self:
+        return cls(**{name: getattr(example, name) for name in Example.__match_args__}, manifest=manifest)
 
     @property
     def place(self) -> str:

@@ -3,10 +3,11 @@
 Each format turns its records into `rows.Row`; `collecting` then applies the rules that they all share.
 """
 
+from nestling.core.dataset.examples import Example
 from nestling.core.labels.classes import similar_classes
 from nestling.core.labels.files import SUFFIXES, read_labels
 from nestling.core.labels.folders import read_folder
-from nestling.core.labels.reading import Example, Limits, PassedOver, Reading, Skipped
+from nestling.core.labels.reading import Limits, PassedOver, Reading, Skipped
 from nestling.core.labels.references import IMAGE_SUFFIXES
 from nestling.core.labels.sources import open_path, why_no_image_exists
 from nestling.core.labels.writing import manifest_line

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from nestling.core.labels.fields import as_text, whole_number, words
-from nestling.core.labels.reading import Example, Limits, Reading
+from nestling.core.labels.reading import Limits, Reading
 from nestling.core.labels.references import looks_like_image
 from nestling.core.labels.rows import UnusableRowError, listed, quoted
 from nestling.core.labels.stores import Store
@@ -47,21 +47,14 @@ def with_names(reading: Reading, store: Store, folders: Iterable[str], limits: L
         why = "disagree" if maps else "do not match them one for one"
         warning = f"The classes stay numbers, as the names in {listed(maps or unfit)} {why}."
         return replace(reading, warnings=[*reading.warnings, warning])
-    first = min(numbers)
+    first, names = min(numbers), maps[chosen]
     warning = f"The classes are named by {quoted(chosen)}: {first} is {quoted(maps[chosen][first])}."
     return replace(
         reading,
-        examples=[_renamed(example, maps[chosen]) for example in reading.examples],
+        examples=[e.renamed(lambda number: names[whole_number(number)]) for e in reading.examples],
         files=[*reading.files, chosen],
         warnings=[*reading.warnings, warning],
     )
-
-
-def _renamed(example: Example, names: dict[str, str]) -> Example:
-    if example.tags is None:
-        return replace(example, label=names[whole_number(example.label)])
-    tags = (names[whole_number(tag)] for tag in example.tags)
-    return Example.tagged(example.ref, tags, example.line, example.group, example.split, example.confirmed)
 
 
 def _candidates(store: Store, folders: Iterable[str], used: list[str]) -> Iterator[tuple[str, str]]:

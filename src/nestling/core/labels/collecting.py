@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from nestling.core.dataset.examples import Example
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.splits import SplitName
 from nestling.core.labels.classes import placeholder_classes, similar_classes
 from nestling.core.labels.fields import plain
-from nestling.core.labels.reading import Example, Reading, Skipped
+from nestling.core.labels.reading import Reading, Skipped
 from nestling.core.labels.references import Resolver, heic_warnings
 from nestling.core.labels.rows import NoLabelsError, Row, Source, UnusableRowError, listed, quoted
 from nestling.core.labels.split_names import split_of
@@ -75,7 +76,7 @@ class _Collector:
             )
         final = {renamed(name, self._source.settings.rename) for name in classes}
         warnings = [*self._source.warnings, *similar_classes(final), *placeholder_classes(final)]
-        warnings += heic_warnings(example.ref for example in examples)
+        warnings += heic_warnings(example.uri for example in examples)
         if trimmed := self._vocabulary.trimmed & classes:
             warnings.append(f"Spacing around these class names was dropped: {listed(sorted(trimmed))}.")
         attribute = self._attributes.pop() if len(self._attributes) == 1 else None
@@ -134,7 +135,7 @@ class _Collector:
         one = _merged(rows)
         # A person who agreed to one of an image's tags has not agreed to the others.
         confirmed = all(any(r.confirmed and tag in r.labels for r in rows) for tag in tags) and one.confirmed
-        return Example.tagged(one.ref, tags, one.line, one.group, one.split, confirmed)
+        return replace(one, confirmed=confirmed).with_tags(tags)
 
     def _classed(self, rows: list[Example]) -> Example | None:
         if len(rows) == 1 and rows[0].label:
@@ -145,7 +146,7 @@ class _Collector:
             reason = f"the image has conflicting labels on line {several.line}: {listed(several.labels)}"
             self._skipped.extend(Skipped(row.line, reason) for row in rows)
             return None
-        rows = [Example(r.ref, r.labels[0], r.line, r.group, r.split, r.confirmed) for r in rows]
+        rows = [Example(r.uri, r.labels[0], r.line, r.group, r.split, r.confirmed) for r in rows]
         if not rows or self._conflicts(rows, ("label", "split", "group")):
             return None
         for row in rows[1:]:
@@ -199,8 +200,8 @@ def _by_image(rows: list[Example]) -> tuple[dict[str, Example], dict[str, list[E
     firsts: dict[str, Example] = {}
     later = defaultdict(list)
     for row in rows:
-        if firsts.setdefault(row.ref, row) is not row:
-            later[row.ref].append(row)
+        if firsts.setdefault(row.uri, row) is not row:
+            later[row.uri].append(row)
     return firsts, {
         ref: sorted([firsts[ref], *more], key=lambda row: row.line) for ref, more in later.items()
     }

@@ -105,8 +105,8 @@ def read_file(
         if store is not disk:
             return reading
         reading = with_names(reading, disk, [_as_folder(str(home))], limits) if root else reading
-        local = (example for example in reading.examples if not example.ref.startswith("s3://"))
-        return replace(reading, missing=[example for example in local if not disk.exists(example.ref)])
+        local = (example for example in reading.examples if not example.uri.startswith("s3://"))
+        return replace(reading, missing=[example for example in local if not disk.exists(example.uri)])
 
     root = settings.images_root
     if root.startswith("s3://"):

@@ -116,7 +116,7 @@ class _Dataset:
         else:
             self._reasons[path] = "names no image that exists"
             self._refused[path] = NoLabelsError(
-                f"None of the images of {path} exists, such as {reading.missing[0].ref}. "
+                f"None of the images of {path} exists, such as {reading.missing[0].uri}. "
                 "Set labels.images_root to the folder that holds them."
             )
 
@@ -147,15 +147,15 @@ class _Dataset:
 
     def _doubt_side_files(self, by_folders: Reading) -> None:
         """Beside class folders, a table may just as well list credits, or a model's few mistakes."""
-        folders = {example.ref: example.label for example in by_folders.examples}
+        folders = {example.uri: example.label for example in by_folders.examples}
         for path, reading in list(self._readings.items()):
             named = self._source.attribute or not reading.attribute or names_a_label(reading.attribute)
-            pairs = {(folders.get(example.ref), example.label) for example in reading.examples}
+            pairs = {(folders.get(example.uri), example.label) for example in reading.examples}
             agrees = len(pairs) == len(reading.classes) == len(dict(pairs))
             if not (named or agrees or "source-ref" in reading.columns):
                 self._reasons[path] = "has no column of labels. To read one, set labels.attribute"
                 del self._readings[path]
-        listed = {example.ref for reading in self._readings.values() for example in reading.examples}
+        listed = {example.uri for reading in self._readings.values() for example in reading.examples}
         if self._readings and 2 * len(listed) < len(folders):
             for path in self._readings:
                 self._reasons[path] = "lists under half of the images. To read it, give it as the source"
@@ -167,7 +167,7 @@ class _Dataset:
             settings = self._source.settings.model_copy(update={"task": "multi-label"})
             readings = {path: self._read_file(path, settings) for path in readings}
         reading = merged(readings, self._source, self._root)
-        used = {example.ref for example in reading.examples}
+        used = {example.uri for example in reading.examples}
         read = {name.rpartition("/")[2] for name in reading.files if name not in readings}
         masks = set(find_masks(Folder.of(self._files)))
         passed_over = []

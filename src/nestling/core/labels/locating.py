@@ -11,10 +11,10 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
+from nestling.core.dataset.examples import Example
 from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
 from nestling.core.labels.masks import names_masks
-from nestling.core.labels.reading import Example
 from nestling.core.labels.references import is_writable, looks_like_image
 from nestling.core.labels.rows import Source, listed, quoted
 from nestling.core.labels.split_names import split_of_path
@@ -43,20 +43,20 @@ class Locator:
 
     def mend(self, rows: list[Example]) -> list[Example]:
         start = self._base if self._in_s3 else "/"
-        ours = [at for at, row in enumerate(rows) if row.ref.startswith(start)]
-        lost = [at for at in ours if not self._store.exists(rows[at].ref)] if not self._in_s3 else ours
-        if not lost or (self._in_s3 and self._seem_present([rows[at].ref for at in ours])):
+        ours = [at for at, row in enumerate(rows) if row.uri.startswith(start)]
+        lost = [at for at in ours if not self._store.exists(rows[at].uri)] if not self._in_s3 else ours
+        if not lost or (self._in_s3 and self._seem_present([rows[at].uri for at in ours])):
             return rows
         for folder in self._folders:
             files = self._listing(folder)
             present = {folder + path for paths in files.values() for path in paths} if self._in_s3 else set()
-            wanted = {at: rows[at] for at in lost if rows[at].ref not in present}
+            wanted = {at: rows[at] for at in lost if rows[at].uri not in present}
             if len(wanted) < len(ours):
                 found = self._respelled(wanted, files) if folder == self._base else {}
             else:
                 found = self._moved(wanted, files)
             for at, path in found.items():
-                rows[at] = replace(rows[at], ref=folder + path)
+                rows[at] = replace(rows[at], uri=folder + path)
             if found or len(wanted) < len(ours):
                 break
         return rows
@@ -76,7 +76,7 @@ class Locator:
         return files
 
     def _key(self, row: Example) -> str:
-        return _folded(row.ref.removeprefix(self._base).lstrip("/"))
+        return _folded(row.uri.removeprefix(self._base).lstrip("/"))
 
     def _respelled(self, rows: dict[int, Example], files: dict[str, list[str]]) -> dict[int, str]:
         return {

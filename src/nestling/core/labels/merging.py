@@ -29,7 +29,7 @@ def merged(readings: dict[str, Reading], source: Source, root: Path) -> Reading:
         return parts[0]
     whole = replace(source, settings=source.settings.model_copy(update={"task": parts[0].task}))
     reading = collect(_rows(readings, splits, whole), whole, str(root))
-    absent = {example.ref for part in parts for example in part.missing}
+    absent = {example.uri for part in parts for example in part.missing}
     return replace(
         reading,
         warnings=list(
@@ -37,7 +37,7 @@ def merged(readings: dict[str, Reading], source: Source, root: Path) -> Reading:
         ),
         columns={name: role for part in parts for name, role in part.columns.items()},
         files=list(dict.fromkeys(name for part in parts for name in part.files)),
-        missing=[example for example in reading.examples if example.ref in absent],
+        missing=[example for example in reading.examples if example.uri in absent],
     )
 
 
@@ -45,12 +45,12 @@ def _distinct(readings: dict[str, Reading]) -> dict[str, Reading]:
     """Some sets come with the same labels in two formats."""
     seen: dict[object, str] = {}
     for path, reading in readings.items():
-        seen.setdefault(frozenset((e.ref, e.label, e.split, e.group) for e in reading.examples), path)
+        seen.setdefault(frozenset((e.uri, e.label, e.split, e.group) for e in reading.examples), path)
     return {path: readings[path] for path in seen.values()}
 
 
 def _one_in_each_folder(readings: dict[str, Reading]) -> bool:
-    refs = [example.ref for reading in readings.values() for example in reading.examples]
+    refs = [example.uri for reading in readings.values() for example in reading.examples]
     return len({path.rpartition("/")[2] for path in readings}) == 1 and len(set(refs)) == len(refs)
 
 
@@ -63,7 +63,7 @@ def _rows(
             source.count_row()
             split = e.split or splits[path] or ""
             yield Row(
-                before + e.line, e.ref, e.label, reading.attribute, e.group or "", split, e.confirmed, e.tags
+                before + e.line, e.uri, e.label, reading.attribute, e.group or "", split, e.confirmed, e.tags
             )
         for row in reading.skipped:
             yield Skipped(before + row.line, f"{path} line {row.line}: {row.reason}")

@@ -1,46 +1,14 @@
 """What reading labels gives, and how much may be read."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Literal
 
+from nestling.core.dataset.examples import Example
 from nestling.core.dataset.splits import SPLITS, SplitName
 from nestling.core.tasks import TaskName
 
 Role = Literal["image", "class", "tag", "group", "split", "confirmed", "ignored"]
-
-
-@dataclass(frozen=True, slots=True)
-class Example:
-    """One image and its class. `confirmed` is false where a model chose the class and no person agreed."""
-
-    ref: str
-    label: str
-    line: int
-    group: str | None = None
-    split: SplitName | None = None
-    confirmed: bool = True
-    tags: tuple[str, ...] | None = None
-    """Multi-label only: sorted, and possibly empty. `label` is then these joined, to be shown."""
-
-    @classmethod
-    def tagged(
-        cls,
-        ref: str,
-        tags: Iterable[str],
-        line: int,
-        group: str | None = None,
-        split: SplitName | None = None,
-        confirmed: bool = True,
-    ) -> Self:
-        ordered = tuple(sorted(set(tags)))
-        return cls(ref, "|".join(ordered), line, group, split, confirmed, ordered)
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """The tags, or the one class."""
-        return (self.label,) if self.tags is None else self.tags
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,3 +68,7 @@ class Limits:
 
 
 LIMITS = Limits()
+
+
+def task_of(example: Example) -> TaskName:
+    return "single-label" if example.tags is None else "multi-label"

@@ -37,7 +37,7 @@ def why_no_image_exists(reading: Reading) -> str | None:
     if len(reading.missing) < len(reading.examples):
         return None
     return (
-        f"None of the {len(reading.missing):,} images exists, such as {reading.missing[0].ref}. "
+        f"None of the {len(reading.missing):,} images exists, such as {reading.missing[0].uri}. "
         "Set labels.images_root to the folder or S3 prefix that holds them."
     )
 
@@ -45,17 +45,17 @@ def why_no_image_exists(reading: Reading) -> str | None:
 def _confined(reading: Reading, folder: Path, path: Path) -> Reading:
     """A downloaded label file must not have this machine's own files uploaded."""
     inside = (f"{folder}/", "s3://")
-    examples = [example for example in reading.examples if example.ref.startswith(inside)]
+    examples = [example for example in reading.examples if example.uri.startswith(inside)]
     if not examples:
         raise InputError(f"{path} lists only images outside itself. Set labels.images_root to their folder.")
     outside = [
         Skipped(e.line, "names a file outside the zip file")
         for e in reading.examples
-        if not e.ref.startswith(inside)
+        if not e.uri.startswith(inside)
     ]
     return replace(
         reading,
         examples=examples,
         skipped=sorted(reading.skipped + outside, key=lambda row: row.line),
-        missing=[example for example in reading.missing if example.ref.startswith(inside)],
+        missing=[example for example in reading.missing if example.uri.startswith(inside)],
     )

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Mapping, Sequence
 
+from nestling.core.dataset.examples import Example
 from nestling.core.labels.ground_truth import CLASSIFICATION, MULTI_LABEL
 from nestling.core.labels.naming import label_field
-from nestling.core.labels.reading import Example
 from nestling.core.settings.schema import Labels
 
 
@@ -32,7 +32,7 @@ def manifest_line(
     field = label_field(settings) if settings else "label"
     row = {
         **({settings.group.strip(): example.group or ""} if settings and settings.group.strip() else {}),
-        "source-ref": example.ref,
+        "source-ref": example.uri,
         field: value,
         f"{field}-metadata": {
             **metadata,

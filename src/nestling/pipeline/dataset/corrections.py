@@ -87,19 +87,12 @@ def _changes(
         if wanted.setdefault(listed[uri].etag, names) != names:
             raise InputError(f"{uri}: this image, or a copy of it, is corrected in two different ways.")
     return {
-        row.uri: None if (names := wanted[row.etag]) is None else _relabelled(row, names)
+        row.uri: None
+        if (names := wanted[row.etag]) is None
+        else replace(row.relabelled(names), confirmed=True)
         for row in rows
         if row.etag in wanted
     }
-
-
-def _relabelled(row: Row, names: frozenset[str]) -> Row:
-    row = replace(row, confirmed=True)
-    if row.tags is None:
-        (row.label,) = names
-    else:
-        row.tag(names)
-    return row
 
 
 def _corrected(own: list[Row], changes: dict[str, Row | None]) -> Iterator[Example]:
@@ -107,5 +100,4 @@ def _corrected(own: list[Row], changes: dict[str, Row | None]) -> Iterator[Examp
     listed, last = {row.uri for row in own}, max(row.line for row in own)
     earlier = [row for uri, row in changes.items() if row and uri not in listed]
     appended = (replace(row, line=line) for line, row in enumerate(earlier, start=last + 1))
-    for row in filter(None, [*(changes.get(row.uri, row) for row in own), *appended]):
-        yield Example(row.uri, row.label, row.line, row.group, row.split, row.confirmed, row.tags)
+    return filter(None, [*(changes.get(row.uri, row) for row in own), *appended])

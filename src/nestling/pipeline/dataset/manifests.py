@@ -7,7 +7,7 @@ from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.rows import DataReport, Problem, Row
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.labels import Reading, read_labels, similar_classes
-from nestling.core.labels.reading import LIMITS
+from nestling.core.labels.reading import LIMITS, task_of
 from nestling.core.runs.run import FORCE_METADATA, MODEL_METADATA, OVERRIDES_METADATA, Run, Upload
 from nestling.core.settings import Layer, Settings, parse_toml
 from nestling.core.settings.schema import Labels
@@ -105,12 +105,7 @@ def _classes(rows: Collection[Row]) -> set[str]:
 
 
 def _renamed(rows: list[Row], labels: Labels) -> list[Row]:
-    for row in rows:
-        if row.tags is None:
-            row.label = renamed(row.label, labels.rename)
-        else:
-            row.tag(renamed(tag, labels.rename) for tag in row.tags)
-    return rows
+    return [row.renamed(lambda name: renamed(name, labels.rename)) for row in rows]
 
 
 def _check_size(earlier: Upload, rows: dict[str, Row]) -> None:
@@ -135,10 +130,7 @@ def _read(services: Services, upload: Upload, labels: Labels) -> Reading:
 
 def _rows(upload: Upload, reading: Reading) -> list[Row]:
     name = upload.name
-    return [
-        Row(e.ref, e.label, name, e.line, e.group, e.split, e.confirmed, tags=e.tags)
-        for e in reading.examples
-    ]
+    return [Row.of(e, name) for e in reading.examples]
 
 
 def _earlier(services: Services, run: Run) -> list[Upload]:
@@ -160,5 +152,5 @@ def _stored_rows(services: Services, upload: Upload, task: TaskName) -> list[Row
         settings = services.projects.settings(upload.project, overrides(services, upload)[0])
         rows = _rows(upload, _read(services, upload, labels_for(task, settings.labels)))
     if rows:  # Its run may have been refused, or have failed before it could fix the task.
-        require_task(upload.project, task, upload.name, rows[0].task)
+        require_task(upload.project, task, upload.name, task_of(rows[0]))
     return rows

@@ -34,17 +34,17 @@ def upload_images(
 
     def upload(example: Example) -> Example:
         on_image()
-        if example.ref.startswith("s3://"):
+        if example.uri.startswith("s3://"):
             return example
-        path = Path(example.ref)
+        path = Path(example.uri)
         try:
             key = f"{prefix}{_file_digest(path)}/{path.name}"
         except OSError:
             # The row stays, so that the run's data report lists it, by its line, with the other bad images.
-            return replace(example, ref=bucket.uri(f"{prefix}{layout.NOT_FOUND}{path.as_posix()}"))
+            return replace(example, uri=bucket.uri(f"{prefix}{layout.NOT_FOUND}{path.as_posix()}"))
         if key not in present:
             bucket.upload(key, path)
-        return replace(example, ref=bucket.uri(key))
+        return replace(example, uri=bucket.uri(key))
 
     with ThreadPoolExecutor(8) as pool:
         return list(pool.map(upload, examples))

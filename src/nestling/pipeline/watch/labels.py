@@ -67,7 +67,7 @@ def save(bucket: Bucket, project: str, id: str, labels: Sequence[SuggestedImageL
             raise InputError(f"{label.uri} is labelled twice. Give each image once.")
         names, split = _names(label), images[label.uri].split
         if suggestions.task == "multi-label":
-            examples[label.uri] = Example.tagged(label.uri, names, line, split=split)
+            examples[label.uri] = Example(label.uri, "", line, split=split).with_tags(names)
         elif len(names) == 1:
             examples[label.uri] = Example(label.uri, names[0], line, split=split)
         else:
