@@ -27,7 +27,7 @@ from nestling.core.dataset.splits import Span
 from nestling.core.runs.run import Plan
 from nestling.core.storage.layout import ProjectKeys, RunKeys, backbone_graph
 from nestling.local.home import Home
-from nestling.local.s3.store import ObjectStore, Version
+from nestling.local.s3.store import ObjectStore, StoredVersion
 from nestling.serving.images import Floats, pixels_of
 from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from tests.e2e.laptop import Laptop, eventually
@@ -48,7 +48,7 @@ class QuietBuckets:
     def versioned(self, bucket: str) -> bool:
         return True
 
-    def announce(self, version: Version, reason: str) -> None:
+    def announce(self, version: StoredVersion, reason: str) -> None:
         """The stack is down, so nobody is listening."""
 
 

@@ -11,7 +11,7 @@ from tests.e2e.laptop import eventually
 from tests.e2e.releasing import add_versions, rotate_classes, settled, spoil, subscribe, tamper, traffic
 
 UNCOMPILED = {"target": "none"}
-# Known images are sent under another content type, so this passes its trial and fails under traffic.
+# Known images are sent under another content type, so this passes its smoke test and fails under traffic.
 FAIL_ON_PNG = b"""
 sound = transform_fn
 
@@ -45,7 +45,7 @@ def test_no_request_fails_through_a_good_release_a_rejection_and_two_broken_rele
         spoil(laptop, "steady", good["artifact"], lambda files: {"compiled.onnx": b"no graph"})
         broken = decide(laptop, "approve", 2, "steady", status=1)
         assert (broken["live"], broken["releases"][0]["status"]) == (1, "failed")
-        assert "did not start on its trial endpoint" in broken["reasons"][1]
+        assert "did not start on its smoke-test endpoint" in broken["reasons"][1]
 
         stranded = decide(laptop, "reject", 1, "steady")
         assert stranded["live"] == 1

@@ -15,6 +15,7 @@ import psutil
 from botocore.config import Config
 
 from nestling.local import control
+from nestling.local.connection import Application
 
 APP = Path(__file__).parent / "app"
 BUCKET = "tiny-bucket"
@@ -76,7 +77,7 @@ def application(greeting="hello", template=APP / "template.yaml"):
         ".": zipped({"handler.py": (APP / "handler.py").read_text()}),
         "layer": zipped({"python/only_in_layer.py": "NAME = 'layer'", "python/yaml.py": ""}),
     }
-    return control.Application("tiny", template, code, {"Greeting": greeting})
+    return Application("tiny", template, code, {"Greeting": greeting})
 
 
 def unique(prefix="job"):

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from nestling.local.children import Children
-from nestling.local.disk import RESERVE_BYTES, Disk
+from nestling.local.disk import RESERVE_BYTES, DiskReserve
 from nestling.local.messages import disk_is_full
 from nestling.local.s3.store import ObjectStore
-from nestling.local.sagemaker.jobs import Jobs
+from nestling.local.sagemaker.jobs import JobService
 from nestling.local.sagemaker.kinds import PROCESSING
 from nestling.local.sagemaker.processing import PROCESSING_JOBS
 from nestling.local.sagemaker.records import Records
@@ -22,7 +22,7 @@ def disk(tmp_path):
     """Whatever lies in the file `used` takes that many bytes."""
     reserve, used = tmp_path / "reserve", tmp_path / "used"
     used.write_text("0")
-    made = Disk(reserve, lambda: ROOM - int(used.read_text() or 0) - RESERVE_BYTES * reserve.exists())
+    made = DiskReserve(reserve, lambda: ROOM - int(used.read_text() or 0) - RESERVE_BYTES * reserve.exists())
     made.adjust()
     assert reserve.stat().st_size == RESERVE_BYTES
     return made
@@ -62,7 +62,7 @@ def test_a_job_that_fills_the_disk_and_cannot_say_so_fails_with_that_reason(disk
         require_role=lambda role: None,
         announce=lambda kind, record: None,
     )
-    jobs = Jobs(cloud)
+    jobs = JobService(cloud)
     jobs.offer(PROCESSING_JOBS)
 
     def reason(code):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nestling.local.metric_filters import Reading, embedded_readings, readings
+from nestling.local.metric_filters import MetricReading, embedded_readings, readings
 from tests.local.stack import eventually, unique
 
 LINE = json.dumps({"event": "prediction", "score": 0.5, "model": {"version": 3}})
@@ -24,7 +24,7 @@ LINE = json.dumps({"event": "prediction", "score": 0.5, "model": {"version": 3}}
 def test_a_metric_filter_counts_the_lines_that_match(pattern, matches):
     counting = {"metricNamespace": "N", "metricName": "M", "metricValue": "1"}
     metric_filter = {"filterPattern": pattern, "metricTransformations": [counting]}
-    assert list(readings(metric_filter, LINE)) == [Reading("N", {}, {"M": 1}, "None")] * matches
+    assert list(readings(metric_filter, LINE)) == [MetricReading("N", {}, {"M": 1}, "None")] * matches
     assert list(readings(metric_filter, "plain text")) == []
 
 
@@ -35,7 +35,7 @@ def test_embedded_metrics_are_read():
         "Metrics": [{"Name": "Runs", "Unit": "Count"}],
     }
     line = json.dumps({"_aws": {"CloudWatchMetrics": [directive]}, "project": "birds", "Runs": [1.0]})
-    assert list(embedded_readings(line)) == [Reading("N", {"project": "birds"}, {"Runs": 1}, "Count")]
+    assert list(embedded_readings(line)) == [MetricReading("N", {"project": "birds"}, {"Runs": 1}, "Count")]
 
 
 def test_an_alarm_watches_only_its_own_dimensions(stack):

@@ -1,7 +1,7 @@
 import pytest
 from botocore.exceptions import ClientError
 
-from nestling.local.sagemaker.search import Search
+from nestling.local.sagemaker.search import TrialSampler
 from tests.local.stack import unique
 
 SCRIPT = """
@@ -80,7 +80,7 @@ def test_a_search_in_which_every_trial_fails_says_why(stack):
 
 def continuous(strategy, low, high, scaling):
     ranges = [{"Name": "x", "MinValue": str(low), "MaxValue": str(high), "ScalingType": scaling}]
-    return Search(settings(strategy, {"ContinuousParameterRanges": ranges}, 99, RandomSeed=1))
+    return TrialSampler(settings(strategy, {"ContinuousParameterRanges": ranges}, 99, RandomSeed=1))
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,8 @@ def test_the_registry_is_believed_over_a_stale_event(services, approved, approva
 def test_a_release_without_a_target_goes_straight_to_verify(services, approved):
     services.projects.change_settings("birds", {"release": {"target": "none"}})
     on_decision.handler(sample("on_decision"), CONTEXT)
-    move = release_steps.handler(sample("release_steps"), CONTEXT)
+    assert release_steps.handler(sample("release_steps"), CONTEXT)["next"] == "Advance"
+    move = release_steps.handler(sample("release_steps") | {"action": "verify"}, CONTEXT)
     assert move["next"] == "Verify"
     assert move["request"]["AppSpecification"]["ImageUri"] == services.stack.serving_image
 

@@ -72,7 +72,7 @@ def _process(world, request, scratch):
     ]
     module = application["ContainerEntrypoint"][2]
     sys.argv[:] = [module, *arguments]  # A job reads them before its first call lets another run.
-    importlib.import_module(module).main()
+    importlib.import_module(module.replace("training.serving", "nestling.serving")).main()
     for output in request.get("ProcessingOutputConfig", {}).get("Outputs", []):
         for name, data in _read(scratch / output["OutputName"]).items():
             world.s3.write(output["S3Output"]["S3Uri"] + name, data)

@@ -14,6 +14,7 @@ from nestling.core.errors import InputError, StackError
 from nestling.core.results import Result
 from nestling.core.storage.archives import as_zip
 from nestling.local import control
+from nestling.local.connection import Application, LocalConnection
 from nestling.local.sessions import isolated_session
 from nestling.pipeline.services import Services
 
@@ -67,11 +68,11 @@ def start(home: Path, progress: Progress) -> Services:
     return services
 
 
-def application(home: Path) -> control.Application:
+def application(home: Path) -> Application:
     # The layer is empty, since the local stack's functions use this interpreter's packages.
     code = {".": as_zip(bundles.function_files()), "functions": as_zip({})}
     parameters = PARAMETERS | {"MlflowTrackingUri": mlflow_uri(home)}
-    return control.Application(STACK, bundles.app_root() / "template.yaml", code, parameters)
+    return Application(STACK, bundles.app_root() / "template.yaml", code, parameters)
 
 
 def _home(link: Link) -> Path:
@@ -80,7 +81,7 @@ def _home(link: Link) -> Path:
     return link.home
 
 
-def _opened(link: Link) -> tuple[control.Connection, str]:
+def _opened(link: Link) -> tuple[LocalConnection, str]:
     home, services = _home(link), link.open()
     if not (connection := control.running(home)):
         raise StackError(f"The local stack in {home} stopped as soon as it had started.")

@@ -1,1 +1,1 @@
-"""AWS's side of each contract, on a laptop. `nestling.local.control` is the only public module."""
+"""AWS's side of each contract, on a laptop. Callers use only `control`, `connection` and `sessions`."""

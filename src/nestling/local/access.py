@@ -13,7 +13,7 @@ from pathlib import Path
 
 from nestling.local import environment
 from nestling.local.home import FORMAT, Identity
-from nestling.local.messages import ApiError
+from nestling.local.messages import ServiceError
 
 Policy = Callable[[str, str, str, Mapping[str, str]], bool]
 
@@ -42,7 +42,7 @@ class Access:
         if access_key == _ROLE_KEY and token:
             return token, self._role_secret(token)
         message = "These are not this local stack's keys. `nestling env` prints them."
-        raise ApiError("InvalidClientTokenId", message, 403)
+        raise ServiceError("InvalidClientTokenId", message, 403)
 
     def allows(self, role: str | None, action: str, resource: str, context: Mapping[str, str] = {}) -> bool:
         return role is None or self._policy(role, action, resource, context)
@@ -53,7 +53,7 @@ class Access:
         allowed = self._policy(role, action, resource, context)
         self._record(role, action, resource, allowed)
         if not allowed:
-            raise ApiError(
+            raise ServiceError(
                 "AccessDenied" if action.startswith("s3:") else "AccessDeniedException",
                 f"User: {role} is not authorized to perform: {action} on resource: {resource} "
                 f"because no identity-based policy allows the {action} action",

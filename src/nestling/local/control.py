@@ -12,14 +12,14 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from nestling.core.errors import InputError, NestlingError
 from nestling.local import environment
+from nestling.local.connection import Application, LocalConnection
 from nestling.local.home import LOOPBACK, REGION, Home, Identity, fingerprint
 
 # Below the range from which systems pick the ports of outgoing connections.
@@ -30,31 +30,8 @@ _DYING_SECONDS = 1
 _LONGEST_LOG = 10 << 20
 
 
-@dataclass(frozen=True)
-class Application:
-    """A SAM template, with the zip file for each of its CodeUri and ContentUri values."""
-
-    name: str
-    template: Path
-    code: Mapping[str, bytes] = field(repr=False)
-    parameters: Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class Connection:
-    pid: int
-    endpoint_url: str
-    access_key: str
-    secret_key: str = field(repr=False)
-    region: str
-
-    def environment(self) -> dict[str, str]:
-        """The variables that point boto3, `aws` and `sam` at this stack."""
-        return environment.for_clients(self.endpoint_url, self.access_key, self.secret_key)
-
-
 class Started(NamedTuple):
-    connection: Connection
+    connection: LocalConnection
     fresh: bool
 
 
@@ -65,7 +42,7 @@ class Call(NamedTuple):
     allowed: bool
 
 
-def running(home: Path) -> Connection | None:
+def running(home: Path) -> LocalConnection | None:
     place = Home(home)
     if not place.occupied():
         return None
@@ -79,7 +56,9 @@ def running(home: Path) -> Connection | None:
             "Stop that one, and make a plain copy."
         )
     identity = place.identity()
-    return Connection(ready["pid"], identity.endpoint_url, identity.access_key, identity.secret_key, REGION)
+    return LocalConnection(
+        ready["pid"], identity.endpoint_url, identity.access_key, identity.secret_key, REGION
+    )
 
 
 def up(home: Path, application: Application) -> Started:
@@ -145,7 +124,7 @@ def _wait(condition: Callable[[], bool], seconds: float) -> None:
         time.sleep(0.02)
 
 
-def _deployed(home: Home, application: Application) -> Connection:
+def _deployed(home: Home, application: Application) -> LocalConnection:
     from nestling.local.deployment import deploy  # boto3 is slow to import.
 
     if not (connection := running(home.root)):

@@ -20,21 +20,21 @@ import uvicorn
 
 from nestling.local.access import Access
 from nestling.local.children import Children, reap_all
-from nestling.local.disk import Disk
+from nestling.local.disk import DiskReserve
 from nestling.local.emulator import buckets, iam, lambdas, server, states
 from nestling.local.emulator.cloudwatch import CloudWatch
 from nestling.local.emulator.snapshot import Snapshots
 from nestling.local.functions import Functions
 from nestling.local.gateway import Gateway
 from nestling.local.home import FORMAT, Home, fingerprint, write_atomically
-from nestling.local.monitoring import Monitoring
+from nestling.local.monitoring import MonitoringJournal
 from nestling.local.s3.api import ObjectApi
 from nestling.local.s3.store import ObjectStore
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.records import Records
 from nestling.local.sagemaker.service import SageMaker
 from nestling.local.sagemaker.storage import Storage
-from nestling.local.sagemaker.tasks import Tasks
+from nestling.local.sagemaker.tasks import StateMachineTasks
 
 _THREADS = 256
 _OPEN_FILES = 8192
@@ -43,15 +43,15 @@ _UNUSED_CODE_SECONDS = 7 * 86_400
 log = logging.getLogger("nestling.local.daemon")
 
 
-class Stack:
+class Daemon:
     """Every part, wired together."""
 
     def __init__(self, home: Home, snapshots: Snapshots) -> None:
         self._snapshots = snapshots
-        self._disk = Disk(home.reserve)
+        self._disk = DiskReserve(home.reserve)
         self._disk.adjust()
         self._cloudwatch = CloudWatch()
-        self._monitoring = Monitoring(home.data / "monitoring.db", self._cloudwatch)
+        self._monitoring = MonitoringJournal(home.data / "monitoring.db", self._cloudwatch)
         access = Access(home.identity(), iam.allows, home.calls)
         children = Children(home.children)
         store = ObjectStore(home.data, buckets.Buckets(), self._disk.require_room)
@@ -74,7 +74,7 @@ class Stack:
         buckets.install(store)
         buckets.restore(store)
         lambdas.install(self._functions)
-        states.install(Tasks(self.sagemaker, access), access, snapshots.changed)
+        states.install(StateMachineTasks(self.sagemaker, access), access, snapshots.changed)
         self._monitoring.replay()
         services = {
             "sagemaker": self.sagemaker.handle,
@@ -131,7 +131,7 @@ async def _serve(home: Home, listener: socket.socket) -> None:
     loop.set_default_executor(ThreadPoolExecutor(_THREADS))
     snapshots = _restored(home)
     server.start()
-    stack = Stack(home, snapshots)
+    stack = Daemon(home, snapshots)
     config = uvicorn.Config(
         stack.gateway,
         interface="asgi3",

@@ -5,18 +5,16 @@ import json
 import posixpath
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from samtranslator.yaml_helper import yaml_parse
 
 from nestling.core.errors import InputError, NestlingError
+from nestling.local.connection import Application, LocalConnection
 from nestling.local.messages import Document
 from nestling.local.sessions import isolated_session
-
-if TYPE_CHECKING:
-    from nestling.local.control import Application, Connection
 
 _BUCKET = "laptop-deployments"
 # The digest lives in the stack itself, so it cannot disagree with a stack restored from an older snapshot.
@@ -28,7 +26,7 @@ _SECONDS = 300
 class Package:
     """The template with its local files replaced by S3 addresses, and what belongs at those addresses."""
 
-    def __init__(self, application: "Application") -> None:
+    def __init__(self, application: Application) -> None:
         self.files: dict[str, bytes] = {}
         self._application = application
         template = yaml_parse(application.template.read_text())
@@ -59,7 +57,7 @@ def _property_sets(template: Document) -> Iterator[Document]:
     yield from (resource.get("Properties", {}) for resource in template["Resources"].values())
 
 
-def deploy(connection: "Connection", application: "Application") -> None:
+def deploy(connection: LocalConnection, application: Application) -> None:
     try:
         _Deployment(connection, application).run()
     except (BotoCoreError, ClientError) as error:
@@ -67,7 +65,7 @@ def deploy(connection: "Connection", application: "Application") -> None:
 
 
 class _Deployment:
-    def __init__(self, connection: "Connection", application: "Application") -> None:
+    def __init__(self, connection: LocalConnection, application: Application) -> None:
         self._connection, self._application = connection, application
         self._session = isolated_session(connection)
         self._stacks = self._client("cloudformation")

@@ -13,7 +13,7 @@ from nestling.local.home import write_atomically
 RESERVE_BYTES = 16 << 20
 
 
-class Disk:
+class DiskReserve:
     """It counts as full from when the reserve is given up until there is ample room to take it again."""
 
     def __init__(self, reserve: Path, free: Callable[[], int] | None = None) -> None:

@@ -19,7 +19,7 @@ from typing import Any
 from nestling.local.access import Access
 from nestling.local.children import Children, program
 from nestling.local.messages import Document
-from nestling.local.monitoring import Monitoring
+from nestling.local.monitoring import MonitoringJournal
 
 # Further invocations wait their turn. The limit is per function, so one function may call another.
 _MOST_WORKERS = 4
@@ -113,7 +113,9 @@ class _Worker:
 
 
 class Functions:
-    def __init__(self, folder: Path, access: Access, children: Children, monitoring: Monitoring) -> None:
+    def __init__(
+        self, folder: Path, access: Access, children: Children, monitoring: MonitoringJournal
+    ) -> None:
         self._folder, self._access, self._children, self._monitoring = folder, access, children, monitoring
         self._lock = threading.Lock()
         self._idle: dict[str, list[_Worker]] = defaultdict(list)

@@ -12,14 +12,14 @@ from urllib.parse import parse_qs
 from nestling.local.access import Access
 from nestling.local.emulator import iam, server
 from nestling.local.emulator.signatures import Signature
-from nestling.local.messages import ApiError, Reply, Request, as_api_error
+from nestling.local.messages import Request, Response, ServiceError, as_service_error
 from nestling.local.s3.api import ObjectApi
 from nestling.local.s3.wire import xml_reply
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
-Handler = Callable[[Request], Reply]
+Handler = Callable[[Request], Response]
 
 _OUR_HOSTS = re.compile(r"(127\.0\.0\.1|localhost|[a-z0-9]+\.execute-api\.localhost)(:\d+)?")
 _SIGNED_FOR = re.compile(r"/([a-z0-9-]+)/aws4_request")
@@ -42,14 +42,16 @@ class Gateway:
         try:
             reply = await self._answer(request, scope, receive)
         except Exception as error:
-            if not isinstance(error, ApiError):
+            if not isinstance(error, ServiceError):
                 log.exception("%s %s failed", request.method, request.path)
-            reply = self._refusal(request, as_api_error(error))
+            reply = self._refusal(request, as_service_error(error))
         await _send(reply, request, send)
 
-    async def _answer(self, request: Request, scope: Message, receive: Receive) -> Reply:
+    async def _answer(self, request: Request, scope: Message, receive: Receive) -> Response:
         if "origin" in request.headers or not _OUR_HOSTS.fullmatch(request.headers.get("host", "")):
-            raise ApiError("AccessDenied", "The local stack answers neither web pages nor other hosts.", 403)
+            raise ServiceError(
+                "AccessDenied", "The local stack answers neither web pages nor other hosts.", 403
+            )
         signature = Signature(request, self._access)
         request.body = await _read_body(request, receive)
         signature.verify(request)
@@ -68,14 +70,14 @@ class Gateway:
             self._changed()
         return reply
 
-    def _refusal(self, request: Request, error: ApiError) -> Reply:
+    def _refusal(self, request: Request, error: ServiceError) -> Response:
         credential = request.headers.get("authorization") or request.parameter("X-Amz-Credential")
         service = found[1] if (found := _SIGNED_FOR.search(credential)) else "s3"
         if service == "s3":
             return xml_reply("Error", [("Code", error.code), ("Message", error.message)], error.status)
         if service in server.SERVICES:
             return iam.refusal(service, request, error)
-        reply = Reply.json({"__type": error.code, "Message": error.message, **error.details}, error.status)
+        reply = Response.json({"__type": error.code, "Message": error.message, **error.details}, error.status)
         reply.headers["x-amzn-errortype"] = error.code
         return reply
 
@@ -90,14 +92,14 @@ def _request(scope: Message) -> Request:
 
 
 async def _read_body(request: Request, receive: Receive) -> bytes:
-    too_large = ApiError("EntityTooLarge", "A request can carry at most 1 GiB. Use a multipart upload.")
+    too_large = ServiceError("EntityTooLarge", "A request can carry at most 1 GiB. Use a multipart upload.")
     if int(request.headers.get("content-length", 0)) > _MOST_BYTES:
         raise too_large
     parts, size = [], 0
     while True:
         message = await receive()
         if message["type"] != "http.request":
-            raise ApiError("IncompleteBody", "The connection closed before the request was complete.")
+            raise ServiceError("IncompleteBody", "The connection closed before the request was complete.")
         parts.append(message.get("body", b""))
         if (size := size + len(parts[-1])) > _MOST_BYTES:
             raise too_large
@@ -105,7 +107,7 @@ async def _read_body(request: Request, receive: Receive) -> bytes:
             return b"".join(parts)
 
 
-async def _send(reply: Reply, request: Request, send: Send) -> None:
+async def _send(reply: Response, request: Request, send: Send) -> None:
     headers = {"x-amzn-requestid": str(uuid.uuid4()), **reply.headers}
     if isinstance(reply.body, bytes) and reply.status not in (204, 304):
         headers.setdefault("content-length", str(len(reply.body)))

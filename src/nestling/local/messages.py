@@ -25,17 +25,17 @@ class Request:
 
 
 @dataclass
-class Reply:
+class Response:
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes | Generator[bytes, None, None] = b""
 
     @classmethod
-    def json(cls, document: Document, status: int = 200) -> "Reply":
+    def json(cls, document: Document, status: int = 200) -> "Response":
         return cls(status, {"content-type": "application/x-amz-json-1.1"}, json.dumps(document).encode())
 
 
-class ApiError(Exception):
+class ServiceError(Exception):
     """A refusal, under the code that AWS gives it."""
 
     def __init__(self, code: str, message: str, status: int = 400, **details: Any) -> None:
@@ -43,11 +43,11 @@ class ApiError(Exception):
         self.code, self.message, self.status, self.details = code, message, status, details
 
 
-def invalid(message: str) -> ApiError:
-    return ApiError("ValidationException", message)
+def invalid(message: str) -> ServiceError:
+    return ServiceError("ValidationException", message)
 
 
-def unsupported(what: str, instead: str = "") -> ApiError:
+def unsupported(what: str, instead: str = "") -> ServiceError:
     return invalid(f"The laptop does not support {what}. {instead}".strip())
 
 
@@ -57,13 +57,15 @@ def disk_is_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def as_api_error(error: Exception) -> ApiError:
-    if isinstance(error, ApiError):
+def as_service_error(error: Exception) -> ServiceError:
+    if isinstance(error, ServiceError):
         return error
     if disk_is_full(error):
         message = (
             "The disk that holds the local stack is full. Free some space, such as with `nestling prune`, "
             "then try again."
         )
-        return ApiError("InsufficientStorage", message, 507)
-    return ApiError("InternalFailure", f"{type(error).__name__}: {error}. See daemon.log in the home.", 500)
+        return ServiceError("InsufficientStorage", message, 507)
+    return ServiceError(
+        "InternalFailure", f"{type(error).__name__}: {error}. See daemon.log in the home.", 500
+    )

@@ -25,21 +25,21 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-class Reading(NamedTuple):
+class MetricReading(NamedTuple):
     namespace: str
     dimensions: dict[str, str]
     values: dict[str, float]
     unit: str
 
 
-def readings(metric_filter: Document, line: str) -> Iterator[Reading]:
+def readings(metric_filter: Document, line: str) -> Iterator[MetricReading]:
     pattern = metric_filter.get("filterPattern", "").strip()
     # A line that is not JSON, or lacks a selected field, yields nothing.
     with suppress(KeyError, TypeError, ValueError):
         event = json.loads(line) if pattern.startswith("{") else None
         if _holds(pattern[1:-1], event) if event else all(term in line for term in shlex.split(pattern)):
             for each in metric_filter["metricTransformations"]:
-                yield Reading(
+                yield MetricReading(
                     each["metricNamespace"],
                     {name: str(_value(path, event)) for name, path in each.get("dimensions", {}).items()},
                     {each["metricName"]: float(_value(each["metricValue"], event))},
@@ -47,7 +47,7 @@ def readings(metric_filter: Document, line: str) -> Iterator[Reading]:
                 )
 
 
-def embedded_readings(line: str) -> Iterator[Reading]:
+def embedded_readings(line: str) -> Iterator[MetricReading]:
     if '"CloudWatchMetrics"' not in line:
         return
     with suppress(KeyError, TypeError, ValueError):
@@ -57,7 +57,9 @@ def embedded_readings(line: str) -> Iterator[Reading]:
                 dimensions, values = {name: str(event[name]) for name in names}, event[metric["Name"]]
                 for value in values if isinstance(values, list) else [values]:
                     measured = {metric["Name"]: float(value)}
-                    yield Reading(directive["Namespace"], dimensions, measured, metric.get("Unit", "None"))
+                    yield MetricReading(
+                        directive["Namespace"], dimensions, measured, metric.get("Unit", "None")
+                    )
 
 
 def _holds(condition: str, event: Any) -> bool:

@@ -25,7 +25,7 @@ CREATE TABLE metrics (time REAL, points TEXT)
 log = logging.getLogger(__name__)
 
 
-class Point(NamedTuple):
+class Datapoint(NamedTuple):
     namespace: str
     name: str
     dimensions: tuple[tuple[str, str], ...]
@@ -34,17 +34,17 @@ class Point(NamedTuple):
     value: float
 
 
-class Display(Protocol):
+class MonitoringSink(Protocol):
     def metric_filters(self, group: str) -> list[Document]: ...
     def show_log(self, group: str, stream: str, at: float, lines: Sequence[str]) -> None: ...
-    def show_points(self, points: Sequence[tuple[Point, int]]) -> None: ...
+    def show_points(self, points: Sequence[tuple[Datapoint, int]]) -> None: ...
 
 
-class Monitoring:
-    def __init__(self, path: Path, display: Display) -> None:
+class MonitoringJournal:
+    def __init__(self, path: Path, display: MonitoringSink) -> None:
         self._journal = Database(path, _SCHEMA)
         self._display = display
-        self._waiting: Counter[Point] = Counter()
+        self._waiting: Counter[Datapoint] = Counter()
         self._lock = threading.Lock()
 
     def replay(self) -> None:
@@ -53,7 +53,7 @@ class Monitoring:
         for at, group, stream, lines in self._journal.query("SELECT * FROM logs ORDER BY rowid"):
             self._display.show_log(group, stream, at, json.loads(lines))
         for (points,) in self._journal.query("SELECT points FROM metrics ORDER BY rowid"):
-            self._display.show_points([(Point(*point), count) for point, count in json.loads(points)])
+            self._display.show_points([(Datapoint(*point), count) for point, count in json.loads(points)])
 
     def log(self, group: str, stream: str, lines: Sequence[str]) -> None:
         at = time.time()
@@ -70,7 +70,9 @@ class Monitoring:
         """Note values for the next flush. Equal values in one second are stored once, with their count."""
         where, second = tuple(dimensions.items()), int(time.time())
         with self._lock:
-            self._waiting.update(Point(namespace, name, where, unit, second, v) for name, v in values.items())
+            self._waiting.update(
+                Datapoint(namespace, name, where, unit, second, v) for name, v in values.items()
+            )
 
     def flush(self) -> None:
         with self._lock:

@@ -1,15 +1,14 @@
 """A botocore session for the local stack, over which the caller's AWS set-up has no say."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from botocore.config import Config
 from botocore.session import Session
 
-if TYPE_CHECKING:
-    from nestling.local.control import Connection
+from nestling.local.connection import LocalConnection
 
 
-def isolated_session(connection: "Connection") -> Session:
+def isolated_session(connection: LocalConnection) -> Session:
     """It reads no AWS_ variable and no file, and uses no proxy. Give each client the stack's endpoint URL."""
     defaults = {name: default for name, (_, _, default, _) in Session.SESSION_VARIABLES.items()}
     defaults |= {"config_file": "", "credentials_file": "", "region": connection.region, "s3": None}

@@ -24,7 +24,7 @@ class Services:
         self.jobs = Jobs(clients)
         self.registry = Registry(clients, stack)
         self.endpoints = Endpoints(clients, stack)
-        self.trials = SmokeTestEndpoints(clients, stack)
+        self.smoke_tests = SmokeTestEndpoints(clients, stack)
         self.monitoring = Monitoring(clients, stack)
         self.scaling = Scaling(clients)
         self.train_machine = Executions(clients, stack.train_machine)

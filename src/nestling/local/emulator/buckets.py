@@ -8,7 +8,7 @@ from ministack.services.cloudformation import provisioners
 
 from nestling.local.emulator import server
 from nestling.local.home import ACCOUNT, REGION
-from nestling.local.s3.store import UNVERSIONED, ObjectStore, Version
+from nestling.local.s3.store import UNVERSIONED, ObjectStore, StoredVersion
 from nestling.local.s3.wire import arn, iso_time
 
 
@@ -19,7 +19,7 @@ class Buckets:
     def versioned(self, bucket: str) -> bool:
         return bool(s3._bucket_versioning.get(bucket) == "Enabled")
 
-    def announce(self, version: Version, reason: str) -> None:
+    def announce(self, version: StoredVersion, reason: str) -> None:
         if "EventBridgeConfiguration" not in s3._bucket_notifications.get(version.bucket, ""):
             return
         subject: dict[str, Any] = {"key": version.key, "sequencer": f"{version.sequence:018X}"}

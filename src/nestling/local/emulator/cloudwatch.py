@@ -12,7 +12,7 @@ from ministack.services import cloudwatch, cloudwatch_logs, sqs
 
 from nestling.local.emulator import server
 from nestling.local.messages import Document
-from nestling.local.monitoring import Point
+from nestling.local.monitoring import Datapoint
 
 _LOG_PAGE = 10_000
 _COMPARISONS = {
@@ -48,7 +48,7 @@ class CloudWatch:
     def show_log(self, group: str, stream: str, at: float, lines: Sequence[str]) -> None:
         server.soon(partial(_append_lines, group, stream, int(at * 1000), lines))
 
-    def show_points(self, points: Sequence[tuple[Point, int]]) -> None:
+    def show_points(self, points: Sequence[tuple[Datapoint, int]]) -> None:
         server.soon(partial(_append_points, points))
 
     def measure_queues(self) -> None:
@@ -115,7 +115,7 @@ def _filter_events(request: Document) -> Any:
     )
 
 
-def _append_points(points: Sequence[tuple[Point, int]]) -> None:
+def _append_points(points: Sequence[tuple[Datapoint, int]]) -> None:
     for point, count in points:
         dimensions = dict(point.dimensions)
         key = (point.namespace, point.name, cloudwatch._dims_key(dimensions))

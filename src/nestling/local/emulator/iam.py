@@ -8,7 +8,7 @@ from ministack.core import iam_actions, iam_evaluator
 from ministack.services import iam
 
 from nestling.local.home import ACCOUNT, REGION
-from nestling.local.messages import ApiError, Document, Reply, Request
+from nestling.local.messages import Document, Request, Response, ServiceError
 
 
 def _name(role: str) -> str:
@@ -66,9 +66,9 @@ def _arguments(request: Request) -> Document:
     return dict(json.loads(app._decompress_request_body(request.body, dict(request.headers))))
 
 
-def refusal(service: str, request: Request, error: ApiError) -> Reply:
+def refusal(service: str, request: Request, error: ServiceError) -> Response:
     """The error in the protocol that this service's clients parse."""
     _, headers, body = iam_actions.access_denied_response(
         service, "", "", "", error_code=error.code, message=error.message, headers=request.headers
     )
-    return Reply(error.status, {name.lower(): value for name, value in headers.items()}, body)
+    return Response(error.status, {name.lower(): value for name, value in headers.items()}, body)

@@ -8,7 +8,7 @@ from ministack.services import eventbridge, lambda_svc
 from ministack.services.cloudformation import provisioners
 
 from nestling.local.functions import Function, Functions
-from nestling.local.messages import Document, as_api_error
+from nestling.local.messages import Document, as_service_error
 
 
 def _function(record: Document, config: Document) -> Function:
@@ -60,7 +60,10 @@ def install(functions: Functions) -> None:
             answer = functions.invoke(_function(record, config), event, request_id)
         except Exception as error:
             answer = {
-                "error": {"errorType": "Lambda.ServiceException", "errorMessage": as_api_error(error).message}
+                "error": {
+                    "errorType": "Lambda.ServiceException",
+                    "errorMessage": as_service_error(error).message,
+                }
             }
         return {"body": answer["error"], "error": True} if "error" in answer else {"body": answer["result"]}
 

@@ -13,7 +13,7 @@ from ministack.core import router
 from ministack.services import eventbridge
 
 from nestling.local.home import ACCOUNT, REGION
-from nestling.local.messages import ApiError, Document, Reply, Request
+from nestling.local.messages import Document, Request, Response, ServiceError
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ def route(request: Request) -> tuple[str, dict[str, list[str]]]:
         return "execute-api", parameters
     service = str(router.detect_service(request.method, request.path, request.headers, parameters))
     if service not in SERVICES or request.path.startswith(("/_ministack", "/_localstack")):
-        raise ApiError("UnsupportedOperation", f"The laptop does not offer {service} at {request.path}.")
+        raise ServiceError("UnsupportedOperation", f"The laptop does not offer {service} at {request.path}.")
     return service, parameters
 
 
@@ -60,11 +60,11 @@ def decode_chunks(request: Request) -> None:
     try:
         request.body = app._decode_aws_chunked_body(request.body, request.headers)
     except app._IncompleteRequestBody as error:
-        raise ApiError("IncompleteBody", str(error)) from error
+        raise ServiceError("IncompleteBody", str(error)) from error
 
 
-async def forward(scope: MutableMapping[str, Any], body: bytes) -> Reply:
-    reply, parts = Reply(), []
+async def forward(scope: MutableMapping[str, Any], body: bytes) -> Response:
+    reply, parts = Response(), []
     unread = [{"type": "http.request", "body": body}]
 
     async def receive() -> Document:

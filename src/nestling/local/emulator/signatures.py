@@ -7,7 +7,7 @@ from ministack.core import sigv4
 
 from nestling.local.access import Access
 from nestling.local.home import REGION
-from nestling.local.messages import ApiError, Request
+from nestling.local.messages import Request, ServiceError
 
 
 class Signature:
@@ -20,7 +20,7 @@ class Signature:
         token = request.parameter("X-Amz-Security-Token") or request.headers.get("x-amz-security-token", "")
         self._role, self._secret = access.claimed(self._parsed.access_key_id, token)
         if self._parsed.region != REGION:
-            raise ApiError("InvalidSignatureException", f"The local stack's region is {REGION}.", 403)
+            raise ServiceError("InvalidSignatureException", f"The local stack's region is {REGION}.", 403)
         self._check_time(request)
 
     def verify(self, request: Request) -> None:
@@ -31,11 +31,11 @@ class Signature:
             presigned=self._presigned,
         )
         if mismatch:
-            raise ApiError(mismatch[0], mismatch[1], 403)
+            raise ServiceError(mismatch[0], mismatch[1], 403)
         claimed = request.headers.get("x-amz-content-sha256", "UNSIGNED")
         hashed = not claimed.startswith(("UNSIGNED", "STREAMING"))
         if hashed and claimed != hashlib.sha256(request.body).hexdigest():
-            raise ApiError("XAmzContentSHA256Mismatch", "The body is not the one that was signed.")
+            raise ServiceError("XAmzContentSHA256Mismatch", "The body is not the one that was signed.")
         request.role = self._role
 
     def _parse(self, request: Request) -> Any:
@@ -45,15 +45,15 @@ class Signature:
             parsed = sigv4.parse_header_signature(request.headers)
         else:
             message = "Sign the request with Signature Version 4 and the keys that `nestling env` prints."
-            raise ApiError("MissingAuthenticationToken", message, 403)
+            raise ServiceError("MissingAuthenticationToken", message, 403)
         if isinstance(parsed, tuple):
-            raise ApiError(parsed[0], parsed[1], 403)
+            raise ServiceError(parsed[0], parsed[1], 403)
         return parsed
 
     def _check_time(self, request: Request) -> None:
         if not self._presigned:
             if skewed := sigv4.request_time_failure(self._parsed):
-                raise ApiError(skewed[0], skewed[1], 403)
+                raise ServiceError(skewed[0], skewed[1], 403)
             return
         try:
             expired = sigv4.presigned_request_is_expired(
@@ -62,4 +62,4 @@ class Signature:
         except ValueError:
             expired = True
         if expired:
-            raise ApiError("AccessDenied", "Request has expired", 403)
+            raise ServiceError("AccessDenied", "Request has expired", 403)

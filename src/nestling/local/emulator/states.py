@@ -14,8 +14,8 @@ from ministack.services.cloudformation import provisioners
 
 from nestling.local.access import Access
 from nestling.local.home import ACCOUNT, REGION
-from nestling.local.messages import ApiError, Document
-from nestling.local.sagemaker.tasks import TaskFailed, Tasks
+from nestling.local.messages import Document, ServiceError
+from nestling.local.sagemaker.tasks import StateMachineTasks, TaskFailed
 
 _PREFIX = "arn:aws:states:::"
 _MOST_BYTES = 256 * 1024
@@ -69,7 +69,7 @@ def _within_limit(value: Any) -> Any:
 
 
 class _Integration:
-    def __init__(self, tasks: Tasks, access: Access, changed: Callable[[], None]) -> None:
+    def __init__(self, tasks: StateMachineTasks, access: Access, changed: Callable[[], None]) -> None:
         self._tasks, self._access, self._changed = tasks, access, changed
         self._execute_task = stepfunctions._execute_task
         self._invoke_resource = stepfunctions._invoke_resource
@@ -121,7 +121,7 @@ class _Integration:
                 result = self._invoke_resource(resource, arguments)
         except TaskFailed as failure:
             raise stepfunctions._ExecutionError(failure.name, failure.cause) from failure
-        except ApiError as error:
+        except ServiceError as error:
             raise stepfunctions._ExecutionError("States.Permissions", error.message) from error
         return _within_limit(result)
 
@@ -144,7 +144,7 @@ def _shorten_old_histories() -> None:
         del execution["events"][1:-1]
 
 
-def install(tasks: Tasks, access: Access, changed: Callable[[], None]) -> None:
+def install(tasks: StateMachineTasks, access: Access, changed: Callable[[], None]) -> None:
     _shorten_old_histories()
     integration = _Integration(tasks, access, changed)
     stepfunctions._execute_task = integration.execute_task

@@ -60,7 +60,7 @@ def application(model_dir: str, token: str) -> Callable[..., Any]:
     return app
 
 
-class Server(BaseApplication):
+class ModelServer(BaseApplication):
     def __init__(self, descriptor: str, model_dir: str) -> None:
         self._descriptor, self._model_dir = descriptor, model_dir
         self._token = os.environ.pop("INSTANCE_TOKEN")
@@ -86,4 +86,4 @@ class Server(BaseApplication):
 if __name__ == "__main__":
     descriptor, model_dir, code_dir = sys.argv[1:]
     sys.path.insert(0, code_dir)
-    Server(descriptor, model_dir).run()
+    ModelServer(descriptor, model_dir).run()

@@ -7,10 +7,10 @@ from email.utils import formatdate
 from urllib.parse import parse_qs, unquote
 
 from nestling.local.access import Access
-from nestling.local.messages import ApiError, Reply, Request
+from nestling.local.messages import Request, Response, ServiceError
 from nestling.local.s3 import listing, wire
 from nestling.local.s3.multipart import Uploads
-from nestling.local.s3.store import ObjectStore, Version
+from nestling.local.s3.store import ObjectStore, StoredVersion
 
 _LONGEST_KEY = 1024
 _REFUSED_HEADERS = (
@@ -33,8 +33,8 @@ def _parameters(request: Request) -> set[str]:
     return {name for name in request.query if not name.lower().startswith(("x-", "response-"))}
 
 
-def _not_implemented(what: str) -> ApiError:
-    return ApiError("NotImplemented", f"The laptop's S3 does not support {what}.", 501)
+def _not_implemented(what: str) -> ServiceError:
+    return ServiceError("NotImplemented", f"The laptop's S3 does not support {what}.", 501)
 
 
 class ObjectApi:
@@ -53,13 +53,13 @@ class ObjectApi:
             return next(self._store.scan(bucket, "", old=True), None) is not None
         return bool(bucket) and request.method == "GET" and names <= listing.PARAMETERS
 
-    def handle(self, request: Request) -> Reply:
+    def handle(self, request: Request) -> Response:
         bucket, key = _address(request)
         self._store.require_bucket(bucket)
         if not key:
             return self._on_bucket(request, bucket)
         if len(key.encode()) > _LONGEST_KEY:
-            raise ApiError("KeyTooLongError", f"A key can be at most {_LONGEST_KEY} bytes long.")
+            raise ServiceError("KeyTooLongError", f"A key can be at most {_LONGEST_KEY} bytes long.")
         if refused := [name for name in request.headers if name.startswith(_REFUSED_HEADERS)]:
             raise _not_implemented(f"the header {refused[0]}")
         names = sorted(_parameters(request) - {"versionId"})
@@ -80,7 +80,7 @@ class ObjectApi:
             self._access.require(request.role, action, wire.arn(bucket, key))
         return operation(request, bucket, key)
 
-    def readable(self, role: str | None, bucket: str, key: str, identifier: str = "") -> Version:
+    def readable(self, role: str | None, bucket: str, key: str, identifier: str = "") -> StoredVersion:
         self._store.require_bucket(bucket)
         action = "s3:GetObjectVersion" if identifier else "s3:GetObject"
         self._access.require(role, action, wire.arn(bucket, key))
@@ -88,15 +88,15 @@ class ObjectApi:
         if version and version.file:
             return version
         if version:
-            raise ApiError("MethodNotAllowed", "The specified version is a delete marker.", 405)
+            raise ServiceError("MethodNotAllowed", "The specified version is a delete marker.", 405)
         # S3 admits that a key is missing only to those who may list it.
         self._access.require(role, "s3:ListBucket", wire.arn(bucket), {"s3:prefix": key})
         code = "NoSuchVersion" if identifier else "NoSuchKey"
-        raise ApiError(code, f"The specified key does not exist: s3://{bucket}/{key}", 404)
+        raise ServiceError(code, f"The specified key does not exist: s3://{bucket}/{key}", 404)
 
-    def _on_bucket(self, request: Request, bucket: str) -> Reply:
+    def _on_bucket(self, request: Request, bucket: str) -> Response:
         if request.method == "DELETE":
-            raise ApiError("BucketNotEmpty", "The bucket you tried to delete is not empty", 409)
+            raise ServiceError("BucketNotEmpty", "The bucket you tried to delete is not empty", 409)
         if request.method == "POST":
             return self._delete_many(request, bucket)
         old = "versions" in request.query
@@ -104,15 +104,15 @@ class ObjectApi:
         self._access.require(
             request.role, action, wire.arn(bucket), {"s3:prefix": request.parameter("prefix")}
         )
-        pages = listing.Listing(self._store, bucket, request)
+        pages = listing.ObjectListing(self._store, bucket, request)
         return pages.versions() if old else pages.objects()
 
-    def _get(self, request: Request, bucket: str, key: str) -> Reply:
+    def _get(self, request: Request, bucket: str, key: str) -> Response:
         version = self.readable(request.role, bucket, key, request.parameter("versionId"))
         if not wire.matches(request.headers.get("if-match", "*"), version):
             raise wire.precondition_failed()
         if wire.matches(request.headers.get("if-none-match", ""), version):
-            return Reply(304, wire.version_headers(version))
+            return Response(304, wire.version_headers(version))
         part = wire.byte_range(request.headers.get("range", ""), version.size)
         wanted = part or range(version.size)
         headers = {
@@ -131,14 +131,14 @@ class ObjectApi:
         if part:
             headers["content-range"] = f"bytes {part[0]}-{part[-1]}/{version.size}"
         body = b"" if request.method == "HEAD" else wire.chunks(self._store.open(version.file), wanted)
-        return Reply(206 if part else 200, headers, body)
+        return Response(206 if part else 200, headers, body)
 
-    def _tags(self, request: Request, bucket: str, key: str) -> Reply:
+    def _tags(self, request: Request, bucket: str, key: str) -> Response:
         """Tagging is refused, so every object has none. Managed copies ask anyway."""
         self.readable(request.role, bucket, key, request.parameter("versionId"))
         return wire.xml_reply("Tagging", [("TagSet", [])])
 
-    def _put(self, request: Request, bucket: str, key: str) -> Reply:
+    def _put(self, request: Request, bucket: str, key: str) -> Response:
         source, chunks = self._incoming(request)
         inherits = request.headers.get("x-amz-metadata-directive") != "REPLACE"
         headers = source.headers if source and inherits else wire.kept_headers(request)
@@ -146,19 +146,19 @@ class ObjectApi:
             *(bucket, key, self._store.write(chunks), headers, wire.write_precondition(request)),
             reason="CopyObject" if source else "PutObject",
         )
-        reply = Reply()
+        reply = Response()
         if source:
             fields = [("ETag", f'"{version.etag}"'), ("LastModified", wire.iso_time(version.modified))]
             reply = wire.xml_reply("CopyObjectResult", fields)
         reply.headers |= wire.version_headers(version)
         return reply
 
-    def _put_part(self, request: Request, bucket: str, key: str) -> Reply:
+    def _put_part(self, request: Request, bucket: str, key: str) -> Response:
         source, chunks = self._incoming(request)
         etag = f'"{self._uploads.add_part(request, bucket, key, chunks).etag}"'
-        return wire.xml_reply("CopyPartResult", [("ETag", etag)]) if source else Reply(200, {"etag": etag})
+        return wire.xml_reply("CopyPartResult", [("ETag", etag)]) if source else Response(200, {"etag": etag})
 
-    def _incoming(self, request: Request) -> tuple[Version | None, Iterable[bytes]]:
+    def _incoming(self, request: Request) -> tuple[StoredVersion | None, Iterable[bytes]]:
         """The bytes to store, and the object that they are copied from, if any."""
         if origin := request.headers.get("x-amz-copy-source"):
             path, _, query = origin.partition("?")
@@ -171,16 +171,18 @@ class ObjectApi:
         if claimed := request.headers.get("content-md5"):
             digest = hashlib.md5(request.body, usedforsecurity=False).digest()
             if claimed != base64.b64encode(digest).decode():
-                raise ApiError("BadDigest", "The Content-MD5 you specified did not match what we received.")
+                raise ServiceError(
+                    "BadDigest", "The Content-MD5 you specified did not match what we received."
+                )
         return None, [request.body]
 
-    def _delete(self, request: Request, bucket: str, key: str) -> Reply:
+    def _delete(self, request: Request, bucket: str, key: str) -> Response:
         if "if-match" in request.headers:
             raise _not_implemented("conditional deletes")
         removed = self._remove(request.role, bucket, key, request.parameter("versionId"))
-        return Reply(204, wire.version_headers(removed) if removed else {})
+        return Response(204, wire.version_headers(removed) if removed else {})
 
-    def _delete_many(self, request: Request, bucket: str) -> Reply:
+    def _delete_many(self, request: Request, bucket: str) -> Response:
         document = wire.parse_xml(request.body)
         results = []
         for listed in document.iterfind("{*}Object"):
@@ -188,13 +190,13 @@ class ObjectApi:
             fields = [("Key", key), ("VersionId", identifier or None)]
             try:
                 self._remove(request.role, bucket, key, identifier)
-            except ApiError as error:
+            except ServiceError as error:
                 results.append(("Error", [*fields, ("Code", error.code), ("Message", error.message)]))
             else:
                 results += [] if document.findtext("{*}Quiet") == "true" else [("Deleted", fields)]
         return wire.xml_reply("DeleteResult", results)
 
-    def _remove(self, role: str | None, bucket: str, key: str, identifier: str) -> Version | None:
+    def _remove(self, role: str | None, bucket: str, key: str, identifier: str) -> StoredVersion | None:
         action = "s3:DeleteObjectVersion" if identifier else "s3:DeleteObject"
         self._access.require(role, action, wire.arn(bucket, key))
         return self._store.delete(bucket, key, identifier)

@@ -6,8 +6,8 @@ from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
-from nestling.local.messages import ApiError, Reply, Request
-from nestling.local.s3.store import ObjectStore, Version
+from nestling.local.messages import Request, Response, ServiceError
+from nestling.local.s3.store import ObjectStore, StoredVersion
 from nestling.local.s3.wire import iso_time, whole_number, xml_reply
 
 PARAMETERS = {
@@ -17,16 +17,16 @@ PARAMETERS = {
 _PAGE = 1000
 
 
-class Listing:
+class ObjectListing:
     def __init__(self, store: ObjectStore, bucket: str, request: Request) -> None:
         self._store, self._bucket, self._request = store, bucket, request
         self._prefix, self._delimiter = request.parameter("prefix"), request.parameter("delimiter")
         self._size = min(whole_number(request.parameter("max-keys", str(_PAGE)), "max-keys"), _PAGE)
 
-    def objects(self) -> Reply:
+    def objects(self) -> Response:
         page, last = self._page((self._start(), 0), old=False)
         fields = [*self._heading(last), *self._entries(page, old=False)]
-        following = last.key if isinstance(last, Version) else last
+        following = last.key if isinstance(last, StoredVersion) else last
         if self._request.parameter("list-type") == "2":
             token = base64.urlsafe_b64encode(following.encode()).decode() if following else None
             fields += [("KeyCount", len(page)), ("NextContinuationToken", token)]
@@ -34,7 +34,7 @@ class Listing:
             fields.append(("NextMarker", self._encoded(following)))
         return xml_reply("ListBucketResult", fields)
 
-    def versions(self) -> Reply:
+    def versions(self) -> Response:
         key, identifier = self._request.parameter("key-marker"), self._request.parameter("version-id-marker")
         sequence = 0
         if identifier:
@@ -43,7 +43,7 @@ class Listing:
             sequence = marker.sequence if marker else 2**62
         page, last = self._page((key, sequence), old=True)
         fields = [*self._heading(last), *self._entries(page, old=True)]
-        if isinstance(last, Version):
+        if isinstance(last, StoredVersion):
             fields += [("NextKeyMarker", self._encoded(last.key)), ("NextVersionIdMarker", last.id)]
         elif last:
             fields.append(("NextKeyMarker", self._encoded(last)))
@@ -55,16 +55,18 @@ class Listing:
         try:
             return base64.urlsafe_b64decode(token).decode()
         except ValueError as error:
-            raise ApiError("InvalidArgument", "The continuation token provided is incorrect") from error
+            raise ServiceError("InvalidArgument", "The continuation token provided is incorrect") from error
 
-    def _page(self, after: tuple[str, int], old: bool) -> tuple[list[Version | str], Version | str | None]:
+    def _page(
+        self, after: tuple[str, int], old: bool
+    ) -> tuple[list[StoredVersion | str], StoredVersion | str | None]:
         """One page, and its last entry if more follow."""
         entries = self._store.scan(self._bucket, self._prefix, self._delimiter, after, old)
         page = list(islice(entries, self._size))
         more = next(entries, None) is not None
         return page, page[-1] if page and more else None
 
-    def _heading(self, last: Version | str | None) -> Iterator[tuple[str, Any]]:
+    def _heading(self, last: StoredVersion | str | None) -> Iterator[tuple[str, Any]]:
         yield "Name", self._bucket
         yield "Prefix", self._encoded(self._prefix)
         yield "Delimiter", self._encoded(self._delimiter) or None
@@ -72,7 +74,7 @@ class Listing:
         yield "EncodingType", self._request.parameter("encoding-type") or None
         yield "IsTruncated", last is not None
 
-    def _entries(self, page: list[Version | str], old: bool) -> Iterator[tuple[str, Any]]:
+    def _entries(self, page: list[StoredVersion | str], old: bool) -> Iterator[tuple[str, Any]]:
         for entry in page:
             if isinstance(entry, str):
                 yield "CommonPrefixes", [("Prefix", self._encoded(entry))]

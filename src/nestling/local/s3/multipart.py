@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 
-from nestling.local.messages import ApiError, Reply, Request
+from nestling.local.messages import Request, Response, ServiceError
 from nestling.local.s3 import wire
 from nestling.local.s3.store import Content, ObjectStore
 
@@ -22,7 +22,7 @@ class Uploads:
         self._store = store
         self._open: dict[tuple[str, str, str], _Upload] = {}
 
-    def begin(self, request: Request, bucket: str, key: str) -> Reply:
+    def begin(self, request: Request, bucket: str, key: str) -> Response:
         identifier = uuid.uuid4().hex
         self._open[bucket, key, identifier] = _Upload(wire.kept_headers(request))
         fields = [("Bucket", bucket), ("Key", key), ("UploadId", identifier)]
@@ -37,13 +37,13 @@ class Uploads:
         upload.parts[number] = content
         return content
 
-    def complete(self, request: Request, bucket: str, key: str) -> Reply:
+    def complete(self, request: Request, bucket: str, key: str) -> Response:
         upload = self._find(request, bucket, key)
         parts = []
         for listed in wire.parse_xml(request.body).iterfind("{*}Part"):
             part = upload.parts.get(wire.whole_number(listed.findtext("{*}PartNumber", ""), "PartNumber"))
             if not part or part.etag != listed.findtext("{*}ETag", "").strip('"'):
-                raise ApiError("InvalidPart", "One or more of the specified parts could not be found.")
+                raise ServiceError("InvalidPart", "One or more of the specified parts could not be found.")
             parts.append(part)
         whole = self._store.write(
             chain.from_iterable(wire.chunks(self._store.open(part.file), range(part.size)) for part in parts)
@@ -59,14 +59,14 @@ class Uploads:
         reply.headers |= wire.version_headers(version)
         return reply
 
-    def abort(self, request: Request, bucket: str, key: str) -> Reply:
+    def abort(self, request: Request, bucket: str, key: str) -> Response:
         upload = self._find(request, bucket, key)
         del self._open[bucket, key, request.parameter("uploadId")]
         for part in upload.parts.values():
             self._store.discard(part.file)
-        return Reply(204)
+        return Response(204)
 
     def _find(self, request: Request, bucket: str, key: str) -> _Upload:
         if upload := self._open.get((bucket, key, request.parameter("uploadId"))):
             return upload
-        raise ApiError("NoSuchUpload", "The specified upload does not exist.", 404)
+        raise ServiceError("NoSuchUpload", "The specified upload does not exist.", 404)

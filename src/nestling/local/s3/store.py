@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from nestling.local.database import Database
-from nestling.local.messages import ApiError
+from nestling.local.messages import ServiceError
 
 _SCHEMA = """
 CREATE TABLE versions (
@@ -27,10 +27,10 @@ _LARGEST_RECORD = 1 << 20
 UNVERSIONED = "null"
 
 
-class Buckets(Protocol):
+class BucketDirectory(Protocol):
     def exists(self, bucket: str) -> bool: ...
     def versioned(self, bucket: str) -> bool: ...
-    def announce(self, version: "Version", reason: str) -> None: ...
+    def announce(self, version: "StoredVersion", reason: str) -> None: ...
 
 
 class Content(NamedTuple):
@@ -40,7 +40,7 @@ class Content(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Version:
+class StoredVersion:
     sequence: int
     bucket: str
     key: str
@@ -57,12 +57,12 @@ class Version:
         return dict(json.loads(self.encoded_headers))
 
 
-Precondition = Callable[[Version | None], None]
+Precondition = Callable[[StoredVersion | None], None]
 
 
 class ObjectStore:
     def __init__(
-        self, folder: Path, buckets: Buckets, require_room: Callable[[], None] = lambda: None
+        self, folder: Path, buckets: BucketDirectory, require_room: Callable[[], None] = lambda: None
     ) -> None:
         self._require_room = require_room
         self._files = folder / "objects"
@@ -82,7 +82,7 @@ class ObjectStore:
 
     def require_bucket(self, bucket: str) -> None:
         if not self.buckets.exists(bucket):
-            raise ApiError("NoSuchBucket", f"The specified bucket does not exist: {bucket}", 404)
+            raise ServiceError("NoSuchBucket", f"The specified bucket does not exist: {bucket}", 404)
 
     def write(self, chunks: Iterable[bytes]) -> Content:
         """Put bytes on disk. They belong to no object until `commit`."""
@@ -114,7 +114,7 @@ class ObjectStore:
         headers: Mapping[str, str] = {},
         precondition: Precondition | None = None,
         reason: str = "PutObject",
-    ) -> Version:
+    ) -> StoredVersion:
         identifier = uuid.uuid4().hex if self.buckets.versioned(bucket) else UNVERSIONED
         try:
             # The last of the disk is for deleting objects, and for updating records to say what went wrong.
@@ -136,11 +136,11 @@ class ObjectStore:
             raise
         if replaced:
             self.discard(replaced.file)
-        version = Version(*row)
+        version = StoredVersion(*row)
         self.buckets.announce(version, reason)
         return version
 
-    def delete(self, bucket: str, key: str, identifier: str = "") -> Version | None:
+    def delete(self, bucket: str, key: str, identifier: str = "") -> StoredVersion | None:
         """Remove the named version for good; with none named, a versioned bucket gets a delete marker."""
         if not identifier and self.buckets.versioned(bucket):
             return self.commit(bucket, key, Content(None, 0, ""), reason="DeleteObject")
@@ -155,10 +155,10 @@ class ObjectStore:
             self.discard(removed.file)
         return removed
 
-    def current(self, bucket: str, key: str) -> Version | None:
+    def current(self, bucket: str, key: str) -> StoredVersion | None:
         return self._first(f"SELECT * FROM versions WHERE bucket = ? AND key = ? AND {_VISIBLE}", bucket, key)
 
-    def find(self, bucket: str, key: str, identifier: str = "") -> Version | None:
+    def find(self, bucket: str, key: str, identifier: str = "") -> StoredVersion | None:
         if not identifier:
             return self.current(bucket, key)
         return self._first(
@@ -172,7 +172,7 @@ class ObjectStore:
         delimiter: str = "",
         after: tuple[str, int] = ("", 0),
         old: bool = False,
-    ) -> Iterator[Version | str]:
+    ) -> Iterator[StoredVersion | str]:
         """Versions in S3's order, past a key and sequence number. A string stands for a common prefix."""
         key, sequence = after
         while rows := self._index.query(
@@ -181,7 +181,7 @@ class ObjectStore:
             "ORDER BY key, sequence DESC LIMIT 100",
             *(bucket, max(key, prefix), prefix + _LAST_CHARACTER, key, sequence),
         ):
-            for version in (Version(*row) for row in rows):
+            for version in (StoredVersion(*row) for row in rows):
                 if delimiter and (cut := version.key.find(delimiter, len(prefix))) >= 0:
                     folder = version.key[: cut + len(delimiter)]
                     if folder > after[0]:
@@ -191,7 +191,7 @@ class ObjectStore:
                 yield version
                 key, sequence = version.key, version.sequence
 
-    def _forget(self, bucket: str, key: str, identifier: str) -> Version | None:
+    def _forget(self, bucket: str, key: str, identifier: str) -> StoredVersion | None:
         return self._first(
             "DELETE FROM versions WHERE bucket = ? AND key = ? AND id = ? RETURNING *",
             bucket,
@@ -199,6 +199,6 @@ class ObjectStore:
             identifier,
         )
 
-    def _first(self, statement: str, *values: Any) -> Version | None:
+    def _first(self, statement: str, *values: Any) -> StoredVersion | None:
         rows = self._index.query(statement, *values)
-        return Version(*rows[0]) if rows else None
+        return StoredVersion(*rows[0]) if rows else None

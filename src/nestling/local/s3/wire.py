@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import Any, BinaryIO
 from xml.etree import ElementTree
 
-from nestling.local.messages import ApiError, Reply, Request
-from nestling.local.s3.store import UNVERSIONED, Precondition, Version
+from nestling.local.messages import Request, Response, ServiceError
+from nestling.local.s3.store import UNVERSIONED, Precondition, StoredVersion
 
 Fields = Iterable[tuple[str, Any]]
 
@@ -27,9 +27,9 @@ def arn(bucket: str, key: str = "") -> str:
     return f"arn:aws:s3:::{bucket}/{key}" if key else f"arn:aws:s3:::{bucket}"
 
 
-def xml_reply(root: str, fields: Fields, status: int = 200) -> Reply:
+def xml_reply(root: str, fields: Fields, status: int = 200) -> Response:
     body = ElementTree.tostring(_element(root, fields), encoding="utf-8", xml_declaration=True)
-    return Reply(status, {"content-type": "application/xml"}, body)
+    return Response(status, {"content-type": "application/xml"}, body)
 
 
 def _element(name: str, fields: Fields) -> ElementTree.Element:
@@ -47,12 +47,12 @@ def parse_xml(body: bytes) -> ElementTree.Element:
     try:
         return ElementTree.fromstring(body)
     except ElementTree.ParseError as error:
-        raise ApiError("MalformedXML", f"The XML you provided was not well-formed: {error}") from error
+        raise ServiceError("MalformedXML", f"The XML you provided was not well-formed: {error}") from error
 
 
 def whole_number(text: str, name: str) -> int:
     if not text.isdecimal():
-        raise ApiError("InvalidArgument", f"{name} must be a whole number, not {text!r}")
+        raise ServiceError("InvalidArgument", f"{name} must be a whole number, not {text!r}")
     return int(text)
 
 
@@ -63,32 +63,34 @@ def iso_time(seconds: float) -> str:
 def kept_headers(request: Request) -> dict[str, str]:
     metadata = {name: value for name, value in request.headers.items() if name.startswith("x-amz-meta-")}
     if sum(len((n.removeprefix("x-amz-meta-") + v).encode()) for n, v in metadata.items()) > _MOST_METADATA:
-        raise ApiError("MetadataTooLarge", "Your metadata headers exceed the maximum allowed metadata size")
+        raise ServiceError(
+            "MetadataTooLarge", "Your metadata headers exceed the maximum allowed metadata size"
+        )
     return {name: request.headers[name] for name in _KEPT_HEADERS & request.headers.keys()} | metadata
 
 
-def version_headers(version: Version) -> dict[str, str]:
+def version_headers(version: StoredVersion) -> dict[str, str]:
     headers = {"etag": f'"{version.etag}"'} if version.file else {"x-amz-delete-marker": "true"}
     return headers if version.id == UNVERSIONED else headers | {"x-amz-version-id": version.id}
 
 
-def matches(condition: str, version: Version) -> bool:
+def matches(condition: str, version: StoredVersion) -> bool:
     return not {"*", version.etag}.isdisjoint(tag.strip(' "') for tag in condition.split(","))
 
 
-def precondition_failed() -> ApiError:
-    return ApiError(
+def precondition_failed() -> ServiceError:
+    return ServiceError(
         "PreconditionFailed", "At least one of the pre-conditions you specified did not hold", 412
     )
 
 
 def write_precondition(request: Request) -> Precondition:
-    def check(current: Version | None) -> None:
+    def check(current: StoredVersion | None) -> None:
         if "if-none-match" in request.headers and current:
             raise precondition_failed()
         if condition := request.headers.get("if-match"):
             if not current:
-                raise ApiError("NoSuchKey", "The specified key does not exist.", 404)
+                raise ServiceError("NoSuchKey", "The specified key does not exist.", 404)
             if not matches(condition, current):
                 raise precondition_failed()
 
@@ -106,7 +108,7 @@ def byte_range(header: str, size: int) -> range | None:
     else:
         wanted = range(max(size - int(last), 0), size)
     if not wanted:
-        raise ApiError("InvalidRange", "The requested range is not satisfiable", 416)
+        raise ServiceError("InvalidRange", "The requested range is not satisfiable", 416)
     return wanted
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from nestling.local.access import Access
 from nestling.local.children import Children
 from nestling.local.messages import Document, disk_is_full, invalid
-from nestling.local.monitoring import Monitoring
+from nestling.local.monitoring import MonitoringJournal
 from nestling.local.sagemaker.kinds import Kind
 from nestling.local.sagemaker.records import Records
 from nestling.local.sagemaker.schema import Schema
@@ -25,7 +25,7 @@ class Cloud:
     storage: Storage
     access: Access
     children: Children
-    monitoring: Monitoring
+    monitoring: MonitoringJournal
     work: Path
     require_room: Callable[[], None]
     publish: Callable[[str, str, str, Document], None]

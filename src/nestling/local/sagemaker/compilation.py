@@ -8,7 +8,7 @@ from nestling.local.children import program
 from nestling.local.messages import Document, invalid, unsupported
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.hosts import Hosts
-from nestling.local.sagemaker.jobs import Job, JobFailed, JobType
+from nestling.local.sagemaker.jobs import JobFailed, JobType, LocalJob
 from nestling.local.sagemaker.kinds import COMPILATION
 from nestling.local.sagemaker.schema import accept_only, choose
 from nestling.local.sagemaker.storage import join, split
@@ -61,7 +61,7 @@ def _admit(cloud: Cloud, request: Document) -> Document:
     return {"FailureReason": "", "ModelArtifacts": {"S3ModelArtifacts": ""}}
 
 
-def _run(job: Job) -> None:
+def _run(job: LocalJob) -> None:
     role, model, output = (job.record[field] for field in ("RoleArn", "InputConfig", "OutputConfig"))
     hosts = Hosts(job)
     container = hosts.container("compiler")

@@ -61,7 +61,7 @@ class Container:
         variables: Mapping[str, str],
         on_line: Callable[[str], None] = lambda line: None,
         **options: Any,
-    ) -> "Process":
+    ) -> "ProcessGroup":
         first, *rest = map(self.rewrite, command)
         executable = sys.executable if first in ("python", "python3") else first
         environment = {
@@ -78,10 +78,10 @@ class Container:
             for line in lines:
                 on_line(line)
 
-        return Process(child, record)
+        return ProcessGroup(child, record)
 
 
-class Process:
+class ProcessGroup:
     def __init__(self, child: Child, record: Callable[[list[str]], None]) -> None:
         self._child, self._record = child, record
         self.pid = child.process.pid

@@ -7,15 +7,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from nestling.local.messages import ApiError, Document, as_api_error, disk_is_full, invalid
+from nestling.local.messages import Document, ServiceError, as_service_error, disk_is_full, invalid
 from nestling.local.sagemaker.catalogue import Operation
 from nestling.local.sagemaker.cloud import Cloud
-from nestling.local.sagemaker.fleet import Fleet, Traffic
+from nestling.local.sagemaker.fleet import Fleet, TrafficRouter
+from nestling.local.sagemaker.jobs import check_quota
 from nestling.local.sagemaker.kinds import ENDPOINT, ENDPOINT_CONFIG, MODEL
-from nestling.local.sagemaker.quotas import check_quota
-from nestling.local.sagemaker.rollout import Rollout, plan_rollout
-from nestling.local.sagemaker.scaling import Scaling
-from nestling.local.sagemaker.updates import check_updatable, retain_properties
+from nestling.local.sagemaker.rollout import RolloutPlan, check_updatable, plan_rollout, retain_properties
+from nestling.local.sagemaker.scaling import ScalingService
 
 _ALARM_POLL_SECONDS = 0.25
 # On AWS it takes minutes, during which the name is not free.
@@ -30,9 +29,9 @@ def _in_background(work: Callable[..., None], *arguments: Any) -> None:
 
 
 def _reason(error: Exception) -> str:
-    if not isinstance(error, ApiError):
+    if not isinstance(error, ServiceError):
         log.exception("An endpoint's fleet failed")
-    return as_api_error(error).message[:1024]
+    return as_service_error(error).message[:1024]
 
 
 def _serving(plan: Document) -> Document:
@@ -52,10 +51,10 @@ def _serving(plan: Document) -> Document:
     return {"EndpointConfigName": plan["EndpointConfigName"], "ProductionVariants": summaries, "_Plan": plan}
 
 
-class Endpoints:
-    def __init__(self, cloud: Cloud, scaling: Scaling) -> None:
+class EndpointService:
+    def __init__(self, cloud: Cloud, scaling: ScalingService) -> None:
         self._cloud, self._records, self._scaling = cloud, cloud.records, scaling
-        self._traffic: dict[str, Traffic] = {}
+        self._traffic: dict[str, TrafficRouter] = {}
         self._recovered = threading.Event()
 
     def operations(self) -> dict[str, Operation]:
@@ -65,7 +64,7 @@ class Endpoints:
             "DeleteEndpoint": self._delete,
         }
 
-    def traffic(self, name: str) -> Traffic | None:
+    def traffic(self, name: str) -> TrafficRouter | None:
         self._recovered.wait()
         return self._traffic.get(name)
 
@@ -123,7 +122,7 @@ class Endpoints:
                 raise  # The stack cannot start, and the endpoint is not at fault.
             self._enter(name, "Failed", FailureReason=_reason(error))
             return
-        self._traffic[name] = Traffic(fleet)
+        self._traffic[name] = TrafficRouter(fleet)
         if record["EndpointStatus"] != "InService":
             self._enter(name, "InService", **_serving(record["_Plan"]), **outcome)
 
@@ -156,7 +155,7 @@ class Endpoints:
         _in_background(self._roll_out, name, plan, rollout)
         return record
 
-    def _roll_out(self, name: str, plan: Document, rollout: Rollout) -> None:
+    def _roll_out(self, name: str, plan: Document, rollout: RolloutPlan) -> None:
         traffic = self._traffic[name]
         try:
             green = Fleet(self._cloud, name, plan)
@@ -173,7 +172,7 @@ class Endpoints:
             traffic.drain(spare)
         self._enter(name, "InService", **outcome)
 
-    def _bake(self, rollout: Rollout, seconds: int) -> None:
+    def _bake(self, rollout: RolloutPlan, seconds: int) -> None:
         end = time.monotonic() + seconds
         while True:
             self._cloud.monitoring.flush()
@@ -196,7 +195,7 @@ class Endpoints:
         _in_background(self._take_down, name, self._traffic.pop(name, None))
         return {}
 
-    def _take_down(self, name: str, traffic: Traffic | None) -> None:
+    def _take_down(self, name: str, traffic: TrafficRouter | None) -> None:
         if traffic:
             traffic.drain()
         time.sleep(_DELETION_SECONDS)

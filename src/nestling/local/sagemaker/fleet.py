@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from nestling.local.messages import ApiError, Document, invalid
+from nestling.local.messages import Document, ServiceError, invalid
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.instance import Instance, Unhealthy
 
@@ -66,7 +66,7 @@ class Route(NamedTuple):
     instance: Instance
 
 
-class Traffic:
+class TrafficRouter:
     """Shares requests between the serving (blue) fleet and, during an update, the new (green) one."""
 
     def __init__(self, fleet: Fleet) -> None:
@@ -101,11 +101,11 @@ class Traffic:
             weights = [variant.get("InitialVariantWeight", 1) for variant in fleet.variants.values()]
             name = target_variant or random.choices(list(fleet.variants), weights)[0]
             if name not in fleet.variants:
-                raise ApiError("ValidationError", f"Variant {name} not found for Request")
+                raise ServiceError("ValidationError", f"Variant {name} not found for Request")
             instance = min(fleet.instances[name], key=lambda each: (fleet.busy[each], random.random()))
             most = fleet.variants[name].get("ServerlessConfig", {}).get("MaxConcurrency", _BACKLOG)
             if fleet.busy[instance] >= most:
-                raise ApiError(
+                raise ServiceError(
                     "ThrottlingException", f"The endpoint is busy with {most} requests. Retry.", 429
                 )
             fleet.busy[instance] += 1

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from nestling.local.sagemaker.container import Container, Process
-from nestling.local.sagemaker.jobs import Job, JobStopped
+from nestling.local.sagemaker.container import Container, ProcessGroup
+from nestling.local.sagemaker.jobs import JobStopped, LocalJob
 from nestling.local.sagemaker.storage import Mirror
 
 _POLL_SECONDS = 0.02
@@ -22,36 +22,36 @@ def host_names(count: int) -> list[str]:
     return [f"algo-{number}" for number in range(1, count + 1)]
 
 
-def describe_exit(process: Process) -> str:
+def describe_exit(process: ProcessGroup) -> str:
     code = process.exit_code or 0
     return f"killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code: {code}"
 
 
 @dataclass
-class Host:
+class JobHost:
     name: str
     container: Container
-    process: Process
+    process: ProcessGroup
     cpu_seconds: float = 0.0
     sampled: float = field(default_factory=time.monotonic)
 
 
 class Hosts:
-    def __init__(self, job: Job, notice: bool = True) -> None:
+    def __init__(self, job: LocalJob, notice: bool = True) -> None:
         """Without `notice`, a job that must stop is killed with no SIGTERM first."""
         self._job, self._notice = job, notice
         self._group = f"/aws/sagemaker/{job.kind.name}s"
         allowed = job.record.get("StoppingCondition", {}).get("MaxRuntimeInSeconds", _DAY)
         self._deadline = time.monotonic() + allowed
-        self._hosts: list[Host] = []
+        self._hosts: list[JobHost] = []
 
     def container(self, name: str) -> Container:
         job = self._job
         stream = f"{job.name}/{name}-{int(time.time())}"
         return Container(job.cloud, job.folder / name, job.record["RoleArn"], self._group, stream)
 
-    def add(self, container: Container, process: Process) -> None:
-        self._hosts.append(Host(container.root.name, container, process))
+    def add(self, container: Container, process: ProcessGroup) -> None:
+        self._hosts.append(JobHost(container.root.name, container, process))
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -63,7 +63,7 @@ class Hosts:
                 while self._hosts:
                     stack.callback(self._hosts.pop().process.close)
 
-    def wait(self, mirrors: Sequence[Mirror] = ()) -> Host | None:
+    def wait(self, mirrors: Sequence[Mirror] = ()) -> JobHost | None:
         """The first host to fail, or None when all succeed. Raises JobStopped if the job must stop."""
         chores_due = time.monotonic() + _CHORE_SECONDS
         while True:
@@ -91,7 +91,7 @@ class Hosts:
         while time.monotonic() < deadline and any(host.process.exit_code is None for host in self._hosts):
             time.sleep(_POLL_SECONDS)
 
-    def _sample(self, host: Host) -> None:
+    def _sample(self, host: JobHost) -> None:
         with suppress(psutil.Error):
             leader = psutil.Process(host.process.pid)
             if not leader.memory_info().rss:  # It has just ended.

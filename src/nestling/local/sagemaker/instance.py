@@ -15,34 +15,36 @@ from typing import NamedTuple
 
 from nestling.local.children import program
 from nestling.local.home import LOOPBACK
-from nestling.local.messages import ApiError, Document
+from nestling.local.messages import Document, ServiceError
 from nestling.local.sagemaker.cloud import Cloud
-from nestling.local.sagemaker.container import Container, Process, cores
+from nestling.local.sagemaker.container import Container, ProcessGroup, cores
 
 _LONGEST_PAUSE = 60
 
 log = logging.getLogger(__name__)
 
 
-class Answer(NamedTuple):
+class InvocationResult(NamedTuple):
     status: int  # 0 when the container gave none.
     headers: Mapping[str, str]
     body: bytes
 
 
-class Unhealthy(ApiError):
+class Unhealthy(ServiceError):
     def __init__(self, last_words: str) -> None:
         super().__init__("ServiceUnavailable", f"did not pass the ping health check: {last_words}", 503)
 
 
 @dataclass
 class _Server:
-    process: Process
+    process: ProcessGroup
     port: int
     token: str
     idle: list[http.client.HTTPConnection] = field(default_factory=list)
 
-    def ask(self, method: str, path: str, headers: Mapping[str, str], body: bytes, seconds: float) -> Answer:
+    def ask(
+        self, method: str, path: str, headers: Mapping[str, str], body: bytes, seconds: float
+    ) -> InvocationResult:
         try:
             connection = self.idle.pop()
         except IndexError:
@@ -53,12 +55,12 @@ class _Server:
             connection.sock.settimeout(seconds)
             connection.request(method, path, body, {**headers, "X-Instance-Token": self.token})
             response = connection.getresponse()
-            answer = Answer(
+            answer = InvocationResult(
                 response.status, {n.lower(): v for n, v in response.getheaders()}, response.read()
             )
         except (OSError, http.client.HTTPException) as error:
             connection.close()
-            return Answer(0, {}, f"The container gave no response: {error}".encode())
+            return InvocationResult(0, {}, f"The container gave no response: {error}".encode())
         self.idle.append(connection)
         return answer
 
@@ -104,7 +106,7 @@ class Instance:
         self._healthy_server()
         threading.Thread(target=self._keep_alive, daemon=True).start()
 
-    def invoke(self, headers: Mapping[str, str], body: bytes, seconds: float) -> Answer:
+    def invoke(self, headers: Mapping[str, str], body: bytes, seconds: float) -> InvocationResult:
         try:
             server, started = self._healthy_server(), time.monotonic()
             answer = server.ask("POST", "/invocations", headers, body, seconds)
@@ -115,7 +117,7 @@ class Instance:
             server.hang_up()
             return self._healthy_server().ask("POST", "/invocations", headers, body, seconds)
         except Unhealthy as error:
-            return Answer(0, {}, f"The container {error.message}".encode())
+            return InvocationResult(0, {}, f"The container {error.message}".encode())
 
     def close(self) -> None:
         self._closed = True

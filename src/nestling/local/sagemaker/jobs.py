@@ -12,13 +12,25 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from nestling.local.messages import ApiError, Document, as_api_error, disk_is_full, invalid
+from nestling.local.messages import Document, ServiceError, as_service_error, disk_is_full, invalid
 from nestling.local.sagemaker.catalogue import Operation
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.container import cores
 from nestling.local.sagemaker.kinds import COMPILATION, TRAINING, Kind
-from nestling.local.sagemaker.quotas import check_quota
 from nestling.local.sagemaker.schema import accept_only
+
+_MOST_INSTANCES = 8
+
+
+def check_quota(instances: int, use: str) -> None:
+    """In SageMaker's own words, from which a caller tells whether waiting can help."""
+    if instances > _MOST_INSTANCES:
+        raise ServiceError(
+            "ResourceLimitExceeded",
+            f"The laptop's limit for one {use} is {_MOST_INSTANCES} Instances, with current utilization of 0 "
+            f"Instances and a request delta of {instances} Instances.",
+        )
+
 
 _LONGEST_REASON = 1024
 _ACTIVE = ("INPROGRESS", "STOPPING")
@@ -34,7 +46,7 @@ class JobStopped(Exception):
     """The message is a training job's SecondaryStatus."""
 
 
-class Job:
+class LocalJob:
     """A job that is queued or running."""
 
     def __init__(self, cloud: Cloud, kind: Kind, record: Document) -> None:
@@ -60,7 +72,7 @@ class JobType:
     accepted: str
     admit: Callable[[Cloud, Document], Document]  # Checks a request, and returns more fields for its record.
     hosts: Callable[[Document], int]
-    run: Callable[[Job], None]
+    run: Callable[[LocalJob], None]
     start_field: str | None
     end_field: str
 
@@ -83,11 +95,11 @@ class _Cores:
 
     def __init__(self) -> None:
         self._free = self._all = cores()
-        self._queue: deque[Job] = deque()
+        self._queue: deque[LocalJob] = deque()
         self._changed = threading.Condition()
 
     @contextmanager
-    def taken(self, job: Job, hosts: int) -> Iterator[None]:
+    def taken(self, job: LocalJob, hosts: int) -> Iterator[None]:
         needed = min(hosts, self._all)
         with self._changed:
             self._queue.append(job)
@@ -113,12 +125,12 @@ class _Cores:
             self._changed.notify_all()
 
 
-class Jobs:
+class JobService:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
         self._cores = _Cores()
         self._types: dict[Kind, JobType] = {}
-        self._live: dict[str, Job] = {}
+        self._live: dict[str, LocalJob] = {}
 
     def offer(self, job_type: JobType) -> dict[str, Operation]:
         kind = job_type.kind
@@ -135,23 +147,23 @@ class Jobs:
         check_quota(job_type.hosts(request), "job")
         return {**request, **fields, **_status(kind, "InProgress")}
 
-    def create(self, kind: Kind, request: Document, **extra: Any) -> Job:
+    def create(self, kind: Kind, request: Document, **extra: Any) -> LocalJob:
         fields = self.admit(kind, request) | extra
         with self._cloud.records.transaction():
             record = self._cloud.records.create(kind, request[kind.name_field], fields)
-            job = self._live[record[kind.arn_field]] = Job(self._cloud, kind, record)
+            job = self._live[record[kind.arn_field]] = LocalJob(self._cloud, kind, record)
         self._cloud.announce(kind, record)
         threading.Thread(target=self._live_through, args=(job,), daemon=True).start()
         return job
 
-    def stop(self, job: Job) -> None:
+    def stop(self, job: LocalJob) -> None:
         with self._cloud.records.transaction():
             if self._cloud.records.get(job.kind, job.name)[job.kind.status_field].upper() in _ACTIVE:
                 job.update(**_status(job.kind, "Stopping"))
                 job.stopping.set()
         self._cores.wake()
 
-    def live(self, arn: str) -> Job | None:
+    def live(self, arn: str) -> LocalJob | None:
         return self._live.get(arn)
 
     def recover(self) -> None:
@@ -160,7 +172,7 @@ class Jobs:
         for kind in self._types:
             for record in self._cloud.records.all(kind):
                 if record[kind.status_field].upper() in _ACTIVE and not self.live(record[kind.arn_field]):
-                    self._conclude(Job(self._cloud, kind, record), "Failed", reason)
+                    self._conclude(LocalJob(self._cloud, kind, record), "Failed", reason)
 
     def _stop(self, kind: Kind, request: Document) -> Document:
         record = self._cloud.records.get(kind, request[kind.name_field])
@@ -171,7 +183,7 @@ class Jobs:
         self.stop(job)
         return {}
 
-    def _live_through(self, job: Job) -> None:
+    def _live_through(self, job: LocalJob) -> None:
         status, detail = self._run(job)
         shutil.rmtree(job.folder, ignore_errors=True)
         self._cloud.monitoring.flush()
@@ -179,7 +191,7 @@ class Jobs:
         del self._live[job.record[job.kind.arn_field]]
         job.finished.set()
 
-    def _run(self, job: Job) -> tuple[str, str]:
+    def _run(self, job: LocalJob) -> tuple[str, str]:
         job_type = self._types[job.kind]
         try:
             with self._cores.taken(job, job_type.hosts(job.record)):
@@ -196,18 +208,18 @@ class Jobs:
             return "Stopped", str(stop)
         except JobFailed as failure:
             return "Failed", str(failure)
-        except ApiError as error:
+        except ServiceError as error:
             return "Failed", f"ClientError: {error.message}"
         except Exception as error:
             if disk_is_full(error):
                 # Not an InternalServerError, which callers try again.
                 job.results.pop("ExitMessage", None)
-                return "Failed", f"ClientError: {as_api_error(error).message}"
+                return "Failed", f"ClientError: {as_service_error(error).message}"
             log.exception("%s %s failed", job.kind.name, job.name)
-            return "Failed", f"InternalServerError: {as_api_error(error).message}"
+            return "Failed", f"InternalServerError: {as_service_error(error).message}"
         return "Completed", ""
 
-    def _conclude(self, job: Job, status: str, detail: str) -> None:
+    def _conclude(self, job: LocalJob, status: str, detail: str) -> None:
         now = time.time()
         changes = {**job.results, **_status(job.kind, status), self._types[job.kind].end_field: now}
         if status == "Failed":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nestling.local.home import ACCOUNT, REGION
-from nestling.local.messages import ApiError
+from nestling.local.messages import ServiceError
 
 ARN_PREFIX = f"arn:aws:sagemaker:{REGION}:{ACCOUNT}:"
 
@@ -35,12 +35,12 @@ class Kind:
     def arn(self, name: str) -> str:
         return name if name.startswith("arn:") else f"{ARN_PREFIX}{self.arn_type}/{name}"
 
-    def missing(self, name: str) -> ApiError:
-        return ApiError(self.missing_code, self.missing_message.format(name=name, arn=self.arn(name)))
+    def missing(self, name: str) -> ServiceError:
+        return ServiceError(self.missing_code, self.missing_message.format(name=name, arn=self.arn(name)))
 
-    def duplicate(self, name: str) -> ApiError:
+    def duplicate(self, name: str) -> ServiceError:
         code = "ResourceInUse" if self.name.endswith("Job") else "ValidationException"
-        return ApiError(code, self.duplicate_message.format(arn=self.arn(name)))
+        return ServiceError(code, self.duplicate_message.format(arn=self.arn(name)))
 
 
 _NO_JOB = "Could not find requested job with name {name}."

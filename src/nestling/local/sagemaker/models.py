@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from nestling.local.messages import ApiError, Document, invalid, unsupported
+from nestling.local.messages import Document, ServiceError, invalid, unsupported
 from nestling.local.sagemaker.capture import check_capture
 from nestling.local.sagemaker.catalogue import Operation
 from nestling.local.sagemaker.cloud import Cloud
@@ -54,7 +54,7 @@ class Models:
         if uri := container.get("ModelDataUrl"):
             try:
                 self._cloud.storage.open(role, uri).close()
-            except ApiError as error:
+            except ServiceError as error:
                 raise invalid(f"Could not access model data at {uri}. {error.message}") from error
         serving = {**container, "Role": role}
         return self._cloud.records.create(MODEL, request["ModelName"], {**request, "_Serving": serving})

@@ -4,7 +4,7 @@ from nestling.local.messages import Document, invalid, unsupported
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.container import Container, check_path
 from nestling.local.sagemaker.hosts import Hosts, describe_exit, host_names
-from nestling.local.sagemaker.jobs import Job, JobFailed, JobType
+from nestling.local.sagemaker.jobs import JobFailed, JobType, LocalJob
 from nestling.local.sagemaker.kinds import PROCESSING
 from nestling.local.sagemaker.schema import choose
 from nestling.local.sagemaker.storage import Mirror, check_source, split
@@ -47,7 +47,7 @@ def _admit(cloud: Cloud, request: Document) -> Document:
     return {}
 
 
-def _stage(job: Job, container: Container, names: list[str]) -> None:
+def _stage(job: LocalJob, container: Container, names: list[str]) -> None:
     name = container.root.name
     container.write_json("config/resourceconfig.json", {"current_host": name, "hosts": names})
     container.write_json("config/processingjobconfig.json", job.record)
@@ -57,7 +57,7 @@ def _stage(job: Job, container: Container, names: list[str]) -> None:
         job.cloud.storage.stage(job.record["RoleArn"], source, folder, names.index(name), len(names))
 
 
-def _run(job: Job) -> None:
+def _run(job: LocalJob) -> None:
     hosts, names = Hosts(job), host_names(_count(job.record))
     containers = [hosts.container(name) for name in names]
     mirrors: dict[str, list[Mirror]] = {"Continuous": [], "EndOfJob": []}

@@ -1,6 +1,6 @@
 """The model registry: groups, and the numbered packages in them."""
 
-from nestling.local.messages import ApiError, Document, invalid, unsupported
+from nestling.local.messages import Document, ServiceError, invalid, unsupported
 from nestling.local.sagemaker.catalogue import Operation, page
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.kinds import GROUP, PACKAGE
@@ -20,7 +20,7 @@ _MOST_SPECIFICATIONS = 15
 _MOST_METADATA = 50
 
 
-class Registry:
+class RegistryService:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud, self._records = cloud, cloud.records
 
@@ -86,7 +86,7 @@ class Registry:
             if uri := container.get("ModelDataUrl"):
                 try:
                     self._cloud.storage.open(None, uri).close()
-                except ApiError as error:
+                except ServiceError as error:
                     raise invalid(f"Cannot find S3 object {uri}. Please check that it exists.") from error
 
     def _update(self, request: Document) -> Document:

@@ -4,12 +4,12 @@ import time
 from datetime import UTC, datetime
 
 from nestling.local.home import ACCOUNT, REGION
-from nestling.local.messages import ApiError, Reply, Request
+from nestling.local.messages import Request, Response, ServiceError
 from nestling.local.sagemaker.capture import Capture, Exchange, Payload
 from nestling.local.sagemaker.cloud import Cloud
-from nestling.local.sagemaker.endpoints import Endpoints
+from nestling.local.sagemaker.endpoints import EndpointService
 from nestling.local.sagemaker.fleet import Route
-from nestling.local.sagemaker.instance import Answer
+from nestling.local.sagemaker.instance import InvocationResult
 from nestling.local.sagemaker.kinds import ENDPOINT
 
 _MOST_BYTES = 6 << 20
@@ -21,16 +21,16 @@ _ID = "x-amzn-sagemaker-inference-id"
 _PASSED_ON = ("content-type", "accept", _ATTRIBUTES, _ID)
 
 
-def _refused(message: str) -> ApiError:
-    return ApiError("ValidationError", message)
+def _refused(message: str) -> ServiceError:
+    return ServiceError("ValidationError", message)
 
 
 class Runtime:
-    def __init__(self, cloud: Cloud, endpoints: Endpoints) -> None:
+    def __init__(self, cloud: Cloud, endpoints: EndpointService) -> None:
         self._cloud, self._endpoints = cloud, endpoints
         self._capture = Capture(cloud.storage)
 
-    def invoke(self, request: Request) -> Reply:
+    def invoke(self, request: Request) -> Response:
         name, _, operation = request.path.removeprefix("/endpoints/").partition("/")
         if (request.method, operation) != ("POST", "invocations"):
             raise _refused(f"The laptop does not support {operation}. Use InvokeEndpoint.")
@@ -48,7 +48,7 @@ class Runtime:
             started = time.perf_counter()
             answer = route.instance.invoke(headers, request.body, _SECONDS)
             if len(answer.body) > most:
-                answer = Answer(0, {}, f"The response is larger than {most} bytes.".encode())
+                answer = InvocationResult(0, {}, f"The response is larger than {most} bytes.".encode())
             self._measure(name, route, answer, time.perf_counter() - started)
         reply = _reply(route, answer)
         asked = Payload(headers.get("content-type", ""), request.body)
@@ -58,7 +58,7 @@ class Runtime:
         )
         return reply
 
-    def _measure(self, name: str, route: Route, answer: Answer, seconds: float) -> None:
+    def _measure(self, name: str, route: Route, answer: InvocationResult, seconds: float) -> None:
         counts = {
             "Invocations": 1,
             "Invocation4XXErrors": int(400 <= answer.status < 500),
@@ -73,17 +73,17 @@ class Runtime:
             self._cloud.monitoring.measure("AWS/SageMaker", dimensions, latency, "Microseconds")
 
 
-def _reply(route: Route, answer: Answer) -> Reply:
+def _reply(route: Route, answer: InvocationResult) -> Response:
     if 200 <= answer.status < 300:
         headers = {
             name: answer.headers[name] for name in ("content-type", _ATTRIBUTES) if name in answer.headers
         }
-        return Reply(
+        return Response(
             200, {**headers, "x-amzn-invoked-production-variant": route.variant["VariantName"]}, answer.body
         )
     message, container = answer.body[:2048].decode(errors="replace"), route.instance.container
     side = "client" if 400 <= answer.status < 500 else "server"
-    raise ApiError(
+    raise ServiceError(
         "ModelError",
         f'Received {side} error ({answer.status}) from primary with message "{message}".',
         424,

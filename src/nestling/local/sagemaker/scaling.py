@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from nestling.local.home import ACCOUNT, REGION
-from nestling.local.messages import ApiError, Document, Reply, Request, invalid, unsupported
+from nestling.local.messages import Document, Request, Response, ServiceError, invalid, unsupported
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.kinds import ENDPOINT, Kind
 from nestling.local.sagemaker.schema import Schema, choose, parse
@@ -30,7 +30,7 @@ def _target_arn(resource: str) -> str:
     return f"{_ARN_PREFIX}scalable-target/{resource.replace('/', '-')}"
 
 
-class Scaling:
+class ScalingService:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud, self._records = cloud, cloud.records
 
@@ -41,7 +41,7 @@ class Scaling:
     def registered(self, endpoint: str, variant: str) -> bool:
         return self._records.find(_TARGET, f"endpoint/{endpoint}/variant/{variant}") is not None
 
-    def handle(self, request: Request) -> Reply:
+    def handle(self, request: Request) -> Response:
         name, arguments = parse(request)
         operation = {
             "RegisterScalableTarget": self._register,
@@ -68,7 +68,7 @@ class Scaling:
         for action in _ON_CALLERS_BEHALF.get(name, ()):
             self._cloud.access.require(request.role, action, "*")
         with self._records.transaction():
-            return Reply.json(self._schema.answer(name, operation(arguments)))
+            return Response.json(self._schema.answer(name, operation(arguments)))
 
     def _register(self, request: Document) -> Document:
         resource = request["ResourceId"]
@@ -110,7 +110,7 @@ class Scaling:
     def _delete_policy(self, request: Document) -> Document:
         policies = self._records.get(_TARGET, request["ResourceId"])["_Policies"]
         if not policies.pop(request["PolicyName"], None):
-            raise ApiError(
+            raise ServiceError(
                 "ObjectNotFoundException", f"No scaling policy found named {request['PolicyName']}"
             )
         return self._records.update(_TARGET, request["ResourceId"], _Policies=policies)

@@ -7,7 +7,7 @@ from typing import Any
 import botocore.session
 import regex
 
-from nestling.local.messages import ApiError, Document, Request, invalid, unsupported
+from nestling.local.messages import Document, Request, ServiceError, invalid, unsupported
 
 # Several of SageMaker's patterns backtrack without end on a long value that nearly matches.
 _PATTERN_SECONDS = 0.5
@@ -50,7 +50,7 @@ def parse(request: Request) -> tuple[str, Any]:
     try:
         return request.headers.get("x-amz-target", "").rpartition(".")[2], json.loads(request.body or b"{}")
     except ValueError as error:
-        raise ApiError("SerializationException", f"The request is not JSON: {error}") from error
+        raise ServiceError("SerializationException", f"The request is not JSON: {error}") from error
 
 
 def accept_only(request: Any, accepted: str, prefix: str = "") -> None:

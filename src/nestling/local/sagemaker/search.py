@@ -43,7 +43,7 @@ def _space(ranges: Document) -> tuple[dict[str, BaseDistribution], set[str]]:
     return space, mirrored
 
 
-class Search:
+class TrialSampler:
     def __init__(self, config: Document) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         ranges = config.get("ParameterRanges", {})

@@ -4,22 +4,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from nestling.local.home import ACCOUNT
-from nestling.local.messages import Document, Reply, Request, unsupported
+from nestling.local.messages import Document, Request, Response, unsupported
 from nestling.local.sagemaker.catalogue import Catalogue
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.compilation import COMPILATION_JOBS
-from nestling.local.sagemaker.endpoints import Endpoints
-from nestling.local.sagemaker.jobs import Jobs
+from nestling.local.sagemaker.endpoints import EndpointService
+from nestling.local.sagemaker.jobs import JobService
 from nestling.local.sagemaker.kinds import ENDPOINT_CONFIG, KINDS, PACKAGE
 from nestling.local.sagemaker.models import Models
 from nestling.local.sagemaker.processing import PROCESSING_JOBS
-from nestling.local.sagemaker.registry import Registry
+from nestling.local.sagemaker.registry import RegistryService
 from nestling.local.sagemaker.runtime import Runtime
-from nestling.local.sagemaker.scaling import Scaling
+from nestling.local.sagemaker.scaling import ScalingService
 from nestling.local.sagemaker.schema import parse
 from nestling.local.sagemaker.training import TRAINING_JOBS
 from nestling.local.sagemaker.transform import TRANSFORM_JOBS
-from nestling.local.sagemaker.tuning import Tuning
+from nestling.local.sagemaker.tuning import TuningService
 
 _ATTRIBUTED = ("CreateModelPackageGroup", "CreateModelPackage", "UpdateModelPackage")
 
@@ -28,16 +28,16 @@ class SageMaker:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
         self.schema = cloud.schema
-        self.jobs = Jobs(cloud)
-        self.scaling = Scaling(cloud)
-        self._endpoints = Endpoints(cloud, self.scaling)
+        self.jobs = JobService(cloud)
+        self.scaling = ScalingService(cloud)
+        self._endpoints = EndpointService(cloud, self.scaling)
         self._runtime = Runtime(cloud, self._endpoints)
         self._operations = {
             **Catalogue(cloud.records).operations(),
-            **Registry(cloud).operations(),
+            **RegistryService(cloud).operations(),
             **Models(cloud).operations(),
             **self._endpoints.operations(),
-            **Tuning(cloud, self.jobs).operations(),
+            **TuningService(cloud, self.jobs).operations(),
         }
         for job_type in (PROCESSING_JOBS, TRAINING_JOBS, TRANSFORM_JOBS, COMPILATION_JOBS):
             self._operations |= self.jobs.offer(job_type)
@@ -46,10 +46,10 @@ class SageMaker:
         self.jobs.recover()
         self._endpoints.recover()
 
-    def handle(self, request: Request) -> Reply:
+    def handle(self, request: Request) -> Response:
         if request.path.startswith("/endpoints/"):
             return self._runtime.invoke(request)
-        return Reply.json(self.call(*parse(request), request.role))
+        return Response.json(self.call(*parse(request), request.role))
 
     def call(self, operation: str, arguments: Any, role: str | None, milliseconds: bool = False) -> Document:
         if operation not in self._operations:

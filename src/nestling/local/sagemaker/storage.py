@@ -12,7 +12,7 @@ from nestling.local import archives
 from nestling.local.access import Access
 from nestling.local.messages import Document, invalid
 from nestling.local.s3.api import ObjectApi
-from nestling.local.s3.store import ObjectStore, Version
+from nestling.local.s3.store import ObjectStore, StoredVersion
 from nestling.local.s3.wire import arn, chunks
 from nestling.local.sagemaker.schema import choose
 
@@ -65,7 +65,7 @@ class Storage:
         self._access.require(role, "s3:ListBucket", arn(bucket), {"s3:prefix": prefix})
         found = {}
         for version in self._store.scan(bucket, prefix):
-            if isinstance(version, Version) and not version.key.endswith("/"):
+            if isinstance(version, StoredVersion) and not version.key.endswith("/"):
                 base = prefix if version.key.startswith(prefix + "/") else posixpath.dirname(prefix)
                 found[version.key[len(base) :].lstrip("/")] = f"s3://{bucket}/{version.key}"
         return found

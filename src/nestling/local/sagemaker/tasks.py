@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from nestling.local.access import Access
 from nestling.local.home import ACCOUNT, REGION
-from nestling.local.messages import ApiError, Document, as_api_error
+from nestling.local.messages import Document, ServiceError, as_service_error
 from nestling.local.sagemaker.kinds import PROCESSING, TRAINING, TRANSFORM, TUNING, Kind
 from nestling.local.sagemaker.service import SageMaker
 
@@ -26,7 +26,7 @@ class TaskFailed(Exception):
         self.name, self.cause = name, cause
 
 
-class Tasks:
+class StateMachineTasks:
     def __init__(self, sagemaker: SageMaker, access: Access) -> None:
         self._sagemaker, self._access = sagemaker, access
 
@@ -43,7 +43,7 @@ class Tasks:
         except TaskFailed:
             raise
         except Exception as error:
-            raise self._named(as_api_error(error), sdk=task.startswith("aws-sdk:")) from error
+            raise self._named(as_service_error(error), sdk=task.startswith("aws-sdk:")) from error
 
     def _run_job(
         self, operation: str, arguments: Document, role: str, abandoned: Callable[[], bool]
@@ -58,7 +58,7 @@ class Tasks:
         job = self._sagemaker.jobs.live(arn)
         while job and not job.finished.wait(_POLL_SECONDS):
             if abandoned():
-                with suppress(ApiError):
+                with suppress(ServiceError):
                     self._sagemaker.call(f"Stop{kind.name}", named, role)
                 raise TaskFailed("States.Runtime", "The task was abandoned.")
         return self._outcome(kind, named, arn, role)
@@ -71,7 +71,7 @@ class Tasks:
             raise TaskFailed("States.TaskFailed", json.dumps(described))
         return described
 
-    def _named(self, error: ApiError, sdk: bool) -> TaskFailed:
+    def _named(self, error: ServiceError, sdk: bool) -> TaskFailed:
         """Errors carry the name of the Java SDK's class, which is generic unless the API declares one."""
         name = "SageMakerException" if sdk else "AmazonSageMakerException"
         if self._sagemaker.schema.declares(error.code):

@@ -23,7 +23,7 @@ _ERROR_NAME = re.compile(
 _MOST_REASON = 1024
 
 
-class Complaint:
+class ScriptFailure:
     """Where a script left no failure file, the toolkit reports its output from the first error's name on."""
 
     def __init__(self) -> None:

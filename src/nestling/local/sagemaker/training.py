@@ -1,19 +1,49 @@
 """Training jobs."""
 
+import math
 import shutil
 import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import regex
 
 from nestling.local import archives
 from nestling.local.messages import Document, invalid, unsupported
 from nestling.local.sagemaker import toolkit
 from nestling.local.sagemaker.cloud import Cloud
-from nestling.local.sagemaker.container import Container, Process, check_path
-from nestling.local.sagemaker.hosts import Host, Hosts, describe_exit, host_names
-from nestling.local.sagemaker.jobs import Job, JobFailed, JobStopped, JobType
+from nestling.local.sagemaker.container import Container, ProcessGroup, check_path
+from nestling.local.sagemaker.hosts import Hosts, JobHost, describe_exit, host_names
+from nestling.local.sagemaker.jobs import JobFailed, JobStopped, JobType, LocalJob
 from nestling.local.sagemaker.kinds import TRAINING
-from nestling.local.sagemaker.metrics import check_metrics, metric_reader
 from nestling.local.sagemaker.schema import choose
 from nestling.local.sagemaker.storage import Mirror, check_source, join, split
+
+
+def check_metrics(request: Document) -> None:
+    for definition in request["AlgorithmSpecification"].get("MetricDefinitions", []):
+        with suppress(regex.error):
+            if regex.compile(definition["Regex"]).groups:
+                continue
+        raise invalid(f"The Regex of metric {definition['Name']} must be valid and capture one group.")
+
+
+def metric_reader(job: LocalJob) -> Callable[[str], None]:
+    definitions = job.record["AlgorithmSpecification"].get("MetricDefinitions", [])
+    patterns = {each["Name"]: regex.compile(each["Regex"]) for each in definitions}
+
+    def read(line: str) -> None:
+        for name, pattern in patterns.items():
+            with suppress(TimeoutError, TypeError, ValueError):
+                if (found := pattern.search(line, timeout=1)) and math.isfinite(value := float(found[1])):
+                    job.metrics[name].append((time.time(), value))
+                    job.cloud.monitoring.measure(
+                        "/aws/sagemaker/TrainingJobs", {"TrainingJobName": job.name}, {name: value}
+                    )
+
+    return read
+
 
 _ACCEPTED = """
     TrainingJobName RoleArn Tags Environment HyperParameters StoppingCondition OutputDataConfig VpcConfig
@@ -101,14 +131,14 @@ def _artifact_uri(record: Document, name: str) -> str:
 
 
 class _Training:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: LocalJob) -> None:
         self._job, self._storage, self._role = job, job.cloud.storage, job.record["RoleArn"]
         self._algorithm = job.record["AlgorithmSpecification"]
         self._names = host_names(_count(job.record))
         self._script_mode = "ContainerEntrypoint" not in self._algorithm
         # The toolkit stands between SageMaker and a script, and does not pass SIGTERM on.
         self._hosts = Hosts(job, notice=not self._script_mode)
-        self._complaints: dict[str, toolkit.Complaint] = {}
+        self._complaints: dict[str, toolkit.ScriptFailure] = {}
         self._containers: list[Container] = []
 
     def run(self) -> None:
@@ -127,13 +157,13 @@ class _Training:
         if failed:
             raise JobFailed(f"AlgorithmError: {self._reason(failed)}, {describe_exit(failed.process)}")
 
-    def _reason(self, failed: Host) -> str:
+    def _reason(self, failed: JobHost) -> str:
         if (own := failed.container.note("output/failure")) or not self._script_mode:
             return own or failed.process.last_words()
         script = toolkit.hyperparameters(self._job.record)["sagemaker_program"]
         return self._complaints[failed.name].reason(failed.process.exit_code, script)
 
-    def _attempt(self) -> Host | None:
+    def _attempt(self) -> JobHost | None:
         self._job.enter("Downloading")
         self._containers = [self._hosts.container(name) for name in self._names]
         mirrors = [mirror for container in self._containers for mirror in self._stage(container)]
@@ -184,7 +214,7 @@ class _Training:
             )
         return mirrors
 
-    def _start(self, container: Container, workers: list[str]) -> Process:
+    def _start(self, container: Container, workers: list[str]) -> ProcessGroup:
         record = self._job.record
         variables = {
             "TRAINING_JOB_NAME": self._job.name,
@@ -195,7 +225,7 @@ class _Training:
         if entrypoint := self._algorithm.get("ContainerEntrypoint"):
             command = [*entrypoint, *self._algorithm.get("ContainerArguments", [])]
             return container.start(command, variables, read_metrics)
-        complaint = self._complaints[container.root.name] = toolkit.Complaint()
+        complaint = self._complaints[container.root.name] = toolkit.ScriptFailure()
 
         def read(line: str) -> None:
             read_metrics(line)

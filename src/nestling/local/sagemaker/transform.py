@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import BinaryIO
 
-from nestling.local.messages import ApiError, Document, invalid
+from nestling.local.messages import Document, ServiceError, invalid
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.instance import Instance, Unhealthy
-from nestling.local.sagemaker.jobs import Job, JobFailed, JobStopped, JobType
+from nestling.local.sagemaker.jobs import JobFailed, JobStopped, JobType, LocalJob
 from nestling.local.sagemaker.kinds import MODEL, TRANSFORM
 from nestling.local.sagemaker.schema import choose
 from nestling.local.sagemaker.storage import check_source, join, split
@@ -36,7 +36,7 @@ def _admit(cloud: Cloud, request: Document) -> Document:
 
 
 class _Transform:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: LocalJob) -> None:
         self._job, self._storage = job, job.cloud.storage
         self._input, self._output = job.record["TransformInput"], job.record["TransformOutput"]
         self._role = job.record["_Serving"]["Role"]
@@ -79,7 +79,7 @@ class _Transform:
             with self._storage.open(self._role, uri) as file:
                 answers = (self._ask(instance, payload) for payload in self._payloads(file))
                 self._storage.write(self._role, join(self._output["S3OutputPath"], f"{name}.out"), answers)
-        except ApiError as error:
+        except ServiceError as error:
             fault = f"{uri}: {error.message}"
             self._job.cloud.monitoring.log(_LOG_GROUP, f"{instance.container.log_stream}/data-log", [fault])
             return fault

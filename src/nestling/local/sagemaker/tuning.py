@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from nestling.local.messages import Document, invalid
 from nestling.local.sagemaker.catalogue import Operation, page
 from nestling.local.sagemaker.cloud import Cloud
-from nestling.local.sagemaker.jobs import Job, JobFailed, Jobs, JobStopped, JobType
+from nestling.local.sagemaker.jobs import JobFailed, JobService, JobStopped, JobType, LocalJob
 from nestling.local.sagemaker.kinds import TRAINING, TUNING
 from nestling.local.sagemaker.schema import accept_only, choose
 from nestling.local.sagemaker.toolkit import OBJECTIVE
 
 if TYPE_CHECKING:
-    from nestling.local.sagemaker.search import Search
+    from nestling.local.sagemaker.search import TrialSampler
 
 _ACCEPTED = (
     "HyperParameterTuningJobName HyperParameterTuningJobConfig TrainingJobDefinition WarmStartConfig Tags"
@@ -32,10 +32,10 @@ _FINAL = "FinalHyperParameterTuningJobObjectiveMetric"
 _POLL_SECONDS = 0.05
 
 
-def _search(config: Document) -> "Search":
-    from nestling.local.sagemaker.search import Search  # Optuna is slow to import, and rarely needed.
+def _search(config: Document) -> "TrialSampler":
+    from nestling.local.sagemaker.search import TrialSampler  # Optuna is slow to import, and rarely needed.
 
-    return Search(config)
+    return TrialSampler(config)
 
 
 def _objective(record: Document) -> Document:
@@ -72,8 +72,8 @@ def _training_request(record: Document, name: str, values: dict[str, str]) -> Do
     }
 
 
-class Tuning:
-    def __init__(self, cloud: Cloud, jobs: Jobs) -> None:
+class TuningService:
+    def __init__(self, cloud: Cloud, jobs: JobService) -> None:
         self._cloud, self._jobs = cloud, jobs
 
     def operations(self) -> dict[str, Operation]:
@@ -163,7 +163,7 @@ class Tuning:
             trials = [trial for trial in trials if _FINAL in trial]
         return page(TRAINING, trials, request, TUNING.name_field)
 
-    def _run(self, job: Job) -> None:
+    def _run(self, job: LocalJob) -> None:
         search = _search(job.record["HyperParameterTuningJobConfig"])
         for parent in self._parents(job.record):
             for trial in self._trials(parent):
@@ -183,10 +183,10 @@ class Tuning:
 class _Trials:
     """Keeps the allowed number of trials running until the search is spent or the job must end."""
 
-    def __init__(self, job: Job, jobs: Jobs, search: "Search") -> None:
+    def __init__(self, job: LocalJob, jobs: JobService, search: "TrialSampler") -> None:
         self._job, self._jobs, self._search = job, jobs, search
         self._config = job.record["HyperParameterTuningJobConfig"]
-        self._running: dict[int, Job] = {}
+        self._running: dict[int, LocalJob] = {}
         self._curves: list[list[float]] = []
         self._started = 0
 

@@ -50,7 +50,7 @@ def removable(services: Services, project: str) -> list[Resource]:
         else [],
         "scaling target": services.scaling.targets(endpoint_name),
         "endpoint": [endpoint_name] if history.releases and services.endpoints.state(project) else [],
-        "trial endpoint": [services.trials.name(project)] if services.trials.state(project) else [],
+        "trial endpoint": [services.smoke_tests.name(project)] if services.smoke_tests.state(project) else [],
         "alarm": services.monitoring.existing(alarms),
         "endpoint config and model": configs,
     }
@@ -69,7 +69,7 @@ def remaining(services: Services, project: str) -> list[Resource]:
     if services.projects.history(project).releases:
         kept += [
             ("log group", f"/aws/sagemaker/Endpoints/{name}")
-            for name in (group, services.trials.name(project))
+            for name in (group, services.smoke_tests.name(project))
         ]
     return [Resource(project=project, kind=kind, name=name) for kind, name in kept]
 

@@ -35,7 +35,7 @@ def deploy(work: ReleaseExecution, caught: Failure | None) -> Move:
     if step.elapsed > DEADLINE_SECONDS:
         release.note(f"The endpoint was still {state.status if state else 'missing'} at the deadline.")
         return work.finish("failed")
-    if release.config is None and release.tried is None and (move := _try_out(work)):
+    if release.config is None and release.tried is None and (move := _smoke_test(work)):
         return move
     if state and state.busy:
         return _wait(work)
@@ -51,15 +51,15 @@ def deploy(work: ReleaseExecution, caught: Failure | None) -> Move:
     return _attempt(work, lambda: _send(work, state))
 
 
-def _try_out(work: ReleaseExecution) -> Move | None:
-    """None once the model has passed its trial."""
+def _smoke_test(work: ReleaseExecution) -> Move | None:
+    """None once the model has passed its smoke test."""
     try:
         if not smoke_test.has_passed(work):
             return _wait(work)
     except ClientError as error:
-        return _refused(work, failure_of(error, "SageMaker refused its trial. "))
-    work.save(Move(next="Deploy"))  # Or the next call could find the trial gone, and begin another.
-    work.end_trial()
+        return _refused(work, failure_of(error, "SageMaker refused its smoke test. "))
+    work.save(Move(next="Deploy"))  # Or the next call could find the smoke test gone, and begin another.
+    work.end_smoke_test()
     return None
 
 

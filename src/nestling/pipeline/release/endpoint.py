@@ -16,15 +16,15 @@ from nestling.pipeline.release import decisions
 from nestling.pipeline.release.decisions import stranded_message
 from nestling.pipeline.services import Services
 
-_TRIAL = "-trial"
+_SMOKE_TEST = "-trial"
 
 
 def is_release_config(services: Services, project: str, config: str) -> bool:
-    return bool(re.fullmatch(rf"{services.stack.name}-{project}-r\d+-[0-9a-f]{{4}}({_TRIAL})?", config))
+    return bool(re.fullmatch(rf"{services.stack.name}-{project}-r\d+-[0-9a-f]{{4}}({_SMOKE_TEST})?", config))
 
 
 def release_configs(services: Services, project: str) -> set[str]:
-    """Trials' configs too."""
+    """The endpoint configs that a project's releases made, those of smoke tests included."""
     return {
         config
         for config in services.endpoints.configs(project)
@@ -33,20 +33,20 @@ def release_configs(services: Services, project: str) -> set[str]:
 
 
 def is_smoke_test(config: str) -> bool:
-    return config.endswith(_TRIAL)
+    return config.endswith(_SMOKE_TEST)
 
 
 def smoke_test_config(services: Services, project: str, release: Release) -> str:
-    return services.stack.resource(release.owner(project) + _TRIAL)
+    return services.stack.resource(release.owner(project) + _SMOKE_TEST)
 
 
 def remove_smoke_tests(services: Services, project: str, finished: Release | None = None) -> bool:
-    """Take one step towards removing any trial but one that is under way. Returns whether none is left.
+    """Take one step towards removing any smoke test but one that is under way. Returns whether none is left.
 
-    `finished` is a release that is done with its trial, though the history may not say so yet.
+    `finished` is a release that is done with its smoke test, though the history may not say so yet.
     """
     state, found = (
-        services.trials.state(project),
+        services.smoke_tests.state(project),
         set(filter(is_smoke_test, release_configs(services, project))),
     )
     if not (state or found):
@@ -58,7 +58,7 @@ def remove_smoke_tests(services: Services, project: str, finished: Release | Non
     if state and state.busy and state.status != "Deleting":
         keep.add(state.config)  # SageMaker cannot delete an endpoint that is starting.
     elif state and not state.busy and state.config not in keep:
-        services.trials.delete(project)
+        services.smoke_tests.delete(project)
     for config in found - keep:
         services.endpoints.delete_config(config)
     return state is None and not found & keep

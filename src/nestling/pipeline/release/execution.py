@@ -107,14 +107,14 @@ class ReleaseExecution:
         log_changes(before, self.release.steps, self.release.reasons)
         return move
 
-    def end_trial(self) -> None:
+    def end_smoke_test(self) -> None:
         try:
             endpoint.remove_smoke_tests(self.services, self.project, self.release)
         except ClientError:
-            logging.getLogger(__name__).exception("The trial endpoint is left for the sweep to remove")
+            logging.getLogger(__name__).exception("The smoke-test endpoint is left for the sweep to remove")
 
     def finish(self, status: ReleaseStatus) -> Move:
-        self.end_trial()
+        self.end_smoke_test()
         self.release.finish(status)
         move = self.save(Move(next="Done" if status in ("live", "superseded") else "Failed"))
         if status in _NEWS:
@@ -134,7 +134,7 @@ def _owned(history: History, number: int, execution: int) -> Release:
 
 
 def supersede_if_unwanted(work: ReleaseExecution) -> Move | None:
-    """Once it has a config it may have reached the endpoint, and then it goes on to its end."""
+    """End a release that a later decision has replaced, unless it may already have reached the endpoint."""
     release = work.release
     if release.config is not None or (work.history.wanted() == release.version and not release.deleted):
         return None
@@ -149,6 +149,7 @@ def supersede_if_unwanted(work: ReleaseExecution) -> Move | None:
 
 
 def preflight(work: ReleaseExecution) -> ReleaseExecution:
+    """Freeze the release's settings at its first step, and check that it has the files that it needs."""
     release, projects = work.release, work.services.projects
     if release.settings is not None:
         return work

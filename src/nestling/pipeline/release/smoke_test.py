@@ -62,19 +62,19 @@ UNCHECKED = (
 
 
 def has_passed(work: ReleaseExecution) -> bool:
-    """Take one step through the trial. False means: wait, and ask again."""
+    """Take one step through the smoke test. False means: wait, and ask again."""
     release, subject = work.release, _subject(work)
     if not any(earlier.tried == subject and earlier.status == "live" for earlier in work.history.releases):
-        state = work.services.trials.state(work.project)
+        state = work.services.smoke_tests.state(work.project)
         if state and state.busy:
             return False
         if not (known := read_known(work)):
             release.note(UNCHECKED)
         elif _is_ready(work, state):
             try:
-                check_known_images(work, known, work.services.trials)
+                check_known_images(work, known, work.services.smoke_tests)
             except NestlingError as error:
-                raise NestlingError(f"It failed its trial, and took no traffic. {error}") from error
+                raise NestlingError(f"It failed its smoke test, and took no traffic. {error}") from error
         else:
             return False
     release.tried = subject
@@ -82,7 +82,7 @@ def has_passed(work: ReleaseExecution) -> bool:
 
 
 def _subject(work: ReleaseExecution) -> str:
-    """All that decides the answers. What has been live with the same needs no trial: a rollback is quick."""
+    """A digest of all that decides the answers. What was live with the same is not tested again."""
     settings, container = work.release.endpoint, work.container()
     assert settings
     code = work.services.bucket.head(S3Uri.parse(container["Environment"]["SAGEMAKER_SUBMIT_DIRECTORY"]).key)
@@ -95,12 +95,14 @@ def _is_ready(work: ReleaseExecution, state: EndpointState | None) -> bool:
     if state is None:
         assert work.release.endpoint
         one_host = work.release.endpoint.model_copy(update={"instances": 1, "max_instances": 0})
-        services.monitoring.keep_logs(services.trials.name(work.project))
-        Deployment(services.trials, work.project, config, work.container(), one_host).send(None, {})
+        services.monitoring.keep_logs(services.smoke_tests.name(work.project))
+        Deployment(services.smoke_tests, work.project, config, work.container(), one_host).send(None, {})
         return False
     if state.config != config:
-        services.trials.delete(work.project)  # An earlier release ended while this was still starting.
+        services.smoke_tests.delete(work.project)  # An earlier release ended while this was still starting.
         return False
     if not state.has_taken(config):
-        raise NestlingError(f"It did not start on its trial endpoint, and took no traffic. {state.reason}")
+        raise NestlingError(
+            f"It did not start on its smoke-test endpoint, and took no traffic. {state.reason}"
+        )
     return True

@@ -19,6 +19,7 @@ from nestling.pipeline.release.smoke_test import check_known_images, read_known
 
 
 def compile_model(work: ReleaseExecution, caught: Failure | None) -> Move:
+    """Have Neo compile the version. If it cannot, the original ships."""
     release, step = work.release, work.release.step("compile")
     if step.status not in ("pending", "running"):
         return work.save(ADVANCE)
@@ -58,6 +59,7 @@ def _compilation_request(work: ReleaseExecution, name: str) -> Request:
 
 
 def verify(work: ReleaseExecution, caught: Failure | None) -> Move:
+    """In the serving image, choose between the compiled model and the original, and pack what ships."""
     release, step = work.release, work.release.step("verify")
     if step.settled:
         return ADVANCE
@@ -95,6 +97,7 @@ def _verify_job(work: ReleaseExecution) -> VerifyJob:
 
 
 def check(work: ReleaseExecution, caught: Failure | None) -> Move:
+    """Repeat the smoke test on the endpoint itself. If it fails, the endpoint is put back."""
     work.release.step("check").begin()
     if not work.history.approves(work.release):
         raise NestlingError("It lost its approval while it was being deployed.")

@@ -14,9 +14,9 @@ def test_a_model_that_answers_wrongly_takes_no_traffic(operator):
     operator.world.faults.set("ship a model that answers wrongly", 0)
     release = operator.decide(2)
     assert (release.status, release.config, operator.ask()[0]) == ("failed", None, 1)
-    assert "It failed its trial, and took no traffic" in release.reasons[0]
+    assert "It failed its smoke test, and took no traffic" in release.reasons[0]
     endpoints, services = operator.world.endpoints, operator.services
-    assert endpoints.misled == {services.trials.name(PROJECT)}
+    assert endpoints.misled == {services.smoke_tests.name(PROJECT)}
     assert list(endpoints.all) == [services.endpoints.name(PROJECT)]
     assert list(endpoints.configs) == [operator.history.live.config]
 
@@ -26,10 +26,10 @@ def test_a_model_that_does_not_start_leaves_the_endpoint_alone(operator):
     operator.world.faults.set("fail a rollout", 0)
     release = operator.decide(2)
     assert (release.status, release.config, operator.ask()[0]) == ("failed", None, 1)
-    assert "did not start on its trial endpoint" in release.reasons[0]
+    assert "did not start on its smoke-test endpoint" in release.reasons[0]
 
 
-def test_a_rollback_does_not_wait_for_another_trial(operator):
+def test_a_rollback_does_not_wait_for_another_smoke_test(operator):
     operator.run(photos=6, approval="automatic")
     operator.world.trace.clear()
     assert (operator.decide(2, "rejected").status, operator.ask()[0]) == ("live", 1)
@@ -38,7 +38,7 @@ def test_a_rollback_does_not_wait_for_another_trial(operator):
 
 
 @pytest.mark.parametrize("stopped", [False, True])
-def test_a_model_that_goes_wrong_after_its_trial_is_taken_off_again(operator, stopped):
+def test_a_model_that_goes_wrong_after_its_smoke_test_is_taken_off_again(operator, stopped):
     services, world = operator.services, operator.world
     operator.run(photos=6)
     if stopped:
