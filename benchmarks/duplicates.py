@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageEnhance
 
 from nestling.analysis.splits.duplicates import fingerprint, near_duplicates
-from nestling.core.labels import IMAGE_SUFFIXES
+from nestling.core.labels.locating import IMAGE_SUFFIXES
 
 
 def jpeg(image: Image.Image, quality: int = 75) -> Image.Image:

@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from nestling.core.labels import read_labels
+from nestling.core.labels.files import read_labels
 
 CLASSES = 100
 

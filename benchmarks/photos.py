@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from nestling.analysis.splits.families import families_of
+from nestling.core.dataset.examples import Example
 from nestling.core.dataset.rows import Row
-from nestling.core.labels import Example, open_path
+from nestling.core.labels.folders import open_path
 from nestling.core.models.backbones import PROBE, Recipe
 from nestling.core.models.selection import pass_sample, passes_for
 from nestling.core.settings import Settings

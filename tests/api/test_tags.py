@@ -2,7 +2,7 @@
 
 import pytest
 
-from nestling.core.labels import read_labels
+from nestling.core.labels.files import read_labels
 from nestling.pipeline.review.evidence import Evidence
 from nestling.reports.offline import render_report
 from tests.api.records import add_evaluated_run, answers

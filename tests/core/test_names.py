@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nestling.core.errors import InputError
-from nestling.core.labels import SUFFIXES
+from nestling.core.labels.files import SUFFIXES
 from nestling.core.storage import names
 from nestling.core.storage.layout import S3Uri
 from nestling.core.storage.manifest_keys import MANIFEST_SUFFIXES, manifest_project

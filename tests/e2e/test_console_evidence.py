@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from nestling.core.labels import read_labels
+from nestling.core.labels.files import read_labels
 from tests.api.records import AWKWARD
 from tests.api.tagged import add_tagged_run
 from tests.e2e.shapes import draw, write_shapes

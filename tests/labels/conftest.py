@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from nestling.core.labels import read_labels
+from nestling.core.labels.files import read_labels
 from nestling.core.labels.reading import LIMITS
 from nestling.core.settings.schema import Labels
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from nestling.core.errors import InputError
-from nestling.core.labels import Limits, open_path, why_no_image_exists
+from nestling.core.labels.folders import open_path, why_no_image_exists
+from nestling.core.labels.reading import Limits
 from nestling.core.settings.schema import Labels
 
 IDS = "id,label\n1,cat\n2,dog\n3,dog\n"

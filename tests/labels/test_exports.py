@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nestling.core.errors import InputError
-from nestling.core.labels import Limits
+from nestling.core.labels.reading import Limits
 
 ROOT = "s3://bucket/set"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from nestling.core.errors import InputError
-from nestling.core.labels import read_folder
+from nestling.core.labels.folders import read_folder
 from nestling.core.settings.schema import Labels
 
 

@@ -8,8 +8,10 @@ from unicodedata import normalize
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from nestling.core.dataset.examples import Example
 from nestling.core.errors import InputError
-from nestling.core.labels import SUFFIXES, Example, manifest_line
+from nestling.core.labels.files import SUFFIXES
+from nestling.core.labels.writing import manifest_line
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 

@@ -6,7 +6,9 @@ import sys
 import pytest
 
 from nestling.core.errors import InputError
-from nestling.core.labels import Limits, read_labels, similar_classes
+from nestling.core.labels.classes import similar_classes
+from nestling.core.labels.files import read_labels
+from nestling.core.labels.reading import Limits
 
 GOOD = {"source-ref": "s3://bucket/good.jpg", "label": "cat"}
 
@@ -133,6 +135,6 @@ def test_the_stream_is_left_open():
 
 
 def test_what_lambda_imports_needs_no_numpy_or_pillow():
-    code = "import sys, nestling.core.labels, nestling.core.splits.sizes; print(*sys.modules)"
+    code = "import sys, nestling.core.labels.folders, nestling.core.labels.writing; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert {"numpy", "scipy", "PIL"}.isdisjoint(modules.split())

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
+from nestling.core.dataset.examples import Example
 from nestling.core.errors import InputError
-from nestling.core.labels import Example, manifest_line
+from nestling.core.labels.writing import manifest_line
 
 TAGS = [("sea",), ("sea", "sun"), (), ("sun", "tree"), ("tree",)]
 

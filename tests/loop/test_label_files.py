@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nestling.core.labels import open_path
+from nestling.core.labels.folders import open_path
 from nestling.core.settings.schema import Labels
 from nestling.core.traffic.documents import SuggestedImage, SuggestionList
 from nestling.pipeline import batch

@@ -12,7 +12,7 @@ from nestling import InputError
 from nestling.core.dataset.rows import DataReport
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.gate.statistics import wilson_interval
-from nestling.core.labels import open_path
+from nestling.core.labels.folders import open_path
 from nestling.core.settings.schema import Labels
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.dataset import manifests

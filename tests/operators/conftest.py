@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from nestling.core.labels import Example
+from nestling.core.dataset.examples import Example
 from nestling.core.storage.layout import ProjectKeys, RunKeys
 from nestling.pipeline.dataset import submit
 from nestling.pipeline.operations.sweep import sweep

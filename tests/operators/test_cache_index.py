@@ -5,8 +5,8 @@ import pytest
 from nestling.aws import shard_index
 from nestling.aws.bucket import Bucket
 from nestling.aws.image_cache import ImageCache, Source, StoredImage
+from nestling.core.dataset.examples import Example
 from nestling.core.dataset.splits import Span
-from nestling.core.labels import Example
 from nestling.core.runs.run import Plan
 from nestling.core.storage.layout import RunKeys
 from tests.simulation.programs import CLASSES, photo

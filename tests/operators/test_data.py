@@ -3,7 +3,7 @@
 import pytest
 
 from nestling.analysis.splits.ledger import Ledger
-from nestling.core.labels import Example
+from nestling.core.dataset.examples import Example
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.dataset import submit
 from tests.operators.conftest import KEYS, PROJECT

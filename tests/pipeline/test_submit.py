@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from nestling.core.dataset.rows import DataReport
-from nestling.core.labels import open_path
+from nestling.core.labels.folders import open_path
 from nestling.core.settings.schema import Labels
 from nestling.pipeline.dataset import manifests, submit
 from nestling.pipeline.train import intake

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from nestling.core.labels import Example
+from nestling.core.dataset.examples import Example
 from nestling.pipeline.dataset import submit
 from nestling.pipeline.operations.prune import prune
 from nestling.pipeline.release import decisions, endpoint

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nestling.core.labels import read_labels
+from nestling.core.labels.files import read_labels
 from nestling.core.settings.schema import Labels
 from nestling.core.storage.layout import S3Uri
 from nestling.pipeline import batch

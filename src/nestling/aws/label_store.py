@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from botocore.exceptions import ClientError, ParamValidationError
 
 from nestling.aws.clients import Clients, error_code
+from nestling.core.labels.locating import FileStore
 from nestling.core.storage.layout import S3Uri
 
 _OUT_OF_REACH = {
@@ -14,12 +15,12 @@ _OUT_OF_REACH = {
 }
 
 
-class S3Store:
+class S3Store(FileStore):
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
 
-    def exists(self, ref: str) -> bool:
-        bucket, key = S3Uri.parse(ref)
+    def exists(self, uri: str) -> bool:
+        bucket, key = S3Uri.parse(uri)
         with _if_in_reach():
             return bool(self._clients["s3"].head_object(Bucket=bucket, Key=key))
         return False
@@ -31,8 +32,8 @@ class S3Store:
             for item in self._clients.pages("s3", "list_objects_v2", "Contents", **options):
                 yield item["Key"].removeprefix(prefix)
 
-    def read(self, ref: str, most: int) -> bytes:
-        bucket, key = S3Uri.parse(ref)
+    def read(self, uri: str, most: int) -> bytes:
+        bucket, key = S3Uri.parse(uri)
         with _if_in_reach(), closing(self._clients["s3"].get_object(Bucket=bucket, Key=key)["Body"]) as body:
             return bytes(body.read(most))
         return b""

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from nestling.core.errors import InputError
-from nestling.core.labels import IMAGE_SUFFIXES
+from nestling.core.labels.locating import IMAGE_SUFFIXES
 from nestling.core.settings import Layer, check_layer, flatten, merge, nested, parse_toml
 
 PathLike = str | os.PathLike[str]

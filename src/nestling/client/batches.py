@@ -5,9 +5,9 @@ from pathlib import Path
 
 from nestling.client.arguments import find_images
 from nestling.client.link import Link
+from nestling.core.dataset.examples import Example
 from nestling.core.errors import InputError
-from nestling.core.labels import Example
-from nestling.core.labels.references import is_writable
+from nestling.core.labels.locating import is_writable
 from nestling.core.results import Result, WorkResult
 from nestling.core.storage.layout import ProjectKeys, S3Uri
 from nestling.pipeline import batch as batches

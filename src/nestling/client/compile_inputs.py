@@ -13,7 +13,7 @@ from PIL import Image
 
 from nestling.aws.bucket import Bucket
 from nestling.core.errors import InputError
-from nestling.core.labels import IMAGE_SUFFIXES
+from nestling.core.labels.locating import IMAGE_SUFFIXES
 from nestling.core.models.neo import Shapes
 from nestling.core.storage.archives import as_tar
 from nestling.core.storage.layout import RunKeys

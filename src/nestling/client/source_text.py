@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 
-from nestling.core.labels import Reading
-from nestling.core.labels.rows import listed, quoted
+from nestling.core.labels.reading import Reading, listed, quoted
 
 SHOWN = 10
 

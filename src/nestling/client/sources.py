@@ -16,9 +16,10 @@ from nestling.client.results import Result
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.splits import SplitName, too_small
 from nestling.core.errors import InputError
-from nestling.core.labels import Reading, open_path, read_labels, why_no_image_exists
-from nestling.core.labels.reading import Role
-from nestling.core.labels.stores import Disk, Store
+from nestling.core.labels.files import read_labels
+from nestling.core.labels.folders import open_path, why_no_image_exists
+from nestling.core.labels.locating import FileStore, LocalStore
+from nestling.core.labels.reading import Reading, Role
 from nestling.core.settings import resolve
 from nestling.core.settings.schema import Labels
 from nestling.core.storage.layout import S3Uri
@@ -119,11 +120,11 @@ def _read_from_s3(link: Link, source: str, labels: Labels) -> Reading:
         raise InputError(f"{source} is a prefix. In S3, name a manifest or another label file.")
     base = labels.images_root or folder
     body = Bucket(link.open().clients, uri.bucket).open_buffered(uri.key)
-    store = _s3(link) if base.startswith("s3://") else Disk()
+    store = _s3(link) if base.startswith("s3://") else LocalStore()
     return read_labels(body, name, base=base, settings=labels, store=store)
 
 
-def _s3(link: Link) -> Store:
+def _s3(link: Link) -> FileStore:
     from nestling.aws.label_store import S3Store
 
     return S3Store(link.open().clients)

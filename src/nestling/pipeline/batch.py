@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import unless_duplicate, unless_missing
 from nestling.aws.endpoints import MAX_BODY_BYTES
+from nestling.core.dataset.examples import Example
 from nestling.core.errors import InputError, NestlingError
-from nestling.core.labels import IMAGE_SUFFIXES, Example, manifest_line
-from nestling.core.labels.naming import label_csv
+from nestling.core.labels.locating import IMAGE_SUFFIXES
+from nestling.core.labels.writing import label_csv, manifest_line
 from nestling.core.runs.run import Plan
 from nestling.core.runs.steps import JobRef
 from nestling.core.settings.schema import Labels, Processing

@@ -10,7 +10,7 @@ from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.rows import DataReport, Problem, Row
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import InputError
-from nestling.core.labels import Reading
+from nestling.core.labels.reading import Reading
 from nestling.core.models.evaluations import ID_LENGTH, MAX_IMAGES, SetKeys, SetOrder
 from nestling.core.runs.run import Plan, Run
 from nestling.core.settings import Settings

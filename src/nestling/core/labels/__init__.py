@@ -1,29 +1,17 @@
-"""Reads label files, folders and zip files into examples. It opens no image and runs in Lambda.
+"""Reads label files, folders and zip files into examples. It opens no image, and runs in Lambda.
 
-Each format turns its records into `rows.Row`; `collecting` then applies the rules that they all share.
+A label file goes from bytes to examples in these steps:
+
+1. `files` picks a reader by the file's suffix, and `text` decodes lines or JSON values for it.
+2. `tables` (with `columns`) or `records` (with `ground_truth` and `exports`) makes a `RawRow` of each
+   record. `fields` says what each column or key holds.
+3. `collecting` checks the rows, with `locating` for their images and `classes` for their labels. It chooses
+   the task, and gives a `reading.Reading` with one example for each image.
+
+`folders` reads a whole dataset, through its label files or its `class_folders`. `writing` is the way back.
 """
 
 from nestling.core.dataset.examples import Example
-from nestling.core.labels.classes import similar_classes
-from nestling.core.labels.files import SUFFIXES, read_labels
-from nestling.core.labels.folders import read_folder
-from nestling.core.labels.reading import Limits, PassedOver, Reading, Skipped
-from nestling.core.labels.references import IMAGE_SUFFIXES
-from nestling.core.labels.sources import open_path, why_no_image_exists
 from nestling.core.labels.writing import manifest_line
 
-__all__ = [
-    "IMAGE_SUFFIXES",
-    "SUFFIXES",
-    "Example",
-    "Limits",
-    "PassedOver",
-    "Reading",
-    "Skipped",
-    "manifest_line",
-    "open_path",
-    "read_folder",
-    "read_labels",
-    "similar_classes",
-    "why_no_image_exists",
-]
+__all__ = ["Example", "manifest_line"]

@@ -1,13 +1,242 @@
-"""Notices class names that are probably not what their author meant. It never changes one."""
+"""From a label as it is written to class names: lists in cells, separators, checks, and maps of numbers."""
 
+import ast
+import json
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, TypeGuard
 
-from nestling.core.labels.rows import listed, quoted
+from nestling.core.labels.fields import as_text, whole_number, words_of
+from nestling.core.labels.locating import FileStore, is_writable, looks_like_image
+from nestling.core.labels.reading import (
+    LabelSource,
+    Limits,
+    RawRow,
+    Reading,
+    UnusableRowError,
+    listed,
+    quoted,
+)
+
+_QUOTED_LIST = re.compile(r"""\[\s*(['"{\[].*)?\]|\(\s*['"].*\)|\{\s*['"].*\}""", re.DOTALL)
+_BARE_LIST = re.compile(r"\[([^\[\]'\"]*,[^\[\]'\"]*|[-\d.\s]+)\]")
+_LONGEST_LIST = 20_000
+
+_LONGEST_CELL = 2048
+
+_NEED_NO_SETTING = "|;"
+_NEED_THE_SETTING = ",+ "
 
 _PLACEHOLDERS = {"na", "n/a", "#n/a", "nan", "null", "-", "--", "?", "tbd", "unlabelled", "unlabeled"}
+
+_CLASS_NUMBER = re.compile(r"\d{1,9}|n\d{8}")
+_MAP_SUFFIXES = (".json", ".txt", ".csv", ".tsv", ".names")
+_MAP_NAME = re.compile(r"class|label|categor|name|map|synset|words|dict|idx|index")
+_MAP_SEPARATOR = re.compile(r"\s*[,;:\t]\s*|\s+")
+_LARGEST_MAP = 4_000_000
+_MOST_MAPS_TRIED = 20
+
+
+def fill_labels(row: RawRow, value: object, source: LabelSource) -> bool:
+    """Gives the row its label or its tags. False if the value is neither, such as a list of boxes."""
+    if not isinstance(value, str):
+        return _fill_from_json(row, value, source)
+    if value[:1] not in "[({" or (parsed := _parse_list(value)) is None:
+        row.label, row.free_text = value, True
+    elif not _fill_from_json(row, parsed, source):
+        raise source.wrong_task(row.line, f"{quoted(value)} holds boxes or other annotations")
+    return True
+
+
+def is_flat(value: object) -> TypeGuard[list[Any]]:
+    return isinstance(value, list) and not any(isinstance(part, dict | list) for part in value)
+
+
+def is_names(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(part, str) for part in value)
+
+
+def _fill_from_json(row: RawRow, value: object, source: LabelSource) -> bool:
+    if isinstance(value, dict) and "choices" in value:
+        value = value["choices"]
+    if not isinstance(value, dict | list):
+        row.label = as_text(value)
+    elif isinstance(value, dict):
+        if not all(isinstance(mark, int | float) and mark in (0, 1) for mark in value.values()):
+            return False
+        row.tags = tuple(as_text(name) for name, mark in value.items() if mark)
+    elif is_flat(value):
+        row.tags = tuple(map(as_text, value))
+        _require_names(row, row.tags, source)
+    return not isinstance(value, list) or is_flat(value)
+
+
+def _require_names(row: RawRow, tags: tuple[str, ...], source: LabelSource) -> None:
+    numbers = all(re.fullmatch(r"-?\d+(\.\d+)?|true|false", tag) for tag in tags)
+    if numbers and (len(set(tags)) < len(tags) or not all(tag.isdigit() for tag in tags)):
+        raise source.error(
+            row.line,
+            f"the label {quoted(', '.join(tags))} is a list of flags, scores or coordinates. "
+            "List the names of the image's tags, or give each tag a column of its own.",
+        )
+
+
+@lru_cache(maxsize=4096)
+def _parse_list(text: str) -> object:
+    """The list that pandas, NumPy or a labelling tool wrote into a cell. None if the text is a name."""
+    if bare := _BARE_LIST.fullmatch(text):
+        parts = bare[1].split("," if "," in text else None)
+        return [re.sub(r"(?<=\d)\.0*$", "", part.strip()) for part in parts]
+    if len(text) > _LONGEST_LIST or not _QUOTED_LIST.fullmatch(text):
+        return None
+    try:
+        # NumPy leaves the commas out, and Python would join such neighbours into one name.
+        value = ast.literal_eval(re.sub(r"(?<=[^,\s\[(:])(['\"])\s+(['\"])(?=[^,\])])", r"\1,\2", text))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return [{}] if "{" in text else None
+    return list(value) if isinstance(value, tuple | set) else value
+
+
+def checked_name(text: str, what: str, longest: int) -> str:
+    # macOS writes é as two characters and most other software as one, and nobody can see which.
+    name = unicodedata.normalize("NFC", text.strip())
+    if len(name) > longest:
+        raise UnusableRowError(f"the {what} is longer than {longest:,} characters")
+    if not is_writable(name):
+        raise UnusableRowError(f"the {what} {quoted(name)} holds a character that is not text")
+    return name
+
+
+class ClassVocabulary:
+    """A source's class names: checked, counted against the limit, and each held in memory once.
+
+    Whether a cell is one name or several shows only in the other cells, so cells are divided last.
+    """
+
+    def __init__(self, source: LabelSource) -> None:
+        self._source = source
+        self._names: dict[str, str] = {}
+        self._lists: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._cells: dict[str, str] = {}
+        self._first_lines: dict[str, int] = {}
+        self._divided: dict[str, tuple[str, ...]] = {}
+        self._separators: tuple[str, ...] | None = None
+        self._origin: str | None = None
+        self.trimmed: set[str] = set()
+
+    def names(self, written: tuple[str, ...], row: RawRow) -> tuple[str, ...]:
+        """Sorted, with no repeats and no blanks."""
+        if (known := self._lists.get(written)) is None:
+            self._origin = row.attribute
+            known = self._lists[written] = self._admit(written, row.line)
+        return known
+
+    def cell(self, row: RawRow) -> str:
+        if (cell := self._cells.get(row.label)) is None:
+            self._origin = row.attribute
+            cell = self._cells[row.label] = checked_name(row.label, "class name", _LONGEST_CELL)
+            if cell and row.label != row.label.strip():
+                self.trimmed.add(cell)
+            self._first_lines.setdefault(cell, row.line)
+            if self._separators is not None:
+                self.divide(cell)
+            elif len(self._cells) > self._source.limits.classes:
+                self._divide_all()
+        return cell
+
+    def divide(self, cell: str) -> tuple[str, ...]:
+        if self._separators is None:
+            self._separators = _find_separators(self._first_lines, self._source)
+        if (names := self._divided.get(cell)) is None:
+            names = self._admit(_parts_of(cell, self._separators), self._first_lines[cell])
+            self._divided[cell] = names
+        return names
+
+    def _divide_all(self) -> None:
+        for cell in self._first_lines:
+            try:
+                self.divide(cell)
+            except UnusableRowError:
+                continue
+
+    def _admit(self, written: Iterable[str], line: int) -> tuple[str, ...]:
+        limits = self._source.limits
+        checked = {text: checked_name(text, "class name", limits.name_length) for text in written}
+        self.trimmed.update(name for text, name in checked.items() if name and text != text.strip())
+        names = {self._names.setdefault(name, name) for name in checked.values() if name}
+        if len(self._names) > limits.classes:
+            origin = f" in {quoted(self._origin)}" if self._origin else ""
+            raise self._source.error(
+                line,
+                f"there are more than {limits.classes:,} classes{origin}, which is the limit. "
+                "Merge some or, if these are not the classes, set labels.attribute to where they are. "
+                "If each is a list of tags, set labels.separator.",
+            )
+        return tuple(sorted(names))
+
+
+def _find_separators(cells: Mapping[str, int], source: LabelSource) -> tuple[str, ...]:
+    """The characters that divide tags in a cell, as opposed to those that class names happen to hold.
+
+    `cells` has each distinct label with its first line.
+    """
+    if source.settings.separator:
+        return (source.settings.separator,)
+    if source.settings.task == "single-label":
+        return ()
+    used = [mark for mark in _NEED_NO_SETTING if any(mark in cell for cell in cells)]
+    if found := tuple(mark for mark in used if source.wants_tags or _parts_recur(cells, mark)):
+        return found
+    for mark in _NEED_THE_SETTING:
+        if cell := _list_of_others(cells, mark):
+            raise source.error(
+                cells[cell],
+                f"{quoted(cell)} looks like several tags. If it is, set labels.separator={mark!r}. "
+                "If it is the name of one class, set labels.task to single-label.",
+            )
+    if cell := next((cell for cell in cells if any(mark in cell for mark in _NEED_NO_SETTING)), None):
+        source.warn(f"{quoted(cell)} is read as one class. If it lists tags, set labels.separator.")
+    return ()
+
+
+def _parts_of(cell: str, separators: Collection[str]) -> list[str]:
+    parts = re.split("|".join(map(re.escape, separators)), cell) if separators else [cell]
+    return [part.strip() for part in parts if part.strip()]
+
+
+def _parts_recur(cells: Collection[str], mark: str) -> bool:
+    """A tag turns up in other company too, which neither half of `tench; Tinca tinca` does."""
+    marked = [cell for cell in cells if mark in cell]
+    counts = Counter(part for cell in cells for part in set(_parts_of(cell, _NEED_NO_SETTING)))
+    recurring = sum(any(counts[part] > 1 for part in _parts_of(cell, _NEED_NO_SETTING)) for cell in marked)
+    return 2 * recurring >= len(marked) > 0
+
+
+def _list_of_others(cells: Collection[str], mark: str) -> str | None:
+    """A cell such as `scab hole`, if many are like it: each part is used elsewhere, and may be left out.
+
+    `Blue Jay` beside `Jay` is not, as nothing else is blue. Nor is `red apple` among red and green fruit,
+    as there the colour is never left out and always comes first.
+    """
+    parts = {cell: _parts_of(cell, [mark]) for cell in cells}
+    several = [cell for cell in cells if len(parts[cell]) > 1]
+    counts = Counter(part for found in parts.values() for part in set(found))
+    known = {frozenset(found) for found in parts.values()}
+    movable = {parts[cell][0] for cell in several} & {parts[cell][-1] for cell in several}
+
+    def is_list(found: frozenset[str]) -> bool:
+        shared = sum(counts[part] > 1 for part in found)
+        optional = any(found - {part} in known or frozenset([part]) in known for part in found)
+        # A comma is rare in a name, so less is asked of it.
+        enough = len(found) if mark == " " else 1
+        return len(found) > 1 and shared >= enough and (optional or not movable.isdisjoint(found))
+
+    lists = [cell for cell in several if is_list(frozenset(parts[cell]))]
+    return lists[0] if 2 * len(lists) >= len(several) > 0 else None
 
 
 def similar_classes(names: Iterable[str]) -> list[str]:
@@ -31,3 +260,96 @@ def placeholder_classes(names: Iterable[str]) -> list[str]:
         for name in sorted(names)
         if name.casefold() in _PLACEHOLDERS
     ]
+
+
+def apply_class_map(reading: Reading, store: FileStore, folders: Iterable[str], limits: Limits) -> Reading:
+    """Names numbered classes from a nearby file, such as `label_map.json` or `classes.txt`."""
+    numbers = set(map(whole_number, reading.classes))
+    if not numbers or not all(map(_CLASS_NUMBER.fullmatch, numbers)):
+        return reading
+    maps, unfit = {}, []
+    for name, ref in list(_map_candidates(store, folders, reading.files))[:_MOST_MAPS_TRIED]:
+        try:
+            found = _parse_map(store.read(ref, _LARGEST_MAP).decode("utf-8-sig"), name, numbers)
+            names = {n: checked_name(found.get(n, ""), "name", limits.name_length) for n in numbers}
+        except (ValueError, RecursionError, UnusableRowError):
+            unfit.append(name)
+            continue
+        if all(names.values()) and len(set(names.values())) == len(names):
+            maps[name] = names
+        elif any(names.values()):
+            unfit.append(name)
+    chosen = next(iter(maps), None)
+    if chosen is None or any(names != maps[chosen] for names in maps.values()):
+        if not maps and not unfit:
+            return reading
+        why = "disagree" if maps else "do not match them one for one"
+        warning = f"The classes stay numbers, as the names in {listed(maps or unfit)} {why}."
+        return replace(reading, warnings=[*reading.warnings, warning])
+    first, names = min(numbers), maps[chosen]
+    warning = f"The classes are named by {quoted(chosen)}: {first} is {quoted(maps[chosen][first])}."
+    return replace(
+        reading,
+        examples=[e.renamed(lambda number: names[whole_number(number)]) for e in reading.examples],
+        files=[*reading.files, chosen],
+        warnings=[*reading.warnings, warning],
+    )
+
+
+def _map_candidates(store: FileStore, folders: Iterable[str], used: list[str]) -> Iterator[tuple[str, str]]:
+    own = {path.rpartition("/")[2] for path in used}
+    for folder in dict.fromkeys(folders):
+        for name in store.files(folder, deep=False):
+            lower = name.lower()
+            is_likely = (
+                lower.endswith(_MAP_SUFFIXES) and _MAP_NAME.search(lower) and "image" not in words_of(name)
+            )
+            if is_likely and name not in own:
+                yield name, folder + name
+
+
+def _parse_map(text: str, name: str, numbers: set[str]) -> dict[str, str]:
+    if name.lower().endswith(".json"):
+        return _from_json(json.loads(text), numbers)
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    pairs = [pair for line in lines if (pair := _pair(line))]
+    if any(looks_like_image(cell) for line in lines[:5] for cell in _MAP_SEPARATOR.split(line)):
+        return {}
+    if pairs and len(pairs) >= len(lines) - 1:
+        # Other labels have a pair on each line too, but a map gives no number twice.
+        return dict(pairs) if len(dict(pairs)) == len(pairs) else {}
+    return {} if name.lower().endswith((".csv", ".tsv")) else _by_position(lines, numbers)
+
+
+def _pair(line: str) -> tuple[str, str] | None:
+    first, *rest = _MAP_SEPARATOR.split(line, maxsplit=1)
+    if rest and _CLASS_NUMBER.fullmatch(first):
+        number, name = first, rest[0]
+    elif last := re.fullmatch(r"(.+?)\s*[,;:\t]\s*(\d+)", line):
+        number, name = last[2], last[1]
+    else:
+        return None
+    return None if _CLASS_NUMBER.fullmatch(name) else (number, name.strip("\"'"))
+
+
+def _from_json(value: object, numbers: set[str]) -> dict[str, str]:
+    if isinstance(value, list):
+        if all(isinstance(part, str) for part in value):
+            return _by_position(value, numbers)
+        return {as_text(p.get("id")): as_text(p.get("name")) for p in value if isinstance(p, dict)}
+    if not isinstance(value, dict) or any(map(looks_like_image, value)):
+        return {}
+    if not numbers.isdisjoint(value):
+        return {number: name for number, name in value.items() if isinstance(name, str)}
+    for key in ("id2label", "label2id", "labels", "classes", "categories", "names"):
+        if key in value:
+            return _from_json(value[key], numbers)
+    return {as_text(number): name for name, number in value.items() if isinstance(number, int)}
+
+
+def _by_position(names: list[str], numbers: set[str]) -> dict[str, str]:
+    """A list may count from 0 or from 1, and only the numbers in use can say which."""
+    from_zero, from_one = "0" in numbers, str(len(names)) in numbers
+    if from_zero == from_one:
+        raise ValueError("the list does not show which number each name has")
+    return {str(at): name for at, name in enumerate(names, int(from_one))}

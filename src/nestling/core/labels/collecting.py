@@ -2,44 +2,54 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from nestling.core.dataset.examples import Example
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.splits import SplitName
-from nestling.core.labels.classes import placeholder_classes, similar_classes
-from nestling.core.labels.fields import plain
-from nestling.core.labels.reading import Reading, Skipped
-from nestling.core.labels.references import Resolver, heic_warnings
-from nestling.core.labels.rows import NoLabelsError, Row, Source, UnusableRowError, listed, quoted
-from nestling.core.labels.split_names import split_of
-from nestling.core.labels.task_choice import Evidence, choose_task
-from nestling.core.labels.vocabulary import Vocabulary, checked_name
+from nestling.core.labels.classes import ClassVocabulary, checked_name, placeholder_classes, similar_classes
+from nestling.core.labels.fields import normalised, split_of
+from nestling.core.labels.locating import UriResolver, heic_warnings
+from nestling.core.labels.reading import (
+    LabelSource,
+    NoLabelsError,
+    RawRow,
+    Reading,
+    Skipped,
+    UnusableRowError,
+    listed,
+    quoted,
+)
 from nestling.core.tasks import TaskName
 
-Mend = Callable[[list[Example]], list[Example]]
+Locate = Callable[[list[Example]], list[Example]]
 
 
-def collect(rows: Iterable[Row | Skipped], source: Source, base: str, mend: Mend | None = None) -> Reading:
-    """`mend` sees every row before repeats are settled, as it may find that two name one image."""
-    collector = _Collector(source, Resolver(base, named=bool(source.settings.images_root)))
+def collect(
+    rows: Iterable[RawRow | Skipped], source: LabelSource, base: str, locate: Locate | None = None
+) -> Reading:
+    """Checks the rows of any format, chooses the task, and keeps one example for each image.
+
+    `locate` sees every row before repeats are merged, as it may find that two rows name one image.
+    """
+    collector = _Collector(source, UriResolver(base, named=bool(source.settings.images_root)))
     for row in rows:
         collector.add(row)
-    return collector.finish(mend)
+    return collector.finish(locate)
 
 
 class _Collector:
-    def __init__(self, source: Source, resolver: Resolver) -> None:
+    def __init__(self, source: LabelSource, resolver: UriResolver) -> None:
         self._source = source
         self._resolver = resolver
-        self._vocabulary = Vocabulary(source)
+        self._vocabulary = ClassVocabulary(source)
         self._rows: list[Example] = []
         self._free_text = bytearray()
         self._skipped: list[Skipped] = []
         self._attributes: set[str | None] = set()
         self._declared = True
 
-    def add(self, row: Row | Skipped) -> None:
+    def add(self, row: RawRow | Skipped) -> None:
         if isinstance(row, Skipped):
             self._skipped.append(row)
             return
@@ -56,14 +66,13 @@ class _Collector:
         if len(self._attributes) < 2 and (example.label or example.tags):
             self._attributes.add(row.attribute)
 
-    def finish(self, mend: Mend | None) -> Reading:
+    def finish(self, locate: Locate | None) -> Reading:
         self._divide_cells()
-        firsts, repeats = _by_image(mend(self._rows) if mend else self._rows)
+        firsts, repeats = _by_image(locate(self._rows) if locate else self._rows)
         self._rows = []
-        evidence = _evidence(firsts, repeats)
-        evidence.declared = self._declared
-        task = choose_task(evidence, self._source)
-        examples = self._settle(firsts, repeats, task)
+        evidence = _task_evidence(firsts, repeats, declared=self._declared)
+        task = _choose_task(evidence, self._source)
+        examples = self._one_for_each_image(firsts, repeats, task)
         self._skipped.sort(key=lambda skipped: skipped.line)
         classes = {name for example in examples for name in example.labels}
         # A manifest of corrections may do nothing but take tags away.
@@ -86,9 +95,9 @@ class _Collector:
         }
         return Reading(examples, self._skipped, warnings, attribute, task, columns)
 
-    def _checked(self, row: Row) -> Example:
-        ref = self._resolver.resolve(row.ref.strip())
-        split = _split(row.split) if row.split else None
+    def _checked(self, row: RawRow) -> Example:
+        uri = self._resolver.resolve(row.ref.strip())
+        split = _checked_split(row.split) if row.split else None
         group = checked_name(row.group, "group", self._source.limits.name_length) if row.group else ""
         label, tags = "", None
         if row.tags is not None:
@@ -97,7 +106,7 @@ class _Collector:
             label = self._vocabulary.cell(row)
         elif not (label := "".join(self._vocabulary.names((row.label,), row))):
             raise UnusableRowError("has no label")
-        return Example(ref, label, row.line, group or None, split, row.confirmed, tags)
+        return Example(uri, label, row.line, group or None, split, row.confirmed, tags)
 
     def _divide_cells(self) -> None:
         kept = []
@@ -110,34 +119,34 @@ class _Collector:
                 kept.append(row if names == row.labels else replace(row, label="", tags=names))
         self._rows = kept
 
-    def _settle(
+    def _one_for_each_image(
         self, firsts: dict[str, Example], repeats: dict[str, list[Example]], task: TaskName
     ) -> list[Example]:
-        settle = self._tagged if task == "multi-label" else self._classed
+        settle = self._merge_tags if task == "multi-label" else self._merge_classes
         examples = []
         while firsts:
-            ref, first = firsts.popitem()
-            if example := settle(repeats.get(ref) or [first]):
+            uri, first = firsts.popitem()
+            if example := settle(repeats.get(uri) or [first]):
                 examples.append(example)
         # A JSON array may have every row on one line, so the order within a line matters too.
         examples.reverse()
         examples.sort(key=lambda example: example.line)
         return examples
 
-    def _tagged(self, rows: list[Example]) -> Example | None:
-        if self._conflicts(rows, ("split", "group")):
+    def _merge_tags(self, rows: list[Example]) -> Example | None:
+        if self._skip_conflicts(rows, ("split", "group")):
             return None
         tags: set[str] = set()
         for row in rows:
             if row is not rows[0] and tags.issuperset(_names(row)):
-                self._repeated(row, rows[0])
+                self._skip_repeat(row, rows[0])
             tags.update(_names(row))
         one = _merged(rows)
         # A person who agreed to one of an image's tags has not agreed to the others.
         confirmed = all(any(r.confirmed and tag in r.labels for r in rows) for tag in tags) and one.confirmed
         return replace(one, confirmed=confirmed).with_tags(tags)
 
-    def _classed(self, rows: list[Example]) -> Example | None:
+    def _merge_classes(self, rows: list[Example]) -> Example | None:
         if len(rows) == 1 and rows[0].label:
             return rows[0]
         self._skipped.extend(Skipped(row.line, "has no label") for row in rows if not _names(row))
@@ -146,24 +155,24 @@ class _Collector:
             reason = f"the image has conflicting labels on line {several.line}: {listed(several.labels)}"
             self._skipped.extend(Skipped(row.line, reason) for row in rows)
             return None
-        rows = [Example(r.uri, r.labels[0], r.line, r.group, r.split, r.confirmed) for r in rows]
-        if not rows or self._conflicts(rows, ("label", "split", "group")):
+        rows = [replace(row, label=row.labels[0], tags=None) for row in rows]
+        if not rows or self._skip_conflicts(rows, ("label", "split", "group")):
             return None
         for row in rows[1:]:
-            self._repeated(row, rows[0])
+            self._skip_repeat(row, rows[0])
         return _merged(rows)
 
-    def _repeated(self, row: Example, first: Example) -> None:
+    def _skip_repeat(self, row: Example, first: Example) -> None:
         reason = f"repeats the image and class of line {first.line}, so it counts once"
         self._skipped.append(Skipped(row.line, reason))
 
-    def _conflicts(self, rows: list[Example], fields: tuple[str, ...]) -> bool:
-        for field in fields if len(rows) > 1 else ():
-            lines = {value: row.line for row in reversed(rows) if (value := getattr(row, field))}
+    def _skip_conflicts(self, rows: list[Example], fields: tuple[str, ...]) -> bool:
+        for name in fields if len(rows) > 1 else ():
+            lines = {value: row.line for row in reversed(rows) if (value := getattr(row, name))}
             if len(lines) > 1:
                 first, second = sorted(lines, key=lines.__getitem__)[:2]
                 reason = (
-                    f"the same image has conflicting {field}s: {quoted(first)} on line {lines[first]} "
+                    f"the same image has conflicting {name}s: {quoted(first)} on line {lines[first]} "
                     f"and {quoted(second)} on line {lines[second]}"
                 )
                 self._skipped.extend(Skipped(row.line, reason) for row in rows)
@@ -171,55 +180,28 @@ class _Collector:
         return False
 
     def _why_nothing_is_usable(self, untagged: list[Example]) -> str:
-        mend = "Each row needs an image and one class, such as: photos/jay.jpg,Blue Jay (in a .csv file)."
+        locate = "Each row needs an image and one class, such as: photos/jay.jpg,Blue Jay (in a .csv file)."
         skipped = self._skipped + [Skipped(example.line, "has no label") for example in untagged]
         if not skipped:
-            return f"{self._source.name} is empty: it lists no images. {mend}"
+            return f"{self._source.name} is empty: it lists no images. {locate}"
         causes = []
         for reason, count in Counter(row.reason for row in skipped).most_common(3):
             line = next(row.line for row in skipped if row.reason == reason)
             more = f" and {count - 1:,} more" if count > 1 else ""
             causes.append(f"Line {line}{more}: {reason.rstrip('.')}.")
         if "labels." not in causes[0]:
-            causes.append(mend)
+            causes.append(locate)
         return f"{self._source.name} has no usable row. {' '.join(causes)}"
 
 
-def _split(text: str) -> SplitName | None:
-    if (split := split_of(text)) is None and plain(text) not in ("", "unassigned"):
+def _checked_split(text: str) -> SplitName | None:
+    if (split := split_of(text)) is None and normalised(text) not in ("", "unassigned"):
         raise UnusableRowError(f"the split {quoted(text)} is not train, validation or test")
     return split
 
 
 def _names(row: Example) -> tuple[str, ...]:
     return row.labels if row.label or row.tags else ()
-
-
-def _by_image(rows: list[Example]) -> tuple[dict[str, Example], dict[str, list[Example]]]:
-    """Each image's first row, and all the rows of those that have several."""
-    firsts: dict[str, Example] = {}
-    later = defaultdict(list)
-    for row in rows:
-        if firsts.setdefault(row.uri, row) is not row:
-            later[row.uri].append(row)
-    return firsts, {
-        ref: sorted([firsts[ref], *more], key=lambda row: row.line) for ref, more in later.items()
-    }
-
-
-def _evidence(firsts: dict[str, Example], repeats: dict[str, list[Example]]) -> Evidence:
-    found = Evidence()
-    for ref, first in firsts.items():
-        rows = repeats.get(ref) or [first]
-        answers = [names for row in rows if (names := _names(row))]
-        found.images += bool(answers) or first.tags is not None
-        if any(len(names) > 1 for names in answers):
-            found.listed.append(rows[0].line)
-        elif len(answers) > 1:
-            (found.disputed if len(set(answers)) > 1 else found.agreed).append(rows[0].line)
-        elif not answers and first.tags is not None:
-            found.untagged.append(rows[0].line)
-    return found
 
 
 def _merged(rows: list[Example]) -> Example:
@@ -231,3 +213,72 @@ def _merged(rows: list[Example]) -> Example:
         split=next((row.split for row in rows if row.split), None),
         confirmed=any(row.confirmed for row in rows),
     )
+
+
+def _by_image(rows: list[Example]) -> tuple[dict[str, Example], dict[str, list[Example]]]:
+    """Each image's first row, and all the rows of those that have several."""
+    firsts: dict[str, Example] = {}
+    later = defaultdict(list)
+    for row in rows:
+        if firsts.setdefault(row.uri, row) is not row:
+            later[row.uri].append(row)
+    repeats = {uri: sorted([firsts[uri], *more], key=lambda row: row.line) for uri, more in later.items()}
+    return firsts, repeats
+
+
+@dataclass
+class TaskEvidence:
+    """The images with several labels or none. Each list has the first line of every image of its kind."""
+
+    images: int = 0
+    declared: bool = False
+    listed: list[int] = field(default_factory=list)
+    """One row gives the image several labels."""
+    disputed: list[int] = field(default_factory=list)
+    """Its rows give it different labels."""
+    agreed: list[int] = field(default_factory=list)
+    """Its rows give it the same label, as the votes of several people do, and a row for each tag does not."""
+    untagged: list[int] = field(default_factory=list)
+    """Its row holds an empty list, or nothing but zeros."""
+
+    def many(self, lines: list[int], at_least: int, share: float) -> bool:
+        return len(lines) >= max(at_least, share * self.images)
+
+
+def _task_evidence(
+    firsts: dict[str, Example], repeats: dict[str, list[Example]], *, declared: bool
+) -> TaskEvidence:
+    found = TaskEvidence(declared=declared)
+    for uri, first in firsts.items():
+        rows = repeats.get(uri) or [first]
+        answers = [names for row in rows if (names := _names(row))]
+        found.images += bool(answers) or first.tags is not None
+        if any(len(names) > 1 for names in answers):
+            found.listed.append(rows[0].line)
+        elif len(answers) > 1:
+            (found.disputed if len(set(answers)) > 1 else found.agreed).append(rows[0].line)
+        elif not answers and first.tags is not None:
+            found.untagged.append(rows[0].line)
+    return found
+
+
+def _choose_task(found: TaskEvidence, source: LabelSource) -> TaskName:
+    """Decides whether images with several labels, or none, are slips or show that the labels are tags."""
+    if source.settings.task != "auto":
+        return source.settings.task
+    # Writing two labels in one row takes intent, while a second row comes of any careless merge.
+    lists = found.many(found.listed, 2, 0.02) or found.many(found.listed, 1, 0.25)
+    rows = found.many(found.disputed, 5, 0.15) and len(found.disputed) > len(found.agreed)
+    if source.wants_tags or found.declared or lists or rows:
+        return "multi-label"
+    for lines, at_least, share, what in (
+        (found.disputed, 10, 0.05, "are listed under several classes"),
+        (found.untagged, 3, 0.1, "have no class, and the others have one"),
+    ):
+        if found.many(lines, at_least, share):
+            raise source.error(
+                min(lines),
+                f"this image and {len(lines) - 1:,} more {what}. If the labels are tags, set labels.task to "
+                "multi-label. To leave these images out, set it to single-label.",
+            )
+    return "single-label"

@@ -1,9 +1,14 @@
-"""What the name of a column or a JSON key says about its content."""
+"""What a column or JSON key holds, judged by its name: the image, the labels, a group or a split."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
+
+from nestling.core.dataset.splits import SplitName
+from nestling.core.errors import InputError
+from nestling.core.labels.reading import LabelSource, RawRow, listed, quoted
 
 # Where a file has several, the one that says most about the image's place comes first.
 IMAGE_NAMES = (
@@ -30,28 +35,77 @@ _FLAGS = {
     **dict.fromkeys(("0", "-1", "false", "f", "no", "n"), False),
 }
 
+_SPLIT_WORDS: dict[str, SplitName] = {
+    **dict.fromkeys(("train", "training", "trainval", "trn"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval"), "validation"),
+    # Sets that spell `evaluation` out have it beside `training` and `validation`.
+    **dict.fromkeys(("test", "testing", "tst", "evaluation"), "test"),
+}
+_SPLIT_FILLERS = (
+    *("set", "sets", "dataset", "data", "split", "image", "images", "img", "imgs", "list"),
+    *("public", "private", "is", "in", "for"),
+)
+_SPLIT_SPELLINGS = {
+    word + filler: split for word, split in _SPLIT_WORDS.items() for filler in ("", *_SPLIT_FILLERS[:9])
+}
+_SPLIT_COLUMN_WORDS = {
+    "split",
+    "splits",
+    "set",
+    "subset",
+    "dataset",
+    "datasets",
+    "partition",
+    "usage",
+    "fold",
+}
+_SPLIT_COLUMNS = {
+    "mluse",
+    "use",
+    "phase",
+    "stage",
+    "mode",
+    "purpose",
+    "traintest",
+    "trainvaltest",
+    "trainortest",
+}
+
+_GROUP_WORDS = {
+    *("patient", "subject", "person", "participant", "case", "study", "lesion", "slide", "specimen"),
+    *("lot", "batch", "tile", "wafer", "serial", "board", "panel", "video", "clip", "sequence", "session"),
+    *("individual", "group", "family", "plot"),
+}
+_ID_WORDS = {"id", "ids", "uid", "uuid", "no", "nr", "num", "number", "code", "key", "name"}
+_NOT_GROUPS = {"annotator", "annotation", "worker", "labeler", "labeller", "job", "project", "license"}
+_MOST_WATCHED = 8
+_MOST_VALUES = 50_000
+
+MASK_WORDS = {"gt", "gts", "groundtruth", "segmentation", "segmentations", "annotations", "trimaps"}
+_PERHAPS_MASKS = {"mask", "masks", "seg", "segs", "label", "labels", "annotation"}
+
 
 @lru_cache(maxsize=256)
-def plain(name: str) -> str:
-    """`Image Path`, `image_path` and `imagePath` are one name."""
+def normalised(name: str) -> str:
+    """A name without case, spacing or punctuation, so `Image Path` and `imagePath` are equal."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def is_known(name: str) -> bool:
-    return plain(name) in IMAGE_NAMES or plain(name) in IMAGE_IDS or names_a_label(name)
+def is_known_field(name: str) -> bool:
+    return normalised(name) in IMAGE_NAMES or normalised(name) in IMAGE_IDS or names_a_label(name)
 
 
 def names_a_label(name: str) -> bool:
-    return any(plain(name) in names for names in (_LABEL_NAMES, _LABEL_NUMBERS, _TAG_NAMES))
+    return any(normalised(name) in names for names in (_LABEL_NAMES, _LABEL_NUMBERS, _TAG_NAMES))
 
 
 def is_bookkeeping(name: str) -> bool:
-    return plain(name) in _BOOKKEEPING or plain(name) in IMAGE_NAMES
+    return normalised(name) in _BOOKKEEPING or normalised(name) in IMAGE_NAMES
 
 
 @lru_cache(maxsize=256)
-def words(name: str) -> tuple[str, ...]:
-    """`Tile ID`, `tile_id` and `tileId` have the same two words, and `val2017` has two as well."""
+def words_of(name: str) -> tuple[str, ...]:
+    """A name's words. `Tile ID`, `tile_id` and `tileId` give the same two, and `val2017` two."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
     return tuple(re.findall(r"[^\W\d_]+|\d+", spaced.casefold()))
 
@@ -60,14 +114,14 @@ def label_candidates(names: Iterable[str]) -> list[str]:
     """The names that could hold the class. More than one is an ambiguity that only the user can settle."""
     others = [name for name in names if not is_bookkeeping(name)]
     return (
-        [name for name in others if plain(name) in _LABEL_NAMES]
-        or [name for name in others if plain(name) in _LABEL_NUMBERS]
-        or [name for name in others if plain(name) in _TAG_NAMES]
+        [name for name in others if normalised(name) in _LABEL_NAMES]
+        or [name for name in others if normalised(name) in _LABEL_NUMBERS]
+        or [name for name in others if normalised(name) in _TAG_NAMES]
         or others
     )
 
 
-def matching(attribute: str, names: Iterable[str]) -> list[str]:
+def matching_names(attribute: str, names: Iterable[str]) -> list[str]:
     """The names that `labels.attribute` means: the exact one, or else those in another letter case."""
     wanted = attribute.strip()
     alike = [name for name in names if name.strip().casefold() == wanted.casefold()]
@@ -77,7 +131,7 @@ def matching(attribute: str, names: Iterable[str]) -> list[str]:
 def shapes_in(names: Iterable[str]) -> str | None:
     """Says which field belongs to a detection or segmentation task, if one does."""
     for name in names:
-        if shape := _SHAPES.get(plain(name)):
+        if shape := _SHAPES.get(normalised(name)):
             return f"{name.strip()!r} holds {shape}"
     return None
 
@@ -108,3 +162,197 @@ def as_text(value: object) -> str:
         return str(int(value))
     # NaN, which pandas writes for a missing value, is the one number that differs from itself.
     return str(value) if isinstance(value, int | float) and value == value else ""
+
+
+@lru_cache(maxsize=256)
+def split_of(text: str) -> SplitName | None:
+    """The split that the text says, and nothing else: `Val.`, `training_set`, `PublicTest`, `val2017`."""
+    rest = [word for word in words_of(text) if word not in _SPLIT_FILLERS and not word.isdigit()]
+    return _SPLIT_SPELLINGS.get("".join(rest))
+
+
+def split_in(name: str) -> SplitName | None:
+    """The one split that a name mentions. `seg_train` does, but so does `bullet_train`."""
+    found = {_SPLIT_SPELLINGS[word] for word in words_of(name) if word in _SPLIT_SPELLINGS}
+    return split_of(name) or (found.pop() if len(found) == 1 else None)
+
+
+def names_a_split_column(name: str) -> bool:
+    return normalised(name) in _SPLIT_COLUMNS or not _SPLIT_COLUMN_WORDS.isdisjoint(words_of(name))
+
+
+def split_of_path(path: str, *, exact: bool = False) -> SplitName | None:
+    """The split that a file's name mentions, or else its nearest folder's."""
+    *folders, name = path.split("/")
+    found = map(split_of if exact else split_in, [name.rpartition(".")[0], *reversed(folders)])
+    return next(filter(None, found), None)
+
+
+@dataclass
+class FieldRoles:
+    """The names of the fields that play each part."""
+
+    group: str = ""
+    split: str = ""
+    confirmed: str = ""
+    flags: dict[str, SplitName] = field(default_factory=dict)
+    """Fields such as `is_valid`, with the split that each marks."""
+
+    def __contains__(self, name: str) -> bool:
+        return bool(name) and (name in (self.group, self.split, self.confirmed) or name in self.flags)
+
+    def note(self, source: LabelSource) -> None:
+        for name in filter(None, (self.split, *self.flags)):
+            source.note(name, "split")
+        if self.group:
+            source.note(self.group, "group")
+        if self.confirmed:
+            source.note(self.confirmed, "confirmed")
+
+
+def find_roles(columns: Mapping[str, Sequence[str]], source: LabelSource, *, labelled: bool) -> FieldRoles:
+    """Finds the group, split and confirmation fields, given some filled cells of each field.
+
+    `labelled` says that the class is known to be elsewhere.
+    """
+    roles = FieldRoles()
+    if wanted := source.settings.group:
+        roles.group = next(iter(matching_names(wanted, columns)), "")
+    for name, cells in columns.items():
+        if name == roles.group or names_a_label(name):
+            continue
+        if normalised(name) == "group" and not wanted:
+            roles.group = name
+        elif normalised(name) == "humanannotated":
+            roles.confirmed = name
+        elif normalised(name) in ("split", "mluse") or (not roles.split and _holds_splits(name, cells)):
+            roles.split = name
+    if not roles.split:
+        roles.flags = _split_flags({n: c for n, c in columns.items() if n not in roles}, labelled=labelled)
+    return roles
+
+
+def names_a_group(name: str) -> bool:
+    """Whether a field names the object in each image, as `Tile ID` does and `patient_age` does not."""
+    name = normalised(name)
+    return any(
+        name.endswith(word + ending) and (ending or name == word)
+        for word in _GROUP_WORDS
+        for ending in ("", *_ID_WORDS)
+    )
+
+
+def is_id(name: str) -> bool:
+    *rest, last = words_of(name) or ("",)
+    return last in ("id", "uid", "uuid") and _NOT_GROUPS.isdisjoint(rest) and not names_a_label(name)
+
+
+def _holds_splits(name: str, cells: Sequence[str]) -> bool:
+    return names_a_split_column(name) and 2 * sum(split_of(cell) is not None for cell in cells) > len(cells)
+
+
+def _split_flags(columns: Mapping[str, Sequence[str]], *, labelled: bool) -> dict[str, SplitName]:
+    flags = [name for name, cells in columns.items() if cells and None not in map(as_flag, cells)]
+    marking = {name: split for name in flags if (split := split_of(name))}
+    # Where the other columns are called `bus` or `is_bus`, one called `train` or `is_train` is a tag too.
+    asks = {name: words_of(name)[:1] == ("is",) for name in flags}
+    if labelled or len(marking) == len(flags):
+        return marking
+    if any(asks[name] for name in flags if name not in marking):
+        return {}
+    return {name: split for name, split in marking.items() if asks[name]}
+
+
+@dataclass
+class _RepeatDetector:
+    """An ignored field, followed to see whether it ties images together."""
+
+    images: dict[str, str] = field(default_factory=dict)
+    repeats: bool = False
+
+    def observe(self, value: str, row: RawRow) -> None:
+        if len(self.images) < _MOST_VALUES and len(value) < 256:
+            self.repeats |= self.images.setdefault(value, row.ref) != row.ref
+
+
+class ExtraFields:
+    """Fills in each row's group, split and confirmation, and warns of unused fields that may matter."""
+
+    def __init__(self, source: LabelSource) -> None:
+        self._source = source
+        self._known: set[str] = set()
+        self._watched: dict[str, _RepeatDetector] = {}
+        self._splitting: set[str] = set()
+        self._may_split: list[str] = []
+
+    def fill(self, row: RawRow, others: Mapping[str, str], *, labelled: bool) -> None:
+        """For a JSON record, whose keys may differ from every other's."""
+        if others:
+            columns = {name: [value] if value else [] for name, value in others.items()}
+            roles = find_roles(columns, self._source, labelled=labelled)
+            roles.note(self._source)
+            self.apply(row, roles, others)
+
+    def apply(self, row: RawRow, roles: FieldRoles, others: Mapping[str, str]) -> None:
+        row.group = others[roles.group] if roles.group else ""
+        row.split = others[roles.split] if roles.split else _flagged_split(roles.flags, others)
+        row.confirmed = not roles.confirmed or is_confirmed(others[roles.confirmed])
+        if not self._known.issuperset(others):
+            self._note_new_fields(others)
+        for name, watch in self._watched.items():
+            if value := others.get(name):
+                watch.observe(value, row)
+        self._splitting.update(name for name in self._may_split if split_of(others.get(name, "")))
+
+    def finish(self) -> None:
+        source = self._source
+        ignored = [name for name, role in source.columns.items() if role == "ignored"]
+        if source.settings.group and "group" not in source.columns.values() and source.columns:
+            raise InputError(
+                f"{source.name} has no column {quoted(source.settings.group)}. Set labels.group to one that "
+                f"it has ({listed(source.columns)}), or leave it empty."
+            )
+        if "group" not in source.columns.values():
+            for name in ignored:
+                watch = self._watched.get(name)
+                if watch and watch.images and (names_a_group(name) or watch.repeats):
+                    source.warn(
+                        f"{quoted(name)} looks as if it names the object in each image, and is not used. If "
+                        f"it does, set labels.group={quoted(name)}, so that no object is both trained and "
+                        "tested on."
+                    )
+        if "split" not in source.columns.values():
+            for name in filter(self._splitting.__contains__, ignored):
+                source.warn(
+                    f"{quoted(name)} is not used. If it divides the images, call it 'split' and have it say "
+                    "train, validation or test."
+                )
+
+    def _note_new_fields(self, others: Mapping[str, str]) -> None:
+        for name in others:
+            if name in self._known or len(self._known) > self._source.limits.classes:
+                continue
+            self._known.add(name)
+            self._source.note(name, "ignored")
+            if (names_a_group(name) or is_id(name)) and len(self._watched) < _MOST_WATCHED:
+                self._watched[name] = _RepeatDetector()
+            if split_in(name) or split_in(others[name]) or _names_a_partition(name):
+                self._splitting.add(name)
+            elif names_a_split_column(name):
+                self._may_split.append(name)
+
+
+def _names_a_partition(name: str) -> bool:
+    return not {"split", "partition", "subset", "fold"}.isdisjoint(words_of(name))
+
+
+def _flagged_split(flags: Mapping[str, SplitName], others: Mapping[str, str]) -> str:
+    if not flags or not any(others[name] for name in flags):
+        return ""
+    unmarked = "train" if "train" not in flags.values() else "" if "test" in flags.values() else "test"
+    return next((split for name, split in flags.items() if as_flag(others[name])), unmarked)
+
+
+def names_masks(folder: str) -> bool:
+    last = words_of(folder)[-1:]
+    return any(name in MASK_WORDS or name in _PERHAPS_MASKS for name in (normalised(folder), *last))

@@ -1,25 +1,38 @@
-"""A dataset's folder, read through the label files that it holds, or else by its class folders."""
+"""Reads a whole dataset on this machine: a folder or a zip file, with any label files in it."""
 
+import lzma
 import os
 import re
+import shutil
+import tempfile
+import zipfile
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
-from nestling.core.labels.class_folders import MASK, read_class_folders
-from nestling.core.labels.fields import names_a_label
+from nestling.core.labels.class_folders import MASK_REASON, ImageTree, Parts, find_masks, read_class_folders
+from nestling.core.labels.collecting import collect
+from nestling.core.labels.fields import names_a_label, split_of_path
 from nestling.core.labels.files import SUFFIXES, read_file
-from nestling.core.labels.masks import find_masks
-from nestling.core.labels.merging import merged
-from nestling.core.labels.reading import LIMITS, Limits, PassedOver, Reading
-from nestling.core.labels.references import looks_like_image
-from nestling.core.labels.rows import NoLabelsError, Source, listed, quoted
-from nestling.core.labels.split_names import split_of_path
-from nestling.core.labels.stores import Store, walk
-from nestling.core.labels.tree import Folder, Parts
+from nestling.core.labels.locating import FileStore, is_clutter, looks_like_image, walk
+from nestling.core.labels.reading import (
+    LIMITS,
+    LabelSource,
+    Limits,
+    NoLabelsError,
+    PassedOver,
+    RawRow,
+    Reading,
+    Skipped,
+    listed,
+    quoted,
+)
 from nestling.core.settings.schema import Labels
 
 _NEVER_LABELS = re.compile(r"submission|^(readme|licen[cs]e|citation|requirements)", re.IGNORECASE)
@@ -28,28 +41,79 @@ _NAMES_A_SETTING = re.compile(r"labels\.(separator|task|group|images_root)")
 _MOST_IN_A_FOLDER = 30
 _MOST_TRIED = 1_000
 
+# Photos hardly compress, and tables or blank masks some hundreds of times at most.
+_MOST_COMPRESSION = 200
+_ALWAYS_ALLOWED = 200 * 10**6
+_TEXT_SUFFIXES = (*SUFFIXES, ".names")
+
+
+@contextmanager
+def open_path(
+    path: Path, settings: Labels, *, images: bool = True, s3: FileStore | None = None, limits: Limits = LIMITS
+) -> Iterator[Reading]:
+    """Reads a label file, a folder or a zip file on this machine.
+
+    A zip file's images last until the block ends. Without `images` they are never unpacked.
+    """
+    if path.is_dir():
+        yield read_folder(path, limits=limits, settings=settings, s3=s3)
+    elif path.suffix.lower() == ".zip" and path.is_file():
+        with tempfile.TemporaryDirectory(prefix="nestling-") as temporary:
+            folder = Path(temporary) / path.name
+            folder.mkdir()
+            _unpack(path, folder, limits, images=images)
+            reading = read_folder(folder, limits=limits, settings=settings, s3=s3, name=str(path))
+            yield reading if settings.images_root else _confined(reading, folder, path)
+    else:
+        yield read_file(path, settings, limits=limits, s3=s3)
+
+
+def why_no_image_exists(reading: Reading) -> str | None:
+    if len(reading.missing) < len(reading.examples):
+        return None
+    return (
+        f"None of the {len(reading.missing):,} images exists, such as {reading.missing[0].uri}. "
+        "Set labels.images_root to the folder or S3 prefix that holds them."
+    )
+
+
+def _confined(reading: Reading, folder: Path, path: Path) -> Reading:
+    """Skips the examples outside a zip file, so that a download cannot have this machine's files uploaded."""
+    inside = (f"{folder}/", "s3://")
+    examples = [example for example in reading.examples if example.uri.startswith(inside)]
+    if not examples:
+        raise InputError(f"{path} lists only images outside itself. Set labels.images_root to their folder.")
+    reason = "names a file outside the zip file"
+    outside = [Skipped(e.line, reason) for e in reading.examples if not e.uri.startswith(inside)]
+    return replace(
+        reading,
+        examples=examples,
+        skipped=sorted(reading.skipped + outside, key=lambda row: row.line),
+        missing=[example for example in reading.missing if example.uri.startswith(inside)],
+    )
+
 
 def read_folder(
     path: Path,
     *,
     limits: Limits = LIMITS,
     settings: Labels | None = None,
-    s3: Store | None = None,
+    s3: FileStore | None = None,
     name: str = "",
 ) -> Reading:
-    """`name` is what messages call the folder, if not its path."""
-    source = Source(name or str(path), settings or Labels(), limits)
+    """Reads the label files in a folder, or else its class folders. Messages call the folder `name`."""
+    source = LabelSource(name or str(path), settings or Labels(), limits)
     try:
         files = list(islice(walk(path.absolute()), limits.files + 1))
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}. Check the path.") from None
     if len(files) > limits.files:
         raise InputError(f"{source.name} has more than {limits.files:,} files, which is the limit.")
-    return _Dataset(Path(os.path.normpath(path.absolute())), files, source, s3).read()
+    return _FolderReader(Path(os.path.normpath(path.absolute())), files, source, s3).read()
 
 
-class _Dataset:
-    def __init__(self, root: Path, files: list[Parts], source: Source, s3: Store | None) -> None:
+class _FolderReader:
+    def __init__(self, root: Path, files: list[Parts], source: LabelSource, s3: FileStore | None) -> None:
         self._root, self._files, self._source, self._s3 = root, files, source, s3
         self._readings: dict[str, Reading] = {}
         self._refused: dict[str, InputError] = {}
@@ -58,23 +122,19 @@ class _Dataset:
     def read(self) -> Reading:
         for path in islice(self._candidates(), _MOST_TRIED):
             self._try(path)
-        self._drop_maps_of_names()
+        self._drop_class_maps()
         by_folders: Reading | InputError
         try:
-            source = replace(
-                self._source,
-                warnings=[],
-                settings=self._source.settings.model_copy(update={"images_root": ""}),
-            )
+            source = replace(self._source.with_settings(images_root=""), warnings=[])
             by_folders = read_class_folders(self._root, self._files, source)
         except InputError as error:
             by_folders = error
         usable = by_folders if isinstance(by_folders, Reading) and len(by_folders.classes) > 1 else None
         self._raise_what_must_be_settled(usable)
         if usable:
-            self._doubt_side_files(usable)
+            self._drop_side_files(usable)
         if self._readings:
-            return self._through_files()
+            return self._read_label_files()
         if isinstance(by_folders, InputError):
             raise InputError(" ".join([str(by_folders), *map(str, islice(self._refused.values(), 3))]))
         passed_over = [replace(p, reason=self._reasons.get(p.path, p.reason)) for p in by_folders.passed_over]
@@ -120,7 +180,7 @@ class _Dataset:
                 "Set labels.images_root to the folder that holds them."
             )
 
-    def _drop_maps_of_names(self) -> None:
+    def _drop_class_maps(self) -> None:
         """With its column of ids, `categories.csv` can pass for a label file."""
         maps = {name for reading in self._readings.values() for name in reading.files[1:]}
         for path in [path for path in self._readings if path.rpartition("/")[2] in maps]:
@@ -145,7 +205,7 @@ class _Dataset:
             if matters:
                 raise error
 
-    def _doubt_side_files(self, by_folders: Reading) -> None:
+    def _drop_side_files(self, by_folders: Reading) -> None:
         """Beside class folders, a table may just as well list credits, or a model's few mistakes."""
         folders = {example.uri: example.label for example in by_folders.examples}
         for path, reading in list(self._readings.items()):
@@ -161,22 +221,22 @@ class _Dataset:
                 self._reasons[path] = "lists under half of the images. To read it, give it as the source"
             self._readings = {}
 
-    def _through_files(self) -> Reading:
+    def _read_label_files(self) -> Reading:
         readings = self._readings
         if len({reading.task for reading in readings.values()}) > 1:
-            settings = self._source.settings.model_copy(update={"task": "multi-label"})
+            settings = self._source.with_settings(task="multi-label").settings
             readings = {path: self._read_file(path, settings) for path in readings}
-        reading = merged(readings, self._source, self._root)
+        reading = _merge_readings(readings, self._source, self._root)
         used = {example.uri for example in reading.examples}
         read = {name.rpartition("/")[2] for name in reading.files if name not in readings}
-        masks = set(find_masks(Folder.of(self._files)))
+        masks = set(find_masks(ImageTree.of(self._files)))
         passed_over = []
         for parts in self._files:
             path = "/".join(parts)
             if path in reading.files or parts[-1] in read or f"{self._root}/{path}" in used:
                 continue
             if looks_like_image(path):
-                reason = MASK if parts in masks else "has no label in the label file"
+                reason = MASK_REASON if parts in masks else "has no label in the label file"
             elif path in readings:
                 reason = "repeats another label file"
             elif "submission" in parts[-1].lower():
@@ -185,3 +245,121 @@ class _Dataset:
                 reason = "is not an image or a label file"
             passed_over.append(PassedOver(path, self._reasons.get(path, reason)))
         return replace(reading, passed_over=passed_over)
+
+
+def _merge_readings(readings: dict[str, Reading], source: LabelSource, root: Path) -> Reading:
+    """Joins label files that are parts of one dataset, such as train.csv and test.csv.
+
+    Their lines are numbered on from one file to the next, and each reason names its own file and line.
+    """
+    readings = _distinct(readings)
+    splits = {path: split_of_path(path, exact=len(readings) == 1) for path in readings}
+    by_split = None not in splits.values() and len(set(splits.values())) == len(splits)
+    if len(readings) > 1 and not by_split and not _one_in_each_folder(readings):
+        raise InputError(
+            f"{source.name} holds several label files ({listed(readings)}). Give the right one as the source."
+        )
+    # A set whose only labelled part is called `train` has not been split at all.
+    if set(splits.values()) <= {"train", None}:
+        splits = dict.fromkeys(splits)
+    parts = list(readings.values())
+    if len(parts) == 1 and not any(splits.values()):
+        return parts[0]
+    whole = source.with_settings(task=parts[0].task)
+    reading = collect(_merged_rows(readings, splits, whole), whole, str(root))
+    absent = {example.uri for part in parts for example in part.missing}
+    return replace(
+        reading,
+        warnings=list(dict.fromkeys(text for part in (*parts, reading) for text in part.warnings)),
+        columns={name: role for part in parts for name, role in part.columns.items()},
+        files=list(dict.fromkeys(name for part in parts for name in part.files)),
+        missing=[example for example in reading.examples if example.uri in absent],
+    )
+
+
+def _distinct(readings: dict[str, Reading]) -> dict[str, Reading]:
+    """Some sets come with the same labels in two formats."""
+    seen: dict[object, str] = {}
+    for path, reading in readings.items():
+        seen.setdefault(frozenset((e.uri, e.label, e.split, e.group) for e in reading.examples), path)
+    return {path: readings[path] for path in seen.values()}
+
+
+def _one_in_each_folder(readings: dict[str, Reading]) -> bool:
+    refs = [example.uri for reading in readings.values() for example in reading.examples]
+    return len({path.rpartition("/")[2] for path in readings}) == 1 and len(set(refs)) == len(refs)
+
+
+def _merged_rows(
+    readings: dict[str, Reading], splits: dict[str, SplitName | None], source: LabelSource
+) -> Iterator[RawRow | Skipped]:
+    before = 0
+    for path, reading in readings.items():
+        for e in reading.examples:
+            source.count_row()
+            split = e.split or splits[path] or ""
+            yield RawRow(
+                before + e.line, e.uri, e.label, reading.attribute, e.group or "", split, e.confirmed, e.tags
+            )
+        for row in reading.skipped:
+            yield Skipped(before + row.line, f"{path} line {row.line}: {row.reason}")
+        before += max(row.line for rows in (reading.examples, reading.skipped) for row in rows)
+
+
+def _unpack(path: Path, folder: Path, limits: Limits, *, images: bool) -> None:
+    """Unpacks a zip file, within the limits. Unneeded files are left empty, and links become files."""
+    try:
+        with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
+            members = _members(archive, path, limits)
+            needed = {
+                member
+                for member in members.values()
+                if member.filename.lower().endswith(_TEXT_SUFFIXES)
+                or (images and looks_like_image(member.filename))
+            }
+            _require_room(path, folder, sum(member.file_size for member in needed))
+            for parts, member in members.items():
+                target = folder.joinpath(*parts)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("xb") as file:
+                    if member in needed:
+                        # A member that holds more than it declares is cut off there, and fails its checksum.
+                        with archive.open(member) as packed:
+                            shutil.copyfileobj(packed, file)
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError) as error:
+        raise InputError(f"{path} is not a whole zip file ({error}). Download it again.") from None
+    except (UnicodeDecodeError, NotImplementedError, OSError) as error:
+        cause = "its names are not UTF-8" if isinstance(error, UnicodeDecodeError) else error
+        raise InputError(
+            f"{path} cannot be unpacked: {cause}. Unpack it yourself, and give the folder."
+        ) from None
+
+
+def _members(archive: zipfile.ZipFile, path: Path, limits: Limits) -> dict[tuple[str, ...], zipfile.ZipInfo]:
+    if len(archive.infolist()) > limits.files:
+        raise InputError(f"{path} has more than {limits.files:,} files, which is the limit.")
+    size = sum(member.file_size for member in archive.infolist())
+    if size > min(limits.unpacked_bytes, max(_ALWAYS_ALLOWED, _MOST_COMPRESSION * path.stat().st_size)):
+        raise InputError(
+            f"{path} unpacks to {size:,} bytes. The limits are {limits.unpacked_bytes:,} bytes, and "
+            f"{_MOST_COMPRESSION} times its own size. If you trust it, unpack it and give the folder."
+        )
+    members: dict[tuple[str, ...], zipfile.ZipInfo] = {}
+    for member in archive.infolist():
+        name = member.filename.replace("\\", "/")
+        parts = tuple(part for part in name.split("/") if part not in ("", "."))
+        if name.startswith("/") or ".." in parts:
+            raise InputError(f"{path} holds {quoted(name)}, which leads out of it. Get a sound copy.")
+        if member.flag_bits & 1:
+            raise InputError(f"{path} has a password. Unpack it yourself, and give the folder.")
+        if parts and not name.endswith("/") and not any(map(is_clutter, parts)):
+            members[parts] = member
+    return members
+
+
+def _require_room(path: Path, folder: Path, size: int) -> None:
+    if size > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{path} unpacks to {size:,} bytes, and {folder.parent} has {free:,} free. "
+            "Make room, or set TMPDIR to a larger disk."
+        )

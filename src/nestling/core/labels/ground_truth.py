@@ -1,4 +1,4 @@
-"""Rows whose labels come with `<attribute>-metadata`: Ground Truth, Rekognition and Lookout for Vision."""
+"""Labels that come with `<attribute>-metadata`: Ground Truth, Rekognition and Lookout for Vision."""
 
 import re
 from collections import defaultdict
@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 from itertools import combinations
 from typing import Any
 
-from nestling.core.labels.fields import as_text, is_confirmed, plain
-from nestling.core.labels.lists import is_flat
-from nestling.core.labels.rows import Source, UnusableRowError, listed, quoted
+from nestling.core.labels.classes import is_flat
+from nestling.core.labels.fields import as_text, is_confirmed, normalised
+from nestling.core.labels.reading import LabelSource, UnusableRowError, listed, quoted
 
 METADATA = "-metadata"
 CLASSIFICATION = "groundtruth/image-classification"
@@ -26,7 +26,7 @@ _OTHER_TASKS = {
 
 
 @dataclass(slots=True)
-class Answer:
+class JobLabel:
     """What one labelling job said about one image. `name` is empty if the job gave only a number."""
 
     attribute: str
@@ -64,27 +64,29 @@ def described_attributes(record: dict[str, Any]) -> list[str]:
     ]
 
 
-class Jobs:
-    """Chooses each row's answer, and remembers enough to tell whether a file's jobs fit together."""
+class LabellingJobs:
+    """Chooses each row's label among those of its labelling jobs, and checks that the jobs agree."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: LabelSource) -> None:
         self._source = source
         self._names: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._classes: dict[str, set[str]] = defaultdict(set)
-        self._winners: dict[str, int] = {}
+        self._first_used: dict[str, int] = {}
         self._chained: set[str] = set()
 
-    def answer(self, line: int, record: dict[str, Any], attributes: list[str]) -> Answer:
-        answers = [answer for attribute in attributes if (answer := _answer(record, attribute))]
-        if not answers or self._source.wants_tags:
-            answers = [answer for name in attributes if (answer := _tags(record, name))] or answers
-        if not answers:
-            raise self._no_answer(line, record, attributes)
-        for answer in answers:
-            self._remember(answer)
-        chosen = answers[0] if len(answers) == 1 else self._newest(line, answers)
+    def label_of(self, line: int, record: dict[str, Any], attributes: list[str]) -> JobLabel:
+        job_labels = [job_label for attribute in attributes if (job_label := _class_label(record, attribute))]
+        if not job_labels or self._source.wants_tags:
+            job_labels = [
+                job_label for name in attributes if (job_label := _tag_label(record, name))
+            ] or job_labels
+        if not job_labels:
+            raise self._no_label_error(line, record, attributes)
+        for job_label in job_labels:
+            self._remember(job_label)
+        chosen = job_labels[0] if len(job_labels) == 1 else self._newest(line, job_labels)
         if chosen.attribute in self._classes:
-            self._winners.setdefault(chosen.attribute, line)
+            self._first_used.setdefault(chosen.attribute, line)
         return chosen
 
     def has(self, attribute: str | None) -> bool:
@@ -100,11 +102,11 @@ class Jobs:
         raise UnusableRowError(f"has the number {quoted(number)} but no class-name, which other rows have")
 
     def finish(self) -> None:
-        rivals = sorted(self._chained & self._winners.keys())
-        for pair in combinations(rivals, 2):
+        chained = sorted(self._chained & self._first_used.keys())
+        for pair in combinations(chained, 2):
             first, second = (self._classes[attribute] for attribute in pair)
             if min(len(first), len(second)) > 1 and first.isdisjoint(second):
-                line = max(self._winners[attribute] for attribute in pair)
+                line = max(self._first_used[attribute] for attribute in pair)
                 raise self._source.ambiguous(line, pair, ", which have no class in common")
         if self._chained:
             self._source.warn(
@@ -112,36 +114,41 @@ class Jobs:
                 "newest label of each is used. Set labels.attribute to use one job's labels only."
             )
 
-    def _remember(self, answer: Answer) -> None:
+    def _remember(self, job_label: JobLabel) -> None:
         # A file may invent an attribute or a number for every row, and must not fill the memory that way.
         if max(len(self._names), len(self._classes)) > 10 * self._source.limits.classes:
             return
-        if max(len(answer.attribute), len(answer.name), len(answer.value)) > self._source.limits.name_length:
+        if (
+            max(len(job_label.attribute), len(job_label.name), len(job_label.value))
+            > self._source.limits.name_length
+        ):
             return
-        classes = self._classes[answer.attribute]
-        if answer.tags and len(classes) <= self._source.limits.classes:
-            classes.update(tag for tag in answer.tags if len(tag) <= self._source.limits.name_length)
-        if answer.name:
-            classes.add(answer.name)
-            self._names[answer.attribute, answer.value].add(answer.name)
+        classes = self._classes[job_label.attribute]
+        if job_label.tags and len(classes) <= self._source.limits.classes:
+            classes.update(tag for tag in job_label.tags if len(tag) <= self._source.limits.name_length)
+        if job_label.name:
+            classes.add(job_label.name)
+            self._names[job_label.attribute, job_label.value].add(job_label.name)
 
-    def _newest(self, line: int, answers: list[Answer]) -> Answer:
-        if len({answer.label for answer in answers}) == 1:
-            return max(answers, key=lambda answer: answer.confirmed)
-        if answers[0].tags is None and _from_one_job(answers):
-            for answer in answers:
-                self._source.note(answer.attribute, "class")
-            return replace(answers[0], tags=tuple(answer.label for answer in answers))
-        dates = [date for answer in answers if (date := answer.created)]
-        last = max(dates) if len(dates) == len(answers) else None
-        newest = [answer for answer in answers if last is None or answer.created == last]
-        if len({answer.label for answer in newest}) > 1:
+    def _newest(self, line: int, job_labels: list[JobLabel]) -> JobLabel:
+        if len({job_label.label for job_label in job_labels}) == 1:
+            return max(job_labels, key=lambda job_label: job_label.confirmed)
+        if job_labels[0].tags is None and _from_one_job(job_labels):
+            for job_label in job_labels:
+                self._source.note(job_label.attribute, "class")
+            return replace(job_labels[0], tags=tuple(job_label.label for job_label in job_labels))
+        dates = [date for job_label in job_labels if (date := job_label.created)]
+        last = max(dates) if len(dates) == len(job_labels) else None
+        newest = [job_label for job_label in job_labels if last is None or job_label.created == last]
+        if len({job_label.label for job_label in newest}) > 1:
             why = ", and no creation-date says which is newest"
-            raise self._source.ambiguous(line, (answer.attribute for answer in newest), why)
-        self._chained.update(answer.attribute for answer in answers if answer.attribute in self._classes)
+            raise self._source.ambiguous(line, (job_label.attribute for job_label in newest), why)
+        self._chained.update(
+            job_label.attribute for job_label in job_labels if job_label.attribute in self._classes
+        )
         return newest[0]
 
-    def _no_answer(self, line: int, record: dict[str, Any], attributes: list[str]) -> Exception:
+    def _no_label_error(self, line: int, record: dict[str, Any], attributes: list[str]) -> Exception:
         for attribute in attributes:
             if failure := as_text(record[attribute + METADATA].get("failure-reason")):
                 return UnusableRowError(f"labelling failed: {quoted(failure)}")
@@ -168,7 +175,7 @@ def _kind(metadata: dict[str, Any]) -> str:
     return as_text(metadata.get("type")).lower()
 
 
-def _answer(record: dict[str, Any], attribute: str) -> Answer | None:
+def _class_label(record: dict[str, Any], attribute: str) -> JobLabel | None:
     metadata, value = record[attribute + METADATA], record.get(attribute)
     kind = _kind(metadata)
     if metadata.get("failure-reason") or isinstance(value, dict | list):
@@ -178,10 +185,10 @@ def _answer(record: dict[str, Any], attribute: str) -> Answer | None:
     number, name = as_text(value), as_text(metadata.get("class-name"))
     if not name and isinstance(metadata.get("class-map"), dict):
         name = as_text(metadata["class-map"].get(number))
-    return Answer(attribute, number, name, metadata) if name or number else None
+    return JobLabel(attribute, number, name, metadata) if name or number else None
 
 
-def _tags(record: dict[str, Any], attribute: str) -> Answer | None:
+def _tag_label(record: dict[str, Any], attribute: str) -> JobLabel | None:
     metadata, value = record[attribute + METADATA], record.get(attribute)
     kind, names = _kind(metadata), metadata.get("class-map")
     if metadata.get("failure-reason") or not is_flat(value) or "text" in kind or other_task("", kind):
@@ -191,17 +198,21 @@ def _tags(record: dict[str, Any], attribute: str) -> Answer | None:
         if unnamed := [number for number in tags if not as_text(names.get(number))]:
             raise UnusableRowError(f"has the number {quoted(unnamed[0])}, which its class-map lacks")
         tags = tuple(as_text(names[number]) for number in tags)
-    return Answer(attribute, "", "", metadata, tags)
+    return JobLabel(attribute, "", "", metadata, tags)
 
 
-def _from_one_job(answers: list[Answer]) -> bool:
+def _from_one_job(job_labels: list[JobLabel]) -> bool:
     """Rekognition writes an attribute for each of an image's classes, which looks much like a chained job."""
-    if all(answer.name and plain(answer.attribute).endswith(plain(answer.name)) for answer in answers):
+    if all(
+        job_label.name and normalised(job_label.attribute).endswith(normalised(job_label.name))
+        for job_label in job_labels
+    ):
         stems = {
-            (plain(answer.attribute).removesuffix(plain(answer.name)), answer.value) for answer in answers
+            (normalised(job_label.attribute).removesuffix(normalised(job_label.name)), job_label.value)
+            for job_label in job_labels
         }
         if len(stems) == 1:
             return True
-    jobs = {as_text(answer.metadata.get("job-name")) for answer in answers}
-    dates = [date for answer in answers if (date := answer.created)]
+    jobs = {as_text(job_label.metadata.get("job-name")) for job_label in job_labels}
+    dates = [date for job_label in job_labels if (date := job_label.created)]
     return len(jobs) == 1 and bool(jobs.pop()) and (not dates or max(dates) - min(dates) < _ONE_SITTING)

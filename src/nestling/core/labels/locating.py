@@ -1,30 +1,205 @@
-"""Finds images that are not where their label file says: in a folder of their own, or under another spelling.
+"""From a reference as it is written to the URI or path of an image, on a disk or in S3."""
 
-Images move together. A way of finding them counts only if it finds most, so that one absent image is never
-replaced by a namesake from another folder.
-"""
-
+import os
+import posixpath
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from nestling.core.dataset.examples import Example
 from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
-from nestling.core.labels.masks import names_masks
-from nestling.core.labels.references import is_writable, looks_like_image
-from nestling.core.labels.rows import Source, listed, quoted
-from nestling.core.labels.split_names import split_of_path
-from nestling.core.labels.stores import Store
+from nestling.core.labels.fields import names_masks, split_of_path
+from nestling.core.labels.reading import LabelSource, UnusableRowError, listed, quoted
+
+# These cannot be read. They count as images all the same, so that each is reported and not passed over.
+_HEIC = (".heic", ".heif", ".hif")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", *_HEIC),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".pfm", ".jp2", ".j2k", ".jpe", ".mpo", ".apng", ".tga", ".pcx"),
+    *(".qoi", ".dds", ".dib", ".sgi", ".ras", ".psd", ".jpx", ".jpf", ".fits", ".xbm", ".xpm"),
+)
+_S3_URI = re.compile(r"s3://([a-z0-9][a-z0-9._-]{0,254})/(.*[^/])", re.IGNORECASE | re.ASCII)
+_SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://|(file|data):", re.IGNORECASE)
+_WINDOWS_ROOT = re.compile(r"[a-z]:[\\/]|\\\\", re.IGNORECASE)
+_UNWRITABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
+_MAX_KEY_BYTES = 1024
+_NAME_THE_COPY = "set labels.images_root to the folder or S3 prefix that holds a copy of the images"
+
+_CLUTTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
 
 _PROBES = 5
 _MOST_NAMESAKES = 20
 
 
-class Move(NamedTuple):
+def looks_like_image(text: str) -> bool:
+    return text.lower().endswith(IMAGE_SUFFIXES)
+
+
+def heic_warnings(refs: Iterable[str]) -> list[str]:
+    found = [ref.rpartition("/")[2] for ref in refs if ref[-5:].lower().endswith(_HEIC)]
+    return [
+        f"HEIC images cannot be read, and there are {len(found):,}, such as {quoted(name)}. "
+        "Convert them to JPEG, or a run counts them as bad images."
+        for name in found[:1]
+    ]
+
+
+def is_writable(text: str) -> bool:
+    """False for control characters, and for bytes of a file name that are not text."""
+    return not _UNWRITABLE.search(text)
+
+
+def is_reference(cell: str) -> bool:
+    return looks_like_image(cell) or cell[:5].lower() in ("s3://", "gs://")
+
+
+class UriResolver:
+    """Resolves references against a folder or an S3 prefix. From S3, none can reach a local file.
+
+    If the user named the base, a reference to another cloud or machine is taken to mean its copy there.
+    """
+
+    def __init__(self, base: str, *, named: bool = False) -> None:
+        self._named = named
+        self._in_s3 = base[:5].lower() == "s3://"
+        self._bucket, _, prefix = base[5:].partition("/")
+        self._prefix = prefix if not prefix or prefix.endswith("/") else prefix + "/"
+        self._folder = "" if self._in_s3 else str(Path(base).absolute())
+
+    def resolve(self, ref: str) -> str:
+        if not ref:
+            raise UnusableRowError("names no image")
+        if not is_writable(ref):
+            raise UnusableRowError(f"the reference {quoted(ref)} holds a character that is not text")
+        if scheme := _SCHEME.match(ref):
+            return self._uri(ref, (scheme[1] or scheme[2]).lower())
+        if _WINDOWS_ROOT.match(ref):
+            return self._copy(
+                _WINDOWS_ROOT.sub("", ref, count=1), f"a Windows path is not followed; {_NAME_THE_COPY}"
+            )
+        return self._absolute(ref) if ref.startswith("/") else self._relative(ref)
+
+    def _copy(self, path: str, otherwise: str) -> str:
+        if not self._named:
+            raise UnusableRowError(otherwise)
+        return self._relative(path.lstrip("/\\"))
+
+    def _absolute(self, path: str) -> str:
+        if self._in_s3:
+            return self._copy(path, f"it names a local file, and the images are in S3; {_NAME_THE_COPY}")
+        return self._local(path)
+
+    def _relative(self, ref: str) -> str:
+        relative = ref.replace("\\", "/")
+        return self._under_prefix(relative) if self._in_s3 else self._local(f"{self._folder}/{relative}")
+
+    def _uri(self, ref: str, scheme: str) -> str:
+        if scheme == "s3":
+            return _checked_s3(ref)
+        if scheme == "file":
+            return self._absolute("/" + unquote(re.sub(r"(?i)^file:(//localhost)?/*", "", ref)))
+        if scheme == "data":
+            raise UnusableRowError("data: references are not fetched; save each image as a file")
+        path = ref.partition("://")[2].partition("/")[2]
+        if scheme.startswith("http"):
+            path = unquote(re.split("[?#]", path)[0])
+        return self._copy(path, f"{scheme}: references are not fetched; {_NAME_THE_COPY}")
+
+    def _local(self, path: str) -> str:
+        if len(path) > _MAX_KEY_BYTES or not is_writable(path):
+            raise UnusableRowError(
+                f"the path {quoted(path)} is not text, or over {_MAX_KEY_BYTES} characters"
+            )
+        return os.path.normpath(path)
+
+    def _under_prefix(self, relative: str) -> str:
+        # The prefix is part of a literal key, so only the reference's own dots and slashes are tidied.
+        prefix, rest = self._prefix, posixpath.normpath(relative)
+        while rest.startswith("../") and prefix:
+            prefix, rest = prefix[: prefix.rfind("/", 0, -1) + 1], rest[3:]
+        if rest.partition("/")[0] in (".", "..") or not is_writable(rest):
+            raise UnusableRowError(f"{quoted(relative)} does not lead to an object in the bucket")
+        return _checked_s3(f"s3://{self._bucket}/{prefix}{rest}")
+
+
+def _checked_s3(uri: str) -> str:
+    match = _S3_URI.fullmatch(uri)
+    if not match:
+        raise UnusableRowError(f"{quoted(uri)} is not of the form s3://bucket/key")
+    if len(match[2].encode()) > _MAX_KEY_BYTES:
+        raise UnusableRowError(f"the key is longer than S3's limit of {_MAX_KEY_BYTES} bytes")
+    return uri if uri.startswith("s3") else "s3" + uri[2:]
+
+
+class FileStore:
+    """The files around a label file. Subclasses leave out what they cannot reach, as a run reports it anyway.
+
+    This class stands for S3 in a command that has no stack, where references are taken as they are written.
+    """
+
+    def exists(self, uri: str) -> bool:
+        return True
+
+    def files(self, folder: str, *, deep: bool) -> Iterator[str]:
+        """Paths from the folder, with `/` in them if `deep`."""
+        return iter(())
+
+    def read(self, uri: str, most: int) -> bytes:
+        return b""
+
+
+class LocalStore(FileStore):
+    # A label file may lie in a home folder, which is not worth searching to the bottom.
+    DEPTH = 6
+
+    def exists(self, uri: str) -> bool:
+        return os.path.isfile(uri)  # noqa: PTH113  (a million of these, and it never raises)
+
+    def files(self, folder: str, *, deep: bool) -> Iterator[str]:
+        return map("/".join, walk(Path(folder), depth=self.DEPTH if deep else 0, strict=False))
+
+    def read(self, uri: str, most: int) -> bytes:
+        try:
+            with Path(uri).open("rb") as file:
+                return file.read(most)
+        except OSError:
+            return b""
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.casefold() in _CLUTTER
+
+
+def walk(
+    folder: Path, *, depth: int = 100, strict: bool = True, above: tuple[Path, ...] = ()
+) -> Iterator[tuple[str, ...]]:
+    """Every file, sorted. Linked folders are followed, except back into one that is being listed."""
+    real = folder.resolve()
+    if real in above:
+        return
+    try:
+        with os.scandir(folder) as found:
+            entries = sorted((entry.name, entry.is_dir()) for entry in found if not is_clutter(entry.name))
+    except OSError:
+        if strict:
+            raise
+        return
+    for name, is_folder in entries:
+        if not is_folder:
+            yield (name,)
+        elif depth:
+            inner = walk(folder / name, depth=depth - 1, strict=strict, above=(*above, real))
+            yield from ((name, *parts) for parts in inner)
+
+
+class PathRewrite(NamedTuple):
     """A folder to put before the references, or a start to take off them. Neither leaves them in place."""
 
     added: str = ""
@@ -32,16 +207,22 @@ class Move(NamedTuple):
 
 
 # For each move, the file that it gives to each row, by the row's index.
-Moves = dict[Move, dict[int, str]]
+Rewrites = dict[PathRewrite, dict[int, str]]
 
 
-class Locator:
-    def __init__(self, source: Source, store: Store, base: str, folders: list[str]) -> None:
+class ImageLocator:
+    """Finds images that are not where their label file says, but in another folder or spelt otherwise.
+
+    Images move together. A rewrite counts only if it finds most of them, so that one absent image is never
+    replaced by a namesake from another folder.
+    """
+
+    def __init__(self, source: LabelSource, store: FileStore, base: str, folders: list[str]) -> None:
         """References start from `base`, and each of `folders` is searched in turn. All end in `/`."""
         self._source, self._store, self._base, self._folders = source, store, base, folders
         self._in_s3 = base.startswith("s3://")
 
-    def mend(self, rows: list[Example]) -> list[Example]:
+    def locate(self, rows: list[Example]) -> list[Example]:
         start = self._base if self._in_s3 else "/"
         ours = [at for at, row in enumerate(rows) if row.uri.startswith(start)]
         lost = [at for at in ours if not self._store.exists(rows[at].uri)] if not self._in_s3 else ours
@@ -63,8 +244,8 @@ class Locator:
 
     def _seem_present(self, refs: list[str]) -> bool:
         """Asking S3 for each image would cost far more than the run's own listing of them."""
-        plain = all(ref.isascii() for ref in refs) or len(refs) > 100_000
-        return plain and all(map(self._store.exists, refs[:: max(1, len(refs) // _PROBES)]))
+        normalised = all(ref.isascii() for ref in refs) or len(refs) > 100_000
+        return normalised and all(map(self._store.exists, refs[:: max(1, len(refs) // _PROBES)]))
 
     def _listing(self, folder: str) -> dict[str, list[str]]:
         """The images' paths, under the spellings that a reference might have."""
@@ -80,10 +261,12 @@ class Locator:
 
     def _respelled(self, rows: dict[int, Example], files: dict[str, list[str]]) -> dict[int, str]:
         return {
-            at: self._only(row, paths) for at, row in rows.items() if (paths := files.get(self._key(row)))
+            at: self._only_path(row, paths)
+            for at, row in rows.items()
+            if (paths := files.get(self._key(row)))
         }
 
-    def _only(self, row: Example, paths: list[str]) -> str:
+    def _only_path(self, row: Example, paths: list[str]) -> str:
         if len(paths) > 1:
             raise self._source.error(
                 row.line, f"the image could be any of {listed(paths)}. Give its whole name, with the ending."
@@ -96,50 +279,62 @@ class Locator:
             by_split[row.split][at] = row
         for in_class_folders in (True, False):
             found: dict[int, str] = {}
-            used: list[Move] = []
+            used: list[PathRewrite] = []
             for split, part in by_split.items():
                 keys = {
                     at: f"{_folded(row.label)}/{self._key(row)}" if in_class_folders else self._key(row)
                     for at, row in part.items()
                 }
-                moves = _moves(keys, files, may_drop=not in_class_folders)
-                for move in self._chosen(moves, len(part), split or split_of_path(self._source.name)):
-                    used.append(move)
-                    found |= {at: self._only(rows[at], files[key]) for at, key in moves[move].items()}
-            if 2 * len(found) >= len(rows) or (found and used == [Move()] and not in_class_folders):
-                self._tell(used, found)
+                rewrites = _rewrites(keys, files, may_drop=not in_class_folders)
+                for rewrite in self._choose_rewrites(
+                    rewrites, len(part), split or split_of_path(self._source.name)
+                ):
+                    used.append(rewrite)
+                    found |= {
+                        at: self._only_path(rows[at], files[key]) for at, key in rewrites[rewrite].items()
+                    }
+            if 2 * len(found) >= len(rows) or (found and used == [PathRewrite()] and not in_class_folders):
+                self._warn_if_moved(used, found)
                 return found
         return {}
 
-    def _chosen(self, moves: Moves, rows: int, split: SplitName | None) -> Iterator[Move]:
+    def _choose_rewrites(
+        self, rewrites: Rewrites, rows: int, split: SplitName | None
+    ) -> Iterator[PathRewrite]:
         """Folders that share the images out are all used. Of those that hold the same names, one is."""
 
-        def rank(move: Move) -> tuple[bool, bool, bool, bool]:
-            named = split_of_path(move.added)
+        def rank(rewrite: PathRewrite) -> tuple[bool, bool, bool, bool]:
+            named = split_of_path(rewrite.added)
             fits = named == (split or "train")
-            return 2 * len(moves[move]) >= rows, not move.added, fits, named is None
+            return 2 * len(rewrites[rewrite]) >= rows, not rewrite.added, fits, named is None
 
-        owners: dict[int, Move] = {}
+        owners: dict[int, PathRewrite] = {}
         taken: set[str] = set()
-        for move in sorted(moves, key=lambda move: (rank(move), len(moves[move])), reverse=True):
-            rival = next((owners[at] for at in moves[move] if at in owners), None)
-            if rival is None and taken.isdisjoint(moves[move].values()):
-                owners |= dict.fromkeys(moves[move], move)
-                taken.update(moves[move].values())
-                yield move
-            elif rival is None:
+        for rewrite in sorted(
+            rewrites, key=lambda rewrite: (rank(rewrite), len(rewrites[rewrite])), reverse=True
+        ):
+            owner = next((owners[at] for at in rewrites[rewrite] if at in owners), None)
+            if owner is None and taken.isdisjoint(rewrites[rewrite].values()):
+                owners |= dict.fromkeys(rewrites[rewrite], rewrite)
+                taken.update(rewrites[rewrite].values())
+                yield rewrite
+            elif owner is None:
                 raise InputError(
                     f"{self._source.name} names images of one name in several folders, and those folders are "
                     "not here. Set labels.images_root to the folder that holds them."
                 )
-            elif rank(rival) == rank(move) and len(moves[move]) >= 0.9 * len(moves[rival]) and rank(move)[0]:
+            elif (
+                rank(owner) == rank(rewrite)
+                and len(rewrites[rewrite]) >= 0.9 * len(rewrites[owner])
+                and rank(rewrite)[0]
+            ):
                 raise InputError(
-                    f"The images of {self._source.name} could be those in {quoted(rival.added)} or in "
-                    f"{quoted(move.added)}. Set labels.images_root to the right folder."
+                    f"The images of {self._source.name} could be those in {quoted(owner.added)} or in "
+                    f"{quoted(rewrite.added)}. Set labels.images_root to the right folder."
                 )
 
-    def _tell(self, used: Iterable[Move], found: dict[int, str]) -> None:
-        if not self._source.settings.images_root and any(move != Move() for move in used):
+    def _warn_if_moved(self, used: Iterable[PathRewrite], found: dict[int, str]) -> None:
+        if not self._source.settings.images_root and any(rewrite != PathRewrite() for rewrite in used):
             self._source.warn(
                 f"The images of {self._source.name} were found by their names, as in "
                 f"{quoted(found[min(found)])}. If those are the wrong ones, set labels.images_root."
@@ -158,21 +353,21 @@ def _tails(path: str) -> Iterator[tuple[str, str]]:
         yield path[:at], path[at:]
 
 
-def _moves(keys: dict[int, str], files: dict[str, list[str]], *, may_drop: bool) -> Moves:
+def _rewrites(keys: dict[int, str], files: dict[str, list[str]], *, may_drop: bool) -> Rewrites:
     wanted = set(keys.values())
     above: dict[str, list[str]] = defaultdict(list)
     for key in files:
         for added, tail in _tails(key):
             if tail in wanted and len(above[tail]) < _MOST_NAMESAKES and not _leads_to_masks(added):
                 above[tail].append(added)
-    moves: Moves = defaultdict(dict)
+    rewrites: Rewrites = defaultdict(dict)
     for at, key in keys.items():
         for added in above.get(key, ()):
-            moves[Move(added=added)][at] = added + key
+            rewrites[PathRewrite(added=added)][at] = added + key
         if may_drop and key not in files:
             for dropped, tail in islice(((d, tail) for d, tail in _tails(key) if tail in files), 1):
-                moves[Move(dropped=dropped)][at] = tail
-    return moves
+                rewrites[PathRewrite(dropped=dropped)][at] = tail
+    return rewrites
 
 
 def _leads_to_masks(folder: str) -> bool:

@@ -1,18 +1,25 @@
-"""What reading labels gives, and how much may be read."""
+"""What a reader gives, what it may read, and the ways in which it refuses a row or a file."""
 
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 from nestling.core.dataset.examples import Example
 from nestling.core.dataset.splits import SPLITS, SplitName
+from nestling.core.errors import InputError
+from nestling.core.settings.schema import Labels
 from nestling.core.tasks import TaskName
 
 Role = Literal["image", "class", "tag", "group", "split", "confirmed", "ignored"]
 
+_MOST_COLUMNS_SHOWN = 2_000
+
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
+    """A row that gives no example."""
+
     line: int
     reason: str
 
@@ -27,7 +34,10 @@ class PassedOver:
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """`attribute` is where the classes came from, if that is one named place."""
+    """The examples of a source, with what was skipped and how each column was used.
+
+    `attribute` is the column or key that held the classes, if there was just one.
+    """
 
     examples: list[Example]
     skipped: list[Skipped]
@@ -56,7 +66,7 @@ class Reading:
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """Together these bound the reader's memory. Lengths are in characters."""
+    """Bounds on a source, which together bound the reader's memory. Lengths are in characters."""
 
     rows: int = 1_000_000
     line_length: int = 1_000_000
@@ -72,3 +82,117 @@ LIMITS = Limits()
 
 def task_of(example: Example) -> TaskName:
     return "single-label" if example.tags is None else "multi-label"
+
+
+@dataclass(slots=True)
+class RawRow:
+    """A record's fields as written, before any is checked."""
+
+    line: int
+    ref: str
+    label: str
+    attribute: str | None = None
+    group: str = ""
+    split: str = ""
+    confirmed: bool = True
+    tags: tuple[str, ...] | None = None
+    """In place of `label`, where the record holds a list."""
+    free_text: bool = False
+    """The label was typed into a cell, so it may be several tags, or be empty to say that there is none."""
+    multi_label: bool = False
+    """The record itself says that its task is multi-label."""
+
+
+class UnusableRowError(Exception):
+    """One row is skipped, for the reason given. The rest of the file is still read."""
+
+
+class NoLabelsError(InputError):
+    """The file gives no class to any whole image, so a folder that holds it can be read without it."""
+
+
+@dataclass
+class LabelSource:
+    """The file or folder being read: its settings, its columns' roles and its warnings.
+
+    Its methods word the errors that refuse it.
+    """
+
+    name: str
+    settings: Labels
+    limits: Limits
+    can_search: bool = False
+    """Whether the files around this one can be listed, to find an image from its id."""
+    columns: dict[str, Role] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    rows: int = 0
+
+    @property
+    def attribute(self) -> str:
+        return self.settings.attribute.strip()
+
+    @property
+    def wants_tags(self) -> bool:
+        task = self.settings.task
+        return task == "multi-label" or (task == "auto" and bool(self.settings.separator))
+
+    def note(self, column: str, role: Role) -> None:
+        """Records a column's role. A column that any row uses is not an ignored one."""
+        if self.columns.get(column, "ignored") == "ignored" and len(self.columns) < _MOST_COLUMNS_SHOWN:
+            self.columns[column[: self.limits.name_length]] = role
+
+    def count_row(self) -> None:
+        self.rows += 1
+        if self.rows > self.limits.rows:
+            raise InputError(
+                f"{self.name} has more than {self.limits.rows:,} rows, which is the limit. Use fewer images."
+            )
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    def warn_of_guess(self, attribute: str) -> None:
+        self.warn(f"The classes are read from {quoted(attribute)}, as nothing else could hold them.")
+
+    def with_settings(self, **changes: str) -> Self:
+        return replace(self, settings=self.settings.model_copy(update=changes))
+
+    def error(self, line: int, message: str) -> InputError:
+        return InputError(f"{self.name} line {line}: {message}")
+
+    def no_labels(self, line: int, message: str) -> InputError:
+        return NoLabelsError(f"{self.name} line {line}: {message}")
+
+    def too_long(self, line: int) -> InputError:
+        return self.error(
+            line,
+            f"a row is longer than {self.limits.line_length:,} characters, which is the limit. "
+            "Put each image on a line of its own, and refer to images instead of embedding them.",
+        )
+
+    def wrong_task(self, line: int, found: str) -> InputError:
+        return self.no_labels(
+            line,
+            f"{found}, which is the wrong task: nestling learns classes or tags for whole images. "
+            "Give each image those or, if one attribute already does, name it in labels.attribute.",
+        )
+
+    def ambiguous(self, line: int, names: Iterable[str], why: str = "", *, tags: bool = False) -> InputError:
+        several = ", or to several that are tags, with commas between them" if tags else ""
+        return self.error(
+            line,
+            f"the class could be in any of {listed(names)}{why}. "
+            f"Set labels.attribute to the right one{several}.",
+        )
+
+
+def quoted(text: str) -> str:
+    """The user's text in a message: short, and with control characters escaped."""
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def listed(names: Iterable[str], most: int = 12) -> str:
+    names = list(names)
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(quoted, names[:most])) + more

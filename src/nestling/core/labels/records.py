@@ -1,24 +1,89 @@
-"""JSON label files: finds each record's image, and hands it to the format that its shape belongs to."""
+"""Reads JSON label files: plain records here, and each tool's records through that tool's reader."""
 
+import json
+import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
 from nestling.core.errors import InputError
-from nestling.core.labels import fields, label_studio, lists, vertex
-from nestling.core.labels.extras import Extras
-from nestling.core.labels.fields import as_text
-from nestling.core.labels.ground_truth import METADATA, Jobs, described_attributes, other_task
-from nestling.core.labels.reading import Skipped
-from nestling.core.labels.rows import Row, Source, UnusableRowError, listed, quoted
-from nestling.core.labels.text import json_values
+from nestling.core.labels.classes import fill_labels, is_names
+from nestling.core.labels.exports import (
+    CocoReader,
+    LabelStudioReader,
+    is_label_studio_task,
+    is_vertex_item,
+    label_studio_reference,
+    vertex_row,
+)
+from nestling.core.labels.fields import (
+    IMAGE_IDS,
+    IMAGE_NAMES,
+    ExtraFields,
+    as_text,
+    label_candidates,
+    matching_names,
+    names_a_label,
+    normalised,
+    shapes_in,
+)
+from nestling.core.labels.ground_truth import METADATA, LabellingJobs, described_attributes, other_task
+from nestling.core.labels.locating import looks_like_image
+from nestling.core.labels.reading import LabelSource, RawRow, Skipped, UnusableRowError, listed, quoted
+from nestling.core.labels.text import json_values, require_text
 
 _MOST_KEYS_REMEMBERED = 100
 _LONGEST_KEPT = 2048
 
+_FIRST_KEY = re.compile(r'\s*\{\s*"([^"]*)"')
+_COCO_PART = re.compile(r'"(info|licenses|images|annotations|categories)"\s*:\s*[\[{]')
+_RECORD = re.compile(r'"(source-ref|data)"\s*:')
 
-def json_rows(text: TextIO, source: Source, start: str = "") -> Iterator[Row | Skipped]:
-    """`start` is text already taken from the stream."""
-    records = _Records(source)
+
+def document_rows(text: TextIO, source: LabelSource) -> Iterator[RawRow | Skipped]:
+    """The rows of a .json file: a COCO document, a map from image to labels, or a series of records.
+
+    In a single document, a row's line is its image's place, counted from 1.
+    """
+    start = text.read(4096)
+    key = _FIRST_KEY.match(start)
+    if key and (looks_like_image(key[1]) or (_COCO_PART.search(start) and not _RECORD.search(start))):
+        start += text.read(source.limits.document_length)
+        document = _parse_document(start, source)
+        if "images" in document and "annotations" in document:
+            return CocoReader(document, source).rows()
+        if document and looks_like_image(key[1]):
+            return _mapping_rows(document, source)
+    return json_rows(text, source, start)
+
+
+def _parse_document(whole: str, source: LabelSource) -> dict[str, Any]:
+    require_text(whole, 1, source)
+    try:
+        document: dict[str, Any] = json.JSONDecoder().raw_decode(whole.lstrip())[0]
+    except (ValueError, RecursionError):
+        if len(whole) <= source.limits.document_length:
+            return {}
+        if '"bbox"' in whole or '"segmentation"' in whole:
+            raise source.wrong_task(1, "this COCO file holds bounding boxes or masks") from None
+        raise InputError(
+            f"{source.name} is one JSON document of over {source.limits.document_length:,} characters, which "
+            "is the limit. Save it as CSV or JSON Lines, with a row for each image."
+        ) from None
+    return document
+
+
+def _mapping_rows(document: dict[str, Any], source: LabelSource) -> Iterator[RawRow | Skipped]:
+    for line, (ref, value) in enumerate(document.items(), 1):
+        source.count_row()
+        row = RawRow(line, ref, "")
+        if not fill_labels(row, value, source):
+            raise source.wrong_task(line, f"{quoted(ref)} has boxes or other annotations")
+        yield row
+
+
+def json_rows(text: TextIO, source: LabelSource, start: str = "") -> Iterator[RawRow | Skipped]:
+    """The rows of a file with one JSON record for each image. `start` is text already read from it."""
+    records = _RecordReader(source)
     for value in json_values(text, source, start):
         if isinstance(value, Skipped):
             yield value
@@ -31,31 +96,33 @@ def json_rows(text: TextIO, source: Source, start: str = "") -> Iterator[Row | S
     yield from records.finish()
 
 
-class _Records:
-    """A row with a class-name is settled at once. Any other waits until the whole file has been seen,
-    since `"camera": "a"` is a class in a file with nothing else, and no label in a labelling job's output.
+class _RecordReader:
+    """Turns each JSON record into a row, by the format that its shape belongs to.
+
+    A row with a class-name is given at once. Any other is deferred until the file ends, since
+    `"camera": "a"` is a class in a file with nothing else, and no label in a labelling job's output.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: LabelSource) -> None:
         self._source = source
-        self._jobs = Jobs(source)
-        self._extras = Extras(source)
-        self._tasks = label_studio.Tasks(source, self._extras)
-        self._waiting: list[Row] = []
-        self._doubt: InputError | None = None
+        self._jobs = LabellingJobs(source)
+        self._extras = ExtraFields(source)
+        self._tasks = LabelStudioReader(source, self._extras)
+        self._deferred: list[RawRow] = []
+        self._ambiguity: InputError | None = None
         self._from_jobs = False
         self._keys: dict[str, None] = {}
         self._attribute_seen = False
 
-    def read(self, line: int, record: object) -> Row | None:
+    def read(self, line: int, record: object) -> RawRow | None:
         if not isinstance(record, dict):
             raise UnusableRowError("has no label, as it is not a JSON object")
-        if label_studio.is_task(record):
+        if is_label_studio_task(record):
             self._attribute_seen = True
             return self._tasks.row(line, record)
-        if vertex.is_item(record):
+        if is_vertex_item(record):
             self._attribute_seen = True
-            return vertex.row(line, record, self._source, self._extras)
+            return vertex_row(line, record, self._source, self._extras)
         if "images" in record and "annotations" in record:
             raise self._source.no_labels(line, "this is a COCO document. Give it a name that ends in .json.")
         attributes = described_attributes(record)
@@ -66,15 +133,15 @@ class _Records:
         if not attributes:
             self._read_plain(row, record)
             return None
-        answer = self._jobs.answer(line, record, attributes)
-        row.label, row.attribute, row.confirmed = answer.label, answer.attribute, answer.confirmed
-        row.tags, row.multi_label = answer.tags, answer.multi_label
-        if answer.name or answer.tags is not None:
+        job_label = self._jobs.label_of(line, record, attributes)
+        row.label, row.attribute, row.confirmed = job_label.label, job_label.attribute, job_label.confirmed
+        row.tags, row.multi_label = job_label.tags, job_label.multi_label
+        if job_label.name or job_label.tags is not None:
             return row
-        self._wait(row)
+        self._defer(row)
         return None
 
-    def finish(self) -> Iterator[Row | Skipped]:
+    def finish(self) -> Iterator[RawRow | Skipped]:
         self._jobs.finish()
         self._extras.finish()
         if self._source.attribute and self._keys and not self._attribute_seen:
@@ -84,105 +151,103 @@ class _Records:
             )
         if not self._from_jobs:
             self._require_one_attribute()
-        while self._waiting:
-            row = self._waiting.pop()
+        while self._deferred:
+            row = self._deferred.pop()
             try:
                 yield self._named(row)
             except UnusableRowError as reason:
                 yield Skipped(row.line, str(reason))
 
-    def _unlabelled_row(self, line: int, record: dict[str, Any], attributes: list[str]) -> Row:
-        keys = {fields.plain(key): key for key, value in record.items() if not isinstance(value, dict)}
-        names = fields.IMAGE_NAMES + (fields.IMAGE_IDS if self._source.can_search and not attributes else ())
+    def _unlabelled_row(self, line: int, record: dict[str, Any], attributes: list[str]) -> RawRow:
+        keys = {normalised(key): key for key, value in record.items() if not isinstance(value, dict)}
+        names = IMAGE_NAMES + (IMAGE_IDS if self._source.can_search and not attributes else ())
         key = next((keys[name] for name in names if name in keys), "")
         if not (ref := as_text(record.get(key))):
             kind = "holds text (source), not an image" if "source" in keys else "names no image"
             raise UnusableRowError(f"{kind}: it has no source-ref")
         if "annotationid" in keys:
-            ref = label_studio.reference(ref, self._source)
+            ref = label_studio_reference(ref, self._source)
         self._source.note(key, "image")
-        row = Row(line, ref, "")
+        row = RawRow(line, ref, "")
         others = {name: as_text(record[name]) for name in keys.values() if name != key}
-        for name in (*attributes, *fields.matching(self._source.attribute, others)):
+        for name in (*attributes, *matching_names(self._source.attribute, others)):
             others.pop(name, None)
             self._source.note(name, "ignored")
-        labelled = bool(attributes or self._source.attribute) or any(map(fields.names_a_label, record))
+        labelled = bool(attributes or self._source.attribute) or any(map(names_a_label, record))
         self._extras.fill(row, others, labelled=labelled)
         return row
 
     def _chosen(self, record: dict[str, Any], attributes: list[str]) -> list[str]:
         if not self._attribute_seen:
-            self._attribute_seen = bool(fields.matching(self._source.attribute, [*record, *attributes]))
+            self._attribute_seen = bool(matching_names(self._source.attribute, [*record, *attributes]))
             if len(self._keys) < _MOST_KEYS_REMEMBERED:
                 names = (key for key in record if not key.endswith(METADATA) and key != "source-ref")
                 self._keys.update(dict.fromkeys(names))
-        return fields.matching(self._source.attribute, attributes)
+        return matching_names(self._source.attribute, attributes)
 
-    def _read_plain(self, row: Row, record: dict[str, Any]) -> None:
+    def _read_plain(self, row: RawRow, record: dict[str, Any]) -> None:
         if self._source.attribute:
-            candidates = fields.matching(self._source.attribute, record)
+            candidates = matching_names(self._source.attribute, record)
         else:
             candidates = self._candidates(row.line, record)
         if len(candidates) > 1 and all(map(_is_flag, (record[key] for key in candidates))):
             self._read_flags(row, {key: bool(record[key]) for key in candidates})
             return
         if len(candidates) > 1:
-            self._doubt = self._doubt or self._source.ambiguous(row.line, candidates)
+            self._ambiguity = self._ambiguity or self._source.ambiguous(row.line, candidates)
         if len(candidates) != 1:
             raise UnusableRowError("has no label")
         row.attribute = candidates[0]
-        if not lists.fill(row, record[row.attribute], self._source):
+        if not fill_labels(row, record[row.attribute], self._source):
             task = other_task(record[row.attribute]) or "other annotations"
             raise self._source.wrong_task(row.line, f"{quoted(row.attribute)} holds {task}")
-        self._wait(row)
+        self._defer(row)
 
-    def _read_flags(self, row: Row, flags: dict[str, bool]) -> None:
-        if any(map(fields.names_a_label, flags)):
-            self._doubt = self._doubt or self._source.ambiguous(row.line, flags)
+    def _read_flags(self, row: RawRow, flags: dict[str, bool]) -> None:
+        if any(map(names_a_label, flags)):
+            self._ambiguity = self._ambiguity or self._source.ambiguous(row.line, flags)
         for key in flags:
             self._source.note(key, "class")
         row.tags = tuple(key for key, marked in flags.items() if marked)
-        self._wait(row)
+        self._defer(row)
 
     def _candidates(self, line: int, record: dict[str, Any]) -> list[str]:
-        if shapes := fields.shapes_in(record):
+        if shapes := shapes_in(record):
             raise self._source.wrong_task(line, shapes)
         # `metadata` and the like hold objects and are no labels; an object under a label's name is one.
-        return fields.label_candidates(
+        return label_candidates(
             key
             for key, value in record.items()
             if self._source.columns.get(key) not in ("image", "group", "split")
             and (
                 not isinstance(value, dict | list)
-                or fields.names_a_label(key)
+                or names_a_label(key)
                 or key == "annotations"
-                or lists.is_names(value)
+                or is_names(value)
             )
         )
 
-    def _wait(self, row: Row) -> None:
+    def _defer(self, row: RawRow) -> None:
         if max(map(len, (row.ref, row.label, row.group, row.split, row.attribute or ""))) > _LONGEST_KEPT:
             raise UnusableRowError(f"has a field of over {_LONGEST_KEPT:,} characters")
-        self._waiting.append(row)
+        self._deferred.append(row)
 
     def _require_one_attribute(self) -> None:
-        if self._doubt:
-            raise self._doubt
-        lines = {fields.plain(row.attribute or ""): row for row in reversed(self._waiting)}
+        if self._ambiguity:
+            raise self._ambiguity
+        lines = {normalised(row.attribute or ""): row for row in reversed(self._deferred)}
         if len(lines) > 1:
             line = max(row.line for row in lines.values())
             raise self._source.ambiguous(line, sorted(row.attribute or "" for row in lines.values()))
 
-    def _named(self, row: Row) -> Row:
+    def _named(self, row: RawRow) -> RawRow:
         attribute = row.attribute or ""
         if self._from_jobs and not self._source.attribute and not self._jobs.has(attribute):
-            if fields.names_a_label(attribute):
+            if names_a_label(attribute):
                 raise UnusableRowError(f"has {quoted(attribute)}, but no label from the file's labelling job")
             raise UnusableRowError("has no label")
-        if attribute and not (self._from_jobs or self._source.attribute or fields.names_a_label(attribute)):
-            self._source.warn(
-                f"The classes are read from {quoted(attribute)}, as nothing else could hold them."
-            )
+        if attribute and not (self._from_jobs or self._source.attribute or names_a_label(attribute)):
+            self._source.warn_of_guess(attribute)
         row.label = self._jobs.name_of(attribute, row.label)
         return row
 

@@ -1,4 +1,4 @@
-"""CSV and TSV label lists, and the .lst files of SageMaker's built-in image classifier."""
+"""Reads CSV and TSV tables, and the .lst files of SageMaker's built-in image classifier."""
 
 import csv
 import re
@@ -6,14 +6,12 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import TextIO
 
-from nestling.core.labels import fields, label_studio, lists
-from nestling.core.labels.extras import Extras
-from nestling.core.labels.headers import Record, aligned, rejoined
-from nestling.core.labels.layout import Layout, find_layout
-from nestling.core.labels.reading import Skipped
-from nestling.core.labels.references import IMAGE_SUFFIXES, is_reference, looks_like_image
-from nestling.core.labels.rows import Row, Source, UnusableRowError, listed, quoted
-from nestling.core.labels.split_names import split_of
+from nestling.core.labels.classes import fill_labels
+from nestling.core.labels.columns import TableLayout, TableRecord, find_header, find_layout
+from nestling.core.labels.exports import label_studio_reference
+from nestling.core.labels.fields import ExtraFields, as_flag, split_of
+from nestling.core.labels.locating import IMAGE_SUFFIXES, is_reference, looks_like_image
+from nestling.core.labels.reading import LabelSource, RawRow, Skipped, UnusableRowError, listed, quoted
 from nestling.core.labels.text import lines
 
 _HEAD_ROWS = 200
@@ -22,19 +20,21 @@ _LST_ROW = re.compile(r"\d+\s+((?:-?\d+(?:\.\d*)?\s+)+)(.+)")
 _SWALLOWED_ROW = re.compile(rf"(?i)\n.*({'|'.join(map(re.escape, IMAGE_SUFFIXES))}) *[,;\t|]")
 
 
-def table_rows(text: TextIO, source: Source) -> Iterator[Row | Skipped]:
+def table_rows(text: TextIO, source: LabelSource) -> Iterator[RawRow | Skipped]:
+    """The rows of a delimited table, whose delimiter and layout are found from its first lines."""
     rest = lines(text, source)
-    first = _take(rest, source)
+    first = _first_lines(rest, source)
     delimiter = _delimiter(first)
-    records = _records(chain(first, rest), delimiter, source)
+    records = _delimited_records(chain(first, rest), delimiter, source)
     head, records = _peek(records)
     if not head:
         return
-    head, records = _peek(rejoined(head, records, source) if delimiter == " " else aligned(head, records))
-    yield from _Table(find_layout(head, source), source).rows(records)
+    head, records = _peek(_rejoined(head, records, source) if delimiter == " " else _aligned(head, records))
+    yield from _TableReader(find_layout(head, source), source).rows(records)
 
 
-def lst_rows(text: TextIO, source: Source) -> Iterator[Row | Skipped]:
+def lst_rows(text: TextIO, source: LabelSource) -> Iterator[RawRow | Skipped]:
+    """The rows of a .lst file, each an index, a class number or tag flags, and a path."""
     for line, content in enumerate(lines(text, source), 1):
         if not content.strip():
             continue
@@ -48,19 +48,19 @@ def lst_rows(text: TextIO, source: Source) -> Iterator[Row | Skipped]:
         numbers, ref = (cells[1:-1], cells[-1]) if len(cells) > 2 else (match[1].split(), match[2])
         numbers = [re.sub(r"\.0*$", "", number.strip()) for number in numbers if number.strip()]
         if len(numbers) < 2:
-            yield Row(line, ref, "".join(numbers))
+            yield RawRow(line, ref, "".join(numbers))
         elif {*numbers} <= {"0", "1"}:
-            yield Row(line, ref, "", tags=tuple(str(at) for at, flag in enumerate(numbers) if flag == "1"))
+            yield RawRow(line, ref, "", tags=tuple(str(at) for at, flag in enumerate(numbers) if flag == "1"))
         else:
             raise source.wrong_task(line, f"one image has {len(numbers)} numbers, as boxes do")
 
 
-def _peek(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:
+def _peek(records: Iterator[TableRecord]) -> tuple[list[TableRecord], Iterator[TableRecord]]:
     head = list(islice(records, _HEAD_ROWS))
     return head, chain(head, records)
 
 
-def _take(rest: Iterator[str], source: Source) -> list[str]:
+def _first_lines(rest: Iterator[str], source: LabelSource) -> list[str]:
     first, size = [], 0
     for line in rest:
         first.append(line)
@@ -86,7 +86,7 @@ def _delimiter(first: list[str]) -> str:
     return " " if spaced else best
 
 
-def _records(rows: Iterable[str], delimiter: str, source: Source) -> Iterator[Record]:
+def _delimited_records(rows: Iterable[str], delimiter: str, source: LabelSource) -> Iterator[TableRecord]:
     """Each row that holds anything, with its first line. A quoted cell may span lines."""
     line, length = 1, 0
 
@@ -112,28 +112,28 @@ def _records(rows: Iterable[str], delimiter: str, source: Source) -> Iterator[Re
         raise source.error(line, unclosed) from None
 
 
-class _Table:
-    def __init__(self, layout: Layout, source: Source) -> None:
+class _TableReader:
+    def __init__(self, layout: TableLayout, source: LabelSource) -> None:
         self._layout = layout
         self._source = source
-        self._extras = Extras(source)
+        self._extras = ExtraFields(source)
         self._attribute = layout.names[layout.labels[0]] if layout.header and layout.form == "cell" else None
         self._from_label_studio = "annotation_id" in layout.header
         self._unmarked = set(layout.labels) if layout.form == "flags" else set()
 
-    def rows(self, records: Iterator[Record]) -> Iterator[Row | Skipped]:
-        rows: Iterable[Row | Skipped] = (
+    def rows(self, records: Iterator[TableRecord]) -> Iterator[RawRow | Skipped]:
+        rows: Iterable[RawRow | Skipped] = (
             self._row(line, cells) for line, cells in records if line >= self._layout.first_line
         )
         if self._layout.split_in_doubt:
-            rows = self._settle_split(list(rows))
+            rows = self._drop_false_split(list(rows))
         yield from rows
         self._extras.finish()
         if self._unmarked:
             names = (self._layout.names[at] for at in sorted(self._unmarked))
             self._source.warn(f"These columns mark no image, so they are not classes: {listed(names)}.")
 
-    def _row(self, line: int, cells: list[str]) -> Row | Skipped:
+    def _row(self, line: int, cells: list[str]) -> RawRow | Skipped:
         self._source.count_row()
         layout = self._layout
         if cells == layout.header:
@@ -144,8 +144,8 @@ class _Table:
         if (ref and no_path) or ref.casefold() in _FOOTERS:
             return Skipped(line, f"{quoted(ref)} is not the name of an image")
         if self._from_label_studio:
-            ref = label_studio.reference(ref, self._source)
-        row = Row(line, ref, "", self._attribute)
+            ref = label_studio_reference(ref, self._source)
+        row = RawRow(line, ref, "", self._attribute)
         try:
             self._label(row, cells)
         except UnusableRowError as reason:
@@ -153,7 +153,7 @@ class _Table:
         self._extras.apply(row, layout.extras, {layout.names[at]: cells[at] for at in layout.others})
         return row
 
-    def _label(self, row: Row, cells: list[str]) -> None:
+    def _label(self, row: RawRow, cells: list[str]) -> None:
         layout = self._layout
         beyond = cells[len(layout.names) :]
         if any(beyond) and not layout.open_ended:
@@ -167,19 +167,19 @@ class _Table:
         elif layout.form == "names" or any(beyond):
             row.tags = (*(cells[at] for at in layout.labels), *beyond)
         else:
-            lists.fill(row, cells[layout.labels[0]], self._source)
+            fill_labels(row, cells[layout.labels[0]], self._source)
 
     def _is_marked(self, at: int, cell: str) -> bool:
-        marked = fields.as_flag(cell) if cell else False
+        marked = as_flag(cell) if cell else False
         if marked is None:
             raise UnusableRowError(f"{quoted(self._layout.names[at])} holds {quoted(cell)}, not a 0 or a 1")
         if marked:
             self._unmarked.discard(at)
         return marked
 
-    def _settle_split(self, rows: list[Row | Skipped]) -> list[Row | Skipped]:
+    def _drop_false_split(self, rows: list[RawRow | Skipped]) -> list[RawRow | Skipped]:
         """A column that began with nothing but `train` may have been about vehicles."""
-        filled = [row for row in rows if isinstance(row, Row) and row.split]
+        filled = [row for row in rows if isinstance(row, RawRow) and row.split]
         if not all(split_of(row.split) for row in filled):
             self._source.columns[self._layout.extras.split] = "ignored"
             for row in filled:
@@ -190,3 +190,47 @@ class _Table:
 def _is_path(text: str) -> bool:
     """Tells `scans/0041` and `a.heic`, which are tried as images, from a footer such as `Total`."""
     return bool(re.search(r"\.[A-Za-z][A-Za-z0-9]{1,4}$", text) or re.fullmatch(r"[^\s#]+/\S+", text))
+
+
+def _aligned(head: list[TableRecord], records: Iterator[TableRecord]) -> Iterator[TableRecord]:
+    """In Vertex AI's lists any row may start with a split, so the others are given an empty one."""
+    rows = [cells for _, cells in head]
+    optional = any(cells[0].startswith("gs://") for cells in rows) or (
+        any(is_reference(cells[0]) for cells in rows) and any(map(_starts_with_split, rows))
+    )
+    if not optional or find_header(head)[1]:
+        return records
+    return ((line, ["", *cells] if is_reference(cells[0]) else cells) for line, cells in records)
+
+
+def _rejoined(
+    head: list[TableRecord], records: Iterator[TableRecord], source: LabelSource
+) -> Iterator[TableRecord]:
+    """In a `path class` list, the spaces inside a path or a class name do not start a column."""
+    parts = [found for _, cells in head if (found := _around_image(cells))]
+    if find_header(head)[1] or not parts:
+        return records
+    # Numbers or splits in front are columns, and so is a class in front of a path that ends the row.
+    whole_path = any(len(path) == 1 for path, _ in parts) or all(
+        rest and not path[0].isdigit() and not split_of(path[0]) for path, rest in parts
+    )
+    counts = {len(rest) for _, rest in parts} - {0}
+    whole_class = not source.attribute and (counts != {len(parts[0][1])} or counts == {1})
+    whole_class |= not source.attribute and (source.wants_tags or source.settings.task == "single-label")
+
+    def join(cells: list[str]) -> list[str]:
+        if not (found := _around_image(cells)):
+            return cells
+        path, rest = found
+        return ([" ".join(path)] if whole_path else path) + ([" ".join(rest)] if whole_class else rest)
+
+    return ((line, join(cells)) for line, cells in records)
+
+
+def _starts_with_split(cells: list[str]) -> bool:
+    return len(cells) > 2 and split_of(cells[0]) is not None and is_reference(cells[1])
+
+
+def _around_image(cells: list[str]) -> tuple[list[str], list[str]] | None:
+    end = next((at + 1 for at, cell in enumerate(cells) if is_reference(cell)), 0)
+    return (cells[:end], [cell for cell in cells[end:] if cell]) if end else None

@@ -4,17 +4,16 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import chain
-from typing import TextIO
+from typing import Any, TextIO
 
-from nestling.core.labels.reading import Skipped
-from nestling.core.labels.rows import Source
+from nestling.core.labels.reading import LabelSource, Skipped
 
 # The stream is decoded with surrogateescape, so that bytes that are not UTF-8 can be given a line number.
 _NOT_TEXT = re.compile("[\x00\udc80-\udcff]")
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
-def lines(text: TextIO, source: Source, start: str = "") -> Iterator[str]:
+def lines(text: TextIO, source: LabelSource, start: str = "") -> Iterator[str]:
     """Every line, with its line end. `start` is text already taken from the stream."""
     limit = source.limits.line_length
     *whole, unfinished = start.split("\n")
@@ -27,15 +26,15 @@ def lines(text: TextIO, source: Source, start: str = "") -> Iterator[str]:
         yield line.removeprefix("\ufeff")
 
 
-def json_values(text: TextIO, source: Source, start: str = "") -> Iterator[tuple[int, object] | Skipped]:
+def json_values(text: TextIO, source: LabelSource, start: str = "") -> Iterator[tuple[int, object] | Skipped]:
     """Each row of JSON Lines, of one array, or of a series of indented objects, with its first line."""
     start += text.read(4096)
     if re.match(r"\s*(\[\s*([{\"\]]|$)|\{[ \t]*\n)", start):
-        return _Values(text, source, start).read()
+        return _JsonStream(text, source, start).read()
     return _json_lines(lines(text, source, start), source)
 
 
-def require_text(text: str, line: int, source: Source) -> None:
+def require_text(text: str, line: int, source: LabelSource) -> None:
     if (not text.isascii() or "\x00" in text) and (found := _NOT_TEXT.search(text)):
         raise source.no_labels(
             line + text.count("\n", 0, found.start()),
@@ -43,7 +42,7 @@ def require_text(text: str, line: int, source: Source) -> None:
         )
 
 
-def _json_lines(rows: Iterator[str], source: Source) -> Iterator[tuple[int, object] | Skipped]:
+def _json_lines(rows: Iterator[str], source: LabelSource) -> Iterator[tuple[int, object] | Skipped]:
     for number, line in enumerate(rows, 1):
         if not (row := line.strip()):
             continue
@@ -62,10 +61,10 @@ def _cause(error: Exception) -> str:
     return "a value is too large or too deeply nested"
 
 
-class _Values:
+class _JsonStream:
     """Decodes values one at a time from a window on the text, as an export may be one very long line."""
 
-    def __init__(self, text: TextIO, source: Source, start: str) -> None:
+    def __init__(self, text: TextIO, source: LabelSource, start: str) -> None:
         require_text(start, 1, source)
         self._text = text
         self._source = source
@@ -127,3 +126,8 @@ class _Values:
             self._ended = len(more) < 2 * limit
             self._window, self._at = self._window[self._at :] + more, 0
             require_text(self._window, self._line, self._source)
+
+
+def objects_in(value: object) -> list[dict[str, Any]]:
+    """The JSON objects in an array. Any other value has none."""
+    return [part for part in value if isinstance(part, dict)] if isinstance(value, list) else []

@@ -1,12 +1,12 @@
-"""Writes examples as Ground Truth rows."""
+"""Writes label files that the project's settings can read back: Ground Truth rows, and CSV."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from nestling.core.dataset.examples import Example
 from nestling.core.labels.ground_truth import CLASSIFICATION, MULTI_LABEL
-from nestling.core.labels.naming import label_field
 from nestling.core.settings.schema import Labels
+from nestling.core.storage.spreadsheets import as_csv
 
 
 def manifest_line(
@@ -16,19 +16,19 @@ def manifest_line(
     classes: Sequence[str] = (),
     settings: Labels | None = None,
 ) -> str:
-    """One row, with no line end, that reads back as the same example.
+    """One Ground Truth row, with no line end, that reads back as the same example.
 
     Tags take a confidence each, by name. Give `classes` so that a tag has the same number in every row.
     With `settings`, the row has the fields that they ask for.
     """
     value: str | list[int] = example.label
     metadata: dict[str, object] = {"class-name": example.label, "type": CLASSIFICATION}
-    sureness: dict[str, object] = {} if confidence is None else {"confidence": confidence}
+    confidences: dict[str, object] = {} if confidence is None else {"confidence": confidence}
     if example.tags is not None:
         names = {(classes or example.tags).index(tag): tag for tag in example.tags}
         value, metadata = list(names), {"class-map": names, "type": MULTI_LABEL}
         if isinstance(confidence, Mapping):
-            sureness = {"confidence-map": {number: confidence[tag] for number, tag in names.items()}}
+            confidences = {"confidence-map": {number: confidence[tag] for number, tag in names.items()}}
     field = label_field(settings) if settings else "label"
     row = {
         **({settings.group.strip(): example.group or ""} if settings and settings.group.strip() else {}),
@@ -37,9 +37,21 @@ def manifest_line(
         f"{field}-metadata": {
             **metadata,
             "human-annotated": "yes" if example.confirmed else "no",
-            **sureness,
+            **confidences,
         },
         **({"group": example.group} if example.group is not None else {}),
         "split": example.split,
     }
     return json.dumps({key: value for key, value in row.items() if value is not None})
+
+
+def label_field(settings: Labels) -> str:
+    return settings.attribute.strip() or "label"
+
+
+def label_csv(columns: Sequence[str], rows: Iterable[Sequence[object]], settings: Labels) -> bytes:
+    """A CSV label file whose `label` column has the project's name for it, with any group column empty."""
+    label, group = label_field(settings), [name for name in [settings.group.strip()] if name]
+    taken = {name.casefold() for name in (label, *group)}
+    names = [label if name == "label" else f"nestling-{name}" if name in taken else name for name in columns]
+    return as_csv([*names, *group], ([*row, *[""] * len(group)] for row in rows))

@@ -6,10 +6,10 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from nestling.core.dataset.examples import Example
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import ConflictError, InputError
-from nestling.core.labels import Example
 from nestling.core.runs.run import Upload
 from nestling.core.settings import Layer, merge
 from nestling.core.storage.layout import RunKeys

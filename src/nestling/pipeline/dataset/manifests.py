@@ -6,8 +6,9 @@ from nestling.aws.label_store import S3Store
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.rows import DataReport, Problem, Row
 from nestling.core.errors import InputError, NotFoundError
-from nestling.core.labels import Reading, read_labels, similar_classes
-from nestling.core.labels.reading import LIMITS, task_of
+from nestling.core.labels.classes import similar_classes
+from nestling.core.labels.files import read_labels
+from nestling.core.labels.reading import LIMITS, Reading, task_of
 from nestling.core.runs.run import FORCE_METADATA, MODEL_METADATA, OVERRIDES_METADATA, Run, Upload
 from nestling.core.settings import Layer, Settings, parse_toml
 from nestling.core.settings.schema import Labels

@@ -6,12 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pydantic import BaseModel, ConfigDict
 
 from nestling.aws.bucket import Bucket
+from nestling.core.dataset.examples import Example
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.gate.statistics import Estimate
-from nestling.core.labels import Example
-from nestling.core.labels.reading import LIMITS
-from nestling.core.labels.rows import UnusableRowError
-from nestling.core.labels.vocabulary import checked_name
+from nestling.core.labels.classes import checked_name
+from nestling.core.labels.reading import LIMITS, UnusableRowError
 from nestling.core.runs.run import Plan, Upload
 from nestling.core.settings import merge
 from nestling.core.storage.layout import RunKeys

@@ -1,54 +1,92 @@
-"""Works out from a table's first rows what each column holds."""
+"""Finds a table's header, and the role of each column."""
 
 import re
 from dataclasses import dataclass
 from typing import Literal
 
-from nestling.core.labels import fields
-from nestling.core.labels.extras import Roles, find_roles, is_id, names_an_object
-from nestling.core.labels.headers import Record, find_header
-from nestling.core.labels.references import IMAGE_SUFFIXES, is_reference, looks_like_image
-from nestling.core.labels.rows import NoLabelsError, Source, listed, quoted
-from nestling.core.labels.split_names import split_of
+from nestling.core.labels.fields import (
+    IMAGE_IDS,
+    IMAGE_NAMES,
+    FieldRoles,
+    as_flag,
+    find_roles,
+    is_bookkeeping,
+    is_id,
+    is_known_field,
+    label_candidates,
+    matching_names,
+    names_a_group,
+    names_a_label,
+    normalised,
+    shapes_in,
+    split_of,
+    whole_number,
+)
+from nestling.core.labels.locating import IMAGE_SUFFIXES, is_reference, looks_like_image
+from nestling.core.labels.reading import LabelSource, NoLabelsError, listed, quoted
 
 # One cell holds the label; each of several columns is a yes or a no; or each of several cells is a name.
-Form = Literal["cell", "flags", "names"]
+LabelForm = Literal["cell", "flags", "names"]
 _NUMBERED = re.compile(r"(label|tag|class|category)\d+")
 _FRACTION = re.compile(r"-?\d*\.\d+")
 
+TableRecord = tuple[int, list[str]]
+
 
 @dataclass(frozen=True)
-class Layout:
-    """Columns are counted from 0. A table with no header has an empty one, and numbers for names."""
+class TableLayout:
+    """The role of each of a table's columns, counted from 0. With no header, their names are numbers."""
 
     first_line: int
     header: list[str]
     names: list[str]
     image: int
     labels: list[int]
-    form: Form
+    form: LabelForm
     open_ended: bool
     """Cells past the last column are more tags."""
     others: list[int]
-    extras: Roles
+    extras: FieldRoles
     split_in_doubt: bool
     images_have_suffixes: bool
 
 
-def find_layout(head: list[Record], source: Source) -> Layout:
+def find_layout(head: list[TableRecord], source: LabelSource) -> TableLayout:
+    """Works out from a table's first rows what each column holds."""
     start, header = find_header(head)
     if start == len(head):
         raise NoLabelsError(
             f"{source.name} is empty: it has a header but lists no images. Add a row for each."
         )
     line = head[max(start - 1, 0) if header else start][0]
-    return _Columns(line, header, [cells for _, cells in head[start:] if cells != header], source).layout(
-        head[start][0]
-    )
+    body = [cells for _, cells in head[start:] if cells != header]
+    return _LayoutFinder(line, header, body, source).layout(first_line=head[start][0])
 
 
-class _Columns:
-    def __init__(self, line: int, header: list[str], body: list[list[str]], source: Source) -> None:
+def find_header(head: list[TableRecord]) -> tuple[int, list[str]]:
+    """Where the data starts, and the header if there is one. Whatever stands above them is a title."""
+    rows = [cells for _, cells in head]
+    data = [at for at, cells in enumerate(rows) if any(map(is_reference, cells))]
+    # A title may mention a file, but has no second cell.
+    first_full = next((at for at in data if _filled(rows[at]) > 1), len(rows))
+    above = [at for at in range(first_full) if at not in data]
+    named = [at for at in above if any(map(is_known_field, rows[at]))]
+    if named:
+        at = max(named, key=lambda at: (sum(map(is_known_field, rows[at])), _filled(rows[at])))
+        if _filled(rows[at]) > 1 or first_full == len(rows):
+            return at + 1, rows[at]
+    if not data:
+        return 0, []
+    wide = [at for at in above if at < data[0] and _filled(rows[at]) >= max(2, _filled(rows[data[0]]) - 1)]
+    return (wide[-1] + 1, rows[wide[-1]]) if wide else (data[0], [])
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+class _LayoutFinder:
+    def __init__(self, line: int, header: list[str], body: list[list[str]], source: LabelSource) -> None:
         self._line, self._header, self._source = line, header, source
         width = len(header) or max(map(len, body))
         self._names = header or [str(at + 1) for at in range(width)]
@@ -56,52 +94,48 @@ class _Columns:
         self._body = [cells for cells in body if any(map(is_reference, cells))] or body
         self._cells = [[row[at] for row in self._body if at < len(row) and row[at]] for at in range(width)]
 
-    def layout(self, first_line: int) -> Layout:
+    def layout(self, first_line: int) -> TableLayout:
         source, names = self._source, self._names
         # A column of zeros and ones that is called `mask` is a class.
-        worn = [name for at, name in enumerate(names) if fields.plain(name) == "mask" and self._is_flag(at)]
+        worn = [name for at, name in enumerate(names) if normalised(name) == "mask" and self._is_flag(at)]
         drawn = (name for name in self._header if name not in worn)
-        if not source.attribute and (shapes := fields.shapes_in(drawn)):
+        if not source.attribute and (shapes := shapes_in(drawn)):
             raise source.wrong_task(self._line, shapes)
-        image = self._image()
-        chosen = self._chosen() if source.attribute else []
+        image = self._image_column()
+        chosen = self._chosen_columns() if source.attribute else []
         free = [at for at in range(len(names)) if at != image and at not in chosen]
-        roles, in_doubt = self._roles(free, labelled=bool(chosen) or any(map(fields.names_a_label, names)))
-        labels, form = (
-            self._form(chosen) if chosen else self._found([a for a in free if names[a] not in roles])
-        )
+        roles, in_doubt = self._roles(free, labelled=bool(chosen) or any(map(names_a_label, names)))
+        unclaimed = [at for at in free if names[at] not in roles]
+        labels, form = self._form(chosen) if chosen else self._guess_labels(unclaimed)
         source.note(names[image], "image")
         for at in labels:
             source.note(names[at], "class")
         roles.note(source)
-        images = self._cells[image]
-        return Layout(
+        images, others = self._cells[image], [at for at in free if at not in labels]
+        takes_more = form == "names" or (form == "cell" and source.wants_tags)
+        return TableLayout(
             first_line=first_line,
             header=self._header,
             names=names,
             image=image,
             labels=labels,
             form=form,
-            open_ended=labels[-1] == len(names) - 1
-            and (form == "names" or (form == "cell" and source.wants_tags)),
+            open_ended=takes_more and labels[-1] == len(names) - 1,
             others=[
-                at
-                for at in free
-                if at not in labels
-                and (self._cells[at] or names[at] in roles or (self._header and names[at]))
+                at for at in others if self._cells[at] or names[at] in roles or (self._header and names[at])
             ],
             extras=roles,
             split_in_doubt=in_doubt,
             images_have_suffixes=2 * sum(map(looks_like_image, images)) > len(images),
         )
 
-    def _image(self) -> int:
+    def _image_column(self) -> int:
         names = self._names
         counts = [sum(map(is_reference, cells)) for cells in self._cells]
         found = [at for at, count in enumerate(counts) if 2 * count > max(counts)]
-        for name in fields.IMAGE_NAMES + (fields.IMAGE_IDS if self._source.can_search else ()):
+        for name in IMAGE_NAMES + (IMAGE_IDS if self._source.can_search else ()):
             for at in found or range(len(names)):
-                if fields.plain(names[at]) == name:
+                if normalised(names[at]) == name:
                     return at
         if len(found) == 1:
             return found[0]
@@ -115,17 +149,17 @@ class _Columns:
             self._line, f"no column names images: no cell starts with s3:// or ends like {endings}. {mend}"
         )
 
-    def _roles(self, free: list[int], *, labelled: bool) -> tuple[Roles, bool]:
+    def _roles(self, free: list[int], *, labelled: bool) -> tuple[FieldRoles, bool]:
         columns = {self._names[at]: self._cells[at] for at in free}
         roles = find_roles(columns, self._source, labelled=labelled)
         if not self._header and 0 in free and self._starts_as_vertex_does():
             roles.split = self._names[0]
         unclaimed = [name for name, cells in columns.items() if cells and name not in roles]
-        if roles.split or roles.flags or not (labelled or len(fields.label_candidates(unclaimed)) > 1):
+        if roles.split or roles.flags or not (labelled or len(label_candidates(unclaimed)) > 1):
             return roles, False
         for name in unclaimed:
-            splits = {split_of(cell) for cell in columns[name] if fields.plain(cell) != "unassigned"}
-            if name and splits and None not in splits and not fields.names_a_label(name):
+            splits = {split_of(cell) for cell in columns[name] if normalised(cell) != "unassigned"}
+            if name and splits and None not in splits and not names_a_label(name):
                 roles.split = name
                 return roles, splits == {"train"}
         return roles, False
@@ -137,13 +171,15 @@ class _Columns:
             any(map(split_of, first)) and any(row[1].startswith("gs://") for row in self._body if row[1:])
         )
 
-    def _chosen(self) -> list[int]:
+    def _chosen_columns(self) -> list[int]:
         wanted = self._source.attribute
-        whole = "," not in wanted or fields.matching(wanted, self._names)
-        return sorted({self._named(name.strip()) for name in ([wanted] if whole else wanted.split(","))})
+        whole = "," not in wanted or matching_names(wanted, self._names)
+        return sorted(
+            {self._column_named(name.strip()) for name in ([wanted] if whole else wanted.split(","))}
+        )
 
-    def _named(self, wanted: str) -> int:
-        matches = fields.matching(wanted, self._names)
+    def _column_named(self, wanted: str) -> int:
+        matches = matching_names(wanted, self._names)
         found = [at for at, name in enumerate(self._names) if name in matches]
         numbers = [str(at + 1) for at in range(len(self._names))]
         if len(found) == 1:
@@ -156,24 +192,24 @@ class _Columns:
             f"Set labels.attribute to one of {listed(self._names)}, or to a column's number.",
         )
 
-    def _form(self, chosen: list[int]) -> tuple[list[int], Form]:
+    def _form(self, chosen: list[int]) -> tuple[list[int], LabelForm]:
         if len(chosen) == 1:
             return chosen, "cell"
         return chosen, "flags" if self._header and all(map(self._is_flag, chosen)) else "names"
 
     def _is_flag(self, at: int) -> bool:
         cells = self._cells[at]
-        return sum(fields.as_flag(cell) is None for cell in cells) <= len(cells) // 20
+        return sum(as_flag(cell) is None for cell in cells) <= len(cells) // 20
 
-    def _found(self, free: list[int]) -> tuple[list[int], Form]:
+    def _guess_labels(self, free: list[int]) -> tuple[list[int], LabelForm]:
         if not self._header:
-            return self._unnamed(free)
+            return self._guess_without_header(free)
         names = self._names
-        named = [at for at in free if fields.names_a_label(names[at]) or self._may_be_label(at)]
-        candidates = fields.label_candidates(names[at] for at in named)
-        if len(candidates) == 1 and fields.names_a_label(candidates[0]):
+        named = [at for at in free if names_a_label(names[at]) or self._may_be_label(at)]
+        candidates = label_candidates(names[at] for at in named)
+        if len(candidates) == 1 and names_a_label(candidates[0]):
             return [names.index(candidates[0])], "cell"
-        if several := self._several([at for at in free if not fields.is_bookkeeping(names[at])]):
+        if several := self._multi_column_labels([at for at in free if not is_bookkeeping(names[at])]):
             return several
         if len(candidates) > 1:
             raise self._source.ambiguous(self._line, candidates, tags=True)
@@ -183,28 +219,26 @@ class _Columns:
                 f"there are no labels among the columns {listed(names)}. "
                 "Add a column called 'label', or set labels.attribute to the one that holds the class.",
             )
-        self._source.warn(
-            f"The classes are read from {quoted(candidates[0])}, as nothing else could hold them."
-        )
+        self._source.warn_of_guess(candidates[0])
         return [names.index(candidates[0])], "cell"
 
     def _may_be_label(self, at: int) -> bool:
         return bool(self._cells[at]) and not all(map(is_reference, self._cells[at]))
 
-    def _several(self, free: list[int]) -> tuple[list[int], Form] | None:
+    def _multi_column_labels(self, free: list[int]) -> tuple[list[int], LabelForm] | None:
         """The columns of a one-hot or many-hot table, or ones such as `label1` and `label2`."""
         names = self._names
         flags = [at for at in free if self._is_flag(at) and not is_id(names[at])]
         rest = [at for at in free if at not in flags and self._may_be_label(at)]
-        rest = [at for at in rest if not is_id(names[at]) and not names_an_object(names[at])]
+        rest = [at for at in rest if not is_id(names[at]) and not names_a_group(names[at])]
         if len(flags) > 1 and not rest and len({names[at] for at in flags}) == len(flags):
-            values = {fields.whole_number(cell) for at in flags for cell in self._cells[at]}
+            values = {whole_number(cell) for at in flags for cell in self._cells[at]}
             if values >= {"-1", "0"}:
                 raise self._source.error(
                     self._line, "the columns hold 1, 0 and -1. Change each -1 to 1 or 0, or remove its row."
                 )
             return (flags, "flags") if values else None
-        numbered = [at for at in free if _NUMBERED.fullmatch(fields.plain(names[at]))]
+        numbered = [at for at in free if _NUMBERED.fullmatch(normalised(names[at]))]
         return (numbered, "names") if len(numbered) > 1 and self._look_like_tags(numbered) else None
 
     def _look_like_tags(self, columns: list[int]) -> bool:
@@ -213,7 +247,7 @@ class _Columns:
         ragged = len(later[-1]) < len(first)
         return self._source.wants_tags or (ragged and any(not set(first).isdisjoint(c) for c in later))
 
-    def _unnamed(self, free: list[int]) -> tuple[list[int], Form]:
+    def _guess_without_header(self, free: list[int]) -> tuple[list[int], LabelForm]:
         filled = [at for at in free if self._cells[at]]
         if not filled:
             raise self._source.no_labels(
