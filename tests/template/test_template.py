@@ -77,9 +77,13 @@ def test_every_function_has_a_sample_event():
         assert sample(function["Handler"].split(".")[1])
 
 
-@pytest.mark.parametrize("name", ["train", "release"])
-def test_each_sync_task_may_tag_its_job_and_make_its_managed_rule(name):
-    for kind in set(re.findall(r"sagemaker:create(\w+)Job\.sync", str(machine(name)))):
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [("train", {"Processing", "Training", "HyperParameterTuning"}), ("release", {"Processing"})],
+)
+def test_each_sync_task_may_tag_its_job_and_make_its_managed_rule(name, kinds):
+    assert set(re.findall(r"sagemaker:create(\w+)Job\.sync", str(machine(name)))) == kinds
+    for kind in kinds:
         rule = f"StepFunctionsGetEventsForSageMaker{kind.removeprefix('HyperParameter')}JobsRule"
         for action in ("events:PutRule", "events:PutTargets", "events:DescribeRule"):
             assert rule in resources_allowed("StartJobsPolicy", action)
