@@ -9,7 +9,7 @@ import statistics
 import tempfile
 import time
 
-from nestling.client.console import api_url
+from nestling.client.pages import api_url
 from nestling.console.api import Api
 from tests.api.records import add_evaluated_run, add_run, answers
 from tests.e2e.laptop import Laptop

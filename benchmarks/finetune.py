@@ -16,7 +16,7 @@ from scipy.stats import binomtest
 
 from benchmarks.stack import megabytes, peak_memory, prepared_stack, profile, timed
 from nestling.client.demo import download_cells, sample_cells
-from nestling.client.terminal import Terminal
+from nestling.client.progress import Terminal
 from nestling.core.gate.statistics import Z_95
 from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.single_label.metrics import Prediction

@@ -9,7 +9,7 @@ import boto3
 import pytest
 from botocore.exceptions import ClientError
 
-from nestling.client.console import api_url
+from nestling.client.pages import api_url
 from nestling.console.api import Api, ApiError
 from nestling.local.access import Access
 from nestling.local.home import Home

@@ -18,5 +18,5 @@ def few_known_images(monkeypatch):
 @pytest.fixture
 def project(services, monkeypatch):  # noqa: F811
     """moto sends no event, so the client's wait for one takes the run to its end."""
-    monkeypatch.setattr("nestling.client.policies.await_run", colours.started_by)
+    monkeypatch.setattr("nestling.client.evaluations.await_run", colours.started_by)
     return Project(SimpleNamespace(open=lambda: services, progress=Progress()), "tiles")

@@ -1,14 +1,21 @@
 """The command table, and how errors become messages and exit statuses."""
 
 import importlib
+import inspect
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated, NamedTuple, NoReturn
+from typing import Annotated, Any, NamedTuple, NoReturn
 
 import typer
 
-from nestling.cli.output import Output
+from nestling.cli.invocation import Invocation
 from nestling.core.errors import InputError, NestlingError
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+StackName = Annotated[
+    str | None, typer.Option("--stack", help="A deployed stack, in place of the local one.")
+]
 
 
 class Command(NamedTuple):
@@ -32,46 +39,49 @@ COMMANDS = {
     "approve": Command("versions", "Versions", "Approve a version, and follow its release."),
     "reject": Command("versions", "Versions", "Reject a version. If it is live, the one before it returns."),
     "releases": Command("versions", "Versions", "List a project's releases, and who decided what."),
-    "evaluate": Command("evaluate", "Versions", "Score a version on a labelled set, changing nothing."),
-    "tradeoff": Command("policies", "Versions", "Show what costs, or a promised precision, would change."),
-    "policy": Command("policies", "Versions", "Give a version's model another policy, as a new version."),
-    "export": Command("export", "Versions", "Write a version, with a script that runs it without nestling."),
-    "console": Command("console", "Versions", "Open the review page."),
-    "report": Command("report", "Versions", "Write runs' evidence, or tuning charts, as one offline file."),
-    "mlflow": Command("mlflow", "Versions", "Open MLflow, where every run is tracked."),
-    "compile": Command("compile", "Versions", "Compile any training job's model, and deploy it if asked."),
-    "predict": Command("endpoint", "Predictions", "Ask a project's endpoint about images."),
-    "explain": Command(
-        "explain", "Predictions", "Show where a class is seen, and the likest training images."
+    "evaluate": Command("evaluations", "Versions", "Score a version on a labelled set, changing nothing."),
+    "tradeoff": Command("evaluations", "Versions", "Show what costs, or a promised precision, would change."),
+    "policy": Command("evaluations", "Versions", "Give a version's model another policy, as a new version."),
+    "export": Command(
+        "versions", "Versions", "Write a version, with a script that runs it without nestling."
     ),
-    "label": Command("label", "Predictions", "Label a folder or an S3 prefix with a batch job."),
+    "console": Command("pages", "Versions", "Open the review page."),
+    "report": Command("runs", "Versions", "Write runs' evidence, or tuning charts, as one offline file."),
+    "mlflow": Command("pages", "Versions", "Open MLflow, where every run is tracked."),
+    "compile": Command("versions", "Versions", "Compile any training job's model, and deploy it if asked."),
+    "predict": Command("predictions", "Predictions", "Ask a project's endpoint about images."),
+    "explain": Command(
+        "predictions", "Predictions", "Show where a class is seen, and the likest training images."
+    ),
+    "label": Command("predictions", "Predictions", "Label a folder or an S3 prefix with a batch job."),
     "watch": Command("traffic", "Predictions", "Check the captured traffic since the last check for drift."),
     "suggest": Command("traffic", "Predictions", "Choose the images that are most worth labelling next."),
-    "endpoint": Command("endpoint", "Predictions", "Show how to call the endpoint, or stop or start it."),
-    "settings": Command("settings", "Stack", "Show or change a project's settings."),
+    "endpoint": Command("predictions", "Predictions", "Show how to call the endpoint, or stop or start it."),
+    "settings": Command("stack", "Stack", "Show or change a project's settings."),
     "up": Command("stack", "Stack", "Start the local stack."),
     "down": Command("stack", "Stack", "Stop the local stack. Everything is kept."),
     "env": Command("stack", "Stack", "Print exports that point aws, boto3 and sam at the local stack."),
-    "prune": Command("prune", "Stack", "Free the space that nothing needs, after a preview."),
+    "prune": Command("stack", "Stack", "Free the space that nothing needs, after a preview."),
     "destroy": Command("stack", "Stack", "Remove jobs, endpoints, alarms and captures, after a preview."),
 }
+_WITHOUT_STACK = ("sample", "up", "down", "env")
 
 
 def main() -> NoReturn:
     arguments = _command_first(sys.argv[1:] or ["--help"])
-    out = Output("--json" in arguments)
+    cli = Invocation("--json" in arguments)
     try:
         sys.exit(_application(arguments[0])(arguments, prog_name="nestling", standalone_mode=False) or 0)
     except InputError as error:
-        out.fail(str(error), 2)
+        cli.fail(str(error), 2)
     except (NestlingError, OSError) as error:
-        out.fail(str(error), 1)
+        cli.fail(str(error), 1)
     except (typer.Abort, KeyboardInterrupt):
-        out.fail("Interrupted. A run or release that has begun goes on by itself.", 130)
+        cli.fail("Interrupted. A run or release that has begun goes on by itself.", 130)
     except Exception as error:
         if not hasattr(error, "format_message"):  # It is no usage error but a bug, and keeps its traceback.
             raise
-        out.fail(f"{error.format_message()} Add --help for usage.", 2)
+        cli.fail(f"{error.format_message()} Add --help for usage.", 2)
 
 
 def _command_first(arguments: list[str]) -> list[str]:
@@ -91,11 +101,28 @@ def _application(wanted: str) -> typer.Typer:
             app.command(name, help=command.summary, rich_help_panel=command.panel)(lambda: None)
             continue
         target = getattr(importlib.import_module(f"nestling.cli.{command.module}"), name)
-        if isinstance(target, typer.Typer):
-            app.add_typer(target, name=name, help=command.summary)
+        if isinstance(target, dict):
+            app.add_typer(group := typer.Typer(), name=name, help=command.summary)
+            for subcommand, function in target.items():
+                group.command(subcommand, help=function.__doc__)(_with_common_options(name, function))
         else:
-            app.command(name, help=f"{command.summary}\n\n{target.__doc__ or ''}")(target)
+            summary = f"{command.summary}\n\n{target.__doc__ or ''}"
+            app.command(name, help=summary)(_with_common_options(name, target))
     return app
+
+
+def _with_common_options(name: str, command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer --stack and --json in place of the command's first parameter, which they are made into."""
+
+    def call(*, stack: StackName = None, as_json: Json = False, **options: Any) -> None:
+        command(Invocation(as_json, stack), **options)
+
+    _, *own = inspect.signature(command).parameters.values()
+    stack, as_json, _ = inspect.signature(call).parameters.values()
+    common = [as_json] if name in _WITHOUT_STACK else [stack, as_json]
+    call.__signature__ = inspect.Signature([*own, *common])  # type: ignore[attr-defined]
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *common]}
+    return call
 
 
 def _print_version(asked: bool) -> None:

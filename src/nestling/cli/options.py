@@ -8,10 +8,6 @@ import typer
 from nestling.client.arguments import read_toml
 from nestling.core.settings import Layer, check_layer, merge, parse_assignments
 
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
-StackName = Annotated[
-    str | None, typer.Option("--stack", help="A deployed stack, in place of the local one.")
-]
 Project = Annotated[str, typer.Option("--project", "-p", help="The project's name.")]
 AnyProject = Annotated[str | None, typer.Option("--project", "-p", help="One project, in place of them all.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")]
@@ -20,6 +16,7 @@ Source = Annotated[str, typer.Argument(help="A label file or its S3 URI, a datas
 SettingsFile = Annotated[Path | None, typer.Option("--settings", help="A TOML file of settings.")]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting.")]
 OutputFolder = Annotated[Path, typer.Option("--output", "-o", help="A new or empty folder.", file_okay=False)]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Wait = Annotated[bool, typer.Option("--wait/--no-wait", help="Follow the work to its end.")]
 
 
@@ -28,8 +25,3 @@ def read_overrides(file: Path | None, assignments: list[str] | None) -> Layer:
     layer = merge(read_toml(file) if file else {}, parse_assignments(assignments or []))
     check_layer(layer, str(file) if file and not assignments else "settings")
     return layer
-
-
-def stack_flag(stack: str | None) -> str:
-    """For the commands that a message suggests."""
-    return f" --stack {stack}" if stack else ""

@@ -5,17 +5,19 @@ from rich.table import Table
 from rich.text import Text
 
 from nestling import Run
-from nestling.cli.options import stack_flag
-from nestling.cli.output import bullets, percent, status, table
-from nestling.cli.score_text import SHOWN, class_lines, heading, other_figures
+from nestling.cli.invocation import Invocation
+from nestling.cli.tables import heading, table, titled_table
+from nestling.client.progress import bullets, status, step_line
 from nestling.client.runs import RunDetails
-from nestling.client.terminal import step_line
 from nestling.core.dataset.rows import Suspect
 from nestling.core.dataset.splits import SplitName
 from nestling.core.models.selection import BackboneSelection, Choice, HeadTrial
+from nestling.core.tasks.text import TASK_TEXTS, TaskText, percent
+
+SHOWN = 10
 
 
-def outcome(run: Run, stack: str | None) -> list[RenderableType]:
+def outcome(run: Run, cli: Invocation) -> list[RenderableType]:
     version = f" as version {run.version}" if run.version else ""
     lines: list[RenderableType] = [Text.assemble(f"Run {run.id}: ", status(run.status), version)]
     if run.reused:
@@ -38,31 +40,39 @@ def outcome(run: Run, stack: str | None) -> list[RenderableType]:
         "cancelled": f"To go on from the finished work: nestling retry {run.id}",
         "declined": f'To register it anyway: nestling register {run.id} --reason "..."',
     }
-    return lines + ([advice[run.status] + stack_flag(stack)] if run.status in advice else [])
+    return lines + ([advice[run.status] + cli.stack_flag] if run.status in advice else [])
 
 
 def details(run: RunDetails) -> list[RenderableType]:
-    report, best = run.data_report, run.best_trial
+    report, best, text = run.data_report, run.best_trial, TASK_TEXTS[run.task]
     lines: list[RenderableType] = [f"Manifest  {run.manifest.uri}", *_figures(run)]
     if best:
         lines.append(f"Tuning    best trial {best}")
     if run.tracking.mlflow:
         lines.append(f"MLflow    run {run.tracking.mlflow.run_id}")
     lines += ["", *(step_line(s.name, s.status, s.seconds, s.cached) for s in run.steps)]
-    if run.scores:
-        lines += class_lines(run.scores, "test images")
+    for each in text.score_tables(run.scores, "test images") if run.scores else []:
+        lines += titled_table(each)
     if passes := run.recipe and run.recipe.passes:
-        lines += ["", f"The passes that were tried, on {passes.images:,} held-out images", _passes(passes)]
+        lines += [
+            "",
+            f"The passes that were tried, on {passes.images:,} held-out images",
+            _backbone_trials(text, passes),
+        ]
     if run.recipe and len(run.recipe.tried) > 1:
-        lines += ["", f"What was tried, on {run.recipe.images:,} held-out images", _tried(run.recipe)]
+        lines += [
+            "",
+            f"What was tried, on {run.recipe.images:,} held-out images",
+            _head_trials(text, run.recipe),
+        ]
     if report and report.problems:
-        lines += ["", heading("Data report", sum(report.counts.values()))]
+        lines += ["", heading("Data report", sum(report.counts.values()), SHOWN)]
         lines += bullets(map(str, report.problems[:SHOWN]))
     if report and report.suspects:
-        lines += ["", heading("Labels that may be wrong", len(report.suspects))]
-        lines.append(_suspects(report.suspects[:SHOWN]))
+        lines += ["", heading("Labels that may be wrong", len(report.suspects), SHOWN)]
+        lines.append(_suspects(text, report.suspects[:SHOWN]))
     if report and report.outliers:
-        lines += ["", heading("Images unlike the rest", len(report.outliers))]
+        lines += ["", heading("Images unlike the rest", len(report.outliers), SHOWN)]
         lines += bullets(f"line {o.line}: {o.uri.rpartition('/')[2]}" for o in report.outliers[:SHOWN])
     return lines
 
@@ -74,57 +84,47 @@ def _figures(run: RunDetails) -> list[str]:
     if run.families and run.families != run.splits:
         lines.append(f"Objects   {_by_split(run.families)}")
     interval = " (95% interval {} to {})".format(*map(percent, run.interval)) if run.interval else ""
-    if run.scores and run.task == "multi-label":
-        lines.append(f"Scores    mean average precision {percent(run.accuracy)}{interval}")
-        lines.append(f"          {other_figures(run.scores)}")
-    elif run.accuracy is not None:
-        lines.append(f"Accuracy  {percent(run.accuracy)}{interval}")
+    if run.accuracy is not None:
+        lines += TASK_TEXTS[run.task].score_lines(percent(run.accuracy) + interval, run.scores)
     return lines
 
 
-def _tried(recipe: Choice) -> Table:
+def _head_trials(text: TaskText, recipe: Choice) -> Table:
     rows = (
-        (" + ".join(each.heads) + (" (kept)" if each.heads == recipe.heads else ""), *_scores(each).values())
+        (
+            " + ".join(each.heads) + (" (kept)" if each.heads == recipe.heads else ""),
+            *_scores(text, each).values(),
+        )
         for each in recipe.tried
     )
-    return table(["heads", *_scores(recipe.tried[0])], rows)
+    return table(["heads", *_scores(text, recipe.tried[0])], rows)
 
 
-def _passes(passes: BackboneSelection) -> Table:
+def _backbone_trials(text: TaskText, passes: BackboneSelection) -> Table:
     rows = (
         (
             f"{each.recipe}{' (kept)' if each.kept else ''}",
             f"{each.cost:.1f}",
             " + ".join(each.heads),
-            *_scores(each).values(),
+            *_scores(text, each).values(),
         )
         for each in passes.tried
     )
-    return table(["pass", "cost", "heads", *_scores(passes.tried[0])], rows)
-
-
-def _scores(tried: HeadTrial) -> dict[str, str]:
-    shares = {"accuracy": tried.accuracy, "balanced": tried.balanced_accuracy}
-    if tried.mean_average_precision is not None:
-        shares = {"mean average precision": tried.mean_average_precision}
-    return {name: percent(share) for name, share in shares.items()} | {"loss": f"{tried.loss:.3f}"}
+    return table(["pass", "cost", "heads", *_scores(text, passes.tried[0])], rows)
 
 
 def _by_split(counts: dict[SplitName, int]) -> str:
     return ", ".join(f"{count:,} {split}" for split, count in counts.items())
 
 
-def _suspects(suspects: list[Suspect]) -> Table:
-    def name(suspect: Suspect) -> str:
-        return suspect.uri.rpartition("/")[2]
+def _scores(text: TaskText, trial: HeadTrial) -> dict[str, str]:
+    metrics = {name: percent(share) for name, share in text.trial_metrics(trial).items()}
+    return metrics | {"loss": f"{trial.loss:.3f}"}
 
-    if suspects[0].tags is None:
-        rows = ((s.line, name(s), s.label, s.suggested, percent(s.score)) for s in suspects)
-        return table(["line", "image", "label", "looks like", "chance"], rows)
-    doubts = (
-        (s.line, name(s), ", ".join(tags), f"{verb} {s.suggested}", percent(s.score))
+
+def _suspects(text: TaskText, suspects: list[Suspect]) -> Table:
+    rows = (
+        (s.line, s.uri.rpartition("/")[2], *text.suspect_cells(s).values(), percent(s.score))
         for s in suspects
-        for tags in [s.tags or []]
-        for verb in ["remove" if s.suggested in tags else "add"]
     )
-    return table(["line", "image", "tags", "perhaps", "chance"], doubts)
+    return table(["line", "image", *text.suspect_cells(suspects[0]), "chance"], rows)

@@ -1,116 +1,122 @@
-"""Commands that start, list and steer runs."""
+"""Commands that start, list, steer and report on runs."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from nestling import Run
-from nestling.cli.connect import connect
+from nestling.cli.invocation import Invocation
 from nestling.cli.options import (
     AnyProject,
     Assignments,
-    Json,
     Project,
     RunId,
     SettingsFile,
     Source,
-    StackName,
     Wait,
     read_overrides,
-    stack_flag,
 )
-from nestling.cli.output import Output, percent, status, table
 from nestling.cli.run_text import details, outcome
+from nestling.cli.tables import table
+from nestling.client.progress import status
+from nestling.core.tasks.text import percent
 from nestling.core.tasks.words import measure_of
 
 
 def run(
+    cli: Invocation,
     source: Source,
     project: Project,
     settings: SettingsFile = None,
     assignments: Assignments = None,
     force: Annotated[bool, typer.Option("--force", help="Redo all the work, cached or not.")] = False,
     wait: Wait = True,
-    stack: StackName = None,
-    as_json: Json = False,
 ) -> None:
     """--settings and --set apply to this run alone."""
-    out, overrides = Output(as_json), read_overrides(settings, assignments)
-    started = connect(stack, out).project(project).run(source, overrides, force=force, wait=wait)
-    conclude(started, wait, stack, out)
+    overrides = read_overrides(settings, assignments)
+    started = cli.project(project).run(source, overrides, force=force, wait=wait)
+    conclude(started, wait, cli)
 
 
 def runs(
+    cli: Invocation,
     project: AnyProject = None,
     limit: Annotated[int | None, typer.Option(min=1, help="The most runs to list.")] = None,
-    stack: StackName = None,
-    as_json: Json = False,
 ) -> None:
-    out = Output(as_json)
-    connection = connect(stack, out)
-    found = (connection.project(project) if project else connection).runs(limit=limit)
+    found = cli.scope(project).runs(limit=limit)
     rows = (
         (r.id, status(r.status), r.version, percent(r.accuracy), f"{r.created.astimezone():%Y-%m-%d %H:%M}")
         for r in found
     )
     measure = measure_of(r.task for r in found if r.accuracy is not None)
     listing = table(["run", "status", "version", measure, "started"], rows)
-    out.result(found.to_list(), listing if found else "No runs yet. `nestling run` starts one.")
+    cli.result(found, listing if found else "No runs yet. `nestling run` starts one.")
 
 
 def show(
+    cli: Invocation,
     run_id: RunId,
     wait: Annotated[bool, typer.Option("--wait", help="Follow the run to its end first.")] = False,
-    stack: StackName = None,
-    as_json: Json = False,
 ) -> None:
     """--json holds the whole data report and label audit."""
-    out = Output(as_json)
-    found = connect(stack, out).show(run_id, wait=wait)
-    out.result(found.to_dict(), *details(found), "", *outcome(found, stack))
+    found = cli.connect().show(run_id, wait=wait)
+    cli.result(found, *details(found), "", *outcome(found, cli))
 
 
 def logs(
+    cli: Invocation,
     run_id: RunId,
     step: Annotated[str | None, typer.Option(help="One step, in place of them all.")] = None,
-    stack: StackName = None,
-    as_json: Json = False,
 ) -> None:
-    out = Output(as_json)
-    found = connect(stack, out).logs(run_id, step=step)
+    found = cli.connect().logs(run_id, step=step)
     lines = (line for log in found.logs for line in (f"== {log.step}: {log.job}", *log.lines, ""))
-    out.result(found.to_dict(), *lines, *outcome(found, stack))
+    cli.result(found, *lines, *outcome(found, cli))
 
 
-def retry(run_id: RunId, wait: Wait = True, stack: StackName = None, as_json: Json = False) -> None:
+def retry(cli: Invocation, run_id: RunId, wait: Wait = True) -> None:
     """The run keeps the settings that it began with."""
-    out = Output(as_json)
-    conclude(connect(stack, out).retry(run_id, wait=wait), wait, stack, out)
+    conclude(cli.connect().retry(run_id, wait=wait), wait, cli)
 
 
-def cancel(run_id: RunId, stack: StackName = None, as_json: Json = False) -> None:
-    out = Output(as_json)
-    cancelled = connect(stack, out).cancel(run_id)
-    out.result(cancelled.to_dict(), *outcome(cancelled, stack))
+def cancel(cli: Invocation, run_id: RunId) -> None:
+    cancelled = cli.connect().cancel(run_id)
+    cli.result(cancelled, *outcome(cancelled, cli))
 
 
 def register(
+    cli: Invocation,
     run_id: RunId,
     reason: Annotated[str, typer.Option(help="Why the gate is wrong here. It is kept with the run.")],
-    stack: StackName = None,
-    as_json: Json = False,
 ) -> None:
     """The version always waits for approval, even under automatic approval."""
-    out = Output(as_json)
-    conclude(connect(stack, out).register(run_id, reason), True, stack, out)
+    conclude(cli.connect().register(run_id, reason), True, cli)
 
 
-def conclude(run: Run, waited: bool, stack: str | None, out: Output) -> None:
-    lines = outcome(run, stack)
+def conclude(run: Run, waited: bool, cli: Invocation) -> None:
+    lines = outcome(run, cli)
     if not waited:
-        out.result(run.to_dict(), *lines)
+        cli.result(run, *lines)
         return
     if run.awaits_approval:
-        command = f"nestling approve {run.version} --project {run.project}{stack_flag(stack)}"
+        command = f"nestling approve {run.version} --project {run.project}{cli.stack_flag}"
         lines.append(f"To release it: {command}")
-    out.conclude(run, "", *lines, *run.release_summary)
+    cli.conclude(run, "", *lines, *run.release_summary)
+
+
+def report(
+    cli: Invocation,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")],
+    run_ids: Annotated[list[str] | None, typer.Argument(metavar="RUN...", help="Runs' ids.")] = None,
+    tuning_jobs: Annotated[
+        list[str] | None, typer.Option("--tuning-job", metavar="NAME", help="Any SageMaker tuning job.")
+    ] = None,
+    trials_only: Annotated[
+        bool, typer.Option("--trials-only", help="Leave out the charts of each trial's own metrics.")
+    ] = False,
+) -> None:
+    """Tuned runs, their warm starts' parents and every --tuning-job share one set of charts."""
+    written = cli.connect().report(
+        run_ids or [], output, tuning_jobs=tuning_jobs or [], trials_only=trials_only
+    )
+    cli.result(written, f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB).")

@@ -8,10 +8,12 @@ import typer
 from rich.console import RenderableType
 from rich.text import Text
 
-from nestling.cli.connect import connect
-from nestling.cli.options import Json, OutputFolder, Project, StackName, stack_flag
-from nestling.cli.output import Output, bullets, percent, table
-from nestling.client.traffic import FEWEST, Traffic
+from nestling.cli.invocation import Invocation
+from nestling.cli.options import OutputFolder, Project
+from nestling.cli.tables import table
+from nestling.client.progress import bullets
+from nestling.client.traffic import FEWEST, TrafficCheck
+from nestling.core.tasks.text import percent
 
 _CLASSES_SHOWN = 20
 _KINDS = {
@@ -22,21 +24,20 @@ _KINDS = {
 }
 
 
-def watch(project: Project, stack: StackName = None, as_json: Json = False) -> None:
+def watch(cli: Invocation, project: Project) -> None:
     """It needs monitor.capture. Drift is a result, so the exit status is still 0."""
-    out = Output(as_json)
-    found = connect(stack, out).project(project).watch()
-    lines = [*(_checked(found, f"-p {project}{stack_flag(stack)}") if found.checked else _waiting(found))]
+    found = cli.project(project).watch()
+    lines = [*(_checked(found, f"-p {project}{cli.stack_flag}") if found.checked else _waiting(found))]
     if live := found.live_accuracy:
         low, high = map(percent, live.interval)
         lines.append(
             f"Live accuracy is {percent(live.accuracy)} (95% interval {low} to {high}), on {live.images:,} "
             "random captures that people labelled."
         )
-    out.result(found.to_dict(), *lines)
+    cli.result(found, *lines)
 
 
-def _checked(found: Traffic, flags: str) -> Iterator[RenderableType]:
+def _checked(found: TrafficCheck, flags: str) -> Iterator[RenderableType]:
     if found.images:
         rows = [
             (name, f"{count:,}", percent(count / found.images), percent(found.expected[name]))
@@ -51,7 +52,7 @@ def _checked(found: Traffic, flags: str) -> Iterator[RenderableType]:
         yield f"The console shows them under Traffic. To label some: nestling suggest {flags} -o DIR"
 
 
-def _waiting(found: Traffic) -> Iterator[RenderableType]:
+def _waiting(found: TrafficCheck) -> Iterator[RenderableType]:
     yield f"Too little is new: a check needs {FEWEST} images, and has {found.images}. They wait for the next."
     if last := found.last:
         verdict = "drift" if last.reasons else "no drift"
@@ -61,6 +62,7 @@ def _waiting(found: Traffic) -> Iterator[RenderableType]:
 
 
 def suggest(
+    cli: Invocation,
     project: Project,
     folder: OutputFolder,
     source: Annotated[
@@ -70,14 +72,9 @@ def suggest(
     instances: Annotated[
         int | None, typer.Option(min=1, max=100, help="Hosts that share a source's images.")
     ] = None,
-    stack: StackName = None,
-    as_json: Json = False,
 ) -> None:
     """The live version chooses. If the command is interrupted, the same one joins the job again."""
-    out = Output(as_json)
-    found = (
-        connect(stack, out).project(project).suggest(source, output=folder, count=count, instances=instances)
-    )
+    found = cli.project(project).suggest(source, output=folder, count=count, instances=instances)
     kinds = Counter(image.kind for image in found.images)
     lines = [
         f"Version {found.version} chose {len(found.images):,} of {found.considered:,} images.",
@@ -88,6 +85,6 @@ def suggest(
         lines += [
             f"Label them under Label in `nestling console`, or in Label Studio from {found.tasks}.",
             f'Or correct {found.csv}, set human-annotated to "yes", and:',
-            f"  nestling run {found.csv} -p {project} --set dataset.mode=cumulative{stack_flag(stack)}",
+            f"  nestling run {found.csv} -p {project} --set dataset.mode=cumulative{cli.stack_flag}",
         ]
-    out.result(found.to_dict(), *lines)
+    cli.result(found, *lines)

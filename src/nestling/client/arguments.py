@@ -1,7 +1,7 @@
 """Reading the arguments that methods share. Each is checked before a stack is started for it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from nestling.core.settings import Layer, check_layer, flatten, merge, nested, p
 PathLike = str | os.PathLike[str]
 Overrides = Mapping[str, Any] | PathLike | None
 """Settings under dotted keys, in nested tables, or in the TOML file at a path."""
+Images = PathLike | bytes | Iterable[PathLike | bytes]
+"""Image files, folders of them, or images' bytes: one, or several."""
 
 
 def read_settings(given: Overrides) -> Layer:
@@ -79,4 +81,15 @@ def find_images(path: Path) -> list[Path]:
     ]
     if not found:
         raise InputError(f"{path} holds no file that ends in {', '.join(IMAGE_SUFFIXES)}.")
+    return found
+
+
+def collect_images(images: Images) -> list[Path | bytes]:
+    found: list[Path | bytes] = []
+    for image in images if isinstance(images, Iterable) and not isinstance(images, str | bytes) else [images]:
+        if not isinstance(image, str | bytes | os.PathLike):
+            raise InputError(f"{type(image).__name__} is not an image here. Give a path, or a file's bytes.")
+        found += [image] if isinstance(image, bytes) else find_images(Path(image))
+    if not found:
+        raise InputError("There are no images to ask about. Give at least one.")
     return found

@@ -1,19 +1,20 @@
 """Compiling, and deploying, the model of any training job."""
 
+import os
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from pydantic import Field
 
-from nestling.client import compile_inputs
-from nestling.client.link import Link
+from nestling.client.arguments import Overrides, PathLike, read_settings
 from nestling.client.progress import Progress
+from nestling.client.session import StackClient, translate_errors
 from nestling.core.errors import InputError
 from nestling.core.history import Verification
 from nestling.core.models import neo
 from nestling.core.results import Result
-from nestling.core.settings import Layer, Settings
+from nestling.core.settings import Settings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import S3Uri
 from nestling.pipeline.compile import attachment, plan
@@ -40,51 +41,61 @@ class Compiled(Result):
     """Whether the endpoint runs nestling's own serving code."""
 
 
-@dataclass(frozen=True)
-class Order:
-    source: str
-    target: str
-    shapes: neo.Shapes
-    framework: str | None
-    framework_version: str | None
-    compiler_options: str | None
-    output: Path | None
-    deploy: bool
-    name: str | None
-    image: str | None
-    images: Path | None
-    overrides: Layer
+class CompileMethods(StackClient):
+    """Compiling a model that needs no project."""
 
-
-def compile_model(link: Link, order: Order) -> Compiled:
-    target = None if order.target == "none" else neo.Target.named(order.target)
-    _check_options(target, order.deploy, order.output, bool(order.image or order.images))
-    settings = plan.settings_for(target, order.overrides)
-    hardware = target.output_config(order.compiler_options) if target else {}
-    owner = attachment.owner_for(digest(order.source, order.target)[:8] if order.name is None else order.name)
-    services = link.open()
-    if target:
-        target.require_region(services.stack.region)
-    with tempfile.TemporaryDirectory() as scratch:
-        work = _Work(services, order.source, order.framework, Path(scratch), link.progress)
-        model = work.neo_input(target, order.framework_version, order.shapes) if target else None
-        files = work.artifact.files
-        hosting = plan.hosting_for(work.framework, files, target, order.image) if order.deploy else None
-        if hosting and hosting.ours:
-            work.ask_original(order.images)
-        attempt = Compilation(services, owner, settings.release)
-        if model:
-            work.compile(attempt, model, hardware, order.output)
-        if hosting:
-            work.deploy(attempt, owner, hosting, settings)
-    return Compiled(
-        name=owner,
-        source=order.source,
-        framework=work.framework,
-        target=order.target,
-        answers_predict=bool(hosting and hosting.ours),
-        **work.done,
-    )
+    @translate_errors
+    def compile(
+        self,
+        source: PathLike,
+        *,
+        target: str = "ml_c5",
+        input_shapes: Mapping[str, Sequence[int]] | Iterable[str] = (),
+        framework: str | None = None,
+        framework_version: str | None = None,
+        compiler_options: str | None = None,
+        output: PathLike | None = None,
+        deploy: bool = False,
+        name: str | None = None,
+        image: str | None = None,
+        images: PathLike | None = None,
+        settings: Overrides = None,
+    ) -> Compiled:
+        """Compile the model of a training job, an S3 URI or a path, and deploy it if asked."""
+        if isinstance(input_shapes, Mapping):
+            input_shapes = [f"{key}={','.join(map(str, sizes))}" for key, sizes in input_shapes.items()]
+        source = os.fspath(source)
+        shapes = neo.parse_shapes(list(input_shapes))
+        overrides = read_settings(settings)
+        file, photos = Path(output) if output else None, Path(images) if images else None
+        device = None if target == "none" else neo.Target.named(target)
+        _check_options(device, deploy, file, bool(image or photos))
+        resolved = plan.settings_for(device, overrides)
+        hardware = device.output_config(compiler_options) if device else {}
+        owner = attachment.owner_for(digest(source, target)[:8] if name is None else name)
+        services = self._session.open()
+        if device:
+            device.require_region(services.stack.region)
+        with tempfile.TemporaryDirectory() as scratch:
+            work = _CompileWork(services, source, framework, Path(scratch), self._session.progress)
+            model = work.neo_input(device, framework_version, shapes) if device else None
+            files = work.artifact.files
+            hosting = plan.hosting_for(work.framework, files, device, image) if deploy else None
+            if hosting and hosting.ours:
+                work.record_known_answers(photos)
+            attempt = Compilation(services, owner, resolved.release)
+            if model:
+                work.compile(attempt, model, hardware, file)
+            if hosting:
+                work.deploy(attempt, owner, hosting, resolved)
+        return Compiled(
+            name=owner,
+            source=source,
+            framework=work.framework,
+            target=target,
+            answers_predict=bool(hosting and hosting.ours),
+            **work.done,
+        )
 
 
 def _check_options(target: neo.Target | None, deploy: bool, output: Path | None, serving: bool) -> None:
@@ -96,7 +107,7 @@ def _check_options(target: neo.Target | None, deploy: bool, output: Path | None,
         raise InputError(f"-o {output} must name a new file in a folder that exists.")
 
 
-class _Work:
+class _CompileWork:
     """One model's way from its source to its endpoint."""
 
     def __init__(
@@ -113,6 +124,8 @@ class _Work:
         self._real_images = False
 
     def neo_input(self, target: neo.Target, version: str | None, shapes: neo.Shapes) -> Request:
+        from nestling.client import compile_inputs  # ONNX is slow to import.
+
         version = version or self.artifact.versions.get(self.framework)
         if self.framework == "onnx":
             graph = compile_inputs.StaticGraph(self.artifact.folder / self._file, shapes)
@@ -123,7 +136,9 @@ class _Work:
                 self._progress.note(graph.too_new, "yellow")
         return neo.input_config(self.framework, version, shapes, target)
 
-    def ask_original(self, chosen: Path | None) -> None:
+    def record_known_answers(self, chosen: Path | None) -> None:
+        from nestling.client import compile_inputs
+
         folder, scratch = self.artifact.folder, self._scratch
         images = compile_inputs.real_images(self._services.bucket, folder, chosen, scratch)
         self._real_images = bool(images)

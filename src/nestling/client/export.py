@@ -5,7 +5,8 @@ from importlib.metadata import version as installed
 from pathlib import Path
 
 from nestling import bundles
-from nestling.client.link import Link
+from nestling.client.arguments import PathLike, empty_folder, version_number
+from nestling.client.session import ProjectClient, translate_errors
 from nestling.core.errors import InputError
 from nestling.core.history import Release, Version
 from nestling.core.results import Result
@@ -39,24 +40,33 @@ class Export(Result):
     compiler: str | None = None
 
 
-def export(link: Link, project: str, number: int, folder: Path, compiled: bool = False) -> Export:
-    services = link.open()
-    version = services.registry.version(services.projects.require(project), number)
-    run = services.runs.get(version.require_run())
-    model, compiler = run.require_model(), None
-    if compiled:
-        release = _compiled_release(services, project, version)
-        model, compiler = str(release.artifact), release.compiler
-    with tarfile.open(fileobj=services.bucket.open(S3Uri.parse(model).key), mode="r|gz") as archive:
-        archive.extractall(folder, filter=_as_a_new_file)
-    extras = {
-        "predict.py": _SCRIPT,
-        "requirements.txt": "".join(f"{name}=={installed(name)}\n" for name in _NEEDS).encode(),
-        "evaluation.json": services.bucket.open(RunKeys(run.id).evaluation).read(),
-    }
-    bundles.write({**bundles.export_files(), **extras}, folder)
-    files = sorted(file.name for file in folder.iterdir())
-    return Export(version=number, folder=folder, files=files, compiler=compiler)
+class ExportMethods(ProjectClient):
+    """Exporting a version."""
+
+    @translate_errors
+    def export(self, version: int | None, output: PathLike, *, compiled: bool = False) -> Export:
+        """Write a version to a new or empty folder, for `nestling.load` or for the script that is in it.
+
+        `compiled` takes the model that its release compiled and verified, in place of the original.
+        """
+        number, folder = version_number(version), empty_folder(output)
+        services = self._session.open()
+        found = services.registry.version(services.projects.require(self.name), number)
+        run = services.runs.get(found.require_run())
+        model, compiler = run.require_model(), None
+        if compiled:
+            release = _compiled_release(services, self.name, found)
+            model, compiler = str(release.artifact), release.compiler
+        with tarfile.open(fileobj=services.bucket.open(S3Uri.parse(model).key), mode="r|gz") as archive:
+            archive.extractall(folder, filter=_as_a_new_file)
+        extras = {
+            "predict.py": _SCRIPT,
+            "requirements.txt": "".join(f"{name}=={installed(name)}\n" for name in _NEEDS).encode(),
+            "evaluation.json": services.bucket.open(RunKeys(run.id).evaluation).read(),
+        }
+        bundles.write({**bundles.export_files(), **extras}, folder)
+        files = sorted(file.name for file in folder.iterdir())
+        return Export(version=number, folder=folder, files=files, compiler=compiler)
 
 
 def _compiled_release(services: Services, project: str, version: Version) -> Release:

@@ -1,13 +1,17 @@
-"""Following a run or a release to its end."""
+"""Following a run, a release or a job to its end."""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
-from nestling.client.progress import Progress
-from nestling.core.history import History
+from nestling.client.progress import Progress, bullets
+from nestling.client.session import Session
+from nestling.core.history import History, Release
 from nestling.core.runs.run import Run, Upload
-from nestling.core.runs.steps import Step, Stepped, poll_seconds
+from nestling.core.runs.steps import JobRef, Step, Stepped, poll_seconds
 from nestling.pipeline.release import decisions
+from nestling.pipeline.release.endpoint import Serving
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import intake
 
@@ -68,3 +72,15 @@ def _doing(services: Services, step: Step) -> str:
         return services.jobs.doing(step.jobs[-1])
     lost = step.setbacks + step.waits
     return f"waiting to try again, after {lost} setbacks" if lost else ""
+
+
+def release_lines(serving: Serving, made: list[Release]) -> list[str]:
+    lines = [line for release in made for line in (release.headline, *bullets(release.reasons))]
+    return [*lines, serving.warning] if serving.warning else lines
+
+
+@contextmanager
+def job_status(session: Session, services: Services) -> Iterator[Callable[[JobRef], None]]:
+    """Gives a function that shows a job's latest line."""
+    with session.progress.status("Starting the job") as say:
+        yield lambda job: say("".join(services.jobs.tail(job, 1)).strip()[:100] or f"Waiting for {job.name}")

@@ -1,4 +1,4 @@
-"""Starting and stopping the local stack."""
+"""Starting the local stack, with this application deployed on it."""
 
 import json
 from pathlib import Path
@@ -8,13 +8,11 @@ import boto3
 from nestling import bundles
 from nestling.aws.clients import Clients
 from nestling.aws.stack import Stack
-from nestling.client.link import Link
 from nestling.client.progress import Progress
-from nestling.core.errors import InputError, StackError
-from nestling.core.results import Result
+from nestling.core.errors import StackError
 from nestling.core.storage.archives import as_zip
 from nestling.local import control
-from nestling.local.connection import Application, LocalConnection
+from nestling.local.connection import Application
 from nestling.local.sessions import isolated_session
 from nestling.pipeline.services import Services
 
@@ -22,34 +20,19 @@ STACK = "nestling"
 PARAMETERS = {"BucketName": "nestling-local", "BakeSeconds": "1"}
 
 
-class Up(Result):
-    pid: int
-    url: str
-    bucket: str
-    home: Path
-
-
-class Down(Result):
-    stopped: bool
-    """False if it was not running."""
-
-
-def up(link: Link) -> Up:
-    connection, bucket = _opened(link)
-    return Up(pid=connection.pid, url=connection.endpoint_url, bucket=bucket, home=link.home)
-
-
-def down(link: Link) -> Down:
-    return Down(stopped=control.down(_home(link)))
-
-
-def env(link: Link) -> dict[str, str]:
-    connection, bucket = _opened(link)
-    return connection.environment() | {"NESTLING_BUCKET": bucket}
-
-
 def is_up(home: Path) -> bool:
     return control.running(home) is not None
+
+
+def require_up(home: Path) -> control.LocalConnection:
+    if not (running := control.running(home)):
+        raise StackError(f"The local stack in {home} stopped as soon as it had started.")
+    return running
+
+
+def environment(home: Path, services: Services) -> dict[str, str]:
+    """The variables that point AWS's own tools at the local stack."""
+    return require_up(home).environment() | {"NESTLING_BUCKET": services.bucket.name}
 
 
 def mlflow_uri(home: Path) -> str:
@@ -73,19 +56,6 @@ def application(home: Path) -> Application:
     code = {".": as_zip(bundles.function_files()), "functions": as_zip({})}
     parameters = PARAMETERS | {"MlflowTrackingUri": mlflow_uri(home)}
     return Application(STACK, bundles.app_root() / "template.yaml", code, parameters)
-
-
-def _home(link: Link) -> Path:
-    if link.stack is not None:
-        raise InputError(f"up, down and env are for the local stack, and {link.stack} is a deployed one.")
-    return link.home
-
-
-def _opened(link: Link) -> tuple[LocalConnection, str]:
-    home, services = _home(link), link.open()
-    if not (connection := control.running(home)):
-        raise StackError(f"The local stack in {home} stopped as soon as it had started.")
-    return connection, services.bucket.name
 
 
 def _resume_interrupted_work(services: Services, progress: Progress) -> None:

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from nestling.client.arguments import PathLike
-from nestling.client.predictions import Images, Predictions, ask_each, gather
+from nestling.client.arguments import Images, PathLike, collect_images
+from nestling.client.predictions import Predictions, predict_each
 from nestling.core.errors import InputError, NotFoundError
 from nestling.serving.__main__ import classify
 from nestling.serving.card import ModelError
@@ -28,12 +28,12 @@ class Model:
 
     def predict(self, images: Images) -> Predictions:
         """Answer as the endpoint would, but with no `version`."""
-        return ask_each(gather(images), self._ask, at_once=os.cpu_count() or 1)
+        return predict_each(collect_images(images), self._predict_one, at_once=os.cpu_count() or 1)
 
     def __repr__(self) -> str:
         return f"Model({str(self.folder)!r})"
 
-    def _ask(self, image: bytes) -> dict[str, Any]:
+    def _predict_one(self, image: bytes) -> dict[str, Any]:
         try:
             prediction = classify(self._classifier, image)
         except (ImageError, ModelError) as error:

@@ -1,18 +1,14 @@
-"""Asking a project's endpoint about images."""
+"""Predicting with an endpoint, and explaining a prediction with a heatmap and nearest neighbours."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from nestling.client.arguments import PathLike, find_images
-from nestling.client.link import Link
-from nestling.core.errors import InputError
+from nestling.client.arguments import Images, PathLike, collect_images, empty_folder
+from nestling.client.session import ProjectClient, translate_errors
+from nestling.core.errors import ConflictError, InputError
 from nestling.core.results import Result
-
-Images = PathLike | bytes | Iterable[PathLike | bytes]
-"""Image files, folders of them, or images' bytes: one, or several."""
 
 
 class Prediction(Result):
@@ -50,31 +46,111 @@ class Predictions(Result):
         return iter(self.predictions)
 
 
-def predict(link: Link, project: str, images: Images) -> Predictions:
-    from nestling.pipeline.release.endpoint import require_endpoint  # A loaded model does not wait for boto3.
-
-    found, services = gather(images), link.open()
-    require_endpoint(services, project)
-    return ask_each(found, lambda image: services.endpoints.predict(project, image), at_once=2)
-
-
-def gather(images: Images) -> list[Path | bytes]:
-    found: list[Path | bytes] = []
-    for image in images if isinstance(images, Iterable) and not isinstance(images, str | bytes) else [images]:
-        if not isinstance(image, str | bytes | os.PathLike):
-            raise InputError(f"{type(image).__name__} is not an image here. Give a path, or a file's bytes.")
-        found += [image] if isinstance(image, bytes) else find_images(Path(image))
-    if not found:
-        raise InputError("There are no images to ask about. Give at least one.")
-    return found
+class Similar(Result):
+    uri: str
+    label: str
+    """Its class, or its tags joined by `|`."""
+    similarity: float
+    """The cosine of the two embeddings."""
+    picture: Path
 
 
-def ask_each(images: list[Path | bytes], ask: Callable[[bytes], dict[str, Any]], at_once: int) -> Predictions:
-    """`ask` answers as the endpoint does for one image."""
+class Explanation(Result):
+    BRIEF = ("path", "label", "probability", "picture")
+    path: str | None
+    label: str
+    probability: float
+    heatmap: list[list[float]] | None
+    """Rows of heat over the whole upright image. Above 0 is evidence for `label`."""
+    picture: Path
+    similar: list[Similar]
+
+
+class Explanations(Result):
+    version: int
+    scale: float | None
+    """The heat that the pictures draw in full colour."""
+    notes: list[str]
+    explanations: list[Explanation]
+
+
+class PredictionMethods(ProjectClient):
+    """Predicting and explaining with a project's versions."""
+
+    @translate_errors
+    def predict(self, images: Images) -> Predictions:
+        """Ask the endpoint about image files, folders of them, or images' bytes."""
+        from nestling.pipeline.release.endpoint import (
+            require_endpoint,
+        )  # A loaded model does not wait for boto3.
+
+        found, services = collect_images(images), self._session.open()
+        require_endpoint(services, self.name)
+        return predict_each(found, lambda image: services.endpoints.predict(self.name, image), at_once=2)
+
+    @translate_errors
+    def explain(
+        self, images: Images, output: PathLike, *, label: str | None = None, version: int | None = None
+    ) -> Explanations:
+        """Draw where the live version, or another, sees a class, and find the likest training images."""
+        from nestling.reports.explanations import (
+            NO_HEATMAP,
+            Explainer,
+            as_jpeg,
+        )  # It imports NumPy and Pillow.
+
+        folder, found, services = empty_folder(output), collect_images(images), self._session.open()
+        history = services.projects.history(services.projects.require(self.name))
+        if not (number := version or history.baseline()):
+            raise ConflictError(f"No version of {self.name} is live. Name one, with --version.")
+        run = services.runs.get(services.registry.version(self.name, number).require_run())
+        explainer = Explainer(services.bucket, run.require_model())
+        explainer.require(label)
+
+        def save(name: str, data: bytes) -> Path:
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+            return folder / name
+
+        def one(place: int, image: Path | bytes) -> Explanation:
+            path = None if isinstance(image, bytes) else image
+            try:
+                seen = explainer.explain(image if isinstance(image, bytes) else image.read_bytes(), label)
+            except InputError as error:
+                raise InputError(f"{path or f'Image {place}'}: {error}") from error
+            # Numbered, since photos in different folders can share a name.
+            stem = f"{place}-{path.stem:.100}" if path else str(place)
+            similar = [
+                Similar(
+                    uri=other.uri,
+                    label="|".join(other.labels),
+                    similarity=round(cosine, 4),
+                    picture=save(f"{stem}-similar-{rank}.jpg", services.bucket.get_span(other.thumbnail)),
+                )
+                for rank, (other, cosine) in enumerate(seen.similar, 1)
+            ]
+            return Explanation(
+                path=path and str(path),
+                label=seen.label,
+                probability=seen.probability,
+                heatmap=seen.heatmap,
+                picture=save(f"{stem}.jpg", as_jpeg(seen.picture)),
+                similar=similar,
+            )
+
+        explanations = [one(place, image) for place, image in enumerate(found, 1)]
+        notes = [] if explainer.scale else [NO_HEATMAP]
+        return Explanations(version=number, scale=explainer.scale, notes=notes, explanations=explanations)
+
+
+def predict_each(
+    images: list[Path | bytes], predict: Callable[[bytes], dict[str, Any]], at_once: int
+) -> Predictions:
+    """`predict` answers as the endpoint does for one image."""
 
     def one(number: int, image: Path | bytes) -> dict[str, Any]:
         try:
-            return ask(image if isinstance(image, bytes) else image.read_bytes())
+            return predict(image if isinstance(image, bytes) else image.read_bytes())
         except InputError as error:
             raise InputError(
                 f"{f'Image {number}' if isinstance(image, bytes) else image}: {error}"

@@ -1,6 +1,7 @@
-"""Reading what the user names as SOURCE, and the use case that does only that."""
+"""Reading what the user names as SOURCE, and saying what was understood of it."""
 
-from collections import Counter
+import os
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -8,22 +9,24 @@ from pathlib import Path
 
 from pydantic import Field
 
-from nestling.client import source_text
-from nestling.client.arguments import Overrides, read_settings
-from nestling.client.link import Link, explained
+from nestling.client.arguments import Overrides, PathLike, read_settings
 from nestling.client.progress import bullets
-from nestling.client.results import Result
+from nestling.client.session import Session, StackClient, translate_errors
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.splits import SplitName, too_small
 from nestling.core.errors import InputError
 from nestling.core.labels.files import read_labels
 from nestling.core.labels.folders import open_path, why_no_image_exists
 from nestling.core.labels.locating import FileStore, LocalStore
-from nestling.core.labels.reading import Reading, Role
+from nestling.core.labels.reading import Reading, Role, listed, quoted
+from nestling.core.results import Result
 from nestling.core.settings import resolve
 from nestling.core.settings.schema import Labels
 from nestling.core.storage.layout import S3Uri
 from nestling.core.tasks import TaskName
+from nestling.core.tasks.text import TASK_TEXTS
+
+SHOWN = 10
 
 
 class SkippedRow(Result):
@@ -41,7 +44,7 @@ class MissingImage(Result):
     path: str
 
 
-class Check(Result):
+class SourceCheck(Result):
     task: TaskName
     examples: int
     classes: dict[str, int]
@@ -58,79 +61,138 @@ class Check(Result):
     summary: list[str] = Field(exclude=True)
 
 
-@explained
-def check(link: Link, source: str, settings: Overrides) -> Check:
-    labels = resolve(read_settings(settings)).labels
-    with _opened(link, source, labels, to_upload=False) as reading:
-        classes = _classes(reading, labels.rename)
-    warnings = reading.warnings + too_small(classes)
-    warnings += [
-        f"labels.rename has {old!r}, which is not a class of this source."
-        for old in labels.rename
-        if old not in reading.classes and old not in labels.rename.values()
-    ]
-    return Check(
-        task=reading.task,
-        examples=len(reading.examples),
-        classes=classes,
-        splits=reading.splits,
-        attribute=reading.attribute,
-        columns=reading.columns,
-        files=reading.files,
-        skipped=[SkippedRow(**asdict(row)) for row in reading.skipped],
-        passed_over=[PassedOverFile(**asdict(file)) for file in reading.passed_over],
-        missing=[MissingImage(line=example.line, path=example.uri) for example in reading.missing],
-        warnings=warnings,
-        summary=[
-            source_text.headline(reading, len(classes)),
-            *source_text.understood(reading),
-            *bullets(source_text.left_out(reading) + warnings),
-        ],
-    )
+class SourceMethods(StackClient):
+    """Checking a source. It stands alone, so that `nestling check` does not wait for boto3."""
+
+    @translate_errors
+    def check(self, source: PathLike, settings: Overrides = None) -> SourceCheck:
+        """Read a source's labels, and open no image. Only an S3 URI needs a stack."""
+        labels = resolve(read_settings(settings)).labels
+        with _opened(self._session, os.fspath(source), labels, to_upload=False) as reading:
+            classes = _classes(reading, labels.rename)
+        warnings = reading.warnings + too_small(classes)
+        warnings += [
+            f"labels.rename has {old!r}, which is not a class of this source."
+            for old in labels.rename
+            if old not in reading.classes and old not in labels.rename.values()
+        ]
+        return SourceCheck(
+            task=reading.task,
+            examples=len(reading.examples),
+            classes=classes,
+            splits=reading.splits,
+            attribute=reading.attribute,
+            columns=reading.columns,
+            files=reading.files,
+            skipped=[SkippedRow(**asdict(row)) for row in reading.skipped],
+            passed_over=[PassedOverFile(**asdict(file)) for file in reading.passed_over],
+            missing=[MissingImage(line=example.line, path=example.uri) for example in reading.missing],
+            warnings=warnings,
+            summary=[
+                _headline(reading, len(classes)),
+                *_understood(reading),
+                *bullets(_left_out(reading) + warnings),
+            ],
+        )
 
 
 @contextmanager
-def reading_aloud(link: Link, source: str, labels: Labels) -> Iterator[Reading]:
+def read_and_report(session: Session, source: str, labels: Labels) -> Iterator[Reading]:
     """Read a source and tell what was found. Upload inside the block: a zip file's images end with it."""
-    with _opened(link, source, labels, to_upload=True) as reading:
-        link.progress.note(source_text.headline(reading, len(_classes(reading, labels.rename))))
-        for line in bullets(source_text.left_out(reading) + reading.warnings):
-            link.progress.note(line, "yellow")
+    with _opened(session, source, labels, to_upload=True) as reading:
+        session.progress.note(_headline(reading, len(_classes(reading, labels.rename))))
+        for line in bullets(_left_out(reading) + reading.warnings):
+            session.progress.note(line, "yellow")
         yield reading
 
 
 @contextmanager
-def _opened(link: Link, source: str, labels: Labels, *, to_upload: bool) -> Iterator[Reading]:
+def _opened(session: Session, source: str, labels: Labels, *, to_upload: bool) -> Iterator[Reading]:
     if source.startswith("s3://"):
-        yield _read_from_s3(link, source, labels)
+        yield _read_from_s3(session, source, labels)
         return
     # Checking a local source starts no stack, so it can look in S3 only if it was given one.
-    in_reach = labels.images_root.startswith("s3://") and (to_upload or link.stack)
-    with open_path(Path(source), labels, images=to_upload, s3=_s3(link) if in_reach else None) as reading:
+    in_reach = labels.images_root.startswith("s3://") and (to_upload or session.stack)
+    with open_path(Path(source), labels, images=to_upload, s3=_s3(session) if in_reach else None) as reading:
         if why := why_no_image_exists(reading):
             raise InputError(why)
         yield reading
 
 
-def _read_from_s3(link: Link, source: str, labels: Labels) -> Reading:
+def _read_from_s3(session: Session, source: str, labels: Labels) -> Reading:
     from nestling.aws.bucket import Bucket  # A local source is read without waiting for boto3.
 
     uri, (folder, _, name) = S3Uri.parse(source), source.rpartition("/")
     if not name or not uri.key:
         raise InputError(f"{source} is a prefix. In S3, name a manifest or another label file.")
     base = labels.images_root or folder
-    body = Bucket(link.open().clients, uri.bucket).open_buffered(uri.key)
-    store = _s3(link) if base.startswith("s3://") else LocalStore()
+    body = Bucket(session.open().clients, uri.bucket).open_buffered(uri.key)
+    store = _s3(session) if base.startswith("s3://") else LocalStore()
     return read_labels(body, name, base=base, settings=labels, store=store)
 
 
-def _s3(link: Link) -> FileStore:
+def _s3(session: Session) -> FileStore:
     from nestling.aws.label_store import S3Store
 
-    return S3Store(link.open().clients)
+    return S3Store(session.open().clients)
 
 
 def _classes(reading: Reading, renames: Mapping[str, str]) -> dict[str, int]:
     new = {name: renamed(name, renames) for name in reading.classes}
     counts = Counter(name for example in reading.examples for name in {new[old] for old in example.labels})
     return dict(sorted(counts.items()))
+
+
+def _headline(reading: Reading, classes: int) -> str:
+    origin = f", labelled by {reading.attribute!r}" if reading.attribute else ""
+    skipped = f" Skipped: {len(reading.skipped):,}." if reading.skipped else ""
+    labels = TASK_TEXTS[reading.task].label_count.format(classes)
+    return f"{len(reading.examples):,} images {labels}{origin}.{skipped}"
+
+
+def _understood(reading: Reading) -> list[str]:
+    task = TASK_TEXTS[reading.task].describe_labels(reading)
+    lines = [f"Task: {reading.task}, so {task}.", f"Declared splits: {_splits(reading)}."]
+    if groups := {example.group for example in reading.examples if example.group}:
+        lines.append(f"Groups: {len(groups):,}, each of which stays in one split.")
+    if reading.files:
+        lines.append(f"Files read: {listed(reading.files)}.")
+    columns = defaultdict(list)
+    for name, role in reading.columns.items():
+        columns[role].append(name)
+    ignored = columns.pop("ignored", [])
+    if columns:
+        lines.append(f"Columns used: {'; '.join(f'{listed(n)} ({role})' for role, n in columns.items())}.")
+    if ignored:
+        lines.append(f"Columns ignored: {listed(ignored)}.")
+    return lines
+
+
+def _left_out(reading: Reading) -> list[str]:
+    """The files passed over, the rows skipped and the images that do not exist."""
+    by_reason = defaultdict(list)
+    for file in reading.passed_over:
+        by_reason[file.reason].append(file.path)
+    files = [f"Passed over {listed(paths, 3)}: {_each(paths, why)}" for why, paths in by_reason.items()]
+    # A class folder's files are its rows too, and are told once.
+    told = {f"{quoted(file.path)} {file.reason}" for file in reading.passed_over}
+    rows = [f"line {row.line}: {row.reason}" for row in reading.skipped if row.reason not in told]
+    missing = [f"line {example.line}: {example.uri} does not exist" for example in reading.missing]
+    return [*_first(files), *_first(rows), *_first(missing)]
+
+
+def _splits(reading: Reading) -> str:
+    if not reading.splits:
+        return "none, so a run divides the images"
+    free = len(reading.examples) - sum(reading.splits.values())
+    counts = ", ".join(f"{split} {count:,}" for split, count in reading.splits.items())
+    return counts + (f". A run divides the other {free:,}" if free else "")
+
+
+def _each(paths: list[str], reason: str) -> str:
+    return f"{'each' if len(paths) > 1 else 'it'} {reason.rstrip('.')}."
+
+
+def _first(lines: list[str]) -> list[str]:
+    more = len(lines) - SHOWN
+    return [*lines[:SHOWN], f"and {more:,} more, which `check --json` lists"] if more > 0 else lines

@@ -1,23 +1,40 @@
-"""Listing versions, deciding on them, and following their releases."""
+"""Deciding on versions, following their releases, and managing the endpoint that serves them."""
+
+from typing import Any
 
 from pydantic import Field
 
-from nestling.client.following import follow_releases
-from nestling.client.link import Link
-from nestling.client.progress import Progress, bullets
-from nestling.core import history as records
+from nestling.client.arguments import version_number
+from nestling.client.following import follow_releases, release_lines
+from nestling.client.progress import Progress
+from nestling.client.session import ProjectClient, translate_errors
+from nestling.core.errors import InputError
 from nestling.core.history import Approval
 from nestling.core.results import Result, ResultList, WorkResult
+from nestling.pipeline.operations import teardown
 from nestling.pipeline.release import decisions
-from nestling.pipeline.release.endpoint import Serving, serving_of
+from nestling.pipeline.release import endpoint as endpoints
+from nestling.pipeline.release.endpoint import State, serving_of
 from nestling.pipeline.review.views import (
     DecisionSummary,
     ReleaseSummary,
     Version,
+    View,
     approval_warnings,
     list_versions,
 )
 from nestling.pipeline.services import Services
+
+_SNIPPET = """\
+import json
+import boto3
+
+with open("photo.jpg", "rb") as photo:
+    response = boto3.client("sagemaker-runtime").invoke_endpoint(
+        EndpointName="{name}", ContentType="application/x-image", Body=photo.read()
+    )
+print(json.load(response["Body"])["predictions"][0]["label"])
+"""
 
 
 class Releases(Result):
@@ -25,7 +42,7 @@ class Releases(Result):
     decisions: list[DecisionSummary]
 
 
-class Rollout(WorkResult):
+class RolloutStatus(WorkResult):
     """Where the endpoint stands after a decision."""
 
     BRIEF = ("live", "endpoint", "compiler", "reasons", "warnings")
@@ -39,41 +56,99 @@ class Rollout(WorkResult):
 
     @property
     def failure(self) -> str | None:
-        return first_failure(self.releases)
+        return _first_failure(self.releases)
 
 
-def first_failure(releases: list[ReleaseSummary]) -> str | None:
+class EndpointStatus(WorkResult):
+    """`reasons` and `releases` tell of the start, where one was asked for."""
+
+    BRIEF = ("endpoint", "state", "serving", "live", "compiler", "reasons", "warning")
+    endpoint: str
+    state: str
+    """The endpoint's status in SageMaker."""
+    serving: State
+    warning: str | None
+    live: int | None
+    compiler: str | None
+    policy: dict[str, Any]
+    snippet: str
+    reasons: list[str] = Field(default_factory=list)
+    releases: list[ReleaseSummary] = Field(default_factory=list)
+    summary: list[str] = Field(default_factory=list, exclude=True)
+
+    @property
+    def failure(self) -> str | None:
+        return _first_failure(self.releases)
+
+
+class VersionMethods(ProjectClient):
+    """A project's versions, releases and endpoint."""
+
+    @translate_errors
+    def versions(self) -> ResultList[Version]:
+        """The versions, oldest first."""
+        return list_versions(self._session.open(), self.name)
+
+    @translate_errors
+    def approve(self, version: int | None, *, comment: str = "", wait: bool = True) -> RolloutStatus:
+        """Approve a version, and follow its release. Approving an older one returns the endpoint to it."""
+        return self._decide(version_number(version), "approved", comment, wait)
+
+    @translate_errors
+    def reject(self, version: int | None, *, comment: str = "", wait: bool = True) -> RolloutStatus:
+        """Reject a version. If it is live, the one before it returns."""
+        return self._decide(version_number(version), "rejected", comment, wait)
+
+    @translate_errors
+    def releases(self) -> Releases:
+        """The releases, and who decided what."""
+        services = self._session.open()
+        history = services.projects.history(services.projects.require(self.name))
+        return Releases(
+            releases=[ReleaseSummary.of(release) for release in history.releases],
+            decisions=[DecisionSummary.from_record(decision) for decision in history.timeline()],
+        )
+
+    @translate_errors
+    def endpoint(self, *, stop: bool = False, start: bool = False) -> EndpointStatus:
+        """How to call the endpoint. `stop` deletes it until `start`, which deploys it afresh."""
+        if stop and start:
+            raise InputError("Give --stop or --start, not both.")
+        services = self._session.open()
+        services.projects.require(self.name)
+        if start:
+            since = _ended_releases(services, self.name)
+            endpoints.start(services, self.name)
+            rollout = _follow_rollout(services, self.name, since, True, self._session.progress)
+            return EndpointStatus(
+                **_describe(services, self.name) | rollout.to_dict(), summary=rollout.summary
+            )
+        if stop:
+            with self._session.progress.status("Deleting the endpoint"):
+                teardown.stop_endpoint(services, self.name)
+        return EndpointStatus(**_describe(services, self.name))
+
+    def _decide(self, number: int, approval: Approval, comment: str, wait: bool) -> RolloutStatus:
+        services = self._session.open()
+        since = _ended_releases(services, services.projects.require(self.name))
+        warnings = approval_warnings(services, self.name, number) if approval == "approved" else []
+        decisions.decide(services, self.name, number, approval, by=services.caller(), comment=comment)
+        self._session.progress.note(f"Version {number} is {approval}.")
+        rollout = _follow_rollout(services, self.name, since, wait, self._session.progress)
+        return rollout.model_copy(update={"warnings": warnings, "summary": [*warnings, *rollout.summary]})
+
+
+def _first_failure(releases: list[ReleaseSummary]) -> str | None:
     return next((release.failure for release in releases if release.failure), None)
 
 
-def versions(link: Link, project: str) -> ResultList[Version]:
-    return list_versions(link.open(), project)
-
-
-def releases(link: Link, project: str) -> Releases:
-    services = link.open()
-    history = services.projects.history(services.projects.require(project))
-    return Releases(
-        releases=[ReleaseSummary.of(release) for release in history.releases],
-        decisions=[DecisionSummary.from_record(decision) for decision in history.timeline()],
-    )
-
-
-def decide(link: Link, project: str, number: int, approval: Approval, comment: str, wait: bool) -> Rollout:
-    services = link.open()
-    since = ended_releases(services, services.projects.require(project))
-    warnings = approval_warnings(services, project, number) if approval == "approved" else []
-    decisions.decide(services, project, number, approval, by=services.caller(), comment=comment)
-    link.progress.note(f"Version {number} is {approval}.")
-    rollout = settle(services, project, since, wait, link.progress)
-    return rollout.model_copy(update={"warnings": warnings, "summary": [*warnings, *rollout.summary]})
-
-
-def ended_releases(services: Services, project: str) -> int:
+def _ended_releases(services: Services, project: str) -> int:
     return sum(release.status != "running" for release in services.projects.history(project).releases)
 
 
-def settle(services: Services, project: str, since: int, wait: bool, progress: Progress) -> Rollout:
+def _follow_rollout(
+    services: Services, project: str, since: int, wait: bool, progress: Progress
+) -> RolloutStatus:
     """Follow the releases after the first `since`, and say where the endpoint stands."""
     history = (
         follow_releases(services, project, since, progress) if wait else services.projects.history(project)
@@ -83,7 +158,7 @@ def settle(services: Services, project: str, since: int, wait: bool, progress: P
     lines = release_lines(serving, made)
     if live and live not in made and not serving.warning:
         lines.append(live.headline)
-    return Rollout(
+    return RolloutStatus(
         live=live.version if live else None,
         endpoint=services.endpoints.name(project),
         compiler=live.compiler if live else None,
@@ -93,6 +168,22 @@ def settle(services: Services, project: str, since: int, wait: bool, progress: P
     )
 
 
-def release_lines(serving: Serving, made: list[records.Release]) -> list[str]:
-    lines = [line for release in made for line in (release.headline, *bullets(release.reasons))]
-    return [*lines, serving.warning] if serving.warning else lines
+def _describe(services: Services, project: str) -> View:
+    history, state = services.projects.history(project), services.endpoints.state(project)
+    name, serving = services.endpoints.name(project), serving_of(services, project, history)
+    live = serving.live
+    statement = {
+        "Effect": "Allow",
+        "Action": "sagemaker:InvokeEndpoint",
+        "Resource": services.endpoints.arn(project),
+    }
+    return {
+        "endpoint": name,
+        "state": state.status if state else "Stopped" if history.stopped else "NotDeployed",
+        "serving": serving.state,
+        "warning": serving.warning,
+        "live": live and live.version,
+        "compiler": live and live.compiler,
+        "policy": {"Version": "2012-10-17", "Statement": [statement]},
+        "snippet": _SNIPPET.format(name=name),
+    }

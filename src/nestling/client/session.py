@@ -1,4 +1,4 @@
-"""The way to one stack: the local one, started when it is first needed, or a deployed one."""
+"""The session with one stack, and the base classes of the methods that use it."""
 
 import os
 import threading
@@ -11,6 +11,7 @@ from platformdirs import user_data_path
 
 from nestling.client.progress import Progress
 from nestling.core.errors import StackError
+from nestling.core.storage.names import check_project
 
 # boto3 is imported late, so that reading a local source does not wait for it.
 if TYPE_CHECKING:
@@ -18,24 +19,27 @@ if TYPE_CHECKING:
 
     from nestling.pipeline.services import Services
 
+
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 
 
-def default_home() -> Path:
-    return Path(os.environ.get("NESTLING_HOME") or user_data_path("nestling"))
+class Session:
+    """Reaches a deployed stack, or else the local one, which it starts when that is first needed."""
 
-
-class Link:
     def __init__(
         self,
         stack: str | None,
         progress: Progress,
-        session: "boto3.Session | None" = None,
+        aws: "boto3.Session | None" = None,
         home: Path | None = None,
     ) -> None:
-        self.stack, self.progress, self._session = stack, progress, session
-        self.home = (home or default_home()).expanduser().absolute()
+        self.stack, self.progress, self._aws = stack, progress, aws
+        self.home = (
+            Path(home or os.environ.get("NESTLING_HOME") or user_data_path("nestling"))
+            .expanduser()
+            .absolute()
+        )
         self._services: Services | None = None
         self._opening = threading.Lock()
 
@@ -51,12 +55,31 @@ class Link:
                 if not (self._services and laptop.is_up(self.home)):
                     self._services = laptop.start(self.home, self.progress)
             elif not self._services:
-                clients = Clients(self._session)
+                clients = Clients(self._aws)
                 self._services = Services(clients, Stack.discover(clients, self.stack))
             return self._services
 
 
-def explained(method: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+class StackClient:
+    """The base of the methods that a connection has. A project has some of them too."""
+
+    _scope: str | None = None
+    """The one project that a method covers, if not all of them."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+
+class ProjectClient(StackClient):
+    """The base of the methods that only a project has."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        super().__init__(session)
+        self.name = check_project(name)
+        self._scope = name
+
+
+def translate_errors(method: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """Turn boto3's errors into ours, so that a caller has one family to catch."""
 
     @wraps(method)

@@ -1,0 +1,116 @@
+"""Commands that score a version on a labelled set, and try or apply a policy."""
+
+from typing import Annotated
+
+import typer
+from rich.console import RenderableType
+from rich.text import Text
+
+from nestling.cli.invocation import Invocation
+from nestling.cli.options import (
+    Assignments,
+    Project,
+    SettingsFile,
+    Source,
+    VersionNumber,
+    Wait,
+    read_overrides,
+)
+from nestling.cli.runs import conclude
+from nestling.cli.tables import table, titled_table
+from nestling.client.evaluations import PolicyTradeOff, TradeOffPoint
+from nestling.client.progress import bullets
+from nestling.core.gate.policy import amount, constant, in_words, share
+from nestling.core.tasks.text import TASK_TEXTS, other_metrics, percent
+
+Model = Annotated[str, typer.Argument(metavar="N", help="A version's number, or a run's id.")]
+Reset = Annotated[bool, typer.Option("--reset", help="Start from no policy, in place of the version's own.")]
+
+
+def evaluate(
+    cli: Invocation,
+    number: VersionNumber,
+    source: Source,
+    project: Project,
+    settings: SettingsFile = None,
+    assignments: Assignments = None,
+) -> None:
+    """It changes no split and starts no run. The result is kept with the version, in the console too."""
+    overrides = read_overrides(settings, assignments)
+    found = cli.project(project).evaluate(number, source, overrides)
+    tables = TASK_TEXTS[found.task].score_tables(found.scores, "images")
+    low, high = map(percent, found.interval)
+    headline = (
+        f"Version {found.version} on {found.source}: {found.measure} is {percent(found.accuracy)} "
+        f"(95% interval {low} to {high}), on {found.images:,} images in {found.families:,} families."
+    )
+    cli.result(
+        found,
+        *(line for each in tables for line in titled_table(each)),
+        "",
+        Text(headline, "bold"),
+        f"Also: {other_metrics(found.scores)}; {percent(found.unknown_rate)} marked unknown.",
+        *(in_words(found.policy) if found.policy else ()),
+        *(Text(line, "yellow") for line in bullets(found.warnings)),
+    )
+
+
+def tradeoff(
+    cli: Invocation,
+    model: Model,
+    project: Project,
+    settings: SettingsFile = None,
+    assignments: Assignments = None,
+    reset: Reset = False,
+    label: Annotated[str | None, typer.Option(help="The class whose misses are counted.")] = None,
+) -> None:
+    """It changes nothing, and uses no test image. `nestling policy` takes the same settings."""
+    overrides = read_overrides(settings, assignments)
+    found = cli.project(project).tradeoff(model, overrides, reset=reset, label=label)
+    cli.result(found, *_curves(found), *_summary(found))
+
+
+def policy(
+    cli: Invocation,
+    model: Model,
+    project: Project,
+    settings: SettingsFile = None,
+    assignments: Assignments = None,
+    reset: Reset = False,
+    wait: Wait = True,
+) -> None:
+    """Nothing is trained. The new version is gated, and awaits approval, like any other."""
+    overrides = read_overrides(settings, assignments)
+    started = cli.project(project).policy(model, overrides, reset=reset, wait=wait)
+    conclude(started, wait, cli)
+
+
+def _curves(found: PolicyTradeOff) -> list[RenderableType]:
+    def counts(point: TradeOffPoint) -> list[str]:
+        return [f"{point.missed:,}", f"{point.false_alarms:,}", percent(point.review_share)]
+
+    headings = ["missed", "false alarms", "for review"]
+    by_cost = ([amount(p.miss_cost or 0), *counts(p)] for p in found.by_cost)
+    by_precision = ([share(p.min_precision or 0), *counts(p)] for p in found.by_precision)
+    tables: list[RenderableType] = [
+        table(["a miss costs", *headings], by_cost),
+        "",
+        table(["precision", *headings], by_precision),
+        "",
+    ]
+    return tables if found.by_cost else []
+
+
+def _summary(found: PolicyTradeOff) -> list[RenderableType]:
+    lines: list[RenderableType] = [
+        Text(
+            f"Looking for {found.looking_for} in {found.images:,} held-out images: {found.missed:,} missed, "
+            f"{found.false_alarms:,} false alarms, and {percent(found.review_share)} marked for review.",
+            "bold",
+        ),
+        f"The answers cost {amount(found.cost)} an image, and {constant(found.constant)} would cost "
+        f"{amount(found.constant_cost)}.",
+    ]
+    if found.precision and found.review:
+        lines.append(f"The precision of those that need no review is {found.precision}.")
+    return lines + ([Text(found.refusal, "yellow")] if found.refusal else [])
