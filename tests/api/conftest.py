@@ -1,9 +1,11 @@
 import json
-from urllib.parse import parse_qs
+from types import SimpleNamespace
+from urllib.parse import parse_qs, urlencode
 
 import pytest
 
 from functions.api.app import app
+from nestling.console.server import application
 from tests.pipeline.conftest import CONTEXT, sample, services  # noqa: F401
 
 
@@ -23,3 +25,16 @@ def call(services):  # noqa: F811
         return json.loads(response["body"])
 
     return call
+
+
+def console_over(call, clients):
+    """A test client of the console, whose API is the handler itself."""
+
+    def get(*path, **query):
+        given = {name: value for name, value in query.items() if value is not None}
+        return call("GET", f"/{'/'.join(map(str, path))}?{urlencode(given)}")
+
+    def post(*path, **body):
+        return call("POST", f"/{'/'.join(map(str, path))}", body)
+
+    return application(SimpleNamespace(get=get, post=post), clients, "moto").test_client()

@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 from PIL import Image
 
+from nestling.core.tasks.single_label.review import MATRIX_CLASSES
 from nestling.pipeline.review.evidence import Evidence
-from nestling.pipeline.review.scores import MATRIX_CLASSES
 from nestling.reports.offline import render_report
 from tests.api.records import AWKWARD, add_evaluated_run, add_run, answers
 

@@ -2,23 +2,16 @@
 
 import re
 from html import unescape
-from types import SimpleNamespace
-from urllib.parse import urlencode
 
 import pytest
 
-from nestling.console.server import application
+from tests.api.conftest import console_over
 from tests.loop.conftest import ordinary
 
 
 @pytest.fixture
 def console(old, call):
-    def get(*path, **query):
-        given = urlencode({name: value for name, value in query.items() if value is not None})
-        return call("GET", f"/{'/'.join(path)}?{given}")
-
-    api = SimpleNamespace(get=get, post=lambda *path, **body: call("POST", f"/{'/'.join(path)}", body))
-    return application(api, old.clients, "moto").test_client()
+    return console_over(call, old.clients)
 
 
 def follow(console, page, words):

@@ -2,31 +2,18 @@
 
 import html
 import re
-from urllib.parse import urlencode
 
 import pytest
 
-from nestling.console.server import application
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.dataset.manifests import overrides
+from tests.api.conftest import console_over
 from tests.policies.colours import CRACK, FINE, to_the_end, trained
-
-
-class InProcess:
-    def __init__(self, call):
-        self._call = call
-
-    def get(self, *path, **query):
-        given = {name: value for name, value in query.items() if value is not None}
-        return self._call("GET", f"/{'/'.join(map(str, path))}?{urlencode(given)}")
-
-    def post(self, *path, **body):
-        return self._call("POST", f"/{'/'.join(map(str, path))}", body)
 
 
 @pytest.fixture
 def console(services, call):
-    return application(InProcess(call), services.clients, "moto").test_client()
+    return console_over(call, services.clients)
 
 
 @pytest.mark.parametrize(("tags", "focus"), [(False, f"but:{FINE}"), (True, f"only:{CRACK}")])

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from flask import current_app, request
+from flask import current_app, render_template, request
 
 from nestling.aws.clients import Clients
 from nestling.console.api import Api
@@ -21,3 +21,8 @@ def listing(*path: str, **query: object) -> View:
     """The page of a list that the request's `after` asks for."""
     after = request.args.get("after")
     return api().get(*path, after=after, **query) | {"after": after}
+
+
+def render_part(template: str, **context: object) -> str:
+    """A whole page around a template that the scripts fetch to show inside another."""
+    return render_template("console/base.html", part=template, **context)

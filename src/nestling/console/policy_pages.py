@@ -65,7 +65,9 @@ def images(run: str, name: ImageSet) -> str:
         ]
 
     page = Paging(after=request.args.get("after", "0")[:20]).forwards(chosen.rows(name), pictured)
-    return render_template("console/policy_images.html", run=run, name=name, page=page, state=_state(chosen))
+    return render_template(
+        "console/policy_images.html", run=found, name=name, page=page, state=_state(chosen)
+    )
 
 
 @pages.post("")

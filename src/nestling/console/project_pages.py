@@ -6,10 +6,10 @@ from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from nestling.console import photos
-from nestling.console.context import api, listing
-from nestling.console.explanations import explanation
+from nestling.console.context import api, listing, render_part
 from nestling.core.dataset.pixel_range import Range, in_words
 from nestling.core.errors import InputError
+from nestling.core.tasks import DEFAULT_TASK
 from nestling.reports import charts
 
 pages = Blueprint("projects", __name__)
@@ -29,7 +29,7 @@ def versions(project: str) -> str:
 def accuracy(project: str) -> str:
     newest = api().get("projects", project, "versions", limit=100)
     broad, narrow = charts.accuracy(newest["items"], 1120), charts.accuracy(newest["items"][:20], 340)
-    return render_template("console/accuracy.html", broad=broad, narrow=narrow, page=newest)
+    return render_part("console/accuracy.html", broad=broad, narrow=narrow, page=newest)
 
 
 @pages.get("/projects/<project>/runs")
@@ -48,8 +48,8 @@ def decisions(project: str) -> str:
 
 
 @pages.get("/projects/<project>/try")
-def trial(project: str) -> str:
-    return _tab("trial", project)
+def try_it(project: str) -> str:
+    return _tab("try_it", project)
 
 
 @pages.post("/projects/<project>/try")
@@ -61,11 +61,13 @@ def predict(project: str) -> str:
     pixel_range = _live_range(project) if deep else None
     sent = photos.for_api(data, pixel_range)
     answer = api().post("projects", project, "predict", image=sent)
-    run = api().get("projects", project, "versions", answer["version"])["run"]
-    return render_template(
+    answering = api().get("projects", project, "versions", answer["version"])
+    run = answering["run"]
+    return render_part(
         "console/prediction.html",
+        task=answering["task"] or DEFAULT_TASK,
         answer=answer,
-        explanation=run and explanation(run, data, answer["predictions"][0]["label"]),
+        explanation=run and photos.explain(run, data, answer["predictions"][0]["label"]),
         name=photo.filename,
         # A browser shows such an image nearly black, or not at all.
         seen=deep and photos.for_browser(sent, pixel_range),
@@ -97,9 +99,7 @@ def evaluation(project: str, number: int, id: str) -> str:
 @pages.get("/projects/<project>/versions/<int:number>/standing")
 def standing(project: str, number: int) -> str:
     """The part of the version's page that changes during a release."""
-    return render_template(
-        "console/standing.html", version=api().get("projects", project, "versions", number)
-    )
+    return render_part("console/decision.html", version=api().get("projects", project, "versions", number))
 
 
 @pages.post("/projects/<project>/versions/<int:number>/<any(approve, reject):verb>")

@@ -1,13 +1,25 @@
-"""A run: its steps and logs, steering it, and correcting its labels."""
+"""A run's pages: its steps and logs, its evidence, and correcting its labels."""
 
+import base64
+from typing import cast
+
+from botocore.exceptions import BotoCoreError, ClientError
 from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
-from nestling.console.context import api, listing
-from nestling.core.errors import InputError
+from nestling.console import photos
+from nestling.console.context import api, clients, listing, render_part
+from nestling.console.guard import CHART_HEADERS
+from nestling.core.errors import InputError, NestlingError, NotFoundError
 from nestling.core.storage.names import project_of
+from nestling.core.storage.spreadsheets import as_csv
+from nestling.core.tasks import TaskName
+from nestling.core.tasks.review import REVIEWS, Json
+from nestling.reports import charts
+from nestling.reports.tuning import to_html, tuning_chart
 
 pages = Blueprint("runs", __name__, url_prefix="/runs/<run>")
+_PROBLEM_COLUMNS = ("kind", "manifest", "line", "uri", "message")
 
 
 @pages.get("")
@@ -30,9 +42,68 @@ def log(run: str, step: str) -> str:
 
 
 @pages.post("/<any(retry, cancel, register):verb>")
-def steer(run: str, verb: str) -> Response:
+def act(run: str, verb: str) -> Response:
     body = {"reason": request.form["reason"]} if verb == "register" else {}
     return redirect(url_for(".show", run=api().post("runs", run, verb, **body)["id"]), 303)
+
+
+@pages.get("/images")
+def images(run: str) -> str:
+    query = {name: request.args.get(name) for name in ("set", "label", "predicted", "limit")}
+    page = listing("runs", run, "images", **query)
+    return render_template("console/images.html", run=run, task=_task(run), query=query, page=page)
+
+
+@pages.get("/image")
+def image(run: str) -> str:
+    found = api().get("runs", run, "image", uri=request.args["uri"])
+    picture = photos.for_browser(found["image"])
+    return render_template("console/image.html", run=run, task=_task(run), image=found, picture=picture)
+
+
+@pages.get("/explanation")
+def explanation(run: str) -> str:
+    found = api().get("runs", run, "image", uri=request.args["uri"])
+    label = request.args.get("label") or found.get("suggested")
+    shown = photos.explain(run, base64.b64decode(found["image"]), label, found["uri"])
+    return render_part("console/explanation.html", explanation=shown)
+
+
+@pages.get("/training")
+def training(run: str) -> str:
+    found = api().get("runs", run, "training")
+    return render_part("evidence/training.html", training=found, curves=charts.curves(found["epochs"]))
+
+
+@pages.get("/tuning")
+def tuning(run: str) -> Response:
+    """Read from SageMaker with the user's credentials, since the function has neither pandas nor Altair."""
+    try:
+        if not (job := api().get("runs", run, "report")["tuning_job"]):
+            raise NotFoundError(f"Run {run} had no tuning job.")
+        page = to_html(tuning_chart(job, session=clients()))
+    except (NestlingError, BotoCoreError, ClientError) as error:
+        # The usual error page may not be framed.
+        page = render_template("console/no_charts.html", message=str(error))
+    return Response(page, headers=CHART_HEADERS, mimetype="text/html")
+
+
+@pages.get("/problems")
+def problems(run: str) -> str:
+    return render_part("console/problems.html", run=run, page=listing("runs", run, "problems", limit=10))
+
+
+@pages.get("/problems.csv")
+def problems_csv(run: str) -> Response:
+    rows: list[list[object]] = []
+    after: str | None = "0"
+    while after:
+        page = api().get("runs", run, "problems", limit=1000, after=after)
+        rows += ([problem[column] for column in _PROBLEM_COLUMNS] for problem in page["items"])
+        after = page["next"]
+    response = Response(as_csv(_PROBLEM_COLUMNS, rows), mimetype="text/csv")
+    response.headers.set("Content-Disposition", "attachment", filename=f"{run}-problems.csv")
+    return response
 
 
 @pages.get("/labels")
@@ -42,10 +113,10 @@ def labels(run: str) -> str:
 
 
 @pages.get("/labels/<any(suspects, outliers):kind>")
-def doubted(run: str, kind: str) -> str:
-    classes = api().get("runs", run, "report")["data"]["classes"]
-    page = listing("runs", run, "images", set=kind)
-    return render_template("console/doubted.html", run=run, kind=kind, classes=classes, page=page)
+def flagged(run: str, kind: str) -> str:
+    report, page = api().get("runs", run, "report"), listing("runs", run, "images", set=kind)
+    classes = report["data"]["classes"]
+    return render_part("console/flagged.html", run=report["run"], kind=kind, classes=classes, page=page)
 
 
 @pages.post("/labels/keep")
@@ -56,9 +127,14 @@ def keep(run: str) -> str:
 
 @pages.post("/labels")
 def correct(run: str) -> Response:
-    form = request.form
+    form, review = request.form, REVIEWS[_task(run)]
+
+    def change(card: str) -> Json:
+        labels = list(filter(None, form.getlist(f"labels-{card}")))
+        return {"drop": True} if form[card] == "drop" else review.correction(labels)
+
     corrections = [
-        {"uri": form[f"uri-{card}"]} | _change(card)
+        {"uri": form[f"uri-{card}"]} | change(card)
         for card in form.getlist("card")
         if form.get(card, "keep") != "keep"
     ]
@@ -68,10 +144,5 @@ def correct(run: str) -> Response:
     return redirect(url_for(".show", run=started["id"]), 303)
 
 
-def _change(card: str) -> dict[str, object]:
-    form = request.form
-    if form[card] == "drop":
-        return {"drop": True}
-    if f"tagged-{card}" in form:
-        return {"labels": list(filter(None, form.getlist(f"labels-{card}")))}
-    return {"label": form[f"label-{card}"]}
+def _task(run: str) -> TaskName:
+    return cast(TaskName, api().get("runs", run)["task"])

@@ -14,7 +14,7 @@ from waitress.wasyncore import close_all
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 from nestling.aws.clients import Clients
-from nestling.console import evidence_pages, policy_pages, project_pages, run_pages, traffic_pages
+from nestling.console import policy_pages, project_pages, run_pages, traffic_pages
 from nestling.console.api import Api, ApiError
 from nestling.console.guard import HEADERS, HOST, Guard
 from nestling.console.photos import MAX_UPLOAD_BYTES
@@ -25,14 +25,14 @@ _TEMPLATES = PrefixLoader({"console": PackageLoader("nestling.console")})
 
 
 @dataclass(frozen=True)
-class Server:
+class ConsoleServer:
     url: str
     run: Callable[[], None]
     stop: Callable[[], None] = lambda: None
     """Ends `run`, from another thread."""
 
 
-def listen(api: Api, clients: Clients, place: str, port: int) -> Server:
+def listen(api: Api, clients: Clients, place: str, port: int) -> ConsoleServer:
     """Port 0 takes any free one. `place` names the stack on every page."""
     try:
         listener = socket.create_server((HOST, port))
@@ -48,7 +48,7 @@ def listen(api: Api, clients: Clients, place: str, port: int) -> Server:
         # The server's own thread closes the sockets, since it is waiting on them.
         server.trigger.pull_trigger(lambda: close_all(sockets))
 
-    return Server(f"http://{HOST}:{port}/{secret}/", server.run, stop)
+    return ConsoleServer(f"http://{HOST}:{port}/{secret}/", server.run, stop)
 
 
 def application(api: Api, clients: Clients, place: str) -> Flask:
@@ -57,7 +57,7 @@ def application(api: Api, clients: Clients, place: str) -> Flask:
     app.config.update(API=api, CLIENTS=clients, MAX_CONTENT_LENGTH=MAX_UPLOAD_BYTES)
     app.jinja_env = rendering.environment(_TEMPLATES)  # type: ignore[assignment]
     app.jinja_env.globals.update(url_for=url_for, place=place, styles=rendering.STYLES, offline=None)
-    for pages in (project_pages, run_pages, evidence_pages, policy_pages, traffic_pages):
+    for pages in (project_pages, run_pages, policy_pages, traffic_pages):
         app.register_blueprint(pages.pages)
     for kind in (HTTPException, NestlingError, BotoCoreError, ClientError):
         app.register_error_handler(kind, _error_page)

@@ -5,8 +5,9 @@ import base64
 from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
-from nestling.console.context import api, listing
+from nestling.console.context import api, listing, render_part
 from nestling.core.errors import InputError
+from nestling.core.tasks import DEFAULT_TASK
 from nestling.reports import traffic_charts
 
 pages = Blueprint("traffic", __name__, url_prefix="/projects/<project>")
@@ -27,14 +28,17 @@ def checks(project: str) -> str:
 @pages.get("/traffic/charts")
 def charts(project: str) -> str:
     found = api().get("projects", project, "checks", limit=_CHARTED)["items"]
-    return render_template("console/traffic_charts.html", charts=traffic_charts.over_time(found[::-1]))
+    return render_part("console/traffic_charts.html", charts=traffic_charts.over_time(found[::-1]))
 
 
 @pages.get("/traffic/<id>/images")
 def images(project: str, id: str) -> str:
     query = {name: request.args.get(name) for name in ("marked", "label", "finding", "limit")}
     page = listing("projects", project, "checks", id, "images", **query)
-    return render_template("console/captured.html", project=project, id=id, query=query, page=page)
+    # A project has one task for life, so any of its versions tells it.
+    versions = api().get("projects", project, "versions")["items"]
+    task = next((each["task"] for each in versions if each["task"]), DEFAULT_TASK)
+    return render_template("console/captured.html", project=project, task=task, id=id, query=query, page=page)
 
 
 @pages.get("/label")

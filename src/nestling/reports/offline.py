@@ -8,6 +8,7 @@ from markupsafe import Markup
 from nestling.aws.set_evaluations import results_of
 from nestling.core.runs.run import Run
 from nestling.core.storage.documents import now
+from nestling.core.tasks.review import REVIEWS
 from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.images import ImageQuery, ImageSet, image_page
 from nestling.pipeline.review.paging import Paging
@@ -24,18 +25,18 @@ CELL_BUDGET = 400
 
 def render_report(services: Services, evidence: Sequence[Evidence], tuning_page: str | None) -> str:
     stylesheet = "".join((rendering.STATIC / name).read_text("utf-8") for name in rendering.STYLES)
-    reports = [each.view() | _afterwards(services, each.run) for each in evidence]
-    carried = _Carried(services, evidence)
+    reports = [each.view() | _version_history(services, each.run) for each in evidence]
+    embedded = _Embedded(services, evidence)
     for report in reports:
-        carried.choose_cells(report)
+        embedded.add_popovers(report)
     templates = rendering.environment()
-    templates.globals["offline"] = carried
+    templates.globals["offline"] = embedded
     return templates.get_template("offline.html").render(
         reports=reports, tuning=tuning_page, stylesheet=Markup(stylesheet), written=now().isoformat()
     )
 
 
-def _afterwards(services: Services, run: Run) -> View:
+def _version_history(services: Services, run: Run) -> View:
     """What became of the run's version."""
     timeline = services.projects.history(run.project).timeline()
     return {
@@ -49,12 +50,12 @@ def _afterwards(services: Services, run: Run) -> View:
 @dataclass(frozen=True)
 class _Popover:
     id: str
-    run: str
+    task: str
     query: dict[str, str]
     page: View
 
 
-class _Carried:
+class _Embedded:
     """Gives the templates what the console would fetch on demand."""
 
     def __init__(self, services: Services, evidence: Sequence[Evidence]) -> None:
@@ -62,15 +63,16 @@ class _Carried:
         self._evidence = {each.run.id: each for each in evidence}
         self.popovers: dict[tuple[str, ...], _Popover] = {}
 
-    def choose_cells(self, report: View) -> None:
+    def add_popovers(self, report: View) -> None:
         if not (scores := report["scores"]):
             return
         run, room = report["run"]["id"], CELL_BUDGET
-        for query in _cells(scores) if scores["matrix"] else _tag_errors(scores):
+        for query in REVIEWS[scores["task"]].linked_images(scores):
             if room <= 0:
                 return
             page = image_page(self._evidence[run], ImageQuery.model_validate(query | {"limit": CELL_IMAGES}))
-            self.popovers[_key(run, query)] = _Popover(f"images-{len(self.popovers)}", run, query, page)
+            name = f"images-{len(self.popovers)}"
+            self.popovers[_key(run, query)] = _Popover(name, scores["task"], query, page)
             room -= len(page["items"])
 
     def popover(self, run: str, **query: str) -> str | None:
@@ -86,33 +88,6 @@ class _Carried:
     def training(self, run: str) -> tuple[View, list[Markup]]:
         view = training_view(self._services, self._evidence[run].run)
         return view, charts.curves(view["epochs"])
-
-
-def _cells(scores: View) -> list[dict[str, str]]:
-    """The largest confusions, then the diagonal and the weakest classes."""
-    matrix = scores["matrix"]
-    cells = [
-        (label == predicted, -images, label, predicted)
-        for label, row in zip(matrix["classes"], matrix["counts"], strict=True)
-        for predicted, images in zip(matrix["classes"], row, strict=True)
-        if images
-    ]
-    pairs = [(cell["label"], cell["predicted"]) for cell in scores["confusions"]]
-    pairs += [(label, predicted) for *_, label, predicted in sorted(cells)]
-    queries = [{"label": label, "predicted": predicted} for label, predicted in dict.fromkeys(pairs)]
-    weak = (each["name"] for each in scores["classes"] if each["recall"]["value"] < 1)
-    return queries + [{"set": "mistakes", "label": name} for name in weak]
-
-
-def _tag_errors(scores: View) -> list[dict[str, str]]:
-    """Each tag's misses and false alarms, the weakest tag first."""
-    kinds = (("missed", "label"), ("false_alarms", "predicted"))
-    return [
-        {"set": "mistakes", side: tag["name"]}
-        for tag in scores["classes"]
-        for kind, side in kinds
-        if tag[kind]
-    ]
 
 
 def _key(run: str, query: dict[str, str]) -> tuple[str, ...]:

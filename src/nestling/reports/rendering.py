@@ -11,7 +11,7 @@ from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictU
 from markupsafe import Markup, escape
 
 from nestling.core.gate.policy import amount
-from nestling.core.tasks.words import figure_title, measure_of
+from nestling.core.tasks.words import figure_name, figure_title, measure_of
 
 STATIC = Path(__file__).parent / "static"
 STYLES = ("base.css", "parts.css", "evidence.css")
@@ -32,23 +32,16 @@ def environment(*more: BaseLoader) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for each in (
-        amount,
-        percent,
-        points,
-        count,
-        duration,
-        moment,
-        file_name,
-        person,
-        prose,
-        setting,
-        tone,
-        figure_title,
-        measure,
-    ):
-        made.filters[each.__name__] = each
+    filters = (amount, percent, points, count, duration, moment, file_name, person, prose, setting, tone)
+    task_filters = (figure_name, figure_title, measure, task_template)
+    made.filters |= {each.__name__: each for each in (*filters, *task_filters)}
+    made.globals["parts_of"] = lambda task: made.get_template(task_template(task, "parts.html")).module
     return made
+
+
+def task_template(task: str, name: str) -> str:
+    """Each task has a scores.html, and a parts.html whose macros pages reach as `parts_of(task)`."""
+    return f"tasks/{task.replace('-', '_')}/{name}"
 
 
 def percent(share: float | None) -> str:

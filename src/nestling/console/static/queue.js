@@ -10,7 +10,7 @@ const cards = [...(form?.querySelectorAll("[data-images] > li") ?? [])].map((ite
   confirmed: false,
 }));
 const marks = (card) => card.marked ?? card.saved ?? JSON.parse(card.item.dataset.answer);
-const tagged = form?.dataset.queue === "checkbox";
+const choosesSeveral = form?.dataset.queue === "checkbox";
 const AHEAD = 3;
 let classes, search, listed, at;
 
@@ -64,8 +64,8 @@ function choose(name) {
   const card = cards[at];
   const before = marks(card);
   classes.add(name);
-  card.marked = !tagged ? [name] : before.includes(name) ? before.filter((tag) => tag !== name) : [...before, name];
-  if (tagged) show(at);
+  card.marked = !choosesSeveral ? [name] : before.includes(name) ? before.filter((tag) => tag !== name) : [...before, name];
+  if (choosesSeveral) show(at);
   else confirm();
 }
 

@@ -14,6 +14,7 @@ from nestling.core.dataset.splits import Span
 from nestling.core.errors import NotFoundError
 from nestling.core.tasks.documents import BasePrediction
 from nestling.core.tasks.outcomes import outcome
+from nestling.core.tasks.review import REVIEWS
 from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.views import View
@@ -64,8 +65,8 @@ def _members(evidence: Evidence, query: ImageQuery) -> Sequence[Image]:
             return outcome(p, apart).gain == (1 if name == "fixed" else -1)
         return name == "test" or outcome(p).wrong
 
-    confused = evidence.run.task == "single-label" and len({query.label, query.predicted} - {None}) == 2
-    whole = name == "test" and not confused
+    only_mistakes = REVIEWS[evidence.run.task].selects_only_mistakes(query.label, query.predicted)
+    whole = name == "test" and not only_mistakes
     among = evidence.mentioning(query.label or query.predicted) if whole else evidence.notable
     return sorted(filter(belongs, among), key=lambda p: -outcome(p).sureness)
 

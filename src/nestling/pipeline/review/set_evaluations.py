@@ -11,7 +11,7 @@ from nestling.core.models.policy import PolicyReport
 from nestling.core.results import Result
 from nestling.core.tasks import TASKS, TaskName
 from nestling.core.tasks.documents import BaseEvaluation
-from nestling.pipeline.review.scores import figures_view
+from nestling.core.tasks.review import REVIEWS
 from nestling.pipeline.review.views import EvaluationSummary, View
 
 LISTED_PROBLEMS = 100
@@ -86,7 +86,8 @@ def read_evaluation(bucket: Bucket, version: Version, id: str) -> SetEvaluation:
         raise NotFoundError(f"Version {version.number} has no evaluation {id}. Its page lists those it has.")
     details = bucket.read(keys.details, SetDetails)
     evaluation: BaseEvaluation = bucket.read(keys.scores, TASKS[result.task].evaluation)
-    scores = figures_view(evaluation)
+    review = REVIEWS[result.task]
+    scores = review.figures(evaluation)
     return SetEvaluation.of(
         result,
         version=version.number,
@@ -95,7 +96,7 @@ def read_evaluation(bucket: Bucket, version: Version, id: str) -> SetEvaluation:
         unknown_rate=evaluation.unknown_rate,
         policy=scores.get("policy"),
         classes={each["name"]: _class_figures(each) for each in scores["classes"]},
-        confusion=evaluation.model_dump(include={"scores"})["scores"].get("confusion_matrix"),
+        confusion=review.confusion_matrix(evaluation),
         known=_subset_score(result.known),
         unseen=_subset_score(result.unseen),
         wrong=result.mistakes,

@@ -8,7 +8,7 @@ from pydantic import Field, field_serializer
 
 from nestling.aws.set_evaluations import results_by_run
 from nestling.core import history
-from nestling.core.gate.statistics import Estimate, wilson_interval
+from nestling.core.gate.statistics import wilson_interval
 from nestling.core.history import Approval, ReleaseStatus, Verification
 from nestling.core.models.evaluations import SetResult
 from nestling.core.results import Result, ResultList, WorkResult
@@ -208,7 +208,3 @@ def approval_warnings(services: Services, project: str, number: int) -> list[str
     displaced = services.projects.history(project).baseline()
     stale = stale_verdict(number, services.runs.find(run) if run else None, displaced)
     return [stale] if stale else []
-
-
-def estimate_view(estimate: Estimate) -> View:
-    return estimate.model_dump(include={"value", "low", "high"})
