@@ -19,7 +19,7 @@ from nestling.core.dataset.splits import Span
 from nestling.core.models.backbones import Recipe
 from tests.e2e.laptop import FAST, Laptop
 from tests.e2e.shapes import write_shapes
-from training.jobs.process import SHARD_IMAGES
+from training.data.embedding import SHARD_IMAGES
 
 EACH_CLASS, ROUNDS = 20, 3
 

@@ -10,8 +10,7 @@ from functions.tasks import Task, answer
 from nestling.core.errors import NestlingError
 from nestling.core.runs.run import Run
 from nestling.core.runs.steps import Move
-from nestling.pipeline.train import intake, records, steps, tracking
-from nestling.pipeline.train.steps import gate
+from nestling.pipeline.train import intake, records, steps, tracking, verdict
 
 
 class TrainTask(Task):
@@ -36,13 +35,11 @@ def _perform(task: TrainTask) -> Move:
     run = records.load(services(), task.run, task.execution)
     try:
         match task.action:
-            case "advance":
-                return steps.advance(services(), run, task.failure)
             case "decline":
-                return gate.decline(services(), run)
+                return verdict.decline(services(), run)
             case "fail":
                 return records.fail(services(), run, str(task.failure))
             case step:
-                return steps.take(services(), run, step, task.failure)
+                return steps.run_step(services(), run, step, task.failure)
     except NestlingError as error:
         return records.fail(services(), run, str(error))

@@ -1,7 +1,7 @@
 # No YAML anchors: CloudFormation does not promise to resolve them in a definition file.
 #
 # A step with a job has four states. The step itself calls the function, which reads the record and answers with
-# a move. "After <step>" follows that move: on to the next step, to the job, or to a wait. The job and the wait
+# a transition. "After <step>" follows it: on to the next step, to the job, or to a wait. The job and the wait
 # both lead back to the step, which asks SageMaker how things stand. A job's TimeoutSeconds allows the longest
 # max_minutes, and a day to find capacity.
 Comment: >-
@@ -73,7 +73,7 @@ States:
   After Process:
     Type: Choice
     Choices:
-      - {Condition: "{% $states.input.next = 'Advance' %}", Next: Split}
+      - {Condition: "{% $states.input.next = 'Advance' %}", Next: Select}
       - {Condition: "{% $states.input.next = 'Process' %}", Next: Process job}
       - {Condition: "{% $states.input.next = 'Wait' %}", Next: Wait to process}
     Default: Ended
@@ -86,6 +86,65 @@ States:
     Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Process}]
     Next: Process
   Wait to process: {Type: Wait, Seconds: "{% $states.input.seconds %}", Next: Process}
+
+  # Select and Reprocess are skipped unless model.prefer leaves the backbone configuration open.
+  Select:
+    Type: Task
+    Resource: arn:${Partition}:states:::lambda:invoke
+    Arguments:
+      FunctionName: ${StepsFunction}
+      Payload: "{% $merge([$states.context.Execution.Input, $states.input, {'action': 'select'}]) %}"
+    Output: "{% $states.result.Payload %}"
+    Retry:
+      - {ErrorEquals: [Lambda.TooManyRequestsException, Lambda.SdkClientException], BackoffRate: 2.0, MaxAttempts: 11}
+      - {ErrorEquals: [States.ALL], BackoffRate: 3.0, MaxAttempts: 4}
+    Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Record failure}]
+    Next: After Select
+  After Select:
+    Type: Choice
+    Choices:
+      - {Condition: "{% $states.input.next = 'Advance' %}", Next: Reprocess}
+      - {Condition: "{% $states.input.next = 'Select' %}", Next: Select job}
+      - {Condition: "{% $states.input.next = 'Wait' %}", Next: Wait to select}
+    Default: Ended
+  Select job:
+    Type: Task
+    Resource: arn:${Partition}:states:::sagemaker:createProcessingJob.sync
+    Arguments: "{% $states.input.request %}"
+    TimeoutSeconds: 518400
+    Output: {caught: null}
+    Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Select}]
+    Next: Select
+  Wait to select: {Type: Wait, Seconds: "{% $states.input.seconds %}", Next: Select}
+
+  Reprocess:
+    Type: Task
+    Resource: arn:${Partition}:states:::lambda:invoke
+    Arguments:
+      FunctionName: ${StepsFunction}
+      Payload: "{% $merge([$states.context.Execution.Input, $states.input, {'action': 'reprocess'}]) %}"
+    Output: "{% $states.result.Payload %}"
+    Retry:
+      - {ErrorEquals: [Lambda.TooManyRequestsException, Lambda.SdkClientException], BackoffRate: 2.0, MaxAttempts: 11}
+      - {ErrorEquals: [States.ALL], BackoffRate: 3.0, MaxAttempts: 4}
+    Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Record failure}]
+    Next: After Reprocess
+  After Reprocess:
+    Type: Choice
+    Choices:
+      - {Condition: "{% $states.input.next = 'Advance' %}", Next: Split}
+      - {Condition: "{% $states.input.next = 'Reprocess' %}", Next: Reprocess job}
+      - {Condition: "{% $states.input.next = 'Wait' %}", Next: Wait to reprocess}
+    Default: Ended
+  Reprocess job:
+    Type: Task
+    Resource: arn:${Partition}:states:::sagemaker:createProcessingJob.sync
+    Arguments: "{% $states.input.request %}"
+    TimeoutSeconds: 518400
+    Output: {caught: null}
+    Catch: [{ErrorEquals: [States.ALL], Output: {caught: "{% $states.errorOutput %}"}, Next: Reprocess}]
+    Next: Reprocess
+  Wait to reprocess: {Type: Wait, Seconds: "{% $states.input.seconds %}", Next: Reprocess}
 
   Split:
     Type: Task
@@ -104,8 +163,6 @@ States:
     Choices:
       - {Condition: "{% $states.input.next = 'Advance' %}", Next: Train}
       - {Condition: "{% $states.input.next = 'Split' %}", Next: Split job}
-      # model.prefer has found a better pass through the backbone, which the other images now take.
-      - {Condition: "{% $states.input.next = 'Again' %}", Next: Process}
       - {Condition: "{% $states.input.next = 'Wait' %}", Next: Wait to split}
     Default: Ended
   Split job:

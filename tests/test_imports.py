@@ -30,7 +30,7 @@ def test_boto3s_stubs_are_imported_only_while_types_are_checked():
     ] == []
 
 
-def test_choosing_a_pass_does_not_wait_for_tensorflow():
-    modules = "training.jobs.split, training.heads.backbone_selection"
+def test_choosing_a_backbone_does_not_wait_for_tensorflow():
+    modules = "training.jobs.select, training.jobs.split"
     script = f"import sys, {modules}; print('tensorflow' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "False\n"

@@ -21,7 +21,7 @@ from pathlib import Path
 
 MAX_MESSAGE_BYTES = 1000
 # The jobs that embed, and a build for CUDA 12, which TensorFlow's GPU image has.
-_EMBEDDING_JOBS = ("embed_set", "process", "process_and_split")
+_EMBEDDING_JOBS = ("embed_set", "process", "select")
 GPU_RUNTIME = "onnxruntime-gpu==1.26.0"
 _PIN = re.compile(r"^(?P<pin>(?P<name>[\w.-]+)==\S+) +# for (?P<needers>.+)$", re.MULTILINE)
 

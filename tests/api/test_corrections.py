@@ -15,7 +15,7 @@ CUMULATIVE = {"dataset": {"mode": "cumulative"}}
 
 def planned(services, run_id):
     """The run's plan, and its rows by file name."""
-    plan, keys = make_plan(services, services.runs.get(run_id)), RunKeys(run_id)
+    (plan, _), keys = make_plan(services, services.runs.get(run_id)), RunKeys(run_id)
     summary = DatasetSummary(digest="", classes=["a", "b"], splits={}, class_counts={}, backbone_key="")
     services.bucket.write(keys.summary, summary)
     return plan, {row.uri.rpartition("/")[2]: row for row in services.bucket.read_lines(keys.rows, Row)}

@@ -43,7 +43,7 @@ def test_no_job_hides_an_import_from_the_pins():
     assert {name for name in hiding if not name.endswith("/tasks/__init__.py")} == allowed
 
 
-@pytest.mark.parametrize("job", ["prepare", "process", "process_and_split", "split", "evaluate"])
+@pytest.mark.parametrize("job", ["prepare", "process", "select", "split", "evaluate"])
 def test_only_a_job_that_makes_models_installs_what_makes_them(job, monkeypatch):
     monkeypatch.setattr(bootstrap, "_installed", lambda name: False)
     names = {pin.partition("==")[0] for pin in bootstrap.missing(pins.JOBS.read_text(), job)}
@@ -54,7 +54,7 @@ def test_only_a_job_that_makes_models_installs_what_makes_them(job, monkeypatch)
 @pytest.mark.parametrize(
     ("job", "variables", "expected"),
     [
-        ("process_and_split", {}, "onnxruntime-gpu"),
+        ("select", {}, "onnxruntime-gpu"),
         ("evaluate", {}, "onnxruntime"),
         ("process", {"PIP_NO_INDEX": "1"}, "onnxruntime"),
         ("process", {"PATH": ""}, "onnxruntime"),

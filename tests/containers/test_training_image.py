@@ -8,10 +8,8 @@ import pytest
 from nestling.core.runs.run import Plan
 from nestling.core.settings import merge, resolve
 from nestling.core.storage.layout import RunKeys
+from nestling.pipeline.train.data import Prepare, Process, Split
 from nestling.pipeline.train.evaluation import Evaluate
-from nestling.pipeline.train.steps.prepare import Prepare
-from nestling.pipeline.train.steps.process import Process
-from nestling.pipeline.train.steps.split import Split
 from nestling.pipeline.train.training import Train
 from nestling.serving.classifier import Classifier
 from nestling.serving.images import resize

@@ -13,10 +13,10 @@ def cost(images=MILLION, new=MILLION, prepared=True, **layer):
     return estimate(resolve(layer), PROBE, images, new, prepared)
 
 
-def test_a_small_retrain_pays_for_waiting_for_three_hosts():
+def test_a_small_retrain_pays_for_waiting_for_four_hosts():
     small = cost(1000, 50)
-    assert (small.hosts, small.minutes, small.dollars, small.warning) == (3, 16, 0.10, None)
-    assert cost(1000, 1000, prepared=False).hosts == 4
+    assert (small.hosts, small.minutes, small.dollars, small.warning) == (4, 21, 0.14, None)
+    assert cost(1000, 1000, prepared=False).hosts == 5
 
 
 def test_one_host_cannot_embed_a_million_in_time_and_the_advised_number_can():

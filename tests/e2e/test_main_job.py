@@ -45,14 +45,15 @@ def unseen(tmp_path_factory):
 def test_a_run_goes_through_every_step_to_a_version(trained):
     assert (trained["status"], trained["version"], trained["reused"]) == ("registered", 1, None)
     assert trained["splits"] == {"train": 42, "validation": 9, "test": 9}
-    assert [(step["name"], step["status"]) for step in trained["steps"]] == [(name, "done") for name in STEPS]
+    expected = dict.fromkeys(STEPS, "done") | {"select": "skipped", "reprocess": "skipped"}
+    assert [(step["name"], step["status"]) for step in trained["steps"]] == list(expected.items())
 
 
 def test_the_steps_are_states_whose_payloads_are_small(laptop, trained):
     arn = f"{laptop.services.stack.train_machine.replace(':stateMachine:', ':execution:')}:{trained['id']}-1"
     events = laptop.clients.pages("stepfunctions", "get_execution_history", "events", executionArn=arn)
     entered = [event["stateEnteredEventDetails"] for event in events if "stateEnteredEventDetails" in event]
-    expected = ["Plan", "Prepare", "Process", "Split", "Train", "Evaluate", "Gate", "Register"]
+    expected = [name.capitalize() for name in STEPS]
     assert list(dict.fromkeys(state["name"] for state in entered if state["name"] in expected)) == expected
     assert max(len(state["input"]) for state in entered) < 8192
 

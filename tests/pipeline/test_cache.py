@@ -3,7 +3,7 @@ from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import Span
 from nestling.core.runs.run import Plan
 from nestling.core.storage.layout import RunKeys
-from nestling.pipeline.train.steps import process
+from nestling.pipeline.train import data
 from tests.pipeline.uploads import planned
 
 
@@ -25,10 +25,10 @@ def test_a_cache_too_large_for_a_function_to_read_is_left_to_the_job(services, m
     cache.add_embeddings("first", b"", ["hash"], b"features")
     cache.add_patches("first", {"hash": b"patches"})
     cache.add_sources("first", [Source(row.uri, row.etag, "hash") for row in rows])
-    monkeypatch.setattr(process, "MAX_SHARDS_CHECKED", 1)
-    assert process.Process(services, run, plan).is_cached()
+    monkeypatch.setattr(data, "MAX_SHARDS_CHECKED", 1)
+    assert data.Process(services, run, plan).is_cached()
     cache.add_sources("second", [])
-    assert not process.Process(services, run, plan).is_cached()
+    assert not data.Process(services, run, plan).is_cached()
 
 
 def test_each_pixel_range_has_a_cache_of_its_own(services):

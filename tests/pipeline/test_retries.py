@@ -34,7 +34,7 @@ def refused(message, code):
 def attempts(run, caught, count):
     """The name of each job that was asked for, and the move after it was refused."""
     return [
-        (act(run, "advance")["request"]["ProcessingJobName"], act(run, "advance", caught=caught))
+        (act(run, "prepare")["request"]["ProcessingJobName"], act(run, "prepare", caught=caught))
         for _ in range(count)
     ]
 
@@ -98,9 +98,10 @@ def test_a_failed_job_is_judged_by_sagemakers_code_and_never_by_users_words(serv
 
 def test_a_retry_collects_the_job_that_a_functions_failure_left_behind(services):
     run = with_dataset(services, planned(services))
-    services.clients["sagemaker"].create_training_job(**act(run, "advance")["request"])
+    services.clients["sagemaker"].create_training_job(**act(run, "train")["request"])
     act(run, "fail", caught={"Error": "Lambda.ServiceException"})
-    assert act(control.retry(services, run.id), "advance")["next"] == "Evaluate"
+    run = control.retry(services, run.id)
+    assert [act(run, step)["next"] for step in ("train", "evaluate")] == ["Advance", "Evaluate"]
 
 
 @pytest.mark.parametrize(
@@ -114,8 +115,8 @@ def test_a_retry_collects_the_job_that_a_functions_failure_left_behind(services)
 )
 def test_an_error_that_waiting_cannot_mend_fails_at_once_with_its_reason(services, caught):
     run = planned(services)
-    act(run, "advance")
-    assert act(run, "advance", caught=caught)["next"] == "Failed"
+    act(run, "prepare")
+    assert act(run, "prepare", caught=caught)["next"] == "Failed"
     failed = services.runs.get(run.id)
     assert failed.step("prepare").status == "failed"
     assert failed.reasons[0].startswith(f"{caught['Error']}: {caught['Cause']}")
@@ -133,8 +134,8 @@ def test_a_functions_crash_reaches_the_run_without_its_stack_trace(services):
 
 def test_a_job_that_completed_unwatched_is_not_run_again(services):
     run = planned(services)
-    services.clients["sagemaker"].create_processing_job(**act(run, "advance")["request"])
-    assert act(run, "advance")["next"] == "Process"
+    services.clients["sagemaker"].create_processing_job(**act(run, "prepare")["request"])
+    assert [act(run, step)["next"] for step in ("prepare", "process")] == ["Advance", "Process"]
 
 
 def test_an_execution_cannot_touch_a_run_that_was_taken_from_it(services):

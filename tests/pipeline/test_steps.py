@@ -7,6 +7,7 @@ import pytest
 
 from functions.runtime import logger
 from nestling.core.errors import InputError
+from nestling.core.runs.run import STEPS, Run
 from nestling.core.runs.steps import Step
 from tests.pipeline.uploads import act, planned, upload, with_dataset
 
@@ -29,20 +30,34 @@ def test_a_finished_step_lets_a_new_execution_pass_and_changes_nothing(services)
     assert services.runs.get(run.id) == finished
 
 
-@pytest.mark.parametrize(
-    ("action", "reason"), [("polish", "has no step 'polish'"), ("register", "prepare has not finished")]
-)
-def test_a_step_that_is_unknown_or_out_of_turn_fails_the_run(services, action, reason):
+def test_a_step_that_is_out_of_turn_fails_the_run(services):
     run = planned(services)
-    assert act(run, action)["next"] == "Failed"
-    assert reason in services.runs.get(run.id).reasons[0]
+    assert act(run, "register")["next"] == "Failed"
+    assert "prepare has not finished" in services.runs.get(run.id).reasons[0]
     assert services.registry.versions("birds") == []
 
 
 def test_a_record_with_an_unknown_step_does_not_pass_the_gate(services):
     run = planned(services)
     services.runs.update(run.id, lambda stored: stored.steps.insert(1, Step(name="polish")))
-    assert act(run, "advance")["next"] == "Failed"
+    assert act(run, "prepare")["next"] == "Failed"
+
+
+@pytest.mark.parametrize("action", ["advance", "split"])
+def test_an_execution_of_an_older_definition_ends_and_leaves_the_run_to_the_sweep(services, action):
+    run = planned(services)
+    waiting = services.runs.update(run.id, lambda stored: [step.end() for step in stored.steps[1:3]])
+    assert act(run, action)["next"] == "Done"
+    assert services.runs.get(run.id) == waiting
+
+
+@pytest.mark.parametrize(("start", "status"), [(planned, "skipped"), (upload, "pending")])
+def test_an_older_record_gains_the_select_steps_in_a_format_that_older_jobs_read(services, start, status):
+    stored = start(services).model_dump(mode="json")
+    del stored["steps"][3:5]
+    run = Run.model_validate(stored)
+    assert tuple(step.name for step in run.steps) == STEPS
+    assert (run.step("select").status, run.step("reprocess").status, run.format) == (status, status, 1)
 
 
 def test_each_steps_start_end_and_reason_are_logged_with_the_runs_id(services, logged):

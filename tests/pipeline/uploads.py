@@ -47,7 +47,7 @@ def with_dataset(services, run):
     bucket.write(keys.summary, summary)
 
     def reach_training(stored):
-        for name in ("prepare", "process", "split"):
+        for name in ("prepare", "process", "select", "reprocess", "split"):
             stored.step(name).end()
 
     return services.runs.update(run.id, reach_training)

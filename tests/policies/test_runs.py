@@ -131,7 +131,7 @@ def test_tags_get_thresholds_and_review_by_the_same_settings(services, project, 
     with (
         pytest.MonkeyPatch.context() as patch
     ):  # The stand-in for training gave it another task than Plan did.
-        patch.setattr("nestling.pipeline.train.steps.plan._fix_task", lambda *_: None)
+        patch.setattr("nestling.pipeline.train.plan._fix_task", lambda *_: None)
         run = project.policy(1, settings)
     evaluation, after = stored(services, run, "evaluation"), predictions(services, run)
     assert evaluation["multilabel_classification_metrics"]["per_class"][CRACK]["threshold"] == 0.05

@@ -1,4 +1,4 @@
-"""A run on moto as far as its dataset, with real Process and Split jobs, and made-up backbones.
+"""A run on moto as far as its dataset, with real data jobs, and made-up backbones.
 
 Each backbone sees an image's colours, and how much its neighbouring pixels differ. So stripes show at the
 sizes that resolve them, and at no smaller one.
@@ -14,9 +14,9 @@ import numpy as np
 import onnx
 from PIL import Image
 
-from nestling.core.runs.run import Plan
+from nestling.aws.plans import read_plan
+from nestling.core.runs.run import STEPS
 from nestling.core.storage import layout
-from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.train import intake
 from tests.pipeline.uploads import act
 from training.backbones.prepared import Embedder
@@ -78,23 +78,19 @@ class Workshop:
         return self.services.runs.get(run.id)
 
     def plan_of(self, run):
-        return self.services.bucket.read(RunKeys(run.id).plan, Plan)
+        return read_plan(self.services.bucket, run.id)
 
     def make_dataset(self, run):
-        """Follows the moves as the state machine does."""
-        for plan in self.plan_of(run).every_pass:
+        """Follows the transitions as the state machine does."""
+        for plan in self.plan_of(run).for_each_backbone():
             graph = onnx.parser.parse_model(GRAPH.format(size=plan.recipe.size, cell=plan.recipe.size // 8))
             self.services.bucket.put(layout.backbone_graph(plan.backbone_key), graph.SerializeToString())
             self.services.bucket.put(layout.backbone_marker(plan.backbone_key), b"")
         self._seen.clear()
-        step, after = "prepare", {"prepare": "process", "process": "split", "split": None}
-        while step:
-            move = act(run, step)
-            assert move["next"] != "Failed", self.services.runs.get(run.id).reasons
-            if move["request"]:
-                self._perform(move["request"])
-            else:
-                step = {"Advance": after[step], "Again": "process"}[move["next"]]
+        for step in STEPS[1 : STEPS.index("train")]:
+            while (transition := act(run, step))["request"]:
+                self._perform(transition["request"])
+            assert transition["next"] == "Advance", self.services.runs.get(run.id).reasons
         self.looked = Counter(self._seen)
         return self.services.runs.get(run.id)
 

@@ -26,7 +26,7 @@ def workshop(services, monkeypatch, tmp_path):
 
 
 def choice_of(services, run):
-    return services.bucket.read(RunKeys(run.id).passes, BackboneSelection)
+    return services.bucket.read(RunKeys(run.id).backbone_selection, BackboneSelection)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,8 @@ def test_speed_takes_only_a_sample_through_the_usual_pass_and_a_retrain_pays_for
     assert "about 0.9 times as long" in planned.forecast
     run = workshop.make_dataset(planned)
     assert (workshop.plan_of(run).recipe, workshop.looked) == (SMALL, {112: 48, 224: SAMPLE})
-    assert [len(run.step(name).jobs) for name in ("process", "split")] == [1, 1]
+    assert [len(run.step(name).jobs) for name in ("process", "select", "split")] == [1, 1, 1]
+    assert run.step("reprocess").status == "skipped"
     workshop.make_dataset(workshop.plan(SPEED, stripe=4, count=54))
     assert workshop.looked[112] == 6 >= workshop.looked[224]
 
@@ -65,6 +66,8 @@ def test_accuracy_keeps_the_pass_that_helps_and_no_test_image_takes_part(worksho
     )
     run = workshop.make_dataset(workshop.plan(ACCURACY, stripe=1))
     keys, used = RunKeys(run.id), workshop.plan_of(run)
+    assert len(services.bucket.versions_of(keys.plan)) == 1
+    assert [len(run.step(name).jobs) for name in ("process", "select", "reprocess", "split")] == [1] * 4
     assert (used.recipe, workshop.looked) == (LARGE, {224: 48 + SAMPLE, 448: 48})
     assert services.bucket.read(keys.summary, DatasetSummary).backbone_key == used.backbone_key
     assert used.backbone_key in json.dumps(act(run, "train")["request"])
@@ -79,6 +82,31 @@ def test_accuracy_keeps_the_pass_that_helps_and_no_test_image_takes_part(worksho
     act(run := control.retry(services, run.id), "plan")
     assert workshop.plan_of(workshop.make_dataset(run)) == used, "a retry keeps the passes and the choice"
     assert not workshop.looked
+
+
+def test_a_balanced_run_skips_the_choice(workshop):
+    run = workshop.make_dataset(workshop.plan({}, stripe=4))
+    assert [run.step(name).status for name in ("select", "reprocess", "split")] == [
+        "skipped",
+        "skipped",
+        "done",
+    ]
+
+
+def test_a_run_whose_older_split_job_chose_another_backbone_is_planned_afresh(workshop, services):
+    run = workshop.make_dataset(workshop.plan(ACCURACY, stripe=1))
+    # Such a job ends having written its choice, and no dataset.
+    services.clients["s3"].delete_object(Bucket=services.bucket.name, Key=RunKeys(run.id).summary)
+
+    def await_split(stored):
+        stored.step("split").begin()
+        stored.step("split").awaiting_job = True
+
+    assert act(services.runs.update(run.id, await_split), "split")["next"] == "Done"
+    assert act(run, "plan")["next"] == "Advance"
+    run = workshop.make_dataset(run)
+    assert (workshop.plan_of(run).recipe, run.step("select").cached, workshop.looked) == (LARGE, True, {})
+    assert sum(run.splits.values()) == 48
 
 
 def test_speed_goes_back_to_the_usual_pass_where_the_cheap_one_is_worse_also_for_tags(workshop, services):
@@ -99,7 +127,7 @@ def test_a_run_starts_with_the_live_versions_pass_if_the_preference_is_the_same(
     live = Choice(
         **BASE.model_dump(), heads=["blocks"], passes=BackboneSelection(prefer=was, **tried), **tried
     )
-    monkeypatch.setattr(plan, "_live_recipe", lambda *_: live)
+    monkeypatch.setattr(plan, "_live_selection", lambda *_: live)
     planned = workshop.plan_of(workshop.plan(ACCURACY, stripe=1, count=8))
     assert (planned.recipe, planned.live_heads) == (first, ["blocks"])
 

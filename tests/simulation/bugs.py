@@ -31,7 +31,7 @@ def _overlook_a_lost_ledger(patch):
     def open_ledger(job, stored):
         return Ledger.from_bytes(stored) if stored else Ledger.empty(), []
 
-    patch.setattr("training.jobs.split.open_ledger", open_ledger)
+    patch.setattr("training.data.splitting.open_ledger", open_ledger)
 
 
 BUGS = {

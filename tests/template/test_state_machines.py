@@ -10,10 +10,8 @@ from nestling.core.history import RELEASE_STEPS
 from nestling.core.runs.run import STEPS
 from nestling.pipeline.release import steps as release
 from nestling.pipeline.train import steps as train
+from nestling.pipeline.train.data import Prepare, Process, Reprocess, Select, Split
 from nestling.pipeline.train.evaluation import Evaluate
-from nestling.pipeline.train.steps.prepare import Prepare
-from nestling.pipeline.train.steps.process import Process
-from nestling.pipeline.train.steps.split import Split
 from nestling.pipeline.train.training import Train
 from nestling.pipeline.train.tuning import Tune
 
@@ -57,7 +55,7 @@ def test_the_graph_reads_as_the_table_of_steps_and_the_record_do(name, table, re
     assert read == list(table) == list(recorded)
 
 
-@pytest.mark.parametrize("job", [Prepare, Process, Split, Train, Tune, Evaluate])
+@pytest.mark.parametrize("job", [Prepare, Process, Select, Reprocess, Split, Train, Tune, Evaluate])
 def test_a_jobs_move_leads_to_a_state_that_creates_its_kind_and_returns_to_its_step(job):
     states, step = machine("train")["States"], "Train" if job is Tune else job.__name__
     rules = {rule["Condition"]: rule["Next"] for rule in states[states[step]["Next"]]["Choices"]}

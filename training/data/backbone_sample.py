@@ -1,6 +1,6 @@
-"""Takes a sample of train and validation through each pass that `model.prefer` allows, and chooses one."""
+"""Embeds a sample of train and validation with each backbone configuration, and compares them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -11,66 +11,70 @@ from nestling.core.dataset.patches import MAX_CLASSES
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.errors import NestlingError
-from nestling.core.models.backbones import Recipe
 from nestling.core.models.selection import BackboneSelection, pass_sample
 from nestling.core.storage import layout
-from nestling.serving.outputs import EMBEDDING, FEATURES
+from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from training.backbones.prepared import GRAPH_FILE
 from training.context import Job, say
+from training.data.embedding import embed_rows
 from training.data.shards import gather_embeddings
+from training.data.splitting import AssignedImages
 from training.export.graph import patch_shape
 from training.heads.backbone_selection import choose_pass
 from training.heads.data import Data
-from training.jobs.process import process_rows
 from training.tasks import TASKS
 
 
-def settle_pass(job: Job, rows: Sequence[Row], describe: Callable[[str], DatasetRow], classes: int) -> Recipe:
-    """`rows` are those of train and validation, and `describe` takes one's URI. A run chooses only once."""
-    if chosen := job.bucket.find(job.keys.passes, BackboneSelection):
-        return chosen.kept
-    uris, patched = pass_sample(rows), classes <= MAX_CLASSES
-    sample = [row for row in rows if row.uri in uris]
-    jobs = {plan.recipe: replace(job, plan=plan) for plan in job.plan.every_pass}
+def compare_backbones(job: Job, assigned: AssignedImages) -> BackboneSelection:
+    """Choose among the plan's configurations by cross-validation. No test image takes part."""
+    candidates = {each.row.uri: each for each in assigned.images if each.split != "test"}
+    uris = pass_sample([each.row for each in candidates.values()])
+    sample, classes = [each.row for uri, each in candidates.items() if uri in uris], len(assigned.classes)
+    jobs = {plan.recipe: replace(job, plan=plan) for plan in job.plan.for_each_backbone()}
     for each in jobs.values():
-        sample = _embed(each, sample, patched, force=job.plan.force and each.plan != job.plan)
-    images = sorted((describe(row.uri) for row in sample), key=lambda image: image.sha256)
-    chosen = choose_pass(
+        # Process has just embedded every image with the plan's own configuration, forced or not.
+        sample = _embed(each, sample, classes, force=job.plan.force and each.plan != job.plan)
+    images = [assigned.dataset_row(candidates[row.uri]) for row in sample]
+    images.sort(key=lambda image: image.sha256)
+    return choose_pass(
         list(jobs),
-        lambda recipe: _read(jobs[recipe], images, classes, patched),
+        lambda recipe: _read_features(jobs[recipe], images, classes),
         job.plan.settings,
         job.plan.live_pass,
     )
-    job.bucket.write(job.keys.passes, chosen)
-    say(chosen.why)
-    return chosen.kept
 
 
-def _embed(job: Job, rows: list[Row], patched: bool, force: bool) -> list[Row]:
-    """Returns those that could be read. An image may have been deleted since its first pass."""
-    uris = {row.uri for row in rows} if patched else set()
+def _uses_patches(job: Job, classes: int) -> bool:
+    return classes <= MAX_CLASSES and PATCHES in job.plan.recipe.outputs
+
+
+def _embed(job: Job, rows: list[Row], classes: int, force: bool) -> list[Row]:
+    """Returns the rows that could be read. An image may have been deleted since Process read it."""
+    uris = {row.uri for row in rows} if _uses_patches(job, classes) else set()
     if todo := rows if force else job.cache.unprocessed(rows, uris):
-        say(f"Taking {len(todo):,} images through {job.plan.recipe}")
-        if len(unread := process_rows(job, todo, uris)) > len(rows) / 2:
+        say(f"Embedding {len(todo):,} images with {job.plan.recipe}")
+        if len(unread := embed_rows(job, todo, uris)) > len(rows) / 2:
             raise NestlingError(f"Most of the images can no longer be read. {unread[0]}")
     read = job.cache.sources(rows)
     return [row for row in rows if row.uri in read and not read[row.uri].problem]
 
 
-def _read(job: Job, images: Sequence[DatasetRow], classes: int, patched: bool) -> Data:
+def _read_features(job: Job, images: Sequence[DatasetRow], classes: int) -> Data:
     hashes, task = [image.sha256 for image in images], TASKS[job.plan.task]
-    gathered = {name: np.array(gather_embeddings(job, hashes, name)) for name in (EMBEDDING, FEATURES)}
+    outputs = [name for name in (EMBEDDING, FEATURES) if name in job.plan.recipe.outputs]
+    gathered = {name: np.array(gather_embeddings(job, hashes, name)) for name in outputs}
     return Data(
         task=task,
         classes=classes,
         labels=task.labels(images, classes),
         families=np.array([image.family for image in images]),
         vectors={name: (values, values[:0]) for name, values in gathered.items()},
-        patches=dict(enumerate(_patches(job, hashes))) if patched else {},
+        patches=dict(enumerate(_patches(job, hashes))) if _uses_patches(job, classes) else {},
     )
 
 
 def _patches(job: Job, hashes: Sequence[str]) -> list[NDArray[np.float16]]:
+    """An array of shape (patches, width) for each image."""
     graph = job.bucket.download(layout.backbone_graph(job.plan.backbone_key), job.scratch / GRAPH_FILE)
     spans, shape = job.cache.about(hashes).patches(), patch_shape(graph)
     with ThreadPoolExecutor(8) as pool:

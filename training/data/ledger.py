@@ -21,37 +21,37 @@ _UNREADABLE = (NotFoundError, DamagedError, ValidationError)
 
 
 def open_ledger(job: Job, stored: bytes | None) -> tuple[Ledger, list[str]]:
-    """The ledger, with what people should be told if it is not the stored one. It must then be stored."""
+    """The ledger, and warnings if it had to be restored or rebuilt, in which case the caller stores it."""
     if stored is not None:
         with suppress(DamagedError):
             return Ledger.from_bytes(stored), []
     key = ProjectKeys(job.plan.project).ledger
-    earlier, used = _last_sound(job, key), _Used(job)
-    ledger = used.added_to(earlier or Ledger.empty())
+    earlier, past = _last_readable(job, key), _PastSplits(job)
+    ledger = past.added_to(earlier or Ledger.empty())
     lead = f"The split ledger, {job.bucket.uri(key)}, was missing or damaged."
     if earlier:
         return ledger, [f"{lead} It was restored from the bucket's earlier versions, so no image has moved."]
-    if not used.lost:
-        news = f"{lead} It was rebuilt from the project's runs, whose {len(ledger):,} images stay put."
-        return ledger, [news] if len(ledger) else []
+    if not past.lost:
+        warning = f"{lead} It was rebuilt from the project's runs, whose {len(ledger):,} images stay put."
+        return ledger, [warning] if len(ledger) else []
     gap = (
-        f"{lead} The bucket has no sound version of it, and the datasets of {len(used.lost):,} earlier runs, "
-        f"such as {used.lost[0]}, are gone too, so their test images could now be trained on."
+        f"{lead} The bucket has no sound version of it, and the datasets of {len(past.lost):,} earlier runs, "
+        f"such as {past.lost[0]}, are gone too, so their test images could now be trained on."
     )
     if not job.plan.force:
         raise InputError(f"{gap} Restore the ledger and retry, or accept that: `nestling run --force`.")
     return ledger, [f"{gap} As the run was forced, any image that no other run has was split afresh."]
 
 
-def _last_sound(job: Job, key: str) -> Ledger | None:
+def _last_readable(job: Job, key: str) -> Ledger | None:
     for version in job.bucket.versions_of(key):
         with suppress(*_UNREADABLE):
             return Ledger.from_bytes(job.bucket.open(key, VersionId=version["VersionId"]).read())
     return None
 
 
-class _Used:
-    """The images that the project's runs have put in a split."""
+class _PastSplits:
+    """The split and the groups of each image in the datasets of the project's runs."""
 
     def __init__(self, job: Job) -> None:
         self._job = job

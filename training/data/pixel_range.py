@@ -11,11 +11,11 @@ from botocore.exceptions import ClientError
 
 from nestling.core.dataset.pixel_range import PixelRange, Range, choose
 from nestling.core.dataset.rows import Row
-from nestling.core.storage.layout import S3Uri
 from nestling.serving import depth
-from nestling.serving.images import MAX_BYTES, ImageError, is_deep, low_bytes, opened, room_for
+from nestling.serving.images import ImageError, is_deep, low_bytes, opened, room_for
 from nestling.serving.sessions import cores
 from training.context import Job
+from training.data.originals import fetch_original
 
 SAMPLE = 200
 _EIGHT_BITS = (".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".bmp", ".avif")
@@ -24,8 +24,8 @@ _PIXELS_MEASURED = 1_000_000
 _NO_DATA = (-9999, -32768)
 
 
-def settle_range(job: Job, rows: Sequence[Row], earlier: Range | None) -> Range | None:
-    """Every host takes the same sample. The first to write decides all the same, in case a fetch fails."""
+def fix_pixel_range(job: Job, rows: Sequence[Row], earlier: Range | None) -> None:
+    """Store the run's range. Hosts take the same sample, but the first to write wins, as a fetch may fail."""
     if given := job.plan.settings.dataset.pixel_range:
         found: Range | None = (given[0], given[1])
     else:
@@ -33,7 +33,6 @@ def settle_range(job: Job, rows: Sequence[Row], earlier: Range | None) -> Range 
     if found:
         document = PixelRange(range=found).model_dump_json().encode()
         job.bucket.swap(job.keys.pixel_range, lambda old: None if old else document)
-    return job.pixel_range
 
 
 def levels(data: bytes) -> Range | None:
@@ -54,10 +53,8 @@ def levels(data: bytes) -> Range | None:
 
 def _from_sample(job: Job, rows: Sequence[Row], earlier: Range | None) -> Range | None:
     def measure(row: Row) -> Range | None:
-        bucket, key = S3Uri.parse(row.uri)
         try:
-            with job.clients["s3"].get_object(Bucket=bucket, Key=key)["Body"] as body:
-                return levels(body.read(MAX_BYTES + 1))
+            return levels(fetch_original(job.clients, row.uri))
         except (ClientError, ImageError):
             return None  # It is reported when its turn comes to be embedded.
 

@@ -3,7 +3,6 @@
 import io
 import tarfile
 import tempfile
-import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +23,7 @@ from training.context import Job
 
 
 @dataclass(frozen=True)
-class Copies:
+class ImageCopies:
     pixels: bytes
     """An image file that resizes to exactly the pixels that the original does."""
     thumbnail: bytes
@@ -32,17 +31,17 @@ class Copies:
 
 
 @dataclass(frozen=True)
-class Processed:
-    """What was learnt from one image. Whatever the cache has already is None."""
+class ProcessedImage:
+    """What Process computed for one image. Whatever the cache has already is None."""
 
     source: Source
     embedding: Floats | None = None
-    copies: Copies | None = None
+    copies: ImageCopies | None = None
     features: Floats | None = None
     patches: bytes | None = None
 
 
-def write_shard(cache: ImageCache, results: list[Processed]) -> None:
+def write_shard(cache: ImageCache, results: list[ProcessedImage]) -> None:
     shard = uuid.uuid4().hex
     copies = {result.source.sha256: result.copies for result in results if result.copies}
     embedded = {r.source.sha256: r for r in results if r.embedding is not None}
@@ -51,8 +50,9 @@ def write_shard(cache: ImageCache, results: list[Processed]) -> None:
         cache.add_images(shard, *_pack(cache.pixels_key(shard), copies))
     if embedded:
         embeddings = np.array([result.embedding for result in embedded.values()], np.float32)
-        features = np.array([result.features for result in embedded.values()], np.float16)
-        cache.add_embeddings(shard, as_npy(embeddings), list(embedded), as_npy(features))
+        features = [result.features for result in embedded.values() if result.features is not None]
+        packed = as_npy(np.array(features, np.float16)) if features else b""
+        cache.add_embeddings(shard, as_npy(embeddings), list(embedded), packed)
     if patches:
         cache.add_patches(shard, patches)
     if results:
@@ -65,7 +65,7 @@ def as_npy(array: NDArray[np.floating]) -> bytes:
     return buffer.getvalue()
 
 
-def _pack(key: str, copies: dict[str, Copies]) -> tuple[bytes, list[StoredImage]]:
+def _pack(key: str, copies: dict[str, ImageCopies]) -> tuple[bytes, list[StoredImage]]:
     """A plain tar, whose members can each be fetched by a ranged GET."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.USTAR_FORMAT) as archive:
@@ -86,7 +86,7 @@ def _pack(key: str, copies: dict[str, Copies]) -> tuple[bytes, list[StoredImage]
 
 
 def gather_embeddings(job: Job, hashes: list[str], output: str = EMBEDDING) -> Floats:
-    """A row of the embedding or the features for each hash. They are kept on disk, not in memory."""
+    """The cached embeddings or features of these images, with shape (images, width), mapped from disk."""
     missing = {sha256: row for row, sha256 in enumerate(hashes)}
     gathered = None
     for key, shard_hashes in job.cache.about(hashes).embedding_shards():
@@ -120,41 +120,16 @@ _CHUNK = 256
 
 
 def patches_of(
-    job: Job, rows: Sequence[DatasetRow], width: int, work_out: Callable[[bytes], Floats]
+    job: Job, rows: Sequence[DatasetRow], width: int, compute: Callable[[bytes], Floats]
 ) -> Iterator[Patches | Floats]:
-    """For an image outside the cache's sample, `work_out` is given its cached pixels."""
+    """Each image's patch features, of shape (patches, width). `compute` makes any that are not cached."""
     spans = job.cache.about(row.sha256 for row in rows).patches()
 
     def read(row: DatasetRow) -> Patches | Floats:
         if span := spans.get(row.sha256):
             return np.frombuffer(job.bucket.get_span(span), np.float16).reshape(-1, width)
-        return work_out(job.bucket.get_span(row.pixels))
+        return compute(job.bucket.get_span(row.pixels))
 
     with ThreadPoolExecutor(2 * cores()) as pool:
         for start in range(0, len(rows), _CHUNK):
             yield from pool.map(read, rows[start : start + _CHUNK])
-
-
-class Holdings:
-    """The sets hold hashes. Any number of threads may look images up."""
-
-    def __init__(self, cache: ImageCache) -> None:
-        self.stored: set[str] = set()
-        self.embedded: set[str] = set()
-        self.patched: set[str] = set()
-        self._cache, self._lock = cache, threading.Lock()
-        self._read: set[str] = set()
-        self._has_all = False
-
-    def look_up(self, sha256: str) -> None:
-        """After it, the sets are right about this image."""
-        with self._lock:
-            if self._has_all:
-                return
-            shards = self._cache.index.shards_of([sha256])
-            part = self._cache.within(None if shards is None else shards - self._read)
-            self.stored.update(image.sha256 for image in part.images())
-            self.embedded.update(part.embedded())
-            self.patched.update(part.patches())
-            self._read.update(shards or ())
-            self._has_all = shards is None

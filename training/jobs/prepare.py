@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from nestling.aws.backbone_cache import has_backbone
+from nestling.aws.plans import has_backbone
 from nestling.core.runs.run import Plan
 from nestling.core.storage import layout
 from training.backbones.prepared import RECORD_FILE
@@ -12,7 +12,7 @@ from training.context import Job, running, say
 
 def main() -> None:
     with running("--weights") as job:
-        for plan in job.plan.every_pass:
+        for plan in job.plan.for_each_backbone():
             with tempfile.TemporaryDirectory(dir=job.scratch) as folder:
                 _prepare(job, plan, Path(folder))
 

@@ -21,8 +21,8 @@ from nestling.core.traffic.keys import CheckKeys
 from nestling.serving.answers import Answers
 from nestling.serving.outputs import FEATURES, PATCHES
 from training.context import Job, running, say
+from training.data.originals import THUMBNAIL_SIZE
 from training.evaluation.predictor import Predictor
-from training.jobs.process import THUMBNAIL_SIZE
 from training.traffic.captures import sample_captures
 from training.traffic.features import Look, answer, in_words, look_at, picture, vectors_of
 from training.traffic.reference import known_images

@@ -23,13 +23,12 @@ from nestling.core.dataset.splits import Span
 from nestling.core.errors import NotFoundError
 from nestling.core.models.backbones import SIZE
 from nestling.core.runs.run import Plan
+from nestling.core.storage import released
 from nestling.core.storage.archives import digest
 from nestling.core.storage.formats import DamagedError
 
 # Raise it when decoding, resizing or fingerprinting changes, so that old shards are no longer read.
 RECIPE = 1
-# Said of formats that have since become readable, so those images are tried again.
-_OUTDATED = "not an image in JPEG, PNG, WebP, BMP, TIFF or GIF format"
 _TABLE = ".jsonl.gz"
 # Up to this many shards are looked for by name, which is quicker than listing a large cache.
 _FEW_SHARDS = 32
@@ -69,6 +68,7 @@ class ImageCache:
         size: int = SIZE,
         pixel_range: Range | None = None,
         indexes: dict[str, ShardIndex] | None = None,
+        has_features: bool = True,
     ) -> None:
         """Caches that are given the same `indexes` read each index once between them."""
         self._bucket, self._indexes = bucket, {} if indexes is None else indexes
@@ -77,13 +77,13 @@ class ImageCache:
         root = f"cache/recipe-{RECIPE}{'' if size == SIZE else f'-{size}px'}"
         root += f"-range-{digest(*map(float, pixel_range))[:10]}/" if pixel_range else "/"
         self._index_key = f"{root}index.gz"
-        self._sources, self._images = f"{root}sources/", f"{root}images/"
+        self._sources, self.pixels_prefix = f"{root}sources/", f"{root}images/"
         self._embeddings = f"{root}embeddings/{backbone_key}/"
         self.patches_prefix = f"{root}patches/{backbone_key}/"
         self._suffixes = {
             self._sources: [],
-            self._images: [".tar"],
-            self._embeddings: [".npy", features_key(".npy")],
+            self.pixels_prefix: [".tar"],
+            self._embeddings: [".npy", features_key(".npy")] if has_features else [".npy"],
             self.patches_prefix: [".f16"],
         }
 
@@ -95,7 +95,8 @@ class ImageCache:
         pixel_range: Range | None = None,
         indexes: dict[str, ShardIndex] | None = None,
     ) -> Self:
-        return cls(bucket, plan.backbone_key, plan.recipe.size, pixel_range, indexes)
+        config = plan.recipe
+        return cls(bucket, plan.backbone_key, config.size, pixel_range, indexes, "features" in config.outputs)
 
     @property
     def index(self) -> ShardIndex:
@@ -123,11 +124,11 @@ class ImageCache:
         """What is known of these rows' images as they are now, by URI."""
         etags = {row.uri: row.etag for row in rows}
         listed = self.about(etags)._scan(self._sources, Source)
-        known = (s for s in listed if not s.problem.startswith(_OUTDATED))
+        known = (s for s in listed if not s.problem.startswith(released.UNREADABLE_FORMAT))
         return {s.uri: s for s in known if etags.get(s.uri) == s.etag}
 
     def images(self) -> Iterator[StoredImage]:
-        return self._scan(self._images, StoredImage)
+        return self._scan(self.pixels_prefix, StoredImage)
 
     def images_of(self, hashes: Iterable[str]) -> dict[str, StoredImage]:
         """Those that it has, by their hashes."""
@@ -165,11 +166,11 @@ class ImageCache:
         return len(self.index.uncovered) > count
 
     def pixels_key(self, shard: str) -> str:
-        return f"{self._images}{shard}.tar"
+        return f"{self.pixels_prefix}{shard}.tar"
 
     def add_images(self, shard: str, archive: bytes, images: list[StoredImage]) -> None:
         self._bucket.put(self.pixels_key(shard), archive)
-        self._bucket.write_lines(f"{self._images}{shard}{_TABLE}", StoredImage, images)
+        self._bucket.write_lines(f"{self.pixels_prefix}{shard}{_TABLE}", StoredImage, images)
 
     def add_embeddings(self, shard: str, array: bytes, hashes: list[str], features: bytes = b"") -> None:
         self._bucket.put(f"{self._embeddings}{shard}.npy", array)

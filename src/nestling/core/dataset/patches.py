@@ -36,7 +36,8 @@ def patch_room(recipe: Recipe) -> int:
 
 def patch_sample(rows: Collection[Row], recipe: Recipe = PROBE) -> set[str]:
     """The URIs whose patches are kept."""
-    if len({label for row in rows for label in row.labels}) > MAX_CLASSES:
+    classes = {label for row in rows for label in row.labels}
+    if "patches" not in recipe.outputs or len(classes) > MAX_CLASSES:
         return set()
     return even_sample(rows, patch_room(recipe))
 

@@ -29,7 +29,7 @@ class RunCost(BaseModel):
     dollars: float | None
     """None if the price of one of its instance types is not known."""
     summary: str
-    """It names any work that is left out, since its time cannot be foreseen."""
+    """It names any work that is left out, since its time cannot be estimated."""
     warning: str | None
     """Why Process may be stopped before it has finished."""
 
@@ -45,10 +45,8 @@ def estimate(settings: Settings, recipe: Recipe, images: int, new: int, prepared
     processing, training, millions = settings.processing, settings.training, images / 1e6
     embedding, splitting = _embedding_minutes(settings, recipe, new), SPLIT_MINUTES * millions
     jobs = [] if prepared else [_Job(processing.instance_type, 1, 1)]
-    if new and processing.instances > 1:
+    if new:
         jobs.append(_Job(processing.instance_type, processing.instances, embedding))
-    else:
-        splitting += embedding
     jobs += [
         _Job(processing.instance_type, 1, splitting),
         _Job(training.instance_type, training.instances, TRAIN_MINUTES * millions),
@@ -57,7 +55,7 @@ def estimate(settings: Settings, recipe: Recipe, images: int, new: int, prepared
     dollars = sum(_hourly(job.instance_type) * job.hosts * (START_MINUTES + job.minutes) / 60 for job in jobs)
     minutes = math.ceil(sum(START_MINUTES + job.minutes for job in jobs))
     price = "" if math.isnan(dollars) else f" and ${dollars:,.2f}"
-    apart = f", apart from {' and '.join(left)}" if (left := _unforeseen(settings)) else ""
+    apart = f", apart from {' and '.join(left)}" if (left := _not_estimated(settings)) else ""
     return RunCost(
         new_images=new,
         hosts=len(jobs),
@@ -68,12 +66,12 @@ def estimate(settings: Settings, recipe: Recipe, images: int, new: int, prepared
     )
 
 
-def _unforeseen(settings: Settings) -> list[str]:
+def _not_estimated(settings: Settings) -> list[str]:
     script = bool(settings.training.entry_point)
     work = {
         "your own script": script,
         "fine-tuning": settings.training.mode == "finetune" and not script,
-        "the other passes": settings.model.prefer != "balanced" and not script,
+        "the other backbone configurations": settings.model.prefer != "balanced" and not script,
         "further trials": settings.tuning.trials > 1,
     }
     return [name for name, applies in work.items() if applies]

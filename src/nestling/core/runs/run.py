@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, field_validator
 
 from nestling.core.dataset.splits import SPLITS, SplitName
 from nestling.core.errors import ConflictError
@@ -17,7 +17,7 @@ from nestling.core.settings import Layer, Settings
 from nestling.core.storage import names
 from nestling.core.storage.documents import Document, now
 from nestling.core.storage.layout import S3Uri
-from nestling.core.storage.released import with_new_names
+from nestling.core.storage.released import with_new_names, with_select_steps
 from nestling.core.tasks import DEFAULT_TASK, TaskName
 
 # The S3 metadata by which one upload changes its own run.
@@ -50,7 +50,18 @@ class Upload(BaseModel):
 
 
 RunStatus = Literal["running", "registered", "declined", "failed", "cancelled"]
-STEPS = ("plan", "prepare", "process", "split", "train", "evaluate", "gate", "register")
+STEPS = (
+    "plan",
+    "prepare",
+    "process",
+    "select",
+    "reprocess",
+    "split",
+    "train",
+    "evaluate",
+    "gate",
+    "register",
+)
 
 
 class Override(BaseModel):
@@ -116,6 +127,8 @@ class Run(RunFields, Stepped, Document):
     """The run behind `baseline`, since a number is used again once its group has been deleted."""
     revision: int = 0
 
+    _add_later_steps = field_validator("steps")(with_select_steps)
+
     @classmethod
     def of(cls, upload: Upload) -> Self:
         steps = [Step(name=name) for name in STEPS]
@@ -159,8 +172,13 @@ class Run(RunFields, Stepped, Document):
     def warn(self, *warnings: str) -> None:
         self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
 
+    def note(self, note: str) -> None:
+        self.notes = list(dict.fromkeys([*self.notes, note]))
+
 
 class Plan(Document):
+    """`plan.json`: a run's frozen inputs. Only the Plan step writes it."""
+
     run: str
     project: str
     manifest: Upload
@@ -170,6 +188,7 @@ class Plan(Document):
     code: str
     """The prefix that holds the job and serving code."""
     backbone_key: str
+    """Names the backbone configuration in use. As stored, it is the one that Process starts with."""
     fingerprint: str
     """Runs with the same fingerprint would train the same model, and judge it alike."""
     model_fingerprint: str = ""
@@ -178,31 +197,21 @@ class Plan(Document):
     live_heads: list[HeadName] = Field(default_factory=list)
     """Those of the version that was live, which stay unless others are clearly better."""
     passes: dict[str, Recipe] = Field(default_factory=dict)
-    """Those that `model.prefer` has it compare, by their keys. `backbone_key` names the one in use."""
+    """The backbone configurations that Select compares, by their keys. Empty if there is no choice."""
     live_pass: Recipe | None = None
-    """The live version's, if it had the same preference. It stays unless another is clearly better."""
-    can_share_job: bool = False
-    """Its code has the job that does both Process and Split, which that of older runs lacks."""
+    """The live version's configuration, if it had the same preference."""
 
     @property
     def recipe(self) -> Recipe:
         return self.passes.get(self.backbone_key, self.settings.model.recipe)
 
-    @property
-    def every_pass(self) -> list["Plan"]:
-        return [self.through(recipe) for recipe in self.passes.values()] or [self]
+    def for_each_backbone(self) -> list["Plan"]:
+        """A copy of the plan for each configuration that the run may use."""
+        return [self.with_backbone(config) for config in self.passes.values()] or [self]
 
-    def through(self, recipe: Recipe) -> "Plan":
-        """The same plan, with another of its passes in use."""
-        key = next(key for key, each in self.passes.items() if each == recipe)
+    def with_backbone(self, config: Recipe) -> "Plan":
+        key = next(key for key, each in self.passes.items() if each == config)
         return self.model_copy(update={"backbone_key": key})
-
-
-class Handover(Document):
-    """Written by a job that Process shares with Split, when Process's part is done."""
-
-    job: str
-    time: datetime
 
 
 class Result(Document):

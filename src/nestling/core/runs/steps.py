@@ -45,8 +45,6 @@ class Step(BaseModel):
     """Attempts that were turned away for lack of capacity or quota, or by throttling."""
     queued: datetime | None = None
     """When the present spell of such waits began."""
-    earlier_seconds: float = 0
-    """What it took the first time, if it is being taken again as part of the same work."""
 
     @property
     def settled(self) -> bool:
@@ -55,7 +53,7 @@ class Step(BaseModel):
     @property
     def elapsed(self) -> float:
         if self.status == "running" and self.started:
-            return self.earlier_seconds + (now() - self.started).total_seconds()
+            return (now() - self.started).total_seconds()
         return self.seconds
 
     def begin(self) -> None:
@@ -71,24 +69,8 @@ class Step(BaseModel):
         # A failure that was not the job's own leaves the job for a retry to collect.
         self.awaiting_job &= status == "failed"
 
-    def hand_over(self, heir: "Step", time: datetime) -> None:
-        """End as of `time`, when the newest job went on to the next step's work. That step now awaits it."""
-        assert self.started
-        self.end()
-        heir.begin()
-        heir.started = max(time, self.started)
-        self.seconds = round(self.earlier_seconds + (heir.started - self.started).total_seconds(), 1)
-        heir.jobs.append(self.jobs[-1])
-        heir.awaiting_job = True
-
     def reset(self) -> None:
         self.status, self.seconds, self.cached, self.awaiting_job = "pending", 0, False, False
-        self.earlier_seconds = 0
-
-    def repeat(self) -> None:
-        spent = self.elapsed
-        self.reset()
-        self.seconds = self.earlier_seconds = round(spent, 1)
 
 
 class Stepped(BaseModel):

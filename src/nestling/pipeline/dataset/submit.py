@@ -12,6 +12,7 @@ import tomli_w
 from nestling.aws.bucket import Bucket
 from nestling.core.errors import InputError
 from nestling.core.labels import Example, manifest_line
+from nestling.core.models.backbones import WEIGHTS_FILE
 from nestling.core.runs.run import FORCE_METADATA, OVERRIDES_METADATA, Upload
 from nestling.core.settings import Layer, merge
 from nestling.core.storage import layout, names
@@ -19,7 +20,6 @@ from nestling.core.storage.archives import digest
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import ProjectKeys
 from nestling.pipeline.train import scripts
-from nestling.pipeline.train.plan import WEIGHTS_FILE
 
 # An uploaded manifest has whole URIs and says what each field is, whatever its source needed.
 _AS_WRITTEN = {"attribute": "", "images_root": "", "group": "", "separator": "", "task": "auto"}

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from nestling.aws.bucket import Bucket
+from nestling.aws.plans import with_selection
 from nestling.core.dataset.kept_labels import Kept, KeptLabels
 from nestling.core.dataset.rows import DataReport
 from nestling.core.dataset.splits import DatasetSummary
@@ -30,7 +31,8 @@ class Evidence:
 
     @cached_property
     def plan(self) -> Plan | None:
-        return self.bucket.find(RunKeys(self.run.id).plan, Plan)
+        stored = self.bucket.find(RunKeys(self.run.id).plan, Plan)
+        return stored and with_selection(self.bucket, stored)
 
     @cached_property
     def dataset(self) -> DatasetSummary | None:

@@ -1,19 +1,24 @@
 """What people, and the sweep, can do to a run from outside its execution."""
 
+import json
+from collections.abc import Iterator
 from contextlib import suppress
 
+from nestling.aws.plans import has_backbones
+from nestling.core.dataset.splits import SPLITS, DatasetRow
 from nestling.core.errors import ConflictError, InputError, OvertakenError
-from nestling.core.runs.run import Override, Run
+from nestling.core.runs.run import STEPS, Override, Run
 from nestling.core.storage.documents import now
+from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.pipeline.services import Services
-from nestling.pipeline.train import intake, outputs, records
+from nestling.pipeline.train import intake, records
 
 MAX_RECOVERIES = 10
 
 
 def retry(services: Services, run_id: str) -> Run:
     """Go on from the work that is finished, and do again whatever of it has since been deleted."""
-    stale = outputs.to_redo(services, services.runs.get(run_id))
+    stale = _steps_to_redo(services, services.runs.get(run_id))
 
     def reopen(run: Run) -> None:
         if run.status not in ("failed", "cancelled"):
@@ -75,7 +80,7 @@ def halt(services: Services, run: Run, reason: str) -> None:
 
 
 def recover(services: Services, run: Run) -> bool:
-    """Give a running run a new execution if it has lost its own. Returns whether it had."""
+    """Give a running run a new execution if it has lost its own. Returns whether it needed one."""
     status = services.train_machine.status(intake.execution_name(run))
     if status == "RUNNING":
         return False
@@ -111,3 +116,49 @@ def _resume(run: Run) -> None:
 def _restart(services: Services, run: Run) -> Run:
     intake.execute(services, run)
     return run
+
+
+def _steps_to_redo(services: Services, run: Run) -> set[str]:
+    """The steps that a retry must run again, though they had finished."""
+    for name in ("plan", "split", "train", "evaluate"):
+        if run.step(name).settled and has_lost_outputs(services, run, name):
+            # What Split reads may have gone too, and the steps before it pass at once if it has not.
+            return set(STEPS[0 if name == "split" else STEPS.index(name) :])
+    if run.step("prepare").settled and not has_backbones(services.bucket, records.plan_of(services, run)):
+        return {"prepare"}
+    return set()
+
+
+def has_lost_outputs(services: Services, run: Run, step: str) -> bool:
+    keys = RunKeys(run.id)
+    if step == "train":
+        return not records.has_model(services, run)
+    made = {
+        "plan": [keys.plan, keys.plan_report, keys.rows],
+        "split": [keys.summary, keys.shards, *(keys.split(s, e) for s in SPLITS for e in (".jsonl", ".npy"))],
+        "evaluate": [keys.evaluation, keys.known],
+    }
+    if not all(map(services.bucket.head, made[step])):
+        return True
+    return step == "split" and not (_has_pixels(services, keys) and _has_patches(services, keys))
+
+
+def _has_patches(services: Services, keys: RunKeys) -> bool:
+    if not services.bucket.head(keys.patch_shards):
+        return True
+    folder, *names = json.load(services.bucket.open(keys.patch_shards))
+    return all(services.bucket.head(S3Uri.parse(folder["prefix"]).key + name) for name in names)
+
+
+def _has_pixels(services: Services, keys: RunKeys) -> bool:
+    """A dataset's rows point into the cache, where images that are made again lie under other names."""
+    folder, *names = json.load(services.bucket.open(keys.shards))
+    prefix = S3Uri.parse(folder["prefix"]).key
+    return {*(prefix + name for name in names), *_test_shards(services, keys)} <= set(
+        services.bucket.keys(prefix)
+    )
+
+
+def _test_shards(services: Services, keys: RunKeys) -> Iterator[str]:
+    for line in services.bucket.open_buffered(keys.split("test", ".jsonl")):
+        yield DatasetRow.model_validate_json(line).pixels.shard

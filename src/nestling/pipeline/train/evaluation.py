@@ -10,6 +10,7 @@ from nestling.core.errors import NotFoundError
 from nestling.core.gate.regression import Baseline, FormerBaselines
 from nestling.core.history import History
 from nestling.core.runs.run import Plan, Run
+from nestling.core.storage import released
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks import TASKS
@@ -87,7 +88,7 @@ class Evaluate(RunJob):
         if live:
             arguments += ["--live-run", live, "--live-version", str(self.run.baseline)]
         job = self.settings.evaluation
-        return self.requests.processing(name, "training.jobs.evaluate", job, arguments=arguments)
+        return self.requests.processing(name, released.EVALUATE_JOB, job, arguments=arguments)
 
     def collect(self, job: JobState) -> None:
         headline = self.bucket.read(self.keys.evaluation, TASKS[self.plan.task].evaluation).headline

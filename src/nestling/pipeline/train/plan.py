@@ -5,27 +5,55 @@ from collections import Counter
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.etags import list_etags
+from nestling.aws.plans import has_backbones, with_selection
 from nestling.core.dataset.rows import DataReport, Row, access_denied
 from nestling.core.dataset.splits import too_small
 from nestling.core.errors import InputError
 from nestling.core.models.backbones import Recipe
-from nestling.core.models.selection import BackboneSelection, Choice, describe_selection_cost, passes_for
+from nestling.core.models.selection import Choice, describe_selection_cost, passes_for
+from nestling.core.runs import costs
 from nestling.core.runs.run import Plan, Run
+from nestling.core.runs.steps import ADVANCE, Failure, Move
 from nestling.core.settings import Settings
 from nestling.core.settings.schema import Model
 from nestling.core.storage.archives import digest
-from nestling.core.storage.layout import RunKeys, S3Uri, is_uploaded_image
+from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri, is_uploaded_image
+from nestling.core.tasks.project import ProjectTask, announcement, require_task
 from nestling.pipeline.dataset import manifests
 from nestling.pipeline.jobs import code
+from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
-from nestling.pipeline.train import scripts
+from nestling.pipeline.train import control, policies, records, scripts
+from nestling.pipeline.train.data import Process, weights_uri
+from nestling.pipeline.train.settings_checks import check_settings
+from nestling.pipeline.train.tuning import Tune
 
-WEIGHTS_FILE = "model.safetensors"
-# The settings that act on a model only once it is trained.
-JUDGING = {"evaluation", "decision", "gate", "approval", "release"}
+
+def run_step(services: Services, run: Run, caught: Failure | None) -> Move:
+    """Store the run's plan, and end the run at once if an earlier one has its result."""
+    step = run.step("plan")
+    step.begin()
+    records.save(services, run)
+    source = manifests.model_of(services, run.manifest)
+    plan, rows = (policies.make_plan(services, run, source), []) if source else make_plan(services, run)
+    check_settings(services, plan.settings)
+    if plan.settings.tuning.trials > 1 and not source:
+        Tune(services, run, plan).check()
+    _fix_task(services, run)
+    earlier = None if plan.force else _same_as_earlier(services, plan)
+    if source:
+        policies.borrow(services, run, plan, source, arrays=not earlier)
+    elif not earlier:
+        _estimate_cost(services, run, with_selection(services.bucket, plan), rows)
+    step.end()
+    if earlier:
+        return _reuse(services, run, earlier)
+    records.save(services, run)
+    return ADVANCE
 
 
-def make_plan(services: Services, run: Run) -> Plan:
+def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
+    """Read the manifest and the settings, and store the plan and the rows. A retry keeps its settings."""
     bucket, keys = services.bucket, RunKeys(run.id)
     overrides, force = manifests.overrides(services, run.manifest)
     frozen = bucket.find(keys.plan, Plan)
@@ -34,8 +62,8 @@ def make_plan(services: Services, run: Run) -> Plan:
         run.warn("Endpoint settings belong to the project, so this run's do nothing. Use `settings set`.")
     if "monitor" in overrides and settings.monitor != services.projects.settings(run.project).monitor:
         run.warn("monitor.capture belongs to the project, so this run's does nothing. Use `settings set`.")
-    etag, recipes = _weights_etag(services, settings.model), _recipes(run, settings, frozen)
-    passes = {recipe.backbone_key(etag): recipe for recipe in recipes}
+    etag, configs = _weights_etag(services, settings.model), _backbones_to_compare(run, settings, frozen)
+    passes = {config.backbone_key(etag): config for config in configs}
     backbone_key = settings.model.recipe.backbone_key(etag)
     script = settings.training.entry_point and scripts.freeze(bucket, run.id, settings.training)
 
@@ -49,7 +77,7 @@ def make_plan(services: Services, run: Run) -> Plan:
     bucket.write_lines(keys.rows, Row, rows)
 
     prefix = code.publish(bucket)
-    model = digest(_digest_rows(rows), _what_shapes_a_model(settings), backbone_key, prefix, script, *passes)
+    model = digest(_digest_rows(rows), _model_settings(settings), backbone_key, prefix, script, *passes)
     plan = Plan(
         run=run.id,
         project=run.project,
@@ -59,53 +87,44 @@ def make_plan(services: Services, run: Run) -> Plan:
         force=force,
         code=prefix,
         backbone_key=backbone_key,
-        fingerprint=fingerprint(model, settings),
+        fingerprint=records.fingerprint(model, settings),
         model_fingerprint=model,
         task=run.task,
         passes=passes,
-        can_share_job=True,
     )
     if frozen:
         plan.live_heads, plan.live_pass = frozen.live_heads, frozen.live_pass
-    elif live := _live_recipe(services, run.project):
-        _stay_near(plan, live)
-    if recipes:
-        # Every image must take some pass before the split can say which of them may take part in a choice.
-        chosen = bucket.find(keys.passes, BackboneSelection)
-        plan = plan.through(chosen.kept if chosen else plan.live_pass or recipes[0])
-        run.forecast = run.forecast or describe_selection_cost(settings, recipes, plan.recipe, rows)
+    elif live := _live_selection(services, run.project):
+        _prefer_live_model(plan, live)
+    if configs:
+        # Splitting needs every image's embedding, and must come before Select, which may see no test image.
+        plan = plan.with_backbone(plan.live_pass or configs[0])
+        run.forecast = run.forecast or describe_selection_cost(settings, configs, plan.recipe, rows)
     bucket.write(keys.plan, plan)
-    return plan
+    return plan, rows
 
 
-def _recipes(run: Run, settings: Settings, frozen: Plan | None) -> list[Recipe]:
+def _backbones_to_compare(run: Run, settings: Settings, frozen: Plan | None) -> list[Recipe]:
     if settings.training.entry_point and settings.model.prefer != "balanced":
         run.warn("model.prefer does nothing with your own script, which gets the usual embeddings.")
     return list(frozen.passes.values()) if frozen else passes_for(settings)
 
 
-def _live_recipe(services: Services, project: str) -> Choice | None:
+def _live_selection(services: Services, project: str) -> Choice | None:
     history = services.projects.history(project)
     name = history.run_of(history.baseline())
     live = name and services.runs.find(name)
     return live.recipe if live else None
 
 
-def _stay_near(plan: Plan, live: Choice) -> None:
-    if live.backbone in {each.recipe.backbone for each in plan.every_pass}:
+def _prefer_live_model(plan: Plan, live: Choice) -> None:
+    """Note the live version's heads and configuration, which stay unless others are clearly better."""
+    if live.backbone in {each.recipe.backbone for each in plan.for_each_backbone()}:
         plan.live_heads = live.heads
-    # A person who changes the preference is asking for another pass.
+    # A person who changes the preference is asking for another configuration.
     same = live.passes and live.passes.prefer == plan.settings.model.prefer
     if same and live.recipe in plan.passes.values():
         plan.live_pass = live.recipe
-
-
-def fingerprint(model: str, settings: Settings) -> str:
-    return digest(model, settings.model_dump(mode="json", include=JUDGING), settings.labels.rename)
-
-
-def weights_uri(model: Model) -> str:
-    return f"{model.weights.removesuffix(WEIGHTS_FILE).rstrip('/')}/{WEIGHTS_FILE}"
 
 
 def _weights_etag(services: Services, model: Model) -> str:
@@ -167,8 +186,54 @@ def _digest_rows(rows: list[Row]) -> str:
     return hashed.hexdigest()
 
 
-def _what_shapes_a_model(settings: Settings) -> dict[str, object]:
+def _model_settings(settings: Settings) -> dict[str, object]:
     # The label settings have already shaped the rows, the endpoint's and the monitor's are read at release,
     # and tracking only looks on.
-    apart = {"locked", "labels", "endpoint", "monitor", "tracking", *JUDGING}
+    apart = {"locked", "labels", "endpoint", "monitor", "tracking", *records.JUDGING}
     return settings.model_dump(mode="json", exclude=apart)
+
+
+def _estimate_cost(services: Services, run: Run, plan: Plan, rows: list[Row]) -> None:
+    """Note what the run would cost on AWS, and warn if Process cannot finish in time."""
+    new = Process(services, run, plan).estimate_new_images(rows)
+    prepared = has_backbones(services.bucket, plan)
+    run.estimate = costs.estimate(plan.settings, plan.recipe, len(rows), new, prepared)
+    if run.estimate.warning:
+        run.warn(run.estimate.warning)
+
+
+def _fix_task(services: Services, run: Run) -> None:
+    """After every check, so that a run that is refused fixes nothing."""
+    fixed = services.projects.fix_task(run.project, ProjectTask(task=run.task, run=run.id))
+    require_task(run.project, fixed.task, run.manifest.name, run.task)
+    if fixed.run == run.id:
+        run.note(announcement(run.project, run.task))
+
+
+def _same_as_earlier(services: Services, plan: Plan) -> Run | None:
+    """A run of the same inputs whose verdict still holds: what it met is still live, or it is live itself."""
+    earlier = records.remembered(services, ProjectKeys(plan.project).result(plan.fingerprint))
+    if not earlier or earlier.status not in ("registered", "declined"):
+        return None
+    if earlier.version:
+        version = services.registry.find(plan.project, earlier.version)
+        if not version or version.run != earlier.id:
+            return None
+    if control.has_lost_outputs(services, earlier, "evaluate"):
+        return None
+    history = decisions.observe(services, plan.project)
+    is_live = earlier.version and earlier.version == history.baseline()
+    return earlier if is_live or earlier.has_met(history) else None
+
+
+def _reuse(services: Services, run: Run, earlier: Run) -> Move:
+    for step in run.steps[1:]:
+        step.end("done" if earlier.step(step.name).status == "done" else "skipped", cached=True)
+    run.reused, run.version, run.baseline = earlier.id, earlier.version, earlier.baseline
+    run.accuracy, run.splits, run.model = earlier.accuracy, earlier.splits, earlier.model
+    run.interval, run.families, run.recipe = earlier.interval, earlier.families, earlier.recipe
+    run.held, run.trained_by, run.baseline_run = earlier.held, earlier.trained_by, earlier.baseline_run
+    run.pixel_range, run.trained_model = earlier.pixel_range, earlier.trained_model
+    run.finish(earlier.status, earlier.reasons)
+    records.save(services, run)
+    return Move(next="Done")

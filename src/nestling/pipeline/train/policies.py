@@ -22,9 +22,9 @@ from nestling.pipeline.dataset import manifests
 from nestling.pipeline.jobs import code
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import records
-from nestling.pipeline.train.plan import JUDGING, fingerprint
+from nestling.pipeline.train.records import JUDGING, fingerprint
 
-_BORROWED_STEPS = ("prepare", "process", "split", "train")
+_BORROWED_STEPS = ("prepare", "process", "select", "reprocess", "split", "train")
 _OWN_FILES = ("run.json", "plan.json", "tuning.json")
 _OWN_FOLDERS = ("training/", "evaluation/", "tensorboard/", "debugger/", "tracking/")
 
@@ -104,10 +104,11 @@ def borrow(services: Services, run: Run, plan: Plan, named: str, *, arrays: bool
     run.splits, run.families, run.recipe = source.splits, source.families, source.recipe
     run.pixel_range = source.pixel_range
     for name in _BORROWED_STEPS:
-        run.step(name).end(cached=True)
-    note = "Later runs take the project's own policy. To make this one that, use `nestling settings set`."
-    if plan.settings.decision != services.projects.settings(run.project).decision and note not in run.notes:
-        run.notes.append(note)
+        run.step(name).end("skipped" if source.step(name).status == "skipped" else "done", cached=True)
+    if plan.settings.decision != services.projects.settings(run.project).decision:
+        run.note(
+            "Later runs take the project's own policy. To make this one that, use `nestling settings set`."
+        )
 
 
 def _settings(services: Services, earlier: Plan, overrides: Layer) -> Settings:

@@ -1,17 +1,22 @@
-"""How an execution reads and writes its run's records."""
+"""How an execution reads and writes its run's record, and the results that later runs may reuse."""
 
 from contextlib import suppress
 
 from nestling.aws.notifier import Notification
+from nestling.aws.plans import read_plan
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import OvertakenError
 from nestling.core.runs.run import Plan, Result, Run, RunStatus
 from nestling.core.runs.steps import Move
+from nestling.core.settings import Settings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri
 from nestling.pipeline.jobs.driver import log_changes
 from nestling.pipeline.services import Services
+
+# The settings that act on a model only once it is trained.
+JUDGING = {"evaluation", "decision", "gate", "approval", "release"}
 
 
 def load(services: Services, run_id: str, execution: int) -> Run:
@@ -19,7 +24,7 @@ def load(services: Services, run_id: str, execution: int) -> Run:
 
 
 def plan_of(services: Services, run: Run) -> Plan:
-    return services.bucket.read(RunKeys(run.id).plan, Plan)
+    return read_plan(services.bucket, run.id)
 
 
 def save(services: Services, run: Run) -> None:
@@ -33,6 +38,11 @@ def save(services: Services, run: Run) -> None:
 
     services.runs.update(run.id, replace)
     log_changes(before, run.steps, run.reasons)
+
+
+def fingerprint(model: str, settings: Settings) -> str:
+    """Extend a model's fingerprint with the settings that judge the model."""
+    return digest(model, settings.model_dump(mode="json", include=JUDGING), settings.labels.rename)
 
 
 def remember_result(services: Services, run: Run) -> None:
@@ -65,10 +75,10 @@ def model_key(services: Services, plan: Plan) -> str:
     return ProjectKeys(plan.project).result(digest(plan.model_fingerprint, dataset, *chosen))
 
 
-def finish(services: Services, run: Run, status: RunStatus, news: Notification, headline: str) -> Move:
+def finish(services: Services, run: Run, status: RunStatus, kind: Notification, headline: str) -> Move:
     run.finish(status, run.reasons)
     save(services, run)
-    services.notifier.notify(run.project, news, headline, run.reasons)
+    services.notifier.notify(run.project, kind, headline, run.reasons)
     return Move(next="Failed" if status == "failed" else "Done")
 
 

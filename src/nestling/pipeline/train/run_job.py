@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from nestling.aws.jobs import JobState
 from nestling.core.runs.run import Plan, Run
-from nestling.core.runs.steps import ADVANCE, Failure, JobKind, Move, Step
+from nestling.core.runs.steps import ADVANCE, Failure, JobKind, Move
 from nestling.core.storage import layout
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.jobs.driver import JobStep, drive
@@ -16,7 +16,7 @@ from nestling.pipeline.train import records
 
 @dataclass
 class RunJob:
-    """A subclass's name is the move that has the state machine create its job."""
+    """A subclass's name is the transition that has the state machine create its job."""
 
     kind: ClassVar[JobKind] = "processing"
 
@@ -32,23 +32,29 @@ class RunJob:
         self.backbone = self.bucket.uri(layout.backbone(self.plan.backbone_key))
 
     @classmethod
-    def take(cls, services: Services, run: Run, caught: Failure | None) -> Move:
-        return cls(services, run, records.plan_of(services, run)).go_on(caught)
+    def run_step(cls, services: Services, run: Run, caught: Failure | None) -> Move:
+        return cls(services, run, records.plan_of(services, run)).advance(caught)
 
-    def go_on(self, caught: Failure | None) -> Move:
+    def advance(self, caught: Failure | None) -> Move:
         """Take the run's current step as far as it can go without waiting."""
-        step, move = self.run.current, ADVANCE
+        step, transition = self.run.current, ADVANCE
         assert step
         job = JobStep(self.kind, self.run.id, self.request, type(self).__name__)
-        if not (step.awaiting_job or self.plan.force) and self.is_cached():
+        if not self.is_needed():
+            step.end("skipped")
+        elif not (step.awaiting_job or self.plan.force) and self.is_cached():
             step.end(cached=True)
         elif isinstance(outcome := drive(self.services, step, job, caught), Move):
-            move = outcome
+            transition = outcome
         else:
             step.awaiting_job = False
-            self.conclude(step, outcome)
+            self.collect(outcome)
+            step.end()
         records.save(self.services, self.run)
-        return move
+        return transition
+
+    def is_needed(self) -> bool:
+        return True
 
     def is_cached(self) -> bool:
         """Whether earlier work spares the job. If so, this notes that work's result on the run."""
@@ -56,10 +62,6 @@ class RunJob:
 
     def request(self, name: str) -> Request:
         raise NotImplementedError
-
-    def conclude(self, step: Step, job: JobState) -> None:
-        self.collect(job)
-        step.end()
 
     def collect(self, job: JobState) -> None:
         """Note the completed job's result on the run."""

@@ -6,6 +6,7 @@ from nestling.core.errors import OvertakenError
 from nestling.core.runs.run import Plan, Run
 from nestling.core.runs.steps import Failure, Move
 from nestling.core.runs.tracking import Link, Order, TrackingKeys
+from nestling.core.storage import released
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep, drive
 from nestling.pipeline.jobs.requests import Request, Requests
@@ -92,7 +93,7 @@ def _request(services: Services, run: Run, plan: Plan, name: str) -> Request:
     services.bucket.write(TrackingKeys(run.id).order, order)
     arguments = ["--bucket", services.bucket.name, "--run", run.id]
     requests = Requests(services.stack, run.project, plan.code)
-    return requests.processing(name, "training.jobs.track", tracking.job, arguments=arguments)
+    return requests.processing(name, released.TRACK_JOB, tracking.job, arguments=arguments)
 
 
 def _name_mlflow_run(services: Services, run: Run) -> None:

@@ -95,7 +95,7 @@ class Train(RunJob):
             self.run.warn(*map(str, Diagnostics.model_validate_json(document).findings))
         if not self.settings.training.entry_point and (document := outputs.get(SELECTION_FILE)):
             self.run.recipe = Choice.model_validate_json(document)
-            self.run.recipe.passes = self.bucket.find(self.keys.passes, BackboneSelection)
+            self.run.recipe.passes = self.bucket.find(self.keys.backbone_selection, BackboneSelection)
 
     def _chooses_heads(self) -> bool:
         training = self.settings.training

@@ -9,11 +9,12 @@ from dataclasses import astuple, replace
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from nestling.aws.plans import read_plan
 from nestling.core.dataset.patches import features_key
 from nestling.core.dataset.rows import Row
 from nestling.core.errors import InputError
 from nestling.core.labels.naming import label_csv, label_field
-from nestling.core.runs.run import Plan, Run
+from nestling.core.runs.run import Run
 from nestling.core.settings import Settings
 from nestling.core.settings.schema import Labels
 from nestling.core.storage import layout
@@ -66,7 +67,7 @@ def suggest(
 def _can_cache(services: Services, run: Run) -> bool:
     """Whether its backbone is still there, and gives all that today's cache holds."""
     keys = RunKeys(run.id)
-    backbone = services.bucket.read(keys.plan, Plan).backbone_key
+    backbone = read_plan(services.bucket, run.id).backbone_key
     rich = features_key(keys.split("train", ".npy"))
     return all(map(services.bucket.head, (layout.backbone_graph(backbone), rich)))
 

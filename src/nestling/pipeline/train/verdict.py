@@ -1,11 +1,12 @@
-"""Register: add the run's version to the registry and, under automatic approval, approve it."""
+"""Gate and Register: judge the evaluation, then decline the model or add it to the registry."""
 
 from dataclasses import replace
 
 from nestling.core.errors import NestlingError
+from nestling.core.gate.verdict import judge
 from nestling.core.history import History, Version
 from nestling.core.runs.run import Plan, Run
-from nestling.core.runs.steps import Failure, Move, poll_seconds
+from nestling.core.runs.steps import ADVANCE, Failure, Move, poll_seconds
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks import TASKS
@@ -13,22 +14,65 @@ from nestling.pipeline.jobs.wheels import trained_container
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import records
-from nestling.pipeline.train.steps.gate import evaluate_again
 
 
-def take(services: Services, run: Run, caught: Failure | None) -> Move:
+def gate(services: Services, run: Run, caught: Failure | None) -> Move:
+    """Judge the evaluation. The state machine then registers the model, or declines it."""
+    history = decisions.observe(services, run.project)
+    if not run.has_met(history):
+        return _evaluate_again(services, run)
+    evaluation = services.bucket.read(RunKeys(run.id).evaluation, TASKS[run.task].evaluation)
+    verdict = judge(evaluation, records.plan_of(services, run).settings.gate)
+    if evaluation.comparison is None and (hold := _uncompared(history)):
+        verdict = replace(verdict, holds=(hold, *verdict.holds))
+    run.reasons, run.held = verdict.reasons, list(verdict.holds)
+    run.step("gate").begin()
+    if verdict.passed:
+        run.step("gate").end()
+    records.save(services, run)
+    return Move(next="Gate", passed=verdict.passed)
+
+
+def _uncompared(history: History) -> str | None:
+    """Nothing shows that the candidate is as good as what it would displace, so a person must decide."""
+    if live := history.baseline():
+        which = f"{live}, whose run or model has been deleted or damaged"
+    elif history.live:
+        which = f"{history.live.version}, which has been deleted from the registry"
+    else:
+        return None
+    return f"It needs a person's approval, as it could not be compared with live version {which}."
+
+
+def _evaluate_again(services: Services, run: Run) -> Move:
+    """For a run whose live version has changed since it was compared."""
+    for name in ("evaluate", "gate", "register"):
+        run.step(name).reset()
+    records.save(services, run)
+    return ADVANCE
+
+
+def decline(services: Services, run: Run) -> Move:
+    run.step("gate").end()
+    run.step("register").end("skipped")
+    records.remember_result(services, run)
+    return records.finish(services, run, "declined", "declined", f"The gate declined run {run.id}.")
+
+
+def register(services: Services, run: Run, caught: Failure | None) -> Move:
+    """Add the run's version to the registry and, under automatic approval, approve it."""
     run.step("register").begin()
     records.save(services, run)
     plan = records.plan_of(services, run)
     if not records.has_model(services, run):
         raise NestlingError(f"{run.model} has been deleted. `nestling retry {run.id}` trains it again.")
     if plan.settings.approval == "automatic" and not (run.override or run.held):
-        return _promote(services, run, plan)
+        return _register_and_approve(services, run, plan)
     return _registered(services, run, _add_version(services, run, plan))
 
 
-def _promote(services: Services, run: Run, plan: Plan) -> Move:
-    """Register and approve, one run at a time, so that each is compared with the one that it displaces."""
+def _register_and_approve(services: Services, run: Run, plan: Plan) -> Move:
+    """One run at a time, so that each is compared with the one that it displaces."""
     versions = services.registry.versions(run.project)
     if decided := next((v for v in versions if v.run == run.id and v.approval != "pending"), None):
         return _registered(services, run, decided)
@@ -45,7 +89,7 @@ def _promote(services: Services, run: Run, plan: Plan) -> Move:
         records.save(services, run)
         return Move(next="Wait", seconds=poll_seconds((now() - run.created).total_seconds() / 4))
     if not run.has_met(history):
-        return evaluate_again(services, run)
+        return _evaluate_again(services, run)
     version = _add_version(services, run, plan)
     if _baseline_is_newer(services, run):
         run.warn(f"It was not approved automatically, as version {run.baseline} has a newer manifest.")

@@ -1,0 +1,30 @@
+"""Reads a run's plan, and checks whether the backbones that it names have been prepared."""
+
+from nestling.aws.bucket import Bucket
+from nestling.core.models.backbones import WEIGHTS_FILE
+from nestling.core.models.selection import BackboneSelection
+from nestling.core.runs.run import Plan
+from nestling.core.storage import layout
+from nestling.core.storage.layout import RunKeys
+
+
+def read_plan(bucket: Bucket, run: str) -> Plan:
+    """The run's plan, with the backbone configuration that Select chose, once it has chosen."""
+    return with_selection(bucket, bucket.read(RunKeys(run).plan, Plan))
+
+
+def with_selection(bucket: Bucket, plan: Plan) -> Plan:
+    selection = plan.passes and bucket.find(RunKeys(plan.run).backbone_selection, BackboneSelection)
+    return plan.with_backbone(selection.kept) if selection else plan
+
+
+def has_backbones(bucket: Bucket, plan: Plan) -> bool:
+    return all(has_backbone(bucket, each) for each in plan.for_each_backbone())
+
+
+def has_backbone(bucket: Bucket, plan: Plan) -> bool:
+    """Each file that the run will read is looked for, since someone may have deleted any of them."""
+    keys = [layout.backbone_marker(plan.backbone_key), layout.backbone_graph(plan.backbone_key)]
+    if plan.settings.training.reads_pixels:
+        keys.append(layout.backbone(plan.backbone_key) + WEIGHTS_FILE)
+    return all(map(bucket.head, keys))
