@@ -16,6 +16,7 @@ from nestling.core.settings.training import Training
 from nestling.core.settings.tuning import Tuning
 from nestling.core.storage import released
 from nestling.core.storage.documents import Document
+from nestling.core.tasks import TaskName
 
 if TYPE_CHECKING:
     BackboneName = str
@@ -30,7 +31,7 @@ class Labels(Section):
     )
     group: str = Field("", description="The column that names each image's object, if not called group.")
     separator: str = Field("", max_length=8, description="What divides the tags in a cell, such as a space.")
-    task: Literal["auto", "single-label", "multi-label"] = Field(
+    task: Literal["auto", TaskName] = Field(
         "auto", description="Whether an image has one class or any number of tags, if the file leaves doubt."
     )
     rename: Annotated[dict[str, str], AfterValidator(renames.checked)] = Field(
@@ -103,11 +104,6 @@ class Release(Job):
     max_probability_change: Share = Field(
         0.05, description="How far compiling may move the probabilities, on average."
     )
-
-    @property
-    def max_drift(self) -> float:
-        """The old name of `max_probability_change`."""
-        return self.max_probability_change
 
 
 class Endpoint(Section):

@@ -4,7 +4,8 @@ import csv
 import io
 from collections.abc import Iterable
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# The endpoint, which can import nothing from here, guards its CSV replies in the same way.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def as_csv(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> bytes:
@@ -17,5 +18,5 @@ def as_csv(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> bytes:
 
 
 def _as_text(cell: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Puts an apostrophe before a cell that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell

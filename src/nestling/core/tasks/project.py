@@ -4,6 +4,7 @@ from nestling.core.errors import InputError
 from nestling.core.settings.schema import Labels
 from nestling.core.storage.documents import Document
 from nestling.core.tasks import TaskName
+from nestling.core.tasks.labels import LABEL_RULES
 
 
 class ProjectTask(Document):
@@ -14,28 +15,20 @@ class ProjectTask(Document):
 
 
 def labels_for(task: TaskName | None, labels: Labels) -> Labels:
-    """How to read a project's labels. A few more tagged images may well have one tag each.
-
-    The reverse is not assumed, since reading tags as classes would leave out every image with several.
-    """
-    as_tags = task == "multi-label" and labels.task == "auto"
-    return labels.model_copy(update={"task": task}) if as_tags else labels
+    """The settings for reading a project's labels. `task` is None until its first run."""
+    return LABEL_RULES[task].settings(labels) if task else labels
 
 
 def require_task(project: str, task: TaskName | None, source: str, found: TaskName) -> None:
-    if task in (None, found):
-        return
-    advice = (
-        "set labels.task to single-label to leave out the images with several"
-        if found == "multi-label"
-        else "unset labels.task"
-    )
-    raise InputError(
-        f"{source} is {found}, and the first run of project {project} fixed its task as {task}. "
-        f"Use a new project, or {advice}."
-    )
+    """Raises InputError if a source's labels are of another task than the project's."""
+    if task not in (None, found):
+        raise InputError(
+            f"{source} is {found}, and the first run of project {project} fixed its task as {task}. "
+            f"Use a new project, or {LABEL_RULES[found].mismatch_advice}."
+        )
 
 
 def announcement(project: str, task: TaskName) -> str:
-    meaning = "any number of tags" if task == "multi-label" else "one class"
-    return f"This run fixed the task of project {project} as {task}: an image has {meaning}."
+    return (
+        f"This run fixed the task of project {project} as {task}: an image has {LABEL_RULES[task].meaning}."
+    )

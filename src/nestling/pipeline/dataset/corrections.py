@@ -13,6 +13,7 @@ from nestling.core.errors import ConflictError, InputError
 from nestling.core.runs.run import Upload
 from nestling.core.settings import Layer, merge
 from nestling.core.storage.layout import RunKeys
+from nestling.core.tasks.labels import LABEL_RULES
 from nestling.pipeline.dataset.submit import upload_manifest
 from nestling.pipeline.review.evidence import Evidence
 
@@ -26,7 +27,7 @@ class Correction(BaseModel):
     uri: str
     label: str | None = None
     labels: list[str] | None = None
-    """Multi-label only: every tag that the image is to have, which may be none."""
+    """Every tag that the image is to have, which may be none."""
     drop: bool = False
 
     @model_validator(mode="after")
@@ -39,8 +40,9 @@ class Correction(BaseModel):
         """The image's new classes, or None if it is dropped."""
         if self.drop:
             return None
-        if (self.labels is not None) != (dataset.task == "multi-label"):
-            wanted = "label, its one class" if self.labels is not None else "labels, a list of all its tags"
+        field = LABEL_RULES[dataset.task].field
+        if getattr(self, field) is None:
+            wanted = {"label": "label, its one class", "labels": "labels, a list of all its tags"}[field]
             raise InputError(f"{self.uri}: the run is {dataset.task}, so give {wanted}.")
         names = frozenset(self.labels or []) if self.label is None else frozenset([self.label])
         # A tag that is too rare to learn is not among the classes, but an image may keep it.

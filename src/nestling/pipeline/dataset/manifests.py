@@ -17,8 +17,8 @@ from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import ProjectKeys, RunKeys
 from nestling.core.storage.manifest_keys import manifest_project
 from nestling.core.tasks import TaskName
+from nestling.core.tasks.labels import LABEL_RULES
 from nestling.core.tasks.project import labels_for, require_task
-from nestling.core.tasks.rules import names
 from nestling.pipeline.services import Services
 from nestling.pipeline.watch.captures import record_labelled_captures
 
@@ -62,14 +62,12 @@ def overrides(services: Services, upload: Upload) -> tuple[Layer, bool]:
 
 
 def gather(services: Services, run: Run, settings: Settings, report: DataReport) -> list[Row]:
-    """The dataset's rows. The task that they are of is noted on the run."""
+    """Reads the run's dataset as rows, and records their task on the run."""
     fixed, name = services.projects.task(run.project), run.manifest.name
     reading = _read(services, run.manifest, labels_for(fixed, settings.labels))
     require_task(run.project, fixed, name, reading.task)
     run.task = reading.task
-    run.warn(*reading.warnings)
-    if reading.task == "multi-label" and all(len(example.labels) == 1 for example in reading.examples):
-        run.warn(f"Every image in {name} has exactly one tag. Each is taken to lack all the other tags.")
+    run.warn(*reading.warnings, *LABEL_RULES[reading.task].manifest_warnings(name, reading.examples))
     report.add(Problem(kind="skipped", manifest=name, line=s.line, message=s.reason) for s in reading.skipped)
     rows = _rows(run.manifest, reading)
     services.bucket.write_lines(RunKeys(run.id).labels, Row, rows)
@@ -93,11 +91,8 @@ def gather(services: Services, run: Run, settings: Settings, report: DataReport)
             run.warn(f"An earlier manifest adds nothing, as it cannot be read. {error}")
         _check_size(upload, newest)
     run.warn(*similar_classes(_classes(newest.values())))
-    if run.task == "multi-label" and new and (older := sum(row.age > 0 for row in newest.values())):
-        run.warn(
-            f"{name} is the first to use {names(sorted(new))}, so the {older:,} images from earlier "
-            "manifests are taken to lack those tags. List again any that should have them."
-        )
+    if new and (older := sum(row.age > 0 for row in newest.values())):
+        run.warn(*LABEL_RULES[reading.task].new_class_warnings(name, new, older))
     return list(newest.values())
 
 
@@ -130,8 +125,8 @@ def _read(services: Services, upload: Upload, labels: Labels) -> Reading:
 
 
 def _rows(upload: Upload, reading: Reading) -> list[Row]:
-    name = upload.name
-    return [Row.of(e, name) for e in reading.examples]
+    name = upload.name  # One string, shared by up to a million rows.
+    return [Row.of(example, name) for example in reading.examples]
 
 
 def _earlier(services: Services, run: Run) -> list[Upload]:

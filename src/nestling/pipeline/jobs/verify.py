@@ -20,7 +20,8 @@ class VerifyJob:
 
     def request(self, name: str) -> Request:
         settings, uri = self.settings, self.requests.uri
-        arguments = ["--min-agreement", str(settings.min_agreement), "--max-drift", str(settings.max_drift)]
+        agreement, change = str(settings.min_agreement), str(settings.max_probability_change)
+        arguments = ["--min-agreement", agreement, "--max-drift", change]
         if self.requests.stack.wheels:
             arguments += ["--wheels", f"{PROCESSING}/wheels"]
         return self.requests.processing(

@@ -14,6 +14,7 @@ from nestling.core.labels.reading import LIMITS, UnusableRowError
 from nestling.core.runs.run import Plan, Upload
 from nestling.core.settings import merge
 from nestling.core.storage.layout import RunKeys
+from nestling.core.tasks.labels import LABEL_RULES
 from nestling.core.traffic import keys as layout
 from nestling.core.traffic.documents import SuggestionList
 from nestling.core.traffic.keys import SuggestionKeys
@@ -64,13 +65,8 @@ def save(bucket: Bucket, project: str, id: str, labels: Sequence[SuggestedImageL
             raise InputError(f"{label.uri!r} is not one of the suggested images.")
         if label.uri in examples:
             raise InputError(f"{label.uri} is labelled twice. Give each image once.")
-        names, split = _names(label), images[label.uri].split
-        if suggestions.task == "multi-label":
-            examples[label.uri] = Example(label.uri, "", line, split=split).with_tags(names)
-        elif len(names) == 1:
-            examples[label.uri] = Example(label.uri, names[0], line, split=split)
-        else:
-            raise InputError(f"{label.uri}: the project is single-label, so give exactly one class.")
+        example = Example(label.uri, "", line, split=images[label.uri].split)
+        examples[label.uri] = LABEL_RULES[suggestions.task].labelled(example, _names(label))
     overrides = bucket.read(RunKeys(suggestions.run).plan, Plan).overrides
     overrides = merge(overrides, {"dataset": {"mode": "cumulative", "drop": []}})
     upload = upload_manifest(bucket, project, f"suggestions-{id}", examples.values(), overrides)
