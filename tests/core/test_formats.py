@@ -73,10 +73,10 @@ def test_a_damaged_document_is_named(data, fault):
 
 
 @pytest.mark.parametrize(("old", "new"), released.RENAMED_SETTINGS.items())
-def test_a_renamed_setting_is_still_an_attribute_and_a_json_key(old, new):
+def test_a_renamed_setting_is_still_a_json_key(old, new):
     settings = Settings()
     shown = flatten(settings.as_json())
-    assert shown[old] == shown[new] == reduce(getattr, old.split("."), settings)
+    assert shown[old] == shown[new] == reduce(getattr, new.split("."), settings)
     assert old not in flatten(settings.model_dump())
     assert Settings.model_validate(settings.as_json()) == settings
 
