@@ -5,8 +5,7 @@ from pydantic import Field
 from functions.api.routing import RequestModel, Routes
 from functions.runtime import services
 from nestling.core.errors import InputError
-from nestling.core.history import Approval
-from nestling.core.history.log import Seen
+from nestling.core.history import Approval, VersionSnapshot
 from nestling.pipeline.release.decisions import MAX_COMMENT, decide
 from nestling.pipeline.release.endpoint import require_endpoint
 from nestling.pipeline.review import projects, views
@@ -20,7 +19,7 @@ routes = Routes(__name__)
 
 class DecisionBody(RequestModel):
     comment: str = Field(default="", max_length=MAX_COMMENT)
-    seen: Seen | None = None
+    seen: VersionSnapshot | None = None
 
 
 class PredictBody(RequestModel):

@@ -3,7 +3,7 @@
 import pytest
 
 from nestling.core.errors import ConflictError
-from nestling.core.history.log import Seen
+from nestling.core.history import VersionSnapshot
 from nestling.pipeline.release import decisions, endpoint
 from nestling.pipeline.release.endpoint import serving_of
 from tests.operators.conftest import PROJECT
@@ -15,7 +15,7 @@ def standing(operator):
 
 
 def seen(operator, number):
-    return Seen.of(operator.services.registry.version(PROJECT, number), operator.history)
+    return VersionSnapshot.of(operator.services.registry.version(PROJECT, number), operator.history)
 
 
 def approve(operator, number, saw):

@@ -5,8 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from nestling.analysis.splits.ledger import Ledger
-from nestling.core.history import History
-from nestling.core.history.records import OfVersion
+from nestling.core.history import History, VersionRecord
 from nestling.core.runs.steps import Failure
 
 
@@ -14,7 +13,7 @@ def _know_versions_by_number(patch):
     """A group that is made again gives out its numbers again, and the history takes them for the old ones."""
     patch.setattr(History, "meet", lambda history, versions: None)
     patch.setattr(History, "forget", lambda history, number: None)
-    patch.setattr(OfVersion, "contradicts", lambda record, version: False)
+    patch.setattr(VersionRecord, "contradicts", lambda record, version: False)
 
 
 def _classify_by_words(patch):

@@ -12,7 +12,7 @@ from nestling.client.progress import Progress
 from nestling.core.errors import StackError
 from nestling.core.storage.archives import as_zip
 from nestling.local import control
-from nestling.local.connection import Application
+from nestling.local.connection import Application, LocalConnection
 from nestling.local.sessions import isolated_session
 from nestling.pipeline.services import Services
 
@@ -24,7 +24,7 @@ def is_up(home: Path) -> bool:
     return control.running(home) is not None
 
 
-def require_up(home: Path) -> control.LocalConnection:
+def require_up(home: Path) -> LocalConnection:
     if not (running := control.running(home)):
         raise StackError(f"The local stack in {home} stopped as soon as it had started.")
     return running

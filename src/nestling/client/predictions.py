@@ -19,7 +19,7 @@ class Prediction(Result):
     """The endpoint's log and its captures have it too. None for a model that runs in this process."""
     version: int | None
     labels: list[str] | None = None
-    """Multi-label only: the tags that reach their thresholds, the likeliest first."""
+    """If the task has tags, those that reach their thresholds, the likeliest first."""
     label: str
     """Of tags it is the likeliest, whether or not that is among `labels`."""
     confidence: float

@@ -6,8 +6,7 @@ from datetime import timedelta
 
 from nestling.aws.clients import unless_missing
 from nestling.core.errors import ConflictError, InputError
-from nestling.core.history import Approval, Decision, History, Release, Version
-from nestling.core.history.log import Seen
+from nestling.core.history import Approval, Decision, History, Release, Version, VersionSnapshot
 from nestling.core.storage.formats import DamagedError
 from nestling.pipeline.services import Services
 
@@ -23,7 +22,7 @@ def decide(
     *,
     by: str,
     comment: str = "",
-    seen: Seen | None = None,
+    seen: VersionSnapshot | None = None,
 ) -> Decision:
     version = services.registry.version(project, number)
     if seen and (changes := seen.changes(version, services.projects.history(project))):
@@ -111,7 +110,7 @@ def execution_name(project: str, release: Release) -> str:
 def _catch_up(services: Services, project: str, history: History, report: Decision | None) -> None:
     """The registry is read after the history, so where they differ the registry is the newer."""
     versions = _registered(services, project, history, report)
-    history.meet(versions.values())
+    history.bind_records(versions.values())
     for number in history.numbers - versions.keys():
         history.forget(number)
     # An event can come so late that its version has been deleted, and its number given to another.

@@ -7,8 +7,7 @@ from itertools import islice
 
 from nestling.aws.run_records import position
 from nestling.aws.set_evaluations import results_of
-from nestling.core.history import History
-from nestling.core.history.log import Seen
+from nestling.core.history import History, VersionSnapshot
 from nestling.pipeline.release.endpoint import serving_of
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.views import DecisionSummary, ReleaseSummary, Run, Version, View
@@ -55,7 +54,7 @@ def version_detail(services: Services, project: str, number: int) -> View:
     return Version.of(version, run, history.standing().get(number), serving["live"], scored).to_dict() | {
         "project": project,
         "serving": serving,
-        "seen": Seen.of(version, history).model_dump(mode="json"),
+        "seen": VersionSnapshot.of(version, history).model_dump(mode="json"),
         "decisions": [
             DecisionSummary.from_record(d).to_dict()
             for d in reversed(history.timeline())
