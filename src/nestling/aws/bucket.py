@@ -158,15 +158,17 @@ class Bucket:
         change: Callable[[Model], object],
         absent: Callable[[], Model],
         salvage: Callable[[], Model | None] = lambda: None,
+        on_salvaged: Callable[[Model], object] = lambda document: None,
     ) -> Model:
         """Apply `change` to the newest document. It runs again if another writer gets there first.
 
         What `salvage` supplies in place of a missing or damaged document is stored, changed or not.
+        `on_salvaged` is then called, unless another writer stored a readable document first.
         """
-        document = None
+        document, salvaged = None, False
 
         def apply(old: bytes | None) -> bytes | None:
-            nonlocal document
+            nonlocal document, salvaged
             found, salvaged = self._read_or_salvage(key, kind, old, salvage)
             document = found or absent()
             before = None if salvaged else document.model_dump_json()
@@ -176,6 +178,8 @@ class Bucket:
 
         self.swap(key, apply)
         assert document is not None
+        if salvaged:
+            on_salvaged(document)
         return document
 
     def swap(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:

@@ -131,7 +131,7 @@ class ImageCache:
         return self._scan(self.pixels_prefix, StoredImage)
 
     def images_of(self, hashes: Iterable[str]) -> dict[str, StoredImage]:
-        """Those that it has, by their hashes."""
+        """The cached images among these, by hash."""
         wanted = set(hashes)
         return {image.sha256: image for image in self.about(wanted).images() if image.sha256 in wanted}
 
@@ -144,11 +144,11 @@ class ImageCache:
             yield f"{key.removesuffix(_TABLE)}.npy", self._read(key, str)
 
     def patches(self) -> dict[str, Span]:
-        """By the image's hash."""
+        """Where each image's patches lie, by its hash."""
         return {line.sha256: line.span for line in self._scan(self.patches_prefix, StoredPatches)}
 
     def unprocessed(self, rows: Collection[Row], sample: Collection[str] = ()) -> list[Row]:
-        """The URIs in `sample` need their patches too."""
+        """The rows whose pixels or embedding the cache lacks. The URIs in `sample` need their patches too."""
         sources = self.sources(rows)
         part = self.about(source.sha256 for source in sources.values())
         vectors = part.embedded()
@@ -162,7 +162,7 @@ class ImageCache:
         return [row for row in rows if row.uri not in done]
 
     def has_more_shards_than(self, count: int) -> bool:
-        """Of those that any run must read, since the index does not cover them."""
+        """Counts the shards that the index does not cover, which every run must read."""
         return len(self.index.uncovered) > count
 
     def pixels_key(self, shard: str) -> str:

@@ -80,20 +80,19 @@ class Projects:
         return self._bucket.find(key, History, lambda: self._salvage(project)[0]) or History()
 
     def update_history(self, project: str, change: Callable[[History], object]) -> History:
-        key, salvaged, remedy = ProjectKeys(project).history, None, ""
+        key, remedy = ProjectKeys(project).history, ""
 
         def salvage() -> History | None:
-            nonlocal salvaged, remedy
-            salvaged, remedy = self._salvage(project)
-            return salvaged
+            nonlocal remedy
+            history, remedy = self._salvage(project)
+            return history
 
-        history = self._bucket.update(key, History, change, History, salvage)
-        # What was salvaged may be another writer's first version, in which case it was not stored.
-        if history is salvaged and self._notifier:
-            self._notifier.notify(
-                project, "restoring", f"{self._bucket.uri(key)} was missing or damaged. {remedy}"
-            )
-        return history
+        def notify(_: History) -> None:
+            if self._notifier:
+                message = f"{self._bucket.uri(key)} was missing or damaged. {remedy}"
+                self._notifier.notify(project, "restoring", message)
+
+        return self._bucket.update(key, History, change, History, salvage, notify)
 
     def last_release(self, project: str) -> int:
         """The highest number that has files, which a new release must not write over."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from botocore.exceptions import ClientError
@@ -66,11 +67,7 @@ class RunRecords:
 
         A record that was lost or damaged is stored afresh, so with no `change` this mends it.
         """
-        key, salvaged = RunKeys(run_id).record, None
-
-        def salvage() -> Run | None:
-            nonlocal salvaged
-            return (salvaged := self._salvage(run_id))
+        key = RunKeys(run_id).record
 
         def revise(run: Run) -> None:
             before = run.model_dump_json()
@@ -78,13 +75,13 @@ class RunRecords:
             if run.model_dump_json() != before:
                 run.revision += 1
 
-        run = self.index(self._bucket.update(key, Run, revise, lambda: self.get(run_id), salvage))
-        if run is salvaged and self._notifier:
-            news = (
-                f"{self._bucket.uri(key)} was missing or damaged. It has been restored from its newest copy."
-            )
-            self._notifier.notify(run.project, "restoring", news)
-        return run
+        def notify(run: Run) -> None:
+            if self._notifier:
+                message = "was missing or damaged. It has been restored from its newest copy."
+                self._notifier.notify(run.project, "restoring", f"{self._bucket.uri(key)} {message}")
+
+        absent, salvage = partial(self.get, run_id), partial(self._salvage, run_id)
+        return self.index(self._bucket.update(key, Run, revise, absent, salvage, notify))
 
     def was_deleted(self, run_id: str) -> bool:
         """For a run that has no record: whether it once had."""

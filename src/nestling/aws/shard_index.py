@@ -1,4 +1,4 @@
-"""Which of the cache's shards speak of an image, so that a run reads only the tables about its own.
+"""An index from URIs and hashes to the cache's shards, so that a run reads only the tables that it needs.
 
 It only ever rules shards out, and a shard that it does not cover is always read. So it may be stale, lost or
 written by two jobs at once.
@@ -24,7 +24,7 @@ MAX_UNCOVERED = 16
 _HASH_BYTES, _SHARD_BITS = 5, 24
 
 
-class Covered(Document):
+class _IndexHeader(Document):
     """The index's first line. Its sorted entries follow, as little-endian 64-bit numbers."""
 
     shards: list[str]
@@ -40,7 +40,7 @@ class ShardIndex:
         with suppress(formats.DamagedError, gzip.BadGzipFile, EOFError, zlib.error):
             if stored := bucket.get(key):
                 header, _, entries = gzip.decompress(stored).partition(b"\n")
-                self._shards = formats.read(Covered, header, bucket.uri(key)).shards
+                self._shards = formats.read(_IndexHeader, header, bucket.uri(key)).shards
                 self._entries.frombytes(entries)
 
     @cached_property
@@ -48,7 +48,7 @@ class ShardIndex:
         return set(self._list_shards()).difference(self._shards)
 
     def shards_of(self, names: Iterable[str]) -> set[str] | None:
-        """Those that may hold any of these URIs or hashes. None, for all of them, if there is no index."""
+        """The shards that may hold any of these URIs or hashes, or None if there is no index."""
         if not self._shards:
             return None
         found, entries = set(self.uncovered), self._entries
@@ -59,6 +59,7 @@ class ShardIndex:
         return found
 
     def catch_up(self, names_in: Callable[[str], Iterable[str]]) -> None:
+        """Add the uncovered shards to the stored index, if there are enough of them."""
         if len(self.uncovered) <= MAX_UNCOVERED:
             return
         shards = self._shards + sorted(self.uncovered)
@@ -69,7 +70,7 @@ class ShardIndex:
         )
         self._shards, self._entries = shards, array("Q", sorted(chain(self._entries, added)))
         self.uncovered.clear()
-        content = Covered(shards=shards).model_dump_json().encode() + b"\n" + self._entries.tobytes()
+        content = _IndexHeader(shards=shards).model_dump_json().encode() + b"\n" + self._entries.tobytes()
         # Hashes do not compress, and gzip is here for its checksum.
         self._bucket.put(self._key, gzip.compress(content, compresslevel=0))
 

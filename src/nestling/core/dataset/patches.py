@@ -1,6 +1,6 @@
-"""What Process keeps for the choice of a recipe, beside each image's embedding.
+"""Chooses the stratified sample of images whose patch features are cached, and indexes those patches.
 
-Every image gets its `features`, of about 9 kB. Its patches take 200 kB, so only a sample keeps those.
+Every image's multi-layer `features` are cached, at about 9 kB. Its patches take 200 kB, so few keep those.
 """
 
 import hashlib
@@ -30,7 +30,7 @@ def features_key(embeddings_key: str) -> str:
 
 
 def patch_room(recipe: Recipe) -> int:
-    """For how many images patches are kept."""
+    """The number of images whose patches are cached, which is lower where patches are bulkier."""
     return int(MAX_IMAGES / max(recipe.area * backbone_named(recipe.backbone).patch_bulk, 1))
 
 
@@ -43,7 +43,7 @@ def patch_sample(rows: Collection[Row], recipe: Recipe = PROBE) -> set[str]:
 
 
 def even_sample(rows: Collection[Row], room: int) -> set[str]:
-    """The URIs of as many images of each class as of any other, where it has them.
+    """The URIs of a class-balanced sample of up to `room` images. An image counts under its rarest label.
 
     They go by a hash, so as a dataset grows only new images join, and a retrain pays for no old one.
     """

@@ -29,12 +29,15 @@ def checked(given: list[float]) -> list[float]:
 
 
 def choose(levels: Sequence[Range], sampled: int, earlier: Range | None) -> Range | None:
-    """`levels` has the darkest and the brightest value of each deep image among the `sampled` ones."""
+    """The range that covers the 1st to the 99th percentile of `levels`, or None if the dataset needs none.
+
+    `levels` has the darkest and the brightest value of each deep image among the `sampled` ones.
+    """
     if not levels:
         return None
-    strays = len(levels) // 100
-    low = sorted(low for low, _ in levels)[strays]
-    high = sorted(high for _, high in levels)[-1 - strays]
+    outliers = len(levels) // 100
+    low = sorted(low for low, _ in levels)[outliers]
+    high = sorted(high for _, high in levels)[-1 - outliers]
     if earlier and _fits(low, high, earlier, beyond=0.1, least=0.125):
         return earlier
     usual = ((0.0, float(top)) for top in _USUAL_TOPS)

@@ -40,7 +40,7 @@ class Step(BaseModel):
     awaiting_job: bool = False
     """The newest job has been handed to the state machine, and its end has not been seen."""
     setbacks: int = 0
-    """Attempts lost to a fault of SageMaker's own, such as a dead host, since the step began."""
+    """The retries after a fault of SageMaker's own, such as a dead host, since the step began."""
     waits: int = 0
     """Attempts that were turned away for lack of capacity or quota, or by throttling."""
     queued: datetime | None = None

@@ -29,7 +29,7 @@ def choose_rivals(services: Services, plan: Plan, history: History) -> FormerBas
     Figures from different tests do not compare, and a small early test can flatter. So the newest and the one
     that did best beside it come first, which carries the winner on from each evaluation to the next.
     """
-    served = _served(services, plan.project, history)
+    served = _formerly_live(services, plan.project, history)
     if not served:
         return FormerBaselines()
     newest = next(iter(served))
@@ -47,7 +47,7 @@ def choose_rivals(services: Services, plan: Plan, history: History) -> FormerBas
     return FormerBaselines(former=former)
 
 
-def _served(services: Services, project: str, history: History) -> dict[int, Run]:
+def _formerly_live(services: Services, project: str, history: History) -> dict[int, Run]:
     """By version, the one that was live last first."""
     stored = set(services.runs.stored_ids(project))  # The index lists a deleted run until the next sweep.
     runs = {run.id: run for run in services.runs.newest_first(project) if run.id in stored}

@@ -181,8 +181,8 @@ def _digest_rows(rows: list[Row]) -> str:
     """Where a row stands in the manifest does not matter."""
     hashed = hashlib.sha256()
     for row in sorted(rows, key=lambda row: row.uri):
-        label = row.label if row.tags is None else row.tags
-        hashed.update(repr((row.uri, row.etag, label, row.group, row.split, row.confirmed)).encode())
+        fields = (row.uri, row.etag, row.label, row.tags, row.group, row.split, row.confirmed)
+        hashed.update(repr(fields).encode())
     return hashed.hexdigest()
 
 

@@ -43,10 +43,12 @@ def judged_run(services: Services, run: Run) -> Run:
 
 
 def changed(decision: Decision, changes: Layer, *, reset: bool = False) -> Decision:
+    """The `decision` settings with `changes` laid over them, or over the defaults if `reset`."""
     return resolve({"decision": {} if reset else decision.model_dump()}, only_judging(changes)).decision
 
 
 def only_judging(changes: Layer) -> Layer:
+    """Refuse any setting that would need the model to be trained again."""
     for key in flatten(changes):
         if key.partition(".")[0] not in (*JUDGING, "format"):
             raise InputError(f"{key} would need another model. A policy takes the settings {_sections()}.")

@@ -22,7 +22,7 @@ def advance(services: Services, run_id: str, execution: int, caught: Failure | N
     _require_ownership(run, execution)
     move = None
     while move is None and run.tracking.is_due(run.finished):
-        move, caught = _step(services, run, caught), None
+        move, caught = _track(services, run, caught), None
 
     def save(stored: Run) -> None:
         _require_ownership(stored, execution)
@@ -54,7 +54,7 @@ def resume(services: Services, run: Run) -> bool:
     return False
 
 
-def _step(services: Services, run: Run, caught: Failure | None) -> Move | None:
+def _track(services: Services, run: Run, caught: Failure | None) -> Move | None:
     step = run.tracking.step
     # A job that is logging an earlier end is left to finish, so that two never log at once.
     if run.tracking.covers != run.finished and not step.awaiting_job:
@@ -77,7 +77,7 @@ def _step(services: Services, run: Run, caught: Failure | None) -> Move | None:
     except JobFailedError as failure:
         run.warn(f"MLflow did not get all of this run. {failure}")
         step.end("failed")
-    _name_mlflow_run(services, run)
+    _link_mlflow_run(services, run)
     return None
 
 
@@ -96,7 +96,7 @@ def _request(services: Services, run: Run, plan: Plan, name: str) -> Request:
     return requests.processing(name, released.TRACK_JOB, tracking.job, arguments=arguments)
 
 
-def _name_mlflow_run(services: Services, run: Run) -> None:
+def _link_mlflow_run(services: Services, run: Run) -> None:
     link = run.tracking.mlflow = services.bucket.find(TrackingKeys(run.id).link, Link)
     if link and (arn := _version_arn(services, run)):
         # The registry remembers only a package's last writer, so log who decided before writing to it.

@@ -1,4 +1,4 @@
-"""The training job of a run."""
+"""Train: the request for a run's training job, and what is read back from its outputs."""
 
 import json
 import posixpath

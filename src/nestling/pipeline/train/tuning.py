@@ -1,4 +1,4 @@
-"""The tuning job that takes the training job's place."""
+"""Tune: the tuning job that takes the training job's place, and the choice of its best trial."""
 
 import json
 from functools import cached_property
