@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.photos import arguments, read_photos
-from nestling.analysis.thresholds.costs import Sample
+from nestling.analysis.thresholds.costs import LabelledSample
 from nestling.analysis.thresholds.fitting import PolicyFitter
 from nestling.core.dataset.splits import Span
 from nestling.core.gate import policy
@@ -24,7 +24,7 @@ from nestling.core.models.policy import HeldOutImage, HeldOutSet, PolicyReport
 from nestling.core.settings import parse_assignments, resolve
 from nestling.core.settings.decision import Decision
 from nestling.core.settings.training import Training
-from nestling.serving.answers import choose, under_policy
+from nestling.serving.tasks.single_label import MulticlassAnswers
 from nestling.serving.images import Floats
 from nestling.serving.policies import softmax
 from training.export.held_out import HeldOutAnswers
@@ -79,12 +79,10 @@ def held_out(whole: Data, classes: list[str], rows: Rows, probabilities: Floats)
         task="single-label",
         classes=classes,
         thresholds=None,
-        power=1,
-        offsets=[],
         objects=objects,
         images=images,
     )
-    return PolicyFitter(about, answers.probabilities, under_policy).calibrated()
+    return PolicyFitter(about, answers.probabilities).with_prior_correction()
 
 
 def reports(
@@ -92,16 +90,16 @@ def reports(
 ) -> list[PolicyReport]:
     fitted, classes, made = held.fit(decision), held.about.classes, []
     for rows in sets:
-        sample = Sample.of(classes, False, whole.labels[rows, None].tolist(), whole.families[rows].tolist())
-        answers = under_policy(fitted.policy, classes, given[rows], None)
+        sample = LabelledSample.of(classes, whole.labels[rows, None].tolist(), whole.families[rows].tolist())
+        plain, answers = (MulticlassAnswers.from_probabilities(classes, given[rows], policy=each) for each in (None, fitted.policy))
         made.append(
             PolicyReport(
                 decision=decision,
-                test=sample.tally(answers.chosen, answers.review, answers.prices, decision.min_precision),
-                dearest=answers.prices.max(),
-                plain_cost=sample.cost(choose(given[rows]), answers.prices),
-                held_out=fitted.tally,
-                promises=fitted.promises,
+                test=sample.score(answers.chosen, answers.review, fitted.costs, decision.min_precision),
+                dearest=fitted.costs.table.max(),
+                plain_cost=sample.mean_cost(plain.chosen, fitted.costs),
+                held_out=fitted.scores,
+                promises=fitted.guarantees,
             )
         )
     return made

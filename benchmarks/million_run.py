@@ -34,7 +34,7 @@ from tests.e2e.laptop import Laptop, eventually
 from tests.e2e.shapes import draw
 from training.backbones.prepared import GRAPH_FILE, Embedder
 from training.data.shards import as_npy
-from training.evaluation.scoring import SAMPLE
+from training.evaluation.predictor import SAMPLE
 from training.jobs.process import SHARD_IMAGES
 
 PROJECT, WIDTH, COPY_EVERY = "million", 768, 100

@@ -4,10 +4,9 @@ import numpy as np
 
 from nestling.core.dataset.rows import DataReport, Row, Suspect
 from nestling.core.dataset.splits import DatasetRow
-from nestling.serving.answers import Answers
+from nestling.serving.tasks.multi_label import TagAnswers
 from tests.api.records import add_run, finish_run, store_pictures
-from training.tasks.multi_label import TASK as MULTI_LABEL
-from training.tasks.task import Answered
+from training.tasks.multi_label.evaluation import EVALUATOR
 
 
 def answered(given):
@@ -15,7 +14,7 @@ def answered(given):
     classes = sorted({tag for tags in given for tag in tags})
     sure = np.linspace(0.6, 0.99, len(given), dtype=np.float32)[:, None]
     chances = np.where([[tag in tags for tag in classes] for tags in given], sure, 1 - sure)
-    return Answered(classes, Answers(chances, np.zeros(len(given), bool), (0.5,) * len(classes)))
+    return TagAnswers.from_probabilities(classes, chances)
 
 
 def add_tagged_run(services, project, triples, *, number=0, overrides=None):
@@ -31,10 +30,10 @@ def add_tagged_run(services, project, triples, *, number=0, overrides=None):
         numbers = list(map(classes.index, row.tags))
         tested.append(DatasetRow(sha256=str(line), uri=row.uri, tags=numbers, pixels=span, thumbnail=span))
     given = answered(ours)
-    made = MULTI_LABEL.predictions(tested, classes, given)
-    comparison = None if None in theirs else MULTI_LABEL.compare(made, given, answered(theirs), 1, 1)
+    made = EVALUATOR.predictions(tested, classes, given)
+    comparison = None if None in theirs else EVALUATOR.compare(made, given, answered(theirs), 1, 1)
     sizes = {"test_images": len(rows), "dataset_size": len(rows)}
-    evaluation = MULTI_LABEL.evaluation(
+    evaluation = EVALUATOR.evaluation(
         made, given, unknown_rate=0, inputs={}, comparison=comparison, **sizes
     )
     suspects = [

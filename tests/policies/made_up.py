@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 from nestling.analysis.thresholds.fitting import PolicyFitter
 from nestling.core.dataset.splits import Span
 from nestling.core.models.policy import HeldOutImage, HeldOutSet
-from nestling.serving.answers import under_policy
+from nestling.serving.tasks import answer_types
 
 CLASSES = ["crack", "fine", "stain"]
 SHARES = np.array([0.05, 0.85, 0.1])
@@ -19,7 +19,8 @@ class Drawn(NamedTuple):
     truth: np.ndarray
     probabilities: np.ndarray
     families: np.ndarray
-    tags: bool = False
+    task: str = "single-label"
+    thresholds: tuple | None = None
 
     def held_out(self, weights=None):
         weights = np.ones(len(self.truth)) if weights is None else weights
@@ -28,18 +29,16 @@ class Drawn(NamedTuple):
             for row, f, w in zip(self.truth, self.families, weights, strict=True)
         ]
         about = HeldOutSet(
-            task="multi-label" if self.tags else "single-label",
+            task=self.task,
             classes=CLASSES,
-            thresholds=(0.4,) * 3 if self.tags else None,
-            power=1,
-            offsets=[],
+            thresholds=self.thresholds,
             objects=len(set(self.families.tolist())),
             images=images,
         )
-        return PolicyFitter(about, self.probabilities, under_policy).calibrated()
+        return PolicyFitter(about, self.probabilities).with_prior_correction()
 
     def under(self, policy):
-        return under_policy(policy, CLASSES, self.probabilities, (0.4,) * 3 if self.tags else None)
+        return answer_types()[self.task].from_probabilities(CLASSES, self.probabilities, self.thresholds, policy)
 
 
 def draw(objects, seed=0, skill=2.5, shots=1, shares=SHARES):
@@ -54,4 +53,4 @@ def draw_tags(objects, seed=0, skill=3.0, shares=(0.3, 0.5, 0.01)):
     chance, shares = np.random.default_rng(seed), np.array(shares)
     truth = chance.random((objects, 3)) < shares
     logits = skill * (skill * (truth - 0.5) + chance.normal(size=truth.shape)) + np.log(shares / (1 - shares))
-    return Drawn(truth, expit(logits).astype(np.float32), np.arange(objects), tags=True)
+    return Drawn(truth, expit(logits).astype(np.float32), np.arange(objects), "multi-label", (0.4,) * 3)

@@ -6,10 +6,10 @@ from nestling.core.dataset.splits import DatasetRow
 from nestling.core.gate.verdict import judge
 from nestling.core.settings.decision import Decision
 from nestling.core.settings.schema import Gate
-from nestling.serving.answers import Answers
+from nestling.serving.tasks.single_label import MulticlassAnswers
 from tests.core.test_gate import SPAN, evaluation
-from training.evaluation.thresholds import PolicyScorer
-from training.tasks.task import Answered
+from training.evaluation.thresholds import score_policy
+from training.evaluation.scoring import AnsweredImages
 
 CLASSES = ["bad", "ok"]
 DEAR_MISS = Decision(costs={"bad": {"ok": 50}})
@@ -28,13 +28,11 @@ def priced(counts, *, live=True, shots=1, classes=CLASSES):
 
     def answered(side, known):
         marks = np.eye(len(known), dtype=np.float32)[[known.index(each[side]) for each in triples]]
-        return Answered(known, Answers(marks, np.zeros(len(marks), bool)))
+        return MulticlassAnswers.from_probabilities(known, marks)
 
-    ours, theirs, measure = answered(1, classes), answered(2, CLASSES), PolicyScorer(DEAR_MISS, rows, classes)
-    plain = evaluation({(t, v, None): count for (t, _, v), count in counts.items()}).judged
-    report = measure.report(
-        ours, theirs, plain=plain, **measure.against(ours, {3: theirs} if live else {}, 3)
-    )
+    images, theirs = AnsweredImages("single-label", rows, classes, answered(1, classes)), answered(2, CLASSES)
+    report = score_policy(DEAR_MISS, images, {3: theirs} if live else {}, 3)
+    report.plain = evaluation({(t, v, None): count for (t, _, v), count in counts.items()}).judged
     return evaluation(counts, live_classes=CLASSES if live else None).model_copy(update={"policy": report})
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from nestling.core.tasks import TASKS
-from nestling.serving.__main__ import main
+from nestling.serving.command import main
 from nestling.serving.card import Calibration, Card, ModelError
 from nestling.serving.classifier import Classifier
 from nestling.serving.inference import model_fn, transform_fn
-from nestling.serving.known import KnownImage, compare
+from nestling.serving.verify import RecordedImage, compare
 from tests.serving.models import CLASSES, encoded, plain, write_model
 
 RED, GREEN, BLUE = CLASSES
@@ -89,7 +89,7 @@ def test_a_card_whose_thresholds_do_not_fit_is_refused(tagger, change, reason):
 def test_verify_sees_a_lost_tag_that_is_not_the_likeliest(tagger):
     rows = Classifier.load(tagger).predict(IMAGES).probabilities.tolist()
     known = [
-        KnownImage(encoded(i), dict(zip(CLASSES, row, strict=True)))
+        RecordedImage(encoded(i), dict(zip(CLASSES, row, strict=True)))
         for i, row in zip(IMAGES, rows, strict=True)
     ]
     assert compare(tagger, known) == pytest.approx((1, 0), abs=1e-6)

@@ -9,9 +9,8 @@ from nestling.core.dataset.splits import DatasetRow, Span
 from nestling.core.gate.verdict import judge
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks import TASKS
-from nestling.serving.answers import Answers
-from training.tasks.multi_label import TASK as MULTI_LABEL
-from training.tasks.task import Answered
+from nestling.serving.tasks.multi_label import TagAnswers
+from training.tasks.multi_label.evaluation import EVALUATOR
 
 TAGS = ["sea", "sun", "tree"]
 SPAN = Span(shard="s", offset=0, length=1)
@@ -27,8 +26,7 @@ def model(truth, skill=2.0, seed=1, tags=TAGS):
 
 
 def answering(probabilities, tags=TAGS):
-    unknown = np.zeros(len(probabilities), bool)
-    return Answered(tags, Answers(np.asarray(probabilities, np.float32), unknown, (0.5,) * len(tags)))
+    return TagAnswers.from_probabilities(tags, np.asarray(probabilities, np.float32))
 
 
 def evaluate(truth, given, live=None, families=None):
@@ -43,9 +41,9 @@ def evaluate(truth, given, live=None, families=None):
         )
         for at, row in enumerate(truth)
     ]
-    made = MULTI_LABEL.predictions(rows, TAGS, given)
-    comparison = live and MULTI_LABEL.compare(made, given, live, 3, 1000)
-    evaluation = MULTI_LABEL.evaluation(
+    made = EVALUATOR.predictions(rows, TAGS, given)
+    comparison = live and EVALUATOR.compare(made, given, live, 3, 1000)
+    evaluation = EVALUATOR.evaluation(
         made,
         given,
         test_images=len(rows),
@@ -59,9 +57,9 @@ def evaluate(truth, given, live=None, families=None):
 
 def test_the_scores_are_scikit_learns_even_with_ties():
     truth = tagged(300)
-    given = answering(model(truth, skill=1).answers.probabilities.round(1))
-    scores, chosen = evaluate(truth, given).scores, given.answers.chosen
-    expected = metrics.average_precision_score(truth, given.answers.probabilities)
+    given = answering(model(truth, skill=1).probabilities.round(1))
+    scores, chosen = evaluate(truth, given).scores, given.chosen
+    expected = metrics.average_precision_score(truth, given.probabilities)
     assert scores.mean_average_precision.value == pytest.approx(expected)
     assert scores.macro_f1.value == pytest.approx(metrics.f1_score(truth, chosen, average="macro"))
     assert scores.micro_f1.value == pytest.approx(metrics.f1_score(truth, chosen, average="micro"))
@@ -83,7 +81,7 @@ def test_copies_within_a_family_narrow_no_interval():
     truth = tagged(60)
     given = model(truth, skill=1)
     alone = evaluate(truth, given).scores
-    copies = answering(given.answers.probabilities.repeat(5, axis=0))
+    copies = answering(given.probabilities.repeat(5, axis=0))
     copied = evaluate(truth.repeat(5, axis=0), copies, families=[at // 5 for at in range(300)]).scores
     for name in ("mean_average_precision", "macro_f1", "micro_f1", "exact_match"):
         assert getattr(copied, name).low == pytest.approx(getattr(alone, name).low)

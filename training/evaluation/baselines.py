@@ -1,8 +1,9 @@
-"""Setting the candidate beside the live version, and beside those that were live before it."""
+"""Compares the candidate with its baselines: the live version, and those that were live before it."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from tarfile import TarError
 from typing import Any
 
@@ -24,62 +25,52 @@ from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.documents import BaseComparison, BasePrediction
 from nestling.serving.card import ModelError
 from training.context import Job, say
-from training.evaluation.scoring import CachedPredictor
+from nestling.serving.answers import Answers
+from training.evaluation.predictor import CachedPredictor
+from training.evaluation.scoring import EVALUATORS, AnsweredImages
 from training.tasks import TASKS
-from training.tasks.task import Answered
 
 
-def contestant(job: Job, run: str) -> CachedPredictor:
-    """The candidate comes as it was trained, since its policy is still to be fitted."""
-    record = job.bucket.read(RunKeys(run).record, Run)
-    artifact = record.as_trained if run == job.plan.run else record.model
-    assert artifact
-    return CachedPredictor(job, artifact, job.scratch / run)
-
-
-def _with_dataset_size(job: Job, run: str) -> tuple[CachedPredictor, int]:
-    return contestant(job, run), job.bucket.read(RunKeys(run).summary, DatasetSummary).size
+def _load(job: Job, run: str) -> tuple[CachedPredictor, int]:
+    """A baseline's model, and the size of its dataset."""
+    return CachedPredictor(job, run), job.bucket.read(RunKeys(run).summary, DatasetSummary).size
 
 
 @contextmanager
-def _unless_lost(rival: Baseline) -> Iterator[None]:
-    """What befell an earlier run must not fail this one. Gate holds a candidate that met no live version."""
+def _unless_lost(baseline: Baseline) -> Iterator[None]:
+    """Damage to an earlier run must not fail this one. Gate holds a candidate that it left uncompared."""
     try:
         yield
     except (NotFoundError, DamagedError, ValidationError, ModelError, TarError) as error:
-        say(f"Version {rival.version} is left out. {error}")
+        say(f"Version {baseline.version} is left out. {error}")
 
 
 class BaselineComparison:
-    """An image keeps its split for the life of the project, so no rival trained on the test images."""
+    """An image keeps its split for the life of the project, so no baseline trained on the test images."""
 
     def __init__(self, job: Job, pool: ThreadPoolExecutor) -> None:
-        """The rivals' models are fetched in `pool`, while the candidate is scored."""
+        """The baselines' models are fetched in `pool`, while the candidate is scored."""
         self._job, options = job, job.options
         self._live = (
             Baseline(version=options.live_version, run=options.live_run) if options.live_run else None
         )
         self._former = (job.bucket.find(job.keys.rivals, FormerBaselines) or FormerBaselines()).former
-        self.answers: dict[int, Answered] = {}
-        """Those of each version that was met."""
-        rivals = filter(None, [self._live, *self._former])
+        self.answers: dict[int, Answers] = {}
+        """Those of each version that was compared."""
+        baselines = filter(None, [self._live, *self._former])
         self._models: dict[str, Future[tuple[CachedPredictor, int]]] = {
-            r.run: pool.submit(_with_dataset_size, job, r.run) for r in rivals
+            r.run: pool.submit(_load, job, r.run) for r in baselines
         }
 
-    def hold(
-        self, rows: Sequence[DatasetRow], predictions: Sequence[BasePrediction], given: Answered
-    ) -> dict[str, Any]:
-        """The evaluation's fields on its rivals. The live version's answers are noted in `predictions`."""
+    def compare(self, images: AnsweredImages, predictions: Sequence[BasePrediction]) -> dict[str, Any]:
+        """The evaluation's fields on its baselines. The live version's answers are added to `predictions`."""
         live = changed = None
         if self._live and (changed := self._changed_labels(self._live)):
-            live = self._meet(self._live, rows, predictions, given)
-        met = [live]
-        for rival in self._former:
-            met.append(self._meet(rival, rows, [each.model_copy() for each in predictions], given))
+            live = self._compare(self._live, images, predictions)
+        former = [self._compare(each, images, [p.model_copy() for p in predictions]) for each in self._former]
         figures = [
             BestBaseline(version=each.version, images=each.images, candidate=pair[0], other=pair[1])
-            for each in met
+            for each in (live, *former)
             if each and (pair := each.headlines)
         ]
         return {
@@ -88,23 +79,19 @@ class BaselineComparison:
             "relabelled": changed if live else None,
         }
 
-    def _meet(
-        self,
-        rival: Baseline,
-        rows: Sequence[DatasetRow],
-        predictions: Sequence[BasePrediction],
-        given: Answered,
+    def _compare(
+        self, baseline: Baseline, images: AnsweredImages, predictions: Sequence[BasePrediction]
     ) -> BaseComparison | None:
-        found = None
-        with _unless_lost(rival):
-            found = self._models.pop(rival.run).result()
-        if not found:
+        loaded = None
+        with _unless_lost(baseline):
+            loaded = self._models.pop(baseline.run).result()
+        if not loaded:
             return None
-        say(f"Scoring version {rival.version} on the same images")
-        job, (model, size) = self._job, found
-        other = Answered(self._renamed(model.card.classes), model.answer(rows, check=False))
-        self.answers[rival.version] = other
-        return TASKS[job.plan.task].compare(predictions, given, other, rival.version, size)
+        say(f"Scoring version {baseline.version} on the same images")
+        model, size = loaded
+        theirs = model.answer_test(images.rows, is_candidate=False)
+        self.answers[baseline.version] = theirs = replace(theirs, classes=self._renamed(theirs.classes))
+        return EVALUATORS[images.task].compare(predictions, images.answers, theirs, baseline.version, size)
 
     def _changed_labels(self, live: Baseline) -> LabelChanges | None:
         before = None

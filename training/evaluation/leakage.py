@@ -1,4 +1,4 @@
-"""Finding which images of a set, and which relatives of them, a version trained on."""
+"""Finds data leakage: the images of a labelled set that a version trained on, or on a relative of."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,15 +16,15 @@ from nestling.serving.images import Floats
 from training.context import Job, say
 from training.evaluation.predictor import PredictedImage, Predictor, embeddings_of
 
-# Validation chose the model's strength and thresholds, so it flatters too.
+# Validation chose the model's regularisation and thresholds, so it leaks too.
 _SEEN: tuple[SplitName, ...] = ("train", "validation")
 _SAMPLE = 4
 _SAME_DIRECTION = 0.999
-# Past this, a search for relatives would take far longer than the scoring that was asked for.
+# Past this, a search for relatives would take far longer than the scoring that was requested.
 MOST_TO_EMBED = 50_000
 
 
-class TrainedOn(NamedTuple):
+class Leakage(NamedTuple):
     """Each has a mark for every image of the set, or is None if it could not be found out."""
 
     itself: NDArray[np.bool_] | None
@@ -33,13 +33,13 @@ class TrainedOn(NamedTuple):
     notes: list[str]
 
 
-def trained_on(
+def find_leakage(
     job: Job,
-    asker: Predictor,
+    predictor: Predictor,
     pool: ThreadPoolExecutor,
-    asked: Sequence[PredictedImage],
+    predicted: Sequence[PredictedImage],
     renames: Mapping[str, str],
-) -> TrainedOn:
+) -> Leakage:
     try:
         names = [renamed(name, renames) for name in job.bucket.read(job.keys.summary, DatasetSummary).classes]
         seen = [
@@ -49,25 +49,25 @@ def trained_on(
         ]
     except NotFoundError:
         gone = "The version's dataset is gone, so images that it trained on could not be looked for."
-        return TrainedOn(None, None, [gone])
+        return Leakage(None, None, [gone])
     known = {row.sha256 for row in seen}
-    itself = np.array([each.sha256 in known for each in asked])
+    itself = np.array([each.sha256 in known for each in predicted])
 
-    def without_relatives(reason: str) -> TrainedOn:
-        return TrainedOn(
+    def without_relatives(reason: str) -> Leakage:
+        return Leakage(
             itself, None, [f"Relatives of its training images were not looked for, as {reason}."]
         )
 
     def embed(rows: Sequence[DatasetRow]) -> Floats:
-        outputs = pool.map(lambda row: asker.run(job.bucket.get_span(row.pixels)), rows)
+        outputs = pool.map(lambda row: predictor.run(job.bucket.get_span(row.pixels)), rows)
         return np.array([each.embedding for each in outputs])
 
     if itself.all():
-        return TrainedOn(itself, ~itself, [])
-    if (ours := embeddings_of(asked)) is None:
+        return Leakage(itself, ~itself, [])
+    if (ours := embeddings_of([each.outputs for each in predicted])) is None:
         return without_relatives("the version's graph gives no embedding")
     try:
-        theirs = _stored(job, len(seen), embed(seen[:_SAMPLE]))
+        theirs = _stored_embeddings(job, len(seen), embed(seen[:_SAMPLE]))
         if theirs is None and len(seen) > MOST_TO_EMBED:
             return without_relatives(f"over {MOST_TO_EMBED:,} of them would have to be embedded again")
         if theirs is None:
@@ -76,11 +76,11 @@ def trained_on(
     except NotFoundError:
         return without_relatives("the cache no longer holds them")
     say("Looking for relatives of the training images")
-    classes = [each.row.labels for each in asked] + [tuple(names[n] for n in row.numbers) for row in seen]
-    return TrainedOn(itself, has_relative(ours, theirs, classes) & ~itself, [])
+    classes = [each.row.labels for each in predicted] + [tuple(names[n] for n in row.numbers) for row in seen]
+    return Leakage(itself, has_relative(ours, theirs, classes) & ~itself, [])
 
 
-def _stored(job: Job, images: int, first: Floats) -> Floats | None:
+def _stored_embeddings(job: Job, images: int, first: Floats) -> Floats | None:
     """The run's embeddings, if they are what the graph gives. After fine-tuning they are not."""
     keys = {split: job.keys.split(split, ".npy") for split in _SEEN}
     if not all(map(job.bucket.head, keys.values())):

@@ -1,34 +1,71 @@
-"""Asking a version's own graph about images, with no cache between."""
+"""Loads a trained model in a job, and predicts with it: on original images, or from the run's cache."""
 
 import base64
 import hashlib
-import io
 import tarfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 from botocore.exceptions import ClientError
+from numpy.typing import NDArray
 
 from nestling.analysis.arrays import Patches
+from nestling.aws.bucket import Bucket
 from nestling.core.dataset.patches import features_key
 from nestling.core.dataset.rows import Problem, Row
+from nestling.core.dataset.splits import DatasetRow
+from nestling.core.errors import NestlingError
 from nestling.core.runs.run import Run
-from nestling.core.storage.layout import S3Uri, backbone_graph
-from nestling.serving.answers import Calibrated
+from nestling.core.storage.layout import RunKeys, S3Uri, backbone_graph
+from nestling.serving.answers import Answers, Calibrated
+from nestling.serving.card import Card
+from nestling.serving.classifier import Classifier
 from nestling.serving.engines import ORIGINAL_FILE, load_engine
-from nestling.serving.images import MAX_BYTES, Floats, ImageError, decode, normalise, pixels_of
+from nestling.serving.images import Floats, ImageError, Pixels, decode, normalise, pixels_of, prepare, resize
 from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
-from nestling.serving.sessions import cores
+from nestling.serving.policies import Policy
+from nestling.serving.sessions import cores, open_session, ort
 from training.context import Job
+from training.data.originals import THUMBNAIL_SIZE, fetch_original, fetch_problem, thumbnail
+from training.data.shards import gather_embeddings, load_npy, patches_of
 from training.export.graph import head_inputs, patch_width, restore_features
-from training.jobs.process import THUMBNAIL_SIZE, fetch_problem
+
+# The head alone must answer as the whole graph does, to this tolerance, on this many images.
+SAMPLE, TOLERANCE = 4, 0.01
+_CHUNK = 256
+
+
+class UnpackedModel:
+    """A run's model, in the job's scratch folder. Without `run`, it is the job's own."""
+
+    def __init__(self, job: Job, run: str | None = None, *, as_trained: bool = False) -> None:
+        """`as_trained` takes the model as it was before any policy was fitted to it."""
+        record = job.bucket.read(RunKeys(run).record if run else job.keys.record, Run)
+        artifact = record.as_trained if as_trained else record.model
+        assert artifact
+        self._job, self.folder = job, job.scratch / record.id
+        with tarfile.open(fileobj=job.bucket.open(S3Uri.parse(artifact).key), mode="r|gz") as archive:
+            archive.extractall(self.folder, filter="data")
+        self.calibrated = Calibrated.load(self.folder)
+
+    @property
+    def card(self) -> Card:
+        return self.calibrated.card
 
 
 class GraphOutputs(NamedTuple):
-    logits: Floats
+    """What the graph gives for one image."""
+
+    for_answer: dict[str, Floats]
+    """By name, the outputs that its answer is made from."""
     embedding: Floats | None
     """A graph from a user's own script need not give one."""
     features: Floats | None = None
@@ -41,56 +78,59 @@ class PredictedImage(NamedTuple):
     outputs: GraphOutputs
 
 
-def embeddings_of(asked: Sequence[PredictedImage]) -> Floats | None:
-    given = [each.outputs.embedding for each in asked]
-    return None if given[0] is None else np.array(given)
+def embeddings_of(outputs: Sequence[GraphOutputs]) -> Floats | None:
+    """Of shape (images, width), if the graph gives any."""
+    return None if outputs[0].embedding is None else np.array([each.embedding for each in outputs])
 
 
-class Predictor:
-    """Any number of threads may ask at once."""
+class Predictor(UnpackedModel):
+    """Runs the whole graph of the job's version, with no cache between. Threads may share one."""
 
     def __init__(self, job: Job, closely: bool = False) -> None:
-        """With `closely`, the graph is made to give features and patches too, if the run has kept its own."""
-        self._s3, folder = job.clients["s3"], job.scratch / "model"
-        artifact = job.bucket.read(job.keys.record, Run).model
-        assert artifact
-        with tarfile.open(fileobj=job.bucket.open(S3Uri.parse(artifact).key), mode="r|gz") as archive:
-            archive.extractall(folder, filter="data")
-        self.calibrated, self.folder = Calibrated.load(folder), folder
-        self.patch_width = self._look_closely(job) if closely else 0
+        """`closely` makes the graph give features and patches too, if the run has kept its own."""
+        super().__init__(job)
+        self.patch_width = self._expose_patches() if closely else 0
         """It is 0 unless the graph was made to give features and patches."""
-        self._engine = load_engine(folder)
+        self._engine = load_engine(self.folder)
         self._cores = threading.Semaphore(cores())
 
-    def ask(self, row: Row) -> PredictedImage | Problem:
+    def predict(self, row: Row) -> PredictedImage | Problem:
         try:
-            data = self._fetch(row)
+            data = fetch_original(self._job.clients, row.uri, row.etag)
             return PredictedImage(row, hashlib.sha256(data).hexdigest(), self.run(data))
         except ClientError as error:
-            return fetch_problem(row, S3Uri.parse(row.uri).bucket, error)
+            return fetch_problem(row, error)
         except ImageError as error:
             return row.problem("unreadable", f"{error}. Replace the file, or remove the line.")
 
     def run(self, data: bytes, more: Sequence[str] = ()) -> GraphOutputs:
-        preprocessing = self.calibrated.card.preprocessing
+        """The forward pass on one image file. `more` may name the features and the patches."""
+        preprocessing, needed = self.card.preprocessing, self.card.answers.outputs
         with self._cores:
-            pixels = pixels_of(data, preprocessing)
-            outputs = self._engine.run(normalise(pixels[None], preprocessing), False, more)
-        first = {name: values[0] for name, values in outputs.items()}
-        patches = first[PATCHES].astype(np.float16) if PATCHES in first else None
-        return GraphOutputs(first["logits"], first.get(EMBEDDING), first.get(FEATURES), patches)
+            image = normalise(pixels_of(data, preprocessing)[None], preprocessing)
+            outputs = {
+                name: batch[0] for name, batch in self._engine.run(image, False, [*needed, *more]).items()
+            }
+        return GraphOutputs(
+            {name: values for name, values in outputs.items() if name in (*needed, EMBEDDING)},
+            outputs.get(EMBEDDING),
+            outputs.get(FEATURES),
+            outputs[PATCHES].astype(np.float16) if PATCHES in outputs else None,
+        )
+
+    def answer(self, outputs: Sequence[GraphOutputs]) -> Answers:
+        names = outputs[0].for_answer
+        return self.calibrated.postprocess({n: np.array([each.for_answer[n] for each in outputs]) for n in names})
 
     def thumbnail(self, row: Row) -> str:
         """A JPEG, in base64."""
-        pixel_range = self.calibrated.card.preprocessing.pixel_range
-        image, buffer = decode(self._fetch(row), THUMBNAIL_SIZE, pixel_range), io.BytesIO()
-        image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
-        image.save(buffer, "JPEG", quality=80)
-        return base64.b64encode(buffer.getvalue()).decode()
+        data = fetch_original(self._job.clients, row.uri, row.etag)
+        image = decode(data, THUMBNAIL_SIZE, self.card.preprocessing.pixel_range)
+        return base64.b64encode(thumbnail(image)).decode()
 
-    def _look_closely(self, job: Job) -> int:
-        key, graph = job.plan.backbone_key, self.folder / ORIGINAL_FILE
-        is_frozen = self.calibrated.card.backbone_key == key
+    def _expose_patches(self) -> int:
+        job, key, graph = self._job, self._job.plan.backbone_key, self.folder / ORIGINAL_FILE
+        is_frozen = self.card.backbone_key == key
         if not (is_frozen and job.bucket.head(features_key(job.keys.split("test", ".npy")))):
             return 0
         model = onnx.load(graph)
@@ -99,7 +139,106 @@ class Predictor:
             onnx.save(model, graph)
         return patch_width(model)
 
-    def _fetch(self, row: Row) -> bytes:
-        bucket, key = S3Uri.parse(row.uri)
-        with self._s3.get_object(Bucket=bucket, Key=key, IfMatch=f'"{row.etag}"')["Body"] as body:
-            return bytes(body.read(MAX_BYTES + 1))
+
+def fetch_images(bucket: Bucket, rows: Sequence[DatasetRow]) -> Iterator[bytes]:
+    """The cached pixels of these images, in order."""
+    with ThreadPoolExecutor(8) as pool:
+        for start in range(0, len(rows), 128):
+            yield from pool.map(bucket.get_span, [row.pixels for row in rows[start : start + 128]])
+
+
+class CachedPredictor(UnpackedModel):
+    """Predicts for cached images. If the model has the run's frozen backbone, only its head need run."""
+
+    def adopt(self, policy: Policy) -> None:
+        replace(self.card, policy=policy).write(self.folder)
+        self.calibrated = Calibrated.load(self.folder)
+
+    @cached_property
+    def graph(self) -> onnx.ModelProto:
+        if not (self.folder / ORIGINAL_FILE).is_file():
+            raise NestlingError(f"The training job left no {ORIGINAL_FILE} in SM_MODEL_DIR.")
+        return onnx.load(self.folder / ORIGINAL_FILE)
+
+    def answer_test(self, rows: Sequence[DatasetRow], *, is_candidate: bool) -> Answers:
+        """For the run's test split. A candidate's head is checked against its whole graph on a few images."""
+        plan, preprocessing = self._job.plan, self.card.preprocessing
+        # A user's script trains on the cached pixels, whatever size it then gives them.
+        resized = preprocessing.size != plan.recipe.size and not (
+            is_candidate and plan.settings.training.entry_point
+        )
+        if resized or preprocessing.pixel_range != self._job.pixel_range:
+            return self._from_originals(rows)
+        if self.card.backbone_key != plan.backbone_key:
+            return self._from_pixels(rows)
+        embeddings = load_npy(self._job, self._job.keys.split("test", ".npy"))
+        features = partial(load_npy, self._job, features_key(self._job.keys.split("test", ".npy")))
+        answers = self._from_features(rows, embeddings, features)
+        if is_candidate:
+            whole = self._from_pixels(rows[:SAMPLE]).probabilities
+            if not np.allclose(whole, answers.probabilities[:SAMPLE], atol=TOLERANCE):
+                return self._from_pixels(rows)
+        return answers
+
+    def answer_cached(self, rows: Sequence[DatasetRow]) -> Answers:
+        """For any distinct images in the cache of the model's own run."""
+        if self.card.backbone_key != self._job.plan.backbone_key:
+            return self._from_pixels(rows)
+        gather = partial(gather_embeddings, self._job, [row.sha256 for row in rows])
+        return self._from_features(rows, gather(), partial(gather, FEATURES))
+
+    def _from_features(
+        self, rows: Sequence[DatasetRow], embeddings: Floats, features: Callable[[], Floats]
+    ) -> Answers:
+        inputs, names = head_inputs(self.graph) or [EMBEDDING], list(self.card.answers.outputs)
+        head = open_session(onnx.utils.Extractor(self.graph).extract_model(inputs, names).SerializeToString())
+        vectors = {EMBEDDING: embeddings}
+        if FEATURES in inputs:
+            vectors[FEATURES] = features()
+        patches, chunks = self._patches(rows) if PATCHES in inputs else None, []
+        for start in range(0, len(rows), _CHUNK):
+            feed = {
+                name: vectors[name][start : start + _CHUNK].astype(np.float32)
+                for name in inputs
+                if name in vectors
+            }
+            if patches:
+                feed[PATCHES] = np.array(list(islice(patches, _CHUNK)), np.float32)
+            chunks.append(head.run(names, feed))
+        outputs = dict(zip(names, map(np.concatenate, zip(*chunks, strict=True)), strict=True))
+        return self.calibrated.postprocess(outputs | {EMBEDDING: embeddings})
+
+    def _patches(self, rows: Sequence[DatasetRow]) -> Iterator[NDArray[np.floating]]:
+        opening = threading.Lock()
+
+        def compute(pixels: bytes) -> Floats:
+            with opening:
+                whole = self._whole
+            image = prepare(pixels, self.card.preprocessing)
+            return np.asarray(whole.run([PATCHES], {"image": image[None]})[0][0])
+
+        return patches_of(self._job, rows, patch_width(self.graph), compute)
+
+    @cached_property
+    def _whole(self) -> ort.InferenceSession:
+        return open_session(self.folder / ORIGINAL_FILE)
+
+    def _from_originals(self, rows: Sequence[DatasetRow]) -> Answers:
+        """The cache has images at this run's size and range, and this model would see them otherwise."""
+
+        def read(row: DatasetRow) -> Pixels:
+            data = b""
+            with suppress(ClientError):
+                data = fetch_original(self._job.clients, row.uri)
+            if hashlib.sha256(data).hexdigest() != row.sha256:  # It has been replaced or deleted since.
+                data = self._job.bucket.get_span(row.pixels)
+            return pixels_of(data, self.card.preprocessing)
+
+        with ThreadPoolExecutor(2 * cores()) as pool:
+            chunks = (pool.map(read, rows[at : at + _CHUNK]) for at in range(0, len(rows), _CHUNK))
+            return Classifier.load(self.folder).predict(chain.from_iterable(chunks))
+
+    def _from_pixels(self, rows: Sequence[DatasetRow]) -> Answers:
+        preprocessing = self.card.preprocessing
+        images = (decode(data, preprocessing.size) for data in fetch_images(self._job.bucket, rows))
+        return Classifier.load(self.folder).predict(resize(image, preprocessing) for image in images)

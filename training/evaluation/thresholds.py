@@ -1,39 +1,31 @@
-"""Evaluate's part in a policy: fitting it, making the model that carries it, and measuring it."""
+"""Evaluate's part in a decision policy: keeping the held-out answers that fit it, and scoring it."""
 
 import io
-import tarfile
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from itertools import chain
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from nestling.analysis.thresholds.costs import Marks, Sample
+from nestling.analysis.thresholds.costs import LabelledSample
 from nestling.analysis.thresholds.fitting import PolicyFitter
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary
 from nestling.core.models.policy import CostComparison, HeldOutImage, HeldOutSet, PolicyReport
 from nestling.core.settings.decision import Decision
-from nestling.core.tasks.documents import BasePrediction
-from nestling.serving.answers import under_policy
-from nestling.serving.card import Card
-from nestling.serving.policies import cost_matrix, tag_costs
+from nestling.serving.answers import Answers
+from nestling.serving.policies import CostModel, Mask
 from training.context import Job
+from training.evaluation.predictor import UnpackedModel
+from training.evaluation.scoring import AnsweredImages
 from training.export.held_out import HELD_OUT_FILE, HeldOutAnswers
-from training.tasks.task import Answered
-
-# For all the test images together, so that a function can read them.
-MAX_PROBABILITIES = 1_000_000
 
 
-def keep_held_out(job: Job, folder: Path, card: Card, summary: DatasetSummary) -> PolicyFitter | None:
+def store_held_out(job: Job, model: UnpackedModel, summary: DatasetSummary) -> PolicyFitter | None:
     """Stores the answers with their images, for the console. A model with no policy need not have any."""
-    if not (job.plan.settings.decision.is_set or (folder / HELD_OUT_FILE).is_file()):
+    if not (job.plan.settings.decision.is_set or (model.folder / HELD_OUT_FILE).is_file()):
         return None
-    answers = HeldOutAnswers.read(folder)
+    held, card = HeldOutAnswers.read(model.folder), model.card
     lines = chain(*(job.bucket.open_buffered(job.keys.split(s, ".jsonl")) for s in ("train", "validation")))
-    wanted, column = set(answers.rows.tolist()), {name: at for at, name in enumerate(card.classes)}
+    wanted, column = set(held.rows.tolist()), {name: at for at, name in enumerate(card.classes)}
     rows = (DatasetRow.model_validate_json(line) for number, line in enumerate(lines) if number in wanted)
     images = [
         HeldOutImage(
@@ -43,111 +35,82 @@ def keep_held_out(job: Job, folder: Path, card: Card, summary: DatasetSummary) -
             weight=weight,
             thumbnail=row.thumbnail,
         )
-        for place, (row, weight) in enumerate(zip(rows, answers.weights, strict=True))
+        for place, (row, weight) in enumerate(zip(rows, held.weights, strict=True))
     ]
     about = HeldOutSet(
         task=summary.task,
         classes=card.classes,
-        thresholds=replace(card, policy=None).thresholds,
-        power=1,
-        offsets=[],
+        thresholds=card.calibration.thresholds,
         objects=sum((summary.families or summary.splits).values()),
         images=images,
     )
-    held = PolicyFitter(about, answers.probabilities, under_policy).calibrated()
-    np.save(array := io.BytesIO(), held.probabilities)
+    fitter = PolicyFitter(about, held.probabilities).with_prior_correction()
+    np.save(array := io.BytesIO(), fitter.probabilities)
     job.bucket.put(job.keys.held_out_probabilities, array.getvalue())
-    job.bucket.write(job.keys.held_out, held.about)
-    return held
+    job.bucket.write(job.keys.held_out, fitter.about)
+    return fitter
 
 
-def pack(job: Job, folder: Path) -> None:
-    """Weights do not compress."""
-    file = job.scratch / "model.tar.gz"
-    with tarfile.open(file, "w:gz", compresslevel=0) as archive:
-        for path in sorted(folder.iterdir()):
-            archive.add(path, path.name)
-    job.bucket.upload(job.keys.policy_model, file)
+def score_policy(
+    decision: Decision, images: AnsweredImages, baselines: Mapping[int, Answers], live: int | None = None
+) -> PolicyReport:
+    """The policy's cost and precision on the images, and its cost beside that of each baseline version."""
+    (sample, costs), answers = _sample_and_costs(decision, images), images.answers
+    found = (_compare_costs(decision, images, theirs, version) for version, theirs in baselines.items())
+    comparisons = list(filter(None, found)) if decision.costs else []
+    return PolicyReport(
+        decision=decision,
+        test=sample.score(_chosen(answers, sample), answers.review, costs, decision.min_precision),
+        dearest=costs.table.max(),
+        plain_cost=sample.mean_cost(_chosen(images.without_policy().answers, sample), costs),
+        live=next((each for each in comparisons if each.version == live), None),
+        best=max(comparisons, key=lambda each: each.candidate - each.other, default=None),
+    )
 
 
-def note_answers(predictions: Sequence[BasePrediction], given: Answered) -> None:
-    """Add `review`, and every class's probability or, where that would be too many, the likeliest ones'."""
-    answers, most = given.answers, max(MAX_PROBABILITIES // len(predictions), 1)
-    for prediction, row, review in zip(predictions, answers.probabilities, answers.review, strict=True):
-        prediction.review = bool(review) if answers.reviews else None
-        likeliest = {given.classes[at]: float(f"{row[at]:.7g}") for at in np.argsort(-row)[:most].tolist()}
-        prediction.probabilities = likeliest | (prediction.probabilities or {})
+def _compare_costs(
+    decision: Decision, images: AnsweredImages, baseline: Answers, version: int
+) -> CostComparison | None:
+    """As for accuracy, the classes that the baseline lacks are left out."""
+    (sample, costs), both = _sample_and_costs(decision, images, baseline), (images.answers, baseline)
+    rows, columns = costs.comparable(sample.truth, *(np.isin(sample.classes, each.classes) for each in both))
+    if not rows.any():
+        return None
+    ours, theirs = (costs.of(sample.truth & columns, _chosen(each, sample) & columns) for each in both)
+    return sample.compare(ours, theirs, rows, version)
 
 
-def without_policy(given: Answered, card: Card) -> Answered:
-    thresholds = replace(card, policy=None).thresholds
-    return Answered(given.classes, replace(given.answers, thresholds=thresholds, policy=None))
+def _sample_and_costs(
+    decision: Decision, images: AnsweredImages, *others: Answers
+) -> tuple[LabelledSample, CostModel]:
+    """Over every class that the images or any of the models have."""
+    classes = list(
+        dict.fromkeys(chain(images.classes, *(each.classes for each in (images.answers, *others))))
+    )
+    labels, families = [row.numbers for row in images.rows], [row.family for row in images.rows]
+    return LabelledSample.of(classes, labels, families), images.answers.cost_model(decision.costs, classes)
 
 
-class PolicyScorer:
-    """Any version's answers for some images, at one policy's costs."""
-
-    def __init__(self, decision: Decision, rows: Sequence[DatasetRow], classes: list[str]) -> None:
-        """`classes` are those that the rows' numbers name."""
-        self._decision, self._rows, self._classes = decision, rows, classes
-
-    def report(self, given: Answered, plain: Answered, /, **more: Any) -> PolicyReport:
-        sample, prices = self._priced(given)
-        promised = self._decision.min_precision
-        return PolicyReport(
-            decision=self._decision,
-            test=sample.tally(_chosen(given, sample), given.answers.review, prices, promised),
-            dearest=prices.max(),
-            plain_cost=sample.cost(_chosen(plain, sample), prices),
-            **more,
-        )
-
-    def against(self, given: Answered, rivals: Mapping[int, Answered], live: int | None) -> dict[str, Any]:
-        """The report's fields on other versions."""
-        found = (self._compare(given, other, version) for version, other in rivals.items())
-        met = list(filter(None, found)) if self._decision.costs else []
-        return {
-            "live": next((each for each in met if each.version == live), None),
-            "best": max(met, key=lambda each: each.candidate - each.other, default=None),
-        }
-
-    def _compare(self, given: Answered, other: Answered, version: int) -> CostComparison | None:
-        """As for accuracy, the classes that the other version lacks are left out."""
-        sample, prices = self._priced(given, other)
-        known = np.isin(sample.classes, other.classes)
-        shared = np.full(len(self._rows), known.any()) if sample.tags else (sample.truth & known).any(axis=1)
-        if not shared.any():
-            return None
-        if sample.tags:
-            prices = prices * (known & np.isin(sample.classes, given.classes))
-        ours, theirs = (sample.costs(_chosen(each, sample), prices) for each in (given, other))
-        return sample.compare(ours, theirs, np.asarray(shared), version)
-
-    def _priced(self, *versions: Answered) -> tuple[Sample, Any]:
-        classes = list(dict.fromkeys(chain(self._classes, *(each.classes for each in versions))))
-        tags, rows = versions[0].answers.thresholds is not None, self._rows
-        sample = Sample.of(classes, tags, [row.numbers for row in rows], [row.family for row in rows])
-        return sample, (tag_costs if tags else cost_matrix)(self._decision.costs, classes)
-
-
-def _chosen(given: Answered, sample: Sample) -> Marks:
+def _chosen(answers: Answers, sample: LabelledSample) -> Mask:
     """In the sample's columns. Where classes were merged, several of an older model's have one name."""
     marks, column = np.zeros(sample.truth.shape, bool), {name: at for at, name in enumerate(sample.classes)}
-    for own, name in enumerate(given.classes):
-        marks[:, column[name]] |= given.answers.chosen[:, own]
+    for own, name in enumerate(answers.classes):
+        marks[:, column[name]] |= answers.chosen[:, own]
     return marks
 
 
-def decision_of(given: Answered) -> Decision:
-    """The settings behind a version's answers, with its classes as `given` calls them."""
-    if not (policy := given.answers.policy):
+def decision_settings(answers: Answers) -> Decision:
+    """The settings behind a version's policy, with its classes as `answers` calls them."""
+    if not (policy := answers.policy):
         return Decision()
-    now = dict(zip(policy.classes, given.classes, strict=True))
+    now = dict(zip(policy.classes, answers.classes, strict=True))
     costs = {now.get(t, t): {now.get(a, a): c for a, c in row.items()} for t, row in policy.costs.items()}
     return Decision(costs=costs, min_precision=policy.min_precision)
 
 
-def dropped(given: Answered, live: Answered | None) -> list[str]:
-    """The settings that the live version has, and the candidate lacks."""
-    ours, theirs = decision_of(given), decision_of(live) if live else Decision()
-    return [f"decision.{name}" for name, value in theirs if value and not getattr(ours, name)]
+def dropped_settings(candidate: Answers, live: Answers) -> list[str]:
+    """The decision settings that the live version has, and the candidate lacks."""
+    ours = decision_settings(candidate)
+    return [
+        f"decision.{name}" for name, value in decision_settings(live) if value and not getattr(ours, name)
+    ]

@@ -18,7 +18,6 @@ from nestling.core.storage.layout import S3Uri
 from nestling.core.traffic.documents import StoredAnswer
 from nestling.serving.answers import Answers
 from nestling.serving.images import MAX_BYTES, Floats, ImageError, decode, opened, pixels_of
-from nestling.serving.replies import Reply
 from nestling.serving.sessions import cores
 from training.context import Job, say
 from training.evaluation.predictor import GraphOutputs, Predictor
@@ -67,7 +66,7 @@ def answer(asker: Predictor, looks: Sequence[Look]) -> tuple[Answers, Floats | N
     """With the embeddings, which a graph from a user's own script need not give."""
     given = [look.outputs.embedding for look in looks]
     embeddings = None if given[0] is None else np.array(given)
-    return asker.calibrated.answer(np.array([look.outputs.logits for look in looks]), embeddings), embeddings
+    return asker.answer([look.outputs for look in looks]), embeddings
 
 
 def vectors_of(answers: Answers, embeddings: Floats | None) -> Floats:
@@ -76,7 +75,7 @@ def vectors_of(answers: Answers, embeddings: Floats | None) -> Floats:
 
 
 def in_words(answers: Answers, classes: list[str]) -> list[StoredAnswer]:
-    return [StoredAnswer.model_validate(each) for each in Reply(answers, classes).predictions()]
+    return [StoredAnswer.model_validate(each) for each in answers.predictions()]
 
 
 def size_of(data: bytes) -> tuple[int, int]:

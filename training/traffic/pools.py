@@ -15,7 +15,7 @@ from nestling.serving.images import Floats
 from training.context import Job, say
 from training.data.shards import gather_embeddings
 from training.evaluation.predictor import Predictor
-from training.evaluation.scoring import CachedPredictor
+from training.evaluation.predictor import CachedPredictor
 from training.traffic.captures import sample_captures
 from training.traffic.features import Look, answer, look_at, original
 
@@ -63,7 +63,7 @@ def from_cache(job: Job, rows: list[Row]) -> Pool:
     hashes = list(dict.fromkeys(row.sha256 for row in usable))
     distinct = list({row.sha256: row for row in usable}.values())
     say(f"Answering {len(hashes):,} images")
-    model = CachedPredictor(job, job.bucket.read(job.keys.record, Run).require_model(), job.scratch / "model")
+    model = CachedPredictor(job)
     return Pool(
         card=model.card,
         uris=[row.uri for row in distinct],

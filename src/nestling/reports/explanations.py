@@ -15,9 +15,8 @@ from nestling.aws.bucket import Bucket
 from nestling.core.errors import InputError
 from nestling.core.models.references import REFERENCES_FILE, Reference, References
 from nestling.core.storage.layout import S3Uri
-from nestling.serving.__main__ import explain
 from nestling.serving.classifier import Classifier
-from nestling.serving.images import ImageError
+from nestling.serving.images import ImageError, decode, pixels_of
 
 SIMILAR = 4
 NO_HEATMAP = (
@@ -25,6 +24,7 @@ NO_HEATMAP = (
     "case, run its manifest again."
 )
 _SIDE = 640
+_DECODED_SIDE = 800
 # From faint to full: a dark red, which shows on white, to a yellow, which shows on black.
 _COLOURS = np.array([(200, 0, 40), (255, 90, 0), (255, 235, 60)])
 _MOST_OPAQUE = 0.6
@@ -66,8 +66,10 @@ class Explainer:
     def explain(self, photo: bytes, label: str | None = None, *, own_uri: str = "") -> Seen:
         """For that class, or else for the answer. A training image is not listed as similar to itself."""
         self.require(label)
+        preprocessing, column = self._classifier.card.preprocessing, self.classes.index(label) if label else None
         try:
-            found, image = explain(self._classifier, photo, self.classes.index(label) if label else None)
+            found = self._classifier.explain(pixels_of(photo, preprocessing), column)
+            image = decode(photo, _DECODED_SIDE, preprocessing.pixel_range)
         except ImageError as error:
             raise InputError(str(error)) from error
         picture = image.resize([max(round(side * _SIDE / max(image.size)), 1) for side in image.size])

@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from nestling.analysis.thresholds.costs import Focus, Marks
+from nestling.analysis.thresholds.costs import Focus
 from nestling.analysis.thresholds.fitting import FittedPolicy, PolicyFitter
 from nestling.aws.bucket import Bucket
 from nestling.core.errors import InputError
@@ -17,7 +17,8 @@ from nestling.core.models.policy import HeldOutSet
 from nestling.core.settings.decision import Decision, nearest
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.review.views import View
-from nestling.serving.answers import under_policy
+from nestling.core.tasks import TASKS
+from nestling.serving.policies import Mask
 
 COSTS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 500, 1000)
 PRECISIONS = (0, 0.8, 0.85, 0.9, 0.92, 0.94, 0.95, 0.96, 0.97, 0.98, 0.99, 0.995, 0.999)
@@ -30,7 +31,7 @@ def read_held_out(bucket: Bucket, run: str) -> PolicyFitter:
     keys = RunKeys(run)
     about = bucket.read(keys.held_out, HeldOutSet)
     probabilities = np.load(io.BytesIO(bucket.open(keys.held_out_probabilities).read()), allow_pickle=False)
-    return PolicyFitter(about, probabilities, under_policy)
+    return PolicyFitter(about, probabilities)
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ class TradeOff:
             raise InputError(
                 f"There is no class {focus.name!r}. Did you mean {nearest(focus.name, classes)!r}?"
             )
-        if focus and focus.others and held.sample.tags:
+        if focus and focus.others and not held.exclusive:
             raise InputError("Each tag is decided by itself, so look for one tag.")
-        return cls(held, decision, focus or Focus.likely(held.sample, decision))
+        return cls(held, decision, focus or Focus.guess(held.sample, decision, exclusive=held.exclusive))
 
     @cached_property
     def fitted(self) -> FittedPolicy:
@@ -58,17 +59,17 @@ class TradeOff:
     @property
     def prices(self) -> tuple[float, float]:
         """Of a miss, and of a false alarm."""
-        return self.focus.prices(self.held.sample, self.fitted.answers.prices)
+        return self.fitted.costs.worst(self.focus.among(self.held.about.classes))
 
     @cached_property
-    def sets(self) -> dict[ImageSet, Marks]:
+    def sets(self) -> dict[ImageSet, Mask]:
         """An image that goes to a person is neither missed nor a false alarm."""
         review = self.fitted.answers.review
         missed, false = self.focus.mistakes(self.held.sample, self.fitted.answers.chosen)
         return {"missed": missed & ~review, "false_alarms": false & ~review, "review": review}
 
     def repriced(self, cost: float, *, miss: bool) -> "TradeOff":
-        decision = self.focus.repriced(self.decision, cost, miss=miss, tags=self.held.sample.tags)
+        decision = self.focus.repriced(self.decision, cost, miss=miss, exclusive=self.held.exclusive)
         return TradeOff(self.held, decision, self.focus)
 
     def promising(self, precision: float) -> "TradeOff":
@@ -84,10 +85,10 @@ class TradeOff:
             "looking_for": str(self.focus),
             "miss_cost": miss,
             "false_alarm_cost": false_alarm,
-            **fitted.tally.model_dump(exclude={"broken", "review"}),
+            **fitted.scores.model_dump(exclude={"broken", "review"}),
             **self._counts(),
-            "promises": [promise.model_dump() for promise in fitted.promises],
-            "refusal": refusal(fitted.promises, self.decision.min_precision),
+            "promises": [promise.model_dump() for promise in fitted.guarantees],
+            "refusal": refusal(fitted.guarantees, self.decision.min_precision),
             "by_cost": [{"miss_cost": c, **self.repriced(c, miss=True)._counts()} for c in costs],
             "by_precision": [{"min_precision": p, **self.promising(p)._counts()} for p in precisions],
         }
@@ -102,18 +103,10 @@ class TradeOff:
         classes, image = self.held.about.classes, self.held.about.images[row]
         truth = [classes[number] for number in image.numbers]
         given = list(compress(classes, self.fitted.answers.chosen[row]))
-        chances = {name: float(self.held.probabilities[row, classes.index(name)]) for name in truth + given}
-        if self.held.sample.tags:
-            return {
-                "uri": image.uri,
-                "unknown": False,
-                "labels": truth,
-                "predicted": given,
-                "probabilities": chances,
-            }
-        answer = {"label": truth[0], "predicted": given[0], "confidence": chances[given[0]]}
+        probabilities = {name: float(self.held.probabilities[row, classes.index(name)]) for name in truth + given}
+        answer = TASKS[self.held.about.task].prediction.fields_of(truth, given, probabilities)
         return {"uri": image.uri, "unknown": False, **answer}
 
     def _counts(self) -> View:
         counts: View = {name: int(marks.sum()) for name, marks in self.sets.items()}
-        return counts | {"review_share": self.fitted.tally.review}
+        return counts | {"review_share": self.fitted.scores.review}

@@ -1,96 +1,10 @@
-"""Classifies photos with the model that lies beside this package."""
+"""Runs the command that classifies photos."""
 
-import argparse
-import json
-import os
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from pathlib import Path
-from typing import Any
+from .classifier import Classifier
+from .command import main, predict
 
-from PIL import Image
-
-from .card import ModelError
-from .classifier import Classifier, Explained
-from .images import MAX_BYTES, ImageError, decode, formats, pixels_of
-from .replies import Reply
-
-_PICTURE_SIDE = 800
-_BESIDE = Path(__file__).parents[1]
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog=f"python -m {__package__}", description=__doc__)
-    parser.add_argument("photos", nargs="+", type=Path, metavar="PHOTO", help="a file, or a folder of them")
-    parser.add_argument("--model", type=Path, default=_BESIDE, help="the model's folder")
-    parser.add_argument("--json", action="store_true", help="print a JSON object a line, with probabilities")
-    options = parser.parse_args(arguments)
-    try:
-        classifier = Classifier.load(options.model)
-    except ModelError as error:
-        parser.error(str(error))
-
-    status = 0
-    for photo in _photos(options.photos):
-        try:
-            print(_describe(photo, classifier, options.json))
-        except (OSError, ImageError) as error:
-            print(f"{photo}: {error}", file=sys.stderr)
-            status = 2
-    return status
-
-
-def predict(*photos: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """The answer for each file, and for each photo in each folder. The model is loaded once."""
-    return [_answer(photo, _model_beside()) for photo in _photos(map(Path, photos))]
-
-
-def classify(classifier: Classifier, photo: bytes) -> dict[str, Any]:
-    """What the endpoint would answer. `nestling.load` calls this too."""
-    card = classifier.card
-    (prediction,) = Reply(
-        classifier.predict([pixels_of(photo, card.preprocessing)]), card.classes
-    ).predictions()
-    return prediction
-
-
-def explain(classifier: Classifier, photo: bytes, column: int | None) -> tuple[Explained, Image.Image]:
-    """With the upright photo to draw the heatmap on. `nestling explain` and the console call this."""
-    preprocessing = classifier.card.preprocessing
-    explained = classifier.explain(pixels_of(photo, preprocessing), column)
-    return explained, decode(photo, _PICTURE_SIDE, preprocessing.pixel_range)
-
-
-@cache
-def _model_beside() -> Classifier:
-    return Classifier.load(_BESIDE)
-
-
-def _photos(paths: Iterable[Path]) -> Iterator[Path]:
-    """A folder with no photo stands for itself, so that it is reported."""
-    suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name in formats()}
-    suffixes |= {".heic", ".heif"}  # A phone's photos are refused by name, not passed over.
-    for path in paths:
-        files = sorted(path.rglob("[!.]*")) if path.is_dir() else []
-        yield from [file for file in files if file.suffix.lower() in suffixes] or [path]
-
-
-def _answer(photo: Path, classifier: Classifier) -> dict[str, Any]:
-    if photo.is_dir():
-        raise ImageError("this folder holds no photo.")
-    with photo.open("rb") as file:
-        return {"path": str(photo), **classify(classifier, file.read(MAX_BYTES + 1))}
-
-
-def _describe(photo: Path, classifier: Classifier, as_json: bool) -> str:
-    prediction = _answer(photo, classifier)
-    if as_json:
-        return json.dumps(prediction)
-    names = prediction.get("labels", [prediction["label"]])
-    line = "\t".join([str(photo), *(f"{name}\t{prediction['probabilities'][name]:.3f}" for name in names)])
-    return "\t".join([line, *(mark for mark in ("unknown", "review") if prediction[mark])])
-
+__all__ = ["classify", "main", "predict"]
+classify = Classifier.classify
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

@@ -1,105 +1,163 @@
-"""From a graph's outputs to calibrated answers."""
+"""From a graph's outputs to calibrated answers. Each module of `tasks` has one task's kind of answer."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .card import Card, ModelError
 from .images import Floats
-from .policies import Doubles, Policy, sigmoid, softmax, tag_costs
+from .outputs import EMBEDDING, LOGITS
+from .policies import CostModel, Doubles, Mask, Policy
 
 BANK_FILE = "reference.npy"
 
 
-def choose(
-    probabilities: Floats, thresholds: tuple[float, ...] | None = None, policy: Policy | None = None
-) -> NDArray[np.bool_]:
-    """Marks the classes that each row is answered with. Whatever needs an answer gets it from here.
-
-    With thresholds they are all those that reach their own. Without, it is the one with the least expected
-    cost, or the likeliest if no costs are set.
-    """
-    if thresholds is not None:
-        return np.asarray(probabilities >= np.array(thresholds, np.float32))
-    best = policy.cheapest(probabilities) if policy and policy.costs else probabilities.argmax(axis=1)
-    return np.asarray(np.arange(probabilities.shape[1]) == best[:, None])
-
-
 @dataclass(frozen=True)
-class Answers:
-    """A row for each image. The columns of `probabilities` follow the card's classes."""
+class Answers(ABC):
+    """A model's answers for some images. Every field that is an array has a row for each image."""
 
+    classes: list[str]
     probabilities: Floats
-    unknown: NDArray[np.bool_]
-    thresholds: tuple[float, ...] | None = None
-    """Set if the classes are tags."""
+    """Of shape (images, classes)."""
+    unknown: Mask
+    fitted_thresholds: tuple[float, ...] | None = None
+    """The card's `calibration.thresholds`."""
     policy: Policy | None = None
 
+    is_default: ClassVar[bool] = False
+    """Whether this is the task of a card that names none."""
+    has_thresholds: ClassVar[bool] = False
+    """Whether its card may have a decision threshold for each class."""
+    outputs: ClassVar[tuple[str, ...]] = (LOGITS,)
+    """The graph's outputs that `from_outputs` reads."""
+    more_fields: ClassVar[Mapping[str, Any]] = {}
+    """The keys that it adds to a prediction, with their types."""
+    cost_model: ClassVar[type[CostModel]]
+    compared: ClassVar[str]
+    """What Verify compares on `{}` images, in words."""
+
+    @classmethod
+    @abstractmethod
+    def from_outputs(cls, outputs: Mapping[str, Floats], card: Card, unknown: Mask) -> Self:
+        """The answers that a graph's named outputs give, each of which has a row for each image."""
+
+    @classmethod
+    def from_probabilities(
+        cls,
+        classes: list[str],
+        probabilities: Floats,
+        thresholds: tuple[float, ...] | None = None,
+        policy: Policy | None = None,
+    ) -> Self:
+        """The answers that stored probabilities give, with no image unknown."""
+        return cls(classes, probabilities, np.zeros(len(probabilities), bool), thresholds, policy)
+
+    @staticmethod
+    @abstractmethod
+    def decisions(classes: Sequence[str]) -> Sequence[str | None]:
+        """The separate decisions that make up an answer, each by its class, or None if it is among all."""
+
+    @staticmethod
+    @abstractmethod
+    def by_decision(marks: Mask) -> Mask:
+        """From shape (images, classes) to (images, decisions): whether any of its classes is marked."""
+
+    @property
+    @abstractmethod
+    def decision_confidences(self) -> Doubles:
+        """The probability that each decision is right, or 0 where it must not count as confident."""
+
     @cached_property
-    def chosen(self) -> NDArray[np.bool_]:
-        return choose(self.probabilities, self.thresholds, self.policy)
+    @abstractmethod
+    def chosen(self) -> Mask:
+        """Marks the classes that each image is answered with. Whatever needs an answer gets it from here."""
 
     @property
-    def sureness(self) -> Doubles:
-        """The chance that each answer is right, in one column or, for tags, in a column for each.
-
-        A class that is not the likeliest has none, so an answer that is only cheap never counts as sure.
-        """
-        if self.thresholds is not None:
-            return self.probabilities.astype(np.float64)
-        chances = (self.policy or Policy(())).chances(self.probabilities)
-        return np.asarray(np.where(chances.argmax(axis=1) == self.labels, chances.max(axis=1), 0)[:, None])
-
-    @property
-    def prices(self) -> Doubles:
-        """What mistakes cost under its policy: `cost_matrix` or, for tags, `tag_costs`."""
-        assert self.policy
-        return (
-            self.policy.matrix
-            if self.thresholds is None
-            else tag_costs(self.policy.costs, self.policy.classes)
-        )
-
-    @property
-    def reviews(self) -> bool:
-        """Whether the model ever asks for a review."""
-        return bool(self.policy and self.policy.sure)
-
-    @cached_property
-    def review(self) -> NDArray[np.bool_]:
-        if not (self.policy and self.reviews):
-            return np.zeros(len(self.unknown), bool)
-        doubtful = self.sureness < [np.inf if least is None else least for least in self.policy.sure]
-        if self.thresholds is not None:
-            doubtful &= self.chosen
-        return np.asarray(doubtful.any(axis=1) | self.unknown)
-
-    @property
+    @abstractmethod
     def labels(self) -> NDArray[np.intp]:
-        """One class for each image. Of tags it is the likeliest, whether or not that is given."""
-        return np.asarray((self.chosen if self.thresholds is None else self.probabilities).argmax(axis=1))
+        """The index of the one class that stands for each image's answer."""
+
+    @abstractmethod
+    def distances(self, other: Self) -> Floats:
+        """How far each image's probabilities are from those that `other` gives it, from 0 to 1."""
+
+    @abstractmethod
+    def summary(self, row: int) -> dict[str, Any]:
+        """One image's answer, as the endpoint logs it."""
+
+    @property
+    def thresholds(self) -> tuple[float, ...] | None:
+        """The decision thresholds that are in force, for a task that has any."""
+        return None
 
     @property
     def confidences(self) -> Floats:
         return np.asarray(self.probabilities[np.arange(len(self.probabilities)), self.labels])
 
-    def tags(self, row: int) -> list[int]:
+    @property
+    def reviews(self) -> bool:
+        """Whether the model ever asks for a review."""
+        return bool(self.policy and self.policy.confidence_thresholds)
+
+    @cached_property
+    def review(self) -> Mask:
+        if not (self.policy and self.reviews):
+            return np.zeros(len(self.unknown), bool)
+        thresholds = [np.inf if each is None else each for each in self.policy.confidence_thresholds]
+        doubtful = (self.decision_confidences < thresholds) & self.by_decision(self.chosen)
+        return np.asarray(doubtful.any(axis=1) | self.unknown)
+
+    def chosen_classes(self, row: int) -> list[str]:
         """The classes that an image is answered with, the likeliest first."""
-        chosen: list[int] = np.flatnonzero(self.chosen[row]).tolist()
-        return sorted(chosen, key=lambda column: -self.probabilities[row, column])
+        columns = sorted(np.flatnonzero(self.chosen[row]), key=lambda at: -self.probabilities[row, at])
+        return list(dict.fromkeys(self.classes[column] for column in columns))
+
+    def predictions(self) -> list[dict[str, Any]]:
+        """Each image's answer, as the endpoint's JSON has it."""
+        # Seven places are what float32 holds; further digits would be noise.
+        rows = self.probabilities.astype(np.float64).round(7).tolist()
+        return [
+            {
+                "label": self.classes[label],
+                "confidence": row[label],
+                "unknown": bool(unknown),
+                "review": bool(review),
+                "probabilities": dict(zip(self.classes, row, strict=True)),
+            }
+            for row, label, unknown, review in zip(rows, self.labels, self.unknown, self.review, strict=True)
+        ]
+
+    def as_array(self) -> NDArray[Any]:
+        """What the endpoint's NPY reply holds."""
+        return self.probabilities
+
+    def take(self, rows: Mask) -> Self:
+        return replace(self, **{name: getattr(self, name)[rows] for name in self._arrays()})
+
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(each, name) for each in (self, *others)]) for name in self._arrays()
+        }
+        return replace(self, **joined)
+
+    def _arrays(self) -> list[str]:
+        return [each.name for each in fields(self) if isinstance(getattr(self, each.name), np.ndarray)]
 
 
-def under_policy(
-    fields: Mapping[str, Any], classes: Sequence[str], probabilities: Floats, own: tuple[float, ...] | None
-) -> Answers:
-    """What a model with this policy would make of stored probabilities. `own` are its tags' thresholds."""
-    policy = Policy(classes, **fields)
-    return Answers(probabilities, np.zeros(len(probabilities), bool), own and policy.over(own), policy)
+def calibrated_logits(outputs: Mapping[str, Floats], card: Card) -> Doubles:
+    """The graph's logits, checked against the card and divided by its temperature."""
+    logits, classes = outputs[LOGITS], len(card.classes)
+    if logits.shape[1:] != (classes,):
+        raise ModelError(f"model.json names {classes} classes, but the logits have shape {logits.shape}.")
+    if not np.isfinite(logits).all():
+        raise ModelError("The graph gave logits that are not finite.")
+    return logits.astype(np.float64) / card.calibration.temperature
 
 
 def unit_rows(rows: NDArray[np.floating]) -> Floats:
@@ -108,13 +166,13 @@ def unit_rows(rows: NDArray[np.floating]) -> Floats:
 
 
 class Bank:
-    """Training embeddings that stand for what the model knows."""
+    """Nearest-neighbour detection of out-of-distribution images, from a bank of training embeddings."""
 
     def __init__(self, embeddings: NDArray[np.floating]) -> None:
         self._rows = unit_rows(embeddings)
 
     def distances(self, embeddings: Floats) -> Floats:
-        """The cosine distance from each embedding to its nearest in the bank."""
+        """The cosine distance from each of (images, width) embeddings to its nearest in the bank."""
         if embeddings.shape[1:] != self._rows.shape[1:]:
             raise ModelError(
                 f"{BANK_FILE} has shape {self._rows.shape}, which does not fit an embedding "
@@ -127,7 +185,7 @@ class Bank:
 
 @dataclass(frozen=True)
 class Calibrated:
-    """All of a model but its graph."""
+    """All of a model but its graph: what turns the graph's outputs into answers."""
 
     card: Card
     bank: Bank | None
@@ -143,18 +201,14 @@ class Calibrated:
             raise ModelError(f"unknown_threshold needs {BANK_FILE}, which cannot be read: {error}") from error
 
     def answer(self, logits: Floats, embeddings: Floats | None = None) -> Answers:
-        classes = len(self.card.classes)
-        if logits.shape[1:] != (classes,):
-            raise ModelError(f"model.json names {classes} classes, but the logits have shape {logits.shape}.")
-        if not np.isfinite(logits).all():
-            raise ModelError("The graph gave logits that are not finite.")
-        scaled = logits.astype(np.float64) / self.card.calibration.temperature
-        thresholds, policy = self.card.thresholds, self.card.policy
-        probabilities = (softmax(scaled) if thresholds is None else sigmoid(scaled)).astype(np.float32)
+        return self.postprocess({LOGITS: logits} | ({} if embeddings is None else {EMBEDDING: embeddings}))
 
+    def postprocess(self, outputs: Mapping[str, Floats]) -> Answers:
+        """From the graph's named outputs, each of which has a row for each image."""
         threshold = self.card.calibration.unknown_threshold
-        if self.bank is None or threshold is None:
-            return Answers(probabilities, np.zeros(len(logits), bool), thresholds, policy)
-        if embeddings is None:
-            raise ModelError("model.json sets unknown_threshold, but the graph gives no embedding.")
-        return Answers(probabilities, self.bank.distances(embeddings) > threshold, thresholds, policy)
+        unknown = np.zeros(len(next(iter(outputs.values()))), bool)
+        if self.bank is not None and threshold is not None:
+            if EMBEDDING not in outputs:
+                raise ModelError("model.json sets unknown_threshold, but the graph gives no embedding.")
+            unknown = self.bank.distances(outputs[EMBEDDING]) > threshold
+        return self.card.answers.from_outputs(outputs, self.card, unknown)

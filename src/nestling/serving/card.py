@@ -5,17 +5,20 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .images import Preprocessing
-from .policies import KEYS, Policy
+from .policies import STORED_FIELDS, Policy
+from .tasks import answer_types, default_task
+
+if TYPE_CHECKING:
+    from .answers import Answers
 
 CARD_FILE = "model.json"
 FORMAT = 1
 # A reader of the first format would pass over a policy, and so give other answers.
 FORMAT_WITH_POLICY = 2
 MAX_SIZE = 2048
-SINGLE_LABEL, MULTI_LABEL = "single-label", "multi-label"
 
 
 class ModelError(ValueError):
@@ -29,7 +32,7 @@ class Calibration:
     temperature: float = 1.0
     unknown_threshold: float | None = None
     thresholds: tuple[float, ...] | None = None
-    """For each of a multi-label model's classes, the least probability at which it is given."""
+    """For each class, the least probability at which it is given, if the task decides so."""
 
 
 @dataclass(frozen=True)
@@ -41,16 +44,13 @@ class Card:
     calibration: Calibration = field(default_factory=Calibration)
     backbone_key: str | None = None
     lineage: dict[str, Any] = field(default_factory=dict)
-    task: str = SINGLE_LABEL
+    task: str = field(default_factory=default_task)
     policy: Policy | None = None
 
     @property
-    def thresholds(self) -> tuple[float, ...] | None:
-        """None for a model that answers with one class."""
-        if self.task == SINGLE_LABEL:
-            return None
-        own = self.calibration.thresholds or (0.5,) * len(self.classes)
-        return self.policy.over(own) if self.policy else own
+    def answers(self) -> type["Answers"]:
+        """Its task's kind of answer."""
+        return answer_types()[self.task]
 
     @classmethod
     def read(cls, folder: Path) -> "Card":
@@ -61,6 +61,7 @@ class Card:
         except ValueError as error:
             raise ModelError(f"{CARD_FILE} is not JSON: {error}.") from error
         _check(document)
+        classes, policy = document["classes"], document.get("policy")
         given: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value
             for key, value in document["preprocessing"].items()
@@ -68,13 +69,13 @@ class Card:
         calibration = document.get("calibration", {})
         thresholds = tuple(calibration.get("thresholds") or ()) or None
         return cls(
-            classes=document["classes"],
+            classes=classes,
             preprocessing=Preprocessing(**given),
             calibration=Calibration(**calibration | {"thresholds": thresholds}),
             backbone_key=document.get("backbone_key"),
             lineage=document.get("lineage", {}),
-            task=document.get("task", SINGLE_LABEL),
-            policy=Policy(document["classes"], **document["policy"]) if "policy" in document else None,
+            task=document.get("task", default_task()),
+            policy=None if policy is None else Policy.from_document(classes, policy),
         )
 
     def write(self, folder: Path) -> None:
@@ -82,8 +83,12 @@ class Card:
         del document["policy"]
         if self.policy:
             document |= {"format": FORMAT_WITH_POLICY, "policy": self.policy.document()}
-        if self.task == SINGLE_LABEL:  # Older readers refuse a key of calibration that they do not know.
-            del document["task"], document["calibration"]["thresholds"]
+        if self.answers.is_default:
+            del document["task"]
+        if (
+            not self.answers.has_thresholds
+        ):  # Older readers refuse a key of calibration that they do not know.
+            del document["calibration"]["thresholds"]
         if not self.preprocessing.pixel_range:
             del document["preprocessing"]["pixel_range"]
         text = json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)
@@ -130,7 +135,6 @@ _REQUIRED = ("format", "classes", "preprocessing")
 # A section's rule comes before the rules of its keys.
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "format": (lambda value: value in (FORMAT, FORMAT_WITH_POLICY), _FORMATS),
-    "task": (lambda value: value in (SINGLE_LABEL, MULTI_LABEL), f"{SINGLE_LABEL} or {MULTI_LABEL}"),
     "classes": (_is_classes, "a list of two or more different names"),
     "preprocessing": (
         lambda value: _is_section(value, Preprocessing),
@@ -153,8 +157,8 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "backbone_key": (lambda value: value is None or isinstance(value, str), "text or null"),
     "lineage": (lambda value: isinstance(value, dict), "an object"),
     "policy": (
-        lambda value: isinstance(value, dict) and value.keys() <= set(KEYS),
-        f"an object of {', '.join(KEYS)}",
+        lambda value: isinstance(value, dict) and value.keys() <= STORED_FIELDS.keys(),
+        f"an object of {', '.join(STORED_FIELDS)}",
     ),
     "policy.costs": (_is_costs, "an object of true classes, each an object of answers and their costs"),
     "policy.power": (lambda value: _is_number(value, above=0), "a number above 0"),
@@ -177,20 +181,21 @@ def _check(document: Any) -> None:
             raise ModelError(f"{CARD_FILE} lacks {path}, which must be {wanted}.")
         if key in values and not holds(values[key]):
             raise ModelError(f"{CARD_FILE}: {path} must be {wanted}. It is {values[key]!r:.100}.")
-    thresholds = document.get("calibration", {}).get("thresholds")
-    if thresholds is not None and (
-        document.get("task") != MULTI_LABEL or len(thresholds) != len(document["classes"])
-    ):
-        raise ModelError(
-            f"{CARD_FILE}: calibration.thresholds needs the task {MULTI_LABEL}, and a number for each class."
-        )
-    _check_policy(document)
-
-
-def _check_policy(document: dict[str, Any]) -> None:
     if ("policy" in document) != (document["format"] == FORMAT_WITH_POLICY):
         raise ModelError(f"{CARD_FILE}: format must be {_FORMATS}. It is {document['format']}.")
-    classes = len(document["classes"])
-    for key, count in (("offsets", classes), ("sure", classes if document.get("task") == MULTI_LABEL else 1)):
+    _check_against_task(document)
+
+
+def _check_against_task(document: dict[str, Any]) -> None:
+    tasks, task, classes = answer_types(), document.get("task", default_task()), document["classes"]
+    if not isinstance(task, str) or task not in tasks:
+        raise ModelError(f"{CARD_FILE}: task must be {' or '.join(tasks)}. It is {task!r:.100}.")
+    thresholds = document.get("calibration", {}).get("thresholds")
+    if thresholds is not None and not (tasks[task].has_thresholds and len(thresholds) == len(classes)):
+        needed = " or ".join(name for name, answers in tasks.items() if answers.has_thresholds)
+        raise ModelError(
+            f"{CARD_FILE}: calibration.thresholds needs the task {needed}, and a number for each class."
+        )
+    for key, count in (("offsets", len(classes)), ("sure", len(tasks[task].decisions(classes)))):
         if len(document.get("policy", {}).get(key, ())) not in (0, count):
             raise ModelError(f"{CARD_FILE}: policy.{key} must be empty, or of length {count}.")

@@ -1,11 +1,11 @@
-"""A loaded model."""
+"""A loaded model, which answers for images and explains its answers."""
 
 import itertools
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from . import threads
 from .answers import Answers, Calibrated
 from .engines import NEO, Engine, compiler_of, load_engine
 from .heatmaps import Heatmaps
-from .images import Floats, Pixels, normalise
+from .images import Floats, Pixels, normalise, pixels_of
+from .outputs import EMBEDDING
 from .sessions import cores
 
 _IMAGES_IN_MEMORY = 128
@@ -47,40 +48,39 @@ class Classifier:
         heatmaps = None if compiler_of(folder) == NEO else Heatmaps.read(folder)
         return cls(Calibrated.load(folder), load_engine(folder), compiler_of(folder), heatmaps)
 
-    def answer(self, logits: Floats, embeddings: Floats | None = None) -> Answers:
-        return self._calibrated.answer(logits, embeddings)
-
     def predict(self, images: Iterable[Pixels]) -> Answers:
         """Answers for images as `images.resize` gives them, of which only a few are held at a time."""
-        probabilities = [np.empty((0, len(self.card.classes)), np.float32)]
-        unknown = [np.empty(0, bool)]
-        remaining = iter(images)
+        answers, remaining = list[Answers](), iter(images)
         while chunk := list(itertools.islice(remaining, _IMAGES_IN_MEMORY)):
             with self._queued(len(chunk)):
-                for answers in self._streams.map(self._predict_one, chunk):
-                    probabilities.append(answers.probabilities)
-                    unknown.append(answers.unknown)
-        card = self.card
-        return Answers(np.concatenate(probabilities), np.concatenate(unknown), card.thresholds, card.policy)
+                first, *others = self._streams.map(self._predict_one, chunk)
+            answers.append(first.followed_by(others))
+        if not answers:
+            classes = self.card.classes
+            return self.card.answers.from_probabilities(classes, np.empty((0, len(classes)), np.float32))
+        return answers[0].followed_by(answers[1:])
+
+    def classify(self, photo: bytes) -> dict[str, Any]:
+        """The endpoint's prediction for an image file."""
+        return self.predict([pixels_of(photo, self.card.preprocessing)]).predictions()[0]
 
     def explain(self, pixels: Pixels, column: int | None = None) -> Explained:
-        """With the heatmap of that class, or else of the answer."""
-        image, more = (
-            normalise(pixels[None], self.card.preprocessing),
-            self.heatmaps.outputs if self.heatmaps else (),
-        )
+        """The answer, with the heatmap of that class, or else of the answer's."""
         with self._queued(1):
-            outputs = self._streams.submit(self._engine.run, image, self._waiting == 1, more).result()
-        answers = self.answer(outputs["logits"], outputs.get("embedding"))
+            more = self.heatmaps.outputs if self.heatmaps else []
+            outputs = self._streams.submit(self._run, pixels, *more).result()
+        answers = self._calibrated.postprocess(outputs)
         column = int(answers.labels[0]) if column is None else column
         heatmap = self.heatmaps.of(outputs, column) if self.heatmaps else None
-        return Explained(answers, column, heatmap, outputs.get("embedding"))
+        return Explained(answers, column, heatmap, outputs.get(EMBEDDING))
 
     def _predict_one(self, pixels: Pixels) -> Answers:
+        return self._calibrated.postprocess(self._run(pixels))
+
+    def _run(self, pixels: Pixels, *more: str) -> dict[str, Floats]:
         # Always a batch of one: int8 graphs scale across the batch, so neighbours would change an answer.
         image = normalise(pixels[None], self.card.preprocessing)
-        outputs = self._engine.run(image, alone=self._waiting == 1)
-        return self.answer(outputs["logits"], outputs.get("embedding"))
+        return self._engine.run(image, self._waiting == 1, [*self.card.answers.outputs, *more])
 
     @contextmanager
     def _queued(self, images: int) -> Iterator[None]:

@@ -1,13 +1,16 @@
 """The runtimes that a model's graph can be in, chosen by the files present."""
 
 import json
+import subprocess
+import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from .card import ModelError
+from .card import CARD_FILE, ModelError
 from .images import Floats
-from .neo import NeoEngine
+from .outputs import EMBEDDING, LOGITS
 from .sessions import cores, open_session, ort
 from .threads import lock
 
@@ -15,6 +18,9 @@ ORIGINAL_FILE = "model.onnx"
 COMPILED_FILE = "compiled.onnx"
 COMPILER_FILE = "compiler.json"
 NEO = "SageMaker Neo"
+NEO_RUNTIME_FOLDER = "neo-runtime"
+# Without their dependencies, NumPy and Requests, which the serving image has.
+NEO_RUNTIME = ("dlr==1.10.0", "distro==1.9.0")
 
 
 class Engine(Protocol):
@@ -57,12 +63,12 @@ class OnnxEngine:
         session = self._session(threads=1)
         inputs = [entry.name for entry in session.get_inputs()]
         outputs = [entry.name for entry in session.get_outputs()]
-        if inputs != ["image"] or "logits" not in outputs:
+        if inputs != ["image"] or LOGITS not in outputs:
             raise ModelError(f"{graph.name} must take image and give logits, not {inputs} and {outputs}.")
-        self._outputs = [name for name in ("logits", "embedding") if name in outputs]
+        self._outputs = [name for name in (LOGITS, EMBEDDING) if name in outputs]
 
     def run(self, image: Floats, alone: bool, more: Sequence[str] = ()) -> dict[str, Floats]:
-        session, names = self._session(cores() if alone else 1), [*self._outputs, *more]
+        session, names = self._session(cores() if alone else 1), list(dict.fromkeys([*self._outputs, *more]))
         return dict(zip(names, session.run(names, {"image": image}), strict=True))
 
     def _session(self, threads: int) -> ort.InferenceSession:
@@ -73,3 +79,37 @@ class OnnxEngine:
                 except Exception as error:  # ONNX Runtime's errors share no narrower class.
                     raise ModelError(f"{self._graph.name} cannot be loaded: {error}") from error
             return self._sessions[threads]
+
+
+class NeoEngine:
+    """Neo's output, run by DLR. Untried: Neo exists only on AWS, so this follows DLR's documentation."""
+
+    def __init__(self, folder: Path) -> None:
+        if not (folder / NEO_RUNTIME_FOLDER).is_dir():
+            raise ModelError(f"This model was compiled by Neo, and lacks the {NEO_RUNTIME_FOLDER} folder.")
+        sys.path.append(str(folder / NEO_RUNTIME_FOLDER))
+        from dlr import DLRModel
+
+        # DLR takes any JSON file beside the library for its graph, so it gets a view without the card.
+        self._view = tempfile.TemporaryDirectory()
+        for file in folder.iterdir():
+            if file.name not in (CARD_FILE, NEO_RUNTIME_FOLDER):
+                Path(self._view.name, file.name).symlink_to(file.resolve())
+        self._model = DLRModel(self._view.name, "cpu")
+        self._running = lock()
+
+    def run(self, image: Floats, alone: bool, more: Sequence[str] = ()) -> dict[str, Floats]:
+        # A DLR model keeps its input and outputs in itself. Outputs come in the graph's order.
+        with self._running:
+            return dict(zip((LOGITS, EMBEDDING), self._model.run({"image": image}), strict=False))
+
+
+def add_neo_runtime(model: Path) -> None:
+    """Ships DLR inside the artifact that needs it, so that no other endpoint depends on its installing."""
+    target = model / NEO_RUNTIME_FOLDER
+    command = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", str(target), *NEO_RUNTIME]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise ModelError(f"DLR, which runs Neo's output, could not be installed: {done.stderr[-300:]}")
+    # DLR reports to Amazon as it is imported, before its own switch can be called, so write its file.
+    (target / "dlr" / "counter" / "ccm_config.json").write_text('{"enable_phone_home": false}')

@@ -1,10 +1,13 @@
-"""The two functions that SageMaker's scikit-learn image calls."""
+"""The endpoint: the two functions that SageMaker's scikit-learn image calls, its replies and its logs."""
 
+import csv
+import io
 import json
 import os
 import sys
 import threading
 import uuid
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cache
@@ -20,12 +23,53 @@ from .answers import Answers
 from .bodies import RequestError, read_images
 from .classifier import Classifier
 from .images import Pixels, Preprocessing
-from .replies import WRITERS, Reply
 from .sessions import cores
 
 WITH_HEATMAPS = "application/vnd.nestling.heatmap+json"
 
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class EndpointReply:
+    answers: Answers
+    version: int | None
+    compiler: str | None
+    id: str
+
+    def to_json(self) -> bytes:
+        about = {"version": self.version, "compiler": self.compiler}
+        return json.dumps(about | {"predictions": self.answers.predictions(), "id": self.id}).encode()
+
+    def to_csv(self) -> bytes:
+        """No header, so that N images give N rows."""
+        text = io.StringIO()
+        writer = csv.writer(text)
+        for row in self.answers.predictions():
+            summary = [_as_text(row["label"]), row["confidence"], int(row["unknown"]), self.version]
+            # As JSON, since a name in a list may hold any separator.
+            more = [json.dumps(row[name], ensure_ascii=False) for name in self.answers.more_fields]
+            review = [int(row["review"])] if self.answers.reviews else []
+            writer.writerow([*summary, *row["probabilities"].values(), *more, *review])
+        return text.getvalue().encode()
+
+    def to_npy(self) -> bytes:
+        np.save(stream := io.BytesIO(), self.answers.as_array())
+        return stream.getvalue()
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a name that starts like a formula."""
+    return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
+
+
+# The first is for callers who accept anything.
+WRITERS: dict[str, Callable[[EndpointReply], bytes]] = {
+    "application/json": EndpointReply.to_json,
+    "text/csv": EndpointReply.to_csv,
+    "application/x-npy": EndpointReply.to_npy,
+}
 
 
 @dataclass(frozen=True)
@@ -88,9 +132,10 @@ def _request_id() -> str:
     return given or str(uuid.uuid4())
 
 
-def _reply(model: Served, answers: Answers, id: str, first: int = 0) -> Reply:
-    reply = Reply(answers, model.classifier.card.classes, model.version, model.classifier.compiler, id)
-    _log(answers)
+def _reply(model: Served, answers: Answers, id: str, first: int = 0) -> EndpointReply:
+    """Also logs the answers, as the request's images from `first` on."""
+    reply = EndpointReply(answers, model.version, model.classifier.compiler, id)
+    _log_metrics(answers)
     _log_answers(reply, first)
     return reply
 
@@ -101,7 +146,8 @@ def _with_heatmaps(model: Served, images: list[Pixels], id: str) -> str:
     for answers, _, heatmap, _ in map(classifier.explain, images):
         assert heatmap is not None
         rows = heatmap.astype(float).round(3).tolist()
-        predictions.append(_reply(model, answers, id, len(predictions)).predictions()[0] | {"heatmap": rows})
+        _reply(model, answers, id, len(predictions))
+        predictions.append(answers.predictions()[0] | {"heatmap": rows})
     about = {"version": model.version, "compiler": classifier.compiler, "scale": classifier.heatmaps.scale}
     return json.dumps(about | {"predictions": predictions, "id": id})
 
@@ -127,19 +173,17 @@ def _reply_type(accept: str | None) -> str:
     return best
 
 
-def _log_answers(reply: Reply, first: int) -> None:
+def _log_answers(reply: EndpointReply, first: int) -> None:
     """For finding one answer again. These lines go to stderr, apart from those that metrics count."""
     lines = []
-    for row, label in enumerate(reply.answers.labels):
+    for row in range(len(reply.answers.probabilities)):
         line = {"event": "answer", "id": reply.id, "image": first + row, "version": reply.version}
-        tags = [reply.classes[tag] for tag in reply.answers.tags(row)] if reply.answers.thresholds else None
-        answer = {"label": reply.classes[label]} if tags is None else {"labels": tags}
-        lines.append(json.dumps(line | answer) + "\n")
+        lines.append(json.dumps(line | reply.answers.summary(row)) + "\n")
     sys.stderr.write("".join(lines))
     sys.stderr.flush()
 
 
-def _log(answers: Answers) -> None:
+def _log_metrics(answers: Answers) -> None:
     """CloudWatch metric filters read these lines. One write keeps concurrent requests' lines whole."""
     events = (
         {"event": "prediction", "confidence": round(float(confidence), 4), "unknown": int(unknown)}

@@ -1,5 +1,6 @@
-"""What a built-in backbone's graph gives, by name."""
+"""The names of a graph's outputs. All but the logits come from a built-in backbone."""
 
+LOGITS = "logits"
 EMBEDDING = "embedding"
 # Statistics of several blocks, in one vector.
 FEATURES = "features"

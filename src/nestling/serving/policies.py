@@ -1,10 +1,11 @@
-"""A policy: what each mistake costs, and how sure an answer must be to need no review."""
+"""A decision policy: cost-sensitive answers, and the confidence thresholds under which a person reviews."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,34 +16,19 @@ ANY = "*"
 Costs = Mapping[str, Mapping[str, float]]
 """By the true class, and then by the answer."""
 Doubles = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+# Each key of `policy` in model.json, with its field of `Policy`.
+STORED_FIELDS = {
+    "costs": "costs",
+    "power": "inverse_temperature",
+    "offsets": "bias",
+    "min_precision": "min_precision",
+    "sure": "confidence_thresholds",
+}
 
 
-def cost_matrix(costs: Costs, classes: Sequence[str]) -> Doubles:
-    """A row for each true class, and a column for each answer.
-
-    A pair that is named has its own cost. Where both `TRUTH.*` and `*.ANSWER` apply, the greater counts.
-    """
-    missed, false = _wildcards(costs, classes)
-    matrix = np.nan_to_num(np.fmax.outer(missed, false), nan=costs.get(ANY, {}).get(ANY, 1))
-    number = {name: at for at, name in enumerate(classes)}
-    for truth in costs.keys() & number.keys():
-        for answer in costs[truth].keys() & number.keys():
-            matrix[number[truth], number[answer]] = costs[truth][answer]
-    np.fill_diagonal(matrix, 0)
-    return np.asarray(matrix)
-
-
-def tag_costs(costs: Costs, tags: Sequence[str]) -> Doubles:
-    """Two rows: what it costs to miss each tag, and to give it falsely."""
-    return np.nan_to_num(_wildcards(costs, tags), nan=costs.get(ANY, {}).get(ANY, 1))
-
-
-def _wildcards(costs: Costs, classes: Sequence[str]) -> Doubles:
-    missed = [costs.get(name, {}).get(ANY, math.nan) for name in classes]
-    return np.array([missed, [costs.get(ANY, {}).get(name, math.nan) for name in classes]], np.float64)
-
-
-def logs_of(probabilities: Floats) -> Doubles:
+def log_probabilities(probabilities: Floats) -> Doubles:
     return np.asarray(np.log(np.maximum(probabilities, np.finfo(np.float32).tiny), dtype=np.float64))
 
 
@@ -51,8 +37,91 @@ def softmax(logits: Doubles) -> Doubles:
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
-def sigmoid(logits: Doubles) -> Doubles:
-    return np.asarray(np.exp(-np.logaddexp(0, -logits)))
+class CostModel(ABC):
+    """What mistakes cost. `truth` and `chosen` mark classes, and have shape (images, classes)."""
+
+    table: Doubles
+
+    def __init__(self, costs: Costs, classes: Sequence[str]) -> None:
+        self._default = costs.get(ANY, {}).get(ANY, 1)
+        self._misses = np.array([costs.get(name, {}).get(ANY, math.nan) for name in classes], float)
+        self._false_alarms = np.array([costs.get(ANY, {}).get(name, math.nan) for name in classes], float)
+
+    @abstractmethod
+    def of(self, truth: Mask, chosen: Mask) -> Doubles:
+        """The cost of each image's answer."""
+
+    @abstractmethod
+    def best_constant(self, counts: Doubles, images: float) -> Mask:
+        """The cheapest answer to give all of `images`, of which `counts` have each class."""
+
+    @abstractmethod
+    def worst(self, positive: Mask) -> tuple[float, float]:
+        """The most that a miss of these classes costs, and the most that a false alarm does."""
+
+    @abstractmethod
+    def comparable(self, truth: Mask, ours: Mask, theirs: Mask) -> tuple[Mask, Mask]:
+        """The images, and the classes, on which to compare two models that have these classes."""
+
+
+class CostMatrix(CostModel):
+    """For a choice of one class. `table` has a row for each true class, and a column for each answer.
+
+    A pair that is named has its own cost. Where both `TRUTH.*` and `*.ANSWER` apply, the greater counts.
+    """
+
+    def __init__(self, costs: Costs, classes: Sequence[str]) -> None:
+        super().__init__(costs, classes)
+        self.table = np.nan_to_num(np.fmax.outer(self._misses, self._false_alarms), nan=self._default)
+        index = {name: at for at, name in enumerate(classes)}
+        for truth in costs.keys() & index.keys():
+            for answer in costs[truth].keys() & index.keys():
+                self.table[index[truth], index[answer]] = costs[truth][answer]
+        np.fill_diagonal(self.table, 0)
+
+    def of(self, truth: Mask, chosen: Mask) -> Doubles:
+        return np.asarray(self.table[truth.argmax(axis=1), chosen.argmax(axis=1)])
+
+    def best_constant(self, counts: Doubles, images: float) -> Mask:
+        return np.asarray(np.arange(len(counts)) == (counts @ self.table).argmin())
+
+    def worst(self, positive: Mask) -> tuple[float, float]:
+        misses, false_alarms = self.table[positive][:, ~positive], self.table[~positive][:, positive]
+        return float(misses.max()), float(false_alarms.max())
+
+    def comparable(self, truth: Mask, ours: Mask, theirs: Mask) -> tuple[Mask, Mask]:
+        return np.asarray((truth & theirs).any(axis=1)), np.ones_like(ours)
+
+    def cheapest(self, posteriors: Doubles) -> NDArray[np.intp]:
+        """The Bayes decision: each image's class of least expected cost. A tie goes to the likeliest."""
+        # Without BLAS, whose rounding depends on the batch.
+        expected = np.einsum("it,ta->ia", posteriors, self.table)
+        return np.asarray(np.where(expected == expected.min(axis=1)[:, None], posteriors, -1).argmax(axis=1))
+
+
+class BinaryCosts(CostModel):
+    """For a yes or no on each class. `table` has a row of the costs of misses, and one of false alarms."""
+
+    def __init__(self, costs: Costs, classes: Sequence[str]) -> None:
+        super().__init__(costs, classes)
+        self.table = np.nan_to_num(np.array([self._misses, self._false_alarms]), nan=self._default)
+
+    def of(self, truth: Mask, chosen: Mask) -> Doubles:
+        return np.asarray((truth & ~chosen) @ self.table[0] + (chosen & ~truth) @ self.table[1])
+
+    def best_constant(self, counts: Doubles, images: float) -> Mask:
+        return np.asarray(self.table[1] * (images - counts) < self.table[0] * counts)
+
+    def worst(self, positive: Mask) -> tuple[float, float]:
+        return float(self.table[0, positive].max()), float(self.table[1, positive].max())
+
+    def comparable(self, truth: Mask, ours: Mask, theirs: Mask) -> tuple[Mask, Mask]:
+        return np.full(len(truth), theirs.any()), ours & theirs
+
+    def thresholds(self) -> tuple[float, ...]:
+        """For each class, the probability from which a yes costs less than a no."""
+        total = self.table.sum(axis=0)
+        return tuple(np.divide(self.table[1], total, out=np.full(len(total), 0.5), where=total > 0).tolist())
 
 
 @dataclass(frozen=True)
@@ -61,41 +130,25 @@ class Policy:
 
     classes: Sequence[str]
     costs: Costs = field(default_factory=dict)
-    power: float = 1.0
-    offsets: Sequence[float] = ()
-    """With `power`, they turn probabilities that take all classes to be equally common into real chances."""
+    inverse_temperature: float = 1.0
+    bias: Sequence[float] = ()
     min_precision: float = 0.0
-    sure: Sequence[float | None] = ()
-    """The least chance that needs no review: one, or one for each tag. With None, no chance is enough."""
+    confidence_thresholds: Sequence[float | None] = ()
+    """For each decision, the least confidence that needs no review. With None, no confidence is enough."""
 
-    @cached_property
-    def matrix(self) -> Doubles:
-        return cost_matrix(self.costs, self.classes)
-
-    @cached_property
-    def thresholds(self) -> tuple[float, ...]:
-        """For each tag, the probability from which giving it costs less than withholding it."""
-        missed, false = tag_costs(self.costs, self.classes)
-        odds = np.divide(false, missed + false, out=np.full(len(missed), 0.5), where=missed + false > 0)
-        return tuple(odds.tolist())
-
-    def over(self, thresholds: tuple[float, ...]) -> tuple[float, ...]:
-        """A model's own thresholds hold, unless costs are set."""
-        return self.thresholds if self.costs else thresholds
-
-    def chances(self, probabilities: Floats) -> Doubles:
-        """For a model that answers with one class, given how common each really is."""
-        return softmax(self.power * logs_of(probabilities) + np.array(self.offsets or 0.0))
-
-    def cheapest(self, probabilities: Floats) -> NDArray[np.intp]:
-        """Of answers that cost the same, it takes the likeliest."""
-        chances = self.chances(probabilities)
-        # Without BLAS, whose rounding depends on the batch.
-        expected = np.einsum("it,ta->ia", chances, self.matrix)
-        return np.asarray(np.where(expected == expected.min(axis=1)[:, None], chances, -1).argmax(axis=1))
+    @classmethod
+    def from_document(cls, classes: Sequence[str], document: Mapping[str, Any]) -> Self:
+        return cls(classes, **{STORED_FIELDS[key]: value for key, value in document.items()})
 
     def document(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in KEYS}
+        return {key: getattr(self, name) for key, name in STORED_FIELDS.items()}
 
+    @cached_property
+    def cost_matrix(self) -> CostMatrix:
+        """It is kept here, since it can have millions of cells and every request needs it."""
+        return CostMatrix(self.costs, self.classes)
 
-KEYS = ("costs", "power", "offsets", "min_precision", "sure")
+    def posteriors(self, probabilities: Floats) -> Doubles:
+        """Prior correction: from probabilities that take classes to be equally common, to real ones."""
+        logits = self.inverse_temperature * log_probabilities(probabilities)
+        return softmax(logits + np.array(self.bias or 0.0))

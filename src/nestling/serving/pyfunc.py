@@ -6,10 +6,9 @@ import pandas as pd
 
 from .classifier import Classifier
 from .images import pixels_of
-from .replies import Reply
 
 
-class Model:
+class PyfuncModel:
     def __init__(self, folder: Path) -> None:
         self._classifier = Classifier.load(folder)
 
@@ -17,17 +16,10 @@ class Model:
         """A row like the endpoint's prediction, for each image file's bytes in the column `image`."""
         card = self._classifier.card
         images = (pixels_of(bytes(data), card.preprocessing) for data in model_input["image"])
-        rows = Reply(self._classifier.predict(images), card.classes).predictions()
-        columns = [
-            "label",
-            "confidence",
-            "unknown",
-            "review",
-            "probabilities",
-            *(["labels"] if card.thresholds else []),
-        ]
+        rows = self._classifier.predict(images).predictions()
+        columns = ["label", "confidence", "unknown", "review", "probabilities", *card.answers.more_fields]
         return pd.DataFrame(rows, model_input.index, columns)
 
 
-def _load_pyfunc(path: str) -> Model:
-    return Model(Path(path))
+def _load_pyfunc(path: str) -> PyfuncModel:
+    return PyfuncModel(Path(path))

@@ -1,31 +1,51 @@
 """The Verify job: ships the compiled model if it answers as the original does, and else the original."""
 
 import argparse
+import contextlib
+import io
 import json
 import os
 import shutil
 import tarfile
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from .answers import BANK_FILE
 from .card import CARD_FILE, Card, ModelError
-from .engines import NEO, ORIGINAL_FILE, compiler_of
+from .engines import NEO, ORIGINAL_FILE, add_neo_runtime, compiler_of
 from .heatmaps import HEATMAP_FILE
-from .known import KnownImage, compare, read_known
-from .neo import add_runtime
+from .inference import Served, model_fn, transform_fn
+from .sessions import cores
 
 _ORIGINAL_SAMPLE = 4
 # Other processors and releases of ONNX Runtime round differently, but by far less than this.
-_ORIGINAL_MAX_DRIFT = 0.01
+_ORIGINAL_MAX_CHANGE = 0.01
 # A policy decides on small probabilities, and was fitted to the original's. This allows only for rounding.
-_POLICY_MAX_DRIFT = 0.0001
+_POLICY_MAX_CHANGE = 0.0001
+
+
+class RecordedImage(NamedTuple):
+    """A known image: a test image with the probabilities that the original model gave it."""
+
+    data: bytes
+    probabilities: dict[str, float]
+
+
+class Agreement(NamedTuple):
+    """The share of two models' labels that both give, and how far an image's probabilities differ on average."""
+
+    labels: float
+    probability_change: float
 
 
 @dataclass(frozen=True)
-class Verification:
+class VerificationReport:
     """`verification.json`. `compiler` is set only when the compiled model ships."""
 
     compiled: bool
@@ -34,6 +54,7 @@ class Verification:
     compiler: str | None = None
     agreement: float | None = None
     drift: float | None = None
+    """The probability change."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -43,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         original, compiled = Path(scratch, "original"), Path(scratch, "compiled")
         sample = known[:_ORIGINAL_SAMPLE]
         _check_original(options.original, original, sample)
-        verification = Verification(False, "The model was not compiled.", len(sample))
+        verification = VerificationReport(False, "The model was not compiled.", len(sample))
         if options.compiled:
             verification = _judge_compiled(options, original, compiled, known)
         _pack(compiled if verification.compiled else original, options.wheels, options.artifact)
@@ -60,55 +81,101 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--known", type=Path, required=True, help="holds known.tar")
     parser.add_argument("--wheels", type=Path, help="shipped as wheels/, if this job installed nothing")
     parser.add_argument("--min-agreement", type=float, required=True)
-    parser.add_argument("--max-drift", type=float, required=True)
+    parser.add_argument("--max-drift", dest="max_change", type=float, required=True)
     parser.add_argument("--artifact", type=Path, required=True, help="receives model.tar.gz")
     parser.add_argument("--report", type=Path, required=True, help="receives verification.json")
     return parser.parse_args(arguments)
 
 
-def _check_original(source: Path, folder: Path, sample: Sequence[KnownImage]) -> None:
+def _check_original(source: Path, folder: Path, sample: Sequence[RecordedImage]) -> None:
     try:
         _unpack(source, folder)
-        drift = compare(folder, sample).drift
+        change = compare(folder, sample).probability_change
     except Exception as error:
         raise SystemExit(f"The original model cannot be served: {error}") from error
-    if drift > _ORIGINAL_MAX_DRIFT:
+    if change > _ORIGINAL_MAX_CHANGE:
         raise SystemExit(
             f"The original model does not answer as it did in evaluation: on {len(sample)} known images "
-            f"its probabilities moved by {drift:.3f} on average."
+            f"its probabilities moved by {change:.3f} on average."
         )
 
 
 def _judge_compiled(
-    options: argparse.Namespace, original: Path, folder: Path, known: Sequence[KnownImage]
-) -> Verification:
+    options: argparse.Namespace, original: Path, folder: Path, known: Sequence[RecordedImage]
+) -> VerificationReport:
     try:
         _unpack(options.compiled, folder)
         compiler = compiler_of(folder)
         if compiler is None:
-            return Verification(False, "The compiler's output holds no compiled files.", 0)
+            return VerificationReport(False, "The compiler's output holds no compiled files.", 0)
         (folder / ORIGINAL_FILE).unlink(missing_ok=True)
         if compiler == NEO:
-            add_runtime(folder)
+            add_neo_runtime(folder)
         for name in (CARD_FILE, BANK_FILE, HEATMAP_FILE):
             if (original / name).is_file():
                 shutil.copyfile(original / name, folder / name)
-        agreement, drift = compare(folder, known)
+        agreement, change = compare(folder, known)
     except Exception as error:  # Whatever is wrong with the compiled model, the original can still ship.
-        return Verification(False, f"The compiled model fails to load or run: {error!s:.500}", 0)
+        return VerificationReport(False, f"The compiled model fails to load or run: {error!s:.500}", 0)
 
-    card, least, most = Card.read(folder), options.min_agreement, options.max_drift
+    card, least, most = Card.read(folder), options.min_agreement, options.max_change
     if card.policy:
-        least, most = 1, min(most, _POLICY_MAX_DRIFT)
-    agrees = agreement >= least and drift <= most
-    labels = f"the tags of {len(known)} images" if card.thresholds else f"{len(known)} labels"
+        least, most = 1, min(most, _POLICY_MAX_CHANGE)
+    agrees = agreement >= least and change <= most
+    labels = card.answers.compared.format(len(known))
     reason = (
         f"The model compiled by {compiler} {'agrees' if agrees else 'disagrees'} with the original: "
         f"{agreement:.1%} of {labels} match (at least {least:.1%} must be), "
-        f"and probabilities moved by {drift:.4f} on average (at most {most:g} is allowed)."
+        f"and probabilities moved by {change:.4f} on average (at most {most:g} is allowed)."
         f"{' A version with a policy must decide alike wherever it runs.' if card.policy else ''}"
     )
-    return Verification(agrees, reason, len(known), compiler if agrees else None, agreement, drift)
+    return VerificationReport(agrees, reason, len(known), compiler if agrees else None, agreement, change)
+
+
+def read_known(path: Path) -> list[RecordedImage]:
+    try:
+        with tarfile.open(path) as archive:
+            files = {member.name: file.read() for member in archive if (file := archive.extractfile(member))}
+        answers = json.loads(files["answers.json"])
+        if answers["format"] != 1 or not answers["images"]:
+            raise ValueError("answers.json must have format 1 and at least one image")
+        return [
+            RecordedImage(
+                files[row["name"]], dict(zip(answers["classes"], row["probabilities"], strict=True))
+            )
+            for row in answers["images"]
+        ]
+    except (OSError, tarfile.TarError, KeyError, ValueError) as error:
+        raise SystemExit(f"The known images in {path.name} cannot be read: {error!r}") from error
+
+
+def compare(model_dir: Path, known: Sequence[RecordedImage]) -> Agreement:
+    """Predicts through the endpoint's own handler."""
+    model = model_fn(model_dir)
+    if model.classifier.card.classes != list(known[0].probabilities):
+        raise ModelError("its classes are not those of the known images.")
+    # The handler's lines for each prediction would bury this job's own log.
+    with (
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+        ThreadPoolExecutor(cores()) as pool,
+    ):
+        given = np.array(list(pool.map(lambda image: _probabilities(model, image), known)))
+    recorded = np.array([list(image.probabilities.values()) for image in known])
+    card = model.classifier.card
+    ours, theirs = (
+        card.answers.from_probabilities(card.classes, each, card.calibration.thresholds, card.policy)
+        for each in (given, recorded)
+    )
+    labels, shared = ours.chosen.sum() + theirs.chosen.sum(), (ours.chosen & theirs.chosen).sum()
+    return Agreement(float(2 * shared / labels) if labels else 1, float(ours.distances(theirs).mean()))
+
+
+def _probabilities(model: Served, image: RecordedImage) -> list[float]:
+    reply = json.loads(transform_fn(model, image.data, "application/x-image", "application/json").get_data())
+    if "error" in reply:
+        raise ModelError(f"it refused a known image. {reply['error']}")
+    return list(reply["predictions"][0]["probabilities"].values())
 
 
 def _unpack(source: Path, folder: Path) -> None:

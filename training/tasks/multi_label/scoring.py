@@ -118,7 +118,7 @@ def _paired_test(made: Sequence[TagPrediction], truth: Marks, new: Marks, old: M
 
 
 def _tags(given: Answered, row: int) -> list[str]:
-    return list(dict.fromkeys(given.classes[column] for column in given.answers.tags(row)))
+    return given.answers.chosen_classes(row)
 
 
 def _truth(made: Sequence[TagPrediction], tags: list[str]) -> Marks:

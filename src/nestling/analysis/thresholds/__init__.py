@@ -1,4 +1,1 @@
-"""Fitting a policy, measuring it and judging it. `nestling.serving.policies` applies it.
-
-Functions import only `documents` and `gate`, since the rest needs NumPy and SciPy.
-"""
+"""Fits a decision policy on held-out answers, and scores it. `nestling.serving.policies` applies it."""

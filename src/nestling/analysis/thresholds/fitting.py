@@ -1,79 +1,111 @@
-"""From settings to a policy, on answers for images that the model had not trained on."""
+"""Fits a policy's prior correction and confidence thresholds, on images that the model did not train on."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.special import log_softmax
 
-from nestling.analysis.thresholds.costs import Answers, Sample, fit_chances
-from nestling.analysis.thresholds.precision import Cuts, cuts
+from nestling.analysis.calibration import fit_scaling
+from nestling.analysis.thresholds.costs import LabelledSample
+from nestling.analysis.thresholds.precision import RiskCurve, risk_curve
 from nestling.core.gate.statistics import rounded_up
 from nestling.core.models.policy import HeldOutSet, Promise, Tally
 from nestling.core.settings.decision import Decision
+from nestling.core.tasks import TASKS
+from nestling.serving.answers import Answers
+from nestling.serving.images import Floats
+from nestling.serving.policies import CostModel, Doubles, Policy, log_probabilities
+from nestling.serving.tasks import answer_types
 
-Floats = NDArray[np.float32]
-Apply = Callable[[Mapping[str, Any], Sequence[str], Floats, tuple[float, ...] | None], Answers]
-"""`nestling.serving.answers.under_policy`, which jobs and the client each import in their own way."""
+_INVERSE_TEMPERATURES = (0.1, 10.0)
 
 
 class FittedPolicy(NamedTuple):
-    policy: dict[str, Any]
-    """For model.json."""
-    promises: list[Promise]
+    policy: Policy
+    guarantees: list[Promise]
+    costs: CostModel
     answers: Answers
-    tally: Tally
+    """For the held-out images, as are the scores."""
+    scores: Tally
 
 
 @dataclass(frozen=True)
 class PolicyFitter:
     about: HeldOutSet
     probabilities: Floats
-    apply: Apply
+    """Of shape (images, classes)."""
 
     @cached_property
-    def sample(self) -> Sample:
-        about = self.about
-        numbers, families = [i.numbers for i in about.images], [i.family for i in about.images]
-        weights = [image.weight for image in about.images]
-        return Sample.of(about.classes, about.task == "multi-label", numbers, families, weights)
+    def sample(self) -> LabelledSample:
+        images = self.about.images
+        labels, families = [image.numbers for image in images], [image.family for image in images]
+        return LabelledSample.of(self.about.classes, labels, families, [image.weight for image in images])
 
-    def calibrated(self) -> "PolicyFitter":
-        """With the power and offsets. Tags were not weighted in training, so they need none."""
-        if self.sample.tags:
+    @property
+    def exclusive(self) -> bool:
+        return TASKS[self.about.task].exclusive_classes
+
+    def with_prior_correction(self) -> "PolicyFitter":
+        """Only classes that compete in a softmax are weighted in training, so only they need it."""
+        if not self.exclusive:
             return self
-        power, offsets = fit_chances(self.sample, self.probabilities)
-        about = self.about.model_copy(update={"power": power, "offsets": offsets})
-        return PolicyFitter(about, self.probabilities, self.apply)
+        inverse_temperature, bias = fit_prior_correction(self.sample, self.probabilities)
+        return replace(
+            self, about=self.about.model_copy(update={"power": inverse_temperature, "offsets": bias})
+        )
 
     def fit(self, decision: Decision) -> FittedPolicy:
-        about, precision = self.about, decision.min_precision
-        policy = decision.model_dump() | {"power": about.power, "offsets": about.offsets, "sure": []}
-        answers, promises = self._answers(policy), []
+        about, sample, precision = self.about, self.sample, decision.min_precision
+        policy = Policy(about.classes, decision.costs, about.power, about.offsets, precision)
+        answer_type = answer_types()[about.task]
+        answers = answer_type.from_probabilities(about.classes, self.probabilities, about.thresholds, policy)
+        guarantees = []
         if precision:
-            tags = about.classes if self.sample.tags else [None]
-            promises = [
-                self._promise(t, c, precision) for t, c in zip(tags, self._cuts(answers), strict=True)
-            ]
-            policy["sure"] = [promise.sure for promise in promises]
-            answers = self._answers(policy)
-        tally = self.sample.tally(answers.chosen, answers.review, answers.prices)
-        return FittedPolicy(policy, promises, answers, tally)
+            confidences, wrong = (
+                answers.decision_confidences,
+                answers.by_decision(answers.chosen & ~sample.truth),
+            )
+            for at, name in enumerate(answers.decisions(about.classes)):
+                curve = risk_curve(sample, confidences[:, at], wrong[:, at])
+                guarantees.append(self._guarantee(name, curve, precision))
+            policy = replace(policy, confidence_thresholds=[each.sure for each in guarantees])
+            answers = replace(answers, policy=policy)
+        costs = answers.cost_model(decision.costs, about.classes)
+        return FittedPolicy(
+            policy, guarantees, costs, answers, sample.score(answers.chosen, answers.review, costs)
+        )
 
-    def _answers(self, policy: Mapping[str, Any]) -> Answers:
-        return self.apply(policy, self.about.classes, self.probabilities, self.about.thresholds)
-
-    def _cuts(self, answers: Answers) -> list[Cuts]:
-        sample, wrong = self.sample, answers.chosen & ~self.sample.truth
-        if not sample.tags:
-            return [cuts(sample, answers.sureness[:, 0], np.asarray(wrong.any(axis=1)))]
-        given = answers.sureness * answers.chosen
-        return [cuts(sample, given[:, tag], wrong[:, tag]) for tag in range(len(sample.classes))]
-
-    def _promise(self, tag: str | None, found: Cuts, precision: float) -> Promise:
-        sure = found.sure(precision)
-        growth = found.growth(precision) if sure is None else None
+    def _guarantee(self, name: str | None, curve: RiskCurve, precision: float) -> Promise:
+        threshold = curve.confidence_threshold(precision)
+        growth = curve.growth_needed(precision) if threshold is None else None
         more = growth and rounded_up((growth - 1) * self.about.objects)
-        return Promise(tag=tag, sure=sure, objects=found.objects, more=more)
+        return Promise(tag=name, sure=threshold, objects=curve.families, more=more)
+
+
+def fit_prior_correction(sample: LabelledSample, probabilities: Floats) -> tuple[float, list[float]]:
+    """Bias-corrected temperature scaling: the inverse temperature, and a bias for each class.
+
+    The bias starts from Bayes' rule, as the log of each class's share, and leaves it only as far as the
+    families give evidence. No head is weighted perfectly, and a user's script may not be at all.
+    """
+    families = sample.effective_size(sample.weights)
+    # Laplace's rule: one more mistake than was seen, or a model that made none would be certain.
+    smoothing = 1 / (families + 2)
+    counts = sample.weights @ sample.truth + 0.5
+    scaling = fit_scaling(
+        log_probabilities(probabilities)[None],
+        np.where(sample.truth, 1 - smoothing, smoothing / (len(sample.classes) - 1)),
+        sample.weights * families / sample.weights.sum(),
+        _softmax_cross_entropy,
+        bounds=_INVERSE_TEMPERATURES,
+        bias=np.log(counts / counts.sum()),
+        prior=1,
+    )
+    return float(scaling.scales[0].round(6)), scaling.bias.round(6).tolist()
+
+
+def _softmax_cross_entropy(logits: Doubles, targets: Doubles) -> tuple[Doubles, Doubles]:
+    logs = log_softmax(logits, axis=1)
+    return -(targets * logs).sum(axis=1), np.exp(logs) - targets

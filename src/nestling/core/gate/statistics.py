@@ -9,6 +9,9 @@ from typing import Literal, Self
 from pydantic import BaseModel
 
 Z_95 = NormalDist().inv_cdf(0.975)
+SIGNIFICANCE = 0.05
+# How many times as large a dataset might grow, from 1 to 100 in steps of 2%.
+GROWTHS = [100 ** (step / 233) for step in range(234)]
 
 # An image's family. With None, the image is a family of its own.
 Family = int | None

@@ -26,8 +26,9 @@ class HeldOutSet(Document):
     classes: list[str]
     thresholds: tuple[float, ...] | None
     """The tags' own, which hold unless costs are set."""
-    power: float
-    offsets: list[float]
+    power: float = 1
+    """The prior correction's inverse temperature, and `offsets` its bias for each class."""
+    offsets: list[float] = []
     objects: int
     """How many the whole dataset shows."""
     images: list[HeldOutImage]

@@ -1,7 +1,8 @@
 """What every task's evaluation holds. Each task adds its own scores to these."""
 
 from abc import abstractmethod
-from typing import Annotated, ClassVar
+from collections.abc import Mapping, Set
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import BaseModel
 
@@ -11,6 +12,26 @@ from nestling.core.gate.statistics import Estimate
 from nestling.core.models.policy import PolicyReport
 from nestling.core.storage.documents import Document
 from nestling.core.tasks import DEFAULT_TASK, TaskName
+
+
+class PredictionOutcome(NamedTuple):
+    """An answer for a labelled image, in terms that hold for every task."""
+
+    truth: set[str]
+    given: set[str]
+    confidence: float
+    """The model's in its answer or, where that is partly wrong, in the worst of the wrong parts."""
+    gain: int
+    """1 if only the candidate has it right, -1 if only the live version does, and otherwise 0."""
+
+    @property
+    def wrong(self) -> bool:
+        return self.truth != self.given
+
+    @property
+    def is_notable(self) -> bool:
+        """It is wrong, or the live version's answer was. These are the images that a reviewer opens."""
+        return self.wrong or self.gain != 0
 
 
 class BasePrediction(BaseModel):
@@ -24,6 +45,15 @@ class BasePrediction(BaseModel):
     review: Annotated[bool | None, UNLESS_NONE] = None
     """Set if the model ever asks for a review."""
     probabilities: Annotated[dict[str, float] | None, UNLESS_NONE] = None
+
+    @abstractmethod
+    def outcome(self, unshared: Set[str] = frozenset()) -> PredictionOutcome:
+        """`unshared` are the classes that only one of the two versions has, which a comparison leaves out."""
+
+    @staticmethod
+    @abstractmethod
+    def fields_of(truth: list[str], given: list[str], probabilities: Mapping[str, float]) -> dict[str, Any]:
+        """The task's own fields, for an image with these true classes and this answer."""
 
 
 class BaseComparison(BaseModel):

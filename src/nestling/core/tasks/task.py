@@ -25,6 +25,8 @@ class Task(ABC, Generic[Evaluated]):
     """What `evaluation.json` holds."""
     prediction: type[BasePrediction]
     """A line of `predictions.jsonl.gz`."""
+    exclusive_classes: bool
+    """Whether an image has exactly one class, so that the classes compete for it."""
     metrics: tuple[str, ...] = ()
     """What its training jobs print besides the loss and the accuracies, and a search can rank by."""
 

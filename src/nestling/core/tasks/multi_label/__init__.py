@@ -13,6 +13,7 @@ class MultiLabel(Task[TagEvaluation]):
     name = TagEvaluation.task
     evaluation = TagEvaluation
     prediction = TagPrediction
+    exclusive_classes = False
     metrics = ("validation:mean_average_precision",)
 
     def floors(self, evaluation: TagEvaluation, policy: Gate) -> Iterable[GateCheck]:

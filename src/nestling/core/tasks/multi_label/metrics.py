@@ -2,14 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from statistics import fmean
+from typing import Any
 
 from pydantic import BaseModel
 
 from nestling.core.errors import InputError
 from nestling.core.gate.statistics import Estimate, Family, effective_count
-from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction
+from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction, PredictionOutcome
 
 
 class TagPrediction(BasePrediction):
@@ -19,9 +20,18 @@ class TagPrediction(BasePrediction):
     """Of the tags that are in either list, at least."""
     live_predicted: list[str] | None = None
 
-    @property
-    def wrong(self) -> bool:
-        return set(self.labels) != set(self.predicted)
+    def outcome(self, unshared: Set[str] = frozenset()) -> PredictionOutcome:
+        truth, given, live = set(self.labels), set(self.predicted), self.live_predicted
+        confidences = {tag: 1 - self.probabilities.get(tag, 0) for tag in truth}
+        confidences |= {tag: self.probabilities[tag] for tag in given}
+        least = min(confidences.values(), default=0)
+        confidence = max((confidences[tag] for tag in truth ^ given), default=least)
+        gain = 0 if live is None else (truth ^ given <= unshared) - (truth ^ set(live) <= unshared)
+        return PredictionOutcome(truth, given, confidence, gain)
+
+    @staticmethod
+    def fields_of(truth: list[str], given: list[str], probabilities: Mapping[str, float]) -> dict[str, Any]:
+        return {"labels": truth, "predicted": given, "probabilities": probabilities}
 
 
 class TagFigures(BaseModel):

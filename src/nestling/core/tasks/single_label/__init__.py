@@ -13,6 +13,7 @@ class SingleLabel(Task[Evaluation]):
     name = Evaluation.task
     evaluation = Evaluation
     prediction = Prediction
+    exclusive_classes = True
 
     def floors(self, evaluation: Evaluation, policy: Gate) -> Iterable[GateCheck]:
         return [*gate.floors(evaluation, policy), *gate.every_class(evaluation.scores, policy)]

@@ -1,8 +1,9 @@
 """Scores on the test split, in SageMaker's model-quality form. Every interval counts families."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from statistics import fmean
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -14,7 +15,7 @@ from nestling.core.gate.statistics import (
     largest_plausible_loss,
     net_changes,
 )
-from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction
+from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction, PredictionOutcome
 
 # Past this many classes the confusion matrix leaves out its zeros.
 DENSE_CLASSES = 200
@@ -25,6 +26,15 @@ class Prediction(BasePrediction):
     predicted: str
     confidence: float
     live_predicted: str | None = None
+
+    def outcome(self, unshared: Set[str] = frozenset()) -> PredictionOutcome:
+        label, given, live = self.label, self.predicted, self.live_predicted
+        gain = 0 if live is None or label in unshared else (given == label) - (live == label)
+        return PredictionOutcome({label}, {given}, self.confidence, gain)
+
+    @staticmethod
+    def fields_of(truth: list[str], given: list[str], probabilities: Mapping[str, float]) -> dict[str, Any]:
+        return {"label": truth[0], "predicted": given[0], "confidence": probabilities[given[0]]}
 
 
 class ClassScores(BaseModel):

@@ -1,0 +1,74 @@
+"""Classifies photos with the model that lies beside this package."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from .card import ModelError
+from .classifier import Classifier
+from .images import MAX_BYTES, ImageError, formats
+
+_BESIDE = Path(__file__).parents[1]
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog=f"python -m {__package__}", description=__doc__)
+    parser.add_argument("photos", nargs="+", type=Path, metavar="PHOTO", help="a file, or a folder of them")
+    parser.add_argument("--model", type=Path, default=_BESIDE, help="the model's folder")
+    parser.add_argument("--json", action="store_true", help="print a JSON object a line, with probabilities")
+    options = parser.parse_args(arguments)
+    try:
+        classifier = Classifier.load(options.model)
+    except ModelError as error:
+        parser.error(str(error))
+
+    status = 0
+    for photo in _photos(options.photos):
+        try:
+            print(_describe(photo, classifier, options.json))
+        except (OSError, ImageError) as error:
+            print(f"{photo}: {error}", file=sys.stderr)
+            status = 2
+    return status
+
+
+def predict(*photos: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """The answer for each file, and for each photo in each folder. The model is loaded once."""
+    return [_answer(photo, _model_beside()) for photo in _photos(map(Path, photos))]
+
+
+@cache
+def _model_beside() -> Classifier:
+    return Classifier.load(_BESIDE)
+
+
+def _photos(paths: Iterable[Path]) -> Iterator[Path]:
+    """A folder with no photo stands for itself, so that it is reported."""
+    suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name in formats()}
+    suffixes |= {".heic", ".heif"}  # A phone's photos are refused by name, not passed over.
+    for path in paths:
+        files = sorted(path.rglob("[!.]*")) if path.is_dir() else []
+        yield from [file for file in files if file.suffix.lower() in suffixes] or [path]
+
+
+def _answer(photo: Path, classifier: Classifier) -> dict[str, Any]:
+    if photo.is_dir():
+        raise ImageError("this folder holds no photo.")
+    with photo.open("rb") as file:
+        return {"path": str(photo), **classifier.classify(file.read(MAX_BYTES + 1))}
+
+
+def _describe(photo: Path, classifier: Classifier, as_json: bool) -> str:
+    prediction = _answer(photo, classifier)
+    if as_json:
+        return json.dumps(prediction)
+    names = prediction.get("labels", [prediction["label"]])
+    line = "\t".join([str(photo), *(f"{name}\t{prediction['probabilities'][name]:.3f}" for name in names)])
+    return "\t".join([line, *(mark for mark in ("unknown", "review") if prediction[mark])])

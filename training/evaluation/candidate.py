@@ -1,0 +1,121 @@
+"""Scores a run's candidate and its baselines on the same test images, and prepares a release's inputs."""
+
+import tarfile
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from nestling.core.dataset.splits import DatasetRow, DatasetSummary
+from nestling.core.runs.run import Run
+from nestling.core.storage.archives import as_tar, as_tar_gz
+from nestling.core.tasks import TASKS as CORE_TASKS
+from nestling.core.tasks.documents import BasePrediction, KnownAnswers, KnownImage
+from nestling.serving.answers import Answers
+from nestling.serving.card import ModelError
+from nestling.serving.engines import ORIGINAL_FILE
+from training.context import Job, say
+from training.evaluation.baselines import BaselineComparison
+from training.evaluation.predictor import CachedPredictor, fetch_images
+from training.evaluation.scoring import AnsweredImages
+from training.evaluation.thresholds import dropped_settings, score_policy, store_held_out
+from training.export.graph import static_copy
+from training.tasks import TASKS
+
+KNOWN_IMAGES = 100
+# For all the test images together, so that a function can read them.
+MAX_PROBABILITIES = 1_000_000
+
+
+def evaluate_candidate(job: Job, pool: ThreadPoolExecutor) -> None:
+    """`pool` moves whole models about, which takes longer than scoring does."""
+    summary, decision = job.bucket.read(job.keys.summary, DatasetSummary), job.plan.settings.decision
+    rows = list(
+        map(DatasetRow.model_validate_json, job.bucket.open_buffered(job.keys.split("test", ".jsonl")))
+    )
+    say(f"Scoring {len(rows):,} test images")
+    baselines = BaselineComparison(job, pool)
+    candidate = CachedPredictor(job, as_trained=True)
+    if sorted(candidate.card.classes) != summary.classes:
+        raise ModelError("The classes in its model.json are not those of dataset.json.")
+    uploads = [pool.submit(_write_neo_input, job, candidate.graph)]
+    fitter = store_held_out(job, candidate, summary)
+    if fitted := fitter.fit(decision) if fitter and decision.is_set else None:
+        candidate.adopt(fitted.policy)
+        uploads.append(pool.submit(_write_policy_model, job, candidate.folder))
+
+    answers, size = candidate.answer_test(rows, is_candidate=True), candidate.card.preprocessing.size
+    images = AnsweredImages(summary.task, rows, summary.classes, answers)
+    predictions = images.predictions()
+    evaluation = images.evaluation(
+        dataset_size=summary.size,
+        inputs={"image": [1, 3, size, size]},
+        **baselines.compare(images, predictions),
+    )
+    live = evaluation.comparison.version if evaluation.comparison else None
+    if live:
+        evaluation.dropped_policy = dropped_settings(answers, baselines.answers[live]) or None
+    if fitted:
+        evaluation.policy = report = score_policy(decision, images, baselines.answers, live)
+        report.plain = images.without_policy().evaluation().judged
+        report.held_out, report.promises = fitted.scores, fitted.guarantees
+
+    _add_probabilities(predictions, answers)
+    kind = CORE_TASKS[summary.task].prediction
+    job.bucket.write_lines(job.keys.predictions, kind, predictions)
+    job.bucket.write_lines(job.keys.notable, kind, (p for p in predictions if p.outcome().is_notable))
+    job.bucket.put(job.keys.known, _known_images(job, images))
+    for upload in uploads:
+        upload.result()
+    job.bucket.write(job.keys.evaluation, evaluation)
+    say(f"{evaluation.measure.capitalize()} is {evaluation.headline}")
+
+
+def _write_neo_input(job: Job, graph: onnx.ModelProto) -> None:
+    files = {ORIGINAL_FILE: static_copy(graph).SerializeToString()}
+    job.bucket.put(job.keys.neo_input, as_tar_gz(files, level=0))
+
+
+def _write_policy_model(job: Job, folder: Path) -> None:
+    file = job.scratch / "model.tar.gz"
+    # Weights do not compress.
+    with tarfile.open(file, "w:gz", compresslevel=0) as archive:
+        for path in sorted(folder.iterdir()):
+            archive.add(path, path.name)
+    job.bucket.upload(job.keys.policy_model, file)
+
+
+def _add_probabilities(predictions: Sequence[BasePrediction], answers: Answers) -> None:
+    """Adds `review`, and every class's probability or, where that would be too many, the likeliest ones'."""
+    most = max(MAX_PROBABILITIES // len(predictions), 1)
+    for prediction, row, review in zip(predictions, answers.probabilities, answers.review, strict=True):
+        prediction.review = bool(review) if answers.reviews else None
+        likeliest = {answers.classes[at]: float(f"{row[at]:.7g}") for at in np.argsort(-row)[:most].tolist()}
+        prediction.probabilities = likeliest | (prediction.probabilities or {})
+
+
+def _known_images(job: Job, images: AnsweredImages) -> bytes:
+    """An archive of a stratified sample of the test images, with the candidate's answers."""
+    task, rows, answers = TASKS[images.task], images.rows, images.answers
+    taken: Counter[int] = Counter()
+    turns = []
+    for index, stratum in enumerate(task.strata(task.labels(rows, len(images.classes))).tolist()):
+        turns.append((taken[stratum], index))
+        taken[stratum] += 1
+    sample = [index for _, index in sorted(turns)[:KNOWN_IMAGES]]
+    known = [
+        KnownImage(
+            name=rows[index].sha256,
+            probabilities=answers.probabilities[index].tolist(),
+            answer=list(compress(answers.classes, answers.chosen[index])),
+        )
+        for index in sample
+    ]
+    pixels = fetch_images(job.bucket, [rows[index] for index in sample])
+    files = {image.name: data for image, data in zip(known, pixels, strict=True)}
+    document = KnownAnswers(task=images.task, classes=answers.classes, images=known)
+    return as_tar(files | {"answers.json": document.model_dump_json().encode()})
