@@ -24,9 +24,9 @@ from nestling.core.models.policy import HeldOutImage, HeldOutSet, PolicyReport
 from nestling.core.settings import parse_assignments, resolve
 from nestling.core.settings.decision import Decision
 from nestling.core.settings.training import Training
-from nestling.serving.tasks.single_label import MulticlassAnswers
 from nestling.serving.images import Floats
 from nestling.serving.policies import softmax
+from nestling.serving.tasks.single_label import MulticlassAnswers
 from training.export.held_out import HeldOutAnswers
 from training.heads.data import Data, Rows
 from training.heads.model import choose_model
@@ -91,7 +91,10 @@ def reports(
     fitted, classes, made = held.fit(decision), held.about.classes, []
     for rows in sets:
         sample = LabelledSample.of(classes, whole.labels[rows, None].tolist(), whole.families[rows].tolist())
-        plain, answers = (MulticlassAnswers.from_probabilities(classes, given[rows], policy=each) for each in (None, fitted.policy))
+        plain, answers = (
+            MulticlassAnswers.from_probabilities(classes, given[rows], policy=each)
+            for each in (None, fitted.policy)
+        )
         made.append(
             PolicyReport(
                 decision=decision,

@@ -12,8 +12,8 @@ from benchmarks.photos import arguments, read_photos
 from nestling.analysis.arrays import Floats, Indices, Patches
 from nestling.core.settings import Settings
 from nestling.serving.answers import Answers, Bank
-from nestling.serving.tasks.single_label import MulticlassAnswers
 from nestling.serving.outputs import EMBEDDING, FEATURES
+from nestling.serving.tasks.single_label import MulticlassAnswers
 from training.export.calibration import threshold_by_families
 
 
@@ -68,5 +68,8 @@ class Model:
         return found
 
     def answer(self, embeddings: Floats) -> Answers:
-        classes, unknown = list(map(str, range(self._classes))), self._bank.distances(embeddings) > self._threshold
+        classes, unknown = (
+            list(map(str, range(self._classes))),
+            self._bank.distances(embeddings) > self._threshold,
+        )
         return MulticlassAnswers(classes, self.probabilities(embeddings), unknown)

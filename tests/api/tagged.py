@@ -33,9 +33,7 @@ def add_tagged_run(services, project, triples, *, number=0, overrides=None):
     made = EVALUATOR.predictions(tested, classes, given)
     comparison = None if None in theirs else EVALUATOR.compare(made, given, answered(theirs), 1, 1)
     sizes = {"test_images": len(rows), "dataset_size": len(rows)}
-    evaluation = EVALUATOR.evaluation(
-        made, given, unknown_rate=0, inputs={}, comparison=comparison, **sizes
-    )
+    evaluation = EVALUATOR.evaluation(made, given, unknown_rate=0, inputs={}, comparison=comparison, **sizes)
     suspects = [
         Suspect(
             manifest=row.manifest,
@@ -47,7 +45,7 @@ def add_tagged_run(services, project, triples, *, number=0, overrides=None):
             **each.model_dump(include={"uri", "pixels", "thumbnail"}),
         )
         for row, each in zip(rows, made, strict=True)
-        if each.wrong
+        if each.outcome().wrong
     ]
     report = DataReport(images=len(rows), suspects=suspects)
     return finish_run(services, run, rows, made, evaluation, report, overrides)

@@ -38,7 +38,9 @@ class Drawn(NamedTuple):
         return PolicyFitter(about, self.probabilities).with_prior_correction()
 
     def under(self, policy):
-        return answer_types()[self.task].from_probabilities(CLASSES, self.probabilities, self.thresholds, policy)
+        return answer_types()[self.task].from_probabilities(
+            CLASSES, self.probabilities, self.thresholds, policy
+        )
 
 
 def draw(objects, seed=0, skill=2.5, shots=1, shares=SHARES):

@@ -93,7 +93,9 @@ def test_a_refusal_says_how_much_data_would_do_and_that_much_does():
 
 
 def test_a_model_that_is_often_wrong_is_not_told_that_more_data_would_do():
-    promises = draw(600, skill=0.3, shares=[1 / 3] * 3).held_out().fit(Decision(min_precision=0.98)).guarantees
+    promises = (
+        draw(600, skill=0.3, shares=[1 / 3] * 3).held_out().fit(Decision(min_precision=0.98)).guarantees
+    )
     assert "too often wrong" in refusal(promises, 0.98)
 
 

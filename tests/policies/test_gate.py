@@ -8,8 +8,8 @@ from nestling.core.settings.decision import Decision
 from nestling.core.settings.schema import Gate
 from nestling.serving.tasks.single_label import MulticlassAnswers
 from tests.core.test_gate import SPAN, evaluation
-from training.evaluation.thresholds import score_policy
 from training.evaluation.scoring import AnsweredImages
+from training.evaluation.thresholds import score_policy
 
 CLASSES = ["bad", "ok"]
 DEAR_MISS = Decision(costs={"bad": {"ok": 50}})

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from nestling.core.tasks import TASKS
-from nestling.serving.command import main
 from nestling.serving.card import Calibration, Card, ModelError
 from nestling.serving.classifier import Classifier
+from nestling.serving.command import main
 from nestling.serving.inference import model_fn, transform_fn
 from nestling.serving.verify import RecordedImage, compare
 from tests.serving.models import CLASSES, encoded, plain, write_model

@@ -19,16 +19,14 @@ from nestling.core.gate.regression import (
     LabelChanges,
     count_label_changes,
 )
-from nestling.core.runs.run import Run
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.documents import BaseComparison, BasePrediction
+from nestling.serving.answers import Answers
 from nestling.serving.card import ModelError
 from training.context import Job, say
-from nestling.serving.answers import Answers
 from training.evaluation.predictor import CachedPredictor
 from training.evaluation.scoring import EVALUATORS, AnsweredImages
-from training.tasks import TASKS
 
 
 def _load(job: Job, run: str) -> tuple[CachedPredictor, int]:

@@ -11,7 +11,6 @@ import numpy as np
 import onnx
 
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary
-from nestling.core.runs.run import Run
 from nestling.core.storage.archives import as_tar, as_tar_gz
 from nestling.core.tasks import TASKS as CORE_TASKS
 from nestling.core.tasks.documents import BasePrediction, KnownAnswers, KnownImage

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,22 +11,15 @@ from nestling.analysis.splits.families import families_of
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.rows import DataReport, Problem, Row
 from nestling.core.dataset.splits import DatasetRow, Span
-from nestling.core.errors import NestlingError
-from nestling.core.gate.statistics import family_sizes
 from nestling.core.models.evaluations import Mistake, Part, SetDetails, SetKeys, SetOrder, SetResult
-from nestling.core.tasks import TaskName
-from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
-from nestling.serving.card import ModelError
+from nestling.core.tasks.documents import BasePrediction
 from nestling.serving.images import Floats
-from nestling.serving.sessions import cores
-from training.context import Job, running, say
 from nestling.serving.policies import Mask
-from training.evaluation.scoring import AnsweredImages
-from training.evaluation.thresholds import decision_settings, score_policy
+from training.context import Job, say
 from training.evaluation.leakage import find_leakage
 from training.evaluation.predictor import PredictedImage, Predictor, embeddings_of
-from training.tasks import TASKS
-from training.tasks.task import Answered
+from training.evaluation.scoring import AnsweredImages
+from training.evaluation.thresholds import decision_settings, score_policy
 
 MISTAKES_LISTED = 1000
 MISTAKES_PICTURED = 48
@@ -50,7 +43,9 @@ def evaluate_set(job: Job, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
     seen = find_leakage(job, predictor, pool, predicted, spec.renames)
     leaked = [marks for marks in (seen.itself, seen.relative) if marks is not None]
     lacked = set(classes) - set(own_classes)
-    wrong = [(p, each.row) for p, each in zip(images.predictions(), predicted, strict=True) if p.outcome().wrong]
+    wrong = [
+        (p, each.row) for p, each in zip(images.predictions(), predicted, strict=True) if p.outcome().wrong
+    ]
     result = SetResult(
         id=keys.id,
         source=spec.source,

@@ -54,9 +54,7 @@ def find_leakage(
     itself = np.array([each.sha256 in known for each in predicted])
 
     def without_relatives(reason: str) -> Leakage:
-        return Leakage(
-            itself, None, [f"Relatives of its training images were not looked for, as {reason}."]
-        )
+        return Leakage(itself, None, [f"Relatives of its training images were not looked for, as {reason}."])
 
     def embed(rows: Sequence[DatasetRow]) -> Floats:
         outputs = pool.map(lambda row: predictor.run(job.bucket.get_span(row.pixels)), rows)

@@ -120,7 +120,9 @@ class Predictor(UnpackedModel):
 
     def answer(self, outputs: Sequence[GraphOutputs]) -> Answers:
         names = outputs[0].for_answer
-        return self.calibrated.postprocess({n: np.array([each.for_answer[n] for each in outputs]) for n in names})
+        return self.calibrated.postprocess(
+            {n: np.array([each.for_answer[n] for each in outputs]) for n in names}
+        )
 
     def thumbnail(self, row: Row) -> str:
         """A JPEG, in base64."""

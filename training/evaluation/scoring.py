@@ -20,7 +20,9 @@ class Evaluator(ABC, Generic[Predicted]):
     """How a task scores a model's answers."""
 
     @abstractmethod
-    def predictions(self, rows: Sequence[DatasetRow], classes: list[str], answers: Answers) -> list[Predicted]:
+    def predictions(
+        self, rows: Sequence[DatasetRow], classes: list[str], answers: Answers
+    ) -> list[Predicted]:
         """A record of each image's labels and answer. `classes` are those that the rows' labels index."""
 
     @abstractmethod

@@ -41,6 +41,6 @@ def _signature(card: Card) -> "mlflow.models.ModelSignature":
         ColSpec(DataType.boolean, "review"),
         ColSpec(Map(DataType.double), "probabilities"),
     ]
-    types = {list[str]: Array(DataType.string), float: DataType.double}
+    types: dict[object, Array | DataType] = {list[str]: Array(DataType.string), float: DataType.double}
     outputs += [ColSpec(types[kind], name) for name, kind in card.answers.more_fields.items()]
     return mlflow.models.ModelSignature(Schema([ColSpec(DataType.binary, "image")]), Schema([*outputs]))

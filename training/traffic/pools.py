@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.errors import NestlingError
-from nestling.core.runs.run import Run
 from nestling.core.traffic.documents import TrafficJobSpec
 from nestling.serving.answers import Answers
 from nestling.serving.card import Card
 from nestling.serving.images import Floats
 from training.context import Job, say
 from training.data.shards import gather_embeddings
-from training.evaluation.predictor import Predictor
-from training.evaluation.predictor import CachedPredictor
+from training.evaluation.predictor import CachedPredictor, Predictor
 from training.traffic.captures import sample_captures
 from training.traffic.features import Look, answer, look_at, original
 

@@ -66,7 +66,10 @@ class Explainer:
     def explain(self, photo: bytes, label: str | None = None, *, own_uri: str = "") -> Seen:
         """For that class, or else for the answer. A training image is not listed as similar to itself."""
         self.require(label)
-        preprocessing, column = self._classifier.card.preprocessing, self.classes.index(label) if label else None
+        preprocessing, column = (
+            self._classifier.card.preprocessing,
+            self.classes.index(label) if label else None,
+        )
         try:
             found = self._classifier.explain(pixels_of(photo, preprocessing), column)
             image = decode(photo, _DECODED_SIDE, preprocessing.pixel_range)

@@ -16,8 +16,8 @@ from nestling.core.gate.policy import refusal
 from nestling.core.models.policy import HeldOutSet
 from nestling.core.settings.decision import Decision, nearest
 from nestling.core.storage.layout import RunKeys
-from nestling.pipeline.review.views import View
 from nestling.core.tasks import TASKS
+from nestling.pipeline.review.views import View
 from nestling.serving.policies import Mask
 
 COSTS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 500, 1000)
@@ -103,7 +103,9 @@ class TradeOff:
         classes, image = self.held.about.classes, self.held.about.images[row]
         truth = [classes[number] for number in image.numbers]
         given = list(compress(classes, self.fitted.answers.chosen[row]))
-        probabilities = {name: float(self.held.probabilities[row, classes.index(name)]) for name in truth + given}
+        probabilities = {
+            name: float(self.held.probabilities[row, classes.index(name)]) for name in truth + given
+        }
         answer = TASKS[self.held.about.task].prediction.fields_of(truth, given, probabilities)
         return {"uri": image.uri, "unknown": False, **answer}
 

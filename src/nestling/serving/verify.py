@@ -38,7 +38,7 @@ class RecordedImage(NamedTuple):
 
 
 class Agreement(NamedTuple):
-    """The share of two models' labels that both give, and how far an image's probabilities differ on average."""
+    """The share of two models' labels that both give, and the mean distance of their probabilities."""
 
     labels: float
     probability_change: float

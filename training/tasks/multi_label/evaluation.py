@@ -13,10 +13,16 @@ from sklearn.metrics import average_precision_score
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.gate.statistics import effective_count
 from nestling.core.tasks.multi_label import metrics
-from nestling.core.tasks.multi_label.metrics import PairedTest, TagComparison, TagEvaluation, TagPrediction, TagScores
+from nestling.core.tasks.multi_label.metrics import (
+    PairedTest,
+    TagComparison,
+    TagEvaluation,
+    TagPrediction,
+    TagScores,
+)
+from nestling.serving.answers import Answers
 from nestling.serving.images import Floats
 from nestling.serving.policies import Mask
-from nestling.serving.answers import Answers
 from training.evaluation.scoring import Evaluator
 
 # With this many, a p-value near 0.05 is off by about 0.005.
@@ -24,7 +30,9 @@ _DRAWS, _DRAWS_AT_ONCE = 2000, 100
 
 
 class TagEvaluator(Evaluator[TagPrediction]):
-    def predictions(self, rows: Sequence[DatasetRow], classes: list[str], answers: Answers) -> list[TagPrediction]:
+    def predictions(
+        self, rows: Sequence[DatasetRow], classes: list[str], answers: Answers
+    ) -> list[TagPrediction]:
         columns = {tag: column for column, tag in enumerate(answers.classes)}
         predictions = []
         for index, row in enumerate(rows):
@@ -44,18 +52,28 @@ class TagEvaluator(Evaluator[TagPrediction]):
             )
         return predictions
 
-
-    def evaluation(self, predictions: Sequence[TagPrediction], answers: Answers, **common: Any) -> TagEvaluation:
+    def evaluation(
+        self, predictions: Sequence[TagPrediction], answers: Answers, **common: Any
+    ) -> TagEvaluation:
         return TagEvaluation(multilabel_classification_metrics=_score(predictions, answers), **common)
 
     def compare(
-        self, predictions: Sequence[TagPrediction], answers: Answers, baseline: Answers, version: int, size: int
+        self,
+        predictions: Sequence[TagPrediction],
+        answers: Answers,
+        baseline: Answers,
+        version: int,
+        size: int,
     ) -> TagComparison:
         for row, prediction in enumerate(predictions):
             prediction.live_predicted = baseline.chosen_classes(row)
         ours, theirs = set(answers.classes), set(baseline.classes)
         shared = sorted(ours & theirs)
-        truth, (_, new), (_, old) = _truth(predictions, shared), _columns(answers, shared), _columns(baseline, shared)
+        truth, (_, new), (_, old) = (
+            _truth(predictions, shared),
+            _columns(answers, shared),
+            _columns(baseline, shared),
+        )
         new_right, old_right = (new == truth).all(axis=1), (old == truth).all(axis=1)
         seen = truth.any(axis=0)
         return TagComparison(
@@ -68,11 +86,15 @@ class TagEvaluator(Evaluator[TagPrediction]):
             broken=int((old_right & ~new_right).sum()),
             candidate=_score(predictions, answers, shared) if seen.any() else None,
             live=_score(predictions, baseline, shared) if seen.any() else None,
-            test=_permutation_test(predictions, truth[:, seen], new[:, seen], old[:, seen]) if seen.any() else None,
+            test=_permutation_test(predictions, truth[:, seen], new[:, seen], old[:, seen])
+            if seen.any()
+            else None,
         )
 
 
-def _score(predictions: Sequence[TagPrediction], answers: Answers, only: Collection[str] | None = None) -> TagScores:
+def _score(
+    predictions: Sequence[TagPrediction], answers: Answers, only: Collection[str] | None = None
+) -> TagScores:
     """With `only`, as if there were no other tags."""
     labelled = {tag for each in predictions for tag in each.labels}
     kept = set(labelled.union(answers.classes) if only is None else only)
@@ -82,7 +104,9 @@ def _score(predictions: Sequence[TagPrediction], answers: Answers, only: Collect
         (kept.intersection(p.labels), kept.intersection(answers.chosen_classes(row)), p.family)
         for row, p in enumerate(predictions)
     ]
-    precisions = {tag: average_precision_score(truth[:, at], probabilities[:, at]) for at, tag in enumerate(tags)}
+    precisions = {
+        tag: average_precision_score(truth[:, at], probabilities[:, at]) for at, tag in enumerate(tags)
+    }
     thresholds = dict(zip(answers.classes, answers.thresholds or (), strict=True))
     return metrics.score(images, precisions, {tag: thresholds.get(tag, 1) for tag in tags})
 

@@ -11,7 +11,9 @@ from training.evaluation.scoring import Evaluator
 
 
 class MulticlassEvaluator(Evaluator[Prediction]):
-    def predictions(self, rows: Sequence[DatasetRow], classes: list[str], answers: Answers) -> list[Prediction]:
+    def predictions(
+        self, rows: Sequence[DatasetRow], classes: list[str], answers: Answers
+    ) -> list[Prediction]:
         return [
             Prediction(
                 uri=row.uri,

@@ -2,7 +2,7 @@
 
 Each threshold is put to an exact binomial test. They are tried from the strictest, and trying stops at the
 first that fails, so the many tests risk no more than one does (fixed-sequence testing, as in "Learn then
-Test"). One confident mistake would stop that at once, so it is done from several starts, which share the risk.
+Test"). One confident mistake would stop that at once, so several starts share the risk.
 """
 
 import bisect
@@ -24,7 +24,7 @@ _LEAST_COVERAGE = 0.1
 
 
 class RiskCurve(NamedTuple):
-    """The risk-coverage curve: each possible threshold, the strictest first, and the answers that reach it."""
+    """The risk-coverage curve: each threshold, the strictest first, and the answers that reach it."""
 
     confidences: Doubles
     error_rates: Doubles
@@ -46,7 +46,7 @@ class RiskCurve(NamedTuple):
         return float(self.confidences[ends[ends > starts].max() - 1]) if (ends > starts).any() else None
 
     def growth_needed(self, precision: float) -> float | None:
-        """How many times as many families would do, at these error rates. None if a hundred times would not."""
+        """How many times as many families would do, at these error rates. None past a hundred times."""
         if not self.families:
             return None
         strictest = self.confidences[math.floor(_LEAST_COVERAGE * len(self.sizes))]

@@ -1,6 +1,6 @@
 """What is stored about a policy: the answers that it is fitted on, and how it did."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from nestling.core.dataset.splits import Span
 from nestling.core.gate.statistics import Estimate
@@ -28,7 +28,7 @@ class HeldOutSet(Document):
     """The tags' own, which hold unless costs are set."""
     power: float = 1
     """The prior correction's inverse temperature, and `offsets` its bias for each class."""
-    offsets: list[float] = []
+    offsets: list[float] = Field(default_factory=list)
     objects: int
     """How many the whole dataset shows."""
     images: list[HeldOutImage]
