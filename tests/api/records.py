@@ -15,7 +15,6 @@ from nestling.core.settings import resolve
 from nestling.core.storage.archives import as_tar_gz
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import RunKeys
-from nestling.core.tasks.outcomes import is_notable
 from nestling.core.tasks.single_label.metrics import Evaluation, Prediction, compare, score
 from tests.e2e.laptop import eventually
 from tests.e2e.shapes import draw
@@ -103,7 +102,7 @@ def finish_run(services, run, rows, predictions, evaluation, report, overrides=N
     bucket.write_lines(keys.rows, Row, rows)
     bucket.write(keys.data_report, report)
     bucket.write_lines(keys.predictions, type(predictions[0]), predictions)
-    bucket.write_lines(keys.notable, type(predictions[0]), filter(is_notable, predictions))
+    bucket.write_lines(keys.notable, type(predictions[0]), (p for p in predictions if p.outcome().is_notable))
     bucket.write(keys.evaluation, evaluation)
     bucket.put(f"{keys.training}job/output/output.tar.gz", as_tar_gz(outputs or _training_outputs()))
     model = bucket.uri(f"{keys.training}job/output/model.tar.gz")

@@ -12,7 +12,7 @@ from tests.policies import colours
 @pytest.fixture(autouse=True)
 def few_known_images(monkeypatch):
     """Each takes moto a while to fetch, and no release is made here."""
-    monkeypatch.setattr("training.jobs.evaluate.KNOWN_IMAGES", 3)
+    monkeypatch.setattr("training.evaluation.candidate.KNOWN_IMAGES", 3)
 
 
 @pytest.fixture

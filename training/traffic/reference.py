@@ -13,7 +13,6 @@ from nestling.core.dataset.patches import features_key
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, SplitName
 from nestling.core.errors import NestlingError
 from nestling.core.tasks import TASKS
-from nestling.core.tasks.outcomes import outcome
 from nestling.serving.images import Floats, ImageError, pixels_of
 from nestling.serving.outputs import PATCHES
 from nestling.serving.sessions import cores
@@ -53,7 +52,7 @@ def known_images(job: Job, asker: Predictor) -> tuple[Images, Marks]:
     predictions = list(
         islice(job.bucket.read_lines(job.keys.predictions, TASKS[job.plan.task].prediction), tested)
     )
-    given = [outcome(each).given for each in predictions]
+    given = [each.outcome().given for each in predictions]
     given += [{labelled[number] for number in row.numbers} for row in rows[tested:]]
     images = Images(
         vectors=vectors,

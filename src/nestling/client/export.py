@@ -21,7 +21,7 @@ from predict import predict
 print(predict("photo.jpg")[0]["label"])
 """
 
-from classify.__main__ import main, predict
+from classify.command import main, predict
 
 __all__ = ["predict"]
 

@@ -7,7 +7,6 @@ from typing import Any
 from nestling.client.arguments import Images, PathLike, collect_images
 from nestling.client.predictions import Predictions, predict_each
 from nestling.core.errors import InputError, NotFoundError
-from nestling.serving.__main__ import classify
 from nestling.serving.card import ModelError
 from nestling.serving.classifier import Classifier
 from nestling.serving.images import ImageError
@@ -35,7 +34,7 @@ class Model:
 
     def _predict_one(self, image: bytes) -> dict[str, Any]:
         try:
-            prediction = classify(self._classifier, image)
+            prediction = self._classifier.classify(image)
         except (ImageError, ModelError) as error:
             raise InputError(str(error)) from error
         return {"version": None, "compiler": self._classifier.compiler, "predictions": [prediction]}

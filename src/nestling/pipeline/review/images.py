@@ -13,7 +13,6 @@ from nestling.core.dataset.rows import Suspect
 from nestling.core.dataset.splits import Span
 from nestling.core.errors import NotFoundError
 from nestling.core.tasks.documents import BasePrediction
-from nestling.core.tasks.outcomes import outcome
 from nestling.core.tasks.review import REVIEWS
 from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.paging import Paging
@@ -62,20 +61,20 @@ def _members(evidence: Evidence, query: ImageQuery) -> Sequence[Image]:
 
     def belongs(p: BasePrediction) -> bool:
         if name in ("fixed", "broken"):
-            return outcome(p, apart).gain == (1 if name == "fixed" else -1)
-        return name == "test" or outcome(p).wrong
+            return p.outcome(apart).gain == (1 if name == "fixed" else -1)
+        return name == "test" or p.outcome().wrong
 
     only_mistakes = REVIEWS[evidence.run.task].selects_only_mistakes(query.label, query.predicted)
     whole = name == "test" and not only_mistakes
     among = evidence.mentioning(query.label or query.predicted) if whole else evidence.notable
-    return sorted(filter(belongs, among), key=lambda p: -outcome(p).sureness)
+    return sorted(filter(belongs, among), key=lambda p: -p.outcome().confidence)
 
 
 def _matches(image: Image, query: ImageQuery) -> bool:
     if isinstance(image, Suspect):
         labels = [image.label] if image.tags is None else image.tags
         return query.label in (None, *labels) and query.predicted in (None, image.suggested)
-    truth, given, *_ = outcome(image)
+    truth, given, *_ = image.outcome()
     if query.set == "mistakes":  # An image may be right about one tag, and a mistake for another.
         truth, given = truth - given, given - truth
     return query.label in (None, *truth) and query.predicted in (None, *given)
