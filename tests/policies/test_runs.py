@@ -184,7 +184,7 @@ def test_what_cannot_become_a_policy_is_refused_before_any_upload(services, proj
 
 
 def test_test_probabilities_keep_to_their_size(services, monkeypatch):
-    monkeypatch.setattr("training.evaluation.thresholds.MAX_PROBABILITIES", 400)
+    monkeypatch.setattr("training.evaluation.candidate.MAX_PROBABILITIES", 400)
     made = predictions(services, to_the_end(services, trained(services)))
     assert {len(p.probabilities) for p in made} == {2}
     assert all(p.probabilities[p.predicted] == pytest.approx(p.confidence) for p in made)

@@ -86,10 +86,10 @@ def embeddings_of(outputs: Sequence[GraphOutputs]) -> Floats | None:
 class Predictor(UnpackedModel):
     """Runs the whole graph of the job's version, with no cache between. Threads may share one."""
 
-    def __init__(self, job: Job, closely: bool = False) -> None:
-        """`closely` makes the graph give features and patches too, if the run has kept its own."""
+    def __init__(self, job: Job, with_patches: bool = False) -> None:
+        """`with_patches` makes the graph give features and patches too, if the run has kept its own."""
         super().__init__(job)
-        self.patch_width = self._expose_patches() if closely else 0
+        self.patch_width = self._expose_patches() if with_patches else 0
         """It is 0 unless the graph was made to give features and patches."""
         self._engine = load_engine(self.folder)
         self._cores = threading.Semaphore(cores())

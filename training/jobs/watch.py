@@ -41,7 +41,7 @@ def main() -> None:
 
 
 def _check(job: Job, keys: CheckKeys, order: TrafficJobSpec) -> DriftCheck:
-    asker = Predictor(job, closely=True)
+    asker = Predictor(job, with_patches=True)
     classes, pixel_range = asker.calibrated.card.classes, asker.calibrated.card.preprocessing.pixel_range
     sample = sample_captures(job, order, MOST_IMAGES, pixel_range)
     more = [FEATURES, PATCHES] if asker.patch_width else []
