@@ -8,7 +8,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from functions.runtime import logger, services
 from functions.tasks import Task, answer
 from nestling.core.errors import NestlingError
-from nestling.core.runs.steps import Move
+from nestling.core.runs.steps import Transition
 from nestling.pipeline.release import execution, steps
 from nestling.pipeline.release.execution import ReleaseExecution
 
@@ -25,7 +25,7 @@ def handler(task: ReleaseTask, context: LambdaContext) -> dict[str, Any]:
     return answer(lambda: _perform(task))
 
 
-def _perform(task: ReleaseTask) -> Move:
+def _perform(task: ReleaseTask) -> Transition:
     work = ReleaseExecution(services(), task.project, task.release, task.execution)
     logger.append_keys(run=work.release.run)
     try:

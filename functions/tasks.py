@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from functions.runtime import logger
 from nestling.core.errors import OvertakenError
-from nestling.core.runs.steps import Failure, Move
+from nestling.core.runs.steps import Failure, Transition
 
 
 class Caught(BaseModel):
@@ -39,11 +39,11 @@ class Task(BaseModel):
         return self.caught.failure if self.caught else None
 
 
-def answer(perform: Callable[[], Move]) -> dict[str, Any]:
+def answer(perform: Callable[[], Transition]) -> dict[str, Any]:
     """An execution whose work has passed to another just ends."""
     try:
-        move = perform()
+        transition = perform()
     except OvertakenError:
-        move = Move(next="Done")
-    logger.info("Moving on", next=move.next)
-    return move.model_dump()
+        transition = Transition(next="Done")
+    logger.info("Moving on", next=transition.next)
+    return transition.model_dump()

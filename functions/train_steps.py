@@ -9,7 +9,7 @@ from functions.runtime import logger, services
 from functions.tasks import Task, answer
 from nestling.core.errors import NestlingError
 from nestling.core.runs.run import Run
-from nestling.core.runs.steps import Move
+from nestling.core.runs.steps import Transition
 from nestling.pipeline.train import intake, records, steps, tracking, verdict
 
 
@@ -27,7 +27,7 @@ def handler(task: TrainTask, context: LambdaContext) -> dict[str, Any]:
     return answer(lambda: _perform(task))
 
 
-def _perform(task: TrainTask) -> Move:
+def _perform(task: TrainTask) -> Transition:
     if task.action == "track":
         return tracking.advance(services(), task.run, task.execution, task.failure)
     if task.action == "plan" and task.key:

@@ -1,6 +1,6 @@
 import pytest
 
-from nestling.core.dataset.pixel_range import choose
+from nestling.core.dataset.pixel_range import choose_range
 from nestling.core.errors import InputError
 from nestling.core.settings import resolve
 
@@ -22,20 +22,20 @@ from nestling.core.settings import resolve
     ],
 )
 def test_the_range_is_a_usual_one_or_round_numbers_around_the_values(levels, chosen):
-    assert choose(levels, len(levels), None) == chosen
+    assert choose_range(levels, len(levels), None) == chosen
 
 
 def test_a_project_keeps_its_range_until_the_values_leave_it():
-    assert choose([(16.0, 44.5)], 1, (17, 43)) == (17, 43)
-    assert choose([(20.0, 25.0)], 1, (17, 43)) == (17, 43)
-    assert choose([(20.0, 61.0)], 1, (17, 43)) == (17, 64)
-    assert choose([(0, 1000)], 1, (0, 65535)) == (0, 1023)
-    assert choose([], 50, (17, 43)) is None
+    assert choose_range([(16.0, 44.5)], 1, (17, 43)) == (17, 43)
+    assert choose_range([(20.0, 25.0)], 1, (17, 43)) == (17, 43)
+    assert choose_range([(20.0, 61.0)], 1, (17, 43)) == (17, 64)
+    assert choose_range([(0, 1000)], 1, (0, 65535)) == (0, 1023)
+    assert choose_range([], 50, (17, 43)) is None
 
 
 def test_a_stray_16_bit_file_among_photos_sets_a_range_only_if_it_needs_one():
-    assert choose([(0, 65535)], 200, None) is None
-    assert choose([(0, 1023)], 200, None) == (0, 1023)
+    assert choose_range([(0, 65535)], 200, None) is None
+    assert choose_range([(0, 1023)], 200, None) == (0, 1023)
 
 
 @pytest.mark.parametrize("given", [[5], [5, 5], [9, 1], [0, 1, 2], [0, float("inf")]])

@@ -7,7 +7,7 @@ import pytest
 from functions import release_steps
 from nestling.aws.object_versions import list_versions
 from nestling.core.errors import ConflictError, NestlingError
-from nestling.core.runs.run import Result
+from nestling.core.runs.run import RememberedRun
 from nestling.core.runs.steps import Step
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri
@@ -187,7 +187,7 @@ def test_a_failed_run_keeps_its_work_until_a_later_one_has_a_verdict_and_then_st
 def test_the_same_upload_trains_again_once_its_earlier_run_has_been_pruned(services):
     birds = Project(services, "birds")
     earlier, plan = birds.run(passes=False), records.plan_of(services, planned(services))
-    services.bucket.write(ProjectKeys("birds").result(plan.fingerprint), Result(run=earlier.id))
+    services.bucket.write(ProjectKeys("birds").result(plan.fingerprint), RememberedRun(run=earlier.id))
     assert planned(services).reused == earlier.id
     birds.change(earlier, pruned=now())
     assert planned(services).status == "running"

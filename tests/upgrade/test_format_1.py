@@ -16,7 +16,7 @@ from nestling.aws.image_cache import Source, StoredImage
 from nestling.core.dataset.rows import DataReport, Problem, Row
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary
 from nestling.core.history import History, Verification
-from nestling.core.runs.run import Plan, Result, Run
+from nestling.core.runs.run import Plan, RememberedRun, Run
 from nestling.core.runs.tracking import Link, Order
 from nestling.core.settings import Settings, parse_toml, resolve
 from nestling.core.storage import formats, released
@@ -32,7 +32,7 @@ from training.backbones.prepared import BackboneRecord
 DOCUMENTS = {
     r"/run\.json$": Run,
     r"/plan\.json$": Plan,
-    r"/results/": Result,
+    r"/results/": RememberedRun,
     r"/history\.json$": History,
     r"/verification\.json$": Verification,
     r"-report\.json$": DataReport,

@@ -11,7 +11,7 @@ from nestling.analysis.splits.ledger import IMAGE, MEMBER, Ledger, group_key
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import SPLITS, DatasetRow
 from nestling.core.errors import InputError, NotFoundError
-from nestling.core.runs.run import Result
+from nestling.core.runs.run import RememberedRun
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import ProjectKeys, RunKeys
 from nestling.core.storage.names import is_run
@@ -96,7 +96,7 @@ class _PastSplits:
         }
         for key in bucket.keys(keys.results):
             with suppress(*_UNREADABLE):
-                runs.add(bucket.read(key, Result).run)
+                runs.add(bucket.read(key, RememberedRun).run)
         return runs
 
     def _read(self, keys: RunKeys) -> None:

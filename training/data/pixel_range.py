@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from botocore.exceptions import ClientError
 
-from nestling.core.dataset.pixel_range import PixelRange, Range, choose
+from nestling.core.dataset.pixel_range import PixelRange, Range, choose_range
 from nestling.core.dataset.rows import Row
 from nestling.serving import depth
 from nestling.serving.images import ImageError, is_deep, low_bytes, opened, room_for
@@ -62,4 +62,4 @@ def _from_sample(job: Job, rows: Sequence[Row], earlier: Range | None) -> Range 
     sample = heapq.nsmallest(SAMPLE, rows, key=lambda row: zlib.crc32(row.uri.encode()))
     with ThreadPoolExecutor(2 * cores()) as pool:
         measured = pool.map(measure, [row for row in sample if not row.uri.lower().endswith(_EIGHT_BITS)])
-        return choose([found for found in measured if found], len(sample), earlier)
+        return choose_range([found for found in measured if found], len(sample), earlier)

@@ -28,7 +28,7 @@ class Deleted(Document):
     status: RunStatus | None = None
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     """An item of the index."""
 
     position: str
@@ -134,7 +134,7 @@ class RunRecords:
         """A project's runs from the index, starting past the `position` given."""
         return (entry.run for entry in self.entries(project, after) if entry.run)
 
-    def entries(self, project: str, after: str | None = None) -> Iterator[Entry]:
+    def entries(self, project: str, after: str | None = None) -> Iterator[IndexEntry]:
         """If the table itself has been deleted, the bucket's records serve instead, though slowly."""
         with unless_missing():
             yield from self._query(project, after)
@@ -143,7 +143,9 @@ class RunRecords:
         for run_id in self.stored_ids(project):
             with suppress(formats.DamagedError):
                 runs.append(self._bucket.find(RunKeys(run_id).record, Run))
-        entries = (Entry(position(run), run) for run in runs if run and (not after or position(run) < after))
+        entries = (
+            IndexEntry(position(run), run) for run in runs if run and (not after or position(run) < after)
+        )
         yield from sorted(entries, key=lambda entry: entry.position, reverse=True)
 
     def stored_ids(self, project: str) -> list[str]:
@@ -166,7 +168,7 @@ class RunRecords:
         copies += filter(None, [self._bucket.last_sound(RunKeys(run_id).record, Run)])
         return sorted(copies, key=lambda run: run.revision, reverse=True)
 
-    def _query(self, project: str, after: str | None) -> Iterator[Entry]:
+    def _query(self, project: str, after: str | None) -> Iterator[IndexEntry]:
         start: dict[str, Any] = {}
         if after:
             start["ExclusiveStartKey"] = {"project": {"S": project}, "position": {"S": after}}
@@ -186,7 +188,7 @@ class RunRecords:
             run = None
             with suppress(formats.DamagedError, KeyError):
                 run = formats.read(Run, item["record"]["S"], "The run index")
-            yield Entry(item["position"]["S"], run)
+            yield IndexEntry(item["position"]["S"], run)
 
 
 def _deleted_key(run_id: str) -> str:

@@ -9,7 +9,7 @@ from nestling.client.progress import Progress, bullets
 from nestling.client.session import Session
 from nestling.core.history import History, Release
 from nestling.core.runs.run import Run, Upload
-from nestling.core.runs.steps import JobRef, Step, Stepped, poll_seconds
+from nestling.core.runs.steps import JobRef, Step, Workflow, poll_seconds
 from nestling.pipeline.release import decisions
 from nestling.pipeline.release.endpoint import Serving
 from nestling.pipeline.services import Services
@@ -62,7 +62,7 @@ def follow_releases(services: Services, project: str, since: int, progress: Prog
             _pause(history.active)
 
 
-def _pause(work: Stepped | None) -> None:
+def _pause(work: Workflow | None) -> None:
     running = [step.elapsed for step in work.steps if step.status == "running"] if work else []
     time.sleep(min(poll_seconds(max(running, default=0)) / 4, 10))
 

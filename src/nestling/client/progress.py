@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 if TYPE_CHECKING:  # `nestling --help` does not wait for pydantic.
-    from nestling.core.runs.steps import Step, Stepped
+    from nestling.core.runs.steps import Step, Workflow
 
 
 # Where there is no terminal to redraw, a long step says how it is doing this often.
@@ -19,7 +19,7 @@ LINE_SECONDS = 15
 
 
 class StepDisplay(Protocol):
-    def __call__(self, name: str, work: "Stepped", heading: str = "") -> None: ...
+    def __call__(self, name: str, work: "Workflow", heading: str = "") -> None: ...
 
 
 class Progress:
@@ -73,7 +73,7 @@ class Terminal(Progress):
         printed: set[object] = set()
         words, asked, said = "", 0.0, time.monotonic()
 
-        def display(name: str, work: "Stepped", heading: str = "") -> None:
+        def display(name: str, work: "Workflow", heading: str = "") -> None:
             nonlocal words, asked, said
             if heading and name not in printed:
                 printed.add(name)

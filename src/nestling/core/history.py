@@ -12,7 +12,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from nestling.core.errors import InputError
-from nestling.core.runs.steps import Step, Stepped
+from nestling.core.runs.steps import Step, Workflow
 from nestling.core.settings.schema import Endpoint
 from nestling.core.settings.schema import Release as ReleaseSettings
 from nestling.core.storage.archives import digest
@@ -109,7 +109,7 @@ class Verification(Document):
     reason: str = ""
 
 
-class Release(Stepped, VersionRecord):
+class Release(Workflow, VersionRecord):
     """One attempt to compile, verify, deploy and smoke-test a version."""
 
     number: int

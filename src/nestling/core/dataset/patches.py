@@ -29,7 +29,7 @@ def features_key(embeddings_key: str) -> str:
     return f"{embeddings_key.removesuffix('.npy')}.features.npy"
 
 
-def patch_room(recipe: Recipe) -> int:
+def max_patch_images(recipe: Recipe) -> int:
     """The number of images whose patches are cached, which is lower where patches are bulkier."""
     return int(MAX_IMAGES / max(recipe.area * backbone_named(recipe.backbone).patch_bulk, 1))
 
@@ -39,10 +39,10 @@ def patch_sample(rows: Collection[Row], recipe: Recipe = PROBE) -> set[str]:
     classes = {label for row in rows for label in row.labels}
     if "patches" not in recipe.outputs or len(classes) > MAX_CLASSES:
         return set()
-    return even_sample(rows, patch_room(recipe))
+    return balanced_sample(rows, max_patch_images(recipe))
 
 
-def even_sample(rows: Collection[Row], room: int) -> set[str]:
+def balanced_sample(rows: Collection[Row], room: int) -> set[str]:
     """The URIs of a class-balanced sample of up to `room` images. An image counts under its rarest label.
 
     They go by a hash, so as a dataset grows only new images join, and a retrain pays for no old one.

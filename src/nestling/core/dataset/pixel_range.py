@@ -28,7 +28,7 @@ def checked(given: list[float]) -> list[float]:
     return given
 
 
-def choose(levels: Sequence[Range], sampled: int, earlier: Range | None) -> Range | None:
+def choose_range(levels: Sequence[Range], sampled: int, earlier: Range | None) -> Range | None:
     """The range that covers the 1st to the 99th percentile of `levels`, or None if the dataset needs none.
 
     `levels` has the darkest and the brightest value of each deep image among the `sampled` ones.

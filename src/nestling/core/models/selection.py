@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, computed_field
 
-from nestling.core.dataset.patches import even_sample
+from nestling.core.dataset.patches import balanced_sample
 from nestling.core.dataset.rows import Row
 from nestling.core.models.backbones import SIZE, Preference, Recipe
 from nestling.core.settings import Settings
@@ -119,7 +119,7 @@ def sample_size(rows: Collection[Row]) -> int:
 
 def pass_sample(rows: Collection[Row]) -> set[str]:
     """The URIs that the passes are compared on. `rows` are those of train and validation."""
-    return even_sample(rows, sample_size(rows))
+    return balanced_sample(rows, sample_size(rows))
 
 
 def describe_selection_cost(

@@ -11,7 +11,7 @@ from nestling.core.history import History
 from nestling.core.models.backbones import Recipe
 from nestling.core.models.selection import Choice, HeadName
 from nestling.core.runs.costs import RunCost
-from nestling.core.runs.steps import Step, Stepped
+from nestling.core.runs.steps import Step, Workflow
 from nestling.core.runs.tracking import Tracked
 from nestling.core.settings import Layer, Settings
 from nestling.core.storage import names
@@ -118,7 +118,7 @@ class RunFields(BaseModel):
     tracking: Tracked = Field(default_factory=Tracked)
 
 
-class Run(RunFields, Stepped, Document):
+class Run(RunFields, Workflow, Document):
     """A run as it is stored, with what only the pipeline needs."""
 
     trained_model: str | None = None
@@ -214,7 +214,7 @@ class Plan(Document):
         return self.model_copy(update={"backbone_key": key})
 
 
-class Result(Document):
+class RememberedRun(Document):
     """The newest run that reached a verdict for one fingerprint."""
 
     run: str

@@ -73,7 +73,7 @@ class Step(BaseModel):
         self.status, self.seconds, self.cached, self.awaiting_job = "pending", 0, False, False
 
 
-class Stepped(BaseModel):
+class Workflow(BaseModel):
     """Something that a state machine takes through steps."""
 
     steps: list[Step]
@@ -102,7 +102,7 @@ class Stepped(BaseModel):
                 step.end(status)
 
 
-class Move(BaseModel):
+class Transition(BaseModel):
     """A function's answer to its state machine: what to do next, and what that needs."""
 
     next: str
@@ -112,7 +112,7 @@ class Move(BaseModel):
 
 
 # This step has no more to do, so the execution goes on to the first one that has.
-ADVANCE = Move(next="Advance")
+ADVANCE = Transition(next="Advance")
 
 
 def poll_seconds(elapsed: float) -> int:

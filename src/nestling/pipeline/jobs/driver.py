@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from nestling.aws.jobs import JobState
 from nestling.core.errors import NestlingError
-from nestling.core.runs.steps import Failure, JobKind, JobRef, Move, Step, poll_seconds
+from nestling.core.runs.steps import Failure, JobKind, JobRef, Step, Transition, poll_seconds
 from nestling.core.storage.documents import now
 from nestling.pipeline.jobs.requests import Request
 from nestling.pipeline.services import Services
@@ -29,7 +29,7 @@ class JobStep:
     request: Callable[[str], Request]
     """Builds the request for a job of the given name."""
     state: str = "Start"
-    """The move that has a state machine create the job."""
+    """The transition that has a state machine create the job."""
 
     def next_attempt(self, services: Services, step: Step) -> JobRef:
         limit = 32 if self.kind == "tuning" else 63
@@ -37,15 +37,15 @@ class JobStep:
         return JobRef(kind=self.kind, name=name)
 
 
-def drive(services: Services, step: Step, job: JobStep, caught: Failure | None) -> Move | JobState:
-    """The completed job, or the move towards it. `caught` is why the last one could not be created."""
+def drive(services: Services, step: Step, job: JobStep, caught: Failure | None) -> Transition | JobState:
+    """The completed job, or the transition towards it. `caught` is why the last one could not be created."""
     step.begin()
     if step.awaiting_job:
         state = services.jobs.state(step.jobs[-1])
         if state and state.status == "completed":
             return state
         if state and state.status == "running":
-            return Move(next="Wait", seconds=poll_seconds(step.elapsed))
+            return Transition(next="Wait", seconds=poll_seconds(step.elapsed))
         step.awaiting_job = False
         # With neither a job nor an error, the last execution died before it could create the job.
         if failure := state.failure if state else caught:
@@ -54,10 +54,10 @@ def drive(services: Services, step: Step, job: JobStep, caught: Failure | None) 
     request = job.request(attempt.name)
     step.jobs.append(attempt)
     step.awaiting_job = True
-    return Move(next=job.state, request=request)
+    return Transition(next=job.state, request=request)
 
 
-def back_off(step: Step, failure: Failure) -> Move:
+def back_off(step: Step, failure: Failure) -> Transition:
     """Wait before another attempt, or raise if `failure` is not one that passes."""
     # Waiting in a queue is free, so only time bounds it. A job that broke was paid for, so those count.
     if failure.is_queue:
@@ -77,7 +77,7 @@ def back_off(step: Step, failure: Failure) -> Move:
     longest = min(3 ** min(attempts - 1, 6), 600)
     _log.info("Step will try again", extra={"step": step.name, "reason": str(failure)})
     # Runs that were refused together must not come back together.
-    return Move(next="Wait", seconds=random.randint((longest + 1) // 2, longest))
+    return Transition(next="Wait", seconds=random.randint((longest + 1) // 2, longest))
 
 
 def log_changes(before: Iterable[Step], after: Iterable[Step], reasons: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ from botocore.exceptions import ClientError
 from nestling.aws.clients import failure_of
 from nestling.aws.jobs import JobState
 from nestling.core.errors import InputError
-from nestling.core.runs.steps import JobRef, JobSpec, Move, Step
+from nestling.core.runs.steps import JobRef, JobSpec, Step, Transition
 from nestling.core.settings.sections import Job
 from nestling.pipeline.jobs import code
 from nestling.pipeline.jobs.driver import JobStep, drive
@@ -86,17 +86,17 @@ class StandaloneJob:
 
     def submit(self) -> JobRef:
         """Create the next attempt, and return without waiting. No attempt may be under way."""
-        move = drive(self.services, self.step, self.template, None)
-        assert isinstance(move, Move)
-        return self._create(move.request)
+        transition = drive(self.services, self.step, self.template, None)
+        assert isinstance(transition, Transition)
+        return self._create(transition.request)
 
     def run(self, on_poll: OnJob = lambda job: None) -> JobState:
         """Submit or join the job, retry it as a state machine would, and return once it has completed."""
         step, refusal = self.step, None
-        while isinstance(move := drive(self.services, step, self.template, refusal), Move):
-            if move.request:
+        while isinstance(transition := drive(self.services, step, self.template, refusal), Transition):
+            if transition.request:
                 try:
-                    self._create(move.request)
+                    self._create(transition.request)
                     refusal = None
                 except ClientError as error:
                     refusal = failure_of(error, "SageMaker refused the job. ")
@@ -104,12 +104,12 @@ class StandaloneJob:
                         raise InputError(str(refusal)) from error
             elif step.awaiting_job:
                 on_poll(step.jobs[-1])
-                time.sleep(min(move.seconds / 2, 30))
+                time.sleep(min(transition.seconds / 2, 30))
             else:
                 if refusal:  # Its name was never taken, and `step` stops at the first that is free.
                     step.jobs.pop()
-                time.sleep(move.seconds)
-        return move
+                time.sleep(transition.seconds)
+        return transition
 
     def _create(self, request: Request) -> JobRef:
         self.record(job := self.step.jobs[-1])

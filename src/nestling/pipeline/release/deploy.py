@@ -10,7 +10,7 @@ from botocore.exceptions import ClientError
 from nestling.aws.clients import failure_of
 from nestling.aws.endpoints import EndpointState, update_options
 from nestling.core.errors import NestlingError
-from nestling.core.runs.steps import Failure, Move, poll_seconds
+from nestling.core.runs.steps import Failure, Transition, poll_seconds
 from nestling.pipeline.jobs.driver import back_off
 from nestling.pipeline.jobs.requests import Requests
 from nestling.pipeline.release import endpoint, execution, smoke_test
@@ -25,11 +25,11 @@ _REPLACED = (
 )
 
 
-def deploy(work: ReleaseExecution, caught: Failure | None) -> Move:
+def deploy(work: ReleaseExecution, caught: Failure | None) -> Transition:
     """Take one step towards the config that the endpoint should be on. Endpoint calls do not wait."""
     release, step = work.release, work.release.step("deploy")
     if step.settled:
-        return Move(next="Check")
+        return Transition(next="Check")
     step.begin()
     state = work.services.endpoints.state(work.project)
     if step.elapsed > DEADLINE_SECONDS:
@@ -45,20 +45,22 @@ def deploy(work: ReleaseExecution, caught: Failure | None) -> Move:
         _name_config(work, state)
     if state and release.config and state.has_taken(release.config):
         step.end()
-        return work.save(Move(next="Check"))
+        return work.save(Transition(next="Check"))
     if release.sent:
         return _not_taken(work, state)
     return _attempt(work, lambda: _send(work, state))
 
 
-def _smoke_test(work: ReleaseExecution) -> Move | None:
+def _smoke_test(work: ReleaseExecution) -> Transition | None:
     """None once the model has passed its smoke test."""
     try:
         if not smoke_test.has_passed(work):
             return _wait(work)
     except ClientError as error:
         return _refused(work, failure_of(error, "SageMaker refused its smoke test. "))
-    work.save(Move(next="Deploy"))  # Or the next call could find the smoke test gone, and begin another.
+    work.save(
+        Transition(next="Deploy")
+    )  # Or the next call could find the smoke test gone, and begin another.
     work.end_smoke_test()
     return None
 
@@ -73,10 +75,10 @@ def _name_config(work: ReleaseExecution, state: EndpointState | None) -> None:
         release.config = work.services.stack.resource(work.owner)
     release.replaces = state.config if state else None
     # Saved before the endpoint is touched, so that whoever comes next knows that it may have been.
-    work.save(Move(next="Deploy"))
+    work.save(Transition(next="Deploy"))
 
 
-def _attempt(work: ReleaseExecution, calls: Callable[[], None]) -> Move:
+def _attempt(work: ReleaseExecution, calls: Callable[[], None]) -> Transition:
     try:
         calls()
     except ClientError as error:
@@ -85,7 +87,7 @@ def _attempt(work: ReleaseExecution, calls: Callable[[], None]) -> Move:
     return _wait(work)
 
 
-def _refused(work: ReleaseExecution, refusal: Failure) -> Move:
+def _refused(work: ReleaseExecution, refusal: Failure) -> Transition:
     step = work.release.step("deploy")
     if step.elapsed > DEADLINE_SECONDS - _LAST_TRY_SECONDS:
         raise NestlingError(f"Gave up after {step.elapsed / 3600:.1f} hours. {refusal}")
@@ -148,7 +150,7 @@ def _restore_config(work: ReleaseExecution, config: str) -> None:
     services.endpoints.add_config(project, config, container, previous.endpoint, previous.capture)
 
 
-def _not_taken(work: ReleaseExecution, state: EndpointState | None) -> Move:
+def _not_taken(work: ReleaseExecution, state: EndpointState | None) -> Transition:
     """SageMaker ends a rollback InService on the old config, often with no reason."""
     reason = state.reason if state else "The endpoint was deleted."
     work.release.step("deploy").end("failed")
@@ -160,7 +162,7 @@ def _not_taken(work: ReleaseExecution, state: EndpointState | None) -> Move:
     return execution.fail(work, f"The endpoint did not start. {reason}")
 
 
-def _undo(work: ReleaseExecution, state: EndpointState | None) -> Move:
+def _undo(work: ReleaseExecution, state: EndpointState | None) -> Transition:
     release, endpoints = work.release, work.services.endpoints
     # Only to what was serving just before: a stopped endpoint's last model may have been rejected.
     back = release.replaces if work.previous and work.previous.config == release.replaces else None
@@ -189,5 +191,5 @@ def _undo(work: ReleaseExecution, state: EndpointState | None) -> Move:
     return _attempt(work, put_back)
 
 
-def _wait(work: ReleaseExecution) -> Move:
-    return work.save(Move(next="Wait", seconds=poll_seconds(work.release.step("deploy").elapsed)))
+def _wait(work: ReleaseExecution) -> Transition:
+    return work.save(Transition(next="Wait", seconds=poll_seconds(work.release.step("deploy").elapsed)))

@@ -11,7 +11,7 @@ from nestling.aws.notifier import Notification
 from nestling.core.errors import NestlingError, OvertakenError
 from nestling.core.history import History, Release, ReleaseStatus
 from nestling.core.runs.run import Plan, Run
-from nestling.core.runs.steps import Move
+from nestling.core.runs.steps import Transition
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri
 from nestling.pipeline.jobs import code
@@ -94,7 +94,7 @@ class ReleaseExecution:
             )
         return self.requests.container(release.artifact, release.version)
 
-    def save(self, move: Move) -> Move:
+    def save(self, move: Transition) -> Transition:
         before = self.release.steps
 
         def replace(history: History) -> None:
@@ -113,10 +113,10 @@ class ReleaseExecution:
         except ClientError:
             logging.getLogger(__name__).exception("The smoke-test endpoint is left for the sweep to remove")
 
-    def finish(self, status: ReleaseStatus) -> Move:
+    def finish(self, status: ReleaseStatus) -> Transition:
         self.end_smoke_test()
         self.release.finish(status)
-        move = self.save(Move(next="Done" if status in ("live", "superseded") else "Failed"))
+        move = self.save(Transition(next="Done" if status in ("live", "superseded") else "Failed"))
         if status in _NEWS:
             self.services.notifier.notify(
                 self.project, _NEWS[status], self.release.headline, self.release.reasons
@@ -133,7 +133,7 @@ def _owned(history: History, number: int, execution: int) -> Release:
     return release
 
 
-def supersede_if_unwanted(work: ReleaseExecution) -> Move | None:
+def supersede_if_unwanted(work: ReleaseExecution) -> Transition | None:
     """End a release that a later decision has replaced, unless it may already have reached the endpoint."""
     release = work.release
     if release.config is not None or (work.history.wanted() == release.version and not release.deleted):
@@ -207,7 +207,7 @@ def _already_shipped(work: ReleaseExecution, can_build: bool) -> Release | None:
     return None if can_build and (suspect or (approved_again and last.settings != release.settings)) else last
 
 
-def fail(work: ReleaseExecution, reason: str) -> Move:
+def fail(work: ReleaseExecution, reason: str) -> Transition:
     """End the release, first taking its config off the endpoint if it may have got there."""
     release = work.release
     release.note(reason)
@@ -216,10 +216,10 @@ def fail(work: ReleaseExecution, reason: str) -> Move:
     release.close_steps("failed")
     release.step("deploy").reset()
     release.undoing, release.sent = True, False
-    return work.save(Move(next="Deploy"))
+    return work.save(Transition(next="Deploy"))
 
 
-def finalise(work: ReleaseExecution, status: ReleaseStatus) -> Move:
+def finalise(work: ReleaseExecution, status: ReleaseStatus) -> Transition:
     """End a release that has left the endpoint as it should stay."""
     if status != "live" and not work.history.approves(work.release):
         status = "superseded"

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable
 
 from nestling.core.errors import NestlingError, NotFoundError
-from nestling.core.runs.steps import ADVANCE, Failure, Move
+from nestling.core.runs.steps import ADVANCE, Failure, Transition
 from nestling.core.storage.formats import DamagedError
 from nestling.core.tasks import TASKS
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep, drive
@@ -18,7 +18,7 @@ from nestling.pipeline.release.execution import ReleaseExecution
 from nestling.pipeline.release.smoke_test import check_known_images, read_known
 
 
-def compile_model(work: ReleaseExecution, caught: Failure | None) -> Move:
+def compile_model(work: ReleaseExecution, caught: Failure | None) -> Transition:
     """Have Neo compile the version. If it cannot, the original ships."""
     release, step = work.release, work.release.step("compile")
     if step.status not in ("pending", "running"):
@@ -30,7 +30,7 @@ def compile_model(work: ReleaseExecution, caught: Failure | None) -> Move:
         release.note(f"Compilation failed, so the original ships. {failure}")
         step.end("failed")
         return work.save(ADVANCE)
-    if isinstance(outcome, Move):
+    if isinstance(outcome, Transition):
         return work.save(outcome)
     release.compiled = outcome.description["ModelArtifacts"]["S3ModelArtifacts"]
     step.end()
@@ -58,7 +58,7 @@ def _compilation_request(work: ReleaseExecution, name: str) -> Request:
     )
 
 
-def verify(work: ReleaseExecution, caught: Failure | None) -> Move:
+def verify(work: ReleaseExecution, caught: Failure | None) -> Transition:
     """In the serving image, choose between the compiled model and the original, and pack what ships."""
     release, step = work.release, work.release.step("verify")
     if step.settled:
@@ -73,7 +73,7 @@ def verify(work: ReleaseExecution, caught: Failure | None) -> Move:
         release.note(f"The compiled model could not be verified, so the original ships. {failure}")
         release.compiled = None
         return verify(work, None)
-    if isinstance(outcome, Move):
+    if isinstance(outcome, Transition):
         return work.save(outcome)
     release.verification, release.artifact = job.result(work.services.bucket)
     release.etag = work.etag(release.artifact)
@@ -96,7 +96,7 @@ def _verify_job(work: ReleaseExecution) -> VerifyJob:
     return VerifyJob(work.requests, release.settings, work.prefix, inputs | compiled)
 
 
-def check(work: ReleaseExecution, caught: Failure | None) -> Move:
+def check(work: ReleaseExecution, caught: Failure | None) -> Transition:
     """Repeat the smoke test on the endpoint itself. If it fails, the endpoint is put back."""
     work.release.step("check").begin()
     if not work.history.approves(work.release):
@@ -107,7 +107,7 @@ def check(work: ReleaseExecution, caught: Failure | None) -> Move:
     return execution.finalise(work, "live")
 
 
-STEPS: dict[str, Callable[[ReleaseExecution, Failure | None], Move]] = {
+STEPS: dict[str, Callable[[ReleaseExecution, Failure | None], Transition]] = {
     "compile": compile_model,
     "verify": verify,
     "deploy": deploy.deploy,
@@ -115,9 +115,9 @@ STEPS: dict[str, Callable[[ReleaseExecution, Failure | None], Move]] = {
 }
 
 
-def run_step(work: ReleaseExecution, name: str, caught: Failure | None = None) -> Move:
+def run_step(work: ReleaseExecution, name: str, caught: Failure | None = None) -> Transition:
     """`caught` is the error of the step's job, if the state machine has just met one."""
     if name not in STEPS:
         # The execution follows another release's definition. It ends, and the sweep starts one of today's.
-        return Move(next="Done")
+        return Transition(next="Done")
     return execution.supersede_if_unwanted(work) or STEPS[name](execution.preflight(work), caught)

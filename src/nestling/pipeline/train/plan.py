@@ -13,7 +13,7 @@ from nestling.core.models.backbones import Recipe
 from nestling.core.models.selection import Choice, describe_selection_cost, passes_for
 from nestling.core.runs import costs
 from nestling.core.runs.run import Plan, Run
-from nestling.core.runs.steps import ADVANCE, Failure, Move
+from nestling.core.runs.steps import ADVANCE, Failure, Transition
 from nestling.core.settings import Settings
 from nestling.core.settings.schema import Model
 from nestling.core.storage.archives import digest
@@ -29,7 +29,7 @@ from nestling.pipeline.train.settings_checks import check_settings
 from nestling.pipeline.train.tuning import Tune
 
 
-def run_step(services: Services, run: Run, caught: Failure | None) -> Move:
+def run_step(services: Services, run: Run, caught: Failure | None) -> Transition:
     """Store the run's plan, and end the run at once if an earlier one has its result."""
     step = run.step("plan")
     step.begin()
@@ -226,7 +226,7 @@ def _same_as_earlier(services: Services, plan: Plan) -> Run | None:
     return earlier if is_live or earlier.has_met(history) else None
 
 
-def _reuse(services: Services, run: Run, earlier: Run) -> Move:
+def _reuse(services: Services, run: Run, earlier: Run) -> Transition:
     for step in run.steps[1:]:
         step.end("done" if earlier.step(step.name).status == "done" else "skipped", cached=True)
     run.reused, run.version, run.baseline = earlier.id, earlier.version, earlier.baseline
@@ -236,4 +236,4 @@ def _reuse(services: Services, run: Run, earlier: Run) -> Move:
     run.pixel_range, run.trained_model = earlier.pixel_range, earlier.trained_model
     run.finish(earlier.status, earlier.reasons)
     records.save(services, run)
-    return Move(next="Done")
+    return Transition(next="Done")

@@ -6,8 +6,8 @@ from nestling.aws.notifier import Notification
 from nestling.aws.plans import read_plan
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import OvertakenError
-from nestling.core.runs.run import Plan, Result, Run, RunStatus
-from nestling.core.runs.steps import Move
+from nestling.core.runs.run import Plan, RememberedRun, Run, RunStatus
+from nestling.core.runs.steps import Transition
 from nestling.core.settings import Settings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.formats import DamagedError
@@ -48,15 +48,15 @@ def fingerprint(model: str, settings: Settings) -> str:
 def remember_result(services: Services, run: Run) -> None:
     """So that a later run of the same inputs can name this one's verdict, or judge its model again."""
     plan, keys = plan_of(services, run), ProjectKeys(run.project)
-    services.bucket.write(keys.result(plan.fingerprint), Result(run=run.id))
+    services.bucket.write(keys.result(plan.fingerprint), RememberedRun(run=run.id))
     if plan.model_fingerprint:
-        services.bucket.write(model_key(services, plan), Result(run=run.trainer))
+        services.bucket.write(model_key(services, plan), RememberedRun(run=run.trainer))
 
 
 def remembered(services: Services, key: str) -> Run | None:
     """The run that a result names, if it still has its model. Otherwise the work is done again."""
     with suppress(DamagedError):
-        result = services.bucket.find(key, Result)
+        result = services.bucket.find(key, RememberedRun)
         if (run := result and services.runs.find(result.run)) and has_model(services, run):
             return run
     return None
@@ -75,14 +75,14 @@ def model_key(services: Services, plan: Plan) -> str:
     return ProjectKeys(plan.project).result(digest(plan.model_fingerprint, dataset, *chosen))
 
 
-def finish(services: Services, run: Run, status: RunStatus, kind: Notification, headline: str) -> Move:
+def finish(services: Services, run: Run, status: RunStatus, kind: Notification, headline: str) -> Transition:
     run.finish(status, run.reasons)
     save(services, run)
     services.notifier.notify(run.project, kind, headline, run.reasons)
-    return Move(next="Failed" if status == "failed" else "Done")
+    return Transition(next="Failed" if status == "failed" else "Done")
 
 
-def fail(services: Services, run: Run, reason: str) -> Move:
+def fail(services: Services, run: Run, reason: str) -> Transition:
     step = run.current or run.steps[-1]
     step.begin()
     run.reasons = [reason]

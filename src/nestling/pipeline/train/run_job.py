@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from nestling.aws.jobs import JobState
 from nestling.core.runs.run import Plan, Run
-from nestling.core.runs.steps import ADVANCE, Failure, JobKind, Move
+from nestling.core.runs.steps import ADVANCE, Failure, JobKind, Transition
 from nestling.core.storage import layout
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.jobs.driver import JobStep, drive
@@ -32,10 +32,10 @@ class RunJob:
         self.backbone = self.bucket.uri(layout.backbone(self.plan.backbone_key))
 
     @classmethod
-    def run_step(cls, services: Services, run: Run, caught: Failure | None) -> Move:
+    def run_step(cls, services: Services, run: Run, caught: Failure | None) -> Transition:
         return cls(services, run, records.plan_of(services, run)).advance(caught)
 
-    def advance(self, caught: Failure | None) -> Move:
+    def advance(self, caught: Failure | None) -> Transition:
         """Take the run's current step as far as it can go without waiting."""
         step, transition = self.run.current, ADVANCE
         assert step
@@ -44,7 +44,7 @@ class RunJob:
             step.end("skipped")
         elif not (step.awaiting_job or self.plan.force) and self.is_cached():
             step.end(cached=True)
-        elif isinstance(outcome := drive(self.services, step, job, caught), Move):
+        elif isinstance(outcome := drive(self.services, step, job, caught), Transition):
             transition = outcome
         else:
             step.awaiting_job = False

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from nestling.core.errors import OvertakenError
 from nestling.core.runs.run import Plan, Run
-from nestling.core.runs.steps import Failure, Move
+from nestling.core.runs.steps import Failure, Transition
 from nestling.core.runs.tracking import Link, Order, TrackingKeys
 from nestling.core.storage import released
 from nestling.core.storage.layout import RunKeys
@@ -17,19 +17,19 @@ from nestling.pipeline.train import intake
 MAX_RESUMED = 10
 
 
-def advance(services: Services, run_id: str, execution: int, caught: Failure | None) -> Move:
+def advance(services: Services, run_id: str, execution: int, caught: Failure | None) -> Transition:
     run = services.runs.get(run_id)
     _require_ownership(run, execution)
-    move = None
-    while move is None and run.tracking.is_due(run.finished):
-        move, caught = _track(services, run, caught), None
+    transition = None
+    while transition is None and run.tracking.is_due(run.finished):
+        transition, caught = _track(services, run, caught), None
 
     def save(stored: Run) -> None:
         _require_ownership(stored, execution)
         stored.tracking, stored.warnings = run.tracking, run.warnings
 
     services.runs.update(run_id, save)
-    return move or Move(next="Done")
+    return transition or Transition(next="Done")
 
 
 def resume(services: Services, run: Run) -> bool:
@@ -54,7 +54,7 @@ def resume(services: Services, run: Run) -> bool:
     return False
 
 
-def _track(services: Services, run: Run, caught: Failure | None) -> Move | None:
+def _track(services: Services, run: Run, caught: Failure | None) -> Transition | None:
     step = run.tracking.step
     # A job that is logging an earlier end is left to finish, so that two never log at once.
     if run.tracking.covers != run.finished and not step.awaiting_job:
@@ -71,7 +71,7 @@ def _track(services: Services, run: Run, caught: Failure | None) -> Move | None:
         return None
     try:
         job = JobStep("processing", run.id, lambda name: _request(services, run, plan, name), "Track")
-        if isinstance(outcome := drive(services, step, job, caught), Move):
+        if isinstance(outcome := drive(services, step, job, caught), Transition):
             return outcome
         step.end()
     except JobFailedError as failure:

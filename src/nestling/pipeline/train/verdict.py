@@ -6,7 +6,7 @@ from nestling.core.errors import NestlingError
 from nestling.core.gate.verdict import judge
 from nestling.core.history import History, Version
 from nestling.core.runs.run import Plan, Run
-from nestling.core.runs.steps import ADVANCE, Failure, Move, poll_seconds
+from nestling.core.runs.steps import ADVANCE, Failure, Transition, poll_seconds
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks import TASKS
@@ -16,7 +16,7 @@ from nestling.pipeline.services import Services
 from nestling.pipeline.train import records
 
 
-def gate(services: Services, run: Run, caught: Failure | None) -> Move:
+def gate(services: Services, run: Run, caught: Failure | None) -> Transition:
     """Judge the evaluation. The state machine then registers the model, or declines it."""
     history = decisions.observe(services, run.project)
     if not run.has_met(history):
@@ -30,7 +30,7 @@ def gate(services: Services, run: Run, caught: Failure | None) -> Move:
     if verdict.passed:
         run.step("gate").end()
     records.save(services, run)
-    return Move(next="Gate", passed=verdict.passed)
+    return Transition(next="Gate", passed=verdict.passed)
 
 
 def _uncompared(history: History) -> str | None:
@@ -44,7 +44,7 @@ def _uncompared(history: History) -> str | None:
     return f"It needs a person's approval, as it could not be compared with live version {which}."
 
 
-def _evaluate_again(services: Services, run: Run) -> Move:
+def _evaluate_again(services: Services, run: Run) -> Transition:
     """For a run whose live version has changed since it was compared."""
     for name in ("evaluate", "gate", "register"):
         run.step(name).reset()
@@ -52,14 +52,14 @@ def _evaluate_again(services: Services, run: Run) -> Move:
     return ADVANCE
 
 
-def decline(services: Services, run: Run) -> Move:
+def decline(services: Services, run: Run) -> Transition:
     run.step("gate").end()
     run.step("register").end("skipped")
     records.remember_result(services, run)
     return records.finish(services, run, "declined", "declined", f"The gate declined run {run.id}.")
 
 
-def register(services: Services, run: Run, caught: Failure | None) -> Move:
+def register(services: Services, run: Run, caught: Failure | None) -> Transition:
     """Add the run's version to the registry and, under automatic approval, approve it."""
     run.step("register").begin()
     records.save(services, run)
@@ -71,7 +71,7 @@ def register(services: Services, run: Run, caught: Failure | None) -> Move:
     return _registered(services, run, _add_version(services, run, plan))
 
 
-def _register_and_approve(services: Services, run: Run, plan: Plan) -> Move:
+def _register_and_approve(services: Services, run: Run, plan: Plan) -> Transition:
     """One run at a time, so that each is compared with the one that it displaces."""
     versions = services.registry.versions(run.project)
     if decided := next((v for v in versions if v.run == run.id and v.approval != "pending"), None):
@@ -87,7 +87,7 @@ def _register_and_approve(services: Services, run: Run, plan: Plan) -> Move:
     if history.promoting != run.id or history.active or history.due():
         run.step("register").reset()
         records.save(services, run)
-        return Move(next="Wait", seconds=poll_seconds((now() - run.created).total_seconds() / 4))
+        return Transition(next="Wait", seconds=poll_seconds((now() - run.created).total_seconds() / 4))
     if not run.has_met(history):
         return _evaluate_again(services, run)
     version = _add_version(services, run, plan)
@@ -119,7 +119,7 @@ def _add_version(services: Services, run: Run, plan: Plan) -> Version:
     )
 
 
-def _registered(services: Services, run: Run, version: Version) -> Move:
+def _registered(services: Services, run: Run, version: Version) -> Transition:
     run.version = version.number
     run.step("register").end()
     records.remember_result(services, run)
