@@ -71,8 +71,9 @@ def packages_for(job: Path) -> Iterator[None]:
                 f"Could not install {', '.join(pins)}. If jobs have no internet, stage the wheels in the "
                 "bucket and set the stack's WheelsPrefix parameter."
             )
-        sys.path.append(folder)
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), folder]))
+        # First on the path, or the image's build of ONNX Runtime would hide the GPU's.
+        sys.path.insert(0, folder)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
         os.environ["NESTLING_PACKAGES"] = folder
         yield
 
@@ -87,7 +88,8 @@ def missing(requirements: str, job: str) -> list[str]:
                 pins[line["name"]] = line["pin"]
     # Staged wheels are copied into every job, so they leave this large one out.
     can_use_gpu = job in _EMBEDDING_JOBS and shutil.which("nvidia-smi") and "PIP_NO_INDEX" not in os.environ
-    if can_use_gpu and "onnxruntime" in pins:
+    # The image may have the CPU's build under the usual name, so that one being there proves nothing.
+    if can_use_gpu and not _installed("onnxruntime-gpu"):
         pins["onnxruntime"] = GPU_RUNTIME
     return list(pins.values())
 

@@ -28,7 +28,7 @@ def test_the_requirements_follow_the_imports_and_the_lock(path, expected):
 
 def test_a_new_import_deep_inside_a_job_is_noticed():
     files = dict(bundles.job_files())
-    files["training/jobs/shards.py"] += b"\ndef later():\n    from training.jobs import added\n"
+    files["training/data/shards.py"] += b"\ndef later():\n    from training.jobs import added\n"
     files["training/jobs/added.py"] = b"import waitress\n"
     (line,) = set(pins.for_jobs(files).splitlines()) - set(pins.JOBS.read_text().splitlines())
     assert re.fullmatch(r"waitress==\S+  # for .*process.*", line)
@@ -54,20 +54,20 @@ def test_only_a_job_that_makes_models_installs_what_makes_them(job, monkeypatch)
 @pytest.mark.parametrize(
     ("job", "variables", "expected"),
     [
-        ("select", {}, "onnxruntime-gpu"),
-        ("evaluate", {}, "onnxruntime"),
-        ("process", {"PIP_NO_INDEX": "1"}, "onnxruntime"),
-        ("process", {"PATH": ""}, "onnxruntime"),
+        ("process", {}, ["onnxruntime-gpu"]),
+        ("evaluate", {}, []),
+        ("process", {"PIP_NO_INDEX": "1"}, []),
+        ("process", {"PATH": ""}, []),
     ],
 )
-def test_a_job_that_embeds_on_a_gpu_host_installs_the_gpu_runtime(
+def test_a_job_that_embeds_on_a_gpu_host_installs_the_gpu_runtime_over_the_images_own(
     job, variables, expected, monkeypatch, tmp_path
 ):
+    assert bootstrap._installed("onnxruntime")  # As it is in SageMaker's image.
     (tmp_path / "nvidia-smi").touch(0o755)
-    monkeypatch.setattr(bootstrap, "_installed", lambda name: False)
     monkeypatch.setattr("os.environ", {"PATH": str(tmp_path), **variables})
     names = [pin.partition("==")[0] for pin in bootstrap.missing(pins.JOBS.read_text(), job)]
-    assert [name for name in names if name.startswith("onnxruntime")] == [expected]
+    assert [name for name in names if name.startswith("onnxruntime")] == expected
 
 
 def test_only_what_is_absent_is_installed_with_what_that_needs():
@@ -99,7 +99,8 @@ def start(tmp_path):
 
 def test_a_job_installs_its_own_packages_from_staged_wheels(start, tmp_path):
     with zipfile.ZipFile(tmp_path / "absent_a-1.0-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("absent_a.py", "WORD = 'installed'")
+        wheel.writestr("absent_a.py", "from regex import WORD")
+        wheel.writestr("regex.py", "WORD = 'installed'")  # It must come before the environment's own.
         info = "absent_a-1.0.dist-info"
         wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: absent-a\nVersion: 1.0\n")
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
