@@ -33,9 +33,9 @@ from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from tests.e2e.laptop import Laptop, eventually
 from tests.e2e.shapes import draw
 from training.backbones.prepared import GRAPH_FILE, Embedder
+from training.data.embedding import SHARD_IMAGES
 from training.data.shards import as_npy
 from training.evaluation.predictor import SAMPLE
-from training.jobs.process import SHARD_IMAGES
 
 PROJECT, WIDTH, COPY_EVERY = "million", 768, 100
 PATCH_VALUES = 256 * 384

@@ -60,7 +60,7 @@ def test_speed_takes_only_a_sample_through_the_usual_pass_and_a_retrain_pays_for
 
 
 def test_accuracy_keeps_the_pass_that_helps_and_no_test_image_takes_part(workshop, services, monkeypatch):
-    sampled, sample = [], selection.even_sample
+    sampled, sample = [], selection.balanced_sample
     monkeypatch.setattr(
         selection, "balanced_sample", lambda rows, room: sampled.extend(rows) or sample(rows, room)
     )

@@ -2,12 +2,9 @@
 
 import json
 
-from botocore.exceptions import ClientError
-
 from nestling.core.dataset.patches import patch_sample
-from nestling.core.dataset.rows import Problem, Row
+from nestling.core.dataset.rows import Problem
 from training.context import running, say
-from training.data import embedding, originals
 from training.data.embedding import embed_rows, place_in_cluster, share_of
 from training.data.pixel_range import fix_pixel_range
 
@@ -22,10 +19,3 @@ def main() -> None:
         unread = embed_rows(job, new, patch_uris) if new else []
         job.bucket.write_lines(f"{job.keys.unread}{host}.jsonl.gz", Problem, unread)
         say(f"Read {len(new):,} new images; {len(own) - len(new):,} were cached")
-
-
-def fetch_problem(row: Row, bucket: str, error: ClientError) -> Problem:
-    return originals.fetch_problem(row, error)
-
-
-SHARD_IMAGES, THUMBNAIL_SIZE = embedding.SHARD_IMAGES, originals.THUMBNAIL_SIZE

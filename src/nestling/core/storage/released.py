@@ -18,6 +18,9 @@ PROCESS_JOB = "training.jobs.process"
 SPLIT_JOB = "training.jobs.split"
 EVALUATE_JOB = "training.jobs.evaluate"
 TRACK_JOB = "training.jobs.track"
+VERIFY_JOB = "training.serving.verify"
+# Verify's option for release.max_probability_change.
+MAX_CHANGE_OPTION = "--max-drift"
 
 # --- run.json, format 1: records and executions from before Select and Reprocess were steps. ---
 

@@ -1,7 +1,7 @@
 """What a task must say for itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from nestling.core.settings.schema import Gate
@@ -29,6 +29,10 @@ class Task(ABC, Generic[Evaluated]):
     """Whether an image has exactly one class, so that the classes compete for it."""
     metrics: tuple[str, ...] = ()
     """What its training jobs print besides the loss and the accuracies, and a search can rank by."""
+
+    def explain_too_few(self, classes: Sequence[str]) -> str:
+        """Why a dataset cannot be trained on if these, fewer than two, are all of its classes."""
+        return f"Every image is labelled {classes[0]!r}."
 
     @abstractmethod
     def floors(self, evaluation: Evaluated, policy: Gate) -> Iterable[GateCheck]:

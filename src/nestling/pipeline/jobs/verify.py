@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from nestling.aws.bucket import Bucket
 from nestling.core.history import Verification
 from nestling.core.settings.schema import Release
+from nestling.core.storage import released
 from nestling.pipeline.jobs.requests import PROCESSING, Request, Requests
 
 
@@ -21,12 +22,12 @@ class VerifyJob:
     def request(self, name: str) -> Request:
         settings, uri = self.settings, self.requests.uri
         agreement, change = str(settings.min_agreement), str(settings.max_probability_change)
-        arguments = ["--min-agreement", agreement, "--max-drift", change]
+        arguments = ["--min-agreement", agreement, released.MAX_CHANGE_OPTION, change]
         if self.requests.stack.wheels:
             arguments += ["--wheels", f"{PROCESSING}/wheels"]
         return self.requests.processing(
             name,
-            "training.serving.verify",
+            released.VERIFY_JOB,
             settings,
             arguments=arguments,
             inputs=self.inputs,

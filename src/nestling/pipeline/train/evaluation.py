@@ -23,8 +23,8 @@ from nestling.pipeline.train.run_job import RunJob
 MAX_FORMER = 3
 
 
-def choose_rivals(services: Services, plan: Plan, history: History) -> FormerBaselines:
-    """The likeliest to be the best that was ever live, of those that nobody has rejected since.
+def choose_former_baselines(services: Services, plan: Plan, history: History) -> FormerBaselines:
+    """The formerly live versions that are likeliest to be the best, of those that nobody has rejected since.
 
     Figures from different tests do not compare, and a small early test can flatter. So the newest and the one
     that did best beside it come first, which carries the winner on from each evaluation to the next.
@@ -79,12 +79,12 @@ class Evaluate(RunJob):
         history = decisions.observe(self.services, self.run.project)
         self.run.baseline = history.baseline()
         self.run.baseline_run = live = history.run_of(self.run.baseline)
-        rivals = choose_rivals(self.services, self.plan, history)
-        self.bucket.write(self.keys.rivals, rivals)
-        for rival in filter(None, [live, *(each.run for each in rivals.former)]):
+        baselines = choose_former_baselines(self.services, self.plan, history)
+        self.bucket.write(self.keys.rivals, baselines)
+        for run_id in filter(None, [live, *(each.run for each in baselines.former)]):
             # The job reads each one's record as it is stored, so one that is lost or damaged is mended now.
             with suppress(NotFoundError, DamagedError):
-                self.services.runs.update(rival)
+                self.services.runs.update(run_id)
         if live:
             arguments += ["--live-run", live, "--live-version", str(self.run.baseline)]
         job = self.settings.evaluation

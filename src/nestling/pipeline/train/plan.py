@@ -18,6 +18,7 @@ from nestling.core.settings import Settings
 from nestling.core.settings.schema import Model
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri, is_uploaded_image
+from nestling.core.tasks import TASKS
 from nestling.core.tasks.project import ProjectTask, announcement, require_task
 from nestling.pipeline.dataset import manifests
 from nestling.pipeline.jobs import code
@@ -167,13 +168,7 @@ def _check_classes(run: Run, rows: list[Row]) -> None:
     counts = Counter(label for row in rows for label in row.labels)
     small = too_small(counts)
     if len(counts) - len(small) < 2:
-        found = " ".join(small[:10]) or f"Every image is labelled {rows[0].label!r}."
-        if run.task == "multi-label" and not small:
-            found = (
-                f"The only tag is {next(iter(counts))!r}. Make it a class, and the images without it another."
-                if counts
-                else "No image has a tag."
-            )
+        found = " ".join(small[:10]) or TASKS[run.task].explain_too_few(list(counts))
         raise InputError(f"{run.manifest.name}: a classifier needs two classes with enough images. {found}")
 
 

@@ -1,6 +1,6 @@
 """Each image has any number of tags, or none. Its classes are the tags."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nestling.core.settings.schema import Gate
@@ -15,6 +15,11 @@ class MultiLabel(Task[TagEvaluation]):
     prediction = TagPrediction
     exclusive_classes = False
     metrics = ("validation:mean_average_precision",)
+
+    def explain_too_few(self, classes: Sequence[str]) -> str:
+        if not classes:
+            return "No image has a tag."
+        return f"The only tag is {classes[0]!r}. Make it a class, and the images without it another."
 
     def floors(self, evaluation: TagEvaluation, policy: Gate) -> Iterable[GateCheck]:
         return [*gate.floors(evaluation, policy), *gate.every_tag(evaluation, policy)]

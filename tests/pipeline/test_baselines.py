@@ -5,7 +5,7 @@ from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.single_label.metrics import Evaluation
 from nestling.pipeline.release import decisions
 from nestling.pipeline.review.views import approval_warnings
-from nestling.pipeline.train.evaluation import choose_rivals
+from nestling.pipeline.train.evaluation import choose_former_baselines
 from nestling.pipeline.train.records import plan_of
 from tests.api.records import add_evaluated_run
 
@@ -24,7 +24,7 @@ def go_live(services, number):
 
 
 def former(services, run):
-    found = choose_rivals(services, plan_of(services, run), decisions.observe(services, "p"))
+    found = choose_former_baselines(services, plan_of(services, run), decisions.observe(services, "p"))
     return [rival.version for rival in found.former]
 
 
