@@ -24,8 +24,10 @@ def list_checks(project: str) -> View:
 
 
 @routes.get("/projects/{project}/checks/{id}/images")
-def list_seen(project: str, id: str) -> View:
-    return traffic.seen_page(services(), _known(project), id, routes.query(traffic.SeenQuery))
+def list_captured_images(project: str, id: str) -> View:
+    return traffic.captured_image_page(
+        services(), _known(project), id, routes.query(traffic.CapturedImageQuery)
+    )
 
 
 @routes.get("/projects/{project}/suggestions")

@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from nestling.core.tasks.documents import BaseEvaluation
-from nestling.core.tasks.single_label.metrics import Evaluation, Scores
+from nestling.core.tasks.review import REVIEWS
 from training.tracking.journal import Entry
 
 MAX_PLOTTED_CLASSES = 50
 
 
-def entry(evaluation: BaseEvaluation, milliseconds: int) -> Entry:
+def metrics_entry(evaluation: BaseEvaluation, milliseconds: int) -> Entry:
     name, headline = evaluation.measure.replace(" ", "_"), evaluation.headline
     test = {
         name: headline.value,
@@ -36,15 +36,16 @@ def entry(evaluation: BaseEvaluation, milliseconds: int) -> Entry:
 def write_files(evaluation: BaseEvaluation, folder: Path) -> None:
     folder.mkdir()
     (folder / "evaluation.json").write_text(evaluation.model_dump_json(indent=2), encoding="utf-8")
-    if isinstance(evaluation, Evaluation) and len(evaluation.scores.confusion_matrix) <= MAX_PLOTTED_CLASSES:
-        _plot_confusion(evaluation.scores, folder / "confusion.png")
+    matrix = REVIEWS[evaluation.task].confusion_matrix(evaluation)
+    if matrix and len(matrix) <= MAX_PLOTTED_CLASSES:
+        _plot_confusion(matrix, folder / "confusion.png")
 
 
-def _plot_confusion(scores: Scores, path: Path) -> None:
+def _plot_confusion(matrix: dict[str, dict[str, int]], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    classes = list(scores.confusion_matrix)
-    counts = np.array([[row.get(name, 0) for name in classes] for row in scores.confusion_matrix.values()])
+    classes = list(matrix)
+    counts = np.array([[row.get(name, 0) for name in classes] for row in matrix.values()])
     side = 4 + 0.3 * len(classes)
     figure = Figure((side, side), layout="constrained")
     axes = figure.subplots()

@@ -28,7 +28,8 @@ def versions(project: str) -> str:
 @pages.get("/projects/<project>/accuracy")
 def accuracy(project: str) -> str:
     newest = api().get("projects", project, "versions", limit=100)
-    broad, narrow = charts.accuracy(newest["items"], 1120), charts.accuracy(newest["items"][:20], 340)
+    broad = charts.scores_by_version(newest["items"], 1120)
+    narrow = charts.scores_by_version(newest["items"][:20], 340)
     return render_part("console/accuracy.html", broad=broad, narrow=narrow, page=newest)
 
 

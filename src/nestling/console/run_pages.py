@@ -72,7 +72,9 @@ def explanation(run: str) -> str:
 @pages.get("/training")
 def training(run: str) -> str:
     found = api().get("runs", run, "training")
-    return render_part("evidence/training.html", training=found, curves=charts.curves(found["epochs"]))
+    return render_part(
+        "evidence/training.html", training=found, curves=charts.learning_curves(found["epochs"])
+    )
 
 
 @pages.get("/tuning")

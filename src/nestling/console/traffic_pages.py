@@ -8,7 +8,7 @@ from werkzeug import Response
 from nestling.console.context import api, listing, render_part
 from nestling.core.errors import InputError
 from nestling.core.tasks import DEFAULT_TASK
-from nestling.reports import traffic_charts
+from nestling.reports.charts import traffic
 
 pages = Blueprint("traffic", __name__, url_prefix="/projects/<project>")
 _CHARTED = 100
@@ -28,7 +28,7 @@ def checks(project: str) -> str:
 @pages.get("/traffic/charts")
 def charts(project: str) -> str:
     found = api().get("projects", project, "checks", limit=_CHARTED)["items"]
-    return render_part("console/traffic_charts.html", charts=traffic_charts.over_time(found[::-1]))
+    return render_part("console/traffic_charts.html", charts=traffic(found[::-1]))
 
 
 @pages.get("/traffic/<id>/images")

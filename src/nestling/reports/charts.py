@@ -1,5 +1,10 @@
 """Small charts as SVG, so that pages need no script to draw them. evidence.css gives them their theme."""
 
+from collections import Counter
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
 import altair as alt
 import vl_convert
 from markupsafe import Markup
@@ -7,35 +12,35 @@ from markupsafe import Markup
 from nestling.core.tasks.words import figure_title
 from nestling.pipeline.review.views import View
 
-_ACCENT = "#0b6b5d"
-_GREY = "#8b9592"
-_RED = "#d1493f"
-_APPROVALS = {"live": _ACCENT, "approved": "#5aa2e8", "pending": "#d9a02b", "rejected": _GREY}
+_ACCENT, _GREY, _RED, _BLUE, _AMBER = "#0b6b5d", "#8b9592", "#d1493f", "#5aa2e8", "#d9a02b"
+_APPROVALS = {"live": _ACCENT, "approved": _BLUE, "pending": _AMBER, "rejected": _GREY}
+_CLASS_COLOURS = (_ACCENT, _BLUE, _AMBER, "#b678c9", "#d9675c")
+# The sizes of charts that take a half, and a third, of a page's width.
+_HALF, _THIRD = {"width": 410, "height": 270}, {"width": 380, "height": 260}
 
 
-def curves(epochs: list[View]) -> list[Markup]:
-    """Loss and, where one was recorded, mean average precision or else accuracy."""
-    drawn = []
-    ranked = any("mean_average_precision" in (epoch["validation"] or epoch["train"]) for epoch in epochs)
-    for measure, numbers in (("loss", "~g"), ("mean_average_precision" if ranked else "accuracy", "~%")):
+def learning_curves(epochs: list[View]) -> list[Markup]:
+    """The loss, and the task's own metric if one was recorded, or else the accuracy."""
+    recorded = (name for epoch in epochs for name in epoch["validation"] or epoch["train"])
+    score = next((name for name in recorded if name not in ("loss", "accuracy")), "accuracy")
+    x = alt.X("x:Q", title="Epoch").axis(tickMinStep=1, format="d", grid=False).scale(zero=False)
+    colours, charts = {"train": _GREY, "validation": _ACCENT}, []
+    for metric, numbers in (("loss", "~g"), (score, "~%")):
         rows = [
-            {"epoch": epoch["epoch"], "split": split, measure: epoch[split][measure]}
+            {"x": epoch["epoch"], "y": epoch[split][metric], "series": split}
             for epoch in epochs
-            for split in ("train", "validation")
-            if epoch[split] and epoch[split].get(measure) is not None
+            for split in colours
+            if epoch[split] and epoch[split].get(metric) is not None
         ]
-        chart = alt.Chart({"values": rows}, width=410, height=270, title=figure_title(measure))
-        lines = chart.mark_line(point=len(epochs) <= 20, aria=False).encode(
-            alt.X("epoch:Q", title="Epoch").axis(tickMinStep=1, format="d", grid=False).scale(zero=False),
-            alt.Y(f"{measure}:Q", title=None).axis(format=numbers).scale(zero=measure == "loss"),
-            alt.Color("split:N").scale(domain=["train", "validation"], range=[_GREY, _ACCENT]),
-        )
         if rows:
-            drawn.append(_svg(lines))
-    return drawn
+            y = _y(format=numbers).scale(zero=metric == "loss")
+            lines = _lines(rows, x, y, colours, points=len(epochs) <= 20)
+            charts.append(_svg(lines, title=figure_title(metric), **_HALF))
+    return charts
 
 
-def accuracy(versions: list[View], width: int) -> Markup:
+def scores_by_version(versions: list[View], width: int) -> Markup:
+    """Each version's headline metric, with its confidence interval."""
     rows = [
         {
             "version": version["version"],
@@ -60,55 +65,110 @@ def trade_off(trade: View) -> list[Markup]:
     """Mistakes by the cost of a miss, and review by the precision. A rule marks the chosen value."""
     if not trade["by_cost"]:
         return []
-    kinds = {"missed": "missed", "false_alarms": "false alarms"}
-    if trade["decision"]["min_precision"]:
-        kinds["review"] = "sent to review"
-    rows = [
-        {"x": point["miss_cost"], "y": point[key], "kind": name}
-        for point in trade["by_cost"]
-        for key, name in kinds.items()
-    ]
-    mistakes = (
-        alt.Chart({"values": rows})
-        .mark_line(point=True, aria=False)
-        .encode(
-            alt.X("x:Q", title="What a miss costs")
-            .scale(type="log", nice=False)
-            .axis(grid=False, values=[1, 3, 10, 30, 100, 300, 1000]),
-            alt.Y("y:Q", title=None).scale(type="sqrt").axis(format=",d", tickMinStep=1),
-            alt.Color("kind:N").scale(domain=list(kinds.values()), range=[_RED, _GREY, _ACCENT]),
-        )
+    precision, kinds = (
+        trade["decision"]["min_precision"],
+        {"missed": "missed", "false_alarms": "false alarms"},
     )
-    rows = [
-        {"x": p["min_precision"], "y": p["review_share"], "kind": "sent to review"}
-        for p in trade["by_precision"]
-    ]
-    review = (
-        alt.Chart({"values": rows})
-        .mark_line(point=True, aria=False)
-        .encode(
-            alt.X("x:Q", title="Precision to promise").scale(zero=False).axis(format="~%", grid=False),
-            alt.Y("y:Q", title=None).scale(domain=[0, 1]).axis(format="~%"),
-            alt.Color("kind:N").scale(range=[_ACCENT]),
-        )
+    if precision:
+        kinds["review"] = "sent to review"
+    mistakes = _lines(
+        [{"x": p["miss_cost"], "y": p[key], "series": kinds[key]} for p in trade["by_cost"] for key in kinds],
+        alt.X("x:Q", title="What a miss costs")
+        .scale(type="log", nice=False)
+        .axis(grid=False, values=[1, 3, 10, 30, 100, 300, 1000]),
+        _y(format=",d", tickMinStep=1).scale(type="sqrt"),
+        dict(zip(kinds.values(), (_RED, _GREY, _ACCENT), strict=False)),
+    )
+    review = _lines(
+        [
+            {"x": p["min_precision"], "y": p["review_share"], "series": "sent to review"}
+            for p in trade["by_precision"]
+        ],
+        alt.X("x:Q", title="Precision to promise").scale(zero=False).axis(format="~%", grid=False),
+        _y(format="~%").scale(domain=[0, 1]),
+        {"sent to review": _ACCENT},
     )
     return [
-        _marked(mistakes, "Held-out images", trade["miss_cost"]),
-        _marked(review, "Review load", trade["decision"]["min_precision"]),
+        _with_rule(mistakes, "Held-out images", trade["miss_cost"]),
+        _with_rule(review, "Review load", precision),
     ]
 
 
-def _marked(lines: alt.Chart, title: str, chosen: float) -> Markup:
-    rule = alt.Chart({"values": [{"x": chosen}]}).mark_rule(
-        color="currentColor", strokeDash=[4, 3], aria=False
-    )
-    layers = [lines, rule.encode(x="x:Q")] if chosen else [lines]
-    return _svg(alt.LayerChart(layer=layers, width=410, height=270, title=title))
+def _with_rule(lines: alt.Chart, title: str, x: float) -> Markup:
+    rule = alt.Chart({"values": [{"x": x}]}).mark_rule(color="currentColor", strokeDash=[4, 3], aria=False)
+    layers = [lines, rule.encode(x="x:Q")] if x else [lines]
+    return _svg(alt.LayerChart(layer=layers), title=title, **_HALF)
 
 
-def _svg(chart: alt.Chart | alt.LayerChart) -> Markup:
+def traffic(checks: list[View]) -> list[Markup]:
+    """The volume, the commonest answers, and the unknown and review rates, of checks given oldest first."""
+    if not (checks := [check for check in checks if check["images"]]):
+        return []
+    totals = sum((Counter(check["classes"]) for check in checks), Counter[str]())
+    common = {name: colour for (name, _), colour in zip(totals.most_common(), _CLASS_COLOURS, strict=False)}
+    title = "Answers" if len(totals) <= len(common) else f"The {len(common)} commonest answers"
+    return [
+        _volume(checks),
+        _shares(checks, [check["classes"] for check in checks], title, common),
+        _shares(checks, checks, "Unknown and review rates", {"unknown": _ACCENT, "review": _GREY}),
+    ]
+
+
+def _volume(checks: list[View]) -> Markup:
+    """Every hour or day has a bar, so that a quiet one shows."""
+    hours = [(_local(hour["time"]), hour["images"]) for check in checks for hour in check["hours"]]
+    first, last = min(hours)[0], max(hours)[0]
+    daily = last - first > timedelta(days=3)
+    form, unit = ("%d %b", "a day") if daily else ("%d %b %H:%M", "an hour")
+    every = (first + timedelta(hours=n) for n in range((last - first) // timedelta(hours=1) + 1))
+    totals = dict.fromkeys((time.astimezone().strftime(form) for time in every), 0.0)
+    for time, images in hours:
+        totals[time.strftime(form)] += images
+    rows = [{"time": time, "y": images} for time, images in totals.items()]
+    bars = alt.Chart({"values": rows}).mark_bar(color=_ACCENT, aria=False)
+    x = _ordinal_x("time:O", len(rows))
+    return _svg(bars.encode(x, _y(format="~s")), title=f"Images {unit}, estimated", **_THIRD)
+
+
+def _shares(checks: list[View], counts: list[View], title: str, colours: Mapping[str, str]) -> Markup:
+    """Each check's counts as shares of its images, at the time of its last request."""
+    rows = [
+        {"x": place, "y": counts[place].get(name, 0) / check["images"], "series": name}
+        for place, check in enumerate(checks)
+        for name in colours
+    ]
+    times = [f"{_local(check['last_request']):%d %b %H:%M}" for check in checks]
+    x = _ordinal_x("x:O", len(checks), labelExpr=f"{times}[datum.value]")
+    lines = _lines(rows, x, _y(format="~%"), colours, points=len(checks) <= 30, columns=3, labelLimit=110)
+    return _svg(lines, title=title, **_THIRD)
+
+
+def _ordinal_x(field: str, count: int, **axis: Any) -> alt.X:
+    scale = alt.Scale(paddingOuter=1 if count < 4 else 0.5)  # A lone bar would fill the chart.
+    labels = alt.Axis(labelAngle=0, labelOverlap="greedy", labelSeparation=12, labelBound=True, **axis)
+    return alt.X(field, title=None, sort=None, scale=scale, axis=labels)
+
+
+def _local(stamp: str) -> datetime:
+    return datetime.fromisoformat(stamp).astimezone()
+
+
+def _y(**axis: Any) -> alt.Y:
+    return alt.Y("y:Q", title=None).axis(**axis)
+
+
+def _lines(
+    rows: list[View], x: alt.X, y: alt.Y, colours: Mapping[str, str], points: bool = True, **legend: Any
+) -> alt.Chart:
+    """A line for each of the rows' `series`."""
+    colour = alt.Color("series:N").scale(domain=list(colours), range=list(colours.values())).legend(**legend)
+    lines: alt.Chart = alt.Chart({"values": rows}).mark_line(point=points, aria=False).encode(x, y, colour)
+    return lines
+
+
+def _svg(chart: alt.Chart | alt.LayerChart, **properties: Any) -> Markup:
     text = {"labelColor": "currentColor", "labelFontSize": 12}
-    themed = chart.configure(
+    themed = chart.properties(**properties).configure(
         background="transparent",
         autosize={"type": "fit", "contains": "padding"},
         view={"stroke": None},

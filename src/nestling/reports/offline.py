@@ -87,7 +87,7 @@ class _Embedded:
 
     def training(self, run: str) -> tuple[View, list[Markup]]:
         view = training_view(self._services, self._evidence[run].run)
-        return view, charts.curves(view["epochs"])
+        return view, charts.learning_curves(view["epochs"])
 
 
 def _key(run: str, query: dict[str, str]) -> tuple[str, ...]:

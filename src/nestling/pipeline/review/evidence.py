@@ -8,15 +8,17 @@ from nestling.core.dataset.kept_labels import Kept, KeptLabels
 from nestling.core.dataset.rows import DataReport
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import NotFoundError
+from nestling.core.gate.verdict import judge
 from nestling.core.runs.run import Plan, Run
 from nestling.core.settings import Settings, flatten
+from nestling.core.settings.schema import Gate
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import ProjectKeys, RunKeys
 from nestling.core.storage.released import RENAMED_SETTINGS
 from nestling.core.tasks import TASKS
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
+from nestling.core.tasks.review import REVIEWS
 from nestling.pipeline.review import views
-from nestling.pipeline.review.scores import scores_view
 from nestling.pipeline.review.views import View
 from nestling.pipeline.services import Services
 from nestling.pipeline.train.tuning import tuning_job_of
@@ -44,7 +46,7 @@ class Evidence:
 
     @cached_property
     def data_report(self) -> DataReport:
-        """Without the doubts that a person settled before the run began."""
+        """Without the flagged images that a person chose to keep before the run began."""
         report = self.bucket.find(self._keys.data_report, DataReport) or DataReport()
         report.suspects = self.kept.not_before(self.run.created, report.suspects)
         report.outliers = self.kept.not_before(self.run.created, report.outliers)
@@ -73,14 +75,18 @@ class Evidence:
 
     def mentioning(self, text: str | None) -> list[BasePrediction]:
         """The predictions that name this image or class, and perhaps a few more."""
-        return self._table(self._keys.predictions, text)
+        return self._read_predictions(self._keys.predictions, text)
 
     @cached_property
     def notable(self) -> list[BasePrediction]:
         """Those that either version got wrong. An older run has only the whole table, which serves."""
-        return self._table(self._keys.notable) if self.bucket.head(self._keys.notable) else self.predictions
+        return (
+            self._read_predictions(self._keys.notable)
+            if self.bucket.head(self._keys.notable)
+            else self.predictions
+        )
 
-    def _table(self, key: str, text: str | None = None) -> list[BasePrediction]:
+    def _read_predictions(self, key: str, text: str | None = None) -> list[BasePrediction]:
         kind = TASKS[self.run.task].prediction
         return list(self.bucket.read_lines(key, kind, text)) if self._evaluated else []
 
@@ -93,7 +99,7 @@ class Evidence:
         plan, evaluation, report = self.plan, self.evaluation, self.data_report
         return {
             "run": views.Run.of(self.run).to_dict(),
-            "scores": plan and evaluation and scores_view(evaluation, plan.settings.gate),
+            "scores": plan and evaluation and _scores_with_verdict(evaluation, plan.settings.gate),
             "data": {
                 "images": report.images,
                 "classes": self.dataset.classes if self.dataset else [],
@@ -127,3 +133,16 @@ class Evidence:
             "renamed_settings": RENAMED_SETTINGS,
             "changed_settings": [first_names.get(key, key) for key in changed],
         }
+
+
+def _scores_with_verdict(evaluation: BaseEvaluation, gate: Gate) -> View:
+    verdict = judge(evaluation, gate)
+    return {
+        "passed": verdict.passed,
+        "checks": [check._asdict() for check in sorted(verdict.checks, key=lambda check: check.passed)],
+        "holds": list(verdict.holds),
+        "doubt": verdict.doubt,
+        "best": evaluation.best and evaluation.best.model_dump(),
+        "relabelled": evaluation.relabelled and evaluation.relabelled.model_dump(),
+        **REVIEWS[evaluation.task].figures(evaluation),
+    }

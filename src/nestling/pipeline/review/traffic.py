@@ -17,7 +17,7 @@ from nestling.pipeline.watch import checks, labels
 from nestling.pipeline.watch.captures import given_labels
 
 
-class SeenQuery(Paging):
+class CapturedImageQuery(Paging):
     marked: Literal["unknown", "review"] | None = None
     label: str | None = None
     finding: int | None = Field(default=None, ge=0)
@@ -34,22 +34,22 @@ def check_page(services: Services, project: str, paging: Paging) -> View:
     return paging.backwards(state.checks, show) | {"capture": capture, "checking": bool(state.pending)}
 
 
-def seen_page(services: Services, project: str, id: str, query: SeenQuery) -> View:
+def captured_image_page(services: Services, project: str, id: str, query: CapturedImageQuery) -> View:
     keys = CheckKeys(project, id)
     if not (check := services.bucket.find(keys.result, DriftCheck)):
         raise NotFoundError(f"{project} has no check {id}. Checks are kept for {KEPT_FOR.days} days.")
-    seen, reason = list(services.bucket.read_lines(keys.images, CheckedImage)) if check.images else [], None
+    images, reason = list(services.bucket.read_lines(keys.images, CheckedImage)) if check.images else [], None
     if query.finding is not None:
         if query.finding >= len(check.findings):
             raise NotFoundError(f"Check {id} has no finding {query.finding}. They count from 0.")
         finding = check.findings[query.finding]
-        seen, reason = [seen[row] for row in finding.examples], finding.reason
-    seen = [
+        images, reason = [images[row] for row in finding.examples], finding.reason
+    images = [
         image
-        for image in seen
+        for image in images
         if (not query.marked or getattr(image, query.marked)) and query.label in (None, *image.names)
     ]
-    page = query.forwards(seen, lambda shown: [image.model_dump(mode="json") for image in shown])
+    page = query.forwards(images, lambda shown: [image.model_dump(mode="json") for image in shown])
     return page | {"reason": reason}
 
 

@@ -1,0 +1,192 @@
+"""Logs an ended run to MLflow, including whatever its training jobs did not send themselves."""
+
+import shutil
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from nestling.aws.bucket import Bucket
+from nestling.aws.clients import unless_missing
+from nestling.aws.jobs import Jobs
+from nestling.aws.tuning.jobs import plain
+from nestling.core.dataset.splits import DatasetSummary
+from nestling.core.errors import NotFoundError
+from nestling.core.runs.run import Run
+from nestling.core.runs.steps import JobRef
+from nestling.core.runs.tracking import Order
+from nestling.core.storage.layout import RunKeys, S3Uri
+from nestling.core.tasks import TASKS
+from training.context import Job, say
+from training.tracking import journal, scores
+from training.tracking.journal import Entry
+from training.tracking.model import save_model
+from training.tracking.runs import Runs, TrackedRun, milliseconds
+
+# A run is running only if someone retried it while this job was starting.
+_STATUSES = {"failed": "FAILED", "cancelled": "KILLED", "running": "RUNNING"}
+
+
+class _TrainingJob:
+    """What a training job or a trial left behind: its description, its log and its output."""
+
+    def __init__(self, job: Job, description: dict[str, Any], *, is_trial: bool) -> None:
+        self._job, self._description, self.is_trial = job, description, is_trial
+        self.name: str = description["TrainingJobName"]
+        self.model: str | None = description.get("ModelArtifacts", {}).get("S3ModelArtifacts")
+        self.started = milliseconds(description["CreationTime"])
+        self.ended = milliseconds(description.get("TrainingEndTime") or description["CreationTime"])
+        self.status = {"Completed": "FINISHED", "Failed": "FAILED"}.get(
+            description["TrainingJobStatus"], "KILLED"
+        )
+        self.folder: Path = job.scratch / self.name
+
+    @property
+    def hyperparameters(self) -> dict[str, str]:
+        given = self._description.get("HyperParameters", {})
+        return {
+            name: plain(value) for name, value in given.items() if not name.startswith(("sagemaker_", "_"))
+        }
+
+    def entries(self) -> list[Entry]:
+        written = journal.read(self._output / journal.FOLDER / journal.JOURNAL_FILE)
+        final = {
+            f"final/{m['MetricName']}": m["Value"] for m in self._description.get("FinalMetricDataList", [])
+        }
+        last = Entry(milliseconds=self.ended, metrics=final, params=self.hyperparameters)
+        return [*written, last]
+
+    def copy_output(self, artifacts: Path) -> None:
+        skipped = shutil.ignore_patterns(journal.FOLDER)
+        shutil.copytree(self._output, artifacts / "training", ignore=skipped, dirs_exist_ok=True)
+        if (unsent := self._output / journal.FOLDER / journal.CHECKPOINTS).is_dir():
+            shutil.copytree(unsent, artifacts / journal.CHECKPOINTS, dirs_exist_ok=True)
+
+    def artifacts(self) -> Path:
+        """A trial's own: its output and its log."""
+        artifacts = self.folder / "artifacts"
+        self.copy_output(artifacts)
+        (artifacts / "logs").mkdir()
+        lines = Jobs(self._job.clients).log(JobRef(kind="training", name=self.name))
+        (artifacts / "logs" / "train.log").write_text("\n".join(lines) + "\n", encoding="utf-8")
+        return artifacts
+
+    @cached_property
+    def _output(self) -> Path:
+        prefix = self._description["OutputDataConfig"]["S3OutputPath"].rstrip("/")
+        (folder := self.folder / "output").mkdir(parents=True)
+        with suppress(NotFoundError):  # SageMaker uploads nothing for a job that wrote nothing.
+            unpack(self._job.bucket, f"{prefix}/{self.name}/output/output.tar.gz", folder)
+        return folder
+
+
+def log_run(job: Job, spec: Order) -> None:
+    """Logs the run's tags, dataset, evaluation, training jobs, logs and model."""
+    run = job.bucket.read(job.keys.record, Run)
+    runs = Runs(job.clients, job.bucket, spec.uri, run.id, job.plan.settings, milliseconds(run.created))
+    tracked = runs.main
+    try:
+        runs.describe(tracked)
+        tracked.tags(_tags(run, spec))
+        source = job.bucket.read(RunKeys(run.reused).record, Run) if run.reused else run
+        (artifacts := job.scratch / "artifacts").mkdir()
+        _log_dataset(job, source, tracked)
+        _log_evaluation(job, source, tracked, artifacts)
+        for training in _training_jobs(job, source):
+            _log_training(training, source, runs, artifacts)
+        _write_logs(job, source, artifacts / "logs")
+        if source.model and source.step("evaluate").settled and job.plan.settings.tracking.log_model:
+            save_model(unpack(job.bucket, source.model, job.scratch / "model"), artifacts / "model")
+        tracked.folder(artifacts)
+    finally:
+        ended = milliseconds(run.finished) if run.finished else None
+        tracked.close(_STATUSES.get(run.status, "FINISHED"), ended)
+    say(f"Logged as MLflow run {tracked.link.run_id}")
+
+
+def _tags(run: Run, spec: Order) -> dict[str, object]:
+    tags = {
+        "nestling.status": run.status,
+        "nestling.reasons": "\n".join(run.reasons),
+        "nestling.manifest": run.manifest.uri,
+        "nestling.model": run.model,
+        "nestling.reused": run.reused,
+        "nestling.version": run.version,
+        "nestling.model_package_arn": spec.version_arn,
+    }
+    return {name: value for name, value in tags.items() if value is not None}
+
+
+def _log_dataset(job: Job, run: Run, tracked: TrackedRun) -> None:
+    keys = RunKeys(run.id)
+    if summary := job.bucket.find(keys.summary, DatasetSummary):
+        profile = summary.model_dump_json(include={"splits", "class_counts"})
+        tracked.dataset(run.project, summary.digest, job.bucket.uri(keys.dataset), profile)
+        tracked.tags({"nestling.dataset_digest": summary.digest})
+
+
+def _log_evaluation(job: Job, run: Run, tracked: TrackedRun, artifacts: Path) -> None:
+    key = RunKeys(run.id).evaluation
+    if not (head := job.bucket.head(key)):
+        return
+    evaluation = job.bucket.read(key, TASKS[run.task].evaluation)
+    tracked.entries([scores.metrics_entry(evaluation, milliseconds(head["LastModified"]))])
+    scores.write_files(evaluation, artifacts / "evaluation")
+
+
+def _log_training(training: _TrainingJob, run: Run, runs: Runs, artifacts: Path) -> None:
+    made_the_model = training.model is not None and training.model == run.as_trained
+    if not training.is_trial:
+        runs.main.entries(training.entries())
+        if made_the_model or not run.model:
+            training.copy_output(artifacts)
+        return
+    trial = runs.trial(training.name, training.started)
+    try:
+        trial.params(training.hyperparameters)
+        trial.entries(training.entries())
+        trial.folder(training.artifacts())
+    finally:
+        trial.close(training.status, training.ended)
+    if made_the_model:
+        runs.main.tags({"nestling.best_trial": trial.link.run_id})
+        runs.main.params({f"best.{name}": value for name, value in training.hyperparameters.items()})
+
+
+def _write_logs(job: Job, run: Run, folder: Path) -> None:
+    folder.mkdir()
+    for step in run.steps:
+        # Each trial's log is with its own MLflow run.
+        jobs = [each for each in step.jobs if each.kind != "tuning"]
+        if lines := [line for each in jobs for line in (f"== {each.name}", *Jobs(job.clients).log(each))]:
+            (folder / f"{step.name}.log").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _training_jobs(job: Job, run: Run) -> Iterator[_TrainingJob]:
+    """Every attempt and trial, oldest first. Each one's files last until the next is asked for."""
+    for attempt in run.step("train").jobs:
+        for name in _trials(job, attempt.name) if attempt.kind == "tuning" else [attempt.name]:
+            if state := Jobs(job.clients).state(JobRef(kind="training", name=name)):
+                training = _TrainingJob(job, state.description, is_trial=attempt.kind == "tuning")
+                yield training
+                shutil.rmtree(training.folder, ignore_errors=True)
+
+
+def _trials(job: Job, tuning: str) -> list[str]:
+    with unless_missing():
+        found = job.clients.pages(
+            "sagemaker",
+            "list_training_jobs_for_hyper_parameter_tuning_job",
+            "TrainingJobSummaries",
+            HyperParameterTuningJobName=tuning,
+        )
+        return sorted(trial["TrainingJobName"] for trial in found)
+    return []
+
+
+def unpack(bucket: Bucket, uri: str, folder: Path) -> Path:
+    with tarfile.open(fileobj=bucket.open(S3Uri.parse(uri).key), mode="r|gz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
