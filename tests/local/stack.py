@@ -15,7 +15,7 @@ import psutil
 from botocore.config import Config
 
 from nestling.local import control
-from nestling.local.connection import Application
+from nestling.local.environment import Application
 
 APP = Path(__file__).parent / "app"
 BUCKET = "tiny-bucket"

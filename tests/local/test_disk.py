@@ -9,9 +9,8 @@ from nestling.local.disk import RESERVE_BYTES, DiskReserve
 from nestling.local.messages import disk_is_full
 from nestling.local.s3.store import ObjectStore
 from nestling.local.sagemaker.jobs import JobService
-from nestling.local.sagemaker.kinds import PROCESSING
 from nestling.local.sagemaker.processing import PROCESSING_JOBS
-from nestling.local.sagemaker.records import Records
+from nestling.local.sagemaker.records import PROCESSING, Records
 from tests.local.stack import processing_request
 
 ROOM = 100 * RESERVE_BYTES

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nestling.local.metric_filters import MetricReading, embedded_readings, readings
+from nestling.local.monitoring import MetricReading, embedded_readings, readings
 from tests.local.stack import eventually, unique
 
 LINE = json.dumps({"event": "prediction", "score": 0.5, "model": {"version": 3}})

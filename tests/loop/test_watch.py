@@ -8,7 +8,7 @@ from functions import watch
 from nestling import InputError
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import S3Uri
-from nestling.local.metric_filters import embedded_readings
+from nestling.local.monitoring import embedded_readings
 from nestling.pipeline.watch import captures, checks
 from tests.loop.conftest import ordinary
 from tests.pipeline.conftest import CONTEXT, sample

@@ -12,7 +12,7 @@ from nestling.client.progress import Progress
 from nestling.core.errors import StackError
 from nestling.core.storage.archives import as_zip
 from nestling.local import control
-from nestling.local.connection import Application, LocalConnection
+from nestling.local.environment import Application, LocalConnection
 from nestling.local.sessions import isolated_session
 from nestling.pipeline.services import Services
 

@@ -1,1 +1,1 @@
-"""AWS's side of each contract, on a laptop. Callers use only `control`, `connection` and `sessions`."""
+"""AWS's side of each contract, on a laptop. Callers use only `control`, `environment` and `sessions`."""

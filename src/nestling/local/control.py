@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from nestling.core.errors import InputError, NestlingError
 from nestling.local import environment
-from nestling.local.connection import Application, LocalConnection
+from nestling.local.environment import Application, LocalConnection
 from nestling.local.home import LOOPBACK, REGION, Home, Identity, fingerprint
 
 # Below the range from which systems pick the ports of outgoing connections.

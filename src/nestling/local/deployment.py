@@ -12,7 +12,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from samtranslator.yaml_helper import yaml_parse
 
 from nestling.core.errors import InputError, NestlingError
-from nestling.local.connection import Application, LocalConnection
+from nestling.local.environment import Application, LocalConnection
 from nestling.local.messages import Document
 from nestling.local.sessions import isolated_session
 

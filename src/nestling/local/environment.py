@@ -1,7 +1,9 @@
-"""What a process of the stack inherits from the user's shell, and what points it at the stack."""
+"""What a process of the stack inherits from the user's shell, and what points a caller at the stack."""
 
 import os
 import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nestling.local.home import LOOPBACK, REGION
@@ -57,3 +59,26 @@ def _bypass_proxy() -> dict[str, str]:
     listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     hosts = ",".join(dict.fromkeys(filter(None, [*listed.split(","), LOOPBACK, "localhost"])))
     return {"NO_PROXY": hosts, "no_proxy": hosts}
+
+
+@dataclass(frozen=True)
+class Application:
+    """A SAM template, with the zip file for each of its CodeUri and ContentUri values."""
+
+    name: str
+    template: Path
+    code: Mapping[str, bytes] = field(repr=False)
+    parameters: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class LocalConnection:
+    pid: int
+    endpoint_url: str
+    access_key: str
+    secret_key: str = field(repr=False)
+    region: str
+
+    def environment(self) -> dict[str, str]:
+        """The variables that point boto3, `aws` and `sam` at this stack."""
+        return for_clients(self.endpoint_url, self.access_key, self.secret_key)

@@ -5,7 +5,7 @@ from typing import Any
 from botocore.config import Config
 from botocore.session import Session
 
-from nestling.local.connection import LocalConnection
+from nestling.local.environment import LocalConnection
 
 
 def isolated_session(connection: LocalConnection) -> Session:

@@ -1,16 +1,164 @@
-"""S3's operations on objects."""
+"""S3's operations on objects: reading, writing, listing and multipart uploads."""
 
 import base64
 import hashlib
-from collections.abc import Iterable
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from email.utils import formatdate
-from urllib.parse import parse_qs, unquote
+from itertools import chain, islice
+from typing import Any
+from urllib.parse import parse_qs, quote, unquote
 
 from nestling.local.access import Access
 from nestling.local.messages import Request, Response, ServiceError
-from nestling.local.s3 import listing, wire
-from nestling.local.s3.multipart import Uploads
-from nestling.local.s3.store import ObjectStore, StoredVersion
+from nestling.local.s3 import wire
+from nestling.local.s3.store import Content, ObjectStore, StoredVersion
+from nestling.local.s3.wire import iso_time, whole_number, xml_reply
+
+PARAMETERS = {
+    *("list-type", "prefix", "delimiter", "max-keys", "encoding-type", "fetch-owner", "marker"),
+    *("continuation-token", "start-after", "versions", "key-marker", "version-id-marker"),
+}
+_PAGE = 1000
+
+
+class ObjectListing:
+    def __init__(self, store: ObjectStore, bucket: str, request: Request) -> None:
+        self._store, self._bucket, self._request = store, bucket, request
+        self._prefix, self._delimiter = request.parameter("prefix"), request.parameter("delimiter")
+        self._size = min(whole_number(request.parameter("max-keys", str(_PAGE)), "max-keys"), _PAGE)
+
+    def objects(self) -> Response:
+        page, last = self._page((self._start(), 0), old=False)
+        fields = [*self._heading(last), *self._entries(page, old=False)]
+        following = last.key if isinstance(last, StoredVersion) else last
+        if self._request.parameter("list-type") == "2":
+            token = base64.urlsafe_b64encode(following.encode()).decode() if following else None
+            fields += [("KeyCount", len(page)), ("NextContinuationToken", token)]
+        elif following:
+            fields.append(("NextMarker", self._encoded(following)))
+        return xml_reply("ListBucketResult", fields)
+
+    def versions(self) -> Response:
+        key, identifier = self._request.parameter("key-marker"), self._request.parameter("version-id-marker")
+        sequence = 0
+        if identifier:
+            # A caller that deletes each page as it goes has removed the marker, and all that was newer.
+            marker = self._store.find(self._bucket, key, identifier)
+            sequence = marker.sequence if marker else 2**62
+        page, last = self._page((key, sequence), old=True)
+        fields = [*self._heading(last), *self._entries(page, old=True)]
+        if isinstance(last, StoredVersion):
+            fields += [("NextKeyMarker", self._encoded(last.key)), ("NextVersionIdMarker", last.id)]
+        elif last:
+            fields.append(("NextKeyMarker", self._encoded(last)))
+        return xml_reply("ListVersionsResult", fields)
+
+    def _start(self) -> str:
+        if not (token := self._request.parameter("continuation-token")):
+            return self._request.parameter("start-after") or self._request.parameter("marker")
+        try:
+            return base64.urlsafe_b64decode(token).decode()
+        except ValueError as error:
+            raise ServiceError("InvalidArgument", "The continuation token provided is incorrect") from error
+
+    def _page(
+        self, after: tuple[str, int], old: bool
+    ) -> tuple[list[StoredVersion | str], StoredVersion | str | None]:
+        """One page, and its last entry if more follow."""
+        entries = self._store.scan(self._bucket, self._prefix, self._delimiter, after, old)
+        page = list(islice(entries, self._size))
+        more = next(entries, None) is not None
+        return page, page[-1] if page and more else None
+
+    def _heading(self, last: StoredVersion | str | None) -> Iterator[tuple[str, Any]]:
+        yield "Name", self._bucket
+        yield "Prefix", self._encoded(self._prefix)
+        yield "Delimiter", self._encoded(self._delimiter) or None
+        yield "MaxKeys", self._size
+        yield "EncodingType", self._request.parameter("encoding-type") or None
+        yield "IsTruncated", last is not None
+
+    def _entries(self, page: list[StoredVersion | str], old: bool) -> Iterator[tuple[str, Any]]:
+        for entry in page:
+            if isinstance(entry, str):
+                yield "CommonPrefixes", [("Prefix", self._encoded(entry))]
+                continue
+            fields: list[tuple[str, Any]] = [
+                ("Key", self._encoded(entry.key)),
+                ("LastModified", iso_time(entry.modified)),
+            ]
+            if entry.file:
+                fields += [("ETag", f'"{entry.etag}"'), ("Size", entry.size), ("StorageClass", "STANDARD")]
+            if old:
+                fields += [("VersionId", entry.id), ("IsLatest", bool(entry.latest))]
+            yield ("Version" if entry.file else "DeleteMarker") if old else "Contents", fields
+
+    def _encoded(self, text: str) -> str:
+        return quote(text) if self._request.parameter("encoding-type") == "url" else text
+
+
+@dataclass
+class _Upload:
+    headers: dict[str, str]
+    parts: dict[int, Content] = field(default_factory=dict)
+
+
+class Uploads:
+    def __init__(self, store: ObjectStore) -> None:
+        self._store = store
+        self._open: dict[tuple[str, str, str], _Upload] = {}
+
+    def begin(self, request: Request, bucket: str, key: str) -> Response:
+        identifier = uuid.uuid4().hex
+        self._open[bucket, key, identifier] = _Upload(wire.kept_headers(request))
+        fields = [("Bucket", bucket), ("Key", key), ("UploadId", identifier)]
+        return wire.xml_reply("InitiateMultipartUploadResult", fields)
+
+    def add_part(self, request: Request, bucket: str, key: str, chunks: Iterable[bytes]) -> Content:
+        upload = self._find(request, bucket, key)
+        number = wire.whole_number(request.parameter("partNumber"), "partNumber")
+        content = self._store.write(chunks)
+        if earlier := upload.parts.get(number):
+            self._store.discard(earlier.file)
+        upload.parts[number] = content
+        return content
+
+    def complete(self, request: Request, bucket: str, key: str) -> Response:
+        upload = self._find(request, bucket, key)
+        parts = []
+        for listed in wire.parse_xml(request.body).iterfind("{*}Part"):
+            part = upload.parts.get(wire.whole_number(listed.findtext("{*}PartNumber", ""), "PartNumber"))
+            if not part or part.etag != listed.findtext("{*}ETag", "").strip('"'):
+                raise ServiceError("InvalidPart", "One or more of the specified parts could not be found.")
+            parts.append(part)
+        whole = self._store.write(
+            chain.from_iterable(wire.chunks(self._store.open(part.file), range(part.size)) for part in parts)
+        )
+        digest = hashlib.md5(bytes.fromhex("".join(part.etag for part in parts)), usedforsecurity=False)
+        content = whole._replace(etag=f"{digest.hexdigest()}-{len(parts)}")
+        version = self._store.commit(
+            bucket, key, content, upload.headers, wire.write_precondition(request), "CompleteMultipartUpload"
+        )
+        self.abort(request, bucket, key)
+        fields = [("Bucket", bucket), ("Key", key), ("ETag", f'"{version.etag}"')]
+        reply = wire.xml_reply("CompleteMultipartUploadResult", fields)
+        reply.headers |= wire.version_headers(version)
+        return reply
+
+    def abort(self, request: Request, bucket: str, key: str) -> Response:
+        upload = self._find(request, bucket, key)
+        del self._open[bucket, key, request.parameter("uploadId")]
+        for part in upload.parts.values():
+            self._store.discard(part.file)
+        return Response(204)
+
+    def _find(self, request: Request, bucket: str, key: str) -> _Upload:
+        if upload := self._open.get((bucket, key, request.parameter("uploadId"))):
+            return upload
+        raise ServiceError("NoSuchUpload", "The specified upload does not exist.", 404)
+
 
 _LONGEST_KEY = 1024
 _REFUSED_HEADERS = (
@@ -51,7 +199,7 @@ class ObjectApi:
             return True
         if request.method == "DELETE" and not names:
             return next(self._store.scan(bucket, "", old=True), None) is not None
-        return bool(bucket) and request.method == "GET" and names <= listing.PARAMETERS
+        return bool(bucket) and request.method == "GET" and names <= PARAMETERS
 
     def handle(self, request: Request) -> Response:
         bucket, key = _address(request)
@@ -104,7 +252,7 @@ class ObjectApi:
         self._access.require(
             request.role, action, wire.arn(bucket), {"s3:prefix": request.parameter("prefix")}
         )
-        pages = listing.ObjectListing(self._store, bucket, request)
+        pages = ObjectListing(self._store, bucket, request)
         return pages.versions() if old else pages.objects()
 
     def _get(self, request: Request, bucket: str, key: str) -> Response:

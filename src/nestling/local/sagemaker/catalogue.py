@@ -4,8 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from nestling.local.messages import Document, invalid
-from nestling.local.sagemaker.kinds import KINDS, Kind
-from nestling.local.sagemaker.records import Records
+from nestling.local.sagemaker.records import KINDS, Kind, Records
 from nestling.local.sagemaker.schema import accept_only
 
 Operation = Callable[[Document], Document]

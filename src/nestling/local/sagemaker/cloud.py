@@ -11,8 +11,7 @@ from nestling.local.access import Access
 from nestling.local.children import Children
 from nestling.local.messages import Document, disk_is_full, invalid
 from nestling.local.monitoring import MonitoringJournal
-from nestling.local.sagemaker.kinds import Kind
-from nestling.local.sagemaker.records import Records
+from nestling.local.sagemaker.records import Kind, Records
 from nestling.local.sagemaker.schema import Schema
 from nestling.local.sagemaker.storage import Storage
 

@@ -3,13 +3,12 @@
 import json
 import posixpath
 
-from nestling.local import archives
 from nestling.local.children import program
 from nestling.local.messages import Document, invalid, unsupported
+from nestling.local.sagemaker import storage
 from nestling.local.sagemaker.cloud import Cloud
-from nestling.local.sagemaker.hosts import Hosts
-from nestling.local.sagemaker.jobs import JobFailed, JobType, LocalJob
-from nestling.local.sagemaker.kinds import COMPILATION
+from nestling.local.sagemaker.jobs import Hosts, JobFailed, JobType, LocalJob
+from nestling.local.sagemaker.records import COMPILATION
 from nestling.local.sagemaker.schema import accept_only, choose
 from nestling.local.sagemaker.storage import join, split
 
@@ -74,7 +73,7 @@ def _run(job: LocalJob) -> None:
         raise JobFailed(f"ClientError: {container.note('failure') or failed.process.last_words()}")
     name = f"{posixpath.basename(model['S3Uri']).removesuffix('.tar.gz')}-{_target(output)}.tar.gz"
     uri = join(output["S3OutputLocation"], name)
-    job.cloud.storage.upload(role, archives.pack([container.root / "output"], job.folder / "out.tar.gz"), uri)
+    job.cloud.storage.upload(role, storage.pack([container.root / "output"], job.folder / "out.tar.gz"), uri)
     job.results["ModelArtifacts"] = {"S3ModelArtifacts": uri}
 
 

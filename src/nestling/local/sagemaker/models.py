@@ -6,7 +6,7 @@ from nestling.local.messages import Document, ServiceError, invalid, unsupported
 from nestling.local.sagemaker.capture import check_capture
 from nestling.local.sagemaker.catalogue import Operation
 from nestling.local.sagemaker.cloud import Cloud
-from nestling.local.sagemaker.kinds import ENDPOINT_CONFIG, MODEL, PACKAGE, Kind
+from nestling.local.sagemaker.records import ENDPOINT_CONFIG, MODEL, PACKAGE, Kind
 from nestling.local.sagemaker.schema import accept_only, choose
 
 _CONTAINER = (

@@ -3,9 +3,8 @@
 from nestling.local.messages import Document, invalid, unsupported
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.container import Container, check_path
-from nestling.local.sagemaker.hosts import Hosts, describe_exit, host_names
-from nestling.local.sagemaker.jobs import JobFailed, JobType, LocalJob
-from nestling.local.sagemaker.kinds import PROCESSING
+from nestling.local.sagemaker.jobs import Hosts, JobFailed, JobType, LocalJob, describe_exit, host_names
+from nestling.local.sagemaker.records import PROCESSING
 from nestling.local.sagemaker.schema import choose
 from nestling.local.sagemaker.storage import Mirror, check_source, split
 

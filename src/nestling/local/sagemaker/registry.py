@@ -3,7 +3,7 @@
 from nestling.local.messages import Document, ServiceError, invalid, unsupported
 from nestling.local.sagemaker.catalogue import Operation, page
 from nestling.local.sagemaker.cloud import Cloud
-from nestling.local.sagemaker.kinds import GROUP, PACKAGE
+from nestling.local.sagemaker.records import GROUP, PACKAGE
 from nestling.local.sagemaker.schema import accept_only
 
 _REPLACEABLE = "ModelApprovalStatus ApprovalDescription InferenceSpecification SourceUri ModelLifeCycle"

@@ -8,9 +8,8 @@ from nestling.local.messages import Request, Response, ServiceError
 from nestling.local.sagemaker.capture import Capture, Exchange, Payload
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.endpoints import EndpointService
-from nestling.local.sagemaker.fleet import Route
-from nestling.local.sagemaker.instance import InvocationResult
-from nestling.local.sagemaker.kinds import ENDPOINT
+from nestling.local.sagemaker.fleet import InvocationResult, Route
+from nestling.local.sagemaker.records import ENDPOINT
 
 _MOST_BYTES = 6 << 20
 _MOST_SERVERLESS_BYTES = 4 << 20

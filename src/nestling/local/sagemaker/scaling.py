@@ -5,7 +5,7 @@ from functools import cached_property
 from nestling.local.home import ACCOUNT, REGION
 from nestling.local.messages import Document, Request, Response, ServiceError, invalid, unsupported
 from nestling.local.sagemaker.cloud import Cloud
-from nestling.local.sagemaker.kinds import ENDPOINT, Kind
+from nestling.local.sagemaker.records import ENDPOINT, Kind
 from nestling.local.sagemaker.schema import Schema, choose, parse
 
 _ARN_PREFIX = f"arn:aws:application-autoscaling:{REGION}:{ACCOUNT}:"

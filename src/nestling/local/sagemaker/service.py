@@ -10,9 +10,9 @@ from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.compilation import COMPILATION_JOBS
 from nestling.local.sagemaker.endpoints import EndpointService
 from nestling.local.sagemaker.jobs import JobService
-from nestling.local.sagemaker.kinds import ENDPOINT_CONFIG, KINDS, PACKAGE
 from nestling.local.sagemaker.models import Models
 from nestling.local.sagemaker.processing import PROCESSING_JOBS
+from nestling.local.sagemaker.records import ENDPOINT_CONFIG, KINDS, PACKAGE
 from nestling.local.sagemaker.registry import RegistryService
 from nestling.local.sagemaker.runtime import Runtime
 from nestling.local.sagemaker.scaling import ScalingService

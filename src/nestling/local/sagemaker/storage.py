@@ -1,20 +1,45 @@
-"""S3 as SageMaker uses it on behalf of a role: inputs in, outputs out."""
+"""S3 as SageMaker uses it on behalf of a role: inputs in, outputs out, and the tar.gz files between."""
 
+import errno
 import json
 import posixpath
 import shutil
+import tarfile
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from nestling.local import archives
 from nestling.local.access import Access
 from nestling.local.messages import Document, invalid
 from nestling.local.s3.api import ObjectApi
 from nestling.local.s3.store import ObjectStore, StoredVersion
 from nestling.local.s3.wire import arn, chunks
 from nestling.local.sagemaker.schema import choose
+
+
+def unpack(archive: BinaryIO, folder: Path, origin: str) -> None:
+    """Unpack without letting any member, link or device reach outside the folder, or fill the disk."""
+    folder.mkdir(parents=True, exist_ok=True)
+    room = shutil.disk_usage(folder).free
+    try:
+        with tarfile.open(fileobj=archive, mode="r:gz") as members:
+            for member in members:
+                if (room := room - member.size) < 0:
+                    raise OSError(errno.ENOSPC, f"{origin} unpacks to more than the disk has free")
+                members.extract(member, folder, filter="data")
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise invalid(f"{origin} is not a tar.gz archive that can be unpacked safely: {error}.") from error
+
+
+def pack(folders: Iterable[Path], archive: Path) -> Path:
+    """Pack the folders' contents as one tree. Weights barely shrink, so no time is spent compressing."""
+    with tarfile.open(archive, "w:gz", compresslevel=0) as members:
+        for folder in folders:
+            for entry in sorted(folder.glob("*")):
+                members.add(entry, entry.name)
+    return archive
 
 
 def split(uri: str) -> tuple[str, str]:
@@ -42,7 +67,7 @@ class Storage:
 
     def unpack(self, role: str | None, uri: str, folder: Path) -> None:
         with self.open(role, uri) as archive:
-            archives.unpack(archive, folder, uri)
+            unpack(archive, folder, uri)
 
     def write(self, role: str, uri: str, content: Iterable[bytes]) -> None:
         bucket, key = split(uri)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from nestling.local.access import Access
 from nestling.local.home import ACCOUNT, REGION
 from nestling.local.messages import Document, ServiceError, as_service_error
-from nestling.local.sagemaker.kinds import PROCESSING, TRAINING, TRANSFORM, TUNING, Kind
+from nestling.local.sagemaker.records import PROCESSING, TRAINING, TRANSFORM, TUNING, Kind
 from nestling.local.sagemaker.service import SageMaker
 
 _MANAGED = {"Key": "MANAGED_BY_AWS", "Value": "STARTED_BY_STEP_FUNCTIONS"}

@@ -9,14 +9,21 @@ from contextlib import suppress
 
 import regex
 
-from nestling.local import archives
 from nestling.local.messages import Document, invalid, unsupported
-from nestling.local.sagemaker import toolkit
+from nestling.local.sagemaker import storage, toolkit
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.container import Container, ProcessGroup, check_path
-from nestling.local.sagemaker.hosts import Hosts, JobHost, describe_exit, host_names
-from nestling.local.sagemaker.jobs import JobFailed, JobStopped, JobType, LocalJob
-from nestling.local.sagemaker.kinds import TRAINING
+from nestling.local.sagemaker.jobs import (
+    Hosts,
+    JobFailed,
+    JobHost,
+    JobStopped,
+    JobType,
+    LocalJob,
+    describe_exit,
+    host_names,
+)
+from nestling.local.sagemaker.records import TRAINING
 from nestling.local.sagemaker.schema import choose
 from nestling.local.sagemaker.storage import Mirror, check_source, join, split
 
@@ -239,7 +246,7 @@ class _Training:
         for name, inside in {"output": "output/data", **({"model": "model"} if model else {})}.items():
             folders = [container.root / inside for container in self._containers]
             if any(any(folder.glob("*")) for folder in folders):
-                archive = archives.pack(folders, self._job.folder / f"{name}.tar.gz")
+                archive = storage.pack(folders, self._job.folder / f"{name}.tar.gz")
                 self._storage.upload(self._role, archive, _artifact_uri(self._job.record, name))
 
 

@@ -7,9 +7,9 @@ from typing import BinaryIO
 
 from nestling.local.messages import Document, ServiceError, invalid
 from nestling.local.sagemaker.cloud import Cloud
-from nestling.local.sagemaker.instance import Instance, Unhealthy
+from nestling.local.sagemaker.fleet import Instance, Unhealthy
 from nestling.local.sagemaker.jobs import JobFailed, JobStopped, JobType, LocalJob
-from nestling.local.sagemaker.kinds import MODEL, TRANSFORM
+from nestling.local.sagemaker.records import MODEL, TRANSFORM
 from nestling.local.sagemaker.schema import choose
 from nestling.local.sagemaker.storage import check_source, join, split
 

@@ -9,7 +9,7 @@ from nestling.local.messages import Document, invalid
 from nestling.local.sagemaker.catalogue import Operation, page
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.jobs import JobFailed, JobService, JobStopped, JobType, LocalJob
-from nestling.local.sagemaker.kinds import TRAINING, TUNING
+from nestling.local.sagemaker.records import TRAINING, TUNING
 from nestling.local.sagemaker.schema import accept_only, choose
 from nestling.local.sagemaker.toolkit import OBJECTIVE
 
