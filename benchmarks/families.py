@@ -16,14 +16,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from nestling.analysis.arrays import Indices
 from nestling.analysis.splits import duplicates
-from nestling.analysis.splits.assign import Assignment, Item, assign
-from nestling.analysis.splits.families import Indices
-from nestling.analysis.splits.kin import Likeness, likenesses
+from nestling.analysis.splits.assignment import Assignment, assign
+from nestling.analysis.splits.constraints import HashedExample, HashEdge, similarity_edges
 from nestling.analysis.splits.ledger import Ledger
+from nestling.core.dataset.examples import Example
 from nestling.core.dataset.splits import SPLITS
 from nestling.core.gate.statistics import Estimate, effective_count
 from nestling.core.settings.schema import Split
+from nestling.core.tasks.split_rules import SPLIT_RULES
 
 SEEDS = 5
 
@@ -38,27 +40,29 @@ class Photos:
             self.features = np.concatenate([np.load(path / f"{split}.features.npy") for split in SPLITS])
             labels, objects = ([json.loads(line)[key] for line in lines] for key in ("label", "family"))
         self.labels, self.objects = (np.unique(each, return_inverse=True)[1] for each in (labels, objects))
-        self.items = [
-            Item(hashlib.sha256(str(row).encode()).hexdigest(), str(label), bytes(duplicates.SIZE))
+        blank = bytes(duplicates.SIZE)
+        self.examples = [
+            HashedExample(Example("", str(label), row), hashlib.sha256(b"%d" % row).hexdigest(), blank)
             for row, label in enumerate(self.labels)
         ]
         standard = (self.features - self.features.mean(axis=0)) / (self.features.std(axis=0) + 1e-6)
         self._kernel = standard @ standard.T / standard.shape[1] + 1
 
-    def alike(self, rows: Indices) -> list[Likeness]:
-        places = {self.items[row].sha256: row for row in rows}
-        return likenesses(
-            [self.items[row] for row in rows], lambda hashes: self.features[[*map(places.get, hashes)]]
+    def edges(self, rows: Indices) -> list[HashEdge]:
+        places = {self.examples[row].sha256: row for row in rows}
+        return similarity_edges(
+            [self.examples[row] for row in rows], lambda hashes: self.features[[*map(places.get, hashes)]]
         )
 
     def split(
-        self, rows: Indices, alike: Sequence[Likeness], seed: int, ledger: Ledger | None = None
+        self, rows: Indices, edges: Sequence[HashEdge], seed: int, ledger: Ledger | None = None
     ) -> Assignment:
-        return assign([self.items[row] for row in rows], ledger or Ledger.empty(), Split(seed=seed), alike)
+        examples, rules = [self.examples[row] for row in rows], SPLIT_RULES["single-label"]
+        return assign(examples, ledger or Ledger.empty(), Split(seed=seed), rules, edges)
 
-    def run(self, rows: Indices, alike: Sequence[Likeness], seed: int) -> tuple[Estimate, NDArray[np.bool_]]:
+    def run(self, rows: Indices, edges: Sequence[HashEdge], seed: int) -> tuple[Estimate, NDArray[np.bool_]]:
         """The test's figure, and whether the model is right on each of all the photos."""
-        result = self.split(rows, alike, seed)
+        result = self.split(rows, edges, seed)
         train, test = (np.array(result.splits) == name for name in ("train", "test"))
         known, targets = rows[train], np.eye(self.labels.max() + 1)[self.labels[rows[train]]]
         weights = np.linalg.solve(self._kernel[np.ix_(known, known)] + 0.1 * np.eye(len(known)), targets)
@@ -75,19 +79,19 @@ class Photos:
 
 
 def whole(photos: Photos) -> None:
-    rows = np.arange(len(photos.items))
-    alike = photos.alike(rows)
-    families = np.array([family or -1 for family in photos.split(rows, alike, 0).families])
+    rows = np.arange(len(photos.examples))
+    edges = photos.edges(rows)
+    families = np.array([family or -1 for family in photos.split(rows, edges, 0).families])
     sizes = np.unique(families, return_counts=True)[1]
     print(f"  {photos.objects.max() + 1} objects: {len(sizes)} families, up to {sizes.max()}")
     if (related := np.triu(photos.objects[:, None] == photos.objects, 1)).any():
         print(f"  {(families[:, None] == families)[related].mean():.1%} of true pairs share a family")
-    for name, links in (("by family", alike), ("by image", [])):
-        values = [photos.run(rows, links, seed)[0].value for seed in range(4 * SEEDS)]
+    for name, used in (("by family", edges), ("by image", [])):
+        values = [photos.run(rows, used, seed)[0].value for seed in range(4 * SEEDS)]
         print(f"  split {name}: accuracy {np.mean(values):.1%}, deviation {np.std(values):.1%}")
     half = np.flatnonzero(next(photos.halves(2)))
-    first = photos.split(half, photos.alike(half), 0)
-    lost = sum(f.kind == "left_out_of_test" for f in photos.split(rows, alike, 0, first.ledger).findings)
+    first = photos.split(half, photos.edges(half), 0)
+    lost = sum(f.kind == "left_out_of_test" for f in photos.split(rows, edges, 0, first.ledger).findings)
     print(f"  doubling the objects leaves out {lost} of {first.splits.count('test')} test images")
 
 
@@ -95,9 +99,9 @@ def halved(photos: Photos, halvings: int) -> None:
     results: dict[str, list[tuple[float, ...]]] = {"by family": [], "by image": []}
     for half in photos.halves(halvings):
         rows = np.flatnonzero(half)
-        for name, links in (("by family", photos.alike(rows)), ("by image", [])):
+        for name, used in (("by family", photos.edges(rows)), ("by image", [])):
             for seed in range(SEEDS):
-                said, right = photos.run(rows, links, seed)
+                said, right = photos.run(rows, used, seed)
                 other = right[~half].mean()
                 results[name].append(
                     (said.low <= other <= said.high, said.value, said.high - said.low, other)

@@ -1,14 +1,11 @@
-import hashlib
 import io
 
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from nestling.analysis.splits.assign import Item, assign
 from nestling.analysis.splits.duplicates import SIZE, fingerprint, near_duplicates
-from nestling.analysis.splits.ledger import Ledger
-from nestling.core.settings.schema import Split
+from tests.splits.made_up import row, run
 
 
 def texture(seed):
@@ -62,17 +59,16 @@ def test_a_crowd_of_equal_fingerprints_gives_a_linear_number_of_links():
 def test_copies_of_100_birds_never_straddle_and_nothing_moves_as_the_project_grows(shared_data):
     paths = sorted((shared_data / "birds").glob("*/*.jpg"))[::4]
 
-    def item(path, name, alter=lambda image: image):
+    def photo(path, name, alter=lambda image: image):
         with Image.open(path) as image:
             small = fingerprint(alter(image.convert("RGB")))
-        return Item(hashlib.sha256(f"{name}{path}".encode()).hexdigest(), path.parent.name, small)
+        return row(f"{name}{path}", path.parent.name)._replace(fingerprint=small)
 
-    birds = [item(path, "original") for path in paths]
-    copies = [item(path, "copy", lambda image: jpeg(image.reduce(2))) for path in paths[:200:2]]
-    ledger, splits = Ledger.empty(), {}
-    for items in (birds[::3], birds[::3] + birds[1::3] + copies[:50], birds + copies):
-        result = assign(items, ledger, Split())
-        ledger = result.ledger
-        for each, split in zip(items, result.splits, strict=True):
+    birds = [photo(path, "original") for path in paths]
+    copies = [photo(path, "copy", lambda image: jpeg(image.reduce(2))) for path in paths[:200:2]]
+    result, splits = None, {}
+    for rows in (birds[::3], birds[::3] + birds[1::3] + copies[:50], birds + copies):
+        result = run(rows, result)
+        for each, split in zip(rows, result.splits, strict=True):
             assert splits.setdefault(each.sha256, split) == split is not None
     assert [splits[copy.sha256] for copy in copies] == [splits[bird.sha256] for bird in birds[:200:2]]

@@ -1,16 +1,13 @@
 """Relatives are found from features alone. Here a shot is its object's vector, plus a little noise."""
 
 from collections import Counter, defaultdict
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from nestling.analysis.splits.assign import assign
+from nestling.analysis.splits.constraints import similarity_edges
 from nestling.analysis.splits.families import families_of, has_relative
-from nestling.analysis.splits.kin import likenesses
-from nestling.analysis.splits.ledger import Ledger
-from nestling.core.settings.schema import Split
+from tests.splits.made_up import row, run, tagged
 
 WIDTH = 300
 
@@ -28,14 +25,18 @@ def shots(things, each, labels="ab"):
 
 
 @pytest.fixture
-def split(item):
+def split():
     """Splits (label, object, shot) photos. Returns the assignment, and the splits that each object is in."""
 
-    def split(photos, after=None, look=True, features=vector, fields=lambda *photo: {}):
-        items = [item(photo, photo[0], **fields(*photo)) for photo in photos]
-        vectors = {each.sha256: features(*photo) for each, photo in zip(items, photos, strict=True)}
-        alike = likenesses(items, lambda hashes: np.array([vectors[h] for h in hashes])) if look else []
-        result = assign(items, after.ledger if after else Ledger.empty(), Split(), alike)
+    def split(photos, after=None, use_features=True, features=vector, fields=lambda *photo: {}):
+        rows = [row(photo, photo[0], **fields(*photo)) for photo in photos]
+        vectors = {each.sha256: features(*photo) for each, photo in zip(rows, photos, strict=True)}
+        edges = (
+            similarity_edges(rows, lambda hashes: np.array([vectors[h] for h in hashes]))
+            if use_features
+            else []
+        )
+        result = run(rows, after, edges)
         places = defaultdict(set)
         for photo, name in zip(photos, result.splits, strict=True):
             places[photo[:2]].update([name] if name else [])
@@ -57,10 +58,10 @@ def test_the_shots_of_one_object_share_a_split_and_a_family(split):
 
 
 @pytest.mark.parametrize("size", [3, 5, 12, 200])
-def test_strangers_are_split_as_if_nobody_had_looked(split, size):
+def test_unrelated_images_are_split_as_without_the_similarity_graph(split, size):
     photos = shots(range(size), 1, "abcd")
     result, _ = split(photos)
-    assert (result.splits, result.findings) == (split(photos, look=False)[0].splits, [])
+    assert (result.splits, result.findings) == (split(photos, use_features=False)[0].splits, [])
 
 
 def test_a_long_video_is_one_family(split):
@@ -98,11 +99,11 @@ def test_neither_row_order_nor_a_second_run_changes_anything(split):
 
 def test_an_old_ledgers_test_images_sit_out_if_they_have_relatives_in_training(split):
     photos = shots(range(20), 4) + shots(range(20, 60), 1)
-    old, was = split(photos, look=False)
+    old, was = split(photos, use_features=False)
     now, places = split(photos, old)
     leaked = [at for at, p in enumerate(photos) if old.splits[at] == "test" and was[p[:2]] != {"test"}]
     assert leaked
-    assert [f.item for f in now.findings if f.kind == "left_out_of_test"] == leaked
+    assert [f.row for f in now.findings if f.kind == "left_out_of_test"] == leaked
     assert now.splits == [None if at in leaked else name for at, name in enumerate(old.splits)]
     assert now.ledger.to_bytes() == old.ledger.to_bytes()
     assert all(names == {"test"} for names in places.values() if "test" in names)
@@ -110,7 +111,7 @@ def test_an_old_ledgers_test_images_sit_out_if_they_have_relatives_in_training(s
 
 def test_an_old_class_with_only_such_test_images_keeps_one_and_says_so(split):
     photos = shots(range(10), 6)
-    old, _ = split(photos, look=False)
+    old, _ = split(photos, use_features=False)
     now, _ = split(photos, old)
     assert (now.classes, now.splits.count("test"), kinds(now)["flatters_test"]) == (["a", "b"], 2, 2)
     grown, places = split(photos + shots(range(10, 13), 6), now)
@@ -141,18 +142,18 @@ def test_a_later_image_that_is_marked_train_never_follows_its_relatives_into_tes
     assert split(photos, now, fields=marked)[0].splits == now.splits
 
 
-def test_groups_that_differ_are_believed(split):
+def test_different_groups_are_a_cannot_link_constraint(split):
     result, _ = split(shots(range(10), 4), fields=lambda *photo: {"group": str((*photo[:2], photo[2] // 2))})
     assert list(Counter(result.families).values()) == [2] * 40
 
 
-def test_images_with_tags_have_families_too(item):
+def test_images_with_tags_have_families_too():
     photos = shots(range(20), 3)
     tags = [("a", "b")[: thing % 3] for _, thing, _ in photos]
-    items = [replace(item(photo, "|".join(own)), tags=own) for photo, own in zip(photos, tags, strict=True)]
-    vectors = {each.sha256: vector(*photo) for each, photo in zip(items, photos, strict=True)}
-    alike = likenesses(items, lambda hashes: np.array([vectors[h] for h in hashes]))
-    assert list(Counter(assign(items, Ledger.empty(), Split(), alike).families).values()) == [3] * 40
+    rows = [tagged(photo, own) for photo, own in zip(photos, tags, strict=True)]
+    vectors = {each.sha256: vector(*photo) for each, photo in zip(rows, photos, strict=True)}
+    edges = similarity_edges(rows, lambda hashes: np.array([vectors[h] for h in hashes]))
+    assert list(Counter(run(rows, None, edges, "multi-label").families).values()) == [3] * 40
 
 
 def test_a_set_that_is_not_split_is_searched_too():
@@ -178,11 +179,11 @@ def test_features_that_never_vary_break_nothing(count):
 
 
 @pytest.mark.parametrize(("clear", "left_out"), [(0, 0), (1, 1), (5, 10)])
-def test_a_doubtful_link_costs_a_test_image_only_where_the_splits_are_seen_to_leak(item, clear, left_out):
-    items = [item(at, "ab"[at % 2]) for at in range(200)]
-    old = assign(items, Ledger.empty(), Split())
+def test_a_doubtful_link_costs_a_test_image_only_where_the_splits_are_seen_to_leak(clear, left_out):
+    rows = [row(at, "ab"[at % 2]) for at in range(200)]
+    old = run(rows)
     train, test = (
-        [i.sha256 for i, s in zip(items, old.splits, strict=True) if s == n] for n in ("train", "test")
+        [i.sha256 for i, s in zip(rows, old.splits, strict=True) if s == n] for n in ("train", "test")
     )
-    alike = [(train[at], test[at], 0.2 if at < clear else 0.9) for at in range(10)]
-    assert kinds(assign(items, old.ledger, Split(), alike))["left_out_of_test"] == left_out
+    edges = [(train[at], test[at], 0.2 if at < clear else 0.9) for at in range(10)]
+    assert kinds(run(rows, old, edges))["left_out_of_test"] == left_out

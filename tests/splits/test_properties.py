@@ -3,10 +3,8 @@ from collections import defaultdict
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nestling.analysis.splits.assign import assign
-from nestling.analysis.splits.ledger import Ledger
 from nestling.core.dataset.splits import SPLITS
-from nestling.core.settings.schema import Split
+from tests.splits.made_up import row, run
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -25,51 +23,51 @@ ROWS = st.lists(
 )
 
 
-def items_of(item, rows):
-    items = [
-        item(file, label, picture=file % 25, group=group, split=split, confirmed=confirmed)
-        for file, label, group, split, confirmed in rows
+def rows_of(drawn):
+    rows = [
+        row(file, label, picture=file % 25, group=group, split=split, confirmed=confirmed)
+        for file, label, group, split, confirmed in drawn
     ]
-    return items + [item(f"{label}{at}", label) for label in "ab" for at in range(6)]
+    return rows + [row(f"{label}{at}", label) for label in "ab" for at in range(6)]
 
 
-def used(items, result):
-    return {(item.sha256, split) for item, split in zip(items, result.splits, strict=True) if split}
+def used(rows, result):
+    return {(each.sha256, split) for each, split in zip(rows, result.splits, strict=True) if split}
 
 
 @seeded
 @given(st.lists(ROWS, min_size=1, max_size=3))
-def test_no_history_of_runs_moves_an_image_or_lets_relatives_straddle(item, history):
+def test_no_history_of_runs_moves_an_image_or_lets_relatives_straddle(history):
     # The plain images come first, so that every later run has two classes to train.
-    ledger = assign(items_of(item, []), Ledger.empty(), Split()).ledger
+    before = run(rows_of([]))
     ever = defaultdict(set)
-    for seed, rows in enumerate(history):
-        items = items_of(item, rows)
-        result = assign(items, Ledger.from_bytes(ledger.to_bytes()), Split(seed=seed))
-        assert result.changed == (result.ledger.to_bytes() != ledger.to_bytes())
-        ledger = result.ledger
-        reported = {finding.item for finding in result.findings}
+    for seed, drawn in enumerate(history):
+        rows = rows_of(drawn)
+        result = run(rows, before, seed=seed)
+        assert result.changed == (result.ledger.to_bytes() != before.ledger.to_bytes())
+        before = result
+        reported = {finding.row for finding in result.findings}
         groups, classes = defaultdict(set), defaultdict(set)
-        for at, (each, split) in enumerate(zip(items, result.splits, strict=True)):
+        for at, (each, split) in enumerate(zip(rows, result.splits, strict=True)):
             assert split or at in reported
-            assert each.confirmed or split != "test"
+            assert each.example.confirmed or split != "test"
             if split:
                 ever[each.fingerprint].add(split)
-                groups[each.group or at].add(split)
-                classes[each.label].add(split)
+                groups[each.example.group or at].add(split)
+                classes[each.example.label].add(split)
         assert all(len(splits) == 1 for splits in [*ever.values(), *groups.values()])
         assert all(splits == set(SPLITS) for splits in classes.values())
-        assert len(used(items, result)) == sum(map(bool, result.splits))
+        assert len(used(rows, result)) == sum(map(bool, result.splits))
 
 
 @seeded
 @given(ROWS, st.randoms(use_true_random=False))
-def test_neither_row_order_nor_a_second_run_changes_anything(item, rows, random):
-    ledger = assign(items_of(item, []), Ledger.empty(), Split()).ledger
-    items = items_of(item, rows)
-    shuffled = random.sample(items, len(items))
-    first, other = assign(items, ledger, Split()), assign(shuffled, ledger, Split())
-    assert used(items, first) == used(shuffled, other)
+def test_neither_row_order_nor_a_second_run_changes_anything(drawn, random):
+    before = run(rows_of([]))
+    rows = rows_of(drawn)
+    shuffled = random.sample(rows, len(rows))
+    first, other = run(rows, before), run(shuffled, before)
+    assert used(rows, first) == used(shuffled, other)
     assert first.ledger.to_bytes() == other.ledger.to_bytes()
-    again = assign(items, first.ledger, Split())
+    again = run(rows, first)
     assert (again.splits, again.changed) == (first.splits, False)

@@ -1,4 +1,1 @@
-"""Puts each image in one split for the life of a project.
-
-Import from the modules: `sizes` needs only the standard library and runs in Lambda, the rest need NumPy.
-"""
+"""Gives each image one split for the life of a project, without data leakage. Start at `assignment`."""

@@ -1,14 +1,11 @@
-"""Near-duplicate detection with perceptual fingerprints.
+"""Near-duplicate detection with a perceptual hash, checked against a thumbnail.
 
-The signs of the image's cosine transform survive resizing, re-encoding and a change of exposure, and can be
-indexed. They cannot tell a copy from a look-alike, such as the next part under the same camera. A grey
-thumbnail can: a copy's thumbnail is the original's under some tone curve, and a look-alike's is not.
+The signs of an image's discrete cosine transform (DCT) survive resizing, re-encoding and a change of
+exposure, and can be indexed. They cannot tell a copy from a look-alike, such as the next part under the same
+camera. A grey thumbnail can: a copy's is the original's under some tone curve, and a look-alike's is not.
 
-Each round sorts the images by a different handful of their signs and compares each with its next few
-neighbours. The work is the same however the images cluster, where buckets of equal hashes would blow up.
-
-How close is close enough depends on the company. Two photos of birds that share most of their signs are one
-photo. Two solar cells may not be, so among look-alikes the thumbnails must match far more closely.
+The threshold adapts to the dataset. Two photos of birds that share most of their signs are one photo. Two
+solar cells may not be, so among look-alikes the thumbnails must match far more closely.
 """
 
 import hashlib
@@ -19,188 +16,176 @@ from PIL import Image
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-Bytes = NDArray[np.uint8]
+from nestling.analysis.arrays import Floats, Indices, Mask
 
-_INPUT, _WORKING, _FREQUENCIES, _THUMBNAIL = 224, 64, 32, 14
-_CELLS = _THUMBNAIL**2
+Doubles = NDArray[np.float64]
+Fingerprints = NDArray[np.uint8]
+"""Shape (images, SIZE): the DCT's signs, the thumbnail, and a bit for each of its overexposed cells."""
+Hashes = NDArray[np.uint64]
+"""Shape (images, 16): the DCT's signs, lowest frequencies first."""
+
+_INPUT_SIDE, _DCT_SIDE, _FREQUENCIES, _THUMBNAIL_SIDE = 224, 64, 32, 14
+_CELLS = _THUMBNAIL_SIDE**2
 _SIGNS = slice(0, _FREQUENCIES**2 // 8)
-_GREYS = slice(_SIGNS.stop, _SIGNS.stop + _CELLS)
-_BLOWN = slice(_GREYS.stop, _GREYS.stop + (_CELLS + 7) // 8)
-SIZE = _BLOWN.stop
+_THUMBNAIL = slice(_SIGNS.stop, _SIGNS.stop + _CELLS)
+_OVEREXPOSED = slice(_THUMBNAIL.stop, _THUMBNAIL.stop + (_CELLS + 7) // 8)
+SIZE = _OVEREXPOSED.stop
 
 _STEPS = np.arange(_FREQUENCIES)
-_COSINES = np.cos(np.pi * np.outer(_STEPS, np.arange(_WORKING) + 0.5) / _WORKING)
-_COARSE_FIRST = np.argsort(np.add.outer(_STEPS**2, _STEPS**2), axis=None, kind="stable")
-_CURVE_TERMS = 5
-_FEWEST_CELLS = 32
+_DCT_BASIS = np.cos(np.pi * np.outer(_STEPS, np.arange(_DCT_SIDE) + 0.5) / _DCT_SIDE)
+_LOWEST_FIRST = np.argsort(np.add.outer(_STEPS**2, _STEPS**2), axis=None, kind="stable")
+
+_MIN_SIMILARITY = 0.5
+# The largest thumbnail residual of a near duplicate, from the most lenient level to the strictest.
+_MAX_RESIDUALS = np.array([0.25, 0.045, 0.02, 0.01])
+_MAX_COMPONENT = 50
+# The similarity of unrelated images has a standard deviation of 1/32, so chance rarely reaches this.
+_LOOK_ALIKE_SIMILARITY, _LOOK_ALIKE_SAMPLE = 0.1, 1024
+_CURVE_TERMS, _MIN_CELLS = 5, 32
+_ROUNDS, _KEY_SOURCE_BYTES, _COARSE_WORDS, _PAIRS_PER_IMAGE = 64, 48, 4, 4
+_BATCH, _HASH_BATCH = 256, 65_536
 
 
 def fingerprint(image: Image.Image) -> bytes:
-    """SIZE bytes for an RGB image. All are zero for a blank one, which is like no other image."""
-    if image.size != (_INPUT, _INPUT):
-        image = image.resize((_INPUT, _INPUT), Image.Resampling.BICUBIC)
+    """The perceptual hash and thumbnail of an RGB image. A blank image's is all zeros, and matches none."""
+    if image.size != (_INPUT_SIDE, _INPUT_SIDE):
+        image = image.resize((_INPUT_SIDE, _INPUT_SIDE), Image.Resampling.BICUBIC)
     grey = image.convert("F")
-    thumbnail = _shrunk(grey, _THUMBNAIL, Image.Resampling.BILINEAR)
+    thumbnail = _resized(grey, _THUMBNAIL_SIDE, Image.Resampling.BILINEAR)
     if np.ptp(thumbnail) < 0.5:
         return bytes(SIZE)
-    spectrum = _COSINES @ _shrunk(grey, _WORKING, Image.Resampling.LANCZOS) @ _COSINES.T
+    spectrum = _DCT_BASIS @ _resized(grey, _DCT_SIDE, Image.Resampling.LANCZOS) @ _DCT_BASIS.T
     # A symmetric drawing has terms that are zero but for rounding, which must not decide a sign.
-    signs = spectrum.ravel()[_COARSE_FIRST] > 0.01
-    greys = np.round((thumbnail - thumbnail.min()) / np.ptp(thumbnail) * 255).astype(np.uint8)
+    signs = spectrum.ravel()[_LOWEST_FIRST] > 0.01
+    levels = np.round((thumbnail - thumbnail.min()) / np.ptp(thumbnail) * 255).astype(np.uint8)
     red, green, blue = (np.asarray(band) >= 250 for band in image.split())
-    white = Image.fromarray((red | green | blue).astype(np.float32))
-    blown = _shrunk(white, _THUMBNAIL, Image.Resampling.BILINEAR) > 0.1
-    return b"".join(part.tobytes() for part in (np.packbits(signs), greys, np.packbits(blown)))
+    clipped = Image.fromarray((red | green | blue).astype(np.float32))
+    overexposed = _resized(clipped, _THUMBNAIL_SIDE, Image.Resampling.BILINEAR) > 0.1
+    return b"".join(part.tobytes() for part in (np.packbits(signs), levels, np.packbits(overexposed)))
 
 
-def _shrunk(image: Image.Image, side: int, method: Image.Resampling) -> NDArray[np.float64]:
+def _resized(image: Image.Image, side: int, method: Image.Resampling) -> Doubles:
     return np.asarray(image.resize((side, side), method), dtype=np.float64)
 
 
-def sign_words(prints: Bytes) -> NDArray[np.uint64]:
-    return np.ascontiguousarray(prints[:, _SIGNS]).view("<u8")
+def near_duplicates(fingerprints: Fingerprints) -> Indices:
+    """The pairs of rows (i, j), i < j, that show the same picture. The result has shape (pairs, 2)."""
+    hashes = np.ascontiguousarray(fingerprints[:, _SIGNS]).view("<u8")
+    not_blank = np.flatnonzero(hashes.any(axis=1))
+    hashes = hashes[not_blank]
+    pairs = _candidate_pairs(hashes)
+    residuals = np.empty(len(pairs))
+    for start in range(0, len(pairs), _BATCH):
+        first, second = not_blank[pairs[start : start + _BATCH]].T
+        residuals[start : start + _BATCH] = _thumbnail_residual(fingerprints[first], fingerprints[second])
+    strictness = _has_look_alikes(hashes, np.unique(pairs[residuals <= _MAX_RESIDUALS[0]])).astype(int)
+    while True:
+        matches = pairs[residuals <= _MAX_RESIDUALS[strictness[pairs].max(axis=1)]]
+        # A long chain of matches is a run of look-alikes, which would drag a whole class into one split.
+        chained = _component_sizes(matches, len(hashes)) > _MAX_COMPONENT
+        if not (tighten := chained & (strictness < len(_MAX_RESIDUALS) - 1)).any():
+            return np.asarray(not_blank[matches])
+        strictness += tighten
 
 
-def likeness(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> NDArray[np.float32]:
-    """From rows of sign words: 1 for the same signs, about 0 for unrelated images."""
-    differing = np.bitwise_count(first ^ second).sum(axis=-1, dtype=np.float32)
-    return np.asarray(1 - differing / (32 * first.shape[-1]), dtype=np.float32)
-
-
-def mismatch(first: Bytes, second: Bytes) -> NDArray[np.float64]:
-    """For each pair of rows, the share of the thumbnails' contrast that no tone curve explains."""
-    a, b = first[:, _GREYS] / 127.5 - 1, second[:, _GREYS] / 127.5 - 1
-    # Overexposure erases what was in a cell, so only the others can be compared, if enough remain.
-    weights = 1.0 - np.unpackbits(first[:, _BLOWN] | second[:, _BLOWN], axis=1, count=_CELLS)
-    partly = (weights.sum(axis=1) >= _FEWEST_CELLS) & (weights.min(axis=1) == 0)
-    result = _either_way(a, b, np.ones_like(a))
-    result[partly] = np.minimum(result[partly], _either_way(a[partly], b[partly], weights[partly]))
+def _has_look_alikes(hashes: Hashes, rows: Indices) -> Mask:
+    """Marks those of `rows` that resemble a fiftieth of all the images, as estimated from a sample."""
+    sample = hashes[:: max(1, -(-len(hashes) // _LOOK_ALIKE_SAMPLE))]
+    result = np.zeros(len(hashes), bool)
+    for start in range(0, len(rows), _BATCH):
+        batch = rows[start : start + _BATCH]
+        alike = _similarity(hashes[batch, None], sample) >= _LOOK_ALIKE_SIMILARITY
+        result[batch] = alike.sum(axis=1) > max(10, len(sample) / 50)
     return result
 
 
-def _either_way(
-    a: NDArray[np.float64], b: NDArray[np.float64], weights: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    return np.minimum(_unexplained(a, b, weights), _unexplained(b, a, weights))
+def _component_sizes(pairs: Indices, count: int) -> Indices:
+    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
+    _, component = connected_components(graph, directed=False)
+    return np.asarray(np.bincount(component)[component])
 
 
-def _unexplained(
-    x: NDArray[np.float64], y: NDArray[np.float64], weights: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    """The residual of a least-squares polynomial from x to y, over y's standard deviation."""
-    terms = np.empty((len(x), _CURVE_TERMS, _CELLS))
-    terms[:, 0] = weights
-    for power in range(1, _CURVE_TERMS):
-        terms[:, power] = terms[:, power - 1] * x
-    centred = weights * (y - (weights * y).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True))
-    moments = terms @ centred[:, :, None]
-    curve = np.linalg.solve(terms @ terms.transpose(0, 2, 1) + 1e-6 * np.eye(_CURVE_TERMS), moments)
-    explained = (curve * moments).sum(axis=(1, 2)) / ((centred**2).sum(axis=1) + 1e-9)
-    return np.asarray(np.sqrt(np.clip(1 - explained, 0, 1)))
+def _candidate_pairs(hashes: Hashes) -> Indices:
+    """The pairs with similar hashes, by sorted-neighbourhood search. In a crowd, only each image's best.
+
+    Each round sorts the images by a different handful of their signs, and compares each with the next few.
+    The work is the same however the images cluster, whereas buckets of equal keys can grow quadratically.
+    A pair (i, j) is held as the one number i * count + j.
+    """
+    count = len(hashes)
+    window = min(16, max(2, 400_000 // max(count, 1)))
+    coarse = np.ascontiguousarray(hashes[:, :_COARSE_WORDS])
+    pairs = np.empty(0, np.int64)
+    for round_number in range(_ROUNDS):
+        order = np.argsort(_sort_keys(hashes, round_number), kind="stable")
+        ordered, found = coarse[order], [pairs]
+        for gap in range(1, min(window + 1, count)):
+            near = np.flatnonzero(_similarity(ordered[:-gap], ordered[gap:]) >= _MIN_SIMILARITY - 0.1)
+            first, second = order[near], order[near + gap]
+            new = np.minimum(first, second) * count + np.maximum(first, second)
+            found.append(new[_pair_similarities(hashes, new) >= _MIN_SIMILARITY])
+        pairs = _distinct(np.concatenate(found))
+        if len(pairs) > 2 * _PAIRS_PER_IMAGE * count + 200_000:
+            pairs = _best_per_image(hashes, pairs)
+    return np.column_stack(np.divmod(pairs, max(count, 1)))
 
 
-Pairs = NDArray[np.int64]
-Words = NDArray[np.uint64]
-
-_ROUNDS = 64
-_KEY_SOURCE_BYTES = 48
-_COARSE_WORDS = 4
-_KEPT_PER_IMAGE = 4
-_BLOCK_CANDIDATES = 65_536
+def _sort_keys(hashes: Hashes, round_number: int) -> NDArray[np.uint64]:
+    # SHA-256 chooses the bytes, as NumPy does not promise the same random numbers in every release.
+    chosen = sorted(range(_KEY_SOURCE_BYTES), key=lambda i: hashlib.sha256(bytes([round_number, i])).digest())
+    return np.asarray(np.ascontiguousarray(hashes.view(np.uint8)[:, chosen[:8]]).view("<u8").ravel())
 
 
-def similar_pairs(words: Words, least: float) -> Pairs:
-    """Rows (i, j), i < j, whose likeness is at least `least`. In a large crowd, only each image's best."""
-    count = len(words)
-    neighbours = min(16, max(2, 400_000 // max(count, 1)))
-    coarse = np.ascontiguousarray(words[:, :_COARSE_WORDS])
-    codes = np.empty(0, np.int64)
-    for number in range(_ROUNDS):
-        order = np.argsort(_keys(words, number), kind="stable")
-        ordered = coarse[order]
-        found = [codes]
-        for gap in range(1, min(neighbours + 1, count)):
-            near = np.flatnonzero(likeness(ordered[:-gap], ordered[gap:]) >= least - 0.1)
-            low, high = np.minimum(order[near], order[near + gap]), np.maximum(order[near], order[near + gap])
-            new = low * count + high
-            found.append(new[_likenesses(words, new) >= least])
-        codes = _distinct(np.concatenate(found))
-        if len(codes) > 2 * _KEPT_PER_IMAGE * count + 200_000:
-            codes = _best(words, codes)
-    return np.column_stack(np.divmod(codes, max(count, 1)))
+def _distinct(pairs: Indices) -> Indices:
+    pairs = np.sort(pairs)
+    return pairs[np.diff(pairs, prepend=-1) > 0]
 
 
-def _keys(words: Words, number: int) -> Words:
-    # The choice comes from a hash, as NumPy does not promise the same random numbers in every release.
-    chosen = sorted(range(_KEY_SOURCE_BYTES), key=lambda at: hashlib.sha256(bytes([number, at])).digest())
-    keys: Words = np.ascontiguousarray(words.view(np.uint8)[:, chosen[:8]]).view("<u8").ravel()
-    return keys
-
-
-def _distinct(codes: Pairs) -> Pairs:
-    codes = np.sort(codes)
-    return codes[np.diff(codes, prepend=-1) > 0]
-
-
-def _likenesses(words: Words, codes: Pairs) -> NDArray[np.float32]:
-    result = np.empty(len(codes), np.float32)
-    for start in range(0, len(codes), _BLOCK_CANDIDATES):
-        low, high = np.divmod(codes[start : start + _BLOCK_CANDIDATES], len(words))
-        result[start : start + _BLOCK_CANDIDATES] = likeness(words[low], words[high])
-    return result
-
-
-def _best(words: Words, codes: Pairs) -> Pairs:
-    codes = codes[np.argsort(-_likenesses(words, codes), kind="stable")]
-    ends = np.column_stack(np.divmod(codes, len(words))).ravel()
+def _best_per_image(hashes: Hashes, pairs: Indices) -> Indices:
+    pairs = pairs[np.argsort(-_pair_similarities(hashes, pairs), kind="stable")]
+    ends = np.column_stack(np.divmod(pairs, len(hashes))).ravel()
     order = np.argsort(ends, kind="stable")
     rank = np.arange(len(ends)) - np.searchsorted(ends[order], ends[order])
-    return _distinct(codes[order[rank < _KEPT_PER_IMAGE] // 2])
+    return _distinct(pairs[order[rank < _PAIRS_PER_IMAGE] // 2])
 
 
-_LEAST_LIKENESS = 0.5
-# The greatest mismatch of a pair, from the most lenient level to the strictest.
-_LEVELS = np.array([0.25, 0.045, 0.02, 0.01])
-_LARGEST_FAMILY = 50
-# Unrelated images' likeness has a standard deviation of 1/32, so chance rarely reaches this.
-_LOOK_ALIKE = 0.1
-_SAMPLE = 1024
-_BLOCK = 256
-
-
-def near_duplicates(prints: Bytes) -> Pairs:
-    """Rows (i, j), i < j, of fingerprints that show the same picture."""
-    words = sign_words(prints)
-    visible = np.flatnonzero(words.any(axis=1))
-    words = words[visible]
-    pairs = similar_pairs(words, _LEAST_LIKENESS)
-    mismatches = np.empty(len(pairs))
-    for start in range(0, len(pairs), _BLOCK):
-        first, second = visible[pairs[start : start + _BLOCK]].T
-        mismatches[start : start + _BLOCK] = mismatch(prints[first], prints[second])
-    levels = _has_look_alikes(words, np.unique(pairs[mismatches <= _LEVELS[0]])).astype(int)
-    while True:
-        linked = pairs[mismatches <= _LEVELS[levels[pairs].max(axis=1)]]
-        # A long chain of matches is a run of look-alikes, which would drag a whole class into one split.
-        chained = (_family_sizes(linked, len(words)) > _LARGEST_FAMILY) & (levels < len(_LEVELS) - 1)
-        if not chained.any():
-            return np.asarray(visible[linked])
-        levels += chained
-
-
-def _has_look_alikes(words: Words, asked: Pairs) -> NDArray[np.bool_]:
-    """Whether each image asked about resembles a fiftieth of the others, judged by a sample of them."""
-    sample = words[:: max(1, -(-len(words) // _SAMPLE))]
-    result = np.zeros(len(words), bool)
-    for start in range(0, len(asked), _BLOCK):
-        block = asked[start : start + _BLOCK]
-        alike = likeness(words[block, None], sample) >= _LOOK_ALIKE
-        result[block] = alike.sum(axis=1) > max(10, len(sample) / 50)
+def _pair_similarities(hashes: Hashes, pairs: Indices) -> Floats:
+    result = np.empty(len(pairs), np.float32)
+    for start in range(0, len(pairs), _HASH_BATCH):
+        first, second = np.divmod(pairs[start : start + _HASH_BATCH], len(hashes))
+        result[start : start + _HASH_BATCH] = _similarity(hashes[first], hashes[second])
     return result
 
 
-def _family_sizes(pairs: Pairs, count: int) -> Pairs:
-    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
-    _, family = connected_components(graph, directed=False)
-    sizes: Pairs = np.bincount(family)[family]
-    return sizes
+def _similarity(first: Hashes, second: Hashes) -> Floats:
+    """Hamming similarity, scaled to be 1 for equal hashes and about 0 for unrelated images."""
+    distance = np.bitwise_count(first ^ second).sum(axis=-1, dtype=np.float32)
+    return np.asarray(1 - distance / (32 * first.shape[-1]), dtype=np.float32)
+
+
+def _thumbnail_residual(first: Fingerprints, second: Fingerprints) -> Doubles:
+    """For each pair of rows, the share of the thumbnails' contrast that no tone curve explains."""
+    a, b = first[:, _THUMBNAIL] / 127.5 - 1, second[:, _THUMBNAIL] / 127.5 - 1
+
+    def either_way(rows: Mask | slice, weights: Doubles) -> Doubles:
+        return np.minimum(_fit_residual(a[rows], b[rows], weights), _fit_residual(b[rows], a[rows], weights))
+
+    residual = either_way(slice(None), np.ones_like(a))
+    # Overexposure erases what was in a cell, so the other cells are also compared alone, if enough remain.
+    intact = 1.0 - np.unpackbits(first[:, _OVEREXPOSED] | second[:, _OVEREXPOSED], axis=1, count=_CELLS)
+    partly = (intact.sum(axis=1) >= _MIN_CELLS) & (intact.min(axis=1) == 0)
+    residual[partly] = np.minimum(residual[partly], either_way(partly, intact[partly]))
+    return residual
+
+
+def _fit_residual(x: Doubles, y: Doubles, weights: Doubles) -> Doubles:
+    """sqrt(1 - R²) of a least-squares polynomial from x to y, for each row. All have shape (pairs, cells)."""
+    powers = np.empty((len(x), _CURVE_TERMS, _CELLS))
+    powers[:, 0] = weights
+    for degree in range(1, _CURVE_TERMS):
+        powers[:, degree] = powers[:, degree - 1] * x
+    centred = weights * (y - (weights * y).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True))
+    moments = powers @ centred[:, :, None]
+    curve = np.linalg.solve(powers @ powers.transpose(0, 2, 1) + 1e-6 * np.eye(_CURVE_TERMS), moments)
+    r_squared = (curve * moments).sum(axis=(1, 2)) / ((centred**2).sum(axis=1) + 1e-9)
+    return np.asarray(np.sqrt(np.clip(1 - r_squared, 0, 1)))

@@ -1,4 +1,4 @@
-"""A project's memory of every image that it has put in a split."""
+"""The split ledger: a project's stored record of the split of every image that it has ever used."""
 
 import hashlib
 import struct
@@ -29,7 +29,7 @@ def group_key(group: str) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Ledger:
-    """Images are only ever appended. Group names are kept as hashes."""
+    """A table of images, which only grows, and one of their groups, whose names are kept as hashes."""
 
     images: NDArray[np.void]
     members: NDArray[np.void]
