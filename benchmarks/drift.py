@@ -18,10 +18,15 @@ from scipy.special import log_softmax
 
 from benchmarks.loop import Embedded, Model, read_embedded
 from benchmarks.photos import TASK, embedder_in
-from nestling.analysis.drift.chance import evidence, is_beyond_chance, one_of_each, shuffled_sides
-from nestling.analysis.drift.drift import find_drift
-from nestling.analysis.drift.images import Floats, Images, Indices, Patches
-from nestling.analysis.drift.measures import measure
+from nestling.analysis.arrays import Floats, Indices, Patches
+from nestling.analysis.drift.findings import find_drift
+from nestling.analysis.drift.images import ImageSet, measure
+from nestling.analysis.drift.permutation_tests import (
+    is_significant,
+    one_per_family,
+    permuted_memberships,
+    scan_statistic,
+)
 from nestling.core.models.backbones import PROBE
 from nestling.core.storage.archives import digest
 from nestling.core.traffic.documents import DriftFinding
@@ -30,14 +35,16 @@ from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from training.backbones.prepared import preprocessing_for
 from training.heads.data import Data
 from training.heads.patch import PatchHead
-from training.jobs.watch import families_in_traffic
-from training.traffic.features import size_of
+from training.tasks.uncertainty import UNCERTAINTY
+from training.traffic.drift_check import families_in_traffic
+from training.traffic.images import size_of
 
 WINDOWS, IMAGES, NEW = 20, 200, 30
 CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
     "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(2)),
     "dimmed": lambda image: ImageEnhance.Brightness(image).enhance(2 / 3),
 }
+MARGINS = UNCERTAINTY["single-label"].margins
 Doubles = NDArray[np.float64]
 
 
@@ -49,7 +56,7 @@ class Version:
         self._model, rows = Model(photos, train), np.r_[test, train]
         answers, labels = self._model.answer(photos.embeddings[test]), np.eye(len(photos.classes), dtype=bool)
         self._held_out = np.arange(len(rows)) < len(test)
-        self._known = Images(
+        self._reference = ImageSet(
             photos.embeddings[rows],
             photos.features[rows],
             measures[rows],
@@ -75,9 +82,10 @@ class Version:
 
     def could_tell(self, rows: Indices, scores: Floats) -> bool:
         """Whether these scores set the window apart as clearly as an alarm needs, given the true families."""
-        ours, theirs = (at[one_of_each(self._photos.families[at], self._rng)] for at in (rows, self._rows))
-        sides = shuffled_sides(len(ours), len(ours) + len(theirs), self._rng)
-        return is_beyond_chance(evidence(sides, np.argsort(-scores[np.r_[ours, theirs]])[None]).max(axis=1))
+        new, old = (at[one_per_family(self._photos.families[at], self._rng)] for at in (rows, self._rows))
+        memberships = permuted_memberships(len(new), len(new) + len(old), self._rng)
+        order = np.argsort(-scores[np.r_[new, old]])[None]
+        return is_significant(scan_statistic(memberships, order).max(axis=1))
 
     def check(self, rows: Indices) -> list[DriftFinding]:
         photos = self._photos
@@ -90,9 +98,9 @@ class Version:
     ) -> list[DriftFinding]:
         """As in the job, nothing says which of a window's images are related."""
         answers, families = self._model.answer(embeddings), families_in_traffic(embeddings)
-        window = Images(embeddings, features, measures, answers.chosen, answers.unknown, families, patches)
-        known = replace(self._known, patches=self._photos.patches[self._rows])
-        return find_drift(window, known, self._held_out, self._photos.classes)
+        window = ImageSet(embeddings, features, measures, answers.chosen, answers.unknown, families, patches)
+        reference = replace(self._reference, patches=self._photos.patches[self._rows])
+        return find_drift(window, reference, self._held_out, self._photos.classes, MARGINS)
 
 
 def measured(data: bytes) -> list[float]:

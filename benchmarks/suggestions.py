@@ -10,8 +10,9 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.loop import Embedded, Model, read_embedded
-from nestling.analysis.active_learning import margins, pick
+from nestling.analysis.active_learning import pick
 from nestling.analysis.arrays import Indices
+from training.tasks.uncertainty import UNCERTAINTY
 
 SEEDS, STEP, LABELS = 30, 50, 200
 
@@ -26,9 +27,8 @@ def errors(photos: Embedded, seed: int) -> tuple[float, float]:
         rest = np.setdiff1d(pool, chosen)
         embeddings = photos.embeddings[rest]
         answers = Model(photos, chosen).answer(embeddings)
-        picks = pick(
-            embeddings, margins(answers.probabilities), answers.unknown, np.arange(len(rest)), STEP, seed
-        )
+        margins = UNCERTAINTY["single-label"].margins(answers.probabilities)
+        picks = pick(embeddings, margins, answers.unknown, np.arange(len(rest)), STEP, seed)
         chosen = np.r_[chosen, rest[[each.row for each in picks]]]
 
     def rate(labelled: Indices) -> float:

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from PIL import ImageEnhance, ImageFilter
 
-from nestling.analysis.drift.drift import find_drift
-from nestling.analysis.drift.images import Images
-from nestling.analysis.drift.measures import MEASURES, measure
+from nestling.analysis.drift.findings import find_drift
+from nestling.analysis.drift.images import MEASURES, ImageSet, measure
 from tests.e2e.shapes import draw
+from training.tasks.uncertainty import UNCERTAINTY
 
 CLASSES = ["dark", "plain", "rare"]
 CENTRES = np.random.default_rng(0).normal(0, 1, (4, 48))
@@ -23,21 +23,23 @@ def images(counts, seed, shots=1):
     measures[labels == 0, 0] /= 2
     answers = np.eye(3, dtype=bool)[np.where(labels == NEW, 1, labels)]
     vectors = np.float32(CENTRES[labels] + rng.normal(0, 1, (len(labels), 48)))
-    made = Images(
+    made = ImageSet(
         vectors, vectors[:, :0], measures, answers, np.zeros(len(labels), bool), np.arange(len(labels))
     )
-    return made.only(np.repeat(np.arange(len(labels)), shots))
+    return made.subset(np.repeat(np.arange(len(labels)), shots))
 
 
-KNOWN = images([180, 180, 40], seed=100)
+REFERENCE = images([180, 180, 40], seed=100)
 
 
-def findings(window, known=KNOWN):
-    return find_drift(window, known, np.arange(len(known)) % 2 == 0, CLASSES)
+def findings(window, reference=REFERENCE, task="single-label"):
+    return find_drift(
+        window, reference, np.arange(len(reference)) % 2 == 0, CLASSES, UNCERTAINTY[task].margins
+    )
 
 
-def kinds(window, known=KNOWN):
-    return [finding.kind for finding in findings(window, known)]
+def kinds(window, reference=REFERENCE):
+    return [finding.kind for finding in findings(window, reference)]
 
 
 def test_ordinary_traffic_is_no_alarm_even_as_many_shots_of_a_few_objects():
@@ -63,11 +65,13 @@ def test_more_of_a_known_class_is_neither_darker_nor_new(counts, words):
 
 @pytest.mark.parametrize("tags", [False, True])
 def test_a_new_class_is_shown_though_nothing_is_marked_unknown(tags):
-    window, known = images([77, 77, 16, 30], seed=1), KNOWN
+    window, reference = images([77, 77, 16, 30], seed=1), REFERENCE
     if tags:
-        extra = (each.vectors[:, :1] > [9, 9, 1] for each in (window, known))
-        window, known = (replace(each, answers=each.answers | next(extra)) for each in (window, known))
-    (finding,) = findings(window, known)
+        extra = (each.embeddings[:, :1] > [9, 9, 1] for each in (window, reference))
+        window, reference = (
+            replace(each, answers=each.answers | next(extra)) for each in (window, reference)
+        )
+    (finding,) = findings(window, reference, "multi-label" if tags else "single-label")
     assert (finding.kind, round(finding.size, 1)) in [("new class", 0.1), ("new class", 0.2)]
     assert min(finding.examples[:20]) >= 170
     assert "'plain'" in finding.reason
@@ -80,12 +84,12 @@ def test_another_size_hides_no_new_class():
 
 def test_a_change_in_every_image_is_no_new_class():
     window = images([90, 90, 20], seed=1)
-    assert kinds(replace(window, vectors=window.vectors + np.float32(CENTRES[NEW]))) == ["images"]
+    assert kinds(replace(window, embeddings=window.embeddings + np.float32(CENTRES[NEW]))) == ["images"]
 
 
 def test_scattered_unknowns_and_a_camera_that_is_stuck_are_noticed():
     window = images([90, 90, 20], seed=1)
-    assert kinds(replace(window, unknown=np.arange(200) % 5 == 0)) == ["unknown"]
+    assert kinds(replace(window, unreference=np.arange(200) % 5 == 0)) == ["unknown"]
     stuck = images([0, 1], seed=1, shots=200)
     assert kinds(replace(stuck, measures=stuck.measures * [0.05, 1, 1, 1, 1])) == ["brightness"]
 
@@ -103,9 +107,11 @@ def test_dimming_moves_only_the_brightness_and_blur_the_sharpness():
 
 def test_a_new_class_that_only_the_features_show_is_found():
     window, blind = images([77, 77, 16, 30], seed=1), images([77, 107, 16], seed=2)
-    assert kinds(replace(window, vectors=blind.vectors[np.r_[:154, 184:200, 154:184]])) == []
-    window = replace(window, vectors=blind.vectors[np.r_[:154, 184:200, 154:184]], features=window.vectors)
-    assert kinds(window, replace(KNOWN, features=KNOWN.vectors)) == ["new class"]
+    assert kinds(replace(window, embeddings=blind.embeddings[np.r_[:154, 184:200, 154:184]])) == []
+    window = replace(
+        window, embeddings=blind.embeddings[np.r_[:154, 184:200, 154:184]], features=window.embeddings
+    )
+    assert kinds(window, replace(REFERENCE, features=REFERENCE.embeddings)) == ["new class"]
 
 
 def with_patches(made, seed, marked=()):
@@ -116,36 +122,37 @@ def with_patches(made, seed, marked=()):
     for each in marked:
         patches[each, rng.choice(64, 2, replace=False)] += 2 * np.sign(CENTRES[NEW, :32])
     shots = patches[made.families] + rng.normal(0, 0.2, (len(made), 64, 32))
-    features = np.float32(made.vectors + rng.normal(0, 0.2, made.vectors.shape))
+    features = np.float32(made.embeddings + rng.normal(0, 0.2, made.embeddings.shape))
     return replace(made, features=features, patches=np.float16(shots))
 
 
 def test_a_small_new_detail_is_found_but_not_one_that_the_known_images_have_too():
     window, marked = images([90, 90, 20], seed=1), range(0, 180, 6)
-    (finding,) = findings(with_patches(window, 1, marked), with_patches(KNOWN, 2))
+    (finding,) = findings(with_patches(window, 1, marked), with_patches(REFERENCE, 2))
     assert (finding.kind, finding.size) == ("new class", pytest.approx(0.15, abs=0.03))
     assert "share a detail" in finding.reason
     assert set(finding.examples[:20]) < set(marked)
-    assert kinds(with_patches(window, 1, marked), with_patches(KNOWN, 2, range(0, 360, 6))) == []
-    assert kinds(with_patches(window, 1), with_patches(KNOWN, 2)) == []
+    assert kinds(with_patches(window, 1, marked), with_patches(REFERENCE, 2, range(0, 360, 6))) == []
+    assert kinds(with_patches(window, 1), with_patches(REFERENCE, 2)) == []
 
 
 def test_the_blemish_of_one_object_is_no_new_detail_though_its_shots_were_not_seen_to_be_related():
-    window = with_patches(images([85, 85, 20], seed=1).only(np.r_[:190, [0] * 24]), 1, marked=[0])
-    found = findings(replace(window, families=np.arange(len(window))), with_patches(KNOWN, 2))
+    window = with_patches(images([85, 85, 20], seed=1).subset(np.r_[:190, [0] * 24]), 1, marked=[0])
+    found = findings(replace(window, families=np.arange(len(window))), with_patches(REFERENCE, 2))
     assert not [finding for finding in found if "detail" in finding.reason]
 
 
-def test_a_new_class_between_two_known_ones_is_found():
+@pytest.mark.parametrize("task", ["single-label", "multi-label"])
+def test_a_new_class_between_two_known_ones_is_found(task):
     def on_a_line(places, seed):
         made, rng = images([len(places)], seed), np.random.default_rng(seed)
         vectors = rng.normal(0, 1, (len(places), 48)) + np.outer(places, CENTRES[0] / 2)
         answers = np.eye(3, dtype=bool)[np.int_(vectors @ CENTRES[0] > 0)]
         measures, vectors = np.ones_like(made.measures), np.float32(vectors)
-        return replace(made, vectors=vectors, features=vectors, answers=answers, measures=measures)
+        return replace(made, embeddings=vectors, features=vectors, answers=answers, measures=measures)
 
-    known = on_a_line([-1] * 200 + [1] * 200, seed=1)
-    (finding,) = findings(on_a_line([-1, 1] * 85 + [0] * 30, seed=2), known)
+    reference = on_a_line([-1] * 200 + [1] * 200, seed=1)
+    (finding,) = findings(on_a_line([-1, 1] * 85 + [0] * 30, seed=2), reference, task)
     assert "lie between the known classes" in finding.reason
     assert np.median(finding.examples[:20]) >= 170
-    assert kinds(on_a_line([-1, 1] * 100, seed=2), known) == []
+    assert kinds(on_a_line([-1, 1] * 100, seed=2), reference, task) == []

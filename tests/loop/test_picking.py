@@ -5,7 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from nestling.analysis.active_learning import margins, pick
+from nestling.analysis.active_learning import pick
+from training.tasks.uncertainty import UNCERTAINTY
 
 RNG = np.random.default_rng(0)
 # Ten tight groups of forty.
@@ -37,13 +38,12 @@ def test_the_random_ones_do_not_depend_on_the_model():
     assert (len(drawn(1)), drawn(1)) == (10, drawn(2))
 
 
-@pytest.mark.parametrize("among", [EVERY[:0], EVERY[:1], EVERY[::9]])
-def test_a_pool_that_is_too_small_is_given_whole_and_once(among):
-    picks = pick(EMBEDDINGS, np.zeros(400, np.float32), GROUPS > 4, among, 100)
-    assert sorted(each.row for each in picks) == among.tolist()
+@pytest.mark.parametrize("candidates", [EVERY[:0], EVERY[:1], EVERY[::9]])
+def test_a_pool_that_is_too_small_is_given_whole_and_once(candidates):
+    picks = pick(EMBEDDINGS, np.zeros(400, np.float32), GROUPS > 4, candidates, 100)
+    assert sorted(each.row for each in picks) == candidates.tolist()
 
 
-def test_a_tags_doubt_is_measured_from_its_own_threshold():
-    assert margins(np.float32([[0.21, 0.99], [0.5, 0.99]]), (0.2, 0.5)) == pytest.approx(
-        [0.0125, 0.375], abs=1e-4
-    )
+def test_a_tags_margin_is_measured_from_its_own_threshold():
+    margins = UNCERTAINTY["multi-label"].margins(np.float32([[0.21, 0.99], [0.5, 0.99]]), (0.2, 0.5))
+    assert margins == pytest.approx([0.0125, 0.375], abs=1e-4)

@@ -17,6 +17,7 @@ from PIL import Image
 
 from nestling.analysis.splits.duplicates import fingerprint
 from nestling.aws.image_cache import ImageCache, Source
+from nestling.core.dataset.patches import patch_sample
 from nestling.core.dataset.rows import Problem, Row
 from nestling.core.storage import layout
 from nestling.serving.images import ImageError, decode, is_deep, resize
@@ -40,6 +41,14 @@ def place_in_cluster() -> tuple[int, int]:
 
 def share_of(rows: list[Row], host: int, hosts: int) -> list[Row]:
     return [row for row in rows if zlib.crc32(row.uri.encode()) % hosts == host]
+
+
+def cache_rows(job: Job, rows: list[Row], host: int = 0, hosts: int = 1) -> None:
+    """Cache this host's share of rows that belong to no run, skipping those that are cached already."""
+    job = replace(job, plan=job.plan.model_copy(update={"force": False}))
+    sample = patch_sample(rows, job.plan.recipe)
+    if todo := job.cache.unprocessed(share_of(rows, host, hosts), sample):
+        embed_rows(job, todo, sample)
 
 
 def embed_rows(job: Job, rows: list[Row], patch_uris: set[str]) -> list[Problem]:

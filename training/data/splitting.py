@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from nestling.analysis.splits.assign import Assignment, Item, assign
-from nestling.analysis.splits.kin import likenesses
+from nestling.analysis.splits.assignment import Assignment, assign
+from nestling.analysis.splits.constraints import HashedExample, similarity_edges
 from nestling.aws.image_cache import StoredImage
 from nestling.core.dataset.rows import DataReport, Problem, Row
 from nestling.core.dataset.splits import DatasetRow, SplitName
 from nestling.core.errors import NestlingError
 from nestling.core.storage.layout import ProjectKeys
+from nestling.core.tasks.split_rules import SPLIT_RULES
 from nestling.serving.outputs import EMBEDDING, FEATURES
 from training.context import Job, say
 from training.data.ledger import open_ledger
@@ -68,7 +69,7 @@ def assign_splits(job: Job, report: DataReport) -> AssignedImages:
     assignment = _commit(job, readable, report)
     for finding in assignment.findings:
         other = "" if finding.other is None else f" The other is {readable[finding.other][0].place}."
-        report.add([readable[finding.item][0].problem(finding.kind, finding.message + other)])
+        report.add([readable[finding.row][0].problem(finding.kind, finding.message + other)])
     images = [
         AssignedImage(row, image, split, family)
         for (row, image), split, family in zip(readable, assignment.splits, assignment.families, strict=True)
@@ -111,26 +112,15 @@ def _with_newest_labels(readable: Sequence[_Readable]) -> list[_Readable]:
 
 def _commit(job: Job, readable: Sequence[_Readable], report: DataReport) -> Assignment:
     """Assign against the project's ledger, and again if another run commits first."""
-    items = [
-        Item(
-            image.sha256,
-            row.label,
-            base64.b64decode(image.fingerprint),
-            row.group,
-            row.split,
-            row.confirmed,
-            row.tags,
-        )
-        for row, image in readable
-    ]
+    rows = [HashedExample(row, image.sha256, base64.b64decode(image.fingerprint)) for row, image in readable]
     output = FEATURES if FEATURES in job.plan.recipe.outputs else EMBEDDING
-    alike = likenesses(items, lambda hashes: gather_embeddings(job, hashes, output))
+    edges = similarity_edges(rows, lambda hashes: gather_embeddings(job, hashes, output))
     assignment = None
 
     def extend(old: bytes | None) -> bytes | None:
         nonlocal assignment
         ledger, report.warnings = open_ledger(job, old)
-        assignment = assign(items, ledger, job.plan.settings.split, alike)
+        assignment = assign(rows, ledger, job.plan.settings.split, SPLIT_RULES[job.plan.task], edges)
         return assignment.ledger.to_bytes() if assignment.changed or report.warnings else None
 
     job.bucket.swap(ProjectKeys(job.plan.project).ledger, extend)

@@ -1,1 +1,1 @@
-"""Reading captured requests, and the images that they are compared with."""
+"""The work of the jobs that check traffic for drift and that suggest images to label."""

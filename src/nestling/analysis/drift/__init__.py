@@ -1,1 +1,1 @@
-"""Drift detection: two-sample tests between production images and reference ones."""
+"""Drift detection: two-sample tests of a window of traffic against reference images. Start at `findings`."""

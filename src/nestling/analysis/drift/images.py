@@ -1,57 +1,80 @@
-"""A set of images, as a check of the traffic sees it."""
+"""What the drift tests know of a set of images, and the pixel statistics that are part of it."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nestling.analysis.arrays import Floats, Indices, Mask, Patches
 from nestling.core.gate.statistics import effective_count
-
-Floats = NDArray[np.float32]
-Indices = NDArray[np.intp]
-Marks = NDArray[np.bool_]
-Patches = NDArray[np.float16]
 
 
 @dataclass(frozen=True)
-class Images:
-    """Each field has a row for every image."""
+class ImageSet:
+    """A window of traffic, or the reference images that it is compared with."""
 
-    vectors: Floats
+    embeddings: Floats
+    """Shape (images, width)."""
     features: Floats
-    """Those of earlier blocks, which see texture. It has no columns unless the version's heads read them."""
+    """From the backbone's earlier blocks, which see texture. Shape (images, 0) if the version gives none."""
     measures: NDArray[np.float64]
-    """A column for each of MEASURES, with NaN where one was not taken."""
-    answers: Marks
-    """A column for each class. For an image that the version trained on, they are its labels."""
-    unknown: Marks
+    """Shape (images, len(MEASURES)), with NaN where one was not taken."""
+    answers: Mask
+    """Shape (images, classes). For an image that the version trained on, they are its labels."""
+    unknown: Mask
+    """Shape (images,): whether the version marks each as out of distribution."""
     families: Indices
     patches: Patches | None = None
-    """The last block's vector for each place in each image, if the version's graph gives those."""
+    """Shape (images, positions, width), if the version gives them."""
 
     def __len__(self) -> int:
         return len(self.families)
 
-    def only(self, rows: Indices | Marks) -> Self:
-        """Without the patches, which are too bulky to copy."""
+    def subset(self, rows: Indices | Mask) -> Self:
+        """These rows, without the patches, which are too bulky to copy."""
         values = (getattr(self, field.name)[rows] for field in fields(self) if field.name != "patches")
         return type(self)(*values)
 
     @cached_property
-    def worth(self) -> float:
-        """How many independent images these count as."""
+    def effective_size(self) -> float:
+        """The effective sample size, given that the images of one family are not independent."""
         return effective_count(self.families.tolist())
 
 
-class Directions:
-    """Makes unit rows of vectors, with what all of a sample shares taken out."""
+class PixelMeasure(NamedTuple):
+    """A statistic of an image, which names something that a person can go and mend."""
 
-    def __init__(self, sample: Floats) -> None:
-        self._centre, spread = sample.mean(axis=0, dtype=np.float32), sample.std(axis=0, dtype=np.float32)
-        self._spread = np.maximum(spread, 0.05 * spread.mean() + 1e-9)
+    name: str
+    lower: str
+    higher: str
+    tolerance: float
+    """The ratio of geometric means, either way, from which a change is an alarm."""
 
-    def __call__(self, vectors: Floats) -> Floats:
-        rows = (vectors - self._centre) / self._spread
-        return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-9), np.float32)
+
+MEASURES = (
+    PixelMeasure("brightness", "darker", "brighter", 1.2),
+    PixelMeasure("sharpness", "blurrier", "sharper or noisier", 1.25),
+    PixelMeasure("contrast", "flatter", "harsher", 1.3),
+    PixelMeasure("red against blue", "bluer", "redder", 1.15),
+    PixelMeasure("size", "smaller", "larger", 1.25),
+)
+
+
+def measure(pixels: NDArray[np.uint8], original_size: tuple[int, int] | None) -> list[float]:
+    """The MEASURES of the model's input, of shape (height, width, 3). Dimming moves only the brightness."""
+    red, _, blue = pixels.mean(axis=(0, 1)) + 1
+    grey = pixels.astype(np.float32) @ np.array([0.299, 0.587, 0.114], np.float32)
+    brightness = float(grey.mean()) + 1
+    # Fine detail is divided by coarse, so that a busy scene does not pass for a sharp one.
+    sharpness = (_edge_energy(grey, 1) + 0.5) / (_edge_energy(grey, 4) + 0.5)
+    side = np.sqrt(original_size[0] * original_size[1]) if original_size else np.nan
+    return [brightness, sharpness, (float(grey.std()) + 1) / brightness, float(red / blue), float(side)]
+
+
+def _edge_energy(grey: Floats, step: int) -> float:
+    """The root mean square of second differences `step` pixels apart, down plus across."""
+    down = grey[2 * step :] - 2 * grey[step:-step] + grey[: -2 * step]
+    across = grey[:, 2 * step :] - 2 * grey[:, step:-step] + grey[:, : -2 * step]
+    return sum(float(np.sqrt(np.square(each).mean())) for each in (down, across) if each.size)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
-# The InferenceId of a release's own questions about known images, which are no caller's traffic.
+# The InferenceId of a release's smoke test, whose requests are no caller's traffic.
 RELEASE_CHECK = "nestling-release-check"
 
 
@@ -17,11 +17,11 @@ class CapturedRequest(NamedTuple):
     media_type: str
     body: bytes
     images: int
-    """As many as were answered in JSON, and otherwise taken to be one."""
+    """The number of predictions in a JSON response. Any other request is taken to hold one image."""
 
 
 def read_captures(lines: Iterable[bytes]) -> Iterator[CapturedRequest]:
-    """A line that is damaged is passed over, since the others are as good a sample without it."""
+    """The callers' requests. A damaged line is skipped, since the others are still a fair sample."""
     for line in lines:
         with suppress(ValueError, LookupError, TypeError, AttributeError):
             if (captured := _parse(json.loads(line))).id != RELEASE_CHECK:
@@ -29,15 +29,15 @@ def read_captures(lines: Iterable[bytes]) -> Iterator[CapturedRequest]:
 
 
 def _parse(record: dict[str, Any]) -> CapturedRequest:
-    data, about = record["captureData"], record["eventMetadata"]
-    asked, answered, reply = data["endpointInput"], data.get("endpointOutput", {}), {}
-    if "json" in answered.get("observedContentType", ""):
-        reply = json.loads(_body(answered))
+    data, metadata = record["captureData"], record["eventMetadata"]
+    request, response, reply = data["endpointInput"], data.get("endpointOutput", {}), {}
+    if "json" in response.get("observedContentType", ""):
+        reply = json.loads(_body(response))
     return CapturedRequest(
-        id=about.get("inferenceId") or reply.get("id") or about["eventId"],
-        time=datetime.fromisoformat(about["inferenceTime"]),
-        media_type=asked["observedContentType"].partition(";")[0].strip().lower(),
-        body=_body(asked),
+        id=metadata.get("inferenceId") or reply.get("id") or metadata["eventId"],
+        time=datetime.fromisoformat(metadata["inferenceTime"]),
+        media_type=request["observedContentType"].partition(";")[0].strip().lower(),
+        body=_body(request),
         images=len(reply.get("predictions", ())) or 1,
     )
 

@@ -1,4 +1,4 @@
-"""What is stored of a check of the traffic, and of a list of images to label."""
+"""The stored documents of drift checks, and of lists of images to label."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -9,6 +9,8 @@ from nestling.core.dataset.splits import UNLESS_NONE, Span
 from nestling.core.runs.steps import JobSpec
 from nestling.core.storage.documents import Document, now
 from nestling.core.tasks import TaskName
+
+SuggestionKind = Literal["new", "unknown", "unsure", "random"]
 
 
 class StoredAnswer(BaseModel):
@@ -26,24 +28,24 @@ class StoredAnswer(BaseModel):
 
 
 class TrafficJobSpec(JobSpec):
-    """What a job is told."""
+    """What a Watch or Suggest job is to do."""
 
     version: int
     run: str
     files: list[str] = Field(default_factory=list)
     """The keys of the captures to read."""
     share: float = 1
-    """How much of the callers' traffic those hold, by the capture's share and by their bytes."""
+    """The share of all the callers' traffic that those files hold."""
     count: int = 0
     """How many images to suggest."""
     source: str | None = None
     """What to suggest from, if not the captures."""
     cached: bool = False
-    """The cache can hold the images, as a run with the version's backbone would want them."""
+    """Whether the images' embeddings by the version's backbone can be kept in the cache."""
 
 
 class CheckedImage(StoredAnswer):
-    """A captured image that a check looked at."""
+    """A captured image in a check's window."""
 
     id: str
     time: datetime
@@ -58,7 +60,7 @@ class DriftFinding(BaseModel):
     size: float
     """A ratio for a measure, and otherwise a share of the traffic."""
     examples: list[int]
-    """Places among the check's images, the most telling first."""
+    """Indices into the check's images, the clearest example first."""
 
 
 class HourlyTraffic(BaseModel):
@@ -68,13 +70,13 @@ class HourlyTraffic(BaseModel):
 
 
 class DriftCheck(Document):
-    """It is written last."""
+    """The result of a Watch job, which writes it last."""
 
     id: str
     created: datetime = Field(default_factory=now)
     version: int
     captured: int = 0
-    """The images in the captures that were read, of which `images` were looked at."""
+    """The images in the captures that were read, of which `images` were sampled."""
     hours: list[HourlyTraffic] = Field(default_factory=list)
     last_request: datetime | None = None
     images: int = 0
@@ -86,7 +88,7 @@ class DriftCheck(Document):
     expected: dict[str, float] = Field(default_factory=dict)
     """Each answer's share of the version's held-out images."""
     measures: dict[str, float] = Field(default_factory=dict)
-    """The usual captured image's against the usual known one's."""
+    """For each pixel statistic, the window's geometric mean over the reference images'."""
     findings: list[DriftFinding] = Field(default_factory=list)
 
     @property
@@ -99,7 +101,7 @@ class CaptureCursor(BaseModel):
 
     through: datetime | None = None
     recent: list[str] = Field(default_factory=list)
-    """Those from just before `through`, since a file can appear after one with a later time."""
+    """The checked files from just before `through`, since a file can appear after one with a later time."""
 
 
 class PendingCheck(BaseModel):
@@ -113,14 +115,14 @@ class WatchState(Document):
     pending: PendingCheck | None = None
     started: datetime | None = None
     checks: list[str] = Field(default_factory=list)
-    """The ids of those that have not expired, oldest first."""
+    """The ids of the checks that have not expired, oldest first."""
     told: list[str] = Field(default_factory=list)
-    """The version and kind of each drift that the topic has heard of, and that have gone on since."""
+    """The version and kind of each continuing drift that the topic has been notified of."""
 
 
 class SuggestedImage(StoredAnswer):
     uri: str
-    kind: Literal["new", "unknown", "unsure", "random"]
+    kind: SuggestionKind
     reason: str
     picture: Span
 
@@ -131,7 +133,7 @@ class SuggestedImage(StoredAnswer):
 
 
 class SuggestionList(Document):
-    """It is written last."""
+    """The result of a Suggest job, which writes it last."""
 
     id: str
     created: datetime = Field(default_factory=now)
@@ -149,7 +151,7 @@ class SuggestionList(Document):
 
 
 class SuggestionLabels(Document):
-    """What people have said of suggested images."""
+    """The labels that people have given to suggested images."""
 
     labels: dict[str, list[str]] = Field(default_factory=dict)
     """By URI."""

@@ -1,0 +1,194 @@
+"""Checks a window of captured traffic for drift from the version's reference images."""
+
+import base64
+import io
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import islice
+
+import numpy as np
+from PIL import Image
+
+from nestling.analysis.arrays import Floats, Indices, Mask
+from nestling.analysis.drift.findings import find_drift
+from nestling.analysis.drift.images import ImageSet, measure
+from nestling.analysis.drift.z_tests import measure_shifts
+from nestling.analysis.splits.families import families_of
+from nestling.core.dataset.patches import features_key
+from nestling.core.dataset.splits import DatasetRow, DatasetSummary, SplitName
+from nestling.core.errors import NestlingError
+from nestling.core.tasks import TASKS
+from nestling.core.traffic.documents import (
+    CheckedImage,
+    DriftCheck,
+    DriftFinding,
+    HourlyTraffic,
+    TrafficJobSpec,
+)
+from nestling.core.traffic.keys import CheckKeys
+from nestling.serving.answers import Answers
+from nestling.serving.images import ImageError, decode, pixels_of
+from nestling.serving.outputs import FEATURES, PATCHES
+from nestling.serving.sessions import cores
+from training.context import Job, say
+from training.data.originals import THUMBNAIL_SIZE, as_jpeg, thumbnail
+from training.data.shards import patches_of
+from training.evaluation.predictor import Predictor, embeddings_of
+from training.tasks.uncertainty import UNCERTAINTY
+from training.traffic.images import (
+    CapturedImage,
+    InspectedImage,
+    embeddings_or_scores,
+    inspect_images,
+    original_if_readable,
+    sample_captures,
+    size_of,
+)
+
+# A larger window would only show changes that are too small to be alarms.
+_WINDOW_SIZE = 1000
+# A split's rows are in the order of their hashes, so its first are a uniform sample.
+_REFERENCE_SIZES: dict[SplitName, int] = {"test": 500, "validation": 200, "train": 800}
+# The cache does not keep a large image's size, so this many originals are fetched to measure it.
+_ORIGINALS = 200
+_SHEET_COLUMNS, _SHEET_ROWS_PER_FINDING = 6, 2
+
+
+def check_drift(job: Job, keys: CheckKeys, spec: TrafficJobSpec) -> DriftCheck:
+    """Stores the checked images and a sheet of examples, and returns the result, which is stored last."""
+    predictor = Predictor(job, with_patches=True)
+    classes, pixel_range = predictor.card.classes, predictor.card.preprocessing.pixel_range
+    sample, hourly = sample_captures(job, spec.files, _WINDOW_SIZE, pixel_range)
+    more = [FEATURES, PATCHES] if predictor.patch_width else []
+    captured, images = inspect_images(predictor, sample, CapturedImage.read, more_outputs=more)
+    hours = [HourlyTraffic(time=time, images=count / spec.share) for time, count in sorted(hourly.items())]
+    check = DriftCheck(id=keys.id, version=spec.version, captured=hourly.total(), hours=hours)
+    if not images:
+        return check
+
+    answers = predictor.answer([image.outputs for image in images])
+    window = _window(images, answers)
+    reference, held_out = _reference(job, predictor)
+    check.images, check.families, check.last_request = (
+        len(images),
+        len(set(window.families)),
+        captured[-1].time,
+    )
+    check.unknown, check.review = int(answers.unknown.sum()), int(answers.review.sum())
+    check.classes = dict(zip(classes, answers.chosen.sum(axis=0).tolist(), strict=True))
+    check.expected = dict(zip(classes, reference.answers[held_out].mean(axis=0).tolist(), strict=True))
+    check.measures = {shift.measure.name: shift.ratio for shift in measure_shifts(window, reference)}
+    check.findings = find_drift(window, reference, held_out, classes, UNCERTAINTY[job.plan.task].margins)
+
+    thumbnails = [thumbnail(decode(image.read(), THUMBNAIL_SIZE, pixel_range)) for image in captured]
+    checked = [
+        CheckedImage(**answer, id=image.id, time=image.time, thumbnail=base64.b64encode(jpeg).decode())
+        for image, answer, jpeg in zip(captured, answers.predictions(), thumbnails, strict=True)
+    ]
+    job.bucket.write_lines(keys.images, CheckedImage, checked)
+    if check.findings:
+        job.bucket.put(keys.examples, _contact_sheet(check.findings, thumbnails), ContentType="image/jpeg")
+    return check
+
+
+def _window(images: list[InspectedImage], answers: Answers) -> ImageSet:
+    outputs = [image.outputs for image in images]
+    embeddings, has_features = embeddings_of(outputs), outputs[0].features is not None
+    vectors = embeddings_or_scores(embeddings, answers)
+    return ImageSet(
+        embeddings=vectors,
+        features=np.array([each.features for each in outputs]) if has_features else vectors[:, :0],
+        measures=np.array([image.measures for image in images]),
+        answers=answers.chosen,
+        unknown=answers.unknown,
+        # Probabilities are alike for all the images of a class, so they show no relatives.
+        families=np.arange(len(images)) if embeddings is None else families_in_traffic(embeddings),
+        patches=np.array([each.patches for each in outputs]) if has_features else None,
+    )
+
+
+def families_in_traffic(embeddings: Floats) -> Indices:
+    """Each image's family. All count as one class, since shots of one object can get different answers."""
+    distinct, copy_of = np.unique(embeddings, axis=0, return_inverse=True)
+    return families_of(distinct, [[""]] * len(distinct))[copy_of]
+
+
+def _reference(job: Job, predictor: Predictor) -> tuple[ImageSet, Mask]:
+    """A sample of the version's dataset, and a mask of its test images.
+
+    A frozen backbone embeds its training images as it does any others, so they can enlarge the sample.
+    """
+    card = predictor.card
+    is_frozen = card.backbone_key == job.plan.backbone_key
+    by_split = {split: _first_rows(job, split) for split in _REFERENCE_SIZES if is_frozen or split == "test"}
+    rows, tested = [row for part in by_split.values() for row in part], len(by_split["test"])
+
+    def measures_of(at: int) -> list[float]:
+        size = None
+        if at < _ORIGINALS and (original := original_if_readable(job, rows[at].uri)):
+            with suppress(ImageError):
+                size = size_of(original)
+        return measure(pixels_of(job.bucket.get_span(rows[at].pixels), card.preprocessing), size)
+
+    def patches_from(pixels: bytes) -> Floats:
+        return np.asarray(predictor.run(pixels, [PATCHES]).patches)
+
+    say(f"Measuring {len(rows):,} known images")
+    with ThreadPoolExecutor(4 * cores()) as pool:
+        measures = np.array(list(pool.map(measures_of, range(len(rows)))))
+    counts = {job.keys.split(split, ".npy"): len(part) for split, part in by_split.items()}
+    if is_frozen:
+        embeddings = np.concatenate([_array_head(job, key, count) for key, count in counts.items()])
+    else:
+        embeddings = _embed(job, predictor, rows)
+    features, patches = embeddings[:, :0], None
+    if width := predictor.patch_width:
+        features = np.concatenate(
+            [_array_head(job, features_key(key), count) for key, count in counts.items()]
+        )
+        patches = np.array(list(patches_of(job, rows, width, patches_from)), np.float16)
+
+    dataset_classes = job.bucket.read(job.keys.summary, DatasetSummary).classes
+    stored = job.bucket.read_lines(job.keys.predictions, TASKS[job.plan.task].prediction)
+    predictions = list(islice(stored, tested))
+    answered = [each.outcome().given for each in predictions]
+    answered += [{dataset_classes[number] for number in row.numbers} for row in rows[tested:]]
+    answers = np.array([[name in names for name in card.classes] for names in answered])
+    unknown = np.array([each.unknown for each in predictions] + [False] * (len(rows) - tested))
+    families = np.array([-1 - at if row.family is None else row.family for at, row in enumerate(rows)])
+    reference = ImageSet(embeddings, features, measures, answers, unknown, families, patches)
+    return reference, np.arange(len(rows)) < tested
+
+
+def _first_rows(job: Job, split: SplitName) -> list[DatasetRow]:
+    with job.bucket.open_buffered(job.keys.split(split, ".jsonl")) as lines:
+        return list(map(DatasetRow.model_validate_json, islice(lines, _REFERENCE_SIZES[split])))
+
+
+def _array_head(job: Job, key: str, count: int) -> Floats:
+    """The first rows of a stored array. The rest, which may be gigabytes, are not fetched."""
+    with job.bucket.open_buffered(key) as file:
+        np.lib.format.read_magic(file)
+        (_, width), _, dtype = np.lib.format.read_array_header_1_0(file)
+        return np.frombuffer(file.read(count * width * dtype.itemsize), dtype).reshape(count, width)
+
+
+def _embed(job: Job, predictor: Predictor, rows: list[DatasetRow]) -> Floats:
+    _, images = inspect_images(predictor, [row.pixels for row in rows], job.bucket.get_span, "known image")
+    if len(images) < len(rows):
+        raise NestlingError(
+            "The cache's copies of the version's test images are damaged. Make a new version."
+        )
+    outputs = [image.outputs for image in images]
+    return embeddings_or_scores(embeddings_of(outputs), predictor.answer(outputs))
+
+
+def _contact_sheet(findings: list[DriftFinding], thumbnails: list[bytes]) -> bytes:
+    """One JPEG with each finding's clearest examples, for a notification to link to."""
+    side, per_finding = THUMBNAIL_SIZE + 4, _SHEET_COLUMNS * _SHEET_ROWS_PER_FINDING
+    sheet = Image.new("RGB", (_SHEET_COLUMNS * side, len(findings) * _SHEET_ROWS_PER_FINDING * side), "white")
+    for number, finding in enumerate(findings):
+        for cell, example in enumerate(finding.examples[:per_finding], number * per_finding):
+            row, column = divmod(cell, _SHEET_COLUMNS)
+            sheet.paste(Image.open(io.BytesIO(thumbnails[example])), (column * side, row * side))
+    return as_jpeg(sheet, quality=85)
