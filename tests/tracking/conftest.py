@@ -7,7 +7,7 @@ from moto import mock_aws
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
-from nestling.core.runs.tracking import Link, TrackingKeys
+from nestling.core.runs.tracking import MlflowRunRef, TrackingKeys
 from nestling.core.settings import resolve
 from training.tracking.runs import Runs
 from training.tracking.server import create_database, mlflow
@@ -47,7 +47,7 @@ class World:
 
     @property
     def link(self):
-        return self.bucket.find(TrackingKeys(RUN).link, Link)
+        return self.bucket.find(TrackingKeys(RUN).link, MlflowRunRef)
 
     @property
     def logged(self):

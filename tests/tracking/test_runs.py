@@ -12,8 +12,8 @@ import pytest
 from nestling.serving.inference import model_fn, transform_fn
 from tests.serving.models import BLUE, CLASSES, RED, encoded, plain, write_model
 from tests.tracking.conftest import RUN
+from training.tracking.artifacts import save_model
 from training.tracking.journal import Entry
-from training.tracking.model import save_model
 from training.tracking.server import mlflow
 
 

@@ -17,7 +17,7 @@ from nestling.core.dataset.rows import DataReport, Problem, Row
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary
 from nestling.core.history import History, Verification
 from nestling.core.runs.run import Plan, RememberedRun, Run
-from nestling.core.runs.tracking import Link, Order
+from nestling.core.runs.tracking import MlflowRunRef, TrackJobSpec
 from nestling.core.settings import Settings, parse_toml, resolve
 from nestling.core.storage import formats, released
 from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri
@@ -39,8 +39,8 @@ DOCUMENTS = {
     r"/dataset\.json$": DatasetSummary,
     r"/evaluation\.json$": Evaluation,
     r"/tuning\.json$": BestTrial,
-    r"/order\.json$": Order,
-    r"/tracking/mlflow\.json$": Link,
+    r"/order\.json$": TrackJobSpec,
+    r"/tracking/mlflow\.json$": MlflowRunRef,
     r"/backbone\.json$": BackboneRecord,
 }
 TABLES = {

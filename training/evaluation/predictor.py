@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import tarfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +23,7 @@ from nestling.core.dataset.rows import Problem, Row
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.errors import NestlingError
 from nestling.core.runs.run import Run
-from nestling.core.storage.layout import RunKeys, S3Uri, backbone_graph
+from nestling.core.storage.layout import RunKeys, backbone_graph
 from nestling.serving.answers import Answers, Calibrated
 from nestling.serving.card import Card
 from nestling.serving.classifier import Classifier
@@ -51,9 +50,7 @@ class UnpackedModel:
         record = job.bucket.read(RunKeys(run).record if run else job.keys.record, Run)
         artifact = record.as_trained if as_trained else record.model
         assert artifact
-        self._job, self.folder = job, job.scratch / record.id
-        with tarfile.open(fileobj=job.bucket.open(S3Uri.parse(artifact).key), mode="r|gz") as archive:
-            archive.extractall(self.folder, filter="data")
+        self._job, self.folder = job, job.bucket.unpack(artifact, job.scratch / record.id)
         self.calibrated = Calibrated.load(self.folder)
 
     @property

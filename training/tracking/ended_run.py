@@ -1,14 +1,12 @@
 """Logs an ended run to MLflow, including whatever its training jobs did not send themselves."""
 
 import shutil
-import tarfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nestling.aws.bucket import Bucket
 from nestling.aws.clients import unless_missing
 from nestling.aws.jobs import Jobs
 from nestling.aws.tuning.jobs import plain
@@ -16,13 +14,13 @@ from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import NotFoundError
 from nestling.core.runs.run import Run
 from nestling.core.runs.steps import JobRef
-from nestling.core.runs.tracking import Order
-from nestling.core.storage.layout import RunKeys, S3Uri
+from nestling.core.runs.tracking import TrackJobSpec
+from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks import TASKS
 from training.context import Job, say
-from training.tracking import journal, scores
+from training.tracking import journal
+from training.tracking.artifacts import evaluation_metrics, save_model, write_evaluation
 from training.tracking.journal import Entry
-from training.tracking.model import save_model
 from training.tracking.runs import Runs, TrackedRun, milliseconds
 
 # A run is running only if someone retried it while this job was starting.
@@ -78,11 +76,11 @@ class _TrainingJob:
         prefix = self._description["OutputDataConfig"]["S3OutputPath"].rstrip("/")
         (folder := self.folder / "output").mkdir(parents=True)
         with suppress(NotFoundError):  # SageMaker uploads nothing for a job that wrote nothing.
-            unpack(self._job.bucket, f"{prefix}/{self.name}/output/output.tar.gz", folder)
+            self._job.bucket.unpack(f"{prefix}/{self.name}/output/output.tar.gz", folder)
         return folder
 
 
-def log_run(job: Job, spec: Order) -> None:
+def log_run(job: Job, spec: TrackJobSpec) -> None:
     """Logs the run's tags, dataset, evaluation, training jobs, logs and model."""
     run = job.bucket.read(job.keys.record, Run)
     runs = Runs(job.clients, job.bucket, spec.uri, run.id, job.plan.settings, milliseconds(run.created))
@@ -98,7 +96,7 @@ def log_run(job: Job, spec: Order) -> None:
             _log_training(training, source, runs, artifacts)
         _write_logs(job, source, artifacts / "logs")
         if source.model and source.step("evaluate").settled and job.plan.settings.tracking.log_model:
-            save_model(unpack(job.bucket, source.model, job.scratch / "model"), artifacts / "model")
+            save_model(job.bucket.unpack(source.model, job.scratch / "model"), artifacts / "model")
         tracked.folder(artifacts)
     finally:
         ended = milliseconds(run.finished) if run.finished else None
@@ -106,7 +104,7 @@ def log_run(job: Job, spec: Order) -> None:
     say(f"Logged as MLflow run {tracked.link.run_id}")
 
 
-def _tags(run: Run, spec: Order) -> dict[str, object]:
+def _tags(run: Run, spec: TrackJobSpec) -> dict[str, object]:
     tags = {
         "nestling.status": run.status,
         "nestling.reasons": "\n".join(run.reasons),
@@ -132,8 +130,8 @@ def _log_evaluation(job: Job, run: Run, tracked: TrackedRun, artifacts: Path) ->
     if not (head := job.bucket.head(key)):
         return
     evaluation = job.bucket.read(key, TASKS[run.task].evaluation)
-    tracked.entries([scores.metrics_entry(evaluation, milliseconds(head["LastModified"]))])
-    scores.write_files(evaluation, artifacts / "evaluation")
+    tracked.entries([evaluation_metrics(evaluation, milliseconds(head["LastModified"]))])
+    write_evaluation(evaluation, artifacts / "evaluation")
 
 
 def _log_training(training: _TrainingJob, run: Run, runs: Runs, artifacts: Path) -> None:
@@ -184,9 +182,3 @@ def _trials(job: Job, tuning: str) -> list[str]:
         )
         return sorted(trial["TrainingJobName"] for trial in found)
     return []
-
-
-def unpack(bucket: Bucket, uri: str, folder: Path) -> Path:
-    with tarfile.open(fileobj=bucket.open(S3Uri.parse(uri).key), mode="r|gz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
-from nestling.core.runs.tracking import Link, TrackingKeys
+from nestling.core.runs.tracking import MlflowRunRef, TrackingKeys
 from nestling.core.settings import Settings, flatten
 from nestling.core.storage.archives import digest
 from nestling.core.storage.names import project_of
@@ -24,9 +24,9 @@ _PARENT = "mlflow.parentRunId"
 
 
 class TrackedRun:
-    """Logging the same thing twice logs it once, so a resumed or repeated job need not know what was sent."""
+    """An MLflow run whose logging is idempotent, so a resumed or repeated job need not know what was sent."""
 
-    def __init__(self, client: mlflow.MlflowClient, link: Link) -> None:
+    def __init__(self, client: mlflow.MlflowClient, link: MlflowRunRef) -> None:
         self._client, self.link, self._id = client, link, link.run_id
         logged = client.get_run(self._id).data
         self._params = set(logged.params)
@@ -42,23 +42,29 @@ class TrackedRun:
         for entry in entries:
             params |= entry.params
             for name, value in entry.metrics.items():
-                if (point := (key(name), entry.step, entry.milliseconds)) not in self._points:
+                if (point := (mlflow_key(name), entry.step, entry.milliseconds)) not in self._points:
                     self._points.add(point)
-                    points.append(mlflow.entities.Metric(key(name), value, entry.milliseconds, entry.step))
+                    points.append(
+                        mlflow.entities.Metric(mlflow_key(name), value, entry.milliseconds, entry.step)
+                    )
         self.params(params)
         if points:
             self._client.log_batch(self._id, metrics=points)  # The client splits it at the batch limit.
 
     def params(self, values: Mapping[str, object]) -> None:
         """MLflow refuses to change a parameter, so the first value stands."""
-        new = {key(name): value for name, value in values.items() if key(name) not in self._params}
+        new = {
+            mlflow_key(name): value for name, value in values.items() if mlflow_key(name) not in self._params
+        }
         params = [mlflow.entities.Param(name, str(value)[:MAX_PARAM]) for name, value in new.items()]
         for start in range(0, len(params), _TEXTS_IN_A_BATCH):
             self._client.log_batch(self._id, params=params[start : start + _TEXTS_IN_A_BATCH])
         self._params |= new.keys()
 
     def tags(self, values: Mapping[str, object]) -> None:
-        tags = [mlflow.entities.RunTag(key(name), str(value)[:MAX_TAG]) for name, value in values.items()]
+        tags = [
+            mlflow.entities.RunTag(mlflow_key(name), str(value)[:MAX_TAG]) for name, value in values.items()
+        ]
         for start in range(0, len(tags), _TEXTS_IN_A_BATCH):
             self._client.log_batch(self._id, tags=tags[start : start + _TEXTS_IN_A_BATCH])
 
@@ -81,7 +87,7 @@ class TrackedRun:
 
 
 class Runs:
-    """The bucket says which MLflow run is whose, so every job and attempt finds the same one."""
+    """Finds or creates a run's MLflow runs. The bucket records them, so every job finds the same ones."""
 
     def __init__(
         self,
@@ -99,7 +105,7 @@ class Runs:
 
     @cached_property
     def main(self) -> TrackedRun:
-        run = TrackedRun(self._client, self._bucket.find(self._keys.link, Link) or self._start_main())
+        run = TrackedRun(self._client, self._bucket.find(self._keys.link, MlflowRunRef) or self._start_main())
         if run.link.run_id in self._made:
             self.describe(run)  # Two that log one parameter at once can both be refused.
         return run
@@ -114,12 +120,12 @@ class Runs:
 
     def trial(self, job: str, started: int | None = None) -> TrackedRun:
         parent, where = self.main.link, self._keys.trial(job)
-        link = self._bucket.find(where, Link) or self._create(
+        link = self._bucket.find(where, MlflowRunRef) or self._create(
             where, parent.experiment_id, job, started, {_PARENT: parent.run_id}
         )
         return TrackedRun(self._client, link)
 
-    def _start_main(self) -> Link:
+    def _start_main(self) -> MlflowRunRef:
         tracking = self._settings.tracking
         name = tracking.run_name or self._run
         if not tracking.run_id:
@@ -127,19 +133,19 @@ class Runs:
         experiment = self._client.get_run(tracking.run_id).info.experiment_id
         if tracking.nested:
             return self._create(self._keys.link, experiment, name, self._started, {_PARENT: tracking.run_id})
-        link = Link(uri=self._uri, experiment_id=experiment, run_id=tracking.run_id)
+        link = MlflowRunRef(uri=self._uri, experiment_id=experiment, run_id=tracking.run_id)
         self._bucket.write(self._keys.link, link)
         return link
 
     def _create(
         self, where: str, experiment: str, name: str, started: int | None, tags: dict[str, str]
-    ) -> Link:
+    ) -> MlflowRunRef:
         """Trials that start together each make a parent. The first to be stored stands."""
         made = self._client.create_run(experiment, started, tags, name).info.run_id
         self._made.add(made)
-        ours = Link(uri=self._uri, experiment_id=experiment, run_id=made)
+        ours = MlflowRunRef(uri=self._uri, experiment_id=experiment, run_id=made)
         self._bucket.swap(where, lambda old: old or ours.model_dump_json().encode())
-        link = self._bucket.read(where, Link)
+        link = self._bucket.read(where, MlflowRunRef)
         if link != ours:
             self._client.set_terminated(made, "KILLED")
             with suppress(mlflow.MlflowException):  # The server may not let jobs delete.
@@ -165,7 +171,7 @@ def milliseconds(time: datetime) -> int:
     return int(time.timestamp() * 1000)
 
 
-def key(name: str) -> str:
+def mlflow_key(name: str) -> str:
     """A name that MLflow takes. One that had to change ends in a hash, so that two never become one."""
     parts = [re.sub(r"[^\w.\- :]|^\.|^$", "_", part) for part in name.split("/")]
     if (clean := "/".join(parts)) == name and len(name) <= MAX_NAME:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import random
+import tarfile
 import tempfile
 import time
 import zlib
@@ -86,6 +87,12 @@ class Bucket:
     def download(self, key: str, path: Path) -> Path:
         self._s3.download_file(self.name, key, str(path))
         return path
+
+    def unpack(self, uri: str, folder: Path) -> Path:
+        """Extracts one of the bucket's .tar.gz archives, such as a model."""
+        with tarfile.open(fileobj=self.open(S3Uri.parse(uri).key), mode="r|gz") as archive:
+            archive.extractall(folder, filter="data")
+        return folder
 
     def objects(self, prefix: str) -> Iterator[dict[str, Any]]:
         return self._clients.pages("s3", "list_objects_v2", "Contents", Bucket=self.name, Prefix=prefix)

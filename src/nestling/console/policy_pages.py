@@ -34,7 +34,7 @@ pages = Blueprint("policies", __name__, url_prefix="/runs/<run>/policy")
 def show(run: str) -> str:
     found = api().get("runs", run)
     try:
-        chosen = _asked(found)
+        chosen = _requested_trade_off(found)
     except NotFoundError:
         return render_template("console/policy.html", trade=None)
     trade = chosen.view()
@@ -42,19 +42,19 @@ def show(run: str) -> str:
         "console/policy.html",
         run=found,
         trade=trade,
-        state=_state(chosen),
+        state=_form_state(chosen),
         about=chosen.held.about,
         steps={"costs": COSTS, "precisions": [round(100 * each, 1) for each in PRECISIONS]},
         settings=chosen.decision.assignments,
         charts=charts.trade_off(trade),
-        is_own=chosen.decision == _source(found)[2],
+        is_own=chosen.decision == _held_out(found)[2],
     )
 
 
 @pages.get("/images/<any(missed, false_alarms, review):name>")
 def images(run: str, name: ImageSet) -> str:
     found = api().get("runs", run)
-    chosen, bucket = _asked(found), _source(found)[0]
+    chosen, bucket = _requested_trade_off(found), _held_out(found)[0]
 
     def pictured(rows: Sequence[int]) -> list[View]:
         with ThreadPoolExecutor(8) as pool:
@@ -66,20 +66,20 @@ def images(run: str, name: ImageSet) -> str:
 
     page = Paging(after=request.args.get("after", "0")[:20]).forwards(chosen.rows(name), pictured)
     return render_template(
-        "console/policy_images.html", run=found, name=name, page=page, state=_state(chosen)
+        "console/policy_images.html", run=found, name=name, page=page, state=_form_state(chosen)
     )
 
 
 @pages.post("")
 def use(run: str) -> Response:
-    decision = _asked(api().get("runs", run)).decision
+    decision = _requested_trade_off(api().get("runs", run)).decision
     started = api().post("runs", run, "policy", **decision.model_dump())
     return redirect(url_for("runs.show", run=started["id"]), 303)
 
 
-def _asked(run: View) -> TradeOff:
+def _requested_trade_off(run: View) -> TradeOff:
     """The run's own policy or else the form's `decision`, with whatever of it the controls have moved."""
-    (_, held, own), values = _source(run), request.values
+    (_, held, own), values = _held_out(run), request.values
     try:
         decision = (
             resolve({"decision": json.loads(values["decision"])}).decision if "decision" in values else own
@@ -97,17 +97,17 @@ def _asked(run: View) -> TradeOff:
     return TradeOff.of(held, resolve({"decision": chosen.decision.model_dump()}).decision, chosen.focus)
 
 
-def _state(chosen: TradeOff) -> dict[str, str]:
+def _form_state(chosen: TradeOff) -> dict[str, str]:
     focus = f"{'but' if chosen.focus.others else 'only'}:{chosen.focus.name}"
     return {"decision": chosen.decision.model_dump_json(), "focus": focus}
 
 
-def _source(run: View) -> tuple[Bucket, PolicyFitter, Decision]:
-    return _load(clients(), run["manifest"]["bucket"], run["reused"] or run["id"], run["finished"])
+def _held_out(run: View) -> tuple[Bucket, PolicyFitter, Decision]:
+    return _read_held_out(clients(), run["manifest"]["bucket"], run["reused"] or run["id"], run["finished"])
 
 
 @lru_cache(4)
-def _load(
+def _read_held_out(
     aws: Clients, bucket_name: str, run: str, _finished: str | None
 ) -> tuple[Bucket, PolicyFitter, Decision]:
     """A retry can train the run again, and then it has finished at another time."""

@@ -70,6 +70,10 @@ class Suspect(BaseModel):
     thumbnail: Span
     tags: Annotated[list[str] | None, UNLESS_NONE] = None
 
+    @property
+    def labels(self) -> list[str]:
+        return [self.label] if self.tags is None else self.tags
+
 
 class DataReport(Document):
     images: int = 0

@@ -12,7 +12,7 @@ from nestling.core.storage.layout import RunKeys
 STACK_URI_VARIABLE = "NESTLING_MLFLOW_URI"
 
 
-class Link(Document):
+class MlflowRunRef(Document):
     """An MLflow run."""
 
     uri: str
@@ -23,7 +23,7 @@ class Link(Document):
 class Tracked(BaseModel):
     """The part of a run's record that is written after the run has ended."""
 
-    mlflow: Link | None = None
+    mlflow: MlflowRunRef | None = None
     step: Step = Field(default_factory=lambda: Step(name="track"))
     covers: datetime | None = None
     """The end of the run that `step` is for. A retry gives the run a later one, to be tracked again."""
@@ -35,7 +35,7 @@ class Tracked(BaseModel):
         )
 
 
-class Order(Document):
+class TrackJobSpec(Document):
     """What the Track job cannot read from the run's record or plan."""
 
     uri: str

@@ -31,37 +31,37 @@ class ImageQuery(Paging):
 
 
 def image_page(evidence: Evidence, query: ImageQuery) -> View:
-    found = [image for image in _members(evidence, query) if _matches(image, query)]
+    found = [image for image in _image_set(evidence, query) if _matches(image, query)]
     return query.forwards(found, lambda images: _with_thumbnails(evidence, images))
 
 
 def full_image(evidence: Evidence, uri: str) -> View:
     """The copy that the pipeline keeps: a small file as it was, and a large one as the model sees it."""
-    for image in _likeliest_first(evidence, uri):
+    for image in _cheapest_first(evidence, uri):
         if image.uri == uri:
             return _facts(image) | {"image": _encoded(evidence.bucket, image.pixels)}
     raise NotFoundError(f"{uri!r} is not among the test images or the audit's of run {evidence.run.id}.")
 
 
-def _likeliest_first(evidence: Evidence, uri: str) -> Iterator[Image]:
+def _cheapest_first(evidence: Evidence, uri: str) -> Iterator[Image]:
     """Each table is read only if those before it lack the image."""
     yield from (*evidence.data_report.suspects, *evidence.data_report.outliers)
     yield from evidence.notable
     yield from evidence.mentioning(uri)
 
 
-def _members(evidence: Evidence, query: ImageQuery) -> Sequence[Image]:
+def _image_set(evidence: Evidence, query: ImageQuery) -> Sequence[Image]:
     """The most suspicious, or the most confident, first."""
     name = query.set
     if name in ("suspects", "outliers"):
         return evidence.data_report.suspects if name == "suspects" else evidence.data_report.outliers
     comparison = evidence.evaluation and evidence.evaluation.comparison
     # A class that only one of the two knows is left out of the comparison, so it fixes and breaks nothing.
-    apart = {*comparison.added_classes, *comparison.lost_classes} if comparison else set()
+    unshared = {*comparison.added_classes, *comparison.lost_classes} if comparison else set()
 
     def belongs(p: BasePrediction) -> bool:
         if name in ("fixed", "broken"):
-            return p.outcome(apart).gain == (1 if name == "fixed" else -1)
+            return p.outcome(unshared).gain == (1 if name == "fixed" else -1)
         return name == "test" or p.outcome().wrong
 
     only_mistakes = REVIEWS[evidence.run.task].selects_only_mistakes(query.label, query.predicted)
@@ -72,8 +72,7 @@ def _members(evidence: Evidence, query: ImageQuery) -> Sequence[Image]:
 
 def _matches(image: Image, query: ImageQuery) -> bool:
     if isinstance(image, Suspect):
-        labels = [image.label] if image.tags is None else image.tags
-        return query.label in (None, *labels) and query.predicted in (None, image.suggested)
+        return query.label in (None, *image.labels) and query.predicted in (None, image.suggested)
     truth, given, *_ = image.outcome()
     if query.set == "mistakes":  # An image may be right about one tag, and a mistake for another.
         truth, given = truth - given, given - truth

@@ -5,7 +5,7 @@ from contextlib import suppress
 from nestling.core.errors import OvertakenError
 from nestling.core.runs.run import Plan, Run
 from nestling.core.runs.steps import Failure, Transition
-from nestling.core.runs.tracking import Link, Order, TrackingKeys
+from nestling.core.runs.tracking import MlflowRunRef, TrackingKeys, TrackJobSpec
 from nestling.core.storage import released
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep, drive
@@ -66,7 +66,7 @@ def _track(services: Services, run: Run, caught: Failure | None) -> Transition |
         step.end("skipped")
         return None
     if run.reused and _is_tracked_alike(services, run.reused, plan):
-        run.tracking.mlflow = services.bucket.find(TrackingKeys(run.reused).link, Link)
+        run.tracking.mlflow = services.bucket.find(TrackingKeys(run.reused).link, MlflowRunRef)
         step.end(cached=True)
         return None
     try:
@@ -89,7 +89,9 @@ def _is_tracked_alike(services: Services, earlier: str, plan: Plan) -> bool:
 
 def _request(services: Services, run: Run, plan: Plan, name: str) -> Request:
     tracking = plan.settings.tracking
-    order = Order(uri=tracking.server(services.stack.mlflow_uri), version_arn=_version_arn(services, run))
+    order = TrackJobSpec(
+        uri=tracking.server(services.stack.mlflow_uri), version_arn=_version_arn(services, run)
+    )
     services.bucket.write(TrackingKeys(run.id).order, order)
     arguments = ["--bucket", services.bucket.name, "--run", run.id]
     requests = Requests(services.stack, run.project, plan.code)
@@ -97,7 +99,7 @@ def _request(services: Services, run: Run, plan: Plan, name: str) -> Request:
 
 
 def _link_mlflow_run(services: Services, run: Run) -> None:
-    link = run.tracking.mlflow = services.bucket.find(TrackingKeys(run.id).link, Link)
+    link = run.tracking.mlflow = services.bucket.find(TrackingKeys(run.id).link, MlflowRunRef)
     if link and (arn := _version_arn(services, run)):
         # The registry remembers only a package's last writer, so log who decided before writing to it.
         decisions.observe(services, run.project)

@@ -1,17 +1,25 @@
-"""An evaluation, as MLflow's metrics and files."""
+"""What MLflow is given of a run's result: its test metrics, its evaluation's files, and its model."""
 
+import shutil
+import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
+from nestling import serving
+from nestling.core.storage.archives import digest
 from nestling.core.tasks.documents import BaseEvaluation
 from nestling.core.tasks.review import REVIEWS
+from nestling.serving.card import Card
 from training.tracking.journal import Entry
+from training.tracking.server import mlflow
 
 MAX_PLOTTED_CLASSES = 50
+_MODEL_REQUIREMENTS = ("mlflow", "numpy", "onnxruntime", "pandas", "pillow")
 
 
-def metrics_entry(evaluation: BaseEvaluation, milliseconds: int) -> Entry:
+def evaluation_metrics(evaluation: BaseEvaluation, milliseconds: int) -> Entry:
     name, headline = evaluation.measure.replace(" ", "_"), evaluation.headline
     test = {
         name: headline.value,
@@ -33,7 +41,7 @@ def metrics_entry(evaluation: BaseEvaluation, milliseconds: int) -> Entry:
     return Entry(milliseconds=milliseconds, metrics=metrics)
 
 
-def write_files(evaluation: BaseEvaluation, folder: Path) -> None:
+def write_evaluation(evaluation: BaseEvaluation, folder: Path) -> None:
     folder.mkdir()
     (folder / "evaluation.json").write_text(evaluation.model_dump_json(indent=2), encoding="utf-8")
     matrix = REVIEWS[evaluation.task].confusion_matrix(evaluation)
@@ -59,3 +67,37 @@ def _plot_confusion(matrix: dict[str, dict[str, int]], path: Path) -> None:
         colour = "white" if counts[row, column] > counts.max() / 2 else "black"
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour)
     figure.savefig(path)
+
+
+def save_model(model: Path, destination: Path) -> None:
+    """Saves a model in MLflow's pyfunc format, which loads without nestling."""
+    code = Path(serving.__file__).parent
+    sources = sorted(code.rglob("*.py"))
+    # Python imports a name once, so models made by different code must not share one.
+    name = f"nestling_{digest([path.read_text(encoding='utf-8') for path in sources])[:10]}"
+    with tempfile.TemporaryDirectory() as scratch:
+        package = Path(scratch, name)
+        shutil.copytree(code, package, ignore=shutil.ignore_patterns("__pycache__", "*.txt"))
+        mlflow.pyfunc.save_model(
+            str(destination),
+            loader_module=f"{name}.pyfunc",
+            data_path=str(model),
+            code_paths=[str(package)],
+            mlflow_model=mlflow.models.Model(signature=_signature(Card.read(model))),
+            pip_requirements=[f"{each}=={version(each)}" for each in _MODEL_REQUIREMENTS],
+        )
+
+
+def _signature(card: Card) -> "mlflow.models.ModelSignature":
+    from mlflow.types.schema import Array, ColSpec, DataType, Map, Schema
+
+    outputs = [
+        ColSpec(DataType.string, "label"),
+        ColSpec(DataType.double, "confidence"),
+        ColSpec(DataType.boolean, "unknown"),
+        ColSpec(DataType.boolean, "review"),
+        ColSpec(Map(DataType.double), "probabilities"),
+    ]
+    types: dict[object, Array | DataType] = {list[str]: Array(DataType.string), float: DataType.double}
+    outputs += [ColSpec(types[kind], name) for name, kind in card.answers.more_fields.items()]
+    return mlflow.models.ModelSignature(Schema([ColSpec(DataType.binary, "image")]), Schema([*outputs]))
