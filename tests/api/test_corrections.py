@@ -2,9 +2,9 @@
 
 import pytest
 
+from nestling.core.dataset.examples import Example
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import DatasetSummary
-from nestling.core.labels import Example
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.dataset.submit import upload_manifest
 from nestling.pipeline.train import intake

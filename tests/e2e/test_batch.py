@@ -26,7 +26,8 @@ def listed(laptop, folder, prefix):
 def labelled(laptop, batch):
     outcome = job.transform(laptop.services, batch, Settings().processing, lambda name: None)
     return outcome, [
-        answer.label for answer in results.collect(laptop.services.bucket, batch, outcome.output)
+        answer.label
+        for answer in results.collect(laptop.services.bucket, batch, outcome.output, "single-label")
     ]
 
 

@@ -11,10 +11,18 @@ from nestling.pipeline import batch
 from nestling.pipeline.batch import BatchAnswer
 from nestling.pipeline.watch import suggestions
 
-CLASSES = [BatchAnswer("s3://b/1.jpg", "rust", 0.9, False), BatchAnswer("s3://b/2.jpg", "fine", 0.6, False)]
+
+def answer(number, task, **prediction):
+    return BatchAnswer.of(f"s3://b/{number}.jpg", prediction | {"unknown": False}, task)
+
+
+CLASSES = [
+    answer(1, "single-label", label="rust", confidence=0.9),
+    answer(2, "single-label", label="fine", confidence=0.6),
+]
 TAGS = [
-    BatchAnswer("s3://b/1.jpg", '["rust", "wet"]', 0.9, False, tags={"rust": 0.9, "wet": 0.95}),
-    BatchAnswer("s3://b/2.jpg", '["wet"]', 0.6, False, tags={"wet": 0.6}),
+    answer(1, "multi-label", labels=["rust", "wet"], probabilities={"rust": 0.9, "wet": 0.95}),
+    answer(2, "multi-label", labels=["wet"], probabilities={"rust": 0.1, "wet": 0.6}),
 ]
 
 
@@ -43,7 +51,7 @@ def test_both_files_go_back_in_under_the_projects_settings(tmp_path, answers, se
     for name in ("a.csv", "a.manifest"):
         with open_path(tmp_path / name, labels) as reading:
             assert [(each.uri, each.labels, each.confirmed) for each in reading.examples] == [
-                (answer.uri, tuple(answer.tags or [answer.label]), False) for answer in answers
+                (answer.uri, tuple(answer.probabilities), False) for answer in answers
             ]
 
 
@@ -53,8 +61,8 @@ def test_suggested_tags_go_back_in_though_an_image_has_none(tmp_path):
     images = [
         SuggestedImage(uri=f"s3://b/{n}.jpg", labels=t, picture=nowhere, **about) for n, t in enumerate(tags)
     ]
-    found = SuggestionList.model_construct(version=1, images=images)
-    (tmp_path / "a.csv").write_bytes(suggestions.to_csv(images, {}, Labels()))
+    found = SuggestionList.model_construct(version=1, task="multi-label", images=images)
+    (tmp_path / "a.csv").write_bytes(suggestions.to_csv(found, {}, Labels()))
     tasks = json.loads(suggestions.to_tasks(found, {}, Labels()))
     (tmp_path / "a.json").write_text(
         json.dumps([task | {"annotations": task["predictions"]} for task in tasks])

@@ -25,7 +25,7 @@ def collected(bucket, given):
             "labels": tags,
         }
         bucket.put(f"out/answers/{number}.jpg.out", json.dumps({"predictions": [answer]}).encode())
-    return batch.collect(bucket, batch.Batch("p", 1, S3Uri("photos", "in/"), images), "out/")
+    return batch.collect(bucket, batch.Batch("p", 1, S3Uri("photos", "in/"), images), "out/", "multi-label")
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from nestling.core.errors import InputError
 from nestling.core.labels.locating import is_writable
 from nestling.core.results import Result, WorkResult
 from nestling.core.storage.layout import ProjectKeys, S3Uri
+from nestling.core.tasks import DEFAULT_TASK
 from nestling.core.traffic.documents import SuggestedImage
 from nestling.core.traffic.keys import is_kept
 from nestling.pipeline import batch as batches
@@ -108,7 +109,8 @@ class LabellingMethods(ProjectClient):
 
             outcome = batches.transform(services, batch, settings.processing, waiting)
             say("Reading the answers")
-            answers = batches.collect(services.bucket, batch, outcome.output)
+            task = services.projects.task(self.name) or DEFAULT_TASK
+            answers = batches.collect(services.bucket, batch, outcome.output, task)
             batches.require_whole(services, batch, outcome.output)
         misnamed = [(MISNAMED, ascii(str(file))) for file in files if not is_writable(str(file))]
         rows = misnamed + batches.with_files(answers, names)
@@ -166,7 +168,7 @@ class LabellingMethods(ProjectClient):
         (folder / "images").mkdir(parents=True, exist_ok=True)
         with self._session.progress.status("Copying the images"), ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda uri: _copy(services, uri, folder / copies[uri]), copies))
-        (folder / SUGGESTIONS).write_bytes(suggestions.to_csv(found.images, copies, settings.labels))
+        (folder / SUGGESTIONS).write_bytes(suggestions.to_csv(found, copies, settings.labels))
         (folder / TASKS).write_bytes(suggestions.to_tasks(found, copies, settings.labels))
         (folder / INTERFACE).write_bytes(suggestions.to_interface(found, settings.labels))
         return Suggestions(

@@ -8,9 +8,9 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import unless_duplicate, unless_missing
@@ -24,6 +24,8 @@ from nestling.core.runs.steps import JobRef
 from nestling.core.settings.schema import Labels, Processing
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import RunKeys, S3Uri
+from nestling.core.tasks import TaskName
+from nestling.core.tasks.labels import LABEL_RULES
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep
 from nestling.pipeline.jobs.requests import Request
 from nestling.pipeline.jobs.standalone import StandaloneJob
@@ -205,12 +207,28 @@ class BatchAnswer:
     confidence: float | None = None
     unknown: bool | None = None
     error: str = ""
-    tags: dict[str, float] | None = None
-    """Multi-label only: the tags that were given, with their probabilities."""
     review: bool | None = None
+    example: Example | None = None
+    """The image with the labels that the model gave, which no person has confirmed."""
+    probabilities: dict[str, float] | None = None
+    """Those of the labels that were given."""
+
+    @classmethod
+    def of(cls, uri: str, prediction: Mapping[str, Any], task: TaskName) -> Self:
+        rules = LABEL_RULES[task]
+        given, confidence = rules.predicted(prediction)
+        return cls(
+            uri,
+            rules.as_cell(list(given)),
+            round(confidence, 4),
+            prediction["unknown"],
+            review=prediction.get("review", False),
+            example=rules.labelled(Example(uri, "", 0, confirmed=False), list(given)),
+            probabilities={name: round(each, 4) for name, each in given.items()},
+        )
 
 
-def collect(bucket: Bucket, batch: Batch, output: str) -> list[BatchAnswer]:
+def collect(bucket: Bucket, batch: Batch, output: str, task: TaskName) -> list[BatchAnswer]:
     """The images that could not be read, then the unknown ones, then the rest, each least confident first."""
 
     def read(image: BatchImage) -> BatchAnswer:
@@ -224,13 +242,7 @@ def collect(bucket: Bucket, batch: Batch, output: str) -> list[BatchAnswer]:
         if "error" in reply:
             return BatchAnswer(uri, error=reply["error"])
         (prediction,) = reply["predictions"]
-        if "labels" in prediction:
-            answer = _tagged(uri, prediction)
-        else:
-            answer = BatchAnswer(
-                uri, prediction["label"], round(prediction["confidence"], 4), prediction["unknown"]
-            )
-        return replace(answer, review=prediction.get("review", False))
+        return BatchAnswer.of(uri, prediction, task)
 
     with ThreadPoolExecutor(16) as pool:
         return sorted(pool.map(read, batch.images), key=_urgency)
@@ -239,16 +251,6 @@ def collect(bucket: Bucket, batch: Batch, output: str) -> list[BatchAnswer]:
 def _urgency(answer: BatchAnswer) -> tuple[bool, bool, float, str]:
     """A model can be very sure about a class that it has never seen, so confidence alone would bury those."""
     return not answer.error, not answer.unknown, answer.confidence or 0, answer.uri
-
-
-def _tagged(uri: str, prediction: Mapping[str, Any]) -> BatchAnswer:
-    """The answer is as confident as its least sure choice, whether that gave a tag or withheld one."""
-    chances = prediction["probabilities"]
-    tags = {tag: round(chances[tag], 4) for tag in prediction["labels"]}
-    confidence = min(chance if tag in tags else 1 - chance for tag, chance in chances.items())
-    # As JSON, since a tag may hold any separator, and no tag must differ from no answer.
-    cell = json.dumps(list(tags), ensure_ascii=False)
-    return BatchAnswer(uri, cell, round(confidence, 4), prediction["unknown"], tags=tags)
 
 
 def with_files(answers: list[BatchAnswer], files: Mapping[str, list[str]]) -> list[tuple[BatchAnswer, str]]:
@@ -266,13 +268,7 @@ def to_csv(rows: list[tuple[BatchAnswer, str]], settings: Labels | None = None) 
 
 
 def to_manifest(answers: list[BatchAnswer], settings: Labels | None = None) -> bytes:
-    classes = sorted({tag for answer in answers for tag in answer.tags or ()})
-
-    def line(answer: BatchAnswer) -> str:
-        if answer.tags is None:
-            example = Example(answer.uri, answer.label, 0, confirmed=False)
-            return manifest_line(example, confidence=answer.confidence, settings=settings)
-        example = Example(answer.uri, "", 0, confirmed=False).with_tags(answer.tags)
-        return manifest_line(example, confidence=answer.tags, classes=classes, settings=settings)
-
-    return "".join(f"{line(answer)}\n" for answer in answers if not answer.error).encode()
+    labelled = [(answer.example, answer.probabilities) for answer in answers if answer.example]
+    classes = sorted({name for example, _ in labelled for name in example.labels})
+    lines = (manifest_line(e, confidence=given, classes=classes, settings=settings) for e, given in labelled)
+    return "".join(f"{line}\n" for line in lines).encode()

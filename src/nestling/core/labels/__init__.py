@@ -10,8 +10,3 @@ A label file goes from bytes to examples in these steps:
 
 `folders` reads a whole dataset, through its label files or its `class_folders`. `writing` is the way back.
 """
-
-from nestling.core.dataset.examples import Example
-from nestling.core.labels.writing import manifest_line
-
-__all__ = ["Example", "manifest_line"]

@@ -210,7 +210,7 @@ def _is_incidental(folder: ImageTree) -> bool:
 
 
 def _split_names(folder: ImageTree) -> dict[ImageTree, SplitName]:
-    """`seg_train` is a split beside `seg_test`, but `toy_train` beside `test_tube` is a class."""
+    """The subfolders named as splits: `seg_train` beside `seg_test`, not `toy_train` beside `test_tube`."""
 
     def rest(name: str) -> tuple[str, ...]:
         return tuple(word for word in words_of(name) if not split_in(word) and word not in _UNLABELLED)
@@ -241,7 +241,7 @@ def _split_folders(folder: ImageTree) -> dict[ImageTree, SplitName]:
 
 
 def _inside(split: ImageTree) -> ImageTree:
-    """Archives repeat their own name, as in seg_train/seg_train, or add one such as train/images."""
+    """The folder under any wrappers that archives add, as in seg_train/seg_train or train/images."""
     while len(split.folders) == 1 and not split.is_flat:
         inner = split.folders[0]
         if not (_is_container(inner.name) or inner.name == split.name or _is_unlabelled(inner.name)) and (

@@ -129,7 +129,7 @@ class ClassVocabulary:
         self.trimmed: set[str] = set()
 
     def names(self, written: tuple[str, ...], row: RawRow) -> tuple[str, ...]:
-        """Sorted, with no repeats and no blanks."""
+        """The checked names, sorted, with no repeats and no blanks."""
         if (known := self._lists.get(written)) is None:
             self._origin = row.attribute
             known = self._lists[written] = self._admit(written, row.line)
@@ -209,7 +209,7 @@ def _parts_of(cell: str, separators: Collection[str]) -> list[str]:
 
 
 def _parts_recur(cells: Collection[str], mark: str) -> bool:
-    """A tag turns up in other company too, which neither half of `tench; Tinca tinca` does."""
+    """Whether the cells' parts occur in other cells too, as tags do and `tench; Tinca tinca` does not."""
     marked = [cell for cell in cells if mark in cell]
     counts = Counter(part for cell in cells for part in set(_parts_of(cell, _NEED_NO_SETTING)))
     recurring = sum(any(counts[part] > 1 for part in _parts_of(cell, _NEED_NO_SETTING)) for cell in marked)
@@ -348,7 +348,7 @@ def _from_json(value: object, numbers: set[str]) -> dict[str, str]:
 
 
 def _by_position(names: list[str], numbers: set[str]) -> dict[str, str]:
-    """A list may count from 0 or from 1, and only the numbers in use can say which."""
+    """Numbers a list of names from 0 or from 1, whichever the numbers in use show."""
     from_zero, from_one = "0" in numbers, str(len(names)) in numbers
     if from_zero == from_one:
         raise ValueError("the list does not show which number each name has")

@@ -165,7 +165,7 @@ class _LayoutFinder:
         return roles, False
 
     def _starts_as_vertex_does(self) -> bool:
-        """Its first cell is an optional split, which perhaps only later rows fill."""
+        """Whether the first column is Vertex AI's optional split, which perhaps only later rows fill."""
         first = self._cells[0]
         return not first or (
             any(map(split_of, first)) and any(row[1].startswith("gs://") for row in self._body if row[1:])
@@ -242,7 +242,7 @@ class _LayoutFinder:
         return (numbered, "names") if len(numbered) > 1 and self._look_like_tags(numbered) else None
 
     def _look_like_tags(self, columns: list[int]) -> bool:
-        """Lists differ in length, and a name may stand at any place in one."""
+        """Whether columns hold lists of tags, which differ in length and have a name at any place."""
         first, *later = (self._cells[at] for at in columns)
         ragged = len(later[-1]) < len(first)
         return self._source.wants_tags or (ragged and any(not set(first).isdisjoint(c) for c in later))

@@ -44,7 +44,7 @@ def is_label_studio_task(record: dict[str, Any]) -> bool:
 
 
 def label_studio_reference(ref: str, source: LabelSource) -> str:
-    """Label Studio refers to files by its own server's paths, which become relative references."""
+    """Turns a path on Label Studio's own server into a relative reference."""
     if ref.startswith(_LOCAL_FILES):
         return unquote(ref.removeprefix(_LOCAL_FILES))
     if ref.startswith(_UPLOADS):
@@ -190,7 +190,7 @@ class CocoReader:
 
 
 def _is_drawn(shape: object) -> bool:
-    """Some tools give a whole image's annotation an empty box, or one of zeros."""
+    """Whether a shape is real. Some tools give a whole image's annotation an empty box, or one of zeros."""
     return any(shape) if isinstance(shape, list) else bool(shape)
 
 

@@ -181,13 +181,13 @@ class _FolderReader:
             )
 
     def _drop_class_maps(self) -> None:
-        """With its column of ids, `categories.csv` can pass for a label file."""
+        """Drops maps of class names, as `categories.csv` with its ids can pass for a label file."""
         maps = {name for reading in self._readings.values() for name in reading.files[1:]}
         for path in [path for path in self._readings if path.rpartition("/")[2] in maps]:
             del self._readings[path]
 
     def _raise_what_must_be_settled(self, by_folders: Reading | None) -> None:
-        """Leaving out a file that needs only a setting, or some mending, would lose labels."""
+        """Raises the error of a file that needs only a setting or a repair, as its labels would be lost."""
         attribute = self._source.attribute
         for path, error in self._refused.items():
             if isinstance(error, NoLabelsError):
@@ -206,7 +206,7 @@ class _FolderReader:
                 raise error
 
     def _drop_side_files(self, by_folders: Reading) -> None:
-        """Beside class folders, a table may just as well list credits, or a model's few mistakes."""
+        """Drops the tables beside class folders that may list credits, or a model's few mistakes."""
         folders = {example.uri: example.label for example in by_folders.examples}
         for path, reading in list(self._readings.items()):
             named = self._source.attribute or not reading.attribute or names_a_label(reading.attribute)
@@ -278,7 +278,7 @@ def _merge_readings(readings: dict[str, Reading], source: LabelSource, root: Pat
 
 
 def _distinct(readings: dict[str, Reading]) -> dict[str, Reading]:
-    """Some sets come with the same labels in two formats."""
+    """Keeps one of the files that hold the same labels, as some sets come in two formats."""
     seen: dict[object, str] = {}
     for path, reading in readings.items():
         seen.setdefault(frozenset((e.uri, e.label, e.split, e.group) for e in reading.examples), path)

@@ -202,7 +202,7 @@ def _tag_label(record: dict[str, Any], attribute: str) -> JobLabel | None:
 
 
 def _from_one_job(job_labels: list[JobLabel]) -> bool:
-    """Rekognition writes an attribute for each of an image's classes, which looks much like a chained job."""
+    """Whether the labels are one job's tags. Rekognition writes an attribute for each, like a chained job."""
     if all(
         job_label.name and normalised(job_label.attribute).endswith(normalised(job_label.name))
         for job_label in job_labels

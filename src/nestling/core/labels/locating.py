@@ -200,13 +200,13 @@ def walk(
 
 
 class PathRewrite(NamedTuple):
-    """A folder to put before the references, or a start to take off them. Neither leaves them in place."""
+    """A folder to put before the references, or a prefix to take off them. With neither, they stay."""
 
     added: str = ""
     dropped: str = ""
 
 
-# For each move, the file that it gives to each row, by the row's index.
+# For each rewrite, the file that it gives to each row, by the row's index.
 Rewrites = dict[PathRewrite, dict[int, str]]
 
 
@@ -243,7 +243,7 @@ class ImageLocator:
         return rows
 
     def _seem_present(self, refs: list[str]) -> bool:
-        """Asking S3 for each image would cost far more than the run's own listing of them."""
+        """Probes a few images, as asking S3 for each would cost far more than the run's own listing."""
         normalised = all(ref.isascii() for ref in refs) or len(refs) > 100_000
         return normalised and all(map(self._store.exists, refs[:: max(1, len(refs) // _PROBES)]))
 
@@ -301,7 +301,7 @@ class ImageLocator:
     def _choose_rewrites(
         self, rewrites: Rewrites, rows: int, split: SplitName | None
     ) -> Iterator[PathRewrite]:
-        """Folders that share the images out are all used. Of those that hold the same names, one is."""
+        """Every rewrite whose folder holds other images, and the best of those that hold the same ones."""
 
         def rank(rewrite: PathRewrite) -> tuple[bool, bool, bool, bool]:
             named = split_of_path(rewrite.added)

@@ -86,7 +86,7 @@ def task_of(example: Example) -> TaskName:
 
 @dataclass(slots=True)
 class RawRow:
-    """A record's fields as written, before any is checked."""
+    """A record's fields as written, before any is checked. `ref` is the image as the file names it."""
 
     line: int
     ref: str

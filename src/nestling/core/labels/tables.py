@@ -71,7 +71,7 @@ def _first_lines(rest: Iterator[str], source: LabelSource) -> list[str]:
 
 
 def _delimiter(first: list[str]) -> str:
-    """The one that most often sets an image apart. csv.Sniffer is misled by titles and by commas in names."""
+    """The delimiter that best sets images apart. Titles and commas in names mislead csv.Sniffer."""
 
     def score(delimiter: str) -> tuple[int, int]:
         rows = [[cell.strip(' "\t\n') for cell in line.split(delimiter)] for line in first]
@@ -178,7 +178,7 @@ class _TableReader:
         return marked
 
     def _drop_false_split(self, rows: list[RawRow | Skipped]) -> list[RawRow | Skipped]:
-        """A column that began with nothing but `train` may have been about vehicles."""
+        """Ignores a column that began with only `train` but holds other words, as one about vehicles does."""
         filled = [row for row in rows if isinstance(row, RawRow) and row.split]
         if not all(split_of(row.split) for row in filled):
             self._source.columns[self._layout.extras.split] = "ignored"
@@ -193,7 +193,7 @@ def _is_path(text: str) -> bool:
 
 
 def _aligned(head: list[TableRecord], records: Iterator[TableRecord]) -> Iterator[TableRecord]:
-    """In Vertex AI's lists any row may start with a split, so the others are given an empty one."""
+    """Gives an empty split to the rows that lack one, as any row of a Vertex AI list may start with one."""
     rows = [cells for _, cells in head]
     optional = any(cells[0].startswith("gs://") for cells in rows) or (
         any(is_reference(cells[0]) for cells in rows) and any(map(_starts_with_split, rows))
@@ -206,7 +206,7 @@ def _aligned(head: list[TableRecord], records: Iterator[TableRecord]) -> Iterato
 def _rejoined(
     head: list[TableRecord], records: Iterator[TableRecord], source: LabelSource
 ) -> Iterator[TableRecord]:
-    """In a `path class` list, the spaces inside a path or a class name do not start a column."""
+    """Joins the parts of a path or a class name that the spaces of a `path class` list cut apart."""
     parts = [found for _, cells in head if (found := _around_image(cells))]
     if find_header(head)[1] or not parts:
         return records

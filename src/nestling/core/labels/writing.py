@@ -12,23 +12,25 @@ from nestling.core.storage.spreadsheets import as_csv
 def manifest_line(
     example: Example,
     *,
-    confidence: float | Mapping[str, float] | None = None,
+    confidence: Mapping[str, float] | None = None,
     classes: Sequence[str] = (),
     settings: Labels | None = None,
 ) -> str:
     """One Ground Truth row, with no line end, that reads back as the same example.
 
-    Tags take a confidence each, by name. Give `classes` so that a tag has the same number in every row.
+    `confidence` has each label's, by name. Give `classes` so that a tag has the same number in every row.
     With `settings`, the row has the fields that they ask for.
     """
     value: str | list[int] = example.label
     metadata: dict[str, object] = {"class-name": example.label, "type": CLASSIFICATION}
-    confidences: dict[str, object] = {} if confidence is None else {"confidence": confidence}
+    confidences: dict[str, object] = {}
     if example.tags is not None:
         names = {(classes or example.tags).index(tag): tag for tag in example.tags}
         value, metadata = list(names), {"class-map": names, "type": MULTI_LABEL}
-        if isinstance(confidence, Mapping):
+        if confidence is not None:
             confidences = {"confidence-map": {number: confidence[tag] for number, tag in names.items()}}
+    elif confidence is not None:
+        confidences = {"confidence": confidence[example.label]}
     field = label_field(settings) if settings else "label"
     row = {
         **({settings.group.strip(): example.group or ""} if settings and settings.group.strip() else {}),

@@ -42,7 +42,7 @@ def _metadata(services: Services, upload: Upload) -> dict[str, str]:
 
 
 def model_of(services: Services, upload: Upload) -> str | None:
-    """The run whose model it gives another policy. Such an upload has no labels of its own."""
+    """The run whose model this upload gives a new decision policy. Such an upload has no labels."""
     return _metadata(services, upload).get(MODEL_METADATA)
 
 
@@ -130,7 +130,7 @@ def _rows(upload: Upload, reading: Reading) -> list[Row]:
 
 
 def _earlier(services: Services, run: Run) -> list[Upload]:
-    """Newest first. The bucket is asked, since an earlier upload's event may not have arrived yet."""
+    """The earlier uploads, newest first. They are listed from the bucket, as an event may be late."""
     known = {other.id: other for other in services.runs.newest_first(run.project)}
     deleted = {each: services.runs.deleted(each) for each in services.runs.deleted_ids(run.project)}
     withdrawn = {each for each, record in deleted.items() if record and record.status == "cancelled"}

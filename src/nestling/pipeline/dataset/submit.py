@@ -10,8 +10,9 @@ from pathlib import Path
 import tomli_w
 
 from nestling.aws.bucket import Bucket
+from nestling.core.dataset.examples import Example
 from nestling.core.errors import InputError
-from nestling.core.labels import Example, manifest_line
+from nestling.core.labels.writing import manifest_line
 from nestling.core.models.backbones import WEIGHTS_FILE
 from nestling.core.runs.run import FORCE_METADATA, OVERRIDES_METADATA, Upload
 from nestling.core.settings import Layer, merge
@@ -105,10 +106,10 @@ def _as_manifest(examples: Iterable[Example]) -> bytes:
     """Blank lines keep each row on the line that it has in the user's file, which reports then cite."""
     lines: list[str] = []
     ordered = sorted(examples, key=lambda example: example.line)
-    tags = sorted({tag for example in ordered for tag in example.tags or ()})
+    classes = sorted({name for example in ordered for name in example.labels})
     for example in ordered:
         lines += [""] * (example.line - 1 - len(lines))
-        lines.append(manifest_line(example, classes=tags))
+        lines.append(manifest_line(example, classes=classes))
     return "".join(f"{line}\n" for line in lines).encode()
 
 

@@ -13,13 +13,14 @@ from nestling.aws.plans import read_plan
 from nestling.core.dataset.patches import features_key
 from nestling.core.dataset.rows import Row
 from nestling.core.errors import InputError
-from nestling.core.labels.naming import label_csv, label_field
+from nestling.core.labels.writing import label_csv, label_field
 from nestling.core.runs.run import Run
 from nestling.core.settings import Settings
 from nestling.core.settings.schema import Labels
 from nestling.core.storage import layout
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import ProjectKeys, RunKeys
+from nestling.core.tasks.labels import LABEL_RULES
 from nestling.core.traffic.documents import SuggestedImage, SuggestionList, TrafficJobSpec
 from nestling.core.traffic.keys import ID_LENGTH, SuggestionKeys, given
 from nestling.pipeline.jobs import code
@@ -72,15 +73,12 @@ def _can_cache(services: Services, run: Run) -> bool:
     return all(map(services.bucket.head, (layout.backbone_graph(backbone), rich)))
 
 
-def to_csv(images: Sequence[SuggestedImage], copies: Mapping[str, str], settings: Labels) -> bytes:
+def to_csv(found: SuggestionList, copies: Mapping[str, str], settings: Labels) -> bytes:
     """`copies` has the path of each image's copy, by its URI."""
-
-    def answer(image: SuggestedImage) -> str:
-        return image.label if image.labels is None else json.dumps(image.labels, ensure_ascii=False)
-
+    cell = LABEL_RULES[found.task].as_cell
     return label_csv(
         ["source-ref", "label", "human-annotated", "split", "reason", "file"],
-        ([i.uri, answer(i), "no", i.split, i.reason, copies.get(i.uri, "")] for i in images),
+        ([i.uri, cell(i.names), "no", i.split, i.reason, copies.get(i.uri, "")] for i in found.images),
         settings,
     )
 
@@ -105,7 +103,7 @@ def to_tasks(found: SuggestionList, copies: Mapping[str, str], settings: Labels)
 
 def to_interface(found: SuggestionList, settings: Labels) -> bytes:
     """The labelling interface that those tasks need."""
-    view, choice = Element("View"), "multiple" if found.task == "multi-label" else "single"
+    view, choice = Element("View"), "multiple" if LABEL_RULES[found.task].field == "labels" else "single"
     SubElement(view, "Image", name="photo", value="$image")
     SubElement(view, "Header", value="$reason")
     choices = SubElement(view, "Choices", name=label_field(settings), toName="photo", choice=choice)
