@@ -19,7 +19,7 @@ from benchmarks.photos import arguments, read_photos
 from nestling.analysis.thresholds.costs import LabelledSample
 from nestling.analysis.thresholds.fitting import PolicyFitter
 from nestling.core.dataset.splits import Span
-from nestling.core.gate import policy
+from nestling.core.gate.rules import check_costs, guarantee_refusal
 from nestling.core.models.policy import HeldOutImage, HeldOutSet, PolicyReport
 from nestling.core.settings import parse_assignments, resolve
 from nestling.core.settings.decision import Decision
@@ -111,7 +111,7 @@ def reports(
 def tell_costs(judged: list[PolicyReport], measured: list[PolicyReport]) -> None:
     kept = 0
     for seed, (verdict, report) in enumerate(zip(judged, measured, strict=True)):
-        passed, test = all(check.passed for check in policy.by_cost(verdict)), report.test
+        passed, test = all(check.passed for check in check_costs(verdict)), report.test
         kept += not passed or (test.cost < report.plain_cost and test.cost <= test.constant_cost)
         print(
             f"split {seed}: {test.images} images cost {test.cost:.3f} each; the likeliest answer "
@@ -127,7 +127,7 @@ def tell_precision(measured: list[PolicyReport], promised: float) -> None:
     answered, wrong, held = [], 0, 0
     for seed, report in enumerate(measured):
         if not (precision := report.test.precision):
-            print(f"split {seed}: {policy.refusal(report.promises, promised) or 'nothing was answered'}")
+            print(f"split {seed}: {guarantee_refusal(report.promises, promised) or 'nothing was answered'}")
             continue
         answered.append(count := round(report.test.images * (1 - report.test.review)))
         wrong, held = wrong + round(count * (1 - precision.value)), held + (precision.value >= promised)

@@ -1,26 +1,30 @@
-"""What keeps a version from being approved automatically, though it passed the gate.
+"""The regression guard, which keeps a version that passed the gate from being approved automatically.
 
 The gate declines only a loss that its test can prove, and only against the live version. Small losses would
 add up, and labels that are wrong in the test too would look like a gain.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from itertools import product
 
 from pydantic import BaseModel, Field
 
+from nestling.core.models.policy import PolicyReport
 from nestling.core.storage.documents import Document
+from nestling.core.wording import format_cost, format_percent
 
 # Corrections touch a few images here and there. A slip in a script moves much of a class, or of everything.
 MANY_OF_A_CLASS = 0.25
 MANY_OF_ALL = 0.1
 FEWEST_IMAGES = 5
 MOVES_KEPT = 50
-_MOVES_TOLD = 5
+_MOVES_LISTED = 5
 
 
 class Baseline(BaseModel):
+    """A version that the candidate is compared with."""
+
     version: int
     run: str
 
@@ -99,7 +103,7 @@ def count_label_changes(labels: Iterable[tuple[Set[str], Set[str]]]) -> LabelCha
     )
 
 
-def too_large_a_loss(best: BestBaseline, measure: str, live: int | None, max_loss: float) -> str | None:
+def score_regression(best: BestBaseline, measure: str, live: int | None, max_loss: float) -> str | None:
     if best.loss <= max_loss:
         return None
     which = f"live version {live}" if best.version == live else f"version {best.version}, which was once live"
@@ -110,13 +114,33 @@ def too_large_a_loss(best: BestBaseline, measure: str, live: int | None, max_los
     )
 
 
+def cost_regression(report: PolicyReport, max_loss: float) -> str | None:
+    best, allowed = report.best, max_loss * report.test.constant_cost
+    if not best or round(best.candidate - best.other - allowed, 9) <= 0:
+        return None
+    live = report.live and report.live.version == best.version
+    which = f"live version {best.version}" if live else f"version {best.version}, which was once live"
+    return (
+        f"It needs a person's approval, as it costs more than {which}: {format_cost(best.candidate)} an image "
+        f"against {format_cost(best.other)} on the same {best.images:,} test images. gate.max_loss allows "
+        f"{format_cost(allowed)} more, which is {format_percent(max_loss)} of what a constant answer costs."
+    )
+
+
+def dropped_policy(settings: Sequence[str], live: int) -> str:
+    return (
+        f"It needs a person's approval, as it lacks the {' and '.join(settings)} of live version {live}. "
+        "To give every run a policy, use `nestling settings set`."
+    )
+
+
 def too_many_changes(labels: LabelChanges, live: int) -> str | None:
     if not labels.many:
         return None
-    moves = ", ".join(map(str, labels.moves[:_MOVES_TOLD]))
+    moves = ", ".join(map(str, labels.moves[:_MOVES_LISTED]))
     return (
         f"It needs a person's approval, as {labels.changed:,} of the {labels.known:,} images that it shares "
         f"with live version {live} have changed their labels: {moves}"
-        f"{', and others' if labels.moves[_MOVES_TOLD:] else ''}. The test uses the new labels, so it cannot "
+        f"{', and others' if labels.moves[_MOVES_LISTED:] else ''}. The test uses the new labels, so it cannot "
         "tell whether they are right. If a class was renamed or merged, say so in labels.rename."
     )

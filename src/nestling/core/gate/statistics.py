@@ -1,4 +1,4 @@
-"""Estimates and the few tests that the gate needs, without SciPy, which is too large for a Lambda bundle."""
+"""The gate's confidence intervals and significance tests, without SciPy, which is too large for Lambda."""
 
 import math
 from collections import Counter
@@ -23,9 +23,9 @@ def family_sizes(families: Iterable[Family]) -> list[int]:
 
 
 def effective_count(families: Iterable[Family]) -> float:
-    """How many independent trials these images are worth, if relatives are right or wrong together.
+    """Kish's effective sample size of these images, if relatives are right or wrong together.
 
-    Families of one size count once each, and uneven ones a little less (Kish's formula). How far relatives
+    Families of one size count once each, and uneven ones a little less. How far relatives
     really agree is not estimated, since the few families of a small test cannot show it.
     """
     sizes = family_sizes(families)
@@ -46,13 +46,13 @@ def net_changes(gains: Iterable[float], families: Iterable[Family]) -> tuple[int
 
 
 def rounded_up(count: float) -> int:
-    """To two figures."""
+    """To two significant figures."""
     step: int = 10 ** max(len(str(int(count))) - 2, 0)
     return math.ceil(count / step) * step
 
 
 def wilson_interval(share: float, count: float) -> tuple[float, float]:
-    """The 95% interval for a proportion."""
+    """Wilson's 95% score interval for a proportion of `count` trials."""
     spread = Z_95**2 / count
     centre = (share + spread / 2) / (1 + spread)
     half = Z_95 * math.sqrt(share * (1 - share) / count + spread / (4 * count)) / (1 + spread)
@@ -60,7 +60,7 @@ def wilson_interval(share: float, count: float) -> tuple[float, float]:
 
 
 def mcnemar_worse(broken: int, fixed: int) -> float:
-    """One-sided exact p-value: the chance of so many broken answers if both models were equally good."""
+    """McNemar's exact test, one-sided: the p-value of so many broken answers, were both models as good."""
     changed = broken + fixed
     ways, tail = 1, 0
     for count in range(fixed + 1):
@@ -82,7 +82,7 @@ class Figure(BaseModel):
 
 
 class Estimate(Figure):
-    """A share, with its 95% interval."""
+    """A proportion, with its 95% confidence interval."""
 
     low: float
     high: float
@@ -94,7 +94,7 @@ class Estimate(Figure):
 
     @property
     def trials(self) -> float:
-        """The count that `of` needs to give this interval."""
+        """The effective sample size: the count that `of` needs to give this interval."""
         bound = self.low if self.value > 0.5 else self.high
         return Z_95**2 * bound * (1 - bound) / (self.value - bound) ** 2
 

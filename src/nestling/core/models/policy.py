@@ -12,7 +12,7 @@ from nestling.core.tasks import TaskName
 class HeldOutImage(BaseModel):
     uri: str
     numbers: list[int]
-    """Those of its classes."""
+    """The indices of its classes."""
     family: int
     weight: float
     """Where the images are a sample that favours rare classes, this undoes that."""
@@ -25,7 +25,7 @@ class HeldOutSet(Document):
     task: TaskName
     classes: list[str]
     thresholds: tuple[float, ...] | None
-    """The tags' own, which hold unless costs are set."""
+    """The card's decision thresholds, if it has any, which hold unless costs are set."""
     power: float = 1
     """The prior correction's inverse temperature, and `offsets` its bias for each class."""
     offsets: list[float] = Field(default_factory=list)
@@ -35,11 +35,11 @@ class HeldOutSet(Document):
 
 
 class Promise(BaseModel):
-    """What the held-out answers allow, for the model or for one of its tags."""
+    """The precision guarantee that the held-out answers allow, for the model or for one of its tags."""
 
     tag: str | None = None
     sure: float | None
-    """The least chance that needs no review. With None, the precision could not be promised."""
+    """The confidence threshold, from which no review is needed. None if the guarantee was refused."""
     objects: int
     """How many held-out objects had an answer that could count."""
     more: int | None = None

@@ -1,9 +1,10 @@
-"""What a task must say for itself."""
+"""What the pipeline asks of a task: its documents, its gate rules and its check of an endpoint."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
+from nestling.core.gate.rules import GateCheck
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks import TaskName
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
@@ -12,11 +13,6 @@ Evaluated = TypeVar("Evaluated", bound=BaseEvaluation)
 
 # Compiling may tip a close call, so an answer is wrong only if it is this far from the original's.
 CLOSE_CALL = 0.2
-
-
-class GateCheck(NamedTuple):
-    passed: bool
-    words: str
 
 
 class Task(ABC, Generic[Evaluated]):
@@ -35,12 +31,12 @@ class Task(ABC, Generic[Evaluated]):
         return f"Every image is labelled {classes[0]!r}."
 
     @abstractmethod
-    def floors(self, evaluation: Evaluated, policy: Gate) -> Iterable[GateCheck]:
+    def check_floors(self, evaluation: Evaluated, settings: Gate) -> Iterable[GateCheck]:
         """The gate's rules for the candidate alone, beginning with one for each judged figure."""
 
     @abstractmethod
-    def no_worse(self, comparison: Any) -> GateCheck:
-        """The gate's paired test, on this task's kind of comparison."""
+    def check_against_live(self, live: Any) -> GateCheck:
+        """The gate's paired significance test, on this task's comparison with the live version."""
 
     @abstractmethod
     def mistake(

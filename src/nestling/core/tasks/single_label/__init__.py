@@ -1,12 +1,14 @@
 """Each image has exactly one class."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nestling.core.settings.schema import Gate
-from nestling.core.tasks.single_label import gate
+from nestling.core.gate import statistics
+from nestling.core.gate.rules import GateCheck, check_floor, check_recall
+from nestling.core.gate.statistics import SIGNIFICANCE
 from nestling.core.tasks.single_label.metrics import Comparison, Evaluation, Prediction
-from nestling.core.tasks.task import CLOSE_CALL, GateCheck, Task
+from nestling.core.tasks.task import CLOSE_CALL, Task
 
 
 class SingleLabel(Task[Evaluation]):
@@ -15,11 +17,40 @@ class SingleLabel(Task[Evaluation]):
     prediction = Prediction
     exclusive_classes = True
 
-    def floors(self, evaluation: Evaluation, policy: Gate) -> Iterable[GateCheck]:
-        return [*gate.floors(evaluation, policy), *gate.every_class(evaluation.scores, policy)]
+    def check_floors(self, evaluation: Evaluation, settings: Gate) -> Iterator[GateCheck]:
+        scores = evaluation.scores
+        yield check_floor("Accuracy", scores.accuracy, evaluation.test_images, settings)
+        yield check_floor("Balanced accuracy", scores.balanced_accuracy, evaluation.test_images, settings)
+        answers = {name for row in scores.confusion_matrix.values() for name, count in row.items() if count}
+        if len(answers) == 1:
+            yield GateCheck(False, f"The model answers {answers.pop()!r} for every test image.")
+        yield from check_recall(
+            {name: (c.recall.value, c.support) for name, c in scores.per_class.items()}, policy
+        )
 
-    def no_worse(self, comparison: Comparison) -> GateCheck:
-        return gate.no_worse(comparison)
+    def check_against_live(self, live: Comparison) -> GateCheck:
+        if not (live.candidate and live.live):
+            return GateCheck(
+                True, f"It shares no class with live version {live.version}, so they were not compared."
+            )
+        worse, better = live.changes
+        test = "one-sided exact McNemar test"
+        if (worse, better) != (live.broken, live.fixed):
+            test += f" on the objects that they show, of which {better} did better and {worse} worse"
+        figures = (
+            f"live version {live.version}: {live.candidate.accuracy.value:.1%} against "
+            f"{live.live.accuracy.value:.1%} on the same {live.images} test images, with {live.fixed} answers "
+            f"fixed and {live.broken} broken ({test}, p ="
+        )
+        if (p_worse := statistics.mcnemar_worse(worse, better)) <= SIGNIFICANCE:
+            return GateCheck(False, f"It is worse than {figures} {p_worse:.2g}).")
+        if (p_better := statistics.mcnemar_worse(better, worse)) <= SIGNIFICANCE:
+            return GateCheck(True, f"It is better than {figures} {p_better:.2g}).")
+        return GateCheck(
+            True,
+            f"It is not shown to be worse than {figures} {p_worse:.2g}). "
+            f"The test could have missed a loss of up to {live.plausible_loss() * 100:.1f} points.",
+        )
 
     def mistake(
         self, recorded: Mapping[str, float], answer: list[str] | None, prediction: Mapping[str, Any]

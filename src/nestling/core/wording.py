@@ -1,0 +1,40 @@
+"""How names and figures are written where people read them."""
+
+from collections.abc import Iterable, Sequence
+
+from nestling.core.tasks import TASKS, TaskName
+
+
+def join_few(items: Sequence[str], most: int = 10) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def quote_names(classes: Sequence[str]) -> str:
+    return join_few([repr(name) for name in classes])
+
+
+def format_cost(cost: float) -> str:
+    return f"{cost:,.0f}" if cost >= 100 else f"{cost:.3g}"
+
+
+def format_percent(share: float) -> str:
+    return f"{share * 100:g}%"
+
+
+def constant_answer(answer: Sequence[str]) -> str:
+    return f"always answering {quote_names(answer) or 'with no tag'}"
+
+
+def figure_name(key: str) -> str:
+    return key.replace("_", " ").replace("f1", "F1")
+
+
+def figure_title(key: str) -> str:
+    name = figure_name(key)
+    return name[0].upper() + name[1:]
+
+
+def measure_of(tasks: Iterable[TaskName | None]) -> str:
+    """The heading for the headline figures of runs or versions of these tasks."""
+    measures = {TASKS[task].evaluation.measure for task in tasks if task}
+    return " or ".join(sorted(measures)) or "accuracy"
