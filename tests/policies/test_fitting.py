@@ -9,7 +9,7 @@ from scipy.stats import binom
 from nestling.analysis.thresholds.costs import Focus
 from nestling.analysis.thresholds.precision import RISK, STARTS, min_sample_size
 from nestling.core.errors import InputError
-from nestling.core.gate.policy import refusal
+from nestling.core.gate.rules import guarantee_refusal
 from nestling.core.settings import parse_assignments, resolve
 from nestling.core.settings.decision import Decision
 from nestling.serving.policies import CostMatrix, Policy
@@ -87,16 +87,18 @@ def test_a_refusal_says_how_much_data_would_do_and_that_much_does():
     needed = min_sample_size(0.98)
     assert binom.pmf(0, needed, 0.02) <= RISK / STARTS < binom.pmf(0, needed - 1, 0.02)
     promises = draw(100, skill=9).held_out().fit(wanted).guarantees
-    assert "too little data: if the figures hold, about 210 more labelled objects" in refusal(promises, 0.98)
-    assert refusal(draw(310, skill=9).held_out().fit(wanted).guarantees, 0.98) is None
-    assert refusal(draw(needed - 1, skill=9).held_out().fit(wanted).guarantees, 0.98)
+    assert "too little data: if the figures hold, about 210 more labelled objects" in guarantee_refusal(
+        promises, 0.98
+    )
+    assert guarantee_refusal(draw(310, skill=9).held_out().fit(wanted).guarantees, 0.98) is None
+    assert guarantee_refusal(draw(needed - 1, skill=9).held_out().fit(wanted).guarantees, 0.98)
 
 
 def test_a_model_that_is_often_wrong_is_not_told_that_more_data_would_do():
     promises = (
         draw(600, skill=0.3, shares=[1 / 3] * 3).held_out().fit(Decision(min_precision=0.98)).guarantees
     )
-    assert "too often wrong" in refusal(promises, 0.98)
+    assert "too often wrong" in guarantee_refusal(promises, 0.98)
 
 
 def test_one_wrong_label_among_the_surest_does_not_end_the_promise():
@@ -133,7 +135,9 @@ def test_each_tag_has_its_own_promise_and_a_rare_one_is_refused():
     fresh, kept = draw_tags(20_000, seed=999), []
     for seed in range(10):
         fitted = draw_tags(1500, seed).held_out().fit(Decision(min_precision=0.95))
-        assert "for 'stain', so every image that is given such a tag" in refusal(fitted.guarantees, 0.95)
+        assert "for 'stain', so every image that is given such a tag" in guarantee_refusal(
+            fitted.guarantees, 0.95
+        )
         answers = fresh.under(fitted.policy)
         trusted = answers.chosen & ~answers.review[:, None]
         assert not trusted[:, 2].any()

@@ -20,8 +20,9 @@ from nestling.cli.runs import conclude
 from nestling.cli.tables import table, titled_table
 from nestling.client.evaluations import PolicyTradeOff, TradeOffPoint
 from nestling.client.progress import bullets
-from nestling.core.gate.policy import amount, constant, in_words, share
+from nestling.core.gate.rules import describe_policy
 from nestling.core.tasks.text import TASK_TEXTS, other_metrics, percent
+from nestling.core.wording import constant_answer, format_cost, format_percent
 
 Model = Annotated[str, typer.Argument(metavar="N", help="A version's number, or a run's id.")]
 Reset = Annotated[bool, typer.Option("--reset", help="Start from no policy, in place of the version's own.")]
@@ -50,7 +51,7 @@ def evaluate(
         "",
         Text(headline, "bold"),
         f"Also: {other_metrics(found.scores)}; {percent(found.unknown_rate)} marked unknown.",
-        *(in_words(found.policy) if found.policy else ()),
+        *(describe_policy(found.policy) if found.policy else ()),
         *(Text(line, "yellow") for line in bullets(found.warnings)),
     )
 
@@ -90,8 +91,8 @@ def _curves(found: PolicyTradeOff) -> list[RenderableType]:
         return [f"{point.missed:,}", f"{point.false_alarms:,}", percent(point.review_share)]
 
     headings = ["missed", "false alarms", "for review"]
-    by_cost = ([amount(p.miss_cost or 0), *counts(p)] for p in found.by_cost)
-    by_precision = ([share(p.min_precision or 0), *counts(p)] for p in found.by_precision)
+    by_cost = ([format_cost(p.miss_cost or 0), *counts(p)] for p in found.by_cost)
+    by_precision = ([format_percent(p.min_precision or 0), *counts(p)] for p in found.by_precision)
     tables: list[RenderableType] = [
         table(["a miss costs", *headings], by_cost),
         "",
@@ -108,8 +109,8 @@ def _summary(found: PolicyTradeOff) -> list[RenderableType]:
             f"{found.false_alarms:,} false alarms, and {percent(found.review_share)} marked for review.",
             "bold",
         ),
-        f"The answers cost {amount(found.cost)} an image, and {constant(found.constant)} would cost "
-        f"{amount(found.constant_cost)}.",
+        f"The answers cost {format_cost(found.cost)} an image, and {constant_answer(found.constant)} would cost "
+        f"{format_cost(found.constant_cost)}.",
     ]
     if found.precision and found.review:
         lines.append(f"The precision of those that need no review is {found.precision}.")

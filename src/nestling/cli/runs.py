@@ -21,7 +21,7 @@ from nestling.cli.run_text import details, outcome
 from nestling.cli.tables import table
 from nestling.client.progress import status
 from nestling.core.tasks.text import percent
-from nestling.core.tasks.words import measure_of
+from nestling.core.wording import measure_of
 
 
 def run(

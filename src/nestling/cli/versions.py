@@ -11,7 +11,7 @@ from nestling.cli.tables import table
 from nestling.client.compiling import Compiled
 from nestling.client.progress import bullets, status
 from nestling.core.tasks.text import percent
-from nestling.core.tasks.words import measure_of
+from nestling.core.wording import measure_of
 
 Comment = Annotated[str, typer.Option("--comment", "-m", help="Why. It is kept with the decision.")]
 

@@ -16,7 +16,7 @@ from nestling.core.runs.run import Plan, Run
 from nestling.core.settings import Settings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import RunKeys
-from nestling.core.tasks.rules import names
+from nestling.core.wording import quote_names
 from nestling.pipeline.jobs import code
 from nestling.pipeline.jobs.standalone import OnJob, StandaloneJob
 from nestling.pipeline.services import Services
@@ -33,10 +33,10 @@ def check(services: Services, run: Run, source: str, reading: Reading, settings:
     summary = services.bucket.find(RunKeys(run.id).summary, DatasetSummary)
     known, today = summary.classes if summary else [], _namer(services, run, settings)
     if known and set(map(today, reading.classes)).isdisjoint(map(today, known)):
-        found = names(list(reading.classes)) or "no tag"
+        found = quote_names(list(reading.classes)) or "no tag"
         raise InputError(
             f"{source} has none of version {run.version}'s classes. It has {found}, "
-            f"and the version has {names(known)}. If only the names differ, set labels.rename.OLD=NEW."
+            f"and the version has {quote_names(known)}. If only the names differ, set labels.rename.OLD=NEW."
         )
 
 

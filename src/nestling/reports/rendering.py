@@ -10,8 +10,7 @@ from typing import Any
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from nestling.core.gate.policy import amount
-from nestling.core.tasks.words import figure_name, figure_title, measure_of
+from nestling.core.wording import format_cost, figure_name, figure_title, measure_of
 
 STATIC = Path(__file__).parent / "static"
 STYLES = ("base.css", "parts.css", "evidence.css")
@@ -32,9 +31,10 @@ def environment(*more: BaseLoader) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (amount, percent, points, count, duration, moment, file_name, person, prose, setting, tone)
+    filters = (percent, points, count, duration, moment, file_name, person, prose, setting, tone)
     task_filters = (figure_name, figure_title, measure, task_template)
     made.filters |= {each.__name__: each for each in (*filters, *task_filters)}
+    made.filters["amount"] = format_cost
     made.globals["parts_of"] = lambda task: made.get_template(task_template(task, "parts.html")).module
     return made
 

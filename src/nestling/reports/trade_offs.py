@@ -12,7 +12,7 @@ from nestling.analysis.thresholds.costs import Focus
 from nestling.analysis.thresholds.fitting import FittedPolicy, PolicyFitter
 from nestling.aws.bucket import Bucket
 from nestling.core.errors import InputError
-from nestling.core.gate.policy import refusal
+from nestling.core.gate.rules import guarantee_refusal
 from nestling.core.models.policy import HeldOutSet
 from nestling.core.settings.decision import Decision, nearest
 from nestling.core.storage.layout import RunKeys
@@ -88,7 +88,7 @@ class TradeOff:
             **fitted.scores.model_dump(exclude={"broken", "review"}),
             **self._counts(),
             "promises": [promise.model_dump() for promise in fitted.guarantees],
-            "refusal": refusal(fitted.guarantees, self.decision.min_precision),
+            "refusal": guarantee_refusal(fitted.guarantees, self.decision.min_precision),
             "by_cost": [{"miss_cost": c, **self.repriced(c, miss=True)._counts()} for c in costs],
             "by_precision": [{"min_precision": p, **self.promising(p)._counts()} for p in precisions],
         }

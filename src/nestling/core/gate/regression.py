@@ -121,9 +121,10 @@ def cost_regression(report: PolicyReport, max_loss: float) -> str | None:
     live = report.live and report.live.version == best.version
     which = f"live version {best.version}" if live else f"version {best.version}, which was once live"
     return (
-        f"It needs a person's approval, as it costs more than {which}: {format_cost(best.candidate)} an image "
-        f"against {format_cost(best.other)} on the same {best.images:,} test images. gate.max_loss allows "
-        f"{format_cost(allowed)} more, which is {format_percent(max_loss)} of what a constant answer costs."
+        f"It needs a person's approval, as it costs more than {which}: {format_cost(best.candidate)} an "
+        f"image against {format_cost(best.other)} on the same {best.images:,} test images. gate.max_loss "
+        f"allows {format_cost(allowed)} more, which is {format_percent(max_loss)} of what a constant answer "
+        "costs."
     )
 
 
@@ -141,6 +142,6 @@ def too_many_changes(labels: LabelChanges, live: int) -> str | None:
     return (
         f"It needs a person's approval, as {labels.changed:,} of the {labels.known:,} images that it shares "
         f"with live version {live} have changed their labels: {moves}"
-        f"{', and others' if labels.moves[_MOVES_LISTED:] else ''}. The test uses the new labels, so it cannot "
-        "tell whether they are right. If a class was renamed or merged, say so in labels.rename."
+        f"{', and others' if labels.moves[_MOVES_LISTED:] else ''}. The test uses the new labels, so it "
+        "cannot tell whether they are right. If a class was renamed or merged, say so in labels.rename."
     )

@@ -1,4 +1,4 @@
-"""The gate's checks that hold for every task, with those on a decision policy. Each can decline a candidate."""
+"""The gate's checks that hold for every task, with those on a decision policy. Each can decline."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -73,14 +73,15 @@ def check_costs(report: PolicyReport) -> Iterator[GateCheck]:
         passed,
         f"Its answers cost {format_cost(test.cost)} an image on {test.images:,} test images, which is "
         f"{'no more' if passed else 'more'} than the {format_cost(test.constant_cost)} of "
-        f"{constant_answer(test.constant)}. If it ignored the costs, they would cost {format_cost(report.plain_cost)}.",
+        f"{constant_answer(test.constant)}. If it ignored the costs, they would cost "
+        f"{format_cost(report.plain_cost)}.",
     )
-    # A small test can be lucky with a rare, costly mistake, and the held-out images are several times as many.
+    # A small test can be lucky with a rare, costly mistake, and held-out images are several times as many.
     if held and not beats_constant(held):
         yield GateCheck(
             False,
-            f"On {held.images:,} held-out images its answers cost {format_cost(held.cost)} an image, which is "
-            f"more than the {format_cost(held.constant_cost)} of {constant_answer(held.constant)}.",
+            f"On {held.images:,} held-out images its answers cost {format_cost(held.cost)} an image, which "
+            f"is more than the {format_cost(held.constant_cost)} of {constant_answer(held.constant)}.",
         )
     if report.live:
         yield _compare_costs(report.live)
@@ -111,8 +112,9 @@ def beats_constant(scores: Tally) -> bool:
 
 def _compare_costs(live: CostComparison) -> GateCheck:
     figures = (
-        f"live version {live.version}: {format_cost(live.candidate)} an image against {format_cost(live.other)} on the "
-        f"same {live.images:,} test images (one-sided paired randomisation test over objects, p ="
+        f"live version {live.version}: {format_cost(live.candidate)} an image against "
+        f"{format_cost(live.other)} on the same {live.images:,} test images "
+        "(one-sided paired randomisation test over objects, p ="
     )
     if live.p_worse <= SIGNIFICANCE:
         return GateCheck(False, f"It costs more than {figures} {live.p_worse:.2g}).")
@@ -149,11 +151,9 @@ def describe_policy(report: PolicyReport) -> Iterator[str]:
     test = report.test
     if report.decision.costs:
         yield (
-            f"Its answers cost {format_cost(test.cost)} an image, and {constant_answer(test.constant)} would cost "
-            f"{format_cost(test.constant_cost)}."
+            f"Its answers cost {format_cost(test.cost)} an image, and {constant_answer(test.constant)} "
+            f"would cost {format_cost(test.constant_cost)}."
         )
     if report.decision.min_precision:
         rest = f", and its precision on the rest is {test.precision}" if test.precision else ""
         yield f"It marks {test.review:.1%} for review{rest}."
-
-

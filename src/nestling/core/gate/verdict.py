@@ -1,11 +1,19 @@
-"""The gate's verdict: the checks, the regression guard's holds, and whether the test had the power to tell."""
+"""The gate's verdict: the checks, the regression guard's holds, and the test's statistical power."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from nestling.core.gate.regression import cost_regression, dropped_policy, score_regression, too_many_changes
-from nestling.core.gate.rules import GateCheck, beats_constant, check_costs, check_dataset, check_floor, check_precision, guarantee_refusal
+from nestling.core.gate.rules import (
+    GateCheck,
+    beats_constant,
+    check_costs,
+    check_dataset,
+    check_floor,
+    check_precision,
+    guarantee_refusal,
+)
 from nestling.core.gate.statistics import GROWTHS, Estimate, rounded_up, wilson_interval
 from nestling.core.models.policy import PolicyReport
 from nestling.core.settings.schema import Gate
@@ -81,7 +89,9 @@ def _power_warning(evaluation: BaseEvaluation, settings: Gate) -> str | None:
         return None
     judged = evaluation.priced.plain if evaluation.priced else evaluation.judged
     # A pass is settled when every figure is clear of the floor, and a failure when one is.
-    floors = {name: _floor_question(name, estimate, settings.min_accuracy) for name, estimate in judged.items()}
+    floors = {
+        name: _floor_question(name, estimate, settings.min_accuracy) for name, estimate in judged.items()
+    }
     failing = [floors[name] for name in judged if round(judged[name].value, 9) < settings.min_accuracy]
     questions = [min(failing) if failing else max(floors.values())]
     if evaluation.comparison and not (failing or evaluation.priced):
@@ -129,7 +139,6 @@ def _cost_margin_warning(report: PolicyReport) -> str | None:
         return None
     return (
         f"The test is too small to be sure that the model beats {constant_answer(test.constant)}: among its "
-        f"{test.families:,} objects, one more mistake that costs {format_cost(report.dearest)} would reverse that."
+        f"{test.families:,} objects, one more mistake that costs {format_cost(report.dearest)} would "
+        "reverse that."
     )
-
-

@@ -8,7 +8,7 @@ from nestling.core.dataset.rows import Suspect
 from nestling.core.labels.reading import Reading
 from nestling.core.models.selection import HeadTrial
 from nestling.core.tasks import ByTask
-from nestling.core.tasks.words import figure_name
+from nestling.core.wording import figure_name
 
 Json = Mapping[str, Any]
 

@@ -6,6 +6,7 @@ from typing import Any
 from nestling.core.settings.schema import Gate
 from nestling.core.gate.rules import GateCheck, check_floor, check_recall
 from nestling.core.gate.statistics import SIGNIFICANCE
+from nestling.core.settings.schema import Gate
 from nestling.core.tasks.multi_label.metrics import TagComparison, TagEvaluation, TagPrediction
 from nestling.core.tasks.task import CLOSE_CALL, Task
 
@@ -27,14 +28,16 @@ class MultiLabel(Task[TagEvaluation]):
         scores, images = evaluation.scores, evaluation.test_images
         yield check_floor("Mean average precision", scores.mean_average_precision, images, settings)
         yield check_floor("Macro F1", scores.macro_f1, images, settings)
-        tags = evaluation.scores.per_class
+        tags = scores.per_class
         # Where most images have most tags, a model that never looks can meet both floors.
         if all(
-            each.support - each.missed + each.false_alarms in (0, evaluation.test_images)
+            each.support - each.missed + each.false_alarms in (0, images)
             for each in tags.values()
         ):
             yield GateCheck(False, "The model gives every test image the same tags.")
-        yield from check_recall({tag: (each.recall.value, each.support) for tag, each in tags.items()}, settings)
+        yield from check_recall(
+            {tag: (each.recall.value, each.support) for tag, each in tags.items()}, settings
+        )
 
     def check_against_live(self, live: TagComparison) -> GateCheck:
         if not (live.candidate and live.live and live.test):
@@ -45,8 +48,8 @@ class MultiLabel(Task[TagEvaluation]):
             f"live version {live.version}: mean average precision "
             f"{live.candidate.mean_average_precision.value:.1%} against "
             f"{live.live.mean_average_precision.value:.1%}, and macro F1 {live.candidate.macro_f1.value:.1%} "
-            f"against {live.live.macro_f1.value:.1%}, on the same {live.images} test images (one-sided paired "
-            "randomisation test of macro F1, p ="
+            f"against {live.live.macro_f1.value:.1%}, on the same {live.images} test images (one-sided "
+            "paired randomisation test of macro F1, p ="
         )
         if live.test.p_worse <= SIGNIFICANCE:
             return GateCheck(False, f"It is worse than {figures} {live.test.p_worse:.2g}).")
@@ -54,8 +57,8 @@ class MultiLabel(Task[TagEvaluation]):
             return GateCheck(True, f"It is better than {figures} {live.test.p_better:.2g}).")
         return GateCheck(
             True,
-            f"It is not shown to be worse than {figures} {live.test.p_worse:.2g}). The test could have missed a "
-            f"loss of up to {live.test.largest_plausible_loss * 100:.1f} points of macro F1.",
+            f"It is not shown to be worse than {figures} {live.test.p_worse:.2g}). The test could have "
+            f"missed a loss of up to {live.test.largest_plausible_loss * 100:.1f} points of macro F1.",
         )
 
     def mistake(

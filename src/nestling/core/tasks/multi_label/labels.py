@@ -7,7 +7,7 @@ from typing import Any
 from nestling.core.dataset.examples import Example
 from nestling.core.settings.schema import Labels
 from nestling.core.tasks.labels import LabelRules
-from nestling.core.tasks.rules import names
+from nestling.core.wording import quote_names
 
 
 class TagLabelRules(LabelRules):
@@ -40,7 +40,7 @@ class TagLabelRules(LabelRules):
 
     def new_class_warnings(self, manifest: str, new: Collection[str], older_images: int) -> list[str]:
         return [
-            f"{manifest} is the first to use {names(sorted(new))}, so the {older_images:,} images from "
+            f"{manifest} is the first to use {quote_names(sorted(new))}, so the {older_images:,} images from "
             "earlier manifests are taken to lack those tags. List again any that should have them."
         ]
 

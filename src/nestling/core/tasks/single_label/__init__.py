@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nestling.core.settings.schema import Gate
 from nestling.core.gate import statistics
 from nestling.core.gate.rules import GateCheck, check_floor, check_recall
 from nestling.core.gate.statistics import SIGNIFICANCE
+from nestling.core.settings.schema import Gate
 from nestling.core.tasks.single_label.metrics import Comparison, Evaluation, Prediction
 from nestling.core.tasks.task import CLOSE_CALL, Task
 
@@ -25,7 +25,7 @@ class SingleLabel(Task[Evaluation]):
         if len(answers) == 1:
             yield GateCheck(False, f"The model answers {answers.pop()!r} for every test image.")
         yield from check_recall(
-            {name: (c.recall.value, c.support) for name, c in scores.per_class.items()}, policy
+            {name: (c.recall.value, c.support) for name, c in scores.per_class.items()}, settings
         )
 
     def check_against_live(self, live: Comparison) -> GateCheck:
@@ -39,8 +39,8 @@ class SingleLabel(Task[Evaluation]):
             test += f" on the objects that they show, of which {better} did better and {worse} worse"
         figures = (
             f"live version {live.version}: {live.candidate.accuracy.value:.1%} against "
-            f"{live.live.accuracy.value:.1%} on the same {live.images} test images, with {live.fixed} answers "
-            f"fixed and {live.broken} broken ({test}, p ="
+            f"{live.live.accuracy.value:.1%} on the same {live.images} test images, with {live.fixed} "
+            f"answers fixed and {live.broken} broken ({test}, p ="
         )
         if (p_worse := statistics.mcnemar_worse(worse, better)) <= SIGNIFICANCE:
             return GateCheck(False, f"It is worse than {figures} {p_worse:.2g}).")
