@@ -109,8 +109,8 @@ def _summary(found: PolicyTradeOff) -> list[RenderableType]:
             f"{found.false_alarms:,} false alarms, and {percent(found.review_share)} marked for review.",
             "bold",
         ),
-        f"The answers cost {format_cost(found.cost)} an image, and {constant_answer(found.constant)} would cost "
-        f"{format_cost(found.constant_cost)}.",
+        f"The answers cost {format_cost(found.cost)} an image, and {constant_answer(found.constant)} "
+        f"would cost {format_cost(found.constant_cost)}.",
     ]
     if found.precision and found.review:
         lines.append(f"The precision of those that need no review is {found.precision}.")

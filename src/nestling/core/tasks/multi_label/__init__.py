@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nestling.core.settings.schema import Gate
 from nestling.core.gate.rules import GateCheck, check_floor, check_recall
 from nestling.core.gate.statistics import SIGNIFICANCE
 from nestling.core.settings.schema import Gate
@@ -30,10 +29,7 @@ class MultiLabel(Task[TagEvaluation]):
         yield check_floor("Macro F1", scores.macro_f1, images, settings)
         tags = scores.per_class
         # Where most images have most tags, a model that never looks can meet both floors.
-        if all(
-            each.support - each.missed + each.false_alarms in (0, images)
-            for each in tags.values()
-        ):
+        if all(each.support - each.missed + each.false_alarms in (0, images) for each in tags.values()):
             yield GateCheck(False, "The model gives every test image the same tags.")
         yield from check_recall(
             {tag: (each.recall.value, each.support) for tag, each in tags.items()}, settings
