@@ -12,7 +12,7 @@ from nestling.client.runs import conclude, run_id
 from nestling.client.session import ProjectClient, translate_errors
 from nestling.core.errors import InputError
 from nestling.core.gate.statistics import Estimate
-from nestling.core.models.policy import Promise
+from nestling.core.models.policy import PrecisionGuarantee
 from nestling.core.results import Result, ResultList
 from nestling.core.runs import run as records
 from nestling.core.runs.steps import JobRef
@@ -62,7 +62,7 @@ class PolicyTradeOff(Result):
     cost: float
     constant: list[str]
     constant_cost: float
-    promises: list[Promise]
+    promises: list[PrecisionGuarantee]
     refusal: str | None
     by_cost: list[TradeOffPoint]
     by_precision: list[TradeOffPoint]

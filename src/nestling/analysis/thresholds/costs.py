@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import betainc
 
 from nestling.core.gate.statistics import SIGNIFICANCE, Estimate, Family
-from nestling.core.models.policy import CostComparison, Tally
+from nestling.core.models.policy import CostComparison, PolicyScores
 from nestling.core.settings.decision import ANY, Decision
 from nestling.serving.policies import CostModel, Doubles, Mask
 
@@ -51,7 +51,7 @@ class LabelledSample:
         """Kish's effective sample size over families, for images that have these weights."""
         return float(weights.sum() ** 2 / np.square(np.bincount(self.families, weights)).sum())
 
-    def score(self, chosen: Mask, review: Mask, costs: CostModel, min_precision: float = 0) -> Tally:
+    def score(self, chosen: Mask, review: Mask, costs: CostModel, min_precision: float = 0) -> PolicyScores:
         """The mean cost, beside a constant answer's, and the precision of what needs no review."""
         constant = costs.best_constant(self.weights @ self.truth, self.weights.sum())
         trusted = self.weights * ~review
@@ -64,7 +64,7 @@ class LabelledSample:
             broken = share < min_precision and (
                 betainc((1 - share) * count, share * count + 1, 1 - min_precision) <= SIGNIFICANCE
             )
-        return Tally(
+        return PolicyScores(
             images=len(review),
             families=self.families.max() + 1,
             cost=self.mean_cost(chosen, costs),

@@ -11,7 +11,7 @@ from nestling.analysis.calibration import fit_scaling
 from nestling.analysis.thresholds.costs import LabelledSample
 from nestling.analysis.thresholds.precision import RiskCurve, risk_curve
 from nestling.core.gate.statistics import rounded_up
-from nestling.core.models.policy import HeldOutSet, Promise, Tally
+from nestling.core.models.policy import HeldOutSet, PolicyScores, PrecisionGuarantee
 from nestling.core.settings.decision import Decision
 from nestling.core.tasks import TASKS
 from nestling.serving.answers import Answers
@@ -24,11 +24,11 @@ _INVERSE_TEMPERATURES = (0.1, 10.0)
 
 class FittedPolicy(NamedTuple):
     policy: Policy
-    guarantees: list[Promise]
+    guarantees: list[PrecisionGuarantee]
     costs: CostModel
     answers: Answers
     """For the held-out images, as are the scores."""
-    scores: Tally
+    scores: PolicyScores
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,11 @@ class PolicyFitter:
             policy, guarantees, costs, answers, sample.score(answers.chosen, answers.review, costs)
         )
 
-    def _guarantee(self, name: str | None, curve: RiskCurve, precision: float) -> Promise:
+    def _guarantee(self, name: str | None, curve: RiskCurve, precision: float) -> PrecisionGuarantee:
         threshold = curve.confidence_threshold(precision)
         growth = curve.growth_needed(precision) if threshold is None else None
         more = growth and rounded_up((growth - 1) * self.about.objects)
-        return Promise(tag=name, sure=threshold, objects=curve.families, more=more)
+        return PrecisionGuarantee(tag=name, sure=threshold, objects=curve.families, more=more)
 
 
 def fit_prior_correction(sample: LabelledSample, probabilities: Floats) -> tuple[float, list[float]]:

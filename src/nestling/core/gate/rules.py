@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nestling.core.gate.statistics import SIGNIFICANCE, Estimate
-from nestling.core.models.policy import CostComparison, PolicyReport, Promise, Tally
+from nestling.core.models.policy import CostComparison, PolicyReport, PolicyScores, PrecisionGuarantee
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks.documents import BaseComparison
 from nestling.core.wording import constant_answer, format_cost, format_percent, join_few, quote_names
@@ -106,7 +106,7 @@ def check_precision(report: PolicyReport) -> Iterator[GateCheck]:
         yield GateCheck(True, f"{words}, which meets decision.min_precision of {wanted}.")
 
 
-def beats_constant(scores: Tally) -> bool:
+def beats_constant(scores: PolicyScores) -> bool:
     return round(scores.cost - scores.constant_cost, 9) <= 0
 
 
@@ -123,7 +123,7 @@ def _compare_costs(live: CostComparison) -> GateCheck:
     return GateCheck(True, f"It is not shown to cost more than {figures} {live.p_worse:.2g}).")
 
 
-def guarantee_refusal(guarantees: Sequence[Promise], precision: float) -> str | None:
+def guarantee_refusal(guarantees: Sequence[PrecisionGuarantee], precision: float) -> str | None:
     """Why the precision could not be promised, and how much data would do."""
     refused = [guarantee for guarantee in guarantees if guarantee.sure is None]
     if not refused:

@@ -34,7 +34,7 @@ class HeldOutSet(Document):
     images: list[HeldOutImage]
 
 
-class Promise(BaseModel):
+class PrecisionGuarantee(BaseModel):
     """The precision guarantee that the held-out answers allow, for the model or for one of its tags."""
 
     tag: str | None = None
@@ -46,7 +46,7 @@ class Promise(BaseModel):
     """For a refusal, how many more labelled objects would do, if more would."""
 
 
-class Tally(BaseModel):
+class PolicyScores(BaseModel):
     """How a policy did on some images. A cost is the mean for an image, whether or not it is reviewed."""
 
     images: int
@@ -78,15 +78,15 @@ class PolicyReport(BaseModel):
     """`policy` in an evaluation."""
 
     decision: Decision
-    test: Tally
+    test: PolicyScores
     dearest: float
     """What the worst mistake costs."""
     plain_cost: float
     """That of the answers which the model gives with no costs set."""
     plain: dict[str, Estimate] = {}
     """Those answers' judged figures."""
-    held_out: Tally | None = None
-    promises: list[Promise] = []
+    held_out: PolicyScores | None = None
+    promises: list[PrecisionGuarantee] = []
     live: CostComparison | None = None
     best: CostComparison | None = None
     """Of the versions that have been live, the one that the candidate does worst against."""
