@@ -11,7 +11,14 @@ from nestling.analysis.splits.families import families_of
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.rows import DataReport, Problem, Row
 from nestling.core.dataset.splits import DatasetRow, Span
-from nestling.core.models.evaluations import Mistake, Part, SetDetails, SetKeys, SetOrder, SetResult
+from nestling.core.models.evaluations import (
+    SetDetails,
+    SetJobSpec,
+    SetKeys,
+    SetMistake,
+    SetResult,
+    SubsetScore,
+)
 from nestling.core.tasks.documents import BasePrediction
 from nestling.serving.images import Floats
 from nestling.serving.policies import Mask
@@ -28,7 +35,7 @@ _NOWHERE = Span(shard="", offset=0, length=0)
 
 
 def evaluate_set(job: Job, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
-    spec, predictor = job.bucket.read(keys.order, SetOrder), Predictor(job)
+    spec, predictor = job.bucket.read(keys.order, SetJobSpec), Predictor(job)
     predicted = _predict(predictor, pool, list(job.bucket.read_lines(keys.rows, Row)), spec.report)
     spec.report.check(spec.max_bad_share)
     outputs = [each.outputs for each in predicted]
@@ -67,12 +74,12 @@ def evaluate_set(job: Job, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
     say(f"{evaluation.measure.capitalize()} is {evaluation.headline}")
 
 
-def _subset_score(images: AnsweredImages, chosen: Mask) -> Part | None:
+def _subset_score(images: AnsweredImages, chosen: Mask) -> SubsetScore | None:
     """None where those images are all of them, or have nothing to score."""
     subset = images.take(chosen)
     if chosen.all() or not any(row.numbers for row in subset.rows):
         return None
-    return Part(images=len(subset.rows), headline=subset.evaluation().headline)
+    return SubsetScore(images=len(subset.rows), headline=subset.evaluation().headline)
 
 
 def _predict(
@@ -121,10 +128,10 @@ def _rows(predicted: Sequence[PredictedImage], classes: list[str], families: lis
 
 def _mistakes(
     predictor: Predictor, pool: ThreadPoolExecutor, wrong: list[tuple[BasePrediction, Row]]
-) -> list[Mistake]:
+) -> list[SetMistake]:
     listed = sorted(wrong, key=lambda pair: -pair[0].outcome().confidence)[:MISTAKES_LISTED]
     hidden = {"pixels", "thumbnail", "family", "live_predicted"}
-    mistakes = [Mistake(line=row.line, prediction=p.model_dump(exclude=hidden)) for p, row in listed]
+    mistakes = [SetMistake(line=row.line, prediction=p.model_dump(exclude=hidden)) for p, row in listed]
     pictures = pool.map(predictor.thumbnail, [row for _, row in listed[:MISTAKES_PICTURED]])
     for mistake, picture in zip(mistakes, pictures, strict=False):
         mistake.thumbnail = picture

@@ -11,7 +11,7 @@ from nestling.core.dataset.rows import DataReport, Problem, Row
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import InputError
 from nestling.core.labels.reading import Reading
-from nestling.core.models.evaluations import ID_LENGTH, MAX_IMAGES, SetKeys, SetOrder
+from nestling.core.models.evaluations import ID_LENGTH, MAX_IMAGES, SetJobSpec, SetKeys
 from nestling.core.runs.run import Plan, Run
 from nestling.core.settings import Settings
 from nestling.core.storage.archives import digest
@@ -55,7 +55,7 @@ def evaluate(
     )
     rows = with_etags(services, _rows(source, reading, _namer(services, run, settings)), report)
     report.check(share)
-    spec = SetOrder(
+    spec = SetJobSpec(
         source=source,
         renames=settings.labels.rename,
         max_bad_share=share,

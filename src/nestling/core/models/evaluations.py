@@ -36,7 +36,7 @@ class SetKeys:
         self.result = f"{prefix}output/result.json"
 
 
-class SetOrder(JobSpec):
+class SetJobSpec(JobSpec):
     """What the job is told."""
 
     source: str
@@ -47,14 +47,14 @@ class SetOrder(JobSpec):
     warnings: list[str]
 
 
-class Part(BaseModel):
+class SubsetScore(BaseModel):
     """The headline figure on some of the images."""
 
     images: int
     headline: Estimate
 
 
-class Mistake(BaseModel):
+class SetMistake(BaseModel):
     line: int
     prediction: dict[str, Any]
     """As the version's task describes it."""
@@ -66,7 +66,7 @@ class SetDetails(Document):
     """The bulky part of the findings, which a list of evaluations does not read."""
 
     report: DataReport
-    mistakes: list[Mistake]
+    mistakes: list[SetMistake]
     """The most confident."""
 
 
@@ -85,10 +85,10 @@ class SetResult(Document):
     """Images that are in the version's train or validation split. None if that is no longer known."""
     relatives: int | None
     """Other images that have a relative there."""
-    unseen: Part | None
+    unseen: SubsetScore | None
     """The images that are neither, where there are both kinds."""
     lacked_classes: list[str]
-    known: Part | None
+    known: SubsetScore | None
     """The images of the classes that the version has, where it lacks some."""
     notes: list[str]
 
