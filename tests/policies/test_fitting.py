@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from nestling.analysis.thresholds.costs import Focus
+from nestling.analysis.thresholds.costs import PositiveClass
 from nestling.analysis.thresholds.precision import RISK, STARTS, min_sample_size
 from nestling.core.errors import InputError
 from nestling.core.gate.rules import guarantee_refusal
@@ -146,7 +146,7 @@ def test_each_tag_has_its_own_promise_and_a_rare_one_is_refused():
     assert np.mean(kept) >= 1 - RISK
 
 
-@pytest.mark.parametrize("focus", [Focus("fine", others=True), Focus("crack")])
+@pytest.mark.parametrize("focus", [PositiveClass("fine", others=True), PositiveClass("crack")])
 @pytest.mark.parametrize("miss", [True, False])
 def test_moving_a_cost_moves_those_mistakes_and_no_others(focus, miss):
     before = Decision(

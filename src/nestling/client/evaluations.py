@@ -111,7 +111,7 @@ class EvaluationMethods(ProjectClient):
     ) -> PolicyTradeOff:
         """What a version's policy, with these changes, would do to its held-out answers, or a run's."""
         # They need SciPy, which no other command should wait for.
-        from nestling.analysis.thresholds.costs import Focus
+        from nestling.analysis.thresholds.costs import PositiveClass
         from nestling.reports import trade_offs
 
         changes, name = read_settings(settings), _name(self.name, version)
@@ -121,7 +121,7 @@ class EvaluationMethods(ProjectClient):
         run = policies.judged_run(services, _run(services, self.name, name))
         decision = policies.changed(plan_of(services, run).settings.decision, changes, reset=reset)
         held = trade_offs.read_held_out(services.bucket, run.id)
-        found = trade_offs.TradeOff.of(held, decision, None if label is None else Focus(label))
+        found = trade_offs.TradeOff.of(held, decision, None if label is None else PositiveClass(label))
         return PolicyTradeOff(run=run.id, **found.view())
 
     @translate_errors

@@ -12,7 +12,7 @@ from functools import lru_cache
 from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
-from nestling.analysis.thresholds.costs import Focus
+from nestling.analysis.thresholds.costs import PositiveClass
 from nestling.analysis.thresholds.fitting import PolicyFitter
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
@@ -88,7 +88,7 @@ def _requested_trade_off(run: View) -> TradeOff:
     except ValueError as error:
         raise InputError("Give each cost, and the precision, as a number.") from error
     kind, _, name = values.get("focus", "").partition(":")
-    chosen = TradeOff.of(held, decision, Focus(name, kind == "but") if name else None)
+    chosen = TradeOff.of(held, decision, PositiveClass(name, kind == "but") if name else None)
     for control, price in zip(("miss", "false_alarm"), chosen.prices, strict=True):
         if moved.get(control, price) != price:
             chosen = chosen.repriced(moved[control], miss=control == "miss")

@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from nestling.analysis.thresholds.costs import Focus
+from nestling.analysis.thresholds.costs import PositiveClass
 from nestling.analysis.thresholds.fitting import FittedPolicy, PolicyFitter
 from nestling.aws.bucket import Bucket
 from nestling.core.errors import InputError
@@ -38,10 +38,10 @@ def read_held_out(bucket: Bucket, run: str) -> PolicyFitter:
 class TradeOff:
     held: PolicyFitter
     decision: Decision
-    focus: Focus
+    focus: PositiveClass
 
     @classmethod
-    def of(cls, held: PolicyFitter, decision: Decision, focus: Focus | None = None) -> Self:
+    def of(cls, held: PolicyFitter, decision: Decision, focus: PositiveClass | None = None) -> Self:
         classes = held.about.classes
         decision.check(classes, held.about.task)
         if focus and focus.name not in classes:
@@ -50,7 +50,9 @@ class TradeOff:
             )
         if focus and focus.others and not held.exclusive:
             raise InputError("Each tag is decided by itself, so look for one tag.")
-        return cls(held, decision, focus or Focus.guess(held.sample, decision, exclusive=held.exclusive))
+        return cls(
+            held, decision, focus or PositiveClass.guess(held.sample, decision, exclusive=held.exclusive)
+        )
 
     @cached_property
     def fitted(self) -> FittedPolicy:

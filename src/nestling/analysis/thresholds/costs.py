@@ -94,7 +94,7 @@ class LabelledSample:
         )
 
 
-class Focus(NamedTuple):
+class PositiveClass(NamedTuple):
     """What is looked for, by which a mistake is a miss or a false alarm.
 
     Methods that take `exclusive` need to know whether an image has exactly one class.
