@@ -17,7 +17,7 @@ from nestling.core.models.evaluations import (
     SetKeys,
     SetMistake,
     SetResult,
-    SubsetScore,
+    SetSubset,
 )
 from nestling.core.tasks.documents import BasePrediction
 from nestling.serving.images import Floats
@@ -74,12 +74,12 @@ def evaluate_set(job: Job, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
     say(f"{evaluation.measure.capitalize()} is {evaluation.headline}")
 
 
-def _subset_score(images: AnsweredImages, chosen: Mask) -> SubsetScore | None:
+def _subset_score(images: AnsweredImages, chosen: Mask) -> SetSubset | None:
     """None where those images are all of them, or have nothing to score."""
     subset = images.take(chosen)
     if chosen.all() or not any(row.numbers for row in subset.rows):
         return None
-    return SubsetScore(images=len(subset.rows), headline=subset.evaluation().headline)
+    return SetSubset(images=len(subset.rows), headline=subset.evaluation().headline)
 
 
 def _predict(

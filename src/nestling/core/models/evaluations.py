@@ -47,7 +47,7 @@ class SetJobSpec(JobSpec):
     warnings: list[str]
 
 
-class SubsetScore(BaseModel):
+class SetSubset(BaseModel):
     """The headline figure on some of the images."""
 
     images: int
@@ -85,10 +85,10 @@ class SetResult(Document):
     """Images that are in the version's train or validation split. None if that is no longer known."""
     relatives: int | None
     """Other images that have a relative there."""
-    unseen: SubsetScore | None
+    unseen: SetSubset | None
     """The images that are neither, where there are both kinds."""
     lacked_classes: list[str]
-    known: SubsetScore | None
+    known: SetSubset | None
     """The images of the classes that the version has, where it lacks some."""
     notes: list[str]
 

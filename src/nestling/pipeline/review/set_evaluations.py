@@ -6,7 +6,7 @@ from nestling.aws.bucket import Bucket
 from nestling.core.dataset.rows import Problem
 from nestling.core.errors import NotFoundError
 from nestling.core.history import Version
-from nestling.core.models.evaluations import SetDetails, SetKeys, SetResult, SubsetScore
+from nestling.core.models.evaluations import SetDetails, SetKeys, SetResult, SetSubset
 from nestling.core.models.policy import PolicyReport
 from nestling.core.results import Result
 from nestling.core.tasks import TASKS, TaskName
@@ -114,7 +114,7 @@ def _class_figures(figures: View) -> ClassFigures:
     return ClassFigures(**values, interval=(own["recall"]["low"], own["recall"]["high"]))
 
 
-def _subset_score(part: SubsetScore | None) -> SubsetScore | None:
+def _subset_score(part: SetSubset | None) -> SubsetScore | None:
     if not part:
         return None
     figure = part.headline
