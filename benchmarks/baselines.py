@@ -58,7 +58,7 @@ def _keras_model(name: str, classes: int, *, trainable: bool) -> Any:
 
     backbone = load_backbone(name, locate(name, None)[0], PREPROCESSING.size)
     if trainable:
-        backbone.thaw(len(backbone.blocks))
+        backbone.unfreeze(len(backbone.blocks))
     image = keras.Input((3, PREPROCESSING.size, PREPROCESSING.size))
     return keras.Model(image, keras.layers.Dense(classes)(backbone(image)))
 

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.photos import arguments, read_photos
+from nestling.analysis.arrays import Indices
 from nestling.analysis.thresholds.costs import LabelledSample
 from nestling.analysis.thresholds.fitting import PolicyFitter
 from nestling.core.dataset.splits import Span
@@ -23,18 +24,18 @@ from nestling.core.gate.rules import check_costs, guarantee_refusal
 from nestling.core.models.policy import HeldOutImage, HeldOutSet, PolicyReport
 from nestling.core.settings import parse_assignments, resolve
 from nestling.core.settings.decision import Decision
-from nestling.core.settings.training import Training
 from nestling.serving.images import Floats
 from nestling.serving.policies import softmax
 from nestling.serving.tasks.single_label import MulticlassAnswers
 from training.export.held_out import HeldOutAnswers
-from training.heads.data import Data, Rows
-from training.heads.model import choose_model
+from training.heads.data import FeatureSet
+from training.heads.probe import LinearProbe
+from training.heads.selection import select_heads
 
 NOWHERE = Span(shard="", offset=0, length=0)
 
 
-def split(whole: Data, seed: int, unseen: float) -> list[Rows]:
+def split(whole: FeatureSet, seed: int, unseen: float) -> list[Indices]:
     """Train, validation, test and unseen, with each class's objects shared out alike."""
     _, first, family = np.unique(whole.families, return_index=True, return_inverse=True)
     place, chance = np.empty(len(first)), np.random.default_rng(seed)
@@ -45,28 +46,31 @@ def split(whole: Data, seed: int, unseen: float) -> list[Rows]:
     return [np.flatnonzero(part == number) for number in range(4)]
 
 
-def part_of(whole: Data, train: Rows, validation: Rows) -> Data:
+def part_of(whole: FeatureSet, train: Indices, validation: Indices) -> FeatureSet:
     rows = np.r_[train, validation]
     vectors = {name: (values[train], values[validation]) for name, (values, _) in whole.vectors.items()}
     patches = {new: whole.patches[old] for new, old in enumerate(rows.tolist())}
-    return Data(whole.task, whole.classes, whole.labels[rows], whole.families[rows], vectors, patches)
+    return FeatureSet(whole.task, whole.classes, whole.labels[rows], whole.families[rows], vectors, patches)
 
 
-def probabilities_of(whole: Data, train: Rows, validation: Rows, patches: bool, kept: Path) -> Floats:
+def probabilities_of(
+    whole: FeatureSet, train: Indices, validation: Indices, patches: bool, kept: Path
+) -> Floats:
     """For every image: out of fold if it is in those splits, and otherwise from the final heads."""
     if not kept.exists():
         data = part_of(whole, train, validation)
+        data = data if patches else replace(data, patches={})
         with redirect_stdout(StringIO()):
-            parts, held = choose_model(data if patches else replace(data, patches={}), Training()).on_both()
-        temperature, _ = whole.task.calibrate(held.logits, data.labels[held.rows])
-        assert len(held.rows) == len(data.all), "The set is too large for every image to be held out."
-        logits = whole.logits(parts, whole.all)
-        logits[np.r_[train, validation]] = held.logits
+            selected, _ = select_heads(data, LinearProbe(data))
+        temperature, _ = whole.task.calibrate(selected.ensemble.logits, data.labels[selected.rows])
+        assert len(selected.rows) == len(data.all), "The set is too large for every image to be held out."
+        logits = whole.logits(selected.fit(data.all), whole.all)
+        logits[np.r_[train, validation]] = selected.ensemble.logits
         np.save(kept, softmax(logits.astype(float) / temperature).astype(np.float32))
     return np.asarray(np.load(kept))
 
 
-def held_out(whole: Data, classes: list[str], rows: Rows, probabilities: Floats) -> PolicyFitter:
+def held_out(whole: FeatureSet, classes: list[str], rows: Indices, probabilities: Floats) -> PolicyFitter:
     answers = HeldOutAnswers.of(whole.labels[rows], np.arange(len(rows)), probabilities[rows])
     images = [
         HeldOutImage(
@@ -86,7 +90,7 @@ def held_out(whole: Data, classes: list[str], rows: Rows, probabilities: Floats)
 
 
 def reports(
-    whole: Data, held: PolicyFitter, decision: Decision, given: Floats, *sets: Rows
+    whole: FeatureSet, held: PolicyFitter, decision: Decision, given: Floats, *sets: Indices
 ) -> list[PolicyReport]:
     fitted, classes, made = held.fit(decision), held.about.classes, []
     for rows in sets:

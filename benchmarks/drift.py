@@ -33,8 +33,8 @@ from nestling.core.traffic.documents import DriftFinding
 from nestling.serving.images import pixels_of
 from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from training.backbones.prepared import preprocessing_for
-from training.heads.data import Data
-from training.heads.patch import PatchHead
+from training.heads.data import FeatureSet
+from training.heads.patch import PatchClassifier
 from training.tasks.uncertainty import UNCERTAINTY
 from training.traffic.drift_check import families_in_traffic
 from training.traffic.images import size_of
@@ -115,7 +115,7 @@ def changed(photos: Embedded, rows: Indices, change: str) -> tuple[Floats, Float
         files.append(file.getvalue())
     if not kept.exists():
         embedder, wanted = embedder_in(photos.work, PROBE), [EMBEDDING, FEATURES, PATCHES]
-        seen = [embedder.look(pixels_of(data, embedder.preprocessing), wanted) for data in files]
+        seen = [embedder.extract(pixels_of(data, embedder.preprocessing), wanted) for data in files]
         np.savez(kept, **{output: [each[output] for each in seen] for output in wanted})
     with np.load(kept) as outputs:
         return outputs[EMBEDDING], outputs[FEATURES], outputs[PATCHES], np.array(list(map(measured, files)))
@@ -124,10 +124,10 @@ def changed(photos: Embedded, rows: Indices, change: str) -> tuple[Floats, Float
 def with_hindsight(photos: Embedded) -> Floats:
     """Each image's chances from a head on patches that was taught every class, by other objects."""
     vectors = {EMBEDDING: (photos.embeddings, photos.embeddings[:0])}
-    data = Data(
+    data = FeatureSet(
         TASK, len(photos.classes), photos.labels, photos.families, vectors, dict(enumerate(photos.patches))
     )
-    return np.asarray(log_softmax(PatchHead(data, 0).out_of_fold(data.all), axis=1))
+    return np.asarray(log_softmax(PatchClassifier(data, 0).out_of_fold(data.all), axis=1))
 
 
 def report(case: str, checks: Iterable[list[DriftFinding]]) -> None:

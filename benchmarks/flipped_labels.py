@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nestling.analysis.label_audit import Array, audit_labels
+from nestling.analysis.label_audit import Array, audit_labels, suspect_classes
 from nestling.core.dataset.splits import SPLITS
 
 
@@ -30,7 +30,7 @@ def measure(path: Path, seeds: int) -> None:
     embeddings, names = load(path)
     classes, labels = np.unique(names, return_inverse=True)
     started = time.perf_counter()
-    clean = audit_labels(embeddings, labels, seed=0)
+    clean = audit_labels(embeddings, labels, suspect_classes, seed=0)
     print(
         f"{path.name}: {embeddings.shape} in {time.perf_counter() - started:.2f} s; with no label flipped, "
         f"{len(clean.suspects)} suspects and {len(clean.outliers)} outliers"
@@ -41,7 +41,9 @@ def measure(path: Path, seeds: int) -> None:
         flipped = random.choice(len(labels), count, replace=False)
         noisy = labels.copy()
         noisy[flipped] = (noisy[flipped] + random.integers(1, len(classes), count)) % len(classes)
-        listed = [suspect.index for suspect in audit_labels(embeddings, noisy, seed=seed).suspects]
+        listed = [
+            suspect.index for suspect in audit_labels(embeddings, noisy, suspect_classes, seed=seed).suspects
+        ]
         shares.append(np.isin(listed[:count], flipped).sum() / count)
         print(f"  seed {seed}: {len(listed)} listed; {shares[-1]:.0%} of the top {count} were flipped")
     print(f"  least {min(shares):.0%}, mean {np.mean(shares):.0%}, most {max(shares):.0%}")

@@ -14,7 +14,7 @@ from nestling.core.settings import Settings
 from nestling.serving.answers import Answers, Bank
 from nestling.serving.outputs import EMBEDDING, FEATURES
 from nestling.serving.tasks.single_label import MulticlassAnswers
-from training.export.calibration import threshold_by_families
+from training.export.artifact import distance_threshold
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Model:
         self._head = make_pipeline(StandardScaler(), head).fit(embeddings, photos.labels[rows])
         self._bank, self._classes = Bank(embeddings), len(photos.classes)
         rate = Settings().model.unknown_rate
-        self._threshold = threshold_by_families(embeddings, families, embeddings, families, rate)
+        self._threshold = distance_threshold(embeddings, families, embeddings, families, rate)
 
     def probabilities(self, embeddings: Floats) -> Floats:
         found = np.zeros((len(embeddings), self._classes), np.float32)

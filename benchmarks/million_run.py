@@ -80,7 +80,7 @@ def real_photo(bucket: Bucket, backbone_key: str) -> tuple[bytes, dict[str, Floa
         bucket.download(backbone_graph(backbone_key), Path(folder, GRAPH_FILE))
         embedder = Embedder(Path(folder))
     pixels = pixels_of(file.getvalue(), embedder.preprocessing)
-    return file.getvalue(), embedder.look(pixels, [EMBEDDING, FEATURES, PATCHES])
+    return file.getvalue(), embedder.extract(pixels, [EMBEDDING, FEATURES, PATCHES])
 
 
 def fill_cache(laptop: Laptop, rows: int, etag: str) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nestling.analysis.arrays import Indices
 from nestling.analysis.splits.families import families_of
 from nestling.core.dataset.examples import Example
 from nestling.core.dataset.rows import Row
@@ -23,8 +24,8 @@ from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from nestling.serving.sessions import cores
 from training.backbones.export import prepare_backbone
 from training.backbones.prepared import RECORD_FILE, Embedder
-from training.heads.backbone_selection import choose_pass
-from training.heads.data import Data, Rows
+from training.heads.backbone_selection import select_backbone
+from training.heads.data import FeatureSet
 from training.tasks import TASKS
 
 KEPT_AS = {EMBEDDING: np.float32, FEATURES: np.float16, PATCHES: np.float16}
@@ -46,7 +47,7 @@ def outputs_of(images: list[Path], recipe: Recipe, work: Path) -> list[dict[str,
         embedder = embedder_in(work, recipe)
 
         def keep(file: Path) -> None:
-            seen = embedder.look(pixels_of(new[file].read_bytes(), embedder.preprocessing), list(KEPT_AS))
+            seen = embedder.extract(pixels_of(new[file].read_bytes(), embedder.preprocessing), list(KEPT_AS))
             unfinished = file.with_suffix(".part.npz")
             np.savez(unfinished, allow_pickle=False, **{n: v.astype(KEPT_AS[n]) for n, v in seen.items()})
             unfinished.rename(file)
@@ -68,16 +69,18 @@ class Photos:
         classes, labels = np.unique([each.label for each in examples], return_inverse=True)
         _, families = np.unique([each.group or each.uri for each in examples], return_inverse=True)
         self.classes: list[str] = classes.tolist()
-        self.whole = Data(TASK, len(classes), labels, families, {}, {})
+        self.whole = FeatureSet(TASK, len(classes), labels, families, {}, {})
 
     @cached_property
-    def as_split_sees_them(self) -> Data:
+    def as_split_sees_them(self) -> FeatureSet:
         """With the usual pass's outputs, and with the families that a run would find."""
         data = self.data(PROBE, self.whole.all, self.whole.all[:0])
         labels, groups = [each.labels for each in self._examples], [each.group for each in self._examples]
         return replace(data, families=np.array(families_of(data.read(FEATURES, data.all), labels, groups)))
 
-    def data(self, recipe: Recipe, train: Rows, validation: Rows, patched: set[str] | None = None) -> Data:
+    def data(
+        self, recipe: Recipe, train: Indices, validation: Indices, patched: set[str] | None = None
+    ) -> FeatureSet:
         rows, whole = np.r_[train, validation], self.whole
         seen = outputs_of([self.paths[row] for row in rows], recipe, self.work)
         stacked = {name: np.array([each[name] for each in seen]) for name in (EMBEDDING, FEATURES)}
@@ -87,14 +90,14 @@ class Photos:
             for new, old in enumerate(rows)
             if patched is None or self.rows[old].uri in patched
         }
-        return Data(TASK, whole.classes, whole.labels[rows], whole.families[rows], vectors, patches)
+        return FeatureSet(TASK, whole.classes, whole.labels[rows], whole.families[rows], vectors, patches)
 
-    def pass_for(self, rows: Rows, settings: Settings) -> Recipe:
+    def pass_for(self, rows: Indices, settings: Settings) -> Recipe:
         if not (recipes := passes_for(settings)):
             return settings.model.recipe
         uris = pass_sample([self.rows[row] for row in rows])
         sample = rows[[self.rows[row].uri in uris for row in rows]]
-        return choose_pass(recipes, lambda recipe: self.data(recipe, sample, sample[:0]), settings).kept
+        return select_backbone(recipes, lambda recipe: self.data(recipe, sample, sample[:0]), settings).kept
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:

@@ -26,7 +26,8 @@ from nestling.core.settings import Settings, resolve
 from nestling.core.tasks.single_label.metrics import score
 from nestling.serving.images import Floats
 from nestling.serving.outputs import PATCHES
-from training.heads.model import choose_model
+from training.heads.probe import LinearProbe
+from training.heads.selection import select_heads
 
 
 def on_the_mask(scores: Floats, mask: Path) -> bool:
@@ -46,12 +47,13 @@ def measure(photos: Photos, settings: Settings, masks: dict[int, Path]) -> None:
         with redirect_stdout(StringIO()):
             recipe = photos.pass_for(rest, settings)
             data = photos.data(recipe, rest[~validation], rest[validation], patch_sample(photos.rows, recipe))
-            model = choose_model(data, settings.training)
-        parts, unseen = model.on_both()[0], photos.data(recipe, test, test[:0])
-        answers[test] = unseen.logits(parts, unseen.all).argmax(axis=1)
+            probe = LinearProbe(data, smoothing=settings.training.label_smoothing)
+            selected, _ = select_heads(data, probe, settings.training.seed)
+        heads, unseen = selected.reweighted(data).fit(data.all), photos.data(recipe, test, test[:0])
+        answers[test] = unseen.logits(heads, unseen.all).argmax(axis=1)
         right = np.mean(answers[test] == unseen.labels)
-        print(f"{recipe}, {' + '.join(model.chosen.candidates)}: {right:.1%}", flush=True)
-        for kernel in (part.kernel for part in parts if part.reads == PATCHES):
+        print(f"{recipe}, {' + '.join(selected.trainers)}: {right:.1%}", flush=True)
+        for kernel in (head.kernel for head in heads if head.input_name == PATCHES):
             hits |= {
                 row: on_the_mask(unseen.patches[at] @ kernel[:, unseen.labels[at]], masks[row])
                 for at, row in enumerate(test.tolist())

@@ -11,7 +11,7 @@ if __name__ == "__main__":
     sys.modules["sklearn"] = None  # type: ignore[assignment]
     try:
         with bootstrap.packages_for(Path(bootstrap.__file__).with_name("train.py")):
-            from training.fit.main import main
+            from training.train_job.main import main
 
             main()
     except SystemExit as stop:

@@ -103,5 +103,6 @@ def test_weights_that_cannot_be_used_are_refused_with_the_remedy(tmp_path):
 
 
 def test_embedding_and_graph_edits_do_not_import_tensorflow(pytestconfig):
-    code = "import sys, training.backbones.embedder, training.fit.graph; print('tensorflow' in sys.modules)"
+    modules = "training.backbones.prepared, training.export.graph"
+    code = f"import sys, {modules}; print('tensorflow' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=pytestconfig.rootpath) == b"False\n"

@@ -8,7 +8,7 @@ from nestling.aws.tuning.jobs import plain
 from nestling.core.errors import InputError
 from nestling.core.runs.hyperparameters import encode
 from nestling.core.settings import resolve
-from training.fit.host import unquote_hyperparameters
+from training.host import unquote_hyperparameters
 
 
 @pytest.mark.parametrize("text", ["adam", "", "two words", "it's", "'both'", "a; echo $HOME", "é\n~ *", "1"])

@@ -8,20 +8,18 @@ from sklearn.linear_model import Ridge
 
 from nestling.core.dataset.patches import MAX_IMAGES, patch_sample
 from nestling.core.dataset.rows import Row
-from nestling.core.settings.training import Training
 from nestling.serving.sessions import open_session
 from tests.recipes.made_up import PLACES, WIDTH, made_up
-from training.export.calibration import threshold_by_families
-from training.export.graph import graft_parts, head_inputs, restore_features, static_copy
-from training.heads import lda, ridge
-from training.heads.lda import Means
-from training.heads.linear import Part
-from training.heads.model import choose_model
-from training.heads.ridge import Blocks
-from training.heads.selection import choose
+from training.export.artifact import distance_threshold
+from training.export.graph import attach_heads, head_inputs, restore_features, static_copy
+from training.heads.lda import ShrinkageLDA
+from training.heads.linear import LinearHead
+from training.heads.probe import LinearProbe
+from training.heads.ridge import MultiLayerRidge
+from training.heads.selection import cross_validate, select_heads
 
 
-class Answering:
+class FixedLogits:
     """A head whose out-of-fold logits are given."""
 
     def __init__(self, data, sharpness, seed):
@@ -32,34 +30,36 @@ class Answering:
         return self.logits[rows]
 
 
-def right(parts, data):
-    return data.task.score(data.logits(parts, data.all), data.labels).accuracy
+def accuracy(heads, data):
+    return data.task.score(data.logits(heads, data.all), data.labels).accuracy
 
 
 @pytest.mark.parametrize(
-    ("shown_in", "head", "task"),
+    ("shown_in", "name", "task"),
     [
         ("embedding", "probe", "single-label"),
         ("features", "blocks", "single-label"),
         ("patches", "patches", "multi-label"),
     ],
 )
-def test_the_head_that_can_see_the_classes_is_chosen_and_answers_new_images(shown_in, head, task):
-    model = choose_model(made_up([shown_in], task=task), Training())
-    parts, held = model.on_both()
+def test_the_head_that_can_see_the_classes_is_chosen_and_answers_new_images(shown_in, name, task):
+    data = made_up([shown_in], task=task)
+    selected, _ = select_heads(data, LinearProbe(data))
+    heads = selected.fit(data.all)
     tried = 7 if task == "multi-label" else 11
-    assert (list(model.chosen.candidates), len(model.chosen.tried), len(held.rows)) == ([head], tried, 240)
-    assert right(parts, made_up([shown_in], task=task, seed=1)) > 0.8
+    assert (list(selected.trainers), len(selected.tried), len(selected.rows)) == ([name], tried, 240)
+    assert accuracy(heads, made_up([shown_in], task=task, seed=1)) > 0.8
 
 
 def test_beyond_the_sample_the_validation_split_calibrates_and_the_hottest_patch_is_the_one_that_shows():
     data = made_up(["patches"])
     data = replace(data, patches={row: values for row, values in data.patches.items() if row % 3})
-    (part,), held = choose_model(data, Training()).on_both()
-    assert held.rows.tolist() == data.with_patches(data.validation).tolist()
+    selected = select_heads(data, LinearProbe(data))[0].reweighted(data)
+    (head,) = selected.fit(data.all)
+    assert selected.rows.tolist() == data.with_patches(data.validation).tolist()
     unseen = made_up(["patches"], seed=1)
     rows = np.flatnonzero(unseen.labels)
-    scores = (unseen.read("patches", rows) @ part.kernel)[np.arange(len(rows)), :, unseen.labels[rows]]
+    scores = (unseen.read("patches", rows) @ head.kernel)[np.arange(len(rows)), :, unseen.labels[rows]]
     assert np.mean(scores.argmax(axis=1) == rows % PLACES) > 0.95
 
 
@@ -67,42 +67,44 @@ def test_a_head_that_only_recognises_relatives_earns_nothing():
     data = made_up([], count=132, relatives=11)
     leaky = replace(data, families=data.all)
     honest, flattered = (
-        Blocks(each).out_of_fold(each.all).argmax(axis=1) == data.labels for each in (data, leaky)
+        MultiLayerRidge(each).out_of_fold(each.all).argmax(axis=1) == data.labels for each in (data, leaky)
     )
     assert honest.mean() < 0.6 < 0.8 < flattered.mean()
 
 
-def test_the_simpler_head_wins_a_tie_the_live_one_stays_unless_clearly_beaten_and_two_good_ones_blend():
+def test_the_simpler_head_wins_a_tie_the_live_one_stays_unless_clearly_beaten_and_two_good_ones_join():
     data = made_up([])
 
     def chosen(probe, blocks, live=()):
-        return tuple(choose(data, {"probe": probe, "blocks": blocks}, live).candidates)
+        return tuple(cross_validate(data, {"probe": probe, "blocks": blocks}, live).trainers)
 
-    good, useless = Answering(data, 2, seed=1), Answering(data, 0, seed=2)
+    good, useless = FixedLogits(data, 2, seed=1), FixedLogits(data, 0, seed=2)
     assert chosen(good, good) == ("probe",)
     assert chosen(good, good, live=("blocks",)) == ("blocks",)
     assert chosen(good, useless, live=("blocks",)) == ("probe",)
-    assert chosen(good, Answering(data, 2, seed=3)) == ("probe", "blocks")
+    assert chosen(good, FixedLogits(data, 2, seed=3)) == ("probe", "blocks")
 
 
 @pytest.mark.parametrize("count", [10, 240], ids=["more features than images", "fewer"])
-def test_the_head_on_blocks_is_scikit_learns_weighted_ridge(count):
+def test_the_ridge_head_is_scikit_learns_weighted_ridge(count):
     data = made_up(["features"], count)
     features = data.read("features", data.all)
     standard = features / features.std(axis=0)
-    reference = Ridge(ridge.STRENGTHS[0] * WIDTH).fit(
-        standard, 10 * data.task.targets(data.labels, 3), data.task.weights(data.labels) * count
+    reference = Ridge(MultiLayerRidge.grid[0] * WIDTH).fit(
+        standard, 10 * data.task.targets(data.labels, 3), data.task.sample_weights(data.labels) * count
     )
-    assert Blocks(data).fit(data.all).logits(features) == pytest.approx(reference.predict(standard), abs=1e-3)
+    assert MultiLayerRidge(data).fit(data.all).logits(features) == pytest.approx(
+        reference.predict(standard), abs=1e-3
+    )
 
 
-def test_the_head_on_means_ranks_the_classes_as_scikit_learns_discriminant_analysis_does():
+def test_the_lda_head_ranks_the_classes_as_scikit_learns_discriminant_analysis_does():
     data = made_up(["embedding"])
     embeddings = data.read("embedding", data.all)
     standard = embeddings / embeddings.std(axis=0)
-    reference = LinearDiscriminantAnalysis("lsqr", lda.SHRINKAGES[0], priors=np.ones(3) / 3)
+    reference = LinearDiscriminantAnalysis("lsqr", ShrinkageLDA.grid[0], priors=np.ones(3) / 3)
     expected = reference.fit(standard, data.labels).decision_function(standard)
-    ours = Means(data).fit(data.all).logits(embeddings)
+    ours = ShrinkageLDA(data).fit(data.all).logits(embeddings)
     expected, ours = (logits - logits[:, :1] for logits in (expected, ours))
     assert ours / ours.std() == pytest.approx(expected / expected.std(), abs=1e-3)
 
@@ -119,20 +121,20 @@ made_up (float[batch, 16, 12] image)
 
 
 @pytest.mark.parametrize("reads", [["patches"], ["embedding"], ["embedding", "features", "patches"]])
-def test_the_graph_computes_what_the_parts_do_and_nothing_that_they_do_not_read(reads):
-    chance = np.random.default_rng(0)
+def test_the_graph_computes_what_the_heads_do_and_nothing_that_they_do_not_read(reads):
+    rng = np.random.default_rng(0)
     # Large enough to overflow an exponential.
-    image = chance.normal(0, 50, (2, PLACES, WIDTH)).astype(np.float32)
+    image = rng.normal(0, 50, (2, PLACES, WIDTH)).astype(np.float32)
     values = {"embedding": image.mean(axis=1), "features": image.max(axis=1), "patches": image}
-    parts = [
-        Part(name, np.float32(chance.normal(size=(WIDTH, 3))), np.float32([1, 2, 3])).times(0.5)
+    heads = [
+        LinearHead(name, np.float32(rng.normal(size=(WIDTH, 3))), np.float32([1, 2, 3])).scaled(0.5)
         for name in reads
     ]
     model = onnx.parser.parse_model(BACKBONE)
-    graft_parts(model, parts)
+    attach_heads(model, heads)
     onnx.checker.check_model(static_copy(model), full_check=True)
     session = open_session(model.SerializeToString())
-    expected = sum(part.logits(values[part.reads]) for part in parts)
+    expected = sum(head.logits(values[head.input_name]) for head in heads)
     assert session.run(["logits"], {"image": image})[0] == pytest.approx(expected, abs=1e-2)
     assert head_inputs(model) == reads
     assert any("features" in node.output for node in model.graph.node) == ("features" in reads)
@@ -147,7 +149,7 @@ def test_the_graph_computes_what_the_parts_do_and_nothing_that_they_do_not_read(
 def test_the_unknown_threshold_is_not_fooled_by_an_images_own_relatives():
     objects = np.random.default_rng(0).normal(size=(400, 8)).astype(np.float32)
     bank, families = objects[np.arange(600) % 200], np.arange(600) % 200
-    threshold = threshold_by_families(bank, families, bank, families, 0.1)
+    threshold = distance_threshold(bank, families, bank, families, 0.1)
     unit = objects / np.linalg.norm(objects, axis=1, keepdims=True)
     assert np.mean(1 - (unit[200:] @ unit[:200].T).max(axis=1) > threshold) == pytest.approx(0.1, abs=0.06)
 

@@ -17,7 +17,7 @@ from nestling.reports.explanations import Explainer, as_jpeg
 from nestling.serving.classifier import Classifier
 from nestling.serving.inference import WITH_HEATMAPS, model_fn, transform_fn
 from training.backbones.prepared import BackboneRecord, Embedder
-from training.fit.main import main
+from training.train_job.main import main
 
 SQUARES = """
 <ir_version: 7, opset_import: ["": 12]>
@@ -61,7 +61,7 @@ def train(folder, monkeypatch, with_patches):
         seen, rows = [], []
         for n in numbers:
             spot = None if n % 3 else (n % 8, n % 7)
-            seen.append(embedder.look(tile(n, spot), ["embedding", "features", "patches"]))
+            seen.append(embedder.extract(tile(n, spot), ["embedding", "features", "patches"]))
             spans[str(n)] = span = Span(shard="cache/one.f16", offset=n * 64 * 3 * 2, length=64 * 3 * 2)
             rows.append(
                 DatasetRow(sha256=str(n), uri=f"u{n}", label=int(bool(spot)), pixels=span, thumbnail=span)

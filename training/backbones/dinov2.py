@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras import ops
 
 from nestling.serving.images import Floats
-from training.backbones.network import Backbone, Pool, Pretrained, Tensor
+from training.backbones.network import Backbone, Pooling, Pretrained, Tensor
 from training.backbones.weights import Weights
 
 DEPTH = 12
@@ -29,9 +29,9 @@ def dinov2_base(weights: Weights, size: int) -> Backbone:
 
 
 def _dinov2(weights: Weights, size: int, width: int) -> Backbone:
-    blocks = [Block(weights, f"encoder.layer.{index}", width) for index in range(DEPTH)]
-    stem = Patches(weights, size // PATCH, width)
-    return Backbone(stem, blocks, Tokens(weights, width), taps=(3, 6, 9, 12))
+    blocks = [TransformerBlock(weights, f"encoder.layer.{index}", width) for index in range(DEPTH)]
+    stem = PatchEmbedding(weights, size // PATCH, width)
+    return Backbone(stem, blocks, TokenPooling(weights, width), taps=(3, 6, 9, 12))
 
 
 class Linear(Pretrained):
@@ -45,7 +45,7 @@ class Linear(Pretrained):
         return tf.matmul(tokens, self.kernel) + self.bias
 
 
-class Norm(Pretrained):
+class LayerNorm(Pretrained):
     def __init__(self, weights: Weights, key: str, width: int) -> None:
         super().__init__()
         self.scale = self.variable(weights.take(f"{key}.weight", width))
@@ -57,7 +57,7 @@ class Norm(Pretrained):
         return centred / ops.sqrt(variance + 1e-6) * self.scale + self.bias
 
 
-class Patches(Pretrained):
+class PatchEmbedding(Pretrained):
     """The class token, then a token for each patch, with their positions added."""
 
     def __init__(self, weights: Weights, grid: int, width: int) -> None:
@@ -70,13 +70,13 @@ class Patches(Pretrained):
         )
         self.bias = self.variable(weights.take(f"{key}.bias", width))
         first = weights.take("embeddings.cls_token", 1, 1, width)[0] + positions[:1]
-        self.offsets = self.variable(np.concatenate([first, _resize_positions(positions[1:], grid)]))
+        self.positions = self.variable(np.concatenate([first, _resize_positions(positions[1:], grid)]))
 
     def call(self, image: Tensor) -> Tensor:
         patches = ops.conv(image, self.kernel, strides=PATCH, data_format="channels_last") + self.bias
         tokens = ops.reshape(patches, (-1, self.grid**2, self.width))
-        # The class token is the offsets' first row, so the graph never needs the batch's size.
-        return ops.pad(tokens, ((0, 0), (1, 0), (0, 0))) + self.offsets
+        # The class token is the first row of the positions, so the graph never needs the batch's size.
+        return ops.pad(tokens, ((0, 0), (1, 0), (0, 0))) + self.positions
 
 
 def _resize_positions(positions: Floats, grid: int) -> Floats:
@@ -84,11 +84,11 @@ def _resize_positions(positions: Floats, grid: int) -> Floats:
     centres = (np.arange(grid) + 0.5) * TRAINED_GRID / grid - 0.5
     taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
     gap = np.abs(taps - centres[:, None])
-    shares = np.where(gap <= 1, 1.25 * gap**3 - 2.25 * gap**2 + 1, -0.75 * (gap - 1) * (gap - 2) ** 2)
+    coefficients = np.where(gap <= 1, 1.25 * gap**3 - 2.25 * gap**2 + 1, -0.75 * (gap - 1) * (gap - 2) ** 2)
     taps = taps.clip(0, TRAINED_GRID - 1)
     table = positions.reshape(TRAINED_GRID, TRAINED_GRID, -1)
-    rows = np.einsum("yt,ytxc->yxc", shares, table[taps])
-    resized = np.einsum("xt,yxtc->yxc", shares, rows[:, taps])
+    rows = np.einsum("yt,ytxc->yxc", coefficients, table[taps])
+    resized = np.einsum("xt,yxtc->yxc", coefficients, rows[:, taps])
     return np.asarray(resized.reshape(grid**2, -1), np.float32)
 
 
@@ -106,18 +106,18 @@ class Attention(Pretrained):
         query = ops.transpose(ops.reshape(self.query(tokens), by_head), (0, 2, 1, 3))
         key = ops.transpose(ops.reshape(self.key(tokens), by_head), (0, 2, 3, 1))
         value = ops.transpose(ops.reshape(self.value(tokens), by_head), (0, 2, 1, 3))
-        shares = ops.softmax(ops.matmul(query, key) * HEAD_WIDTH**-0.5)
-        mixed = ops.transpose(ops.matmul(shares, value), (0, 2, 1, 3))
+        attention = ops.softmax(ops.matmul(query, key) * HEAD_WIDTH**-0.5)
+        mixed = ops.transpose(ops.matmul(attention, value), (0, 2, 1, 3))
         return self.project(ops.reshape(mixed, (-1, count, width)))
 
 
-class Block(Pretrained):
+class TransformerBlock(Pretrained):
     def __init__(self, weights: Weights, key: str, width: int) -> None:
         super().__init__()
-        self.attention_norm = Norm(weights, f"{key}.norm1", width)
+        self.attention_norm = LayerNorm(weights, f"{key}.norm1", width)
         self.attention = Attention(weights, f"{key}.attention", width)
         self.attention_scale = self.variable(weights.take(f"{key}.layer_scale1.lambda1", width))
-        self.mlp_norm = Norm(weights, f"{key}.norm2", width)
+        self.mlp_norm = LayerNorm(weights, f"{key}.norm2", width)
         self.widen = Linear(weights, f"{key}.mlp.fc1", width, 4 * width)
         self.narrow = Linear(weights, f"{key}.mlp.fc2", 4 * width, width)
         self.mlp_scale = self.variable(weights.take(f"{key}.layer_scale2.lambda1", width))
@@ -129,17 +129,17 @@ class Block(Pretrained):
         return tokens + self.narrow(hidden) * self.mlp_scale
 
 
-class Tokens(Pool):
+class TokenPooling(Pooling):
     """The class token beside the mean patch token."""
 
     def __init__(self, weights: Weights, width: int) -> None:
         super().__init__()
-        self.norm = Norm(weights, "layernorm", width)
+        self.norm = LayerNorm(weights, "layernorm", width)
 
     def call(self, tokens: Tensor) -> Tensor:
-        summary, patches = self.divide(tokens)
-        return ops.concatenate([*summary, ops.mean(patches, axis=1)], axis=-1)
+        class_token, patches = self.split_tokens(tokens)
+        return ops.concatenate([*class_token, ops.mean(patches, axis=1)], axis=-1)
 
-    def divide(self, output: Tensor) -> tuple[list[Tensor], Tensor]:
+    def split_tokens(self, output: Tensor) -> tuple[list[Tensor], Tensor]:
         tokens = self.norm(output)
         return [tokens[:, 0]], tokens[:, 1:]

@@ -1,29 +1,104 @@
-"""Prepares a backbone: its weights, its ONNX graph, and a record of where they came from."""
+"""Prepares a backbone, and exports a Keras network as an ONNX graph that is old and plain enough for Neo."""
 
 import hashlib
 import pkgutil
 import shutil
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import keras
 import numpy as np
 import onnx
 import tensorflow as tf
+from tf2onnx.tfonnx import process_tf_graph
 
 from nestling.core.errors import NestlingError
 from nestling.core.models.backbones import SIZE, WEIGHTS_FILE, Recipe, backbone_named
 from nestling.serving.images import Preprocessing, normalise
-from nestling.serving.sessions import open_session
-from training.backbones.convert import to_onnx
+from nestling.serving.sessions import open_session, ort
 from training.backbones.network import Backbone, Tensor
 from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord, preprocessing_for
 from training.backbones.weights import Weights, locate
 
+OPSET = 12
+IR_VERSION = 7
+
+
+def to_onnx(network: keras.Model, size: int, outputs: Sequence[str]) -> onnx.ModelProto:
+    """The graph from `image` (NCHW, any batch) to the network's outputs, under these names."""
+    model = _trace_without_weights(network, size)
+    image = next(entry for entry in model.graph.input if entry.name == "image:0")
+    model.graph.ClearField("input")
+    model.graph.input.append(image)
+    for index, variable in enumerate(network.weights):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(variable.numpy(), f"weight{index}:0"))
+    _name_ends(model.graph, outputs)
+    return _simplify(model)
+
+
+def _trace_without_weights(network: keras.Model, size: int) -> onnx.ModelProto:
+    """The weights are inputs here, since tf2onnx copies every constant many times over."""
+
+    def forward(image: Tensor, *weights: Tensor) -> Tensor:
+        with keras.StatelessScope(state_mapping=zip(network.weights, weights, strict=True)):
+            return network(image)
+
+    inputs = [tf.TensorSpec((None, 3, size, size), name="image")]
+    inputs += [tf.TensorSpec(weight.shape, name=f"weight{n}") for n, weight in enumerate(network.weights)]
+    traced = tf.function(forward, autograph=False).get_concrete_function(*inputs)
+    graph = process_tf_graph(
+        traced.graph,
+        opset=OPSET,
+        input_names=[tensor.name for tensor in traced.inputs],
+        output_names=[tensor.name for tensor in traced.outputs],
+    )
+    model: onnx.ModelProto = graph.make_model("nestling backbone")
+    return model
+
+
+def _name_ends(graph: onnx.GraphProto, outputs: Sequence[str]) -> None:
+    ends = (graph.input[0], *graph.output)
+    names = {end.name: name for end, name in zip(ends, ("image", *outputs), strict=True)}
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+    for end in ends:
+        end.name = names[end.name]
+        end.type.tensor_type.shape.dim[0].dim_param = "batch"
+
+
+def _simplify(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Folds constants and cancels transposes. ONNX Runtime's basic level keeps to standard operators."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(Path(folder, "simple.onnx"))
+        ort.InferenceSession(
+            model.SerializeToString(),
+            options,
+            providers=["CPUExecutionProvider"],
+            disabled_optimizers=["MatMulAddFusion"],  # Quantisers look for MatMul, not Gemm.
+        )
+        simple = onnx.load(options.optimized_model_filepath)
+    simple.ir_version = IR_VERSION
+    simple.ClearField("opset_import")
+    simple.opset_import.append(onnx.helper.make_opsetid("", OPSET))
+    simple.graph.ClearField("value_info")
+    return simple
+
 
 def load_backbone(name: str, weights_file: Path, size: int) -> Backbone:
-    port: Callable[[Weights, int], Backbone] = pkgutil.resolve_name(backbone_named(name).port)
-    return port(Weights(name, weights_file), size)
+    spec = backbone_named(name)
+    backbone: Backbone = pkgutil.resolve_name(spec.port)(Weights(name, weights_file), size)
+    if missing := sorted(set(spec.outputs) - set(backbone.gives)):
+        raise NestlingError(
+            f"{spec.port} has no taps, so it gives no {missing[0]}. Change its row's outputs."
+        )
+    backbone.gives = spec.outputs
+    return backbone
 
 
 def prepare_backbone(name: str, weights_dir: Path | None, out: Path, size: int = SIZE) -> None:
@@ -43,18 +118,19 @@ def prepare_backbone(name: str, weights_dir: Path | None, out: Path, size: int =
     (out / RECORD_FILE).write_text(record.model_dump_json(indent=2))
 
 
-class Looking(keras.Model):
+class FeatureExtractor(keras.Model):
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
         self.backbone, self.built = backbone, True
 
     def call(self, image: Tensor) -> list[Tensor]:
-        return list(self.backbone.look(image).values())
+        outputs = self.backbone.forward_features(image)
+        return [outputs[name] for name in self.backbone.graph_outputs]
 
 
 def export_backbone(backbone: Backbone, preprocessing: Preprocessing) -> onnx.ModelProto:
-    """With every output that a recipe may read."""
-    return export(Looking(backbone), preprocessing, backbone.graph_outputs)
+    """The graph with every output that the backbone gives."""
+    return export(FeatureExtractor(backbone), preprocessing, backbone.graph_outputs)
 
 
 def export(

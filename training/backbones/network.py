@@ -1,4 +1,4 @@
-"""What the Keras ports share."""
+"""What the Keras ports share: a backbone is a stem, blocks and a pooling layer."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -26,11 +26,14 @@ class Pretrained(keras.layers.Layer):
         )
 
 
-class Pool(Pretrained):
-    """Called, it makes the embedding of the last block's output."""
+class Pooling(Pretrained):
+    """Pools the last block's output into the embedding, which must end with the mean patch, for heatmaps."""
 
-    def divide(self, output: Tensor) -> tuple[list[Tensor], Tensor]:
-        """A block's vector for the whole image, if it has one, and its patches, row by row."""
+    def split_tokens(self, output: Tensor) -> tuple[list[Tensor], Tensor]:
+        """A block's class token, if it has one, and its patches, of shape (batch, patches, width).
+
+        The patches lie row by row on a square grid.
+        """
         raise NotImplementedError
 
 
@@ -44,9 +47,10 @@ class Backbone(keras.Model):
         pool: keras.layers.Layer,
         taps: Sequence[int] = (),
     ) -> None:
-        """`taps` number the blocks that recipes may read, from 1 to the last. They need a `Pool`."""
+        """`taps` count from 1, and end with the last block. They give features and patches via `pool`."""
         super().__init__()
         self.taps = tuple(taps)
+        self.gives: tuple[str, ...] = (EMBEDDING, FEATURES, PATCHES) if taps else (EMBEDDING,)
         self.stem = stem
         self.blocks = list(blocks)
         self.pool = pool
@@ -54,43 +58,42 @@ class Backbone(keras.Model):
         for part in (stem, *blocks, pool):
             part.trainable = False
 
-    def thaw(self, blocks: int) -> list[tuple[str, keras.layers.Layer]]:
+    def unfreeze(self, blocks: int) -> list[tuple[str, keras.layers.Layer]]:
         """Makes the last blocks trainable, and with all of them the stem too. Returns those parts, named."""
         parts = [("stem", self.stem)]
         parts += [(f"block{number}", block) for number, block in enumerate(self.blocks, start=1)]
         parts += [("pool", self.pool)]
-        thawed = parts if blocks >= len(self.blocks) else parts[-blocks - 1 :]
-        for _, part in thawed:
+        unfrozen = parts if blocks >= len(self.blocks) else parts[-blocks - 1 :]
+        for _, part in unfrozen:
             part.trainable = True
-        return thawed
+        return unfrozen
 
     def call(self, image: Tensor) -> Tensor:
-        *_, last = self._through_blocks(image)
+        *_, last = self._block_outputs(image)
         return self.pool(last)
 
     @property
     def graph_outputs(self) -> list[str]:
-        """The names of `look`'s outputs."""
+        """The names of the outputs of `forward_features` that are exported."""
         earlier = [f"{PATCHES}_{tap}" for tap in self.taps[:-1]]
-        return [EMBEDDING, FEATURES, *earlier, PATCHES] if self.taps else [EMBEDDING]
+        return [name for name in (EMBEDDING, FEATURES, *earlier, PATCHES) if name.split("_")[0] in self.gives]
 
-    def look(self, image: Tensor) -> dict[str, Tensor]:
-        """All that one pass gives. For each tap, `features` has its summary, then its patches' statistics."""
-        outputs = list(self._through_blocks(image))
-        embedding = self.pool(outputs[-1])
-        if not self.taps:
-            return {EMBEDDING: embedding}
-        features, tapped = [], []
+    def forward_features(self, image: Tensor) -> dict[str, Tensor]:
+        """The embedding and, with taps, the features and each tapped block's patches.
+
+        For each tap, `features` has its class token if any, then its patches' mean and standard deviation.
+        """
+        blocks = list(self._block_outputs(image))
+        outputs, features = {EMBEDDING: self.pool(blocks[-1])}, []
         for tap in self.taps:
-            summary, patches = self.pool.divide(outputs[tap - 1])
+            token, patches = self.pool.split_tokens(blocks[tap - 1])
             mean = ops.mean(patches, axis=1)
-            deviation = ops.sqrt(ops.mean(ops.square(patches - mean[:, None]), axis=1) + VARIANCE_FLOOR)
-            features += [*summary, mean, deviation]
-            tapped.append(patches)
-        values = [embedding, ops.concatenate(features, axis=-1), *tapped]
-        return dict(zip(self.graph_outputs, values, strict=True))
+            std = ops.sqrt(ops.mean(ops.square(patches - mean[:, None]), axis=1) + VARIANCE_FLOOR)
+            features += [*token, mean, std]
+            outputs[PATCHES if tap == self.taps[-1] else f"{PATCHES}_{tap}"] = patches
+        return outputs | ({FEATURES: ops.concatenate(features, axis=-1)} if features else {})
 
-    def _through_blocks(self, image: Tensor) -> Iterator[Tensor]:
+    def _block_outputs(self, image: Tensor) -> Iterator[Tensor]:
         # TensorFlow's CPU convolutions take channels last. The export removes this step again.
         features = self.stem(ops.transpose(image, (0, 2, 3, 1)))
         for block in self.blocks:

@@ -22,24 +22,24 @@ class BackboneRecord(Document):
     embedding_size: int
 
 
-def preprocessing_for(recipe: Recipe) -> Preprocessing:
-    backbone = backbone_named(recipe.backbone)
-    return Preprocessing(recipe.size, backbone.mean, backbone.std)
+def preprocessing_for(config: Recipe) -> Preprocessing:
+    backbone = backbone_named(config.backbone)
+    return Preprocessing(config.size, backbone.mean, backbone.std)
 
 
 class Embedder:
     """Each call takes one core, or the host's GPU, and any number of threads may call at once."""
 
-    def __init__(self, backbone_dir: Path, recipe: Recipe = PROBE) -> None:
-        self.preprocessing = preprocessing_for(recipe)
+    def __init__(self, backbone_dir: Path, config: Recipe = PROBE) -> None:
+        self.preprocessing = preprocessing_for(config)
         self._session = open_session(backbone_dir / GRAPH_FILE, gpu=True)
 
     def embed(self, pixels: Pixels) -> Floats:
         """The embedding of one image, as `images.resize` gives it."""
-        return self.look(pixels, [EMBEDDING])[EMBEDDING]
+        return self.extract(pixels, [EMBEDDING])[EMBEDDING]
 
-    def look(self, pixels: Pixels, outputs: Sequence[str]) -> dict[str, Floats]:
-        """Several of the graph's outputs, from one pass."""
+    def extract(self, pixels: Pixels, outputs: Sequence[str]) -> dict[str, Floats]:
+        """Several of the graph's outputs for one image, from one forward pass."""
         batch = normalise(pixels[None], self.preprocessing)
         values = self._session.run(list(outputs), {"image": batch})
         return {name: value[0] for name, value in zip(outputs, values, strict=True)}

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import tensorflow as tf
 from keras import ops
 
-from training.backbones.network import Backbone, Pool, Pretrained, Tensor
+from training.backbones.network import Backbone, Pooling, Pretrained, Tensor
 from training.backbones.weights import Weights
 
 
-class Shape(NamedTuple):
+class ConvolutionShape(NamedTuple):
     inputs: int
     outputs: int
     side: int
@@ -34,12 +34,16 @@ def _resnet(weights: Weights, depths: Sequence[int], bottleneck: bool) -> Backbo
         for index in range(depth):
             stride = 2 if stage > 0 and index == 0 else 1
             if bottleneck:
-                path = [Shape(inputs, width, 1), Shape(width, width, 3, stride), Shape(width, 4 * width, 1)]
+                path = [
+                    ConvolutionShape(inputs, width, 1),
+                    ConvolutionShape(width, width, 3, stride),
+                    ConvolutionShape(width, 4 * width, 1),
+                ]
             else:
-                path = [Shape(inputs, width, 3, stride), Shape(width, width, 3)]
-            blocks.append(Block(weights, f"layer{stage + 1}.{index}", path, stride))
+                path = [ConvolutionShape(inputs, width, 3, stride), ConvolutionShape(width, width, 3)]
+            blocks.append(ResidualBlock(weights, f"layer{stage + 1}.{index}", path, stride))
             inputs = path[-1].outputs
-    return Backbone(Stem(weights), blocks, Average(), taps=list(accumulate(depths)))
+    return Backbone(Stem(weights), blocks, AveragePooling(), taps=list(accumulate(depths)))
 
 
 def _padding(margin: int) -> list[list[int]]:
@@ -50,7 +54,7 @@ def _padding(margin: int) -> list[list[int]]:
 class Convolution(Pretrained):
     """A convolution and its batch normalisation, whose statistics never change."""
 
-    def __init__(self, weights: Weights, key: str, norm_key: str, shape: Shape) -> None:
+    def __init__(self, weights: Weights, key: str, norm_key: str, shape: ConvolutionShape) -> None:
         super().__init__()
         kernel = weights.take(f"{key}.weight", shape.outputs, shape.inputs, shape.side, shape.side)
         self.margin = shape.side // 2
@@ -62,31 +66,31 @@ class Convolution(Pretrained):
         self.variance = self.variable(weights.take(f"{norm_key}.running_var", shape.outputs), trainable=False)
 
     def call(self, features: Tensor) -> Tensor:
-        gain = self.scale / ops.sqrt(self.variance + 1e-5)
-        convolved = tf.nn.conv2d(features, self.kernel * gain, self.stride, _padding(self.margin))
-        return tf.nn.bias_add(convolved, self.bias - self.mean * gain)
+        factor = self.scale / ops.sqrt(self.variance + 1e-5)
+        convolved = tf.nn.conv2d(features, self.kernel * factor, self.stride, _padding(self.margin))
+        return tf.nn.bias_add(convolved, self.bias - self.mean * factor)
 
 
 class Stem(Pretrained):
     def __init__(self, weights: Weights) -> None:
         super().__init__()
-        self.convolution = Convolution(weights, "conv1", "bn1", Shape(3, 64, 7, 2))
+        self.convolution = Convolution(weights, "conv1", "bn1", ConvolutionShape(3, 64, 7, 2))
 
     def call(self, image: Tensor) -> Tensor:
         return tf.nn.max_pool2d(ops.relu(self.convolution(image)), 3, 2, _padding(1))
 
 
-class Block(Pretrained):
-    def __init__(self, weights: Weights, key: str, path: Sequence[Shape], stride: int) -> None:
+class ResidualBlock(Pretrained):
+    def __init__(self, weights: Weights, key: str, path: Sequence[ConvolutionShape], stride: int) -> None:
         super().__init__()
         self.convolutions = [
             Convolution(weights, f"{key}.conv{number}", f"{key}.bn{number}", shape)
             for number, shape in enumerate(path, start=1)
         ]
-        across = Shape(path[0].inputs, path[-1].outputs, 1, stride)
+        projection = ConvolutionShape(path[0].inputs, path[-1].outputs, 1, stride)
         self.shortcut = None
-        if across.inputs != across.outputs:
-            self.shortcut = Convolution(weights, f"{key}.downsample.0", f"{key}.downsample.1", across)
+        if projection.inputs != projection.outputs:
+            self.shortcut = Convolution(weights, f"{key}.downsample.0", f"{key}.downsample.1", projection)
 
     def call(self, features: Tensor) -> Tensor:
         shortcut = features if self.shortcut is None else self.shortcut(features)
@@ -95,10 +99,10 @@ class Block(Pretrained):
         return ops.relu(self.convolutions[-1](features) + shortcut)
 
 
-class Average(Pool):
+class AveragePooling(Pooling):
     def call(self, features: Tensor) -> Tensor:
         return ops.mean(features, axis=(1, 2))
 
-    def divide(self, output: Tensor) -> tuple[list[Tensor], Tensor]:
+    def split_tokens(self, output: Tensor) -> tuple[list[Tensor], Tensor]:
         _, height, width, channels = output.shape
         return [], ops.reshape(output, (-1, height * width, channels))

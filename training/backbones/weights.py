@@ -7,8 +7,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from nestling.core.errors import InputError, NestlingError
-from nestling.core.models.backbones import WEIGHTS_FILE as WEIGHTS_FILE
-from nestling.core.models.backbones import backbone_named
+from nestling.core.models.backbones import WEIGHTS_FILE, backbone_named
 from nestling.serving.images import Floats
 
 

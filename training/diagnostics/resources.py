@@ -1,4 +1,4 @@
-"""Samples of the CPU, memory and GPUs that a job uses."""
+"""Samples the CPU, memory and GPUs that a job and its host use."""
 
 import csv
 import shutil
@@ -16,6 +16,7 @@ from nestling.core.runs.diagnostics import Usage
 
 INTERVAL_SECONDS = 0.5
 COLUMNS = ("seconds", "cpu_percent", "memory_mb", "gpu_percent", "gpu_memory_mb")
+HOST_CPU = "system/cpu_utilization_percentage"
 _GPU_QUERY = ("--query-gpu=utilization.gpu,memory.used", "--format=csv,noheader,nounits")
 
 
@@ -34,13 +35,13 @@ def sampling(path: Path, usage: dict[str, Usage]) -> Iterator[None]:
 
 
 def _sample(path: Path, usage: dict[str, Usage], done: threading.Event) -> None:
-    started, family, smi = time.monotonic(), _Family(), shutil.which("nvidia-smi")
+    started, sampler = time.monotonic(), ResourceSampler()
     counts: Counter[str] = Counter()
     with path.open("w", newline="", buffering=1) as file:
         table = csv.DictWriter(file, COLUMNS)
         table.writeheader()
         while not done.wait(INTERVAL_SECONDS - (time.monotonic() - started) % INTERVAL_SECONDS):
-            sample = family.sample() | (_gpus(smi) if smi else {})
+            sample = sampler.job()
             table.writerow({"seconds": round(time.monotonic() - started, 1), **sample})
             counts.update(sample.keys())
             for name, value in sample.items():
@@ -49,32 +50,52 @@ def _sample(path: Path, usage: dict[str, Usage], done: threading.Event) -> None:
                 usage[name] = Usage(mean=mean, peak=max(old.peak, value))
 
 
-class _Family:
-    """This process and its descendants. One busy core is 100 percent."""
+class ResourceSampler:
+    """Each sample's CPU load is the mean since the last sample of its kind."""
 
     def __init__(self) -> None:
-        self._leader = psutil.Process()
-        self._time, (self._cpu, _) = time.monotonic(), self._totals()
+        self._process, self._smi = psutil.Process(), shutil.which("nvidia-smi")
+        self._time, (self._cpu, _), self._host_times = time.monotonic(), self._totals(), psutil.cpu_times()
 
-    def sample(self) -> dict[str, float]:
+    def job(self) -> dict[str, float]:
+        """This process and its descendants, under `COLUMNS`' names. One busy core is 100 percent."""
         now, (cpu, memory) = time.monotonic(), self._totals()
         percent = 100 * max(cpu - self._cpu, 0) / (now - self._time)
         self._time, self._cpu = now, cpu
-        return {"cpu_percent": round(percent, 1), "memory_mb": round(memory / 2**20)}
+        sample = {"cpu_percent": round(percent, 1), "memory_mb": round(memory / 2**20)}
+        if gpus := self._gpus():
+            loads, memories = zip(*gpus, strict=True)
+            sample |= {"gpu_percent": sum(loads) / len(loads), "gpu_memory_mb": sum(memories)}
+        return sample
+
+    def host(self, disk: Path) -> dict[str, float]:
+        """The whole host, under the names that MLflow's system metrics tab looks for."""
+        # psutil.cpu_percent keeps its starting point for each thread, and two threads sample.
+        before, self._host_times, memory = self._host_times, psutil.cpu_times(), psutil.virtual_memory()
+        total, idle = sum(self._host_times) - sum(before), self._host_times.idle - before.idle
+        sample = {
+            HOST_CPU: round(100 - 100 * idle / total, 1) if total > 0 else 0,
+            "system/system_memory_usage_megabytes": round(memory.used / 1e6, 1),
+            "system/system_memory_usage_percentage": memory.percent,
+            "system/disk_usage_percentage": psutil.disk_usage(str(disk)).percent,
+        }
+        for number, (load, megabytes) in enumerate(self._gpus()):
+            sample[f"system/gpu_{number}_utilization_percentage"] = load
+            sample[f"system/gpu_{number}_memory_usage_megabytes"] = megabytes
+        return sample
 
     def _totals(self) -> tuple[float, int]:
         cpu, memory = 0.0, 0
-        for process in (self._leader, *self._leader.children(recursive=True)):
+        for process in (self._process, *self._process.children(recursive=True)):
             with suppress(psutil.Error):
                 cpu += sum(process.cpu_times()[:4])
                 memory += process.memory_info().rss
         return cpu, memory
 
-
-def _gpus(smi: str) -> dict[str, float]:
-    """The mean load and the total memory of the host's GPUs, or nothing if the driver does not say."""
-    with suppress(OSError, ValueError, subprocess.SubprocessError):
-        lines = subprocess.check_output([smi, *_GPU_QUERY], text=True, timeout=5).splitlines()
-        loads, memories = zip(*(map(float, line.split(",")) for line in lines), strict=True)
-        return {"gpu_percent": sum(loads) / len(loads), "gpu_memory_mb": sum(memories)}
-    return {}
+    def _gpus(self) -> list[tuple[float, float]]:
+        """Each GPU's load and memory, or nothing if the driver does not say."""
+        if self._smi:
+            with suppress(OSError, ValueError, subprocess.SubprocessError):
+                lines = subprocess.check_output([self._smi, *_GPU_QUERY], text=True, timeout=5).splitlines()
+                return [(float(load), float(memory)) for load, memory in csv.reader(lines)]
+        return []

@@ -1,108 +1,101 @@
-"""Writes a trained model: its graph, its card, and the bank that `unknown` is measured against."""
+"""Writes a trained model's artifact: its graph, card, held-out probabilities and bank of known embeddings."""
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from nestling.core.dataset.splits import DatasetRow
+from nestling.analysis.arrays import Floats, Indices
 from nestling.core.models.references import REFERENCES_FILE, Reference, References
 from nestling.serving.answers import BANK_FILE, Calibrated, unit_rows
 from nestling.serving.card import Calibration, Card
 from nestling.serving.engines import ORIGINAL_FILE, OnnxEngine
-from nestling.serving.images import Floats, Preprocessing, normalise
+from nestling.serving.images import Preprocessing, normalise
 from nestling.serving.outputs import EMBEDDING
 from nestling.serving.sessions import cores
-from training.data.examples import Examples, Labels
-from training.data.pixels import Images
-from training.export.calibration import (
-    THRESHOLD_ROWS,
-    bank_rows,
-    choose_bank,
-    threshold_by_families,
-    unknown_threshold,
-)
-from training.export.graph import graft_parts
-from training.export.heatmaps import heatmaps_of
+from training.data.channels import Channels, ImageReader
+from training.export.graph import attach_heads
+from training.export.heatmaps import write_heatmaps
 from training.export.held_out import write_held_out
-from training.fit.channels import Channels
-from training.fit.host import channel
-from training.fit.metrics import History, Scores
-from training.heads.data import Data, HeldOut
-from training.heads.linear import Part
-from training.heads.reading import read_data
-from training.heads.trainer import Head
+from training.heads.linear import LinearHead
+from training.tasks.task import Labels, Scores
+
+# The bank is a stratified sample, so that a rare class is not crowded out and then called unknown.
+BANK_ROWS = 4096
+THRESHOLD_ROWS = 4096
 
 
-def write_parts(
-    folder: Path, channels: Channels, data: Data, parts: Sequence[Part], held: HeldOut, **head: Any
+def write_frozen_model(
+    folder: Path,
+    channels: Channels,
+    heads: Sequence[LinearHead],
+    rows: Indices,
+    logits: Floats,
+    **lineage: Any,
 ) -> tuple[float, Scores]:
-    """The prepared backbone with these heads, for which the cache stands. Returns the calibration."""
-    model, labels = onnx.load(channels.backbone_graph), data.labels[held.rows]
-    graft_parts(model, parts)
+    """Writes the frozen backbone with these heads, from cached outputs. Returns the temperature and scores.
+
+    It is calibrated on `logits`, which are held-out predictions for `rows`.
+    """
+    model, data, seed = (
+        onnx.load(channels.backbone_graph),
+        channels.data,
+        channels.plan.settings.training.seed,
+    )
+    attach_heads(model, heads)
     _write_graph(folder, model)
-    write_heatmaps(folder, model, parts, data)
-    temperature, scores = data.task.calibrate(held.logits, labels)
-    thresholds = data.task.thresholds(held.logits / np.float32(temperature), labels)
-    Card(
-        task=channels.task.name,
-        classes=channels.dataset.classes,
-        preprocessing=channels.preprocessing,
-        calibration=Calibration(temperature, _write_bank_of_both(folder, channels, data), thresholds),
-        backbone_key=channels.dataset.backbone_key,
-        lineage=channels.lineage(head=head),
-    ).write(folder)
-    write_held_out(folder, channels, _probabilities(folder, held.logits), held.rows)
-    return temperature, scores
-
-
-def write_heatmaps(folder: Path, model: onnx.ModelProto, parts: Sequence[Part], data: Data) -> None:
-    if heatmaps := heatmaps_of(model, parts, data):
-        heatmaps.write(folder)
-
-
-def write_head(folder: Path, channels: Channels, head: Head, history: History) -> None:
-    """The same, for a lone probe that did not train on the validation split."""
-    data, parts = read_data(channels), [Part(EMBEDDING, head.kernel, head.bias)]
-    held = HeldOut(data.validation, data.logits(parts, data.validation))
-    write_parts(folder, channels, data, parts, held, l2=history.l2)
+    write_heatmaps(folder, model, heads, data)
+    known = data.stratified_sample(data.all, BANK_ROWS, seed)
+    bank, threshold = _write_bank(folder, channels, known, data.read(EMBEDDING, known)), None
+    if rate := channels.plan.settings.model.unknown_rate:
+        sample = np.sort(np.random.default_rng(seed).permutation(data.all)[:THRESHOLD_ROWS])
+        embeddings = data.read(EMBEDDING, sample)
+        threshold = distance_threshold(bank, data.families[known], embeddings, data.families[sample], rate)
+    card = {"preprocessing": channels.preprocessing, "backbone_key": channels.dataset.backbone_key}
+    return _write_card(folder, channels, rows, logits, threshold, lineage=channels.lineage(**lineage), **card)
 
 
 def write_model(
     folder: Path, channels: Channels, model: onnx.ModelProto, preprocessing: Preprocessing, **lineage: Any
 ) -> tuple[float, Scores]:
-    """Any other graph, calibrated on what that very graph makes of the images. Returns the calibration."""
+    """Writes any other graph, calibrated by running it on validation. Returns the temperature and scores."""
     _write_graph(folder, model)
-    engine, images = OnnxEngine(folder / ORIGINAL_FILE), channels.images("validation")
-    outputs = _run(engine, images, np.arange(len(images)), preprocessing)
-    temperature, scores = channels.task.calibrate(outputs["logits"], images.labels)
+    engine, data, seed = (
+        OnnxEngine(folder / ORIGINAL_FILE),
+        channels.data,
+        channels.plan.settings.training.seed,
+    )
+    outputs = _run(engine, channels.images("validation"), np.arange(len(data.validation)), preprocessing)
     threshold = None
-    if "embedding" in outputs and channels.plan.settings.model.unknown_rate:
-        train = channels.images("train")
-        rows = bank_rows(train.task.strata(train.labels), channels.plan.settings.training.seed)
-        known = Examples(
-            _run(engine, train, rows, preprocessing)["embedding"], train.labels[rows], train.task
+    if EMBEDDING in outputs and (rate := channels.plan.settings.model.unknown_rate):
+        known = data.stratified_sample(data.train, BANK_ROWS, seed)
+        bank = _write_bank(
+            folder, channels, known, _run(engine, channels.images("train"), known, preprocessing)[EMBEDDING]
         )
-        threshold = _write_bank(folder, channels, known, Examples(outputs["embedding"], images.labels))
-        _write_references(folder, channels, rows)
-    thresholds = channels.task.thresholds(outputs["logits"] / np.float32(temperature), images.labels)
-    Card(
-        task=channels.task.name,
-        classes=channels.dataset.classes,
-        preprocessing=preprocessing,
-        calibration=Calibration(temperature, threshold, thresholds),
-        lineage=channels.lineage(**lineage),
-    ).write(folder)
-    write_held_out(folder, channels, _probabilities(folder, outputs["logits"]))
-    return temperature, scores
+        sample = np.random.default_rng(seed).permutation(len(data.validation))[:THRESHOLD_ROWS]
+        # No family lies in both splits, so each image counts as its own.
+        threshold = distance_threshold(bank, known, outputs[EMBEDDING][sample], data.validation[sample], rate)
+    card = {"preprocessing": preprocessing, "lineage": channels.lineage(**lineage)}
+    return _write_card(folder, channels, data.validation, outputs["logits"], threshold, **card)
 
 
-def _probabilities(folder: Path, logits: Floats) -> Floats:
-    return Calibrated(Card.read(folder), None).answer(logits).probabilities
+def distance_threshold(
+    bank: Floats, bank_families: Labels, embeddings: Floats, families: Labels, rate: float
+) -> float:
+    """The out-of-distribution threshold: a conformal quantile of cosine distance to the nearest in the bank.
+
+    A new image of a known class exceeds it with a chance of at most `rate`. Fewer than 1 / rate - 1 images
+    cannot promise that, and give their largest distance. `bank` and `embeddings` have shape (images, width),
+    and an image is measured against other families only.
+    """
+    cosines = unit_rows(embeddings) @ unit_rows(bank).T
+    cosines[families[:, None] == bank_families] = -1
+    rank = math.ceil((len(cosines) + 1) * (1 - rate))
+    return float(np.sort(1 - cosines.max(axis=1))[min(rank, len(cosines)) - 1])
 
 
 def _write_graph(folder: Path, model: onnx.ModelProto) -> None:
@@ -111,50 +104,48 @@ def _write_graph(folder: Path, model: onnx.ModelProto) -> None:
     onnx.checker.check_model(folder / ORIGINAL_FILE)
 
 
-def _run(engine: OnnxEngine, images: Images, rows: Labels, preprocessing: Preprocessing) -> dict[str, Floats]:
+def _write_card(
+    folder: Path,
+    channels: Channels,
+    rows: Indices,
+    logits: Floats,
+    unknown_threshold: float | None,
+    **fields: Any,
+) -> tuple[float, Scores]:
+    """Calibrates on held-out logits, and writes the card and their probabilities."""
+    task, labels = channels.data.task, channels.data.labels[rows]
+    temperature, scores = task.calibrate(logits, labels)
+    thresholds = task.thresholds(logits / np.float32(temperature), labels)
+    calibration = Calibration(temperature, unknown_threshold, thresholds)
+    Card(task=task.name, classes=channels.dataset.classes, calibration=calibration, **fields).write(folder)
+    write_held_out(
+        folder, channels.data, rows, Calibrated(Card.read(folder), None).answer(logits).probabilities
+    )
+    return temperature, scores
+
+
+def _write_bank(folder: Path, channels: Channels, rows: Indices, embeddings: Floats) -> Floats:
+    """Writes the embeddings of `rows`, and which image each one is. Returns them as they are stored."""
+    bank, wanted, classes = (
+        unit_rows(embeddings).astype(np.float16),
+        set(rows.tolist()),
+        channels.dataset.classes,
+    )
+    np.save(folder / BANK_FILE, bank)
+    images = [
+        Reference(uri=row.uri, labels=[classes[number] for number in row.numbers], thumbnail=row.thumbnail)
+        for row in channels.rows(wanted)
+    ]
+    (folder / REFERENCES_FILE).write_text(References(images=images).model_dump_json(), "utf-8")
+    return bank.astype(np.float32)
+
+
+def _run(
+    engine: OnnxEngine, images: ImageReader, rows: Indices, preprocessing: Preprocessing
+) -> dict[str, Floats]:
     def run(row: int) -> dict[str, Floats]:
         return engine.run(normalise(images.pixels(row, preprocessing)[None], preprocessing), alone=False)
 
     with ThreadPoolExecutor(cores()) as pool:
         outputs = list(pool.map(run, rows))
     return {name: np.concatenate([each[name] for each in outputs]) for name in outputs[0]}
-
-
-def _write_bank(folder: Path, channels: Channels, train: Examples, validation: Examples) -> float | None:
-    """Returns the threshold. At a rate of 0 no image may be marked, so there is no bank."""
-    settings = channels.plan.settings
-    if settings.model.unknown_rate == 0:
-        return None
-    bank = choose_bank(train, settings.training.seed)
-    np.save(folder / BANK_FILE, bank)
-    return unknown_threshold(bank, validation, settings.model.unknown_rate, settings.training.seed)
-
-
-def _write_bank_of_both(folder: Path, channels: Channels, data: Data) -> float | None:
-    rate, seed = channels.plan.settings.model.unknown_rate, channels.plan.settings.training.seed
-    rows = bank_rows(data.task.strata(data.labels), seed)
-    bank = unit_rows(data.read(EMBEDDING, rows)).astype(np.float16)
-    np.save(folder / BANK_FILE, bank)
-    _write_references(folder, channels, rows)
-    if rate == 0:
-        return None
-    sample = np.sort(np.random.default_rng(seed).permutation(data.all)[:THRESHOLD_ROWS])
-    embeddings = data.read(EMBEDDING, sample)
-    return threshold_by_families(bank, data.families[rows], embeddings, data.families[sample], rate)
-
-
-def _write_references(folder: Path, channels: Channels, rows: Labels) -> None:
-    """`rows` count through the train split, and then the validation split."""
-    wanted, classes, dataset = set(rows.tolist()), channels.dataset.classes, channel("dataset")
-    with (
-        (dataset / "train.jsonl").open("rb") as train,
-        (dataset / "validation.jsonl").open("rb") as validation,
-    ):
-        lines = (line for number, line in enumerate(chain(train, validation)) if number in wanted)
-        images = [
-            Reference(
-                uri=row.uri, labels=[classes[number] for number in row.numbers], thumbnail=row.thumbnail
-            )
-            for row in map(DatasetRow.model_validate_json, lines)
-        ]
-    (folder / REFERENCES_FILE).write_text(References(images=images).model_dump_json(), "utf-8")

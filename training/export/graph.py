@@ -1,4 +1,4 @@
-"""Edits to ONNX graphs. Nothing here needs TensorFlow."""
+"""Edits and reads ONNX graphs: attaches heads to a backbone, fixes the batch size, and summarises."""
 
 import math
 from collections import Counter
@@ -11,34 +11,28 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
-from nestling.serving.images import Floats
 from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
-from training.heads.linear import Part
+from training.heads.linear import LinearHead
 
 _HEAD = "head"
 
 
-def graft(model: onnx.ModelProto, kernel: Floats, bias: Floats) -> None:
-    """Adds `logits` to a backbone, computed from `embedding` alone, so that the graph can be cut there."""
-    graft_parts(model, [Part(EMBEDDING, kernel, bias)])
-
-
-def graft_parts(model: onnx.ModelProto, parts: Sequence[Part]) -> None:
+def attach_heads(model: onnx.ModelProto, heads: Sequence[LinearHead]) -> None:
     """Adds `logits`, computed from the backbone's outputs alone, so that the graph can be cut at those."""
-    graph, lone = model.graph, len(parts) == 1
-    results = ["logits"] if lone else [f"{_HEAD}/{part.reads}/logits" for part in parts]
-    for part, result in zip(parts, results, strict=True):
-        _add_part(graph, part, _HEAD if lone else f"{_HEAD}/{part.reads}", result)
+    graph, lone = model.graph, len(heads) == 1
+    results = ["logits"] if lone else [f"{_HEAD}/{head.input_name}/logits" for head in heads]
+    for head, result in zip(heads, results, strict=True):
+        _add_head(graph, head, _HEAD if lone else f"{_HEAD}/{head.input_name}", result)
     if not lone:
         graph.node.append(helper.make_node("Sum", results, ["logits"], f"{_HEAD}/sum"))
-    shape: list[str | int] = ["batch", len(parts[0].bias)]
+    shape: list[str | int] = ["batch", len(heads[0].bias)]
     # First, because Neo's runtime knows outputs by position.
     graph.output.insert(0, helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, shape))
     if FEATURES not in head_inputs(model):
         _drop_output(graph, FEATURES)
 
 
-def _add_part(graph: onnx.GraphProto, part: Part, name: str, result: str) -> None:
+def _add_head(graph: onnx.GraphProto, head: LinearHead, name: str, result: str) -> None:
     def constant(role: str, values: ArrayLike) -> str:
         graph.initializer.append(numpy_helper.from_array(np.asarray(values, np.float32), f"{name}/{role}"))
         return f"{name}/{role}"
@@ -49,20 +43,20 @@ def _add_part(graph: onnx.GraphProto, part: Part, name: str, result: str) -> Non
         )
         return output or f"{name}/{kind}"
 
-    kernel = constant("kernel", part.kernel)
-    if part.reads != PATCHES:
-        node("Gemm", [part.reads, kernel, constant("bias", part.bias)], result)
+    kernel = constant("kernel", head.kernel)
+    if head.input_name != PATCHES:
+        node("Gemm", [head.input_name, kernel, constant("bias", head.bias)], result)
         return
     # The log of the mean of the exponentials, spelled out so that no runtime overflows on it.
     scores = node("MatMul", [PATCHES, kernel])
     peak = node("ReduceMax", [scores], axes=[1])
     mean = node("ReduceMean", [node("Exp", [node("Sub", [scores, peak])])], axes=[1])
     pooled = node("Flatten", [node("Sum", [node("Log", [mean]), peak])])
-    node("Add", [node("Mul", [pooled, constant("gain", part.gain)]), constant("bias", part.bias)], result)
+    node("Add", [node("Mul", [pooled, constant("gain", head.scale)]), constant("bias", head.bias)], result)
 
 
 def _drop_output(graph: onnx.GraphProto, name: str) -> None:
-    """With the nodes that only it needed, which a runtime would still compute."""
+    """Removes an output, with the nodes that only it needed, which a runtime would still compute."""
     outputs, nodes = [end for end in graph.output if end.name != name], []
     needed = {end.name for end in outputs}
     for node in reversed(graph.node):
@@ -76,13 +70,13 @@ def _drop_output(graph: onnx.GraphProto, name: str) -> None:
 
 
 def head_inputs(model: onnx.ModelProto) -> list[str]:
-    """The backbone's outputs that a grafted head reads."""
+    """The backbone's outputs that an attached head reads."""
     read = {name for node in model.graph.node if node.name.startswith(_HEAD) for name in node.input}
     return [name for name in (EMBEDDING, FEATURES, PATCHES) if name in read]
 
 
 def restore_features(model: onnx.ModelProto, backbone: onnx.ModelProto) -> None:
-    """Gives a model back the features that were dropped as its heads were grafted onto this backbone."""
+    """Gives a model back the features that were dropped as its heads were attached to this backbone."""
     made = {name for node in model.graph.node for name in node.output}
     if FEATURES not in made:
         model.graph.node.extend(node for node in backbone.graph.node if made.isdisjoint(node.output))
@@ -95,13 +89,13 @@ def patch_shape(backbone: Path) -> tuple[int, int]:
 
 
 def patch_width(model: onnx.ModelProto) -> int:
+    """It is 0 if the graph gives no patches."""
     return _patch_shape(model)[1]
 
 
 def _patch_shape(model: onnx.ModelProto) -> tuple[int, int]:
-    (end,) = (end for end in model.graph.output if end.name == PATCHES)
-    _, places, width = (side.dim_value for side in end.type.tensor_type.shape.dim)
-    return places, width
+    shapes = (end.type.tensor_type.shape.dim for end in model.graph.output if end.name == PATCHES)
+    return next(((count.dim_value, width.dim_value) for _, count, width in shapes), (0, 0))
 
 
 def static_copy(model: onnx.ModelProto) -> onnx.ModelProto:

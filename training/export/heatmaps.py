@@ -1,65 +1,71 @@
-"""Rewrites a model's heads as what they make of each place, for its heatmaps."""
+"""Class activation maps (Zhou et al., 2016): rewrites a model's heads as weights on each patch."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
 
 from nestling.serving.heatmaps import Heatmaps
 from nestling.serving.images import Floats
-from nestling.serving.outputs import FEATURES, PATCHES
-from training.heads.data import Data
-from training.heads.linear import Part
+from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
+from training.heads.data import FeatureSet
+from training.heads.linear import LinearHead
 
 _SAMPLE = 256
-# A linear head's evidence is spread over the image. A place is drawn hottest at this many times the usual.
-_CONCENTRATED = 3
+# A linear head's evidence is spread over the image. A patch is drawn hottest at this many times the median.
+_CONCENTRATION = 3
 
 
-def heatmaps_of(model: onnx.ModelProto, parts: Sequence[Part], data: Data) -> Heatmaps | None:
+def write_heatmaps(
+    folder: Path, model: onnx.ModelProto, heads: Sequence[LinearHead], data: FeatureSet
+) -> None:
+    """Writes nothing if the backbone gives no patches."""
     ends = (end for end in model.graph.output if end.name.startswith(PATCHES))
     widths = {end.name: end.type.tensor_type.shape.dim[-1].dim_value for end in ends}
-    if not widths or FEATURES not in data.vectors:
-        return None
-    # Beside a head that learnt where to look, the others' shares would only be noise.
-    if part := next((part for part in parts if part.reads == PATCHES), None):
-        return _of_patches(part, data)
-    return _of_linear_heads(parts, widths, data)
+    by_input = {head.input_name: head for head in heads}
+    if PATCHES in by_input:
+        # Beside a head that learnt where to look, the other heads' maps would only be noise.
+        _of_patch_head(by_input[PATCHES], data).write(folder)
+    elif widths:
+        _of_pooled_heads(by_input, widths, data).write(folder)
 
 
-def _of_patches(part: Part, data: Data) -> Heatmaps:
-    rows, background = data.at_most(_SAMPLE, data.with_patches(data.all)), data.task.background(data.labels)
-    kernel = (part.gain * part.kernel).astype(np.float32)
-    offsets = part.bias - (0 if background is None else part.bias[background])
-    shown = data.task.targets(data.labels[rows], data.classes) * (np.arange(data.classes) != background)
-    peaks = (data.read(PATCHES, rows) @ kernel).max(axis=1) + offsets
-    return Heatmaps({PATCHES: kernel}, {}, offsets, _usual(peaks, shown))
+def _of_patch_head(head: LinearHead, data: FeatureSet) -> Heatmaps:
+    rows = data.stratified_sample(data.with_patches(data.all), _SAMPLE)
+    background, kernel = (
+        data.task.background_class(data.labels),
+        (head.scale * head.kernel).astype(np.float32),
+    )
+    bias = head.bias - (0 if background is None else head.bias[background])
+    present = data.task.targets(data.labels[rows], data.classes) * (np.arange(data.classes) != background)
+    peaks = (data.read(PATCHES, rows) @ kernel).max(axis=1) + bias
+    return Heatmaps({PATCHES: kernel}, {}, bias, _median_heat(peaks, present))
 
 
-def _of_linear_heads(parts: Sequence[Part], widths: dict[str, int], data: Data) -> Heatmaps:
-    """A class token has no place, so its weights are left out."""
-    rows = data.at_most(_SAMPLE, data.all)
-    features = data.read(FEATURES, rows)
-    # For each tap, the features are its class token if it has one, then a mean, then a deviation.
-    pieces = features.shape[1] // sum(widths.values())
-    whole = next((part.kernel.copy() for part in parts if part.reads == FEATURES), None)
-    kernel = np.zeros((features.shape[1], data.classes), np.float32) if whole is None else whole
-    means, deviations, end = {}, {}, 0
-    for name, width in widths.items():
-        start, end = end, end + pieces * width
-        kernel[start : end - 2 * width] = 0
-        means[name], deviations[name] = kernel[end - 2 * width : end - width], kernel[end - width : end]
-    for part in parts:
-        if part.reads != FEATURES:  # The embedding ends with the last block's mean.
-            means[PATCHES] += part.kernel[-widths[PATCHES] :]
-    evidence = features @ kernel
-    offsets = -evidence.mean(axis=0)
-    scale = _CONCENTRATED * _usual(evidence + offsets, data.task.targets(data.labels[rows], data.classes))
-    if whole is None:
-        means, deviations = {PATCHES: means[PATCHES]}, {}
-    return Heatmaps(means, deviations, offsets, scale)
+def _of_pooled_heads(heads: dict[str, LinearHead], widths: dict[str, int], data: FeatureSet) -> Heatmaps:
+    """Takes the weights on pooled patches, as `Backbone.forward_features` lays those out.
+
+    A class token has no place in the image, so its weights are left out.
+    """
+    rows = data.stratified_sample(data.all, _SAMPLE)
+    means, stds, evidence = {}, {}, np.zeros((len(rows), data.classes), np.float32)
+    if head := heads.get(FEATURES):
+        features, end = data.read(FEATURES, rows), 0
+        statistics = features.shape[1] // sum(widths.values())
+        for name, width in widths.items():
+            end += statistics * width
+            pooled = slice(end - 2 * width, end)
+            means[name], stds[name] = np.split(head.kernel[pooled], 2)
+            evidence += features[:, pooled] @ head.kernel[pooled]
+    if head := heads.get(EMBEDDING):
+        pooled = slice(-widths[PATCHES], None)
+        means[PATCHES] = means.get(PATCHES, 0) + head.kernel[pooled]
+        evidence += data.read(EMBEDDING, rows)[:, pooled] @ head.kernel[pooled]
+    bias, present = -evidence.mean(axis=0), data.task.targets(data.labels[rows], data.classes)
+    return Heatmaps(means, stds, bias, _CONCENTRATION * _median_heat(evidence + bias, present))
 
 
-def _usual(heat: Floats, shown: Floats) -> float:
-    """Over the images that have a class, for that class."""
-    return max(float(np.median(heat[shown > 0])) if shown.any() else 0, 1e-3)
+def _median_heat(heat: Floats, present: Floats) -> float:
+    """Over the classes that each image has. Both arrays have shape (images, classes)."""
+    return max(float(np.median(heat[present > 0])) if present.any() else 0, 1e-3)

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from nestling.core.errors import NestlingError
 from nestling.serving.images import Floats
-from training.data.examples import Labels
-from training.fit.channels import Channels
+from training.heads.data import FeatureSet
+from training.tasks.task import Labels
 
 HELD_OUT_FILE = "held-out.npz"
 MAX_IMAGES = 20_000
@@ -20,7 +20,7 @@ class HeldOutAnswers(NamedTuple):
     rows: NDArray[np.intp]
     """They rise, and count through the train split and then the validation split."""
     probabilities: Floats
-    """The columns follow the card's classes."""
+    """Of shape (rows, classes). The columns follow the card's classes."""
     weights: NDArray[np.float64]
 
     @classmethod
@@ -43,11 +43,6 @@ class HeldOutAnswers(NamedTuple):
             ) from error
 
 
-def write_held_out(
-    folder: Path, channels: Channels, probabilities: Floats, rows: NDArray[np.intp] | None = None
-) -> None:
-    """Without `rows`, they are those of the validation split."""
-    labels = np.concatenate([channels.train.labels, channels.validation.labels])
-    rows = np.arange(len(channels.train.labels), len(labels)) if rows is None else rows
-    held = HeldOutAnswers.of(channels.task.strata(labels), rows, probabilities)
+def write_held_out(folder: Path, data: FeatureSet, rows: NDArray[np.intp], probabilities: Floats) -> None:
+    held = HeldOutAnswers.of(data.task.strata(data.labels), rows, probabilities)
     np.savez(folder / HELD_OUT_FILE, format=1, **held._asdict())

@@ -5,70 +5,51 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from nestling.core.models.backbones import WEIGHTS_FILE
 from nestling.core.runs.diagnostics import Finding
 from nestling.core.settings.training import TUNABLE, Training
 from nestling.core.storage.archives import digest
 from nestling.serving.outputs import EMBEDDING
 from training.backbones.export import export_backbone, load_backbone
 from training.backbones.network import Loader
-from training.backbones.weights import WEIGHTS_FILE
-from training.data.examples import standardisation
-from training.export.artifact import write_heatmaps, write_model
-from training.export.graph import graft_parts
+from training.cluster import Cluster
+from training.data.channels import Channels
+from training.diagnostics.monitor import TrainingMonitor
+from training.export.artifact import write_model
+from training.export.graph import attach_heads
+from training.export.heatmaps import write_heatmaps
 from training.finetune.batches import Batches
-from training.finetune.checkpoints import Progress
-from training.finetune.loop import Loop
-from training.finetune.network import Network
-from training.finetune.steps import Stepper
-from training.fit.channels import Channels
-from training.fit.cluster import Cluster
-from training.fit.host import Host, heeding_notice
-from training.fit.record import Record
-from training.heads.linear import Part
-from training.heads.reading import read_data
-from training.heads.trainer import Head
+from training.finetune.loop import TrainingLoop, TrainingState
+from training.finetune.steps import DistributedTrainer, TunableClassifier
+from training.heads.linear import LinearHead, mean_and_std
+from training.host import TrainingHost, deferring_sigterm
 
 
 def finetune(
-    host: Host,
+    host: TrainingHost,
     cluster: Cluster,
     channels: Channels,
     settings: Training,
-    head: Head,
-    record: Record,
+    heads: Sequence[LinearHead],
+    monitor: TrainingMonitor,
     load: Loader | None,
 ) -> bool:
-    """From a lone probe."""
-    parts = [Part(EMBEDDING, head.kernel, head.bias)]
-    return finetune_parts(host, cluster, channels, settings, parts, record, load)
-
-
-def finetune_parts(
-    host: Host,
-    cluster: Cluster,
-    channels: Channels,
-    settings: Training,
-    parts: Sequence[Part],
-    record: Record,
-    load: Loader | None,
-) -> bool:
-    """Returns whether it left a model. It leaves none that is worse on validation than these heads."""
-    history, preprocessing = record.history, channels.preprocessing
+    """Fine-tunes the backbone under `heads`. Returns whether it wrote a model, which must beat them."""
+    history, preprocessing, data = monitor.history, channels.preprocessing, channels.data
     history.head, history.kept_epoch = history.validation, 0
-    centre, spread = standardisation(channels.train.embeddings)
-    # At their calibrated sharpness, the heads start as sure as they have reason to be.
-    cooled = {part.reads: part.times(1 / history.temperature) for part in parts}
-    zeros = np.zeros((len(centre), len(channels.dataset.classes)), np.float32)
-    probe = cooled.pop(EMBEDDING, Part(EMBEDDING, zeros, zeros[0]))
-    others = list(cooled.values())
+    mean, std = mean_and_std(data.read(EMBEDDING, data.train))
+    # With the temperature folded in, the heads start as confident as they have reason to be.
+    calibrated = {head.input_name: head.scaled(1 / history.temperature) for head in heads}
+    zeros = np.zeros((len(mean), data.classes), np.float32)
+    probe = calibrated.pop(EMBEDDING, LinearHead(EMBEDDING, zeros, zeros[0]))
+    others = list(calibrated.values())
 
-    def build() -> Network:
+    def build() -> TunableClassifier:
         weights = channels.backbone_graph.with_name(WEIGHTS_FILE)
         backbone = (load or load_backbone)(channels.backbone.name, weights, preprocessing.size)
-        head = Head(probe.kernel, probe.bias)
-        return Network(backbone, settings.unfreeze_blocks, head, centre, spread, others)
+        return TunableClassifier(backbone, settings.unfreeze_blocks, probe, mean, std, others)
 
-    loop = _train(host, cluster, channels, settings, record, build)
+    loop = _train(host, cluster, channels, settings, monitor, build)
     if not host.chief:
         return False
     if epoch := loop.progress.best_epoch:
@@ -76,31 +57,30 @@ def finetune_parts(
         # A copy outside the cluster, whose other hosts have left.
         network = build()
         network.restore(loop.best)
-        graph, tuned = export_backbone(network.backbone, preprocessing), network.head()
-        kept = [Part(EMBEDDING, tuned.kernel, tuned.bias), *others]
-        graft_parts(graph, kept)
-        recipe = settings.model_dump(include=set(TUNABLE)) | {"kept_epoch": epoch}
+        graph, tuned = export_backbone(network.backbone, preprocessing), [network.head(), *others]
+        attach_heads(graph, tuned)
+        lineage = settings.model_dump(include=set(TUNABLE)) | {"kept_epoch": epoch}
         temperature, scores = write_model(
-            host.model, channels, graph, preprocessing, head={"l2": history.l2}, finetune=recipe
+            host.model, channels, graph, preprocessing, head={"l2": history.l2}, finetune=lineage
         )
         assert history.head
         if scores.beats(history.head):
             history.temperature, history.validation, history.kept_epoch = temperature, scores, epoch
-            write_heatmaps(host.model, graph, kept, read_data(channels))
+            write_heatmaps(host.model, graph, tuned, data)
             return True
     message = "No epoch of fine-tuning beat the head on the validation split, so the model is the head."
-    record.note(Finding(rule="head_kept", message=message))
+    monitor.note(Finding(rule="head_kept", message=message))
     return False
 
 
 def _train(
-    host: Host,
+    host: TrainingHost,
     cluster: Cluster,
     channels: Channels,
     settings: Training,
-    record: Record,
-    build: Callable[[], Network],
-) -> Loop:
+    monitor: TrainingMonitor,
+    build: Callable[[], TunableClassifier],
+) -> TrainingLoop:
     half_precision = bool(tf.config.list_physical_devices("GPU"))
     if half_precision:
         # It rewrites the graph, and keeps reductions and softmax in float32, as it does every variable.
@@ -110,17 +90,17 @@ def _train(
         network = build()
     train = Batches(strategy, channels.images("train"), settings)
     validation = Batches(strategy, channels.images("validation"), settings)
-    stepper = Stepper(strategy, network, settings, train, half_precision)
+    trainer = DistributedTrainer(strategy, network, settings, train, half_precision)
     # Tuning trials may share a folder, and none may resume another's training.
-    recipe = digest(channels.dataset.digest, settings.model_dump(mode="json"), record.history.l2)
-    checkpoint = host.checkpoints / f"{recipe}.npz"
-    assert record.history.head
-    progress = Progress(best=record.history.head)
-    loop = Loop(host, settings, network, stepper, train, validation, record, checkpoint, progress)
+    key = digest(channels.dataset.digest, settings.model_dump(mode="json"), monitor.history.l2)
+    checkpoint = host.checkpoints / f"{key}.npz"
+    assert monitor.history.head
+    progress = TrainingState(best=monitor.history.head)
+    loop = TrainingLoop(host, settings, network, trainer, train, validation, monitor, checkpoint, progress)
     loop.resume()
     cluster.agree("checkpoint", f"{loop.epoch} {loop.progress.tally.steps}".encode())
-    with heeding_notice() as notice:
-        loop.run(notice)
+    with deferring_sigterm() as stop:
+        loop.run(stop)
     weights = b"".join(array.tobytes() for array in network.snapshot())
     print(f"{host.name} has weights {cluster.agree('weights', weights)}", flush=True)
     return loop

@@ -1,17 +1,81 @@
-"""One step of fine-tuning, on every replica at once. Keras 3's `fit` does not work across hosts."""
+"""The network that is fine-tuned, and its training step on every replica at once.
+
+Keras 3's `fit` does not work across hosts.
+"""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from nestling.core.settings.training import Training
 from nestling.serving.images import Floats
-from training.backbones.network import Tensor
+from nestling.serving.outputs import EMBEDDING, PATCHES
+from training.backbones.network import Backbone, Pretrained, Tensor
 from training.finetune.batches import Batches
-from training.finetune.network import Network
+from training.heads.linear import LinearHead
+
+
+class TunableClassifier(Pretrained):
+    """A backbone with its last blocks unfrozen, under the head that was trained on its embedding.
+
+    That head works on standardised embeddings, so that one learning rate suits it and the backbone.
+    The `others` add their logits. Their weights stay fixed, and the backbone learns under them.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        blocks: int,
+        head: LinearHead,
+        mean: Floats,
+        std: Floats,
+        others: Sequence[LinearHead] = (),
+    ) -> None:
+        super().__init__()
+        self._others = tuple(others)
+        self.backbone = backbone
+        self._mean, self._std = mean, std
+        self.kernel = self.variable(head.kernel * std[:, None])
+        self.bias = self.variable(head.bias + mean @ head.kernel)
+        self._unfrozen = backbone.unfreeze(blocks)
+
+    def by_layer(self) -> dict[str, list[Tensor]]:
+        """The variables that training changes, from the input to the output."""
+        by_layer = {name: layer.trainable_weights for name, layer in self._unfrozen}
+        return {name: found for name, found in by_layer.items() if found} | {"head": [self.kernel, self.bias]}
+
+    def tuned(self) -> list[Tensor]:
+        return [variable for variables in self.by_layer().values() for variable in variables]
+
+    def call(self, images: Tensor, dropout: Tensor = 1.0) -> Tensor:
+        """The logits. `dropout` multiplies the embedding."""
+        outputs = self.backbone.forward_features(images)
+        features = (outputs[EMBEDDING] - self._mean) / self._std
+        logits = ops.matmul(features * dropout, self.kernel) + self.bias
+        for head in self._others:
+            scores = ops.matmul(outputs[head.input_name], head.kernel)
+            if head.input_name == PATCHES:
+                scores = head.scale * (ops.logsumexp(scores, axis=1) - math.log(scores.shape[1]))
+            logits += scores + head.bias
+        return logits
+
+    def snapshot(self) -> list[Floats]:
+        return [variable.numpy() for variable in self.tuned()]
+
+    def restore(self, values: list[Floats]) -> None:
+        for variable, value in zip(self.tuned(), values, strict=True):
+            variable.assign(value)
+
+    def head(self) -> LinearHead:
+        return LinearHead.from_standardised(
+            EMBEDDING, self.kernel.numpy(), self.bias.numpy(), self._mean, self._std
+        )
+
 
 # The head already fits the training images, so with hard targets few of them would give any gradient.
 SMOOTHING = 0.1
@@ -20,25 +84,25 @@ WARMUP_SHARE = 0.1
 _LOSS_SCALE = 2.0**12
 
 
-class Step(NamedTuple):
+class StepTotals(NamedTuple):
     """Totals over the whole batch, which are the same on every host."""
 
     loss: float
-    right: float
-    weighted_right: float
-    leaving: float
+    correct: float
+    weighted_correct: float
+    stopping: float
     """Above 0 if any host has been told to stop."""
     norms: Floats
-    """Each part's gradient norm. With several replicas it is the sum of theirs, which is an upper bound."""
+    """Each layer's gradient norm. With several replicas it is the sum of theirs, which is an upper bound."""
 
 
-class Stepper:
+class DistributedTrainer:
     """With `half_precision` the loss is scaled up, so that small gradients survive float16."""
 
     def __init__(
         self,
         strategy: tf.distribute.Strategy,
-        network: Network,
+        network: TunableClassifier,
         settings: Training,
         batches: Batches,
         half_precision: bool,
@@ -63,52 +127,56 @@ class Stepper:
         self._train = tf.function(self._train_everywhere, autograph=False)
         self._predict = tf.function(self._predict_everywhere, autograph=False)
 
-    def train(self, batch: Any, leaving: bool) -> Step:
-        totals, self.gradients = self._train(batch, tf.constant(self.loss_scale), tf.constant(float(leaving)))
+    def train(self, batch: Any, stopping: bool) -> StepTotals:
+        totals, self.gradients = self._train(
+            batch, tf.constant(self.loss_scale), tf.constant(float(stopping))
+        )
         values = totals.numpy()
-        loss, right, weighted_right, left = values[:4].tolist()
+        loss, correct, weighted_correct, stops = values[:4].tolist()
         norms = values[4:]
         if self.loss_scale > 1 and not np.isfinite(norms).all():
             # The scale overflowed, which says nothing of the gradient itself.
             self.loss_scale, norms = self.loss_scale / 2, np.zeros_like(norms)
-        return Step(loss, right, weighted_right, left, norms)
+        return StepTotals(loss, correct, weighted_correct, stops, norms)
 
     def predict(self, batches: Batches) -> Floats:
         """The logits of every image, on every host."""
         stream = batches.in_order()
         logits = [self._predict(next(stream)).numpy() for _ in range(batches.count)]
-        return batches.without_fillers(np.concatenate(logits))
+        return batches.without_padding(np.concatenate(logits))
 
     def _predict_everywhere(self, batch: Any) -> Tensor:
         return self._strategy.gather(self._strategy.run(lambda images: self._network(images), batch), axis=0)
 
-    def _train_everywhere(self, batch: Any, scale: Tensor, leaving: Tensor) -> tuple[Tensor, Any]:
-        totals, gradients = self._strategy.run(self._train_replica, (batch, scale, leaving))
+    def _train_everywhere(self, batch: Any, scale: Tensor, stopping: Tensor) -> tuple[Tensor, Any]:
+        totals, gradients = self._strategy.run(self._train_replica, (batch, scale, stopping))
         return self._strategy.reduce("SUM", totals, axis=None), self._strategy.experimental_local_results(
             gradients
         )[0]
 
-    def _train_replica(self, batch: Any, scale: Tensor, leaving: Tensor) -> tuple[Tensor, Any]:
+    def _train_replica(self, batch: Any, scale: Tensor, stopping: Tensor) -> tuple[Tensor, Any]:
         images, labels, weights, dropout = batch
-        parts = {name: [v.value for v in variables] for name, variables in self._network.parts().items()}
-        # Only the thawed variables are watched, so the frozen blocks have no backward pass.
+        by_layer = {
+            name: [v.value for v in variables] for name, variables in self._network.by_layer().items()
+        }
+        # Only the unfrozen variables are watched, so the frozen blocks have no backward pass.
         with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(parts)
+            tape.watch(by_layer)
             logits = self._network(images, dropout=dropout)
             # Less its floor, so that a perfect fit scores 0.
-            floor = self._task.least_loss(logits.shape[1], SMOOTHING)
+            floor = self._task.minimum_loss(logits.shape[1], SMOOTHING)
             loss = tf.reduce_sum((self._task.losses(logits, labels, SMOOTHING) - floor) * weights)
             scaled = loss * scale / self._batch_size
-        gradients = tf.nest.map_structure(lambda gradient: gradient / scale, tape.gradient(scaled, parts))
-        norms = tf.stack([tf.linalg.global_norm(gradients[name]) for name in parts])
+        gradients = tf.nest.map_structure(lambda gradient: gradient / scale, tape.gradient(scaled, by_layer))
+        norms = tf.stack([tf.linalg.global_norm(gradients[name]) for name in by_layer])
 
         # A gradient that is not finite on any replica must not reach the weights.
         finite = tf.math.is_finite(
             tf.distribute.get_replica_context().all_reduce("SUM", tf.reduce_sum(norms))
         )
-        safe = [tf.where(finite, gradient, 0.0) for name in parts for gradient in gradients[name]]
+        safe = [tf.where(finite, gradient, 0.0) for name in by_layer for gradient in gradients[name]]
         self.optimizer.apply(safe, self._network.tuned())
 
-        right = self._task.right(logits, labels)
-        sums = [loss, tf.reduce_sum(right * tf.sign(weights)), tf.reduce_sum(right * weights), leaving]
+        correct = self._task.correct(logits, labels)
+        sums = [loss, tf.reduce_sum(correct * tf.sign(weights)), tf.reduce_sum(correct * weights), stopping]
         return tf.concat([tf.stack(sums), norms], axis=0), gradients

@@ -1,1 +1,1 @@
-"""The heads that a run compares, and how it chooses among them."""
+"""The classifiers that are trained on a frozen backbone's outputs, and the choice between them."""

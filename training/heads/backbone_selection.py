@@ -1,53 +1,61 @@
-"""Compares passes through a backbone out of fold, on one sample of train and validation, and keeps one."""
+"""Backbone selection: cross-validates each backbone configuration on one sample of images, and keeps one."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from nestling.core.models.backbones import Recipe
 from nestling.core.models.selection import BackboneSelection, BackboneTrial
 from nestling.core.settings import Settings
-from training.data.examples import Labels
-from training.heads.data import Data
-from training.heads.ensemble import Blend
-from training.heads.probe import Probe
-from training.heads.selection import CLEAR, NOISE, choose, other_heads
+from training.heads.data import FeatureSet
+from training.heads.ensemble import Ensemble
+from training.heads.probe import LinearProbe
+from training.heads.selection import CLEAR, NOISE, cross_validate, other_trainers
+from training.tasks.task import Labels
+
+Ensembles = Mapping[Recipe, Ensemble]
 
 
-def choose_pass(
-    recipes: Sequence[Recipe],
-    sample: Callable[[Recipe], Data],
+def select_backbone(
+    configs: Sequence[Recipe],
+    sample: Callable[[Recipe], FeatureSet],
     settings: Settings,
     live: Recipe | None = None,
 ) -> BackboneSelection:
-    """`recipes` start with the cheapest. `sample` gives the same images for each, and is asked once."""
+    """`configs` start with the cheapest. `sample` is called once for each, and gives the same images."""
     prefer, usual, training = settings.model.prefer, settings.model.recipe, settings.training
-    blends: dict[Recipe, Blend] = {}
-    rows: dict[Recipe, dict[str, Any]] = {}
-    for recipe in recipes:
-        print(f"Trying {recipe}", flush=True)
-        data = sample(recipe)
-        plain = _asks_for_the_probe(settings) or (prefer == "speed" and recipe == usual)
-        others = {} if plain else other_heads(data, training.seed)
-        chosen = choose(data, {"probe": Probe(data, None, training.label_smoothing, None), **others})
-        blends[recipe], heads = chosen.blend, list(chosen.candidates)
-        rows[recipe] = next(each for each in chosen.tried if each.heads == heads).model_dump()
-    kept, why = (_for_speed if prefer == "speed" else _for_accuracy)(blends, data.families, live)
+    ensembles, scores = {}, {}
+    for config in configs:
+        print(f"Trying {config}", flush=True)
+        data = sample(config)
+        probe_only = _fixes_l2(settings) or (prefer == "speed" and config == usual)
+        others = {} if probe_only else other_trainers(data, training.seed)
+        selected = cross_validate(
+            data, {"probe": LinearProbe(data, None, training.label_smoothing), **others}
+        )
+        ensembles[config] = selected.ensemble
+        scores[config] = next(each for each in selected.tried if each.heads == list(selected.trainers))
+    kept, why = (_for_speed if prefer == "speed" else _for_accuracy)(ensembles, data.families, live)
     tried = [
-        BackboneTrial(**row, **recipe.model_dump(), cost=recipe.gflop / usual.gflop, kept=recipe == kept)
-        for recipe, row in rows.items()
+        BackboneTrial(**dict(trial), **dict(config), cost=config.gflop / usual.gflop, kept=config == kept)
+        for config, trial in scores.items()
     ]
-    why = f"For {prefer}, {len(tried)} passes were tried on {len(data.labels):,} images. {why}"
+    why = (
+        f"For {prefer}, {len(tried)} backbone configurations were tried on {len(data.labels):,} images. {why}"
+    )
     return BackboneSelection(prefer=prefer, why=why, tried=tried, images=len(data.labels))
 
 
-def _asks_for_the_probe(settings: Settings) -> bool:
+def _fixes_l2(settings: Settings) -> bool:
     training, tuning = settings.training, settings.tuning
     return "l2" in training.hyperparameters or (tuning.trials > 1 and "l2" in tuning.space(training))
 
 
-def _for_speed(blends: Mapping[Recipe, Blend], families: Labels, live: Recipe | None) -> tuple[Recipe, str]:
-    cheap, usual = blends
-    gap, probe = blends[cheap].worse_than(blends[usual], families), f"the plain probe at {usual.size} px"
+def _for_speed(ensembles: Ensembles, families: Labels, live: Recipe | None) -> tuple[Recipe, str]:
+    """The small image size, unless it is worse than a plain probe at the usual size."""
+    cheap, usual = ensembles
+    gap, probe = (
+        ensembles[cheap].worse_than(ensembles[usual], families),
+        f"the plain probe at {usual.size} px",
+    )
     if live == usual and 0 < gap < NOISE:
         return usual, f"The live version has {usual.size} px, and {cheap.size} px did a little worse."
     if gap < NOISE:
@@ -57,12 +65,11 @@ def _for_speed(blends: Mapping[Recipe, Blend], families: Labels, live: Recipe | 
     return usual, f"At {cheap.size} px the model was worse than {probe}."
 
 
-def _for_accuracy(
-    blends: Mapping[Recipe, Blend], families: Labels, live: Recipe | None
-) -> tuple[Recipe, str]:
-    best = min(blends, key=lambda recipe: blends[recipe].loss)
-    gaps = {recipe: each.worse_than(blends[best], families) for recipe, each in blends.items()}
-    cheapest = next(recipe for recipe, gap in gaps.items() if gap < NOISE)
+def _for_accuracy(ensembles: Ensembles, families: Labels, live: Recipe | None) -> tuple[Recipe, str]:
+    """The cheapest configuration within one standard error of the best."""
+    best = min(ensembles, key=lambda config: ensembles[config].loss)
+    gaps = {config: each.worse_than(ensembles[best], families) for config, each in ensembles.items()}
+    cheapest = next(config for config, gap in gaps.items() if gap < NOISE)
     if live and live != cheapest and gaps[live] < CLEAR:
         return live, f"The live version has {live}, and no other was clearly better."
     if cheapest == best:

@@ -1,100 +1,90 @@
-"""The train and validation images as one set, with all that the backbone's pass gave for each."""
+"""What heads are trained on: the backbone's outputs and the labels of the train and validation images."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nestling.serving.images import Floats
+from nestling.analysis.arrays import Floats, Indices, Mask, Patches
+from nestling.analysis.sampling import stratified_sample
 from nestling.serving.outputs import EMBEDDING, PATCHES
-from training.data.examples import Examples, Labels
-from training.export.calibration import in_turns
-from training.heads.linear import Part
-from training.tasks.task import TrainingTask
-
-# Rows of the set, in rising order. Those of the train split come first.
-Rows = NDArray[np.intp]
+from training.heads.linear import LinearHead
+from training.tasks.task import Labels, TrainingTask
 
 FOLDS = 5
-_CHUNK, _PIECE = 64, 8192
-
-
-class HeldOut(NamedTuple):
-    """Logits for images whose families the heads had not trained on."""
-
-    rows: Rows
-    logits: Floats
+_PREDICT_ROWS, _READ_ROWS = 64, 8192
 
 
 @dataclass(frozen=True)
-class Data:
+class FeatureSet:
+    """Rows count through the train split and then the validation split. Methods take them in rising order."""
+
     task: TrainingTask[Any]
     classes: int
     labels: Labels
     families: Labels
     vectors: Mapping[str, tuple[Floats, Floats]]
-    """By the output's name, the train split's and the validation split's. They may lie on disk."""
-    patches: Mapping[int, NDArray[np.float16]]
-    """By row, for the images that have them."""
+    """By the output's name, each split's array of shape (images, width). Only the embedding is required."""
+    patches: Mapping[int, Patches]
+    """By row, for the images that have them, an array of shape (patches, width)."""
 
     @property
-    def train(self) -> Rows:
+    def train(self) -> Indices:
         return np.arange(len(self.vectors[EMBEDDING][0]))
 
     @property
-    def validation(self) -> Rows:
+    def validation(self) -> Indices:
         return self.all[len(self.train) :]
 
     @property
-    def all(self) -> Rows:
+    def all(self) -> Indices:
         return np.arange(len(self.labels))
 
-    def read(self, output: str, rows: Rows) -> Floats:
+    def read(self, output: str, rows: Indices) -> Floats:
         if output == PATCHES:
             return np.array([self.patches[row] for row in rows.tolist()], np.float32)
         train, validation = self.vectors[output]
         if len(rows) == len(train) == rows[-1] + 1 and output == EMBEDDING:
             return train  # A million rows stay on disk.
-        # A piece at a time, or all of them would be held twice.
+        # A chunk at a time, or all of them would be held twice.
         values = np.empty((len(rows), train.shape[1]), np.float32)
-        for start in range(0, len(rows), _PIECE):
-            at = rows[start : start + _PIECE]
+        for start in range(0, len(rows), _READ_ROWS):
+            at = rows[start : start + _READ_ROWS]
             first = at < len(train)
-            values[start : start + _PIECE] = np.r_[train[at[first]], validation[at[~first] - len(train)]]
+            values[start : start + _READ_ROWS] = np.r_[train[at[first]], validation[at[~first] - len(train)]]
         return values
 
-    def examples(self, rows: Rows) -> Examples:
-        return Examples(self.read(EMBEDDING, rows), self.labels[rows], self.task)
-
-    def with_patches(self, rows: Rows) -> Rows:
+    def with_patches(self, rows: Indices) -> Indices:
         return rows[np.isin(rows, list(self.patches))]
 
-    def at_most(self, count: int, rows: Rows) -> Rows:
-        """Takes the classes in turn."""
-        return rows[in_turns(self.task.strata(self.labels[rows]), count)]
+    def stratified_sample(self, rows: Indices, count: int, seed: int = 0) -> Indices:
+        return rows[stratified_sample(self.task.strata(self.labels[rows]), count, seed)]
 
-    def logits(self, parts: Sequence[Part], rows: Rows) -> Floats:
-        chunks = (rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK))
+    def logits(self, heads: Sequence[LinearHead], rows: Indices) -> Floats:
+        """The sum of the heads' logits, of shape (rows, classes)."""
+        chunks = (rows[start : start + _PREDICT_ROWS] for start in range(0, len(rows), _PREDICT_ROWS))
         return np.concatenate(
-            [np.sum([part.logits(self.read(part.reads, at)) for part in parts], axis=0) for at in chunks]
+            [np.sum([head.logits(self.read(head.input_name, at)) for head in heads], axis=0) for at in chunks]
         )
 
-    def folds(self, rows: Rows) -> list[NDArray[np.bool_]]:
-        """For each fold, which of the rows it holds out. Each class's families are dealt out in turn."""
+    def folds(self, rows: Indices) -> Mask:
+        """Stratified group k-fold: the rows that each fold holds out, as a mask of shape (folds, rows).
+
+        Each class's families are dealt out in turn. scikit-learn's refuses fewer families than folds.
+        """
         _, first, family, sizes = np.unique(
             self.families[rows], return_index=True, return_inverse=True, return_counts=True
         )
         if len(first) < 2:
-            return [np.arange(len(rows)) % 2 == side for side in (0, 1)]
+            return np.array([np.arange(len(rows)) % 2 == side for side in (0, 1)])
         order = np.lexsort((first, -sizes, self.task.strata(self.labels[rows])[first]))
         fold = np.argsort(order) % FOLDS
-        return [fold[family] == number for number in np.unique(fold)]
+        return np.array([fold[family] == number for number in np.unique(fold)])
 
-    def shares(self, rows: Rows, taught: NDArray[np.bool_]) -> Floats:
-        """A column of the rows' weights for each of several heads. `taught` has a row of marks for each."""
-        shares = np.zeros(taught.shape, np.float32)
-        for own, marks in zip(shares, taught, strict=True):
-            own[marks] = self.task.weights(self.labels[rows[marks]])
-        return shares.T
+    def sample_weights(self, rows: Indices, trained_on: Mask) -> Floats:
+        """Weights of shape (rows, models). `trained_on`, of shape (models, rows), marks each model's rows."""
+        weights = np.zeros(trained_on.shape, np.float32)
+        for own, mask in zip(weights, trained_on, strict=True):
+            own[mask] = self.task.sample_weights(self.labels[rows[mask]])
+        return weights.T

@@ -1,66 +1,57 @@
-"""Weighs the heads' out-of-fold logits against each other, and says how sure a difference in loss is."""
+"""Stacking: weights for the heads' out-of-fold logits, and a paired test of two ensembles' losses."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.optimize import minimize
 
+from nestling.analysis.calibration import fit_scaling
 from nestling.serving.images import Floats
-from training.data.examples import Labels
-from training.tasks.task import TrainingTask
+from training.tasks.task import Labels, TrainingTask
 
-_LEAST_GAIN, _MOST_GAIN = 1e-3, 1e3
-# Two blends that are nearly the same differ very steadily, by a share of the loss that nobody would notice.
-_TRIFLE = 0.04
-# A gain is fitted to the very images that score it, which can save this much loss over all families by luck.
-_LUCK = 2.0
+_WEIGHT_BOUNDS = (1e-3, 1e3)
+# Two ensembles that are nearly alike differ very steadily, by a share of the loss that nobody would notice.
+_NEGLIGIBLE_SHARE = 0.04
+# A weight is fitted to the very images that score it, which can save this much loss in all by luck.
+_OPTIMISM = 2.0
 
 
 @dataclass(frozen=True)
-class Blend:
-    gains: list[float]
+class Ensemble:
+    weights: list[float]
     """What each head's logits are multiplied by."""
-    offsets: Floats
+    bias: Floats
     logits: Floats
+    """Of shape (images, classes)."""
     losses: Floats
-    """Each image's share of the loss."""
+    """Each image's weighted cross-entropy."""
 
     @property
     def loss(self) -> float:
         return float(self.losses.sum())
 
-    def worse_than(self, other: "Blend", families: Labels) -> float:
-        """By how many standard errors. A family's images count as one observation."""
+    def worse_than(self, other: "Ensemble", families: Labels) -> float:
+        """The paired difference in loss, in standard errors. A family's images count as one observation."""
         _, family = np.unique(families, return_inverse=True)
         gaps = np.bincount(family, self.losses - other.losses)
-        return float(
-            gaps.sum() / max(gaps.std() * np.sqrt(len(gaps)), _TRIFLE * other.loss, _LUCK / len(gaps))
-        )
+        error = max(gaps.std() * np.sqrt(len(gaps)), _NEGLIGIBLE_SHARE * other.loss, _OPTIMISM / len(gaps))
+        return float(gaps.sum() / error)
 
 
-def blend(heads: Sequence[Floats], labels: Labels, task: TrainingTask[Any]) -> Blend:
-    """The gains with the least loss. Where classes are not weighted alike, each also gets an offset."""
-    stacked, count, classes = np.array(heads, np.float32), len(heads), heads[0].shape[1]
-    weights = task.weights(labels).astype(np.float32)
-    # One more mistake than was seen, or heads that make none would be made infinitely sure.
+def fit_ensemble(logits: Sequence[Floats], labels: Labels, task: TrainingTask[Any]) -> Ensemble:
+    """The weighted sum of logits, each of shape (images, classes), with the least cross-entropy.
+
+    For one head this is temperature scaling. Where classes are not weighted alike, each also gets a bias.
+    """
+    stacked, classes = np.array(logits, np.float32), logits[0].shape[1]
+    weights = task.sample_weights(labels).astype(np.float32)
+    # One more mistake than was seen, or heads that make none would be made infinitely confident.
     targets = task.targets(labels, classes, 1 / (len(labels) + 2))
-
-    def combine(parameters: NDArray[np.float64]) -> Floats:
-        values = parameters.astype(np.float32)
-        return np.asarray(np.tensordot(values[:count], stacked, 1) + values[count:])
-
-    def objective(parameters: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        losses, slopes = task.cross_entropy(combine(parameters), targets)
-        slopes *= weights[:, None]
-        return float(losses @ weights), np.r_[np.tensordot(stacked, slopes, 2), slopes.sum(axis=0)].astype(
-            float
-        )
-
-    bounds = [(_LEAST_GAIN, _MOST_GAIN)] * count + [(0, 0) if task.balanced else (None, None)] * classes
-    start = np.r_[np.full(count, 1 / count), np.zeros(classes)]
-    best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x
-    losses, _ = task.cross_entropy(combine(best), task.targets(labels, classes))
-    return Blend(best[:count].tolist(), best[count:].astype(np.float32), combine(best), losses * weights)
+    bias = None if task.balanced else np.zeros(classes)
+    scaling = fit_scaling(
+        stacked, targets, weights, task.cross_entropy, bounds=_WEIGHT_BOUNDS, bias=bias, tolerance=1e-6
+    )
+    combined = scaling.apply(stacked)
+    losses, _ = task.cross_entropy(combined, task.targets(labels, classes))
+    return Ensemble(scaling.scales.tolist(), scaling.bias.astype(np.float32), combined, losses * weights)

@@ -1,23 +1,29 @@
-"""Compares the heads and their blends out of fold, on train and validation alone, and keeps one."""
+"""Model selection: cross-validates the heads and their ensembles, and keeps one.
+
+It follows the one-standard-error rule, and reads the train and validation splits alone.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Protocol
+from typing import Self
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from nestling.analysis.arrays import Indices
 from nestling.core.models.selection import HeadName, HeadTrial, describe_heads
-from nestling.serving.images import Floats
 from nestling.serving.outputs import FEATURES
-from training.data.examples import Labels
-from training.heads.data import Data, Rows
-from training.heads.ensemble import Blend, blend
-from training.heads.lda import Means
-from training.heads.linear import Part
-from training.heads.patch import PatchHead
-from training.heads.ridge import Blocks
+from training.diagnostics.history import TrainingHistory
+from training.heads.data import FeatureSet
+from training.heads.ensemble import Ensemble, fit_ensemble
+from training.heads.lda import ShrinkageLDA
+from training.heads.linear import LinearHead
+from training.heads.patch import PatchClassifier
+from training.heads.probe import CURVE_ROWS, LinearProbe
+from training.heads.ridge import MultiLayerRidge
+from training.heads.trainer import HeadTrainer
+from training.tasks.task import Labels
 
 # Heads are compared on this many images at most, or on those that have patches.
 MAX_IMAGES = 6000
@@ -25,87 +31,110 @@ MAX_IMAGES = 6000
 NOISE, CLEAR = 1.0, 2.0
 # In images times classes.
 _SMALL = 100_000
-
-Heads = tuple[HeadName, ...]
 # A model has one head at most on each of the backbone's outputs.
 _ON_THE_EMBEDDING = {"probe", "means"}
 
-
-class Candidate(Protocol):
-    def out_of_fold(self, rows: Rows) -> Floats:
-        """Logits for these rows, each from a head that never saw its family. It also settles its strength."""
-
-    def fit(self, rows: Rows) -> Part: ...
+HeadNames = tuple[HeadName, ...]
 
 
 @dataclass(frozen=True)
-class Chosen:
-    candidates: Mapping[HeadName, Candidate]
-    blend: Blend
-    rows: Rows
-    """Those that the blend's logits are for."""
+class SelectedHeads:
+    trainers: Mapping[HeadName, HeadTrainer]
+    ensemble: Ensemble
+    rows: Indices
+    """Those that the ensemble's held-out logits are for."""
     why: str
     tried: list[HeadTrial]
 
-    def fit(self, rows: Rows) -> list[Part]:
-        fitted = (candidate.fit(rows) for candidate in self.candidates.values())
-        first, *others = (part.times(gain) for part, gain in zip(fitted, self.blend.gains, strict=True))
-        return [first.times(1, self.blend.offsets), *others]
+    def fit(self, rows: Indices) -> list[LinearHead]:
+        """The heads, with the ensemble's weights and bias folded in."""
+        pairs = zip(self.trainers.values(), self.ensemble.weights, strict=True)
+        first, *others = (trainer.fit(rows).scaled(weight) for trainer, weight in pairs)
+        return [first.scaled(1, self.ensemble.bias), *others]
+
+    def reweighted(self, data: FeatureSet) -> Self:
+        """With the ensemble fitted on the validation split, if the heads were compared on only a sample.
+
+        Heads that were fitted on a sample say little of how confident the whole split makes them.
+        """
+        if len(self.rows) == len(data.all):
+            return self
+        rows = (data.with_patches(data.validation) if "patches" in self.trainers else data.validation)[
+            :CURVE_ROWS
+        ]
+        if len(data.task.classes_present(data.labels[rows])) < data.classes:
+            return self
+        logits = [data.logits([trainer.fit(data.train)], rows) for trainer in self.trainers.values()]
+        return replace(self, rows=rows, ensemble=fit_ensemble(logits, data.labels[rows], data.task))
 
 
-def other_heads(data: Data, seed: int) -> dict[HeadName, Candidate]:
-    """Those beside the probe that the data can train."""
-    candidates: dict[HeadName, Candidate] = {}
+def select_heads(
+    data: FeatureSet, probe: LinearProbe, seed: int = 0, live: HeadNames = ()
+) -> tuple[SelectedHeads, TrainingHistory]:
+    """The heads to keep, and the probe's learning curves. A probe with a fixed `l2` is the only one tried."""
+    searching = probe.l2 is None
+    selected = cross_validate(
+        data, {"probe": probe, **(other_trainers(data, seed) if searching else {})}, live
+    )
+    if searching and len(selected.rows) < len(data.all):
+        # More images want less regularisation than a sample does, and their validation split can choose it.
+        probe.l2 = None
+    return selected, probe.learning_curves()
+
+
+def other_trainers(data: FeatureSet, seed: int) -> dict[HeadName, HeadTrainer]:
+    """Those beside the probe that the task and the backbone's outputs allow, under their stored names."""
+    trainers: dict[HeadName, HeadTrainer] = {}
+    # On a sample of a larger set, LDA would win by an advantage that the whole set does not give it.
+    if data.task.exclusive_classes and len(data.all) <= MAX_IMAGES:
+        trainers["means"] = ShrinkageLDA(data)
     if FEATURES in data.vectors:
-        # On a sample of a larger set it would win by an advantage that the whole set does not give it.
-        if data.task.name == "single-label" and len(data.all) <= MAX_IMAGES:
-            candidates["means"] = Means(data)
-        candidates["blocks"] = Blocks(data)
+        trainers["blocks"] = MultiLayerRidge(data)
     if len(np.unique(data.families[data.with_patches(data.train)])) > 1:
-        candidates["patches"] = PatchHead(data, seed)
-    return candidates
+        trainers["patches"] = PatchClassifier(data, seed)
+    return trainers
 
 
-def choose(data: Data, candidates: Mapping[HeadName, Candidate], live: Heads = ()) -> Chosen:
-    """`candidates` start with the simplest. `live` are the heads of the version that is live."""
-    rows = data.with_patches(data.all) if "patches" in candidates else data.at_most(MAX_IMAGES, data.all)
+def cross_validate(
+    data: FeatureSet, trainers: Mapping[HeadName, HeadTrainer], live: HeadNames = ()
+) -> SelectedHeads:
+    """Scores every ensemble of `trainers`, which start with the simplest. `live` are the live version's."""
+    rows = (
+        data.with_patches(data.all) if "patches" in trainers else data.stratified_sample(data.all, MAX_IMAGES)
+    )
+    labels, logits = data.labels[rows], {}
     # NumPy and SciPy each have threads for BLAS, which spin on each other's cores between small products.
     with threadpool_limits(1 if len(rows) * data.classes < _SMALL else None, "blas"):
-        return _choose(data, candidates, live, rows)
-
-
-def _choose(data: Data, candidates: Mapping[HeadName, Candidate], live: Heads, rows: Rows) -> Chosen:
-    labels, logits = data.labels[rows], {}
-    for name, candidate in candidates.items():
-        print(f"Trying {describe_heads([name])}", flush=True)
-        logits[name] = candidate.out_of_fold(rows)
-    blends = {
-        heads: blend([logits[name] for name in heads], labels, data.task)
-        for count in range(1, len(candidates) + 1)
-        for heads in combinations(candidates, count)
-        if not _ON_THE_EMBEDDING.issubset(heads)
-    }
+        for name, trainer in trainers.items():
+            print(f"Trying {describe_heads([name])}", flush=True)
+            logits[name] = trainer.out_of_fold(rows)
+        ensembles = {
+            names: fit_ensemble([logits[name] for name in names], labels, data.task)
+            for count in range(1, len(trainers) + 1)
+            for names in combinations(trainers, count)
+            if not _ON_THE_EMBEDDING.issubset(names)
+        }
     tried = [
-        HeadTrial(heads=list(heads), **data.task.score(each.logits, labels).model_dump())
-        for heads, each in blends.items()
+        HeadTrial(heads=list(names), **data.task.score(each.logits, labels).model_dump())
+        for names, each in ensembles.items()
     ]
-    heads, why = _decide(blends, data.families[rows], live)
-    return Chosen({name: candidates[name] for name in heads}, blends[heads], rows, why, tried)
+    kept, why = _simplest_within_noise(ensembles, data.families[rows], live)
+    return SelectedHeads({name: trainers[name] for name in kept}, ensembles[kept], rows, why, tried)
 
 
-def _decide(blends: Mapping[Heads, Blend], families: Labels, live: Heads) -> tuple[Heads, str]:
+def _simplest_within_noise(
+    ensembles: Mapping[HeadNames, Ensemble], families: Labels, live: HeadNames
+) -> tuple[HeadNames, str]:
     """By loss, since accuracy on a few hundred images moves in steps too coarse to choose by."""
-    best = min(blends, key=lambda heads: blends[heads].loss)
-    gaps = {heads: each.worse_than(blends[best], families) for heads, each in blends.items()}
-    if len(blends) == 1:
+    best, first = min(ensembles, key=lambda names: ensembles[names].loss), next(iter(ensembles))
+    if len(ensembles) == 1:
         return best, "Nothing else was tried."
-    close = [heads for heads, gap in gaps.items() if gap < NOISE]
-    simplest = min(close, key=lambda heads: (len(heads), heads != next(iter(blends)), blends[heads].loss))
-    if live in blends and live != simplest and gaps[live] < CLEAR:
+    gaps = {names: each.worse_than(ensembles[best], families) for names, each in ensembles.items()}
+    close = [names for names, gap in gaps.items() if gap < NOISE]
+    simplest = min(close, key=lambda names: (len(names), names != first, ensembles[names].loss))
+    if live in ensembles and live != simplest and gaps[live] < CLEAR:
         return live, "The live version has the same heads, and no others were clearly better."
     if simplest == best:
-        return best, f"It did best of the {len(blends)} that were tried on held-out images."
-    return (
-        simplest,
-        f"It is simpler than the best, {describe_heads(list(best))}, and the difference was within noise.",
-    )
+        return best, f"It did best of the {len(ensembles)} that were tried on held-out images."
+    beaten = describe_heads(list(best))
+    return simplest, f"It is simpler than the best, {beaten}, and the difference was within noise."

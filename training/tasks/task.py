@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from nestling.analysis.calibration import fit_temperature
+from nestling.analysis.label_audit import FindSuspects
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.tasks import TaskName
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction
@@ -20,8 +22,6 @@ from nestling.serving.images import Floats
 Labels = NDArray[np.signedinteger[Any]]
 Tensor = Any
 Predicted = TypeVar("Predicted", bound=BasePrediction)
-
-TEMPERATURES = (0.05, 20.0)
 
 
 class Reported(BaseModel):
@@ -58,7 +58,15 @@ class Answered(NamedTuple):
 class TrainingTask(ABC, Generic[Predicted]):
     name: TaskName
     balanced: bool
-    """Whether `weights` give every class the same share."""
+    """Whether `sample_weights` give every class the same share."""
+    exclusive_classes: bool
+    """Whether each image has exactly one class, as linear discriminant analysis assumes."""
+    activation: str
+    """The name of the function that turns logits into probabilities."""
+    keras_labels: type[np.number[Any]]
+    """The type that Keras' loss for this task takes its labels in."""
+    suspect_labels: FindSuspects
+    """The label audit's test of each label."""
 
     @abstractmethod
     def labels(self, rows: Iterable[DatasetRow], classes: int) -> Labels:
@@ -69,7 +77,7 @@ class TrainingTask(ABC, Generic[Predicted]):
         """A number for each example, such that taking the numbers in turn reaches every class soon."""
 
     @abstractmethod
-    def taught(self, labels: Labels) -> set[int]:
+    def classes_present(self, labels: Labels) -> set[int]:
         """The classes that have an example."""
 
     @abstractmethod
@@ -81,11 +89,11 @@ class TrainingTask(ABC, Generic[Predicted]):
         """`losses` with its gradient, in NumPy, for the many small fits that TensorFlow is slow to set up."""
 
     @abstractmethod
-    def background(self, labels: Labels) -> int | None:
+    def background_class(self, labels: Labels) -> int | None:
         """The class that an image has when nothing in it stands out, if every image must have one."""
 
     @abstractmethod
-    def weights(self, labels: Labels) -> NDArray[np.float64]:
+    def sample_weights(self, labels: Labels) -> NDArray[np.float64]:
         """Each example's share of the loss."""
 
     @abstractmethod
@@ -93,18 +101,26 @@ class TrainingTask(ABC, Generic[Predicted]):
         """Each example's cross-entropy with its smoothed labels."""
 
     @abstractmethod
-    def least_loss(self, classes: int, smoothing: float) -> float:
+    def minimum_loss(self, classes: int, smoothing: float) -> float:
         """What `losses` gives a perfect fit."""
 
     @abstractmethod
-    def right(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def correct(self, logits: Tensor, labels: Tensor) -> Tensor:
         """How right each example's answer is, from 0 to 1."""
 
     @abstractmethod
     def score(self, logits: Floats, labels: Labels) -> Scores: ...
 
     @abstractmethod
-    def fit_temperature(self, logits: Floats, labels: Labels) -> float: ...
+    def one_more_mistake(self, images: int, classes: int) -> float:
+        """The label smoothing that allows for one more mistake than was seen (Laplace's rule of succession).
+
+        With it, n answers that are all correct earn a confidence of (n + 1) / (n + 2), not certainty.
+        """
+
+    @abstractmethod
+    def are_probabilities(self, outputs: Floats) -> bool:
+        """Whether outputs of shape (images, classes) seem to have been through `activation`."""
 
     @abstractmethod
     def thresholds(self, logits: Floats, labels: Labels) -> tuple[float, ...] | None:
@@ -129,6 +145,7 @@ class TrainingTask(ABC, Generic[Predicted]):
         """`common` has the fields that every task's evaluation has."""
 
     def calibrate(self, logits: Floats, labels: Labels) -> tuple[float, Scores]:
-        """The temperature, and the scores at it."""
-        temperature = self.fit_temperature(logits, labels)
+        """Temperature scaling: the temperature, and the scores at it."""
+        targets = self.targets(labels, logits.shape[1], self.one_more_mistake(*logits.shape))
+        temperature = fit_temperature(logits, targets, self.cross_entropy)
         return temperature, self.score(logits / np.float32(temperature), labels)

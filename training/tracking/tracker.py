@@ -7,6 +7,8 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +16,8 @@ from pydantic import BaseModel
 
 from nestling.core.runs.tracking import STACK_URI_VARIABLE
 from nestling.core.settings import Settings
-from training.tracking import journal, system
+from training.diagnostics.resources import HOST_CPU, ResourceSampler
+from training.tracking import journal
 from training.tracking.journal import Entry
 
 if TYPE_CHECKING:
@@ -89,7 +92,8 @@ class _Journalling(Tracker):
             for path in self._journals:
                 journal.append(path, self._unsent)
         self._dropped: set[str] = set()
-        self._sampler = system.Sampler(output, sum(system.CPU in entry.metrics for entry in self._unsent))
+        self._sample_host = partial(ResourceSampler().host, output)
+        self._sample_steps = count(sum(HOST_CPU in entry.metrics for entry in self._unsent))
         self._lock, self._closing, self._status = threading.Lock(), threading.Event(), "RUNNING"
         self._thread = threading.Thread(target=self._watch, name="tracking", daemon=True)
         self._thread.start()
@@ -137,7 +141,7 @@ class _Journalling(Tracker):
 
     def _sample(self) -> None:
         with _warning_only():
-            self._note(self._sampler.sample())
+            self._note(Entry(step=next(self._sample_steps), metrics=self._sample_host()))
 
     def _watch(self) -> None:
         live = time.monotonic() + self._settings.live_after_seconds

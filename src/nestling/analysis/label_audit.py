@@ -1,4 +1,4 @@
-"""Lists the labels that look wrong, and the images that look unlike the rest, from embeddings alone.
+"""The label audit: finds probable label errors, and outliers, from embeddings alone.
 
 Each image is predicted by a ridge classifier fitted on all the others. Ridge regression gives those
 leave-one-out predictions exactly from a single fit, so there are no folds to draw, and the cost is linear.
@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
+from scipy.special import expit, softmax
+
+from nestling.analysis.ridge import StreamingRidge
 
 Array = NDArray[Any]
 
@@ -25,7 +27,7 @@ _NEIGHBOURS = 10
 _EXPECTED_NOISE = 0.05
 # A tag needs this many images with it, and without, before any of them is doubted.
 _FEWEST_TAGGED = 10
-_TAG_DOUBT = 0.95
+_MIN_TAG_ERROR = 0.95
 
 
 @dataclass(frozen=True)
@@ -54,110 +56,99 @@ class Audit:
     outliers: list[Outlier]
 
 
-def audit_labels(embeddings: Array, labels: Array, *, seed: int) -> Audit:
-    """Labels are classes' numbers, or 0s and 1s with a column for each tag.
+FindSuspects = Callable[[Array, Array, Array], list[SuspectLabel]]
+"""From embeddings, labels, and the rows of a random sample."""
+
+
+def audit_labels(embeddings: Array, labels: Array, find_suspects: FindSuspects, *, seed: int) -> Audit:
+    """`embeddings` has shape (images, width), and `labels` are as the task's `find_suspects` takes them.
 
     The seed draws the sample that a large dataset is calibrated on and compared with.
     """
     if len(labels) < _FEWEST_IMAGES:
         return Audit([], [])
     sample = np.sort(np.random.default_rng(seed).permutation(len(labels))[:_SAMPLE])
-    suspects = _suspects if labels.ndim == 1 else _tag_suspects
-    return Audit(suspects(embeddings, labels, sample), _outliers(embeddings, sample))
+    return Audit(find_suspects(embeddings, labels, sample), _outliers(embeddings, sample))
 
 
 def _blocks(count: int) -> Iterator[slice]:
     return (slice(start, start + _BLOCK) for start in range(0, count, _BLOCK))
 
 
-class _Ridge:
-    def __init__(self, embeddings: Array, targets: Callable[[slice | Array], Array], sample: Array) -> None:
-        """`targets` gives those of some rows."""
-        self._embeddings, self._targets = embeddings, targets
-        self._mean = embeddings[sample].mean(axis=0, dtype=np.float64)
-        spread = embeddings[sample].std(axis=0, dtype=np.float64)
-        # A feature that is almost always zero must not be blown up.
-        self._scale = np.maximum(spread, 0.1 * spread.mean() + 1e-12)
-        width = embeddings.shape[1]
-        gram = np.diag([*[float(width)] * width, 0.0])
-        moments = np.zeros((width + 1, targets(sample[:1]).shape[1]))
-        for block in _blocks(len(embeddings)):
-            features = self._features(block)
-            gram += features.T @ features
-            moments += features.T @ targets(block)
-        self._inverse = np.linalg.inv(gram)
-        self._weights = self._inverse @ moments
+def _leave_one_out(
+    embeddings: Array, targets: Callable[[Any], Array], sample: Array
+) -> Callable[[Any], Array]:
+    """Fits the ridge classifier. Both functions map rows to an array of shape (rows, classes)."""
+    mean, std = embeddings[sample].mean(axis=0, dtype=float), embeddings[sample].std(axis=0, dtype=float)
+    # A feature that is almost always zero must not be blown up.
+    std = np.maximum(std, 0.1 * std.mean() + 1e-12)
 
-    def held_out_scores(self, rows: slice | Array) -> Array:
-        features = self._features(rows)
-        leverage = (features @ self._inverse * features).sum(axis=1, keepdims=True)
-        scores: Array = features @ self._weights - leverage * self._targets(rows)
-        return np.asarray(scores / (1 - leverage))
+    def batch(rows: slice | Array) -> tuple[Array, Array]:
+        return (embeddings[rows] - mean) / std, targets(rows)
 
-    def _features(self, rows: slice | Array) -> Array:
-        standard = (self._embeddings[rows] - self._mean) / self._scale
-        return np.column_stack([standard, np.ones(len(standard))])
+    ridge = StreamingRidge(map(batch, _blocks(len(embeddings))), alpha=len(mean))
+    return lambda rows: ridge.leave_one_out(*batch(rows))
 
 
-def _softmax(scores: Array) -> Array:
-    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
-
-
-def _sharpness(scores: Array, targets: Array) -> float:
-    """The factor that turns scores into the probabilities under which the labels are likeliest."""
+def _inverse_temperature(scores: Array, targets: Array) -> float:
+    """Temperature scaling under label noise. That likelihood is not convex, so a grid is searched."""
 
     def likelihood(factor: float) -> float:
-        given = _softmax(factor * scores)[np.arange(len(targets)), targets]
+        given = softmax(factor * scores, axis=1)[np.arange(len(targets)), targets]
         return float(np.log((1 - _EXPECTED_NOISE) * given + _EXPECTED_NOISE / scores.shape[1]).sum())
 
     return float(max(np.geomspace(0.1, 300, 40), key=likelihood))
 
 
-def _suspects(embeddings: Array, labels: Array, sample: Array) -> list[SuspectLabel]:
+def suspect_classes(embeddings: Array, labels: Array, sample: Array) -> list[SuspectLabel]:
+    """The images whose class has a low leave-one-out probability. `labels` has shape (images,)."""
     classes, targets = np.unique(labels, return_inverse=True)
     one_hot = np.eye(len(classes))
-    ridge = _Ridge(embeddings, lambda rows: one_hot[targets[rows]], sample)
-    sharpness = _sharpness(ridge.held_out_scores(sample), targets[sample])
+    predict = _leave_one_out(embeddings, lambda rows: one_hot[targets[rows]], sample)
+    scale = _inverse_temperature(predict(sample), targets[sample])
     given, best, suggested = np.empty(len(labels)), np.empty(len(labels)), np.empty(len(labels), int)
     for block in _blocks(len(labels)):
-        probabilities = _softmax(sharpness * ridge.held_out_scores(block))
+        probabilities = softmax(scale * predict(block), axis=1)
         given[block] = probabilities[np.arange(len(probabilities)), targets[block]]
         best[block], suggested[block] = probabilities.max(axis=1), probabilities.argmax(axis=1)
     # A rare or hard class scores low throughout, so an image must also stand out within its class.
-    usual = np.array([np.median(given[targets == target]) for target in range(len(classes))])
-    wrong = np.flatnonzero((best > 5 * given) & (given < 0.1 * usual[targets]))
+    medians = np.array([np.median(given[targets == target]) for target in range(len(classes))])
+    wrong = np.flatnonzero((best > 5 * given) & (given < 0.1 * medians[targets]))
     ranked = wrong[np.argsort(given[wrong], kind="stable")][:MAX_SUSPECTS]
     return [
         SuspectLabel(int(at), int(classes[suggested[at]]), float(given[at]), float(best[at])) for at in ranked
     ]
 
 
-def _tag_suspects(embeddings: Array, labels: Array, sample: Array) -> list[SuspectLabel]:
-    """A tag's scores are taken for two bell curves of one width: the images with it, and those without."""
-    ridge = _Ridge(embeddings, labels.__getitem__, sample)
+def suspect_tags(embeddings: Array, labels: Array, sample: Array) -> list[SuspectLabel]:
+    """The images with a tag that is probably wrong or missing. `labels` has shape (images, tags).
+
+    A tag's leave-one-out scores are modelled as two Gaussians of one variance: with the tag, and without.
+    """
+    predict = _leave_one_out(embeddings, labels.__getitem__, sample)
     moments = np.zeros((3, 2, labels.shape[1]))
     for block in _blocks(len(labels)):
-        scores, sides = ridge.held_out_scores(block), np.stack([1 - labels[block], labels[block]])
+        scores, sides = predict(block), np.stack([1 - labels[block], labels[block]])
         moments += [(sides * scores**power).sum(axis=1) for power in range(3)]
     counts = np.maximum(moments[0], 1)
     means = moments[1] / counts
-    # The wider curve's, or the many images without a rare tag would make all its own look sure.
+    # The larger variance, or the many images without a rare tag would make all its scores look certain.
     variance = (moments[2] / counts - means**2).max(axis=0) + 1e-12
     learnt = (counts.min(axis=0) >= _FEWEST_TAGGED) & (means[1] > means[0])
-    doubts, tags = np.empty(len(labels)), np.empty(len(labels), int)
+    p_error, tags = np.empty(len(labels)), np.empty(len(labels), int)
     for block in _blocks(len(labels)):
-        evidence = (ridge.held_out_scores(block) - means.mean(axis=0)) * (means[1] - means[0]) / variance
-        # A tag's share alone must not condemn an image, so the weaker of two cases is taken.
-        cases = np.stack([evidence, evidence + np.log(counts[1] / counts[0])]) * (1 - 2 * labels[block])
-        against = expit(cases.min(axis=0)) * learnt
-        doubts[block], tags[block] = against.max(axis=1), against.argmax(axis=1)
-    wrong = np.flatnonzero(doubts > _TAG_DOUBT)
-    ranked = wrong[np.argsort(-doubts[wrong], kind="stable")][:MAX_SUSPECTS]
-    return [SuspectLabel(int(at), int(tags[at]), float(1 - doubts[at]), float(doubts[at])) for at in ranked]
+        log_ratio = (predict(block) - means.mean(axis=0)) * (means[1] - means[0]) / variance
+        # A tag's prior alone must not condemn an image, so the lower odds, with it or without, are taken.
+        log_odds = np.stack([log_ratio, log_ratio + np.log(counts[1] / counts[0])]) * (1 - 2 * labels[block])
+        p_wrong = expit(log_odds.min(axis=0)) * learnt
+        p_error[block], tags[block] = p_wrong.max(axis=1), p_wrong.argmax(axis=1)
+    wrong = np.flatnonzero(p_error > _MIN_TAG_ERROR)
+    ranked = wrong[np.argsort(-p_error[wrong], kind="stable")][:MAX_SUSPECTS]
+    return [SuspectLabel(int(at), int(tags[at]), float(1 - p_error[at]), float(p_error[at])) for at in ranked]
 
 
 def _outliers(embeddings: Array, sample: Array) -> list[Outlier]:
+    """k-nearest-neighbour outlier detection, by cosine distance to the sample."""
     references = _unit(embeddings[sample])
     distances = np.empty(len(embeddings))
     for block in _blocks(len(embeddings)):

@@ -1,26 +1,29 @@
 """Any number of tags: a sigmoid and a threshold for each. Labels are 0s and 1s, a column for each tag."""
 
-import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
 from scipy.special import expit, logit, xlogy
 
+from nestling.analysis.label_audit import suspect_tags
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.tasks.multi_label.metrics import TagComparison, TagEvaluation, TagPrediction
 from nestling.serving.images import Floats
 from training.tasks.multi_label import scoring
 from training.tasks.multi_label.ranking import average_precision, best_threshold
-from training.tasks.task import TEMPERATURES, Answered, Labels, Scores, Tensor, TrainingTask
+from training.tasks.task import Answered, Labels, Scores, Tensor, TrainingTask
 
 
 class MultiLabelTraining(TrainingTask[TagPrediction]):
     name = TagEvaluation.task
     balanced = False
+    exclusive_classes = False
+    activation = "sigmoid"
+    keras_labels = np.float32
+    suspect_labels = staticmethod(suspect_tags)
 
     def labels(self, rows: Iterable[DatasetRow], classes: int) -> Labels:
         tags = [row.tags or [] for row in rows]
@@ -36,7 +39,7 @@ class MultiLabelTraining(TrainingTask[TagPrediction]):
             strata[labels[:, tag] > 0] = tag
         return strata
 
-    def taught(self, labels: Labels) -> set[int]:
+    def classes_present(self, labels: Labels) -> set[int]:
         return set(np.flatnonzero(labels.any(axis=0)).tolist())
 
     def targets(self, labels: Labels, classes: int, smoothing: float = 0) -> Floats:
@@ -45,10 +48,10 @@ class MultiLabelTraining(TrainingTask[TagPrediction]):
     def cross_entropy(self, logits: Floats, targets: Floats) -> tuple[Floats, Floats]:
         return (np.logaddexp(0, logits) - logits * targets).sum(axis=-1), expit(logits) - targets
 
-    def background(self, labels: Labels) -> None:
+    def background_class(self, labels: Labels) -> None:
         return None
 
-    def weights(self, labels: Labels) -> NDArray[np.float64]:
+    def sample_weights(self, labels: Labels) -> NDArray[np.float64]:
         """All alike, so that probabilities mean what they say. A rare tag is served by its threshold."""
         return np.full(len(labels), 1 / len(labels))
 
@@ -59,11 +62,11 @@ class MultiLabelTraining(TrainingTask[TagPrediction]):
         targets = tf.cast(labels, logits.dtype) * (1 - smoothing) + smoothing / 2
         return tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), axis=1)
 
-    def least_loss(self, classes: int, smoothing: float) -> float:
+    def minimum_loss(self, classes: int, smoothing: float) -> float:
         targets = np.array([smoothing / 2, 1 - smoothing / 2])
         return float(-classes * xlogy(targets, targets).sum())
 
-    def right(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def correct(self, logits: Tensor, labels: Tensor) -> Tensor:
         import tensorflow as tf
 
         return tf.cast(tf.reduce_all((logits >= 0) == (labels > 0), axis=1), tf.float32)
@@ -71,25 +74,21 @@ class MultiLabelTraining(TrainingTask[TagPrediction]):
     def score(self, logits: Floats, labels: Labels) -> Scores:
         """The accuracies take even odds for every threshold, since the real ones are fitted last."""
         truth = labels > 0
-        right = (logits >= 0) == truth
-        tags = sorted(self.taught(labels))
-        sides = (right[side, tag] for tag in tags for side in (truth[:, tag], ~truth[:, tag]))
+        correct = (logits >= 0) == truth
+        tags = sorted(self.classes_present(labels))
+        sides = (correct[side, tag] for tag in tags for side in (truth[:, tag], ~truth[:, tag]))
         return Scores(
             loss=_cross_entropy(logits, truth) / len(labels),
-            accuracy=right.all(axis=1).mean(),
+            accuracy=correct.all(axis=1).mean(),
             balanced_accuracy=fmean([side.mean() for side in sides if len(side)] or [0]),
             mean_average_precision=fmean([average_precision(logits[:, t], truth[:, t]) for t in tags] or [0]),
         )
 
-    def fit_temperature(self, logits: Floats, labels: Labels) -> float:
-        """The temperature with the least cross-entropy, allowing for one more mistake than was seen."""
-        doubt = np.float32(1 / (labels.size + 2))
-        targets = np.where(labels > 0, 1 - doubt, doubt)
+    def one_more_mistake(self, images: int, classes: int) -> float:
+        return 2 / (images * classes + 2)
 
-        def loss(log_temperature: float) -> float:
-            return _cross_entropy(logits / np.float32(math.exp(log_temperature)), targets)
-
-        return math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES), method="bounded").x)
+    def are_probabilities(self, outputs: Floats) -> bool:
+        return bool(((outputs >= 0) & (outputs <= 1)).all())
 
     def thresholds(self, logits: Floats, labels: Labels) -> tuple[float, ...]:
         return tuple(best_threshold(logits[:, tag], labels[:, tag] > 0) for tag in range(labels.shape[1]))

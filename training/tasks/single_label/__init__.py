@@ -1,24 +1,27 @@
 """One class an image: a softmax, with every class counting alike. Labels are the classes' numbers."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, xlogy
 
+from nestling.analysis.label_audit import suspect_classes
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.tasks.single_label import metrics
 from nestling.core.tasks.single_label.metrics import Comparison, Evaluation, Prediction
 from nestling.serving.images import Floats
-from training.tasks.task import TEMPERATURES, Answered, Labels, Scores, Tensor, TrainingTask
+from training.tasks.task import Answered, Labels, Scores, Tensor, TrainingTask
 
 
 class SingleLabelTraining(TrainingTask[Prediction]):
     name = Evaluation.task
     balanced = True
+    exclusive_classes = True
+    activation = "softmax"
+    keras_labels = np.int64
+    suspect_labels = staticmethod(suspect_classes)
 
     def labels(self, rows: Iterable[DatasetRow], classes: int) -> Labels:
         return np.array([row.label for row in rows], np.int64)
@@ -26,7 +29,7 @@ class SingleLabelTraining(TrainingTask[Prediction]):
     def strata(self, labels: Labels) -> Labels:
         return labels
 
-    def taught(self, labels: Labels) -> set[int]:
+    def classes_present(self, labels: Labels) -> set[int]:
         return set(labels.tolist())
 
     def targets(self, labels: Labels, classes: int, smoothing: float = 0) -> Floats:
@@ -37,10 +40,10 @@ class SingleLabelTraining(TrainingTask[Prediction]):
         logs = log_softmax(logits, axis=-1)
         return -(targets * logs).sum(axis=-1), np.exp(logs) - targets
 
-    def background(self, labels: Labels) -> int:
+    def background_class(self, labels: Labels) -> int:
         return int(np.bincount(labels).argmax())
 
-    def weights(self, labels: Labels) -> NDArray[np.float64]:
+    def sample_weights(self, labels: Labels) -> NDArray[np.float64]:
         """A weight for each example. They sum to 1, and every class present has the same share of that."""
         counts = np.bincount(labels)
         return np.asarray(1 / (counts[labels] * np.count_nonzero(counts)))
@@ -54,42 +57,31 @@ class SingleLabelTraining(TrainingTask[Prediction]):
             losses += smoothing * (evenly - losses)
         return losses
 
-    def least_loss(self, classes: int, smoothing: float) -> float:
+    def minimum_loss(self, classes: int, smoothing: float) -> float:
         targets = np.full(classes, smoothing / classes)
         targets[0] += 1 - smoothing
         return float(-xlogy(targets, targets).sum())
 
-    def right(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def correct(self, logits: Tensor, labels: Tensor) -> Tensor:
         import tensorflow as tf
 
         return tf.cast(tf.argmax(logits, axis=1) == labels, tf.float32)
 
     def score(self, logits: Floats, labels: Labels) -> Scores:
-        weights = self.weights(labels)
+        weights = self.sample_weights(labels)
         losses = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
-        right = logits.argmax(axis=1) == labels
+        correct = logits.argmax(axis=1) == labels
         return Scores(
             loss=np.average(losses, weights=weights),
-            accuracy=right.mean(),
-            balanced_accuracy=np.average(right, weights=weights),
+            accuracy=correct.mean(),
+            balanced_accuracy=np.average(correct, weights=weights),
         )
 
-    def fit_temperature(self, logits: Floats, labels: Labels) -> float:
-        """The temperature with the least cross-entropy.
+    def one_more_mistake(self, images: int, classes: int) -> float:
+        return classes / (classes - 1) / (images + 2)
 
-        The targets allow for one more mistake than was seen (Laplace's rule), so that n images that are all
-        right earn a confidence of about (n + 1) / (n + 2), not certainty.
-        """
-        count, classes = logits.shape
-        doubt = 1 / (count + 2)
-        targets = np.full(logits.shape, doubt / (classes - 1))
-        targets[np.arange(count), labels] = 1 - doubt
-        wide = logits.astype(np.float64)
-
-        def loss(log_temperature: float) -> float:
-            return float(-(targets * log_softmax(wide / math.exp(log_temperature), axis=1)).sum())
-
-        return math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES), method="bounded").x)
+    def are_probabilities(self, outputs: Floats) -> bool:
+        return bool((outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1))
 
     def thresholds(self, logits: Floats, labels: Labels) -> None:
         return None

@@ -12,11 +12,11 @@ from nestling.serving.card import Card
 from nestling.serving.classifier import Classifier
 from nestling.serving.images import Preprocessing
 from tests.e2e.laptop import eventually
-from tests.fit.tiny import TinyJob, hosts
-from training.data.pixels import Images
+from tests.train_job.tiny import TinyJob, hosts
+from training.data.channels import ImageReader
 from training.export.held_out import HeldOutAnswers
-from training.finetune.augment import augment
-from training.fit.metrics import Scores
+from training.finetune.batches import augment
+from training.tasks.task import Scores
 
 
 def assert_same_training(job, other):
@@ -47,7 +47,7 @@ def pause_mid_epoch(job, process):
 def test_fine_tuning_learns_what_the_frozen_backbone_cannot_see(healthy, channels):
     history, classifier = healthy.history, Classifier.load(healthy.model)
     assert history.validation.accuracy > history.head.accuracy + 0.15
-    images = Images(channels / "dataset", channels / "pixels", "validation")
+    images = ImageReader(channels / "dataset", channels / "pixels", "validation")
     answers = classifier.predict(images.pixels(row, Preprocessing()) for row in range(len(images)))
     assert np.mean(answers.labels == images.labels) == history.validation.accuracy
     assert answers.unknown.mean() <= 0.02

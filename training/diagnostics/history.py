@@ -9,16 +9,12 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from nestling.core.storage.documents import Document
-from training.tasks.single_label import TASK as SINGLE_LABEL
 from training.tasks.task import Reported, Scores
 
 _PAIR = re.compile(r"(?<!\S)([\w:]+)=([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf))(?!\S)", re.I)
 
-# Users' scripts may import this.
-score = SINGLE_LABEL.score
 
-
-class Gradients(BaseModel):
+class GradientNorms(BaseModel):
     """Norms: the least of any block, averaged over the epoch, and the most of the network at any step."""
 
     smallest: float
@@ -29,23 +25,28 @@ class Epoch(BaseModel):
     epoch: int
     train: Reported
     validation: Reported | None = None
-    gradients: Gradients | None = None
+    gradients: GradientNorms | None = None
 
     @property
     def metrics(self) -> dict[str, float]:
-        return named("train", self.train) | (named("validation", self.validation) if self.validation else {})
+        return _metrics_of("train", self.train) | (
+            _metrics_of("validation", self.validation) if self.validation else {}
+        )
+
+    def announce(self) -> None:
+        print(epoch_line(self.epoch, self.metrics), flush=True)
 
     @property
     def finite(self) -> bool:
         return all(map(math.isfinite, self.metrics.values()))
 
 
-class Trial(BaseModel):
+class L2Trial(BaseModel):
     l2: float
     validation: Scores
 
 
-class History(Document):
+class TrainingHistory(Document):
     """`history.json`. `validation` is the kept model's; it and `head` are scored after calibration."""
 
     mode: Literal["head", "finetune", "script"] = "head"
@@ -57,10 +58,10 @@ class History(Document):
     kept_epoch: int | None = None
     """0 when no epoch of fine-tuning beat the head."""
     epochs: list[Epoch] = Field(default_factory=list)
-    trials: list[Trial] = Field(default_factory=list)
+    trials: list[L2Trial] = Field(default_factory=list)
 
 
-def named(split: str, scores: Reported) -> dict[str, float]:
+def _metrics_of(split: str, scores: Reported) -> dict[str, float]:
     return {f"{split}:{name}": value for name, value in scores.model_dump(exclude_none=True).items()}
 
 
@@ -86,18 +87,18 @@ def parse_epoch(line: str) -> Epoch | None:
         epoch=int(values["epoch"]),
         train=reported("train"),
         validation=reported("validation") if "validation:loss" in values else None,
-        gradients=None if norm is None else Gradients(smallest=norm, largest=norm),
+        gradients=None if norm is None else GradientNorms(smallest=norm, largest=norm),
     )
 
 
-def final_line(history: History) -> str:
+def final_line(history: TrainingHistory) -> str:
     assert history.validation
     if history.mode == "script":
         kept = "the script's model"
     else:
         kept = f"epoch {history.kept_epoch}" if history.kept_epoch else f"l2={history.l2:g}"
     # More digits here, since tuning ranks its trials by this line.
-    return f"kept {kept} {_pairs(named('validation', history.validation), 6)}"
+    return f"kept {kept} {_pairs(_metrics_of('validation', history.validation), 6)}"
 
 
 def _pairs(values: Mapping[str, float], digits: int) -> str:

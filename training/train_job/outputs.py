@@ -1,4 +1,4 @@
-"""What every training job leaves for people, however it ends."""
+"""What every training job leaves for people, however it ends: its log, curves, summary and use of time."""
 
 import io
 import sys
@@ -13,17 +13,52 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from nestling.core.errors import NestlingError
-from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE
+from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE, Diagnostics, TimeSpent
 from nestling.serving.engines import ORIGINAL_FILE
-from training.diagnostics.report import describe
+from training.diagnostics.history import TrainingHistory, final_line
+from training.diagnostics.monitor import TrainingMonitor
 from training.diagnostics.resources import sampling
 from training.export.graph import summarise
-from training.fit.host import Host
-from training.fit.metrics import History, final_line
-from training.fit.record import Record
+from training.host import TrainingHost
+
+_INPUT_BOUND = 0.25
+_UNITS = {
+    "cpu_percent": ("CPU", "% of a core"),
+    "memory_mb": ("Memory", " MiB"),
+    "gpu_percent": ("GPU", "%"),
+    "gpu_memory_mb": ("GPU memory", " MiB"),
+}
 
 
-def draw_curves(history: History, folder: Path) -> None:
+def _describe_usage(diagnostics: Diagnostics) -> str:
+    lines = [f"The job took {diagnostics.seconds:,.0f} s."]
+    if diagnostics.time:
+        lines += _describe_time(diagnostics.time)
+    for name, usage in diagnostics.resources.items():
+        label, unit = _UNITS[name]
+        lines.append(f"{label}: {usage.mean:,.0f}{unit} on average, {usage.peak:,.0f} at most.")
+    if operations := list(diagnostics.operations.items())[:5]:
+        lines.append(
+            f"Costliest operations: {', '.join(f'{name} {took:.2f} s' for name, took in operations)}."
+        )
+    return "\n".join(lines)
+
+
+def _describe_time(spent: TimeSpent) -> list[str]:
+    verdict = (
+        "Input is the limit: use File mode, or an instance with more CPU cores."
+        if spent.input_share > _INPUT_BOUND
+        else "Compute is the limit: use a GPU or more hosts, or unfreeze fewer blocks."
+    )
+    return [
+        f"Steps computed for {spent.compute:,.1f} s and waited {spent.input:,.1f} s for input "
+        f"({spent.input_share:.0%}). Validation took {spent.validation:,.1f} s, and checkpoints "
+        f"{spent.checkpoints:,.1f} s.",
+        verdict,
+    ]
+
+
+def draw_curves(history: TrainingHistory, folder: Path) -> None:
     """A plot for each measure that was reported."""
     for measure in ("loss", "accuracy"):
         figure = Figure(figsize=(6.4, 4), dpi=100)
@@ -64,21 +99,21 @@ class _Tee(io.TextIOBase):
 
 
 @contextmanager
-def recording(host: Host) -> Iterator[Record]:
+def recording(host: TrainingHost) -> Iterator[TrainingMonitor]:
     host.output.mkdir(parents=True, exist_ok=True)
-    record = Record()
+    monitor = TrainingMonitor()
     with (
         (host.output / "training.log").open("w", encoding="utf-8", errors="replace") as log,
         redirect_stdout(_Tee(sys.stdout, log)),
         redirect_stderr(_Tee(sys.stderr, log)),
     ):
         try:
-            with _measuring(host, record):
-                yield record
+            with _measuring(host, monitor):
+                yield monitor
             if host.chief:
                 (host.output / "summary.txt").write_text(summarise(host.model / ORIGINAL_FILE), "utf-8")
                 # Last, since SageMaker takes a metric's last value as the job's.
-                print(final_line(record.history), flush=True)
+                print(final_line(monitor.history), flush=True)
         except Exception as error:
             known = isinstance(error, NestlingError)
             reason = str(error) if known else f"{type(error).__name__}: {error}"
@@ -90,16 +125,16 @@ def recording(host: Host) -> Iterator[Record]:
 
 
 @contextmanager
-def _measuring(host: Host, record: Record) -> Iterator[None]:
-    started, diagnostics = time.monotonic(), record.diagnostics
+def _measuring(host: TrainingHost, monitor: TrainingMonitor) -> Iterator[None]:
+    started, diagnostics = time.monotonic(), monitor.diagnostics
     try:
         with sampling(host.tensorboard / "resources.csv", diagnostics.resources):
             yield
     finally:
         diagnostics.seconds = round(time.monotonic() - started, 1)
-        diagnostics.report = describe(diagnostics)
+        diagnostics.report = _describe_usage(diagnostics)
         print(diagnostics.report, flush=True)
         (host.output / DIAGNOSTICS_FILE).write_text(diagnostics.model_dump_json(indent=2), "utf-8")
         if host.chief:
-            (host.output / "history.json").write_text(record.history.model_dump_json(indent=2))
-            draw_curves(record.history, host.output)
+            (host.output / "history.json").write_text(monitor.history.model_dump_json(indent=2))
+            draw_curves(monitor.history, host.output)

@@ -1,5 +1,6 @@
 import pkgutil
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -8,8 +9,14 @@ from nestling.core.models.backbones import BACKBONES, Recipe
 from nestling.core.settings import resolve
 
 
-def test_the_first_releases_backbones_are_not_reused_since_they_give_no_features():
-    assert Recipe(backbone="resnet18").backbone_key() != "resnet18-b38c670643"
+def test_a_backbones_key_names_the_cache_that_stacks_already_hold():
+    assert Recipe().backbone_key() == "dinov2-small-439bb69e42"
+
+
+def test_a_new_edition_of_a_backbone_does_not_reuse_the_old_ones_cache(monkeypatch):
+    spec, current = BACKBONES["resnet18"], Recipe(backbone="resnet18").backbone_key()
+    monkeypatch.setitem(BACKBONES, "resnet18", replace(spec, edition=spec.edition + 1))
+    assert Recipe(backbone="resnet18").backbone_key() != current
 
 
 def test_other_weights_or_another_size_give_another_key():

@@ -17,25 +17,28 @@ from nestling.core.storage.layout import SCRIPT_FOLDER
 from nestling.serving.card import ModelError
 from nestling.serving.classifier import Classifier
 from nestling.serving.engines import ORIGINAL_FILE
+from training.data.channels import Channels
+from training.diagnostics.history import parse_epoch
+from training.diagnostics.monitor import TrainingMonitor
 from training.export.held_out import write_held_out
-from training.fit.channels import Channels
-from training.fit.host import Host, Notice, heeding_notice
-from training.fit.metrics import Scores, parse_epoch
-from training.fit.record import Record
+from training.host import StopSignal, TrainingHost, deferring_sigterm
+from training.tasks.task import Scores
 
 _POLL_SECONDS = 0.5
 _LAST_LINES = 6
 
 
-def supervise(host: Host, channels: Channels, record: Record, arguments: Sequence[str]) -> None:
+def run_script(
+    host: TrainingHost, channels: Channels, monitor: TrainingMonitor, arguments: Sequence[str]
+) -> None:
     entry_point = channels.plan.settings.training.entry_point
-    record.history.mode = "script"
+    monitor.history.mode = "script"
     for folder in (host.model, host.checkpoints, host.tensorboard):
         folder.mkdir(parents=True, exist_ok=True)
-    with heeding_notice() as notice:
+    with deferring_sigterm() as stop:
         script = _start(entry_point, arguments)
         try:
-            last_lines = _watch(script, record, notice)
+            last_lines = _watch(script, monitor, stop)
         finally:
             script.kill()
             script.wait()
@@ -43,7 +46,7 @@ def supervise(host: Host, channels: Channels, record: Record, arguments: Sequenc
         raise NestlingError(_reason(host, entry_point, script.returncode, last_lines))
     if host.chief:
         try:
-            record.history.validation = _accept(host.model, channels, record)
+            monitor.history.validation = _accept(host.model, channels, monitor)
         except ModelError as error:
             raise NestlingError(f"{entry_point} left a model that cannot be used. {error}") from error
 
@@ -67,7 +70,7 @@ def _start(entry_point: str, arguments: Sequence[str]) -> "subprocess.Popen[str]
     )
 
 
-def _watch(script: "subprocess.Popen[str]", record: Record, notice: Notice) -> list[str]:
+def _watch(script: "subprocess.Popen[str]", monitor: TrainingMonitor, stop: StopSignal) -> list[str]:
     """Returns the last lines. It ends with the script, even if a child of that still holds the pipe."""
     lines: SimpleQueue[str] = SimpleQueue()
 
@@ -79,24 +82,24 @@ def _watch(script: "subprocess.Popen[str]", record: Record, notice: Notice) -> l
 
     threading.Thread(target=read, name="script", daemon=True).start()
     last: deque[str] = deque(maxlen=_LAST_LINES)
-    told = False
+    forwarded = False
     while True:
-        if notice.given and not told:
+        if stop.received and not forwarded:
             script.terminate()
-            told = True
+            forwarded = True
         ended = script.poll() is not None
         with suppress(Empty):
             line = lines.get(timeout=_POLL_SECONDS).rstrip()
             print(line, flush=True)
             last.append(line)
             if epoch := parse_epoch(line):
-                record.judge(epoch)
+                monitor.check(epoch)
             continue
         if ended:
             return list(last)
 
 
-def _reason(host: Host, entry_point: str, status: int, last_lines: list[str]) -> str:
+def _reason(host: TrainingHost, entry_point: str, status: int, last_lines: list[str]) -> str:
     if host.failure.is_file():
         return host.failure.read_text(encoding="utf-8", errors="replace")
     if status < 0:
@@ -106,11 +109,11 @@ def _reason(host: Host, entry_point: str, status: int, last_lines: list[str]) ->
     return f"{entry_point} ended with status {status}:\n" + "\n".join(last_lines)[-700:]
 
 
-def _accept(folder: Path, channels: Channels, record: Record) -> Scores:
+def _accept(folder: Path, channels: Channels, monitor: TrainingMonitor) -> Scores:
     """Scores the model as the endpoint would, and adds lineage and any missing thresholds to its card."""
     if not (folder / ORIGINAL_FILE).is_file():
         raise ModelError(f"There is no {ORIGINAL_FILE} in SM_MODEL_DIR.")
-    classifier, classes, task = Classifier.load(folder), channels.dataset.classes, channels.task
+    classifier, classes, task = Classifier.load(folder), channels.dataset.classes, channels.data.task
     card, images = classifier.card, channels.images("validation")
     if sorted(card.classes) != classes:
         raise ModelError("The classes in its model.json are not those of dataset.json.")
@@ -130,6 +133,6 @@ def _accept(folder: Path, channels: Channels, record: Record) -> Scores:
             calibration, thresholds=tuple(fitted[classes.index(name)] for name in card.classes)
         )
     replace(card, calibration=calibration, lineage=card.lineage | channels.lineage()).write(folder)
-    write_held_out(folder, channels, answers.probabilities)
-    record.history.temperature = calibration.temperature
+    write_held_out(folder, channels.data, channels.data.validation, answers.probabilities)
+    monitor.history.temperature = calibration.temperature
     return task.score(logits, images.labels)

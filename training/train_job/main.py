@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nestling.core.errors import NestlingError
-from training.fit.channels import Channels
-from training.fit.host import Host, StoppedError, channel, unquote_hyperparameters
-from training.fit.outputs import recording
-from training.fit.supervise import supervise
+from training.data.channels import Channels
+from training.host import StoppedError, TrainingHost, channel, unquote_hyperparameters
 from training.tracking import track
+from training.train_job.outputs import recording
+from training.train_job.user_script import run_script
 
 if TYPE_CHECKING:
     from training.backbones.network import Loader
@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None, load: "Loader | None" = None) -
     """`load` builds the backbone to fine-tune, if that is not one of the ports."""
     unquote_hyperparameters()
     try:
-        _train(Host.from_environment(), sys.argv[1:] if arguments is None else arguments, load)
+        _train(TrainingHost.from_environment(), sys.argv[1:] if arguments is None else arguments, load)
     except StoppedError:
         # Ending by the signal tells whoever sent it that the job was interrupted, and did not fail.
         signal.raise_signal(signal.SIGTERM)
@@ -29,24 +29,26 @@ def main(arguments: Sequence[str] | None = None, load: "Loader | None" = None) -
         raise SystemExit(str(error)) from error
 
 
-def _train(host: Host, arguments: Sequence[str], load: "Loader | None") -> None:
+def _train(host: TrainingHost, arguments: Sequence[str], load: "Loader | None") -> None:
     with (
         track(channel("plan"), chief=host.chief, checkpoints=host.checkpoints) as tracker,
-        recording(host) as record,
+        recording(host) as monitor,
     ):
         channels = Channels.from_environment()
         settings = channels.plan.settings.training
-        record.limits, record.tracker = settings.diagnostics, tracker
+        monitor.limits, monitor.tracker = settings.diagnostics, tracker
         if settings.entry_point:
-            supervise(host, channels, record, arguments)
+            run_script(host, channels, monitor, arguments)
         else:
             if settings.mode == "finetune":
                 # TensorFlow turns it on only for the newest CPUs, though older ones gain too.
                 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
             # A user's script must have TensorFlow, and the GPUs, to itself.
-            from training.fit.builtin import train
+            from training.cluster import Cluster
+            from training.train_job.builtin import train
 
-            train(host, channels, record, arguments, load)
+            with Cluster.joined() as cluster:
+                train(host, cluster, channels, monitor, arguments, load)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,10 @@ import pytest
 
 from nestling.core.settings.training import Diagnostics
 from tests.e2e.laptop import eventually
-from tests.fit.tiny import TinyJob, write_channels
+from tests.train_job.tiny import TinyJob, write_channels
+from training.diagnostics.history import parse_epoch
+from training.diagnostics.monitor import TrainingMonitor
 from training.diagnostics.resources import sampling
-from training.fit.metrics import parse_epoch
-from training.fit.record import Record
 
 RULES = ("nan", "loss_not_decreasing", "overfitting", "vanishing_gradients", "exploding_gradients")
 
@@ -59,10 +59,10 @@ def test_fine_tuning_ends_when_its_patience_does(noise, tmp_path, monkeypatch):
     ],
 )
 def test_convergence_and_noise_pass_and_a_fault_is_warned_of_once(train, validation, found):
-    record = Record(Diagnostics(nan="warn"))
+    monitor = TrainingMonitor(Diagnostics(nan="warn"))
     for number, (first, second) in enumerate(zip(train, validation, strict=True), start=1):
-        record.judge(parse_epoch(f"epoch={number} train:loss={first} validation:loss={second}"))
-    assert [finding.rule for finding in record.diagnostics.findings] == found
+        monitor.check(parse_epoch(f"epoch={number} train:loss={first} validation:loss={second}"))
+    assert [finding.rule for finding in monitor.diagnostics.findings] == found
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""What a script needs from its job: the images, the pretrained backbone, and a way to hand in a model."""
+"""Help for a user's own training script: the images, the pretrained backbone, and a way to hand in a model.
+
+docs/own-script.md describes it.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -7,20 +10,18 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
-from nestling.core.models.backbones import SIZE, backbone_named
+from nestling.core.models.backbones import SIZE, WEIGHTS_FILE, backbone_named
 from nestling.serving.images import Floats, Pixels, normalise
 from training.backbones.export import export, load_backbone
-from training.backbones.weights import WEIGHTS_FILE
-from training.data.examples import Labels
-from training.data.pixels import Images
+from training.data.channels import Channels, ImageReader
+from training.diagnostics.history import epoch_line
 from training.export.artifact import write_model
-from training.finetune.augment import augment
-from training.fit.channels import Channels
-from training.fit.host import Host
-from training.fit.metrics import epoch_line
+from training.finetune.batches import augment
+from training.host import TrainingHost
 
 _KERAS_NAMES = {
     "loss": "train:loss",
@@ -33,18 +34,14 @@ _KERAS_NAMES = {
 _SAMPLE = 16
 
 
-def _for_keras(labels: Labels) -> Labels | Floats:
-    return labels if labels.ndim == 1 else labels.astype(np.float32)
-
-
 class Job:
     """Images come as float32 of shape (size, size, 3), standardised as the endpoint will standardise them.
 
-    A label is its class's number or, if `task` is "multi-label", a float32 0 or 1 for each class.
+    A label is in the form that Keras' loss for `task` takes, such as a class's number.
     """
 
     def __init__(self, size: int = SIZE) -> None:
-        self._host, self._channels = Host.from_environment(), Channels.from_environment()
+        self._host, self._channels = TrainingHost.from_environment(), Channels.from_environment()
         self._preprocessing = replace(self._channels.preprocessing, size=size)
         self.shape = (size, size, 3)
         self.task = self._channels.dataset.task
@@ -61,12 +58,12 @@ class Job:
         augmentations: Collection[str] = (),
         shard: tuple[int, int] = (0, 1),
     ) -> tf.data.Dataset:
-        """Streams batches of images and labels. Each pass shuffles the train split, and augments, anew.
+        """Streams batches of images and labels. Each epoch shuffles the train split, and augments, anew.
 
         `shard` is this host's index and the number of hosts.
         """
         images, preprocessing = self._images(split), self._preprocessing
-        labels = _for_keras(images.labels)
+        labels = images.labels.astype(images.task.keras_labels)
 
         def read(row: int, seed: int) -> Floats:
             image = images.image(row, preprocessing.size)
@@ -86,11 +83,11 @@ class Job:
         examples = tf.data.Dataset.zip(rows, seeds).map(example, tf.data.AUTOTUNE)
         return examples.batch(batch_size).prefetch(2)
 
-    def arrays(self, split: SplitName) -> tuple[Floats, Labels | Floats]:
+    def arrays(self, split: SplitName) -> tuple[Floats, NDArray[Any]]:
         """The whole split in memory, at 12 bytes a pixel."""
         images = self._images(split)
         pixels = np.stack([images.pixels(row, self._preprocessing) for row in range(len(images))])
-        return self._standardise(pixels), _for_keras(images.labels)
+        return self._standardise(pixels), images.labels.astype(images.task.keras_labels)
 
     def backbone(self, unfreeze_blocks: int = 0) -> keras.Model:
         """The run's pretrained `model.backbone`, from images to embeddings."""
@@ -101,7 +98,7 @@ class Job:
             )
         backbone = load_backbone(name, self._channels.backbone_graph.with_name(WEIGHTS_FILE), size)
         if unfreeze_blocks:
-            backbone.thaw(unfreeze_blocks)
+            backbone.unfreeze(unfreeze_blocks)
         image = keras.Input(self.shape)
         return keras.Model(image, backbone(keras.ops.transpose(image, (0, 3, 1, 2))), name="backbone")
 
@@ -136,10 +133,10 @@ class Job:
                 f"The model gives shape {outputs.shape[1:]} for an image, and there are {len(self.classes)} "
                 "classes. End it with Dense(len(job.classes))."
             )
-        if self.task == "multi-label" and ((outputs >= 0) & (outputs <= 1)).all():
-            raise InputError("The model gives probabilities. Remove its sigmoid, and use from_logits=True.")
-        if (outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1):
-            raise InputError("The model gives probabilities. Remove its softmax, and use from_logits=True.")
+        if (task := self._channels.data.task).are_probabilities(outputs):
+            raise InputError(
+                f"The model gives probabilities. Remove its {task.activation}, and use from_logits=True."
+            )
 
     def _sample(self) -> Floats:
         images = self._images("validation")
@@ -149,7 +146,7 @@ class Job:
     def _standardise(self, pixels: Pixels) -> Floats:
         return np.ascontiguousarray(np.moveaxis(normalise(pixels, self._preprocessing), -3, -1))
 
-    def _images(self, split: SplitName) -> Images:
+    def _images(self, split: SplitName) -> ImageReader:
         if split not in ("train", "validation"):
             raise InputError(f"A script can read the train and validation splits, not {split!r}.")
         return self._channels.images(split)

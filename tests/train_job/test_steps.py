@@ -8,24 +8,27 @@ import pytest
 import tensorflow as tf
 
 from nestling.core.settings.training import Training
-from tests.fit.tiny import WIDTH, loader
-from training.data.pixels import Images
+from tests.train_job.tiny import WIDTH, loader
+from training.data.channels import ImageReader
 from training.finetune.batches import Batches
-from training.finetune.network import Network
-from training.finetune.steps import Stepper
-from training.heads.trainer import Head
+from training.finetune.steps import DistributedTrainer, TunableClassifier
+from training.heads.linear import LinearHead
 
 
 def one_step(channels, strategy=None, half_precision=False, gain=1.0):
     strategy, settings = strategy or tf.distribute.get_strategy(), Training(batch_size=15, learning_rate=0.01)
-    head = Head(np.eye(WIDTH, 2, dtype=np.float32), np.zeros(2, np.float32))
+    head = LinearHead("embedding", np.eye(WIDTH, 2, dtype=np.float32), np.zeros(2, np.float32))
     with strategy.scope():
         backbone = loader(gain)("tiny", None, 224)
-        network = Network(backbone, 1, head, np.zeros(WIDTH, np.float32), np.ones(WIDTH, np.float32))
-    batches = Batches(strategy, Images(channels / "dataset", channels / "pixels", "validation"), settings)
-    stepper = Stepper(strategy, network, settings, batches, half_precision)
-    step = stepper.train(next(batches.shuffled(1, 0, WIDTH)), leaving=False)
-    return step, stepper.loss_scale, stepper.predict(batches)
+        network = TunableClassifier(
+            backbone, 1, head, np.zeros(WIDTH, np.float32), np.ones(WIDTH, np.float32)
+        )
+    batches = Batches(
+        strategy, ImageReader(channels / "dataset", channels / "pixels", "validation"), settings
+    )
+    trainer = DistributedTrainer(strategy, network, settings, batches, half_precision)
+    step = trainer.train(next(batches.shuffled(1, 0, WIDTH)), stopping=False)
+    return step, trainer.loss_scale, trainer.predict(batches)
 
 
 def on_two_devices(channels):
@@ -49,5 +52,5 @@ def test_two_devices_on_one_host_take_the_same_step_as_one(channels):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         step, _, logits = fresh.submit(on_two_devices, channels).result()
     alone, _, expected = one_step(channels)
-    assert (step.loss, step.right) == pytest.approx((alone.loss, alone.right), rel=1e-5)
+    assert (step.loss, step.correct) == pytest.approx((alone.loss, alone.correct), rel=1e-5)
     assert logits == pytest.approx(expected, abs=1e-4)

@@ -1,4 +1,4 @@
-"""A tiny backbone and channels for it. `python -m tests.fit.tiny` is the training job with that backbone."""
+"""A tiny backbone and channels for it. Run as a module, it is the training job with that backbone."""
 
 import io
 import json
@@ -18,9 +18,9 @@ from nestling.core.runs.diagnostics import Diagnostics
 from nestling.core.settings import merge, resolve
 from nestling.serving.images import Preprocessing, resize
 from training.backbones.prepared import BackboneRecord, Embedder
-from training.finetune.checkpoints import Checkpoint
-from training.fit.main import main
-from training.fit.metrics import History
+from training.diagnostics.history import TrainingHistory
+from training.finetune.loop import Checkpoint
+from training.train_job.main import main
 
 ROOT = Path(__file__).parents[2]
 CLASSES = ["across", "down é"]
@@ -124,7 +124,7 @@ class TinyJob:
     @contextmanager
     def started(self):
         process = subprocess.Popen(
-            [sys.executable, "-m", "tests.fit.tiny"],
+            [sys.executable, "-m", "tests.train_job.tiny"],
             env=os.environ | self.variables,
             cwd=self.folder,
             stdout=subprocess.PIPE,
@@ -139,7 +139,7 @@ class TinyJob:
 
     @property
     def history(self):
-        return History.model_validate_json((self.output / "history.json").read_bytes())
+        return TrainingHistory.model_validate_json((self.output / "history.json").read_bytes())
 
     @property
     def diagnostics(self):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.fit.tiny import TinyJob, write_channels
+from tests.train_job.tiny import TinyJob, write_channels
 
 
 @pytest.fixture(scope="session")

@@ -13,10 +13,10 @@ from nestling.serving.card import Card
 from nestling.serving.classifier import Classifier
 from nestling.serving.sessions import open_session
 from training.backbones.prepared import BackboneRecord, Embedder
+from training.diagnostics.history import TrainingHistory, parse_epoch
 from training.export.graph import static_copy
 from training.export.held_out import HeldOutAnswers
-from training.fit.main import main
-from training.fit.metrics import History, parse_epoch
+from training.train_job.main import main
 
 CLASSES = ["red", "vert é"]
 COLOURS = np.array([(220, 40, 40), (40, 220, 40)])
@@ -109,7 +109,7 @@ def test_the_graph_can_be_cut_at_the_embedding_and_made_static(job):
 def test_metrics_are_printed_for_sagemaker_and_kept_in_the_history(job, capsys):
     main(["--l2", "0.1"])
     lines = capsys.readouterr().out.splitlines()
-    history = History.model_validate_json((job / "output/data/history.json").read_bytes())
+    history = TrainingHistory.model_validate_json((job / "output/data/history.json").read_bytes())
     printed = [epoch for epoch in map(parse_epoch, lines) if epoch]
     assert [epoch.epoch for epoch in printed] == list(range(1, len(history.epochs) + 1))
     assert printed[-1].metrics == pytest.approx(history.epochs[-1].metrics, rel=1e-3)

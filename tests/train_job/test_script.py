@@ -10,7 +10,7 @@ from nestling.core.errors import InputError
 from nestling.core.settings import check_layer, parse_assignments, resolve
 from nestling.pipeline.train import scripts
 from nestling.serving.card import Card
-from tests.fit.tiny import TinyJob
+from tests.train_job.tiny import TinyJob
 from training.export.held_out import HeldOutAnswers
 
 # It uses nothing of nestling's. Stripes that run across leave little change along a row.

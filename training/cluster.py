@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -21,8 +23,7 @@ class Cluster:
         self._mean = tf.function(self._average, autograph=False)
 
     @classmethod
-    def join(cls) -> Self:
-        """Call it before anything else in TensorFlow. It waits for the other hosts."""
+    def _from_environment(cls) -> Self:
         config = json.loads(os.environ.get("TF_CONFIG", "{}"))
         if len(workers := config.get("cluster", {}).get("worker", [])) > 1:
             return cls(tf.distribute.MultiWorkerMirroredStrategy(), config["task"]["index"], len(workers))
@@ -30,13 +31,29 @@ class Cluster:
             return cls(tf.distribute.MirroredStrategy())
         return cls()
 
+    @classmethod
+    @contextmanager
+    def joined(cls) -> Iterator[Self]:
+        """Waits for the other hosts, and explains TensorFlow's failures. Enter it before using TensorFlow."""
+        cluster = cls._from_environment()
+        try:
+            yield cluster
+        except tf.errors.ResourceExhaustedError as error:
+            raise NestlingError(
+                "Training ran out of memory. Lower training.batch_size or unfreeze_blocks."
+            ) from error
+        except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
+            raise NestlingError(
+                f"Another host was lost. `nestling retry` goes on. {error.message:.300}"
+            ) from error
+
     @property
     def share(self) -> slice:
         """This host's part of any sequence."""
         return slice(self.index, None, self.size)
 
     def total(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        """The sum of every host's values."""
+        """All-reduce: the sum of every host's values."""
         wide = values.astype(np.float64)
         return wide if self.size == 1 else np.asarray(self._mean(tf.constant(wide)).numpy() * self.size)
 

@@ -22,7 +22,7 @@ def has_channel(name: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Host:
+class TrainingHost:
     name: str
     chief: bool
     """The one host that writes the model, the checkpoints and the job's outputs."""
@@ -51,28 +51,28 @@ class Host:
 
 
 class StoppedError(NestlingError):
-    """The job was given notice, and has saved what it could."""
+    """The job was told to stop, and has saved what it could."""
 
 
 @dataclass
-class Notice:
-    given: bool = False
+class StopSignal:
+    received: bool = False
 
 
 @contextmanager
-def heeding_notice() -> Iterator[Notice]:
-    """Within the block, SIGTERM only marks the notice, so that the work can end where it chooses."""
-    notice = Notice()
+def deferring_sigterm() -> Iterator[StopSignal]:
+    """Within the block, SIGTERM only sets a flag, so that the work can end where it chooses."""
+    stop = StopSignal()
 
     def mark(*_: object) -> None:
-        notice.given = True
+        stop.received = True
 
     before = signal.signal(signal.SIGTERM, mark)
     try:
-        yield notice
+        yield stop
     finally:
         signal.signal(signal.SIGTERM, before)
-    if notice.given:
+    if stop.received:
         raise StoppedError("The job was told to stop.")
 
 

@@ -1,10 +1,13 @@
-"""The rules. Each reads the epochs so far, and says what is wrong in words, or nothing."""
+"""Watches training: the rules that find a stalled, overfitted or unstable run, and what they do about it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from nestling.core.runs.diagnostics import Rule
+from nestling.core.errors import NestlingError
+from nestling.core.runs.diagnostics import Diagnostics, Finding, Rule
 from nestling.core.settings.training import Diagnostics as Limits
-from training.fit.metrics import Epoch
+from training.diagnostics.history import Epoch, TrainingHistory
+from training.tracking import Tracker
 
 # A loss under this has nowhere left to go, and then neither has its gradient.
 SETTLED_LOSS = 0.05
@@ -67,9 +70,48 @@ def explosion(norm: float, limits: Limits) -> str | None:
     )
 
 
-EPOCH_RULES: dict[Rule, Callable[[Sequence[Epoch], Limits], str | None]] = {
+_EPOCH_RULES: dict[Rule, Callable[[Sequence[Epoch], Limits], str | None]] = {
     "exploding_gradients": exploding_gradients,
     "vanishing_gradients": vanishing_gradients,
     "loss_not_decreasing": loss_not_decreasing,
     "overfitting": overfitting,
 }
+
+
+@dataclass
+class TrainingMonitor:
+    """Keeps a job's history and findings. Each rule reads the epochs so far, and gives a message or None."""
+
+    limits: Limits = field(default_factory=Limits)
+    tracker: Tracker = field(default_factory=Tracker)
+    history: TrainingHistory = field(default_factory=TrainingHistory)
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+
+    def add(self, epoch: Epoch) -> None:
+        self.history.epochs.append(epoch)
+        self.tracker.metrics(epoch.metrics, epoch.epoch)
+
+    def check(self, epoch: Epoch) -> None:
+        """Adds the epoch, if it is finite, and applies the rules."""
+        if not epoch.finite:
+            self.flag("nan", NOT_FINITE, epoch.epoch)
+            return
+        self.add(epoch)
+        for rule, message_of in _EPOCH_RULES.items():
+            self.flag(rule, message_of(self.history.epochs, self.limits), epoch.epoch)
+
+    def flag(self, rule: Rule, message: str | None, epoch: int) -> None:
+        """Acts on a rule's message as the settings say. A rule speaks once in a job."""
+        action = getattr(self.limits, rule)
+        if not message or action == "off" or any(old.rule == rule for old in self.diagnostics.findings):
+            return
+        self.note(Finding(rule=rule, action=action, epoch=epoch, message=message))
+        if action == "stop":
+            raise NestlingError(
+                f"The rule {rule} stopped training in epoch {epoch}. {message} "
+                f'To go on regardless, set training.diagnostics.{rule} to "warn".'
+            )
+
+    def note(self, finding: Finding) -> None:
+        self.diagnostics.findings.append(finding)
+        print(f"Warning: {finding}", flush=True)

@@ -9,9 +9,9 @@ import pytest
 from nestling.serving.card import Card
 from nestling.serving.classifier import Classifier
 from nestling.serving.images import Preprocessing
-from tests.fit.test_script import script_job
-from tests.fit.tiny import TinyJob
-from training.data.pixels import Images
+from tests.train_job.test_script import script_job
+from tests.train_job.tiny import TinyJob
+from training.data.channels import ImageReader
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def test_fine_tuning_beats_the_head_and_fits_its_own_thresholds(tagged, tmp_path
     assert history.kept_epoch
     assert history.validation.mean_average_precision > history.head.mean_average_precision
     assert len(classifier.card.calibration.thresholds) == 2
-    images = Images(tagged / "dataset", tagged / "pixels", "validation")
+    images = ImageReader(tagged / "dataset", tagged / "pixels", "validation")
     answers = classifier.predict(images.pixels(row, Preprocessing()) for row in range(len(images)))
     assert np.mean(answers.chosen == images.labels) > 0.8
 

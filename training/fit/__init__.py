@@ -1,1 +1,0 @@
-"""The training job: a calibrated head on a frozen backbone's embeddings."""
