@@ -12,7 +12,7 @@ from nestling.pipeline.train import control, plan
 from tests.pipeline.uploads import act
 from tests.recipes.made_up import made_up
 from tests.recipes.passing import Workshop
-from training.heads.backbone_selection import choose_pass
+from training.heads.backbone_selection import select_backbone
 
 SMALL, USUAL, LARGE, BASE = Recipe(size=112), Recipe(), Recipe(size=448), Recipe(backbone="dinov2-base")
 SPEED, ACCURACY = ({"model": {"prefer": prefer}} for prefer in ("speed", "accuracy"))
@@ -137,7 +137,7 @@ def test_the_cheaper_pass_wins_a_tie_and_the_live_one_stays_unless_clearly_beate
     probe_alone = {"training": {"hyperparameters": {"l2": 0.1}}}
 
     def kept(settings, data, live=None):
-        return choose_pass(list(data), data.get, resolve(settings, probe_alone), live).kept
+        return select_backbone(list(data), data.get, resolve(settings, probe_alone), live).kept
 
     assert kept(ACCURACY, {USUAL: seeing, BASE: seeing}) == USUAL
     assert kept(ACCURACY, {USUAL: seeing, BASE: seeing}, live=BASE) == BASE

@@ -20,8 +20,8 @@ from training.data.embedding import embed_rows
 from training.data.shards import gather_embeddings
 from training.data.splitting import AssignedImages
 from training.export.graph import patch_shape
-from training.heads.backbone_selection import choose_pass
-from training.heads.data import Data
+from training.heads.backbone_selection import select_backbone
+from training.heads.data import FeatureSet
 from training.tasks import TASKS
 
 
@@ -36,7 +36,7 @@ def compare_backbones(job: Job, assigned: AssignedImages) -> BackboneSelection:
         sample = _embed(each, sample, classes, force=job.plan.force and each.plan != job.plan)
     images = [assigned.dataset_row(candidates[row.uri]) for row in sample]
     images.sort(key=lambda image: image.sha256)
-    return choose_pass(
+    return select_backbone(
         list(jobs),
         lambda recipe: _read_features(jobs[recipe], images, classes),
         job.plan.settings,
@@ -59,11 +59,11 @@ def _embed(job: Job, rows: list[Row], classes: int, force: bool) -> list[Row]:
     return [row for row in rows if row.uri in read and not read[row.uri].problem]
 
 
-def _read_features(job: Job, images: Sequence[DatasetRow], classes: int) -> Data:
+def _read_features(job: Job, images: Sequence[DatasetRow], classes: int) -> FeatureSet:
     hashes, task = [image.sha256 for image in images], TASKS[job.plan.task]
     outputs = [name for name in (EMBEDDING, FEATURES) if name in job.plan.recipe.outputs]
     gathered = {name: np.array(gather_embeddings(job, hashes, name)) for name in outputs}
-    return Data(
+    return FeatureSet(
         task=task,
         classes=classes,
         labels=task.labels(images, classes),

@@ -109,8 +109,9 @@ def _audit(job: Job, dataset: AssignedImages, embeddings: Floats, report: DataRe
         )
 
     classes = dataset.classes
-    labels = TASKS[job.plan.task].labels(map(dataset.dataset_row, dataset.images), len(classes))
-    found = audit_labels(embeddings, labels, seed=job.plan.settings.split.seed)
+    task = TASKS[job.plan.task]
+    labels = task.labels(map(dataset.dataset_row, dataset.images), len(classes))
+    found = audit_labels(embeddings, labels, task.suspect_labels, seed=job.plan.settings.split.seed)
     report.suspects = [
         suspect(s.index, s.suggested_probability, classes[s.suggested]) for s in found.suspects
     ]

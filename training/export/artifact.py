@@ -15,7 +15,7 @@ from nestling.serving.answers import BANK_FILE, Calibrated, unit_rows
 from nestling.serving.card import Calibration, Card
 from nestling.serving.engines import ORIGINAL_FILE, OnnxEngine
 from nestling.serving.images import Preprocessing, normalise
-from nestling.serving.outputs import EMBEDDING
+from nestling.serving.outputs import EMBEDDING, LOGITS
 from nestling.serving.sessions import cores
 from training.data.channels import Channels, ImageReader
 from training.export.graph import attach_heads
@@ -80,7 +80,7 @@ def write_model(
         # No family lies in both splits, so each image counts as its own.
         threshold = distance_threshold(bank, known, outputs[EMBEDDING][sample], data.validation[sample], rate)
     card = {"preprocessing": preprocessing, "lineage": channels.lineage(**lineage)}
-    return _write_card(folder, channels, data.validation, outputs["logits"], threshold, **card)
+    return _write_card(folder, channels, data.validation, outputs[LOGITS], threshold, **card)
 
 
 def distance_threshold(
@@ -119,7 +119,10 @@ def _write_card(
     calibration = Calibration(temperature, unknown_threshold, thresholds)
     Card(task=task.name, classes=channels.dataset.classes, calibration=calibration, **fields).write(folder)
     write_held_out(
-        folder, channels.data, rows, Calibrated(Card.read(folder), None).answer(logits).probabilities
+        folder,
+        channels.data,
+        rows,
+        Calibrated(Card.read(folder), None).postprocess({LOGITS: logits}).probabilities,
     )
     return temperature, scores
 

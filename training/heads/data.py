@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ _PREDICT_ROWS, _READ_ROWS = 64, 8192
 class FeatureSet:
     """Rows count through the train split and then the validation split. Methods take them in rising order."""
 
-    task: TrainingTask[Any]
+    task: TrainingTask
     classes: int
     labels: Labels
     families: Labels

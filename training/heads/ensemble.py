@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -39,7 +38,7 @@ class Ensemble:
         return float(gaps.sum() / error)
 
 
-def fit_ensemble(logits: Sequence[Floats], labels: Labels, task: TrainingTask[Any]) -> Ensemble:
+def fit_ensemble(logits: Sequence[Floats], labels: Labels, task: TrainingTask) -> Ensemble:
     """The weighted sum of logits, each of shape (images, classes), with the least cross-entropy.
 
     For one head this is temperature scaling. Where classes are not weighted alike, each also gets a bias.

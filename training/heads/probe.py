@@ -108,7 +108,7 @@ class LogisticRegression:
 
 
 def _in_numpy(
-    task: TrainingTask[Any], smoothing: float, parameters: Floats, x: Floats, labels: Labels, weights: Floats
+    task: TrainingTask, smoothing: float, parameters: Floats, x: Floats, labels: Labels, weights: Floats
 ) -> tuple[Any, Any]:
     """The loss and its gradient. `parameters` has shape (width + 1, models, classes)."""
     targets = task.targets(labels, parameters.shape[-1], smoothing)
@@ -121,7 +121,7 @@ def _in_numpy(
 
 
 def _in_tensorflow(
-    task: TrainingTask[Any], smoothing: float, parameters: Tensor, x: Tensor, labels: Tensor, weights: Tensor
+    task: TrainingTask, smoothing: float, parameters: Tensor, x: Tensor, labels: Tensor, weights: Tensor
 ) -> tuple[Any, Any]:
     """The same for one model."""
     import tensorflow as tf

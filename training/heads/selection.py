@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from nestling.analysis.arrays import Indices
 from nestling.core.models.selection import HeadName, HeadTrial, describe_heads
+from nestling.core.tasks import TASKS
 from nestling.serving.outputs import FEATURES
 from training.diagnostics.history import TrainingHistory
 from training.heads.data import FeatureSet
@@ -86,7 +87,7 @@ def other_trainers(data: FeatureSet, seed: int) -> dict[HeadName, HeadTrainer]:
     """Those beside the probe that the task and the backbone's outputs allow, under their stored names."""
     trainers: dict[HeadName, HeadTrainer] = {}
     # On a sample of a larger set, LDA would win by an advantage that the whole set does not give it.
-    if data.task.exclusive_classes and len(data.all) <= MAX_IMAGES:
+    if TASKS[data.task.name].exclusive_classes and len(data.all) <= MAX_IMAGES:
         trainers["means"] = ShrinkageLDA(data)
     if FEATURES in data.vectors:
         trainers["blocks"] = MultiLayerRidge(data)

@@ -1,11 +1,11 @@
-"""What training and evaluation ask of a task.
+"""What training asks of a task.
 
 Only the methods on tensors import TensorFlow, since a user's script must have it to itself.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +15,10 @@ from nestling.analysis.calibration import fit_temperature
 from nestling.analysis.label_audit import FindSuspects
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.tasks import TaskName
-from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction
-from nestling.serving.answers import Answers
 from nestling.serving.images import Floats
 
 Labels = NDArray[np.signedinteger[Any]]
 Tensor = Any
-Predicted = TypeVar("Predicted", bound=BasePrediction)
 
 
 class Reported(BaseModel):
@@ -48,19 +45,10 @@ class Scores(Reported):
         return self.loss < other.loss and min(gains) > -1e-9
 
 
-class Answered(NamedTuple):
-    """A model's answers, with its own classes, which name their columns."""
-
-    classes: list[str]
-    answers: Answers
-
-
-class TrainingTask(ABC, Generic[Predicted]):
+class TrainingTask(ABC):
     name: TaskName
     balanced: bool
     """Whether `sample_weights` give every class the same share."""
-    exclusive_classes: bool
-    """Whether each image has exactly one class, as linear discriminant analysis assumes."""
     activation: str
     """The name of the function that turns logits into probabilities."""
     keras_labels: type[np.number[Any]]
@@ -129,20 +117,6 @@ class TrainingTask(ABC, Generic[Predicted]):
     @abstractmethod
     def logits(self, probabilities: Floats) -> Floats:
         """Logits that give these probabilities."""
-
-    @abstractmethod
-    def predictions(self, rows: Sequence[DatasetRow], classes: list[str], given: Answered) -> list[Predicted]:
-        """`classes` are the dataset's."""
-
-    @abstractmethod
-    def compare(
-        self, predictions: Sequence[Predicted], given: Answered, other: Answered, version: int, size: int
-    ) -> BaseComparison:
-        """Notes another version's answers in the predictions, and compares. `size` is its dataset's."""
-
-    @abstractmethod
-    def evaluation(self, predictions: Sequence[Predicted], given: Answered, **common: Any) -> BaseEvaluation:
-        """`common` has the fields that every task's evaluation has."""
 
     def calibrate(self, logits: Floats, labels: Labels) -> tuple[float, Scores]:
         """Temperature scaling: the temperature, and the scores at it."""

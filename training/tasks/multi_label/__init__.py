@@ -1,6 +1,6 @@
 """Any number of tags: a sigmoid and a threshold for each. Labels are 0s and 1s, a column for each tag."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
@@ -10,17 +10,14 @@ from scipy.special import expit, logit, xlogy
 
 from nestling.analysis.label_audit import suspect_tags
 from nestling.core.dataset.splits import DatasetRow
-from nestling.core.tasks.multi_label.metrics import TagComparison, TagEvaluation, TagPrediction
 from nestling.serving.images import Floats
-from training.tasks.multi_label import scoring
 from training.tasks.multi_label.ranking import average_precision, best_threshold
-from training.tasks.task import Answered, Labels, Scores, Tensor, TrainingTask
+from training.tasks.task import Labels, Scores, Tensor, TrainingTask
 
 
-class MultiLabelTraining(TrainingTask[TagPrediction]):
-    name = TagEvaluation.task
+class MultiLabelTraining(TrainingTask):
+    name = "multi-label"
     balanced = False
-    exclusive_classes = False
     activation = "sigmoid"
     keras_labels = np.float32
     suspect_labels = staticmethod(suspect_tags)
@@ -96,21 +93,6 @@ class MultiLabelTraining(TrainingTask[TagPrediction]):
     def logits(self, probabilities: Floats) -> Floats:
         limits = np.finfo(np.float32)
         return np.asarray(logit(probabilities.clip(limits.tiny, 1 - limits.epsneg)))
-
-    def predictions(
-        self, rows: Sequence[DatasetRow], classes: list[str], given: Answered
-    ) -> list[TagPrediction]:
-        return scoring.predictions(rows, classes, given)
-
-    def compare(
-        self, predictions: Sequence[TagPrediction], given: Answered, other: Answered, version: int, size: int
-    ) -> TagComparison:
-        return scoring.compare(predictions, given, other, version, size)
-
-    def evaluation(
-        self, predictions: Sequence[TagPrediction], given: Answered, **common: Any
-    ) -> TagEvaluation:
-        return TagEvaluation(multilabel_classification_metrics=scoring.score(predictions, given), **common)
 
 
 def _cross_entropy(logits: Floats, targets: NDArray[Any]) -> float:

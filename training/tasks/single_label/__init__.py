@@ -1,7 +1,6 @@
 """One class an image: a softmax, with every class counting alike. Labels are the classes' numbers."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,16 +8,13 @@ from scipy.special import log_softmax, xlogy
 
 from nestling.analysis.label_audit import suspect_classes
 from nestling.core.dataset.splits import DatasetRow
-from nestling.core.tasks.single_label import metrics
-from nestling.core.tasks.single_label.metrics import Comparison, Evaluation, Prediction
 from nestling.serving.images import Floats
-from training.tasks.task import Answered, Labels, Scores, Tensor, TrainingTask
+from training.tasks.task import Labels, Scores, Tensor, TrainingTask
 
 
-class SingleLabelTraining(TrainingTask[Prediction]):
-    name = Evaluation.task
+class SingleLabelTraining(TrainingTask):
+    name = "single-label"
     balanced = True
-    exclusive_classes = True
     activation = "softmax"
     keras_labels = np.int64
     suspect_labels = staticmethod(suspect_classes)
@@ -88,37 +84,6 @@ class SingleLabelTraining(TrainingTask[Prediction]):
 
     def logits(self, probabilities: Floats) -> Floats:
         return np.asarray(np.log(np.maximum(probabilities, np.finfo(np.float32).tiny)))
-
-    def predictions(
-        self, rows: Sequence[DatasetRow], classes: list[str], given: Answered
-    ) -> list[Prediction]:
-        answers = given.answers
-        return [
-            Prediction(
-                uri=row.uri,
-                label=classes[row.numbers[0]],
-                predicted=given.classes[label],
-                confidence=confidence,
-                unknown=bool(unknown),
-                pixels=row.pixels,
-                thumbnail=row.thumbnail,
-                family=row.family,
-            )
-            for row, label, confidence, unknown in zip(
-                rows, answers.labels, answers.confidences, answers.unknown, strict=True
-            )
-        ]
-
-    def compare(
-        self, predictions: Sequence[Prediction], given: Answered, other: Answered, version: int, size: int
-    ) -> Comparison:
-        for prediction, label in zip(predictions, other.answers.labels, strict=True):
-            prediction.live_predicted = other.classes[label]
-        return metrics.compare(predictions, version=version, live_classes=other.classes, live_size=size)
-
-    def evaluation(self, predictions: Sequence[Prediction], given: Answered, **common: Any) -> Evaluation:
-        scores = metrics.score([(p.label, p.predicted) for p in predictions], [p.family for p in predictions])
-        return Evaluation(multiclass_classification_metrics=scores, **common)
 
 
 TASK = SingleLabelTraining()
