@@ -94,7 +94,8 @@ def test_the_graph_can_be_cut_at_the_embedding_and_made_static(job):
     (logits,) = open_session(head.SerializeToString()).run(None, {"embedding": embeddings})
     whole = Classifier.load(job / "model").predict([photo(COLOURS[0])])
     assert np.array_equal(
-        Calibrated.load(job / "model").answer(logits, embeddings).probabilities, whole.probabilities
+        Calibrated.load(job / "model").postprocess({"logits": logits, "embedding": embeddings}).probabilities,
+        whole.probabilities,
     )
 
     model.graph.output.reverse()
