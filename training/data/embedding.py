@@ -112,7 +112,9 @@ class _ImageProcessor:
             source.problem = f"{error}. Replace the file, or remove the line."
             return ProcessedImage(source)
         pixels = resize(image, preprocessing)
-        outputs = self._embedder.look(pixels, missing) if (missing := self._missing_outputs(source)) else {}
+        outputs = (
+            self._embedder.extract(pixels, missing) if (missing := self._missing_outputs(source)) else {}
+        )
         processed = ProcessedImage(
             source,
             embedding=outputs.get(EMBEDDING),
