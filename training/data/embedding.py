@@ -112,7 +112,8 @@ class _ImageProcessor:
             source.problem = f"{error}. Replace the file, or remove the line."
             return ProcessedImage(source)
         pixels = resize(image, preprocessing)
-        outputs = (
+        missing = self._missing_outputs(source)
+        outputs = self._embedder.extract(pixels, missing) if missing else {}
             self._embedder.extract(pixels, missing) if (missing := self._missing_outputs(source)) else {}
         )
         processed = ProcessedImage(
