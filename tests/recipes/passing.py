@@ -59,8 +59,8 @@ class Workshop:
         """How many images have gone through a backbone of each size."""
         (folder / "hosts.json").write_text(json.dumps({"hosts": ["one"], "current_host": "one"}))
         monkeypatch.setenv("NESTLING_HOSTS", str(folder / "hosts.json"))
-        seen, look = [], Embedder.look
-        monkeypatch.setattr(Embedder, "look", lambda *given: seen.append(len(given[1])) or look(*given))
+        seen, look = [], Embedder.extract
+        monkeypatch.setattr(Embedder, "extract", lambda *given: seen.append(len(given[1])) or look(*given))
         self._seen = seen
 
     def plan(self, settings, stripe, count=48, labels=("plain", "striped")):

@@ -114,8 +114,6 @@ class _ImageProcessor:
         pixels = resize(image, preprocessing)
         missing = self._missing_outputs(source)
         outputs = self._embedder.extract(pixels, missing) if missing else {}
-            self._embedder.extract(pixels, missing) if (missing := self._missing_outputs(source)) else {}
-        )
         processed = ProcessedImage(
             source,
             embedding=outputs.get(EMBEDDING),
