@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 
 from nestling.core.errors import InputError
 from nestling.core.settings.sections import Section
-from nestling.core.tasks import TaskName
+from nestling.core.tasks import TASKS, TaskName
 
 ANY = "*"
 # An endpoint holds the cost of every pair of classes, and weighs them all for each image.
@@ -47,7 +47,9 @@ class Decision(Section):
         return costs + ([f"decision.min_precision={self.min_precision:.12g}"] if self.min_precision else [])
 
     def check(self, classes: Collection[str], task: TaskName) -> None:
-        if self.costs and task == "single-label" and len(classes) > MAX_CLASSES:
+        """Raises InputError if a cost names no class, prices a right answer, or does not suit the task."""
+        exclusive = TASKS[task].exclusive_classes
+        if self.costs and exclusive and len(classes) > MAX_CLASSES:
             raise InputError(
                 f"decision.costs works with up to {MAX_CLASSES:,} classes, and there are {len(classes):,}."
             )
@@ -58,7 +60,7 @@ class Decision(Section):
                     raise InputError(
                         f"{key}: there is no class {name!r}. Did you mean {nearest(name, classes)!r}?"
                     )
-            if task == "multi-label" and ANY not in (truth, answer):
+            if not exclusive and ANY not in (truth, answer):
                 raise InputError(
                     f"{key}: each tag is decided by itself. Set decision.costs.{truth}.* for missing it, "
                     f"and decision.costs.*.{answer} for giving one falsely."
