@@ -45,7 +45,7 @@ def choice_of(services, run):
     ],
 )
 def test_a_named_backbone_is_obeyed_and_a_users_script_gets_the_usual_pass(settings, expected):
-    assert selection.passes_for(resolve(settings)) == expected
+    assert selection.candidate_configs(resolve(settings)) == expected
 
 
 def test_speed_takes_only_a_sample_through_the_usual_pass_and_a_retrain_pays_for_new_images(workshop):

@@ -100,7 +100,7 @@ LARGER = "dinov2-base"
 PER_CLASS, FEWEST, MOST = 15, 240, 750
 
 
-def passes_for(settings: Settings) -> list[Recipe]:
+def candidate_configs(settings: Settings) -> list[Recipe]:
     """From the cheapest, or none if there is no choice. Only the layers know that a backbone was named."""
     model, usual = settings.model, settings.model.recipe
     if model.prefer == "balanced" or settings.training.entry_point:
