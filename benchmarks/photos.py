@@ -16,7 +16,7 @@ from nestling.core.dataset.examples import Example
 from nestling.core.dataset.rows import Row
 from nestling.core.labels.folders import open_path
 from nestling.core.models.backbones import PROBE, Recipe
-from nestling.core.models.selection import candidate_configs, pass_sample
+from nestling.core.models.selection import candidate_configs, selection_sample
 from nestling.core.settings import Settings
 from nestling.core.settings.schema import Labels
 from nestling.serving.images import Floats, pixels_of
@@ -95,7 +95,7 @@ class Photos:
     def pass_for(self, rows: Indices, settings: Settings) -> Recipe:
         if not (recipes := candidate_configs(settings)):
             return settings.model.recipe
-        uris = pass_sample([self.rows[row] for row in rows])
+        uris = selection_sample([self.rows[row] for row in rows])
         sample = rows[[self.rows[row].uri in uris for row in rows]]
         return select_backbone(recipes, lambda recipe: self.data(recipe, sample, sample[:0]), settings).kept
 

@@ -11,7 +11,7 @@ from nestling.core.dataset.patches import MAX_CLASSES
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.errors import NestlingError
-from nestling.core.models.selection import BackboneSelection, pass_sample
+from nestling.core.models.selection import BackboneSelection, selection_sample
 from nestling.core.storage import layout
 from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from training.backbones.prepared import GRAPH_FILE
@@ -28,7 +28,7 @@ from training.tasks import TASKS
 def compare_backbones(job: Job, assigned: AssignedImages) -> BackboneSelection:
     """Choose among the plan's configurations by cross-validation. No test image takes part."""
     candidates = {each.row.uri: each for each in assigned.images if each.split != "test"}
-    uris = pass_sample([each.row for each in candidates.values()])
+    uris = selection_sample([each.row for each in candidates.values()])
     sample, classes = [each.row for uri, each in candidates.items() if uri in uris], len(assigned.classes)
     jobs = {plan.recipe: replace(job, plan=plan) for plan in job.plan.for_each_backbone()}
     for each in jobs.values():

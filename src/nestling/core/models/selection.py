@@ -117,7 +117,7 @@ def sample_size(rows: Collection[Row]) -> int:
     return min(max(PER_CLASS * len(classes), FEWEST), MOST, len(rows))
 
 
-def pass_sample(rows: Collection[Row]) -> set[str]:
+def selection_sample(rows: Collection[Row]) -> set[str]:
     """The URIs that the passes are compared on. `rows` are those of train and validation."""
     return balanced_sample(rows, sample_size(rows))
 
