@@ -31,8 +31,8 @@ def crowded(operator):
 
 @pytest.fixture
 def embedded(monkeypatch):
-    seen, look = [], Embedder.look
-    monkeypatch.setattr(Embedder, "look", lambda *given: seen.append(given) or look(*given))
+    seen, look = [], Embedder.extract
+    monkeypatch.setattr(Embedder, "extract", lambda *given: seen.append(given) or look(*given))
     return seen
 
 

@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score
 from sklearn.preprocessing import StandardScaler
 
 from nestling.analysis.label_audit import audit_labels
-from tests.recipes.made_up import of_embeddings
+from tests.heads.synthetic import of_embeddings
 from training.cluster import Cluster
 from training.heads.probe import LinearProbe
 from training.tasks.multi_label import TASK as MULTI_LABEL

@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 from nestling.analysis.sampling import stratified_sample
 from nestling.serving.answers import Bank
-from tests.recipes.made_up import of_embeddings
+from tests.heads.synthetic import of_embeddings
 from training.cluster import Cluster
 from training.export.artifact import distance_threshold
 from training.heads import probe

@@ -9,9 +9,9 @@ from nestling.core.models.selection import BackboneSelection, Choice
 from nestling.core.settings import resolve
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.train import control, plan
+from tests.heads.synthetic import made_up
+from tests.heads.workshop import Workshop
 from tests.pipeline.uploads import act
-from tests.recipes.made_up import made_up
-from tests.recipes.passing import Workshop
 from training.heads.backbone_selection import select_backbone
 
 SMALL, USUAL, LARGE, BASE = Recipe(size=112), Recipe(), Recipe(size=448), Recipe(backbone="dinov2-base")

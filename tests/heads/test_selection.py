@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from nestling.core.dataset.patches import MAX_IMAGES, patch_sample
 from nestling.core.dataset.rows import Row
 from nestling.serving.sessions import open_session
-from tests.recipes.made_up import PLACES, WIDTH, made_up
+from tests.heads.synthetic import PLACES, WIDTH, made_up
 from training.export.artifact import distance_threshold
 from training.export.graph import attach_heads, head_inputs, restore_features, static_copy
 from training.heads.lda import ShrinkageLDA
