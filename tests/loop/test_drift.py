@@ -89,7 +89,7 @@ def test_a_change_in_every_image_is_no_new_class():
 
 def test_scattered_unknowns_and_a_camera_that_is_stuck_are_noticed():
     window = images([90, 90, 20], seed=1)
-    assert kinds(replace(window, unreference=np.arange(200) % 5 == 0)) == ["unknown"]
+    assert kinds(replace(window, unknown=np.arange(200) % 5 == 0)) == ["unknown"]
     stuck = images([0, 1], seed=1, shots=200)
     assert kinds(replace(stuck, measures=stuck.measures * [0.05, 1, 1, 1, 1])) == ["brightness"]
 

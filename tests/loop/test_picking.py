@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from nestling.analysis.active_learning import pick
+from nestling.serving.tasks import answer_types
 from training.tasks.uncertainty import UNCERTAINTY
 
 RNG = np.random.default_rng(0)
@@ -47,3 +48,13 @@ def test_a_pool_that_is_too_small_is_given_whole_and_once(candidates):
 def test_a_tags_margin_is_measured_from_its_own_threshold():
     margins = UNCERTAINTY["multi-label"].margins(np.float32([[0.21, 0.99], [0.5, 0.99]]), (0.2, 0.5))
     assert margins == pytest.approx([0.0125, 0.375], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("task", "thresholds", "words"),
+    [("single-label", None, "owl (50%) or cat (30%)"), ("multi-label", (0.9, 0.25, 0.9), "has dog (20%)")],
+)
+def test_a_labeller_is_told_what_the_model_is_unsure_of(task, thresholds, words):
+    probabilities = np.float32([[0.3, 0.2, 0.5]])
+    answers = answer_types()[task].from_probabilities(["cat", "dog", "owl"], probabilities, thresholds)
+    assert words in UNCERTAINTY[task].explain(answers, 0)
