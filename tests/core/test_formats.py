@@ -1,6 +1,5 @@
 import json
 from dataclasses import dataclass
-from functools import reduce
 
 import pytest
 from pydantic import BaseModel
@@ -73,18 +72,15 @@ def test_a_damaged_document_is_named(data, fault):
 
 
 @pytest.mark.parametrize(("old", "new"), released.RENAMED_SETTINGS.items())
-def test_a_renamed_setting_is_still_a_json_key(old, new):
-    settings = Settings()
-    shown = flatten(settings.as_json())
-    assert shown[old] == shown[new] == reduce(getattr, new.split("."), settings)
-    assert old not in flatten(settings.model_dump())
-    assert Settings.model_validate(settings.as_json()) == settings
+def test_a_renamed_setting_has_only_its_new_name_in_output_and_on_the_command_line(old, new):
+    assert flatten(Settings().as_json()).keys() & {old, new} == {new}
+    with pytest.raises(InputError, match=f"{old} has been renamed. Write {new}"):
+        parse_assignments([f"{old}=0.2"])
 
 
 @pytest.mark.parametrize(
     "layers",
     [
-        [parse_assignments(["release.max_drift=0.2"])],
         [parse_toml(b"[release]\nmax_drift = 0.2", "settings.toml")],
         [{"release": {"max_probability_change": 0.1}}, {"release": {"max_drift": 0.2}}],
         [{"release": {"max_drift": 0.1}}, {"release": {"max_probability_change": 0.2}}],

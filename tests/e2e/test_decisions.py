@@ -69,7 +69,8 @@ def test_the_trade_off_follows_its_controls_and_use_this_makes_a_version(laptop,
 def test_the_endpoint_a_batch_and_the_export_decide_alike(laptop, first, tmp_path):
     policy = ("--set", "decision.costs.circle.*=10", "--set", "decision.min_precision=0.8")
     run = laptop("policy", first["version"], *PROJECT, *policy)
-    assert [step["name"] for step in run["steps"] if step["jobs"]] in (["evaluate"], [])
+    # No other test sets this policy, so nothing can be reused, and only Evaluate has work to do.
+    assert [step["name"] for step in run["steps"] if step["jobs"]] == ["evaluate"]
     assert laptop("approve", run["version"], *PROJECT)["live"] == run["version"]
     (photos := tmp_path / "photos").mkdir()
     for step in range(33):

@@ -34,6 +34,8 @@ def parse_assignments(assignments: Iterable[str]) -> Layer:
         if not equals:
             raise InputError(f"{assignment!r} has no '='. Write key=value, such as gate.min_accuracy=0.9.")
         key = key.strip()
+        if key in RENAMED_SETTINGS:
+            raise InputError(f"settings: {key} has been renamed. Write {RENAMED_SETTINGS[key]}.")
         is_space = key == "labels.separator" and text.isspace()
         layers.append(nested(key, text if is_space else _value(key, text.strip())))
     return merge(*layers)
@@ -58,7 +60,7 @@ def _value(key: str, text: str) -> Any:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return text
-    default = "" if key.startswith(_RENAME) else _defaults().get(RENAMED_SETTINGS.get(key, key))
+    default = "" if key.startswith(_RENAME) else _defaults().get(key)
     # An attribute may well be called 2024-01-01 or true.
     return text if isinstance(default, str) and not isinstance(value, str) else value
 

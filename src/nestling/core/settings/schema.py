@@ -195,8 +195,7 @@ class Settings(Document, Section):
         return self
 
     def as_json(self) -> dict[str, Any]:
-        """For other programs to read: a renamed setting is under both of its names."""
-        return released.with_old_names(self.model_dump(mode="json"))
+        return self.model_dump(mode="json")
 
 
 def _keys(section: Section, prefix: str = "") -> Iterator[str]:

@@ -14,7 +14,6 @@ from nestling.core.settings import Settings, flatten
 from nestling.core.settings.schema import Gate
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import ProjectKeys, RunKeys
-from nestling.core.storage.released import RENAMED_SETTINGS
 from nestling.core.tasks import TASKS
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
 from nestling.core.tasks.review import REVIEWS
@@ -119,8 +118,6 @@ class Evidence:
     def _lineage(self, plan: Plan) -> View:
         settings, defaults = (flatten(s.model_dump(mode="json")) for s in (plan.settings, Settings()))
         changed = [key for key, value in settings.items() if value != defaults.get(key)]
-        # Programs look for a setting here by the name that it was released with.
-        first_names = {new: old for old, new in reversed(RENAMED_SETTINGS.items())}
         return {
             "manifest": plan.manifest.uri,
             "manifest_version": plan.manifest.version_id,
@@ -129,9 +126,8 @@ class Evidence:
             "weights": plan.settings.model.weights or None,
             "code": self.bucket.uri(plan.code),
             "model": self.run.model,
-            "settings": flatten(plan.settings.as_json()),
-            "renamed_settings": RENAMED_SETTINGS,
-            "changed_settings": [first_names.get(key, key) for key in changed],
+            "settings": settings,
+            "changed_settings": changed,
         }
 
 
