@@ -19,7 +19,7 @@ from nestling.client.demo import download_cells, sample_cells
 from nestling.client.progress import Terminal
 from nestling.core.gate.statistics import Z_95
 from nestling.core.storage.layout import RunKeys
-from nestling.core.tasks.single_label.metrics import Prediction
+from nestling.core.tasks.single_label.metrics import MulticlassPrediction
 from tests.e2e.laptop import Laptop
 
 # So large a test split can show a gain of a few points. No run is declined, whatever it scores.
@@ -41,7 +41,7 @@ def mistakes(laptop: Laptop, images: Path, settings: list[str]) -> np.ndarray:
         )
     print(f"{' '.join(settings)}: {seconds:.0f} s ({profile(run, seconds)})")
     print(f"  {run['splits']}; {megabytes(peaks)}; warnings: {run['warnings']}", flush=True)
-    predictions = laptop.services.bucket.read_lines(RunKeys(run["id"]).predictions, Prediction)
+    predictions = laptop.services.bucket.read_lines(RunKeys(run["id"]).predictions, MulticlassPrediction)
     return np.array([each.predicted != each.label for each in sorted(predictions, key=lambda each: each.uri)])
 
 

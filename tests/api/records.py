@@ -15,7 +15,12 @@ from nestling.core.settings import resolve
 from nestling.core.storage.archives import as_tar_gz
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import RunKeys
-from nestling.core.tasks.single_label.metrics import Evaluation, Prediction, compare, score
+from nestling.core.tasks.single_label.metrics import (
+    MulticlassEvaluation,
+    MulticlassPrediction,
+    compare,
+    score,
+)
 from tests.e2e.laptop import eventually
 from tests.e2e.shapes import draw
 
@@ -63,7 +68,7 @@ def add_evaluated_run(
         for line, (label, _, _) in enumerate(triples, start=1)
     ]
     predictions = [
-        Prediction(
+        MulticlassPrediction(
             uri=row.uri,
             label=label,
             predicted=predicted,
@@ -75,7 +80,7 @@ def add_evaluated_run(
         )
         for row, (label, predicted, live) in zip(rows, triples, strict=True)
     ]
-    evaluation = Evaluation(
+    evaluation = MulticlassEvaluation(
         multiclass_classification_metrics=score([(p.label, p.predicted) for p in predictions]),
         test_images=len(rows),
         dataset_size=len(rows),

@@ -7,7 +7,12 @@ import pytest
 from nestling.core.gate.statistics import Estimate
 from nestling.core.gate.verdict import judge
 from nestling.core.settings.schema import Gate
-from nestling.core.tasks.single_label.metrics import Evaluation, Prediction, compare, score
+from nestling.core.tasks.single_label.metrics import (
+    MulticlassEvaluation,
+    MulticlassPrediction,
+    compare,
+    score,
+)
 from tests.core.test_gate import SPAN
 
 
@@ -16,10 +21,10 @@ def evaluation(objects, shots=1, times=1):
     kinds = [kind for kind, count in objects.items() for _ in range(round(count * times))]
     common = {"uri": "", "confidence": 1, "unknown": False, "pixels": SPAN, "thumbnail": SPAN}
     made = [
-        Prediction(label=truth, predicted=ours, live_predicted=theirs, family=family, **common)
+        MulticlassPrediction(label=truth, predicted=ours, live_predicted=theirs, family=family, **common)
         for family, (truth, ours, theirs) in enumerate(kinds)
     ] * shots
-    return Evaluation(
+    return MulticlassEvaluation(
         multiclass_classification_metrics=score(
             [(p.label, p.predicted) for p in made], [p.family for p in made]
         ),

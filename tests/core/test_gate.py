@@ -8,7 +8,12 @@ from nestling.core.dataset.splits import Span
 from nestling.core.gate import statistics
 from nestling.core.gate.verdict import judge
 from nestling.core.settings.schema import Gate
-from nestling.core.tasks.single_label.metrics import Evaluation, Prediction, compare, score
+from nestling.core.tasks.single_label.metrics import (
+    MulticlassEvaluation,
+    MulticlassPrediction,
+    compare,
+    score,
+)
 
 SPAN = Span(shard="", offset=0, length=0)
 
@@ -16,7 +21,7 @@ SPAN = Span(shard="", offset=0, length=0)
 def evaluation(answers, *, size=1000, live_classes=None):
     """`answers` counts the images of each (truth, candidate's answer, live model's answer)."""
     predictions = [
-        Prediction(
+        MulticlassPrediction(
             uri="",
             label=t,
             predicted=c,
@@ -29,7 +34,7 @@ def evaluation(answers, *, size=1000, live_classes=None):
         for (t, c, v), count in answers.items()
         for _ in range(count)
     ]
-    return Evaluation(
+    return MulticlassEvaluation(
         multiclass_classification_metrics=score([(p.label, p.predicted) for p in predictions]),
         test_images=len(predictions),
         dataset_size=size,

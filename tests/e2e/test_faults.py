@@ -14,7 +14,7 @@ import pytest
 from nestling.core.history import RELEASE_STEPS
 from nestling.core.runs.run import STEPS
 from nestling.core.storage.layout import RunKeys
-from nestling.core.tasks.single_label.metrics import Evaluation
+from nestling.core.tasks.single_label.metrics import MulticlassEvaluation
 from nestling.pipeline.train import control
 from tests.e2e.laptop import FAST, eventually
 from tests.e2e.releasing import settled
@@ -70,7 +70,9 @@ def test_repeated_events_give_one_run_and_a_late_older_manifest_displaces_nothin
     assert [run for run in swept["started"] if run.startswith("twice")] == [older]
     assert "twice" in swept["releasing"]
     late = laptop.ended(older)
-    assert laptop.services.bucket.read(RunKeys(older).evaluation, Evaluation).comparison.version == 1
+    assert (
+        laptop.services.bucket.read(RunKeys(older).evaluation, MulticlassEvaluation).comparison.version == 1
+    )
     assert late.step("process").cached
     assert "has a newer manifest" in late.warnings[-1]
     assert settled(laptop, "twice").live.version == 1

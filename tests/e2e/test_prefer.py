@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from nestling.core.storage.layout import RunKeys
-from nestling.core.tasks.single_label.metrics import Evaluation
+from nestling.core.tasks.single_label.metrics import MulticlassEvaluation
 from tests.e2e.laptop import FAST
 from tests.e2e.shapes import CLASSES, draw
 
@@ -30,6 +30,6 @@ def test_versions_of_two_sizes_are_compared_and_served(laptop, tmp_path):
 
     usual = laptop("run", tmp_path, "-p", "sizes", *FAST)
     assert (usual["recipe"]["size"], usual["recipe"]["passes"], usual["baseline"]) == (224, None, 1)
-    comparison = laptop.services.bucket.read(RunKeys(usual["id"]).evaluation, Evaluation).comparison
+    comparison = laptop.services.bucket.read(RunKeys(usual["id"]).evaluation, MulticlassEvaluation).comparison
     assert comparison.headlines[1] == quick["accuracy"]
     assert laptop.denied() == []

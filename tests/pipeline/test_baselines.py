@@ -2,7 +2,7 @@
 
 from nestling.core.gate.regression import BestBaseline
 from nestling.core.storage.layout import RunKeys
-from nestling.core.tasks.single_label.metrics import Evaluation
+from nestling.core.tasks.single_label.metrics import MulticlassEvaluation
 from nestling.pipeline.release import decisions
 from nestling.pipeline.review.views import approval_warnings
 from nestling.pipeline.train.evaluation import choose_former_baselines
@@ -36,7 +36,9 @@ def test_the_last_winner_and_the_highest_figures_are_met_unless_rejected_or_neve
 
     key = RunKeys(runs[-1].id).evaluation
     best = BestBaseline(version=2, images=200, candidate=0.9, other=0.94)
-    services.bucket.write(key, services.bucket.read(key, Evaluation).model_copy(update={"best": best}))
+    services.bucket.write(
+        key, services.bucket.read(key, MulticlassEvaluation).model_copy(update={"best": best})
+    )
     decisions.decide(services, "p", 3, "rejected", by="test")
     assert former(services, runs[0]) == [2, 4, 1]
 

@@ -22,7 +22,7 @@ from nestling.core.settings import Settings, parse_toml, resolve
 from nestling.core.storage import formats, released
 from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri
 from nestling.core.tasks.documents import KnownAnswers
-from nestling.core.tasks.single_label.metrics import Evaluation, Prediction
+from nestling.core.tasks.single_label.metrics import MulticlassEvaluation, MulticlassPrediction
 from nestling.pipeline.train.tuning import BestTrial
 from tests.upgrade.freeze import COLOURS, write_colours
 from tests.upgrade.frozen import FILES, RUNS, said
@@ -37,7 +37,7 @@ DOCUMENTS = {
     r"/verification\.json$": Verification,
     r"-report\.json$": DataReport,
     r"/dataset\.json$": DatasetSummary,
-    r"/evaluation\.json$": Evaluation,
+    r"/evaluation\.json$": MulticlassEvaluation,
     r"/tuning\.json$": BestTrial,
     r"/order\.json$": TrackJobSpec,
     r"/tracking/mlflow\.json$": MlflowRunRef,
@@ -46,7 +46,7 @@ DOCUMENTS = {
 TABLES = {
     r"/(labels|rows)\.jsonl\.gz$": Row,
     r"/unread/": Problem,
-    r"/predictions\.jsonl\.gz$": Prediction,
+    r"/predictions\.jsonl\.gz$": MulticlassPrediction,
     r"^cache/.*/sources/": Source,
     r"^cache/.*/images/.*\.gz$": StoredImage,
 }

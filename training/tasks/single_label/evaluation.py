@@ -5,17 +5,21 @@ from typing import Any
 
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.tasks.single_label import metrics
-from nestling.core.tasks.single_label.metrics import Comparison, Evaluation, Prediction
+from nestling.core.tasks.single_label.metrics import (
+    MulticlassComparison,
+    MulticlassEvaluation,
+    MulticlassPrediction,
+)
 from nestling.serving.answers import Answers
 from training.evaluation.scoring import Evaluator
 
 
-class MulticlassEvaluator(Evaluator[Prediction]):
+class MulticlassEvaluator(Evaluator[MulticlassPrediction]):
     def predictions(
         self, rows: Sequence[DatasetRow], classes: list[str], answers: Answers
-    ) -> list[Prediction]:
+    ) -> list[MulticlassPrediction]:
         return [
-            Prediction(
+            MulticlassPrediction(
                 uri=row.uri,
                 label=classes[row.numbers[0]],
                 predicted=answers.classes[label],
@@ -30,13 +34,20 @@ class MulticlassEvaluator(Evaluator[Prediction]):
             )
         ]
 
-    def evaluation(self, predictions: Sequence[Prediction], answers: Answers, **common: Any) -> Evaluation:
+    def evaluation(
+        self, predictions: Sequence[MulticlassPrediction], answers: Answers, **common: Any
+    ) -> MulticlassEvaluation:
         scores = metrics.score([(p.label, p.predicted) for p in predictions], [p.family for p in predictions])
-        return Evaluation(multiclass_classification_metrics=scores, **common)
+        return MulticlassEvaluation(multiclass_classification_metrics=scores, **common)
 
     def compare(
-        self, predictions: Sequence[Prediction], answers: Answers, baseline: Answers, version: int, size: int
-    ) -> Comparison:
+        self,
+        predictions: Sequence[MulticlassPrediction],
+        answers: Answers,
+        baseline: Answers,
+        version: int,
+        size: int,
+    ) -> MulticlassComparison:
         for prediction, label in zip(predictions, baseline.labels, strict=True):
             prediction.live_predicted = baseline.classes[label]
         return metrics.compare(predictions, version=version, live_classes=baseline.classes, live_size=size)

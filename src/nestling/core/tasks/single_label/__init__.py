@@ -7,17 +7,21 @@ from nestling.core.gate import statistics
 from nestling.core.gate.rules import GateCheck, check_floor, check_recall
 from nestling.core.gate.statistics import SIGNIFICANCE
 from nestling.core.settings.schema import Gate
-from nestling.core.tasks.single_label.metrics import Comparison, Evaluation, Prediction
+from nestling.core.tasks.single_label.metrics import (
+    MulticlassComparison,
+    MulticlassEvaluation,
+    MulticlassPrediction,
+)
 from nestling.core.tasks.task import CLOSE_CALL, Task
 
 
-class SingleLabel(Task[Evaluation]):
-    name = Evaluation.task
-    evaluation = Evaluation
-    prediction = Prediction
+class SingleLabel(Task[MulticlassEvaluation]):
+    name = MulticlassEvaluation.task
+    evaluation = MulticlassEvaluation
+    prediction = MulticlassPrediction
     exclusive_classes = True
 
-    def check_floors(self, evaluation: Evaluation, settings: Gate) -> Iterator[GateCheck]:
+    def check_floors(self, evaluation: MulticlassEvaluation, settings: Gate) -> Iterator[GateCheck]:
         scores = evaluation.scores
         yield check_floor("Accuracy", scores.accuracy, evaluation.test_images, settings)
         yield check_floor("Balanced accuracy", scores.balanced_accuracy, evaluation.test_images, settings)
@@ -28,7 +32,7 @@ class SingleLabel(Task[Evaluation]):
             {name: (c.recall.value, c.support) for name, c in scores.per_class.items()}, settings
         )
 
-    def check_against_live(self, live: Comparison) -> GateCheck:
+    def check_against_live(self, live: MulticlassComparison) -> GateCheck:
         if not (live.candidate and live.live):
             return GateCheck(
                 True, f"It shares no class with live version {live.version}, so they were not compared."

@@ -21,7 +21,7 @@ from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePr
 DENSE_CLASSES = 200
 
 
-class Prediction(BasePrediction):
+class MulticlassPrediction(BasePrediction):
     label: str
     predicted: str
     confidence: float
@@ -44,7 +44,7 @@ class ClassScores(BaseModel):
     f1: float
 
 
-class Scores(BaseModel):
+class MulticlassScores(BaseModel):
     accuracy: Estimate
     balanced_accuracy: Estimate
     weighted_precision: Figure
@@ -57,9 +57,9 @@ class Scores(BaseModel):
     per_class: dict[str, ClassScores]
 
 
-class Comparison(BaseComparison):
-    candidate: Scores | None
-    live: Scores | None
+class MulticlassComparison(BaseComparison):
+    candidate: MulticlassScores | None
+    live: MulticlassScores | None
     families_broken: int | None = None
     """Families with more answers broken than fixed. With None, each image is a family."""
     families_fixed: int | None = None
@@ -86,15 +86,15 @@ class Comparison(BaseComparison):
         )
 
 
-class Evaluation(BaseEvaluation):
+class MulticlassEvaluation(BaseEvaluation):
     task = "single-label"
     measure = "accuracy"
 
-    multiclass_classification_metrics: Scores
-    comparison: Comparison | None = None
+    multiclass_classification_metrics: MulticlassScores
+    comparison: MulticlassComparison | None = None
 
     @property
-    def scores(self) -> Scores:
+    def scores(self) -> MulticlassScores:
         return self.multiclass_classification_metrics
 
     @property
@@ -115,7 +115,7 @@ class Evaluation(BaseEvaluation):
         }
 
 
-def score(pairs: Sequence[tuple[str, str]], families: Sequence[Family] | None = None) -> Scores:
+def score(pairs: Sequence[tuple[str, str]], families: Sequence[Family] | None = None) -> MulticlassScores:
     """Score (true class, predicted class) pairs, given each one's family."""
     families = families or [None] * len(pairs)
     by_class: dict[str, list[Family]] = defaultdict(list)
@@ -141,7 +141,7 @@ def score(pairs: Sequence[tuple[str, str]], families: Sequence[Family] | None = 
 
     # A mean of recalls is as sure as a plain share of this many trials, so rare classes widen its interval.
     trials = len(classes) ** 2 / sum(1 / counts[name] for name in per_class)
-    return Scores(
+    return MulticlassScores(
         accuracy=accuracy,
         balanced_accuracy=Estimate.of(fmean(scores.recall.value for scores in classes), trials),
         weighted_precision=weighted([scores.precision for scores in classes]),
@@ -155,14 +155,14 @@ def score(pairs: Sequence[tuple[str, str]], families: Sequence[Family] | None = 
 
 
 def compare(
-    predictions: Sequence[Prediction], *, version: int, live_classes: Sequence[str], live_size: int
-) -> Comparison:
+    predictions: Sequence[MulticlassPrediction], *, version: int, live_classes: Sequence[str], live_size: int
+) -> MulticlassComparison:
     classes, known = {prediction.label for prediction in predictions}, set(live_classes)
     shared = [prediction for prediction in predictions if prediction.label in known]
     families = [prediction.family for prediction in shared]
     gains = [(p.predicted == p.label) - (p.live_predicted == p.label) for p in shared]
     worse, better = net_changes(gains, families)
-    return Comparison(
+    return MulticlassComparison(
         version=version,
         dataset_size=live_size,
         added_classes=sorted(classes - known),

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from nestling.core.tasks.review import Json, TaskReview, with_interval
-from nestling.core.tasks.single_label.metrics import Evaluation
+from nestling.core.tasks.single_label.metrics import MulticlassEvaluation
 
 MATRIX_CLASSES = 16
 CONFUSIONS = 30
@@ -12,7 +12,7 @@ CONFUSIONS = 30
 class SingleLabelReview(TaskReview):
     overall = ("accuracy", "balanced_accuracy")
 
-    def details(self, evaluation: Evaluation) -> Json:
+    def details(self, evaluation: MulticlassEvaluation) -> Json:
         matrix = evaluation.scores.confusion_matrix
         confusions = Counter(
             {
@@ -32,7 +32,7 @@ class SingleLabelReview(TaskReview):
             ],
         }
 
-    def confusion_matrix(self, evaluation: Evaluation) -> dict[str, dict[str, int]]:
+    def confusion_matrix(self, evaluation: MulticlassEvaluation) -> dict[str, dict[str, int]]:
         return evaluation.scores.confusion_matrix
 
     def selects_only_mistakes(self, label: str | None, predicted: str | None) -> bool:
@@ -57,7 +57,7 @@ class SingleLabelReview(TaskReview):
         return {"label": labels[0] if labels else ""}
 
 
-def _classes(evaluation: Evaluation) -> list[Json]:
+def _classes(evaluation: MulticlassEvaluation) -> list[Json]:
     live = evaluation.comparison and evaluation.comparison.live
     theirs = live.per_class if live else {}
     return [
