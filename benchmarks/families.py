@@ -23,7 +23,7 @@ from nestling.analysis.splits.constraints import HashedExample, HashEdge, simila
 from nestling.analysis.splits.ledger import Ledger
 from nestling.core.dataset.examples import Example
 from nestling.core.dataset.splits import SPLITS
-from nestling.core.gate.statistics import Estimate, effective_count
+from nestling.core.gate.statistics import Estimate, effective_sample_size
 from nestling.core.settings.schema import Split
 from nestling.core.tasks.split_rules import SPLIT_RULES
 
@@ -67,7 +67,7 @@ class Photos:
         known, targets = rows[train], np.eye(self.labels.max() + 1)[self.labels[rows[train]]]
         weights = np.linalg.solve(self._kernel[np.ix_(known, known)] + 0.1 * np.eye(len(known)), targets)
         right = (self._kernel[:, known] @ weights).argmax(axis=1) == self.labels
-        trials = effective_count(np.array(result.families)[test].tolist())
+        trials = effective_sample_size(np.array(result.families)[test].tolist())
         return Estimate.of(right[rows[test]].mean(), trials), right
 
     def halves(self, halvings: int) -> Iterator[NDArray[np.bool_]]:

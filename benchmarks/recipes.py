@@ -20,7 +20,7 @@ from scipy.ndimage import binary_dilation
 
 from benchmarks.photos import Photos, arguments, read_photos
 from nestling.core.dataset.patches import patch_sample
-from nestling.core.gate.statistics import Estimate, effective_count
+from nestling.core.gate.statistics import Estimate, effective_sample_size
 from nestling.core.models.backbones import Preference
 from nestling.core.settings import Settings, resolve
 from nestling.core.tasks.single_label.metrics import score
@@ -63,7 +63,7 @@ def measure(photos: Photos, settings: Settings, masks: dict[int, Path]) -> None:
     scores = score(pairs, whole.families.tolist())
     print(f"accuracy {scores.accuracy}\nbalanced accuracy {scores.balanced_accuracy}")
     if hits:
-        share = Estimate.of(fmean(hits.values()), effective_count(whole.families[list(hits)].tolist()))
+        share = Estimate.of(fmean(hits.values()), effective_sample_size(whole.families[list(hits)].tolist()))
         print(f"the hottest patch is on the mask for {share} of {len(hits)} images, of {len(masks)} with one")
 
 

@@ -64,7 +64,7 @@ def test_scores_agree_with_scikit_learn():
 @pytest.mark.parametrize(("broken", "fixed"), [(5, 0), (4, 0), (12, 4), (3, 9), (2600, 2500)])
 def test_mcnemar_agrees_with_scipy(broken, fixed):
     expected = stats.binomtest(broken, broken + fixed, alternative="greater").pvalue
-    assert statistics.mcnemar_worse(broken, fixed) == pytest.approx(expected)
+    assert statistics.mcnemar_exact(broken, fixed) == pytest.approx(expected)
 
 
 def test_the_interval_agrees_with_scipy():

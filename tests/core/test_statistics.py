@@ -1,6 +1,6 @@
 import pytest
 
-from nestling.core.gate.statistics import effective_count, net_changes
+from nestling.core.gate.statistics import effective_sample_size, net_changes
 
 
 @pytest.mark.parametrize(
@@ -8,7 +8,7 @@ from nestling.core.gate.statistics import effective_count, net_changes
     [([None] * 5, 5), ([0, 1, 2] * 6, 3), ([7] * 9 + [None], 100 / 82)],
 )
 def test_a_family_counts_once_and_one_that_outweighs_the_rest_leaves_little(families, expected):
-    assert effective_count(families) == pytest.approx(expected)
+    assert effective_sample_size(families) == pytest.approx(expected)
 
 
 def test_a_family_changes_once_by_the_sum_of_its_gains():

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.metrics import average_precision_score
 
 from nestling.core.dataset.splits import DatasetRow
-from nestling.core.gate.statistics import effective_count
+from nestling.core.gate.statistics import effective_sample_size
 from nestling.core.tasks.multi_label import metrics
 from nestling.core.tasks.multi_label.metrics import (
     PairedTest,
@@ -142,7 +142,9 @@ def _permutation_test(predictions: Sequence[TagPrediction], truth: Mask, new: Ma
     draws = (generator.integers(0, 2, (_DRAWS_AT_ONCE, len(unique))) for _ in range(_DRAWS // _DRAWS_AT_ONCE))
     drawn, (gain,) = np.concatenate([gains(each) for each in draws]), gains(np.zeros((1, len(unique)), int))
     # One more change each way is allowed for, so that a small test on which the two agree proves little.
-    tagged = effective_count(predictions[row].family for row in np.flatnonzero(truth.any(axis=1)).tolist())
+    tagged = effective_sample_size(
+        predictions[row].family for row in np.flatnonzero(truth.any(axis=1)).tolist()
+    )
     error = math.sqrt(drawn.var() + 2 / (tagged + 2) ** 2)
     return PairedTest(
         p_worse=(1 + (drawn <= gain).sum()) / (1 + _DRAWS),

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nestling.analysis.arrays import Floats, Indices, Mask, Patches
-from nestling.core.gate.statistics import effective_count
+from nestling.core.gate.statistics import effective_sample_size
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class ImageSet:
     @cached_property
     def effective_size(self) -> float:
         """The effective sample size, given that the images of one family are not independent."""
-        return effective_count(self.families.tolist())
+        return effective_sample_size(self.families.tolist())
 
 
 class PixelMeasure(NamedTuple):

@@ -22,7 +22,7 @@ def family_sizes(families: Iterable[Family]) -> list[int]:
     return [1] * sizes.pop(None, 0) + list(sizes.values())
 
 
-def effective_count(families: Iterable[Family]) -> float:
+def effective_sample_size(families: Iterable[Family]) -> float:
     """Kish's effective sample size of these images, if relatives are right or wrong together.
 
     Families of one size count once each, and uneven ones a little less. How far relatives
@@ -59,7 +59,7 @@ def wilson_interval(share: float, count: float) -> tuple[float, float]:
     return max(centre - half, 0), min(centre + half, 1)
 
 
-def mcnemar_worse(broken: int, fixed: int) -> float:
+def mcnemar_exact(broken: int, fixed: int) -> float:
     """McNemar's exact test, one-sided: the p-value of so many broken answers, were both models as good."""
     changed = broken + fixed
     ways, tail = 1, 0

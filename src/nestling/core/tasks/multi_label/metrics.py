@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from nestling.core.errors import InputError
-from nestling.core.gate.statistics import Estimate, Family, effective_count
+from nestling.core.gate.statistics import Estimate, Family, effective_sample_size
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction, PredictionOutcome
 
 
@@ -135,7 +135,7 @@ def score(
     tags = sorted(found.keys() | missed.keys())
     if not tags:
         raise InputError("No image that is scored has a tag, so there is nothing to find. Add some that do.")
-    counts = {tag: effective_count(found[tag] + missed[tag]) for tag in tags}
+    counts = {tag: effective_sample_size(found[tag] + missed[tag]) for tag in tags}
     per_class = {}
     for tag in tags:
         right, support = len(found[tag]), len(found[tag]) + len(missed[tag])
@@ -146,21 +146,23 @@ def score(
             false_alarms=len(false[tag]),
             precision=right / (right + len(false[tag])) if right else 0,
             recall=Estimate.of(right / support, counts[tag]),
-            f1=_f1(right, support + len(false[tag]), effective_count(found[tag] + missed[tag] + false[tag])),
+            f1=_f1(
+                right, support + len(false[tag]), effective_sample_size(found[tag] + missed[tag] + false[tag])
+            ),
             average_precision=Estimate.of(average_precisions[tag], counts[tag]),
         )
-    families = effective_count(family for _, _, family in images)
+    families = effective_sample_size(family for _, _, family in images)
     involved = [family for truth, predicted, family in images if truth | predicted]
     # A mean over tags is as sure as a plain share of this many trials, so rare tags widen its interval.
     # An image's tags can be right or wrong together, so it is never more than the families that have any.
-    count = min(len(tags) ** 2 / sum(1 / each for each in counts.values()), effective_count(involved))
+    count = min(len(tags) ** 2 / sum(1 / each for each in counts.values()), effective_sample_size(involved))
     return TagScores(
         mean_average_precision=Estimate.of(fmean(average_precisions[tag] for tag in tags), count),
         macro_f1=Estimate.of(fmean(each.f1.value for each in per_class.values()), count),
         micro_f1=_f1(
             sum(len(truth & predicted) for truth, predicted, _ in images),
             sum(len(truth | predicted) for truth, predicted, _ in images),
-            effective_count(involved),
+            effective_sample_size(involved),
         ),
         exact_match=Estimate.of(fmean(truth == predicted for truth, predicted, _ in images), families),
         per_class=per_class,

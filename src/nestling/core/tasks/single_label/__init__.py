@@ -46,9 +46,9 @@ class SingleLabel(Task[MulticlassEvaluation]):
             f"{live.live.accuracy.value:.1%} on the same {live.images} test images, with {live.fixed} "
             f"answers fixed and {live.broken} broken ({test}, p ="
         )
-        if (p_worse := statistics.mcnemar_worse(worse, better)) <= SIGNIFICANCE:
+        if (p_worse := statistics.mcnemar_exact(worse, better)) <= SIGNIFICANCE:
             return GateCheck(False, f"It is worse than {figures} {p_worse:.2g}).")
-        if (p_better := statistics.mcnemar_worse(better, worse)) <= SIGNIFICANCE:
+        if (p_better := statistics.mcnemar_exact(better, worse)) <= SIGNIFICANCE:
             return GateCheck(True, f"It is better than {figures} {p_better:.2g}).")
         return GateCheck(
             True,

@@ -11,7 +11,7 @@ from nestling.core.gate.statistics import (
     Estimate,
     Family,
     Figure,
-    effective_count,
+    effective_sample_size,
     largest_plausible_loss,
     net_changes,
 )
@@ -121,7 +121,7 @@ def score(pairs: Sequence[tuple[str, str]], families: Sequence[Family] | None = 
     by_class: dict[str, list[Family]] = defaultdict(list)
     for (label, _), family in zip(pairs, families, strict=True):
         by_class[label].append(family)
-    counts = {name: effective_count(each) for name, each in by_class.items()}
+    counts = {name: effective_sample_size(each) for name, each in by_class.items()}
     cells, supports = Counter(pairs), Counter(label for label, _ in pairs)
     answers = Counter(predicted for _, predicted in pairs)
     per_class = {
@@ -130,7 +130,7 @@ def score(pairs: Sequence[tuple[str, str]], families: Sequence[Family] | None = 
     }
     classes = list(per_class.values())
     accuracy = Estimate.of(
-        sum(cells[name, name] for name in supports) / len(pairs), effective_count(families)
+        sum(cells[name, name] for name in supports) / len(pairs), effective_sample_size(families)
     )
 
     def weighted(values: list[float]) -> Figure:
