@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from nestling.core.settings.training import Training
-from tests.train_job.tiny import WIDTH, loader
+from tests.train_job.tiny import WIDTH, port
 from training.data.channels import ImageReader
 from training.finetune.batches import Batches
 from training.finetune.steps import DistributedTrainer, TunableClassifier
@@ -19,7 +19,7 @@ def one_step(channels, strategy=None, half_precision=False, gain=1.0):
     strategy, settings = strategy or tf.distribute.get_strategy(), Training(batch_size=15, learning_rate=0.01)
     head = LinearHead("embedding", np.eye(WIDTH, 2, dtype=np.float32), np.zeros(2, np.float32))
     with strategy.scope():
-        backbone = loader(gain)("tiny", None, 224)
+        backbone = port(None, 224, gain)
         network = TunableClassifier(
             backbone, 1, head, np.zeros(WIDTH, np.float32), np.ones(WIDTH, np.float32)
         )

@@ -7,17 +7,20 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
-import onnx
 from PIL import Image
+from safetensors.numpy import save_file
 
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span
+from nestling.core.models.backbones import BACKBONES, BackboneSpec
 from nestling.core.runs.diagnostics import Diagnostics
 from nestling.core.settings import merge, resolve
 from nestling.serving.images import Preprocessing, resize
-from training.backbones.prepared import BackboneRecord, Embedder
+from training.backbones.prepared import Embedder
 from training.diagnostics.history import TrainingHistory
 from training.finetune.loop import Checkpoint
 from training.train_job.main import main
@@ -25,41 +28,38 @@ from training.train_job.main import main
 ROOT = Path(__file__).parents[2]
 CLASSES = ["across", "down é"]
 WIDTH = 8
+TINY = BackboneSpec("nestling/tiny", "0", "tests.train_job.tiny:port", gflop=0.001, outputs=("embedding",))
 FINETUNE = {"mode": "finetune", "unfreeze_blocks": 2, "learning_rate": 0.02, "epochs": 4, "augment": ["flip"]}
 
 
-def loader(gain=1.0):
-    """Three random blocks. The last multiplies the gradient by `gain`, and changes nothing else."""
+def port(weights, size, gain=1.0):
+    """Three random blocks, with no taps. The pooling multiplies the gradient by `gain`, and nothing else."""
+    import keras
+    import tensorflow as tf
 
-    def load(name, weights, size):
-        import keras
-        import tensorflow as tf
+    from training.backbones.network import Backbone, Pretrained
 
-        from training.backbones.network import Backbone, Pretrained
+    class Stem(Pretrained):
+        def call(self, image):
+            return image[:, 7::14, 7::14]
 
-        class Stem(Pretrained):
-            def call(self, image):
-                return image[:, 7::14, 7::14]
+    class Block(Pretrained):
+        def __init__(self, inputs, seed):
+            super().__init__()
+            values = np.random.default_rng(seed).normal(0, (9 * inputs) ** -0.5, (3, 3, inputs, WIDTH))
+            # Nearly alike in every place, so that it starts almost blind to direction.
+            self.kernel = self.variable((0.1 * values + values[1, 1] / 3).astype(np.float32))
 
-        class Block(Pretrained):
-            def __init__(self, inputs, seed):
-                super().__init__()
-                values = np.random.default_rng(seed).normal(0, (9 * inputs) ** -0.5, (3, 3, inputs, WIDTH))
-                # Nearly alike in every place, so that it starts almost blind to direction.
-                self.kernel = self.variable((0.1 * values + values[1, 1] / 3).astype(np.float32))
+        def call(self, features):
+            return tf.tanh(tf.nn.conv2d(features, self.kernel, 1, "SAME"))
 
-            def call(self, features):
-                return tf.tanh(tf.nn.conv2d(features, self.kernel, 1, "SAME"))
+    class Pool(keras.layers.Layer):
+        def call(self, features):
+            pooled = tf.reduce_mean(features * features, axis=(1, 2))
+            fixed = tf.stop_gradient(pooled)
+            return pooled if gain == 1 else fixed + gain * (pooled - fixed)
 
-        class Pool(keras.layers.Layer):
-            def call(self, features):
-                pooled = tf.reduce_mean(features * features, axis=(1, 2))
-                fixed = tf.stop_gradient(pooled)
-                return pooled if gain == 1 else fixed + gain * (pooled - fixed)
-
-        return Backbone(Stem(), [Block(3, 0), Block(WIDTH, 1), Block(WIDTH, 2)], Pool())
-
-    return load
+    return Backbone(Stem(), [Block(3, 0), Block(WIDTH, 1), Block(WIDTH, 2)], Pool())
 
 
 def stripes(label, chance):
@@ -68,13 +68,13 @@ def stripes(label, chance):
 
 
 def write_channels(folder, counts, truthful=True):
-    from training.backbones.export import export
+    from training.backbones.export import prepare_backbone
 
-    for name in ("dataset", "backbone", "pixels"):
+    for name in ("dataset", "weights", "pixels"):
         (folder / name).mkdir()
-    onnx.save(export(loader()("tiny", None, 224), Preprocessing()), folder / "backbone/backbone.onnx")
-    record = BackboneRecord(name="tiny", origin="test", sha256="abc", embedding_size=WIDTH)
-    (folder / "backbone/backbone.json").write_text(record.model_dump_json())
+    save_file({}, folder / "weights/model.safetensors")
+    with patch.dict(BACKBONES, tiny=TINY):
+        prepare_backbone("tiny", folder / "weights", folder / "backbone")
     embedder, chance = Embedder(folder / "backbone"), np.random.default_rng(0)
     for split, count in counts.items():
         rows, embeddings, shard = [], [], io.BytesIO()
@@ -118,7 +118,9 @@ class TinyJob:
         for name, value in self.variables.items():
             monkeypatch.setenv(name, value)
         monkeypatch.chdir(self.folder)
-        main(arguments, loader(gain))
+        monkeypatch.setitem(BACKBONES, "tiny", TINY)
+        monkeypatch.setattr(f"{__name__}.port", partial(port, gain=gain))
+        main(arguments)
         return self
 
     @contextmanager
@@ -170,4 +172,5 @@ def hosts(channels, folder, **training):
 
 
 if __name__ == "__main__":
-    main(load=loader())
+    BACKBONES["tiny"] = TINY
+    main()

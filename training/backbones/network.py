@@ -1,7 +1,6 @@
 """What the Keras ports share: a backbone is a stem, blocks and a pooling layer."""
 
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -99,7 +98,3 @@ class Backbone(keras.Model):
         for block in self.blocks:
             features = block(features)
             yield features
-
-
-# From a backbone's name, its weights file and the side of its images.
-Loader = Callable[[str, Path, int], Backbone]

@@ -11,7 +11,6 @@ from nestling.core.settings.training import TUNABLE, Training
 from nestling.core.storage.archives import digest
 from nestling.serving.outputs import EMBEDDING
 from training.backbones.export import export_backbone, load_backbone
-from training.backbones.network import Loader
 from training.cluster import Cluster
 from training.data.channels import Channels
 from training.diagnostics.monitor import TrainingMonitor
@@ -32,7 +31,6 @@ def finetune(
     settings: Training,
     heads: Sequence[LinearHead],
     monitor: TrainingMonitor,
-    load: Loader | None,
 ) -> bool:
     """Fine-tunes the backbone under `heads`. Returns whether it wrote a model, which must beat them."""
     history, preprocessing, data = monitor.history, channels.preprocessing, channels.data
@@ -46,7 +44,7 @@ def finetune(
 
     def build() -> TunableClassifier:
         weights = channels.backbone_graph.with_name(WEIGHTS_FILE)
-        backbone = (load or load_backbone)(channels.backbone.name, weights, preprocessing.size)
+        backbone = load_backbone(channels.backbone.name, weights, preprocessing.size)
         return TunableClassifier(backbone, settings.unfreeze_blocks, probe, mean, std, others)
 
     loop = _train(host, cluster, channels, settings, monitor, build)

@@ -19,6 +19,12 @@ from training.backbones.network import Backbone, Pretrained, Tensor
 from training.finetune.batches import Batches
 from training.heads.linear import LinearHead
 
+# The head already fits the training images, so with hard targets few of them would give any gradient.
+SMOOTHING = 0.1
+WEIGHT_DECAY = 0.05
+WARMUP_SHARE = 0.1
+_LOSS_SCALE = 2.0**12
+
 
 class TunableClassifier(Pretrained):
     """A backbone with its last blocks unfrozen, under the head that was trained on its embedding.
@@ -46,14 +52,14 @@ class TunableClassifier(Pretrained):
 
     def by_layer(self) -> dict[str, list[Tensor]]:
         """The variables that training changes, from the input to the output."""
-        by_layer = {name: layer.trainable_weights for name, layer in self._unfrozen}
-        return {name: found for name, found in by_layer.items() if found} | {"head": [self.kernel, self.bias]}
+        layers = {name: layer.trainable_weights for name, layer in self._unfrozen}
+        return {name: found for name, found in layers.items() if found} | {"head": [self.kernel, self.bias]}
 
     def tuned(self) -> list[Tensor]:
         return [variable for variables in self.by_layer().values() for variable in variables]
 
     def call(self, images: Tensor, dropout: Tensor = 1.0) -> Tensor:
-        """The logits. `dropout` multiplies the embedding."""
+        """Logits of shape (batch, classes). `dropout` multiplies the embedding."""
         outputs = self.backbone.forward_features(images)
         features = (outputs[EMBEDDING] - self._mean) / self._std
         logits = ops.matmul(features * dropout, self.kernel) + self.bias
@@ -75,13 +81,6 @@ class TunableClassifier(Pretrained):
         return LinearHead.from_standardised(
             EMBEDDING, self.kernel.numpy(), self.bias.numpy(), self._mean, self._std
         )
-
-
-# The head already fits the training images, so with hard targets few of them would give any gradient.
-SMOOTHING = 0.1
-WEIGHT_DECAY = 0.05
-WARMUP_SHARE = 0.1
-_LOSS_SCALE = 2.0**12
 
 
 class StepTotals(NamedTuple):
@@ -150,9 +149,8 @@ class DistributedTrainer:
 
     def _train_everywhere(self, batch: Any, scale: Tensor, stopping: Tensor) -> tuple[Tensor, Any]:
         totals, gradients = self._strategy.run(self._train_replica, (batch, scale, stopping))
-        return self._strategy.reduce("SUM", totals, axis=None), self._strategy.experimental_local_results(
-            gradients
-        )[0]
+        first_replicas = self._strategy.experimental_local_results(gradients)[0]
+        return self._strategy.reduce("SUM", totals, axis=None), first_replicas
 
     def _train_replica(self, batch: Any, scale: Tensor, stopping: Tensor) -> tuple[Tensor, Any]:
         images, labels, weights, dropout = batch

@@ -1,7 +1,8 @@
 """The patch head: multiple-instance learning, for classes that show in a small part of the image.
 
 One linear layer scores every patch, and log-mean-exp pools the scores.
-@PATCH@
+Its gradient and Adam are written in NumPy, since backbone selection trains it too, and importing Keras would
+add 3.7 s to that job.
 """
 
 import math

@@ -14,7 +14,6 @@ from nestling.core.settings.training import TUNABLE, Training
 from nestling.serving.images import Floats
 from nestling.serving.outputs import PATCHES
 from nestling.serving.sessions import cores
-from training.backbones.network import Loader
 from training.backbones.prepared import Embedder
 from training.cluster import Cluster
 from training.data.channels import Channels
@@ -32,7 +31,6 @@ def train(
     channels: Channels,
     monitor: TrainingMonitor,
     arguments: Sequence[str],
-    load: Loader | None,
 ) -> None:
     data, (settings, l2) = channels.data, _with_hyperparameters(channels.plan.settings.training, arguments)
     probe = LinearProbe(data, l2, settings.label_smoothing, cluster)
@@ -51,7 +49,7 @@ def train(
         start = selected.fit(data.train)
         logits = _validation_logits(channels, start)
         history.temperature, history.validation = data.task.calibrate(logits, data.labels[data.validation])
-        if finetune(host, cluster, channels, settings, start, monitor, load):
+        if finetune(host, cluster, channels, settings, start, monitor):
             return
     else:
         for epoch in curves.epochs:

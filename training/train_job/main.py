@@ -4,7 +4,6 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from nestling.core.errors import NestlingError
 from training.data.channels import Channels
@@ -13,15 +12,11 @@ from training.tracking import track
 from training.train_job.outputs import recording
 from training.train_job.user_script import run_script
 
-if TYPE_CHECKING:
-    from training.backbones.network import Loader
 
-
-def main(arguments: Sequence[str] | None = None, load: "Loader | None" = None) -> None:
-    """`load` builds the backbone to fine-tune, if that is not one of the ports."""
+def main(arguments: Sequence[str] | None = None) -> None:
     unquote_hyperparameters()
     try:
-        _train(TrainingHost.from_environment(), sys.argv[1:] if arguments is None else arguments, load)
+        _train(TrainingHost.from_environment(), sys.argv[1:] if arguments is None else arguments)
     except StoppedError:
         # Ending by the signal tells whoever sent it that the job was interrupted, and did not fail.
         signal.raise_signal(signal.SIGTERM)
@@ -29,7 +24,7 @@ def main(arguments: Sequence[str] | None = None, load: "Loader | None" = None) -
         raise SystemExit(str(error)) from error
 
 
-def _train(host: TrainingHost, arguments: Sequence[str], load: "Loader | None") -> None:
+def _train(host: TrainingHost, arguments: Sequence[str]) -> None:
     with (
         track(channel("plan"), chief=host.chief, checkpoints=host.checkpoints) as tracker,
         recording(host) as monitor,
@@ -48,8 +43,4 @@ def _train(host: TrainingHost, arguments: Sequence[str], load: "Loader | None") 
             from training.train_job.builtin import train
 
             with Cluster.joined() as cluster:
-                train(host, cluster, channels, monitor, arguments, load)
-
-
-if __name__ == "__main__":
-    main()
+                train(host, cluster, channels, monitor, arguments)

@@ -17,7 +17,7 @@ CrossEntropy = Callable[[Array, Array], tuple[Array, Array]]
 _INVERSE_TEMPERATURES = (0.05, 20.0)
 
 
-class Scaling(NamedTuple):
+class LogitScaling(NamedTuple):
     scales: NDArray[np.float64]
     """Each model's inverse temperature."""
     bias: NDArray[np.float64]
@@ -38,7 +38,7 @@ def fit_scaling(
     bias: Array | None = None,
     prior: float = 0,
     tolerance: float = 1e-7,
-) -> Scaling:
+) -> LogitScaling:
     """The scales, within `bounds`, and the bias that minimise the weighted cross-entropy.
 
     `logits` has shape (models, images, classes), `targets` (images, classes) and `weights` (images,).
@@ -48,14 +48,14 @@ def fit_scaling(
     start = np.r_[np.full(models, 1 / models), np.zeros(classes) if bias is None else bias]
 
     def objective(values: Array) -> tuple[float, Array]:
-        losses, gradients = cross_entropy(Scaling(*np.split(values, [models])).apply(logits), targets)
+        losses, gradients = cross_entropy(LogitScaling(*np.split(values, [models])).apply(logits), targets)
         gradients, moved = gradients * weights[:, None], values - start
         gradient = np.r_[np.tensordot(logits, gradients, 2), gradients.sum(axis=0)]
         return float(losses @ weights) + prior * (moved @ moved) / 2, gradient + prior * moved
 
     limits = [bounds] * models + [(0, 0) if bias is None else (None, None)] * classes
     best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=limits, tol=tolerance).x
-    return Scaling(best[:models], best[models:])
+    return LogitScaling(best[:models], best[models:])
 
 
 def fit_temperature(logits: Array, targets: Array, cross_entropy: CrossEntropy) -> float:

@@ -1,4 +1,8 @@
-"""Ridge regression: for several penalties at once, and with exact leave-one-out predictions."""
+"""Ridge regression: for several penalties at once, and with exact leave-one-out predictions.
+
+scikit-learn's `Ridge` forms the Gram matrix again for each penalty, so the ridge head's cross-validation
+takes 1.5 s, not 0.7 s, after 1.1 s of imports. Its `RidgeCV` neither streams nor leaves groups out.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""What a model is made from: the one table of backbones, and the recipe that builds on one of them."""
+"""The table of pretrained backbones, and a backbone configuration: one of them at an input size."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -77,7 +77,7 @@ def backbone_named(name: str) -> BackboneSpec:
 
 
 class Recipe(BaseModel):
-    """The pass that is made over each image. Train then chooses the heads that read it."""
+    """A backbone configuration: a backbone and its input size. Train chooses the heads that read it."""
 
     model_config = ConfigDict(frozen=True)
 

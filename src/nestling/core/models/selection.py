@@ -14,7 +14,7 @@ from nestling.core.storage.documents import Document
 SELECTION_FILE = "recipe.json"
 
 HeadName = Literal["probe", "means", "blocks", "patches"]
-# From the simplest.
+# From the simplest: the linear probe, the LDA head, the multi-layer ridge head and the patch head.
 HEADS: dict[HeadName, str] = {
     "probe": "a linear probe on the last block",
     "means": "a head on the classes' means",
@@ -44,12 +44,12 @@ class HeadTrial(BaseModel):
 
 
 class BackboneTrial(HeadTrial):
-    """A pass, with the heads that it was judged by."""
+    """A backbone configuration, with the heads that it was judged by."""
 
     backbone: str
     size: int
     cost: float
-    """Its arithmetic for an image, as a multiple of the balanced pass's."""
+    """Its arithmetic for an image, as a multiple of the default configuration's."""
     kept: bool
 
     @property
@@ -58,7 +58,7 @@ class BackboneTrial(HeadTrial):
 
 
 class BackboneSelection(Document):
-    """`passes.json`."""
+    """`passes.json`: the backbone configurations that were compared."""
 
     prefer: Preference
     why: str
@@ -72,7 +72,7 @@ class BackboneSelection(Document):
 
 
 class Choice(Document):
-    """`recipe.json`."""
+    """`recipe.json`: the heads that were compared, and the model that was kept."""
 
     backbone: str
     size: int
@@ -118,21 +118,21 @@ def sample_size(rows: Collection[Row]) -> int:
 
 
 def selection_sample(rows: Collection[Row]) -> set[str]:
-    """The URIs that the passes are compared on. `rows` are those of train and validation."""
+    """The URIs that the configurations are compared on. `rows` are those of train and validation."""
     return balanced_sample(rows, sample_size(rows))
 
 
 def describe_selection_cost(
-    settings: Settings, passes: Collection[Recipe], first: Recipe, rows: Collection[Row]
+    settings: Settings, configs: Collection[Recipe], first: Recipe, rows: Collection[Row]
 ) -> str:
-    """`first` is the pass that every image takes before the split."""
-    others, sample = [recipe for recipe in passes if recipe != first], sample_size(rows)
-    least = len(rows) * first.gflop + sample * sum(recipe.gflop for recipe in others)
-    most = least + (len(rows) - sample) * max(recipe.gflop for recipe in others)
+    """`first` is the configuration that embeds every image before the split."""
+    others, sample = [config for config in configs if config != first], sample_size(rows)
+    least = len(rows) * first.gflop + sample * sum(config.gflop for config in others)
+    most = least + (len(rows) - sample) * max(config.gflop for config in others)
     balanced = len(rows) * settings.model.recipe.gflop
-    more = f", or up to {most / balanced:.1f} times if another pass wins" if sample < len(rows) else ""
+    more = f", or up to {most / balanced:.1f} times if another one wins" if sample < len(rows) else ""
     return (
         f"As model.prefer is {settings.model.prefer}, the {len(rows):,} images go through {first}, and up to "
         f"{sample:,} of them through {' and '.join(map(str, others))} too. That takes about "
-        f"{least / balanced:.1f} times as long as a balanced run's pass{more}. Cached images cost nothing."
+        f"{least / balanced:.1f} times as long as in a balanced run{more}. Cached images cost nothing."
     )
