@@ -1,6 +1,6 @@
 import pytest
 
-from nestling.client.mlflow_variables import mlflow_overrides
+from nestling.client.arguments import mlflow_overrides
 from nestling.core.errors import InputError
 from nestling.core.settings import resolve
 

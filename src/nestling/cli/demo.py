@@ -6,7 +6,7 @@ import typer
 
 from nestling.cli.invocation import Invocation
 from nestling.cli.options import OutputFolder
-from nestling.cli.run_text import outcome
+from nestling.cli.runs import outcome
 from nestling.cli.tables import table
 from nestling.client.demo import PROJECT
 from nestling.core.tasks.text import percent

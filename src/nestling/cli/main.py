@@ -54,8 +54,10 @@ COMMANDS = {
         "predictions", "Predictions", "Show where a class is seen, and the likest training images."
     ),
     "label": Command("predictions", "Predictions", "Label a folder or an S3 prefix with a batch job."),
-    "watch": Command("traffic", "Predictions", "Check the captured traffic since the last check for drift."),
-    "suggest": Command("traffic", "Predictions", "Choose the images that are most worth labelling next."),
+    "watch": Command(
+        "predictions", "Predictions", "Check the captured traffic since the last check for drift."
+    ),
+    "suggest": Command("predictions", "Predictions", "Choose the images that are most worth labelling next."),
     "endpoint": Command("predictions", "Predictions", "Show how to call the endpoint, or stop or start it."),
     "settings": Command("stack", "Stack", "Show or change a project's settings."),
     "up": Command("stack", "Stack", "Start the local stack."),

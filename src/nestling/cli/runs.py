@@ -1,9 +1,12 @@
-"""Commands that start, list, steer and report on runs."""
+"""Commands that start, list, steer and report on runs, and a run in words."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
 
 from nestling import Run
 from nestling.cli.invocation import Invocation
@@ -17,11 +20,16 @@ from nestling.cli.options import (
     Wait,
     read_overrides,
 )
-from nestling.cli.run_text import details, outcome
-from nestling.cli.tables import table
-from nestling.client.progress import status
-from nestling.core.tasks.text import percent
+from nestling.cli.tables import heading, table, titled_table
+from nestling.client.progress import bullets, status, step_line
+from nestling.client.runs import RunDetails
+from nestling.core.dataset.rows import Suspect
+from nestling.core.dataset.splits import SplitName
+from nestling.core.models.selection import BackboneSelection, Choice, HeadTrial
+from nestling.core.tasks.text import TASK_TEXTS, TaskText, percent
 from nestling.core.wording import measure_of
+
+SHOWN = 10
 
 
 def run(
@@ -61,7 +69,7 @@ def show(
 ) -> None:
     """--json holds the whole data report and label audit."""
     found = cli.connect().show(run_id, wait=wait)
-    cli.result(found, *details(found), "", *outcome(found, cli))
+    cli.result(found, *_details(found), "", *outcome(found, cli))
 
 
 def logs(
@@ -120,3 +128,116 @@ def report(
         run_ids or [], output, tuning_jobs=tuning_jobs or [], trials_only=trials_only
     )
     cli.result(written, f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB).")
+
+
+def outcome(run: Run, cli: Invocation) -> list[RenderableType]:
+    version = f" as version {run.version}" if run.version else ""
+    lines: list[RenderableType] = [Text.assemble(f"Run {run.id}: ", status(run.status), version)]
+    if run.reused:
+        lines.append(
+            f"Nothing has changed since run {run.reused}, so this is its result. --force trains again."
+        )
+    elif run.trained_by:
+        lines.append(f"It judged the model of run {run.trained_by} again, as nothing that shapes it changed.")
+    lines += bullets([*run.reasons, *([run.recipe.summary] if run.recipe else []), *run.notes])
+    if run.status == "running":
+        lines += bullets(filter(None, [run.estimate.summary if run.estimate else "", run.forecast]))
+    if run.override:
+        lines += bullets([f"{run.override.by} overruled the gate: {run.override.reason}"])
+    lines += (Text(line, "yellow") for line in bullets(run.warnings))
+    if run.pruned:
+        return [*lines, f"It was pruned on {run.pruned:%Y-%m-%d}: its report stays, and its model has gone."]
+    advice = {
+        "running": f"To follow it: nestling show {run.id} --wait",
+        "failed": f"Once the cause is mended, to go on from the finished work: nestling retry {run.id}",
+        "cancelled": f"To go on from the finished work: nestling retry {run.id}",
+        "declined": f'To register it anyway: nestling register {run.id} --reason "..."',
+    }
+    return lines + ([advice[run.status] + cli.stack_flag] if run.status in advice else [])
+
+
+def _details(run: RunDetails) -> list[RenderableType]:
+    report, best, text = run.data_report, run.best_trial, TASK_TEXTS[run.task]
+    lines: list[RenderableType] = [f"Manifest  {run.manifest.uri}", *_figures(run)]
+    if best:
+        lines.append(f"Tuning    best trial {best}")
+    if run.tracking.mlflow:
+        lines.append(f"MLflow    run {run.tracking.mlflow.run_id}")
+    lines += ["", *(step_line(s.name, s.status, s.seconds, s.cached) for s in run.steps)]
+    for each in text.score_tables(run.scores, "test images") if run.scores else []:
+        lines += titled_table(each)
+    if passes := run.recipe and run.recipe.passes:
+        lines += [
+            "",
+            f"The passes that were tried, on {passes.images:,} held-out images",
+            _backbone_trials(text, passes),
+        ]
+    if run.recipe and len(run.recipe.tried) > 1:
+        lines += [
+            "",
+            f"What was tried, on {run.recipe.images:,} held-out images",
+            _head_trials(text, run.recipe),
+        ]
+    if report and report.problems:
+        lines += ["", heading("Data report", sum(report.counts.values()), SHOWN)]
+        lines += bullets(map(str, report.problems[:SHOWN]))
+    if report and report.suspects:
+        lines += ["", heading("Labels that may be wrong", len(report.suspects), SHOWN)]
+        lines.append(_suspects(text, report.suspects[:SHOWN]))
+    if report and report.outliers:
+        lines += ["", heading("Images unlike the rest", len(report.outliers), SHOWN)]
+        lines += bullets(f"line {o.line}: {o.uri.rpartition('/')[2]}" for o in report.outliers[:SHOWN])
+    return lines
+
+
+def _figures(run: RunDetails) -> list[str]:
+    lines = []
+    if any(run.splits.values()):
+        lines.append(f"Images    {_by_split(run.splits)}")
+    if run.families and run.families != run.splits:
+        lines.append(f"Objects   {_by_split(run.families)}")
+    interval = " (95% interval {} to {})".format(*map(percent, run.interval)) if run.interval else ""
+    if run.accuracy is not None:
+        lines += TASK_TEXTS[run.task].score_lines(percent(run.accuracy) + interval, run.scores)
+    return lines
+
+
+def _head_trials(text: TaskText, recipe: Choice) -> Table:
+    rows = (
+        (
+            " + ".join(each.heads) + (" (kept)" if each.heads == recipe.heads else ""),
+            *_scores(text, each).values(),
+        )
+        for each in recipe.tried
+    )
+    return table(["heads", *_scores(text, recipe.tried[0])], rows)
+
+
+def _backbone_trials(text: TaskText, passes: BackboneSelection) -> Table:
+    rows = (
+        (
+            f"{each.recipe}{' (kept)' if each.kept else ''}",
+            f"{each.cost:.1f}",
+            " + ".join(each.heads),
+            *_scores(text, each).values(),
+        )
+        for each in passes.tried
+    )
+    return table(["pass", "cost", "heads", *_scores(text, passes.tried[0])], rows)
+
+
+def _by_split(counts: dict[SplitName, int]) -> str:
+    return ", ".join(f"{count:,} {split}" for split, count in counts.items())
+
+
+def _scores(text: TaskText, trial: HeadTrial) -> dict[str, str]:
+    metrics = {name: percent(share) for name, share in text.trial_metrics(trial).items()}
+    return metrics | {"loss": f"{trial.loss:.3f}"}
+
+
+def _suspects(text: TaskText, suspects: list[Suspect]) -> Table:
+    rows = (
+        (s.line, s.uri.rpartition("/")[2], *text.suspect_cells(s).values(), percent(s.score))
+        for s in suspects
+    )
+    return table(["line", "image", *text.suspect_cells(suspects[0]), "chance"], rows)

@@ -1,10 +1,13 @@
-"""Reading the arguments that methods share. Each is checked before a stack is started for it."""
+"""Reading the arguments that methods share, and MLflow's variables. All are checked before a stack starts."""
 
+import io
+import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from dotenv import dotenv_values
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from nestling.core.errors import InputError
@@ -16,6 +19,12 @@ Overrides = Mapping[str, Any] | PathLike | None
 """Settings under dotted keys, in nested tables, or in the TOML file at a path."""
 Images = PathLike | bytes | Iterable[PathLike | bytes]
 """Image files, folders of them, or images' bytes: one, or several."""
+_MLFLOW_SETTINGS = {
+    "MLFLOW_EXPERIMENT_NAME": "experiment",
+    "MLFLOW_RUN_ID": "run_id",
+    "MLFLOW_NESTED_RUN": "nested",
+}
+_SQLITE = "sqlite:///"
 
 
 def read_settings(given: Overrides) -> Layer:
@@ -93,3 +102,39 @@ def collect_images(images: Images) -> list[Path | bytes]:
     if not found:
         raise InputError("There are no images to ask about. Give at least one.")
     return found
+
+
+def mlflow_overrides(environment: Mapping[str, str] = os.environ, dotenv: Path = Path(".env")) -> Layer:
+    """MLflow's variables as settings for one run. The shell wins over the file, and a run's own over both."""
+    text = dotenv.read_text(encoding="utf-8-sig", errors="replace") if dotenv.is_file() else ""
+    from_file = dotenv_values(stream=io.StringIO(text))
+    given = {name: value for name, value in {**from_file, **environment}.items() if value}
+    tracking: Layer = {setting: given[name] for name, setting in _MLFLOW_SETTINGS.items() if name in given}
+    if uri := given.get("MLFLOW_TRACKING_URI"):
+        tracking["uri"] = _absolute_uri(uri)
+    if tags := given.get("MLFLOW_TAGS"):
+        tracking["tags"] = _mlflow_tags(tags)
+    layer = {"tracking": tracking} if tracking else {}
+    check_layer(layer, "The MLFLOW_ variables")
+    return layer
+
+
+def _absolute_uri(uri: str) -> str:
+    """Jobs run in another folder."""
+    if uri.startswith(_SQLITE):
+        return f"{_SQLITE}{Path(uri.removeprefix(_SQLITE)).absolute()}"
+    if "://" in uri or uri.startswith(("arn:", "databricks")):
+        return uri
+    return Path(uri.removeprefix("file:")).expanduser().absolute().as_uri()
+
+
+def _mlflow_tags(text: str) -> dict[str, str]:
+    try:
+        return {
+            name: value if isinstance(value, str) else json.dumps(value)
+            for name, value in json.loads(text).items()
+        }
+    except (ValueError, AttributeError) as error:
+        raise InputError(
+            f'MLFLOW_TAGS must be a JSON object, such as {{"team": "vision"}}. It is {text!r:.100}.'
+        ) from error

@@ -1,9 +1,10 @@
-"""Labelling images with a version, and choosing those that people should label next (active learning)."""
+"""The labelling loop: batch predictions, drift checks, and suggestions of what to label (active learning)."""
 
 import os
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from pathlib import Path
 
 from nestling.aws.bucket import Bucket
@@ -16,20 +17,23 @@ from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
 from nestling.core.labels.locating import is_writable
 from nestling.core.results import Result, WorkResult
+from nestling.core.settings import Layer
 from nestling.core.storage.layout import ProjectKeys, S3Uri
 from nestling.core.tasks import DEFAULT_TASK
-from nestling.core.traffic.documents import SuggestedImage
-from nestling.core.traffic.keys import is_kept
+from nestling.core.traffic.documents import DriftCheck, SuggestedImage
+from nestling.core.traffic.keys import CheckKeys, is_kept
 from nestling.pipeline import batch as batches
 from nestling.pipeline.batch import MAX_IMAGES
 from nestling.pipeline.dataset import submit
 from nestling.pipeline.services import Services
-from nestling.pipeline.watch import captures, suggestions
+from nestling.pipeline.watch import captures, checks, labels, suggestions
+from nestling.pipeline.watch.captures import given_labels
 from nestling.pipeline.watch.suggestions import MAX_COUNT
 
 PREDICTIONS, MANIFEST = "predictions.csv", "model-labelled.manifest"
 MISNAMED = batches.BatchAnswer("", error="Its path holds a control character, or is not text. Rename it.")
 SUGGESTIONS, TASKS, INTERFACE = "suggestions.csv", "label-studio.json", "label-studio.xml"
+FEWEST = checks.FEWEST
 
 
 class Unlabelled(Result):
@@ -48,6 +52,42 @@ class Labelled(WorkResult):
     @property
     def failure(self) -> str | None:
         return self.job_failure
+
+
+class FindingSummary(Result):
+    kind: str
+    reason: str
+    size: float
+    """A ratio for a plain measure, and otherwise a share of the traffic."""
+
+
+class LastCheck(Result):
+    created: datetime
+    images: int
+    reasons: list[str]
+
+
+class TrafficCheck(Result):
+    BRIEF = ("version", "checked", "images", "drifted", "reasons", "classes", "live_accuracy")
+    version: int
+    checked: bool
+    """False if too few images were new. They then wait for the next check."""
+    images: int
+    drifted: bool
+    reasons: list[str]
+    findings: list[FindingSummary]
+    classes: dict[str, int]
+    """How many images got each answer."""
+    expected: dict[str, float]
+    """Each answer's share of the version's held-out images."""
+    measures: dict[str, float]
+    unknown: int
+    review: int
+    examples: str | None
+    """The S3 URI of one picture of the images that show the drift best."""
+    live_accuracy: labels.LiveAccuracy | None
+    last: LastCheck | None
+    """The newest check, if this was none. The schedule may have got there first."""
 
 
 class Suggestion(Result):
@@ -78,7 +118,7 @@ class Suggestions(Result):
 
 
 class LabellingMethods(ProjectClient):
-    """Batch labelling, and suggestions."""
+    """Labelling in batches, watching the traffic, and suggesting images to label."""
 
     @translate_errors
     def label(
@@ -86,18 +126,13 @@ class LabellingMethods(ProjectClient):
     ) -> Labelled:
         """Label a folder or an S3 prefix with a batch job, by the live version unless one is named."""
         source, folder = os.fspath(source), empty_folder(output)
-        files = [] if source.startswith("s3://") else find_images(Path(source))
-        if len(files) > batches.MAX_IMAGES:
-            raise InputError(
-                f"{source} holds over {batches.MAX_IMAGES:,} images. Label its subfolders one by one."
-            )
+        files = _local_images(source, "Label")
         services = self._session.open()
         live = services.projects.history(services.projects.require(self.name)).last_live
         if version is None and live is None:
             raise InputError(f"No version of {self.name} has been live. Name one with --version.")
         version = services.registry.version(self.name, version or (live.version if live else 0)).number
-        overrides = {"processing": {"instances": instances}} if instances else {}
-        settings = services.projects.settings(self.name, overrides)
+        settings = services.projects.settings(self.name, _on_hosts(instances))
 
         prefix, images, names = _locate(self._session, services, self.name, source, files)
         with self._session.progress.status("Starting the job") as say:
@@ -130,6 +165,38 @@ class LabellingMethods(ProjectClient):
         )
 
     @translate_errors
+    def watch(self) -> TrafficCheck:
+        """Check the traffic that has been captured since the last check for drift."""
+        services = self._session.open()
+        release, _ = captures.live_version(services, services.projects.require(self.name))
+        with job_status(self._session, services) as waiting:
+            found = checks.watch(services, self.name, waiting)
+        bucket, last = services.bucket, None
+        if isinstance(found, int):
+            for id in checks.state_of(services, self.name).checks[-1:]:
+                last = bucket.find(CheckKeys(self.name, id).result, DriftCheck)
+            if not (release.capture or found or last):
+                raise InputError(captures.how_to_capture(self.name))
+        check = (
+            found
+            if isinstance(found, DriftCheck)
+            else DriftCheck(id="", version=release.version, images=found)
+        )
+        measured = labels.live_accuracy(labels.newest(bucket, self.name), given_labels(bucket, self.name))
+        return TrafficCheck(
+            **check.model_dump(
+                include={"version", "images", "classes", "expected", "measures", "unknown", "review"}
+            ),
+            checked=isinstance(found, DriftCheck),
+            drifted=bool(check.findings),
+            reasons=check.reasons,
+            findings=[FindingSummary.from_record(each) for each in check.findings],
+            examples=bucket.uri(CheckKeys(self.name, check.id).examples) if check.findings else None,
+            live_accuracy=next((m for m in measured if m.version == check.version), None),
+            last=LastCheck.from_record(last) if last else None,
+        )
+
+    @translate_errors
     def suggest(
         self,
         source: PathLike | None = None,
@@ -142,16 +209,10 @@ class LabellingMethods(ProjectClient):
         source, folder = None if source is None else os.fspath(source), empty_folder(output)
         if not 1 <= count <= MAX_COUNT:
             raise InputError(f"The count is {count:,}, and must be from 1 to {MAX_COUNT:,}.")
-        local = [] if source is None or source.startswith("s3://") else find_images(Path(source))
-        if len(local) > MAX_IMAGES:
-            raise InputError(
-                f"{source} holds over {MAX_IMAGES:,} images. Choose from its subfolders one by one."
-            )
+        local = _local_images(source, "Choose from") if source is not None else []
         services = self._session.open()
         captures.live_version(services, services.projects.require(self.name))
-        settings = services.projects.settings(
-            self.name, {"processing": {"instances": instances}} if instances else {}
-        )
+        settings = services.projects.settings(self.name, _on_hosts(instances))
         named, originals = None, dict[str, list[str]]()
         if source is not None:
             prefix, images, originals = _locate(self._session, services, self.name, source, local)
@@ -184,6 +245,18 @@ class LabellingMethods(ProjectClient):
             csv=folder / SUGGESTIONS,
             tasks=folder / TASKS,
         )
+
+
+def _local_images(source: str, verb: str) -> list[Path]:
+    """The images in a folder, or none for an S3 prefix. `verb` begins the advice for a folder too large."""
+    files = [] if source.startswith("s3://") else find_images(Path(source))
+    if len(files) > MAX_IMAGES:
+        raise InputError(f"{source} holds over {MAX_IMAGES:,} images. {verb} its subfolders one by one.")
+    return files
+
+
+def _on_hosts(instances: int | None) -> Layer:
+    return {"processing": {"instances": instances}} if instances else {}
 
 
 def _locate(

@@ -3,19 +3,17 @@
 import os
 from pathlib import Path
 
-from nestling.client import sources
-from nestling.client.arguments import Overrides, PathLike, read_settings
+from nestling.client.arguments import Overrides, PathLike, mlflow_overrides, read_settings
 from nestling.client.cleanup import CleanupMethods
 from nestling.client.evaluations import EvaluationMethods
 from nestling.client.export import ExportMethods
 from nestling.client.following import await_run
 from nestling.client.labelling import LabellingMethods
-from nestling.client.mlflow_variables import mlflow_overrides
 from nestling.client.pages import MlflowMethods
 from nestling.client.predictions import PredictionMethods
 from nestling.client.runs import RunMethods, conclude
 from nestling.client.session import ProjectClient, translate_errors
-from nestling.client.traffic import TrafficMethods
+from nestling.client.sources import SourceMethods, read_and_report
 from nestling.client.versions import VersionMethods
 from nestling.core.errors import InputError
 from nestling.core.settings import Settings, merge, resolve
@@ -47,14 +45,13 @@ class ProjectSettings(ProjectClient):
 
 
 class Project(
-    sources.SourceMethods,
+    SourceMethods,
     RunMethods,
     VersionMethods,
     EvaluationMethods,
     ExportMethods,
     PredictionMethods,
     LabellingMethods,
-    TrafficMethods,
     MlflowMethods,
     CleanupMethods,
 ):
@@ -81,7 +78,7 @@ class Project(
         resolved = services.projects.run_settings(self.name, overrides)
         check_settings(services, resolved)
         task, name = services.projects.task(self.name), Path(source).absolute().name
-        with sources.read_and_report(self._session, source, labels_for(task, resolved.labels)) as reading:
+        with read_and_report(self._session, source, labels_for(task, resolved.labels)) as reading:
             require_task(self.name, task, name, reading.task)
             overrides = submit.upload_local_files(services.bucket, overrides)
             with self._session.progress.counting("Uploading", len(reading.examples)) as count:

@@ -35,11 +35,8 @@ class Session:
         home: Path | None = None,
     ) -> None:
         self.stack, self.progress, self._aws = stack, progress, aws
-        self.home = (
-            Path(home or os.environ.get("NESTLING_HOME") or user_data_path("nestling"))
-            .expanduser()
-            .absolute()
-        )
+        home = home or Path(os.environ.get("NESTLING_HOME") or user_data_path("nestling"))
+        self.home = home.expanduser().absolute()
         self._services: Services | None = None
         self._opening = threading.Lock()
 

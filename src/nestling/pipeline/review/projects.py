@@ -31,7 +31,7 @@ def project_view(services: Services, project: str) -> View:
         "project": project,
         "versions": len(versions),
         "pending": [version.number for version in reversed(versions) if version.approval == "pending"],
-        "newest_run": newest and Run.of(newest).to_dict(),
+        "newest_run": newest and Run.of(newest),
         **_serving(services, project, history),
     }
 
@@ -41,8 +41,7 @@ def run_page(services: Services, project: str, paging: Paging) -> View:
         raise paging.refusal()
     found = list(islice(services.runs.newest_first(project, paging.after), paging.limit + 1))
     shown = found[: paging.limit]
-    items = [Run.of(run).to_dict() for run in shown]
-    return {"items": items, "next": position(shown[-1]) if found != shown else None}
+    return {"items": list(map(Run.of, shown)), "next": position(shown[-1]) if found != shown else None}
 
 
 def version_detail(services: Services, project: str, number: int) -> View:
@@ -54,15 +53,11 @@ def version_detail(services: Services, project: str, number: int) -> View:
     return Version.of(version, run, history.standing().get(number), serving["live"], scored).to_dict() | {
         "project": project,
         "serving": serving,
-        "seen": VersionSnapshot.of(version, history).model_dump(mode="json"),
+        "seen": VersionSnapshot.of(version, history),
         "decisions": [
-            DecisionSummary.from_record(d).to_dict()
-            for d in reversed(history.timeline())
-            if d.version == number
+            DecisionSummary.from_record(d) for d in reversed(history.timeline()) if d.version == number
         ],
-        "releases": [
-            ReleaseSummary.of(r).to_dict() for r in reversed(history.releases) if r.version == number
-        ],
+        "releases": [ReleaseSummary.of(r) for r in reversed(history.releases) if r.version == number],
     }
 
 

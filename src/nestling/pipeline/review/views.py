@@ -20,7 +20,7 @@ from nestling.pipeline.release.endpoint import live_release
 from nestling.pipeline.services import Services
 
 View = dict[str, Any]
-"""A JSON object that only the API and its pages read."""
+"""A JSON object that only the API and its pages read. The API serialises any model in it."""
 
 
 class StepSummary(Result):
