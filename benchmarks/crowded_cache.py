@@ -16,7 +16,7 @@ from benchmarks.stack import prepared_stack, profile, timed
 from nestling.analysis.splits import duplicates
 from nestling.aws.image_cache import ImageCache, Source, StoredImage
 from nestling.core.dataset.splits import Span
-from nestling.core.models.backbones import Recipe
+from nestling.core.models.backbones import BackboneConfig
 from tests.e2e.laptop import FAST, Laptop
 from tests.e2e.shapes import write_shapes
 from training.data.embedding import SHARD_IMAGES
@@ -25,7 +25,7 @@ EACH_CLASS, ROUNDS = 20, 3
 
 
 def fill_cache(laptop: Laptop, images: int) -> None:
-    cache = ImageCache(laptop.services.bucket, Recipe(backbone="resnet18").backbone_key())
+    cache = ImageCache(laptop.services.bucket, BackboneConfig(backbone="resnet18").backbone_key())
     blank = base64.b64encode(bytes(duplicates.SIZE)).decode()
     for start in range(0, images, SHARD_IMAGES):
         hashes = [hashlib.sha256(b"%d" % number).hexdigest() for number in range(start, start + SHARD_IMAGES)]

@@ -15,7 +15,7 @@ from nestling.analysis.splits.families import families_of
 from nestling.core.dataset.examples import Example
 from nestling.core.dataset.rows import Row
 from nestling.core.labels.folders import open_path
-from nestling.core.models.backbones import PROBE, Recipe
+from nestling.core.models.backbones import PROBE, BackboneConfig
 from nestling.core.models.selection import candidate_configs, selection_sample
 from nestling.core.settings import Settings
 from nestling.core.settings.schema import Labels
@@ -33,14 +33,14 @@ TASK = TASKS["single-label"]
 
 
 @lru_cache(1)
-def embedder_in(work: Path, recipe: Recipe) -> Embedder:
+def embedder_in(work: Path, recipe: BackboneConfig) -> Embedder:
     folder = work / f"{recipe.backbone}-{recipe.size}"
     if not (folder / RECORD_FILE).exists():
         prepare_backbone(recipe.backbone, None, folder, recipe.size)
     return Embedder(folder, recipe)
 
 
-def outputs_of(images: list[Path], recipe: Recipe, work: Path) -> list[dict[str, Floats]]:
+def outputs_of(images: list[Path], recipe: BackboneConfig, work: Path) -> list[dict[str, Floats]]:
     folder = work / f"{recipe.backbone}-{recipe.size}"
     files = {image: folder / f"{hashlib.sha256(image.read_bytes()).hexdigest()}.npz" for image in images}
     if new := {file: image for image, file in files.items() if not file.exists()}:
@@ -79,7 +79,7 @@ class Photos:
         return replace(data, families=np.array(families_of(data.read(FEATURES, data.all), labels, groups)))
 
     def data(
-        self, recipe: Recipe, train: Indices, validation: Indices, patched: set[str] | None = None
+        self, recipe: BackboneConfig, train: Indices, validation: Indices, patched: set[str] | None = None
     ) -> FeatureSet:
         rows, whole = np.r_[train, validation], self.whole
         seen = outputs_of([self.paths[row] for row in rows], recipe, self.work)
@@ -92,7 +92,7 @@ class Photos:
         }
         return FeatureSet(TASK, whole.classes, whole.labels[rows], whole.families[rows], vectors, patches)
 
-    def pass_for(self, rows: Indices, settings: Settings) -> Recipe:
+    def pass_for(self, rows: Indices, settings: Settings) -> BackboneConfig:
         if not (recipes := candidate_configs(settings)):
             return settings.model.recipe
         uris = selection_sample([self.rows[row] for row in rows])

@@ -4,7 +4,7 @@ import pytest
 
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.models import selection
-from nestling.core.models.backbones import Recipe
+from nestling.core.models.backbones import BackboneConfig
 from nestling.core.models.selection import BackboneSelection, Choice
 from nestling.core.settings import resolve
 from nestling.core.storage.layout import RunKeys
@@ -14,7 +14,12 @@ from tests.heads.workshop import Workshop
 from tests.pipeline.uploads import act
 from training.heads.backbone_selection import select_backbone
 
-SMALL, USUAL, LARGE, BASE = Recipe(size=112), Recipe(), Recipe(size=448), Recipe(backbone="dinov2-base")
+SMALL, USUAL, LARGE, BASE = (
+    BackboneConfig(size=112),
+    BackboneConfig(),
+    BackboneConfig(size=448),
+    BackboneConfig(backbone="dinov2-base"),
+)
 SPEED, ACCURACY = ({"model": {"prefer": prefer}} for prefer in ("speed", "accuracy"))
 SAMPLE = 30
 
@@ -39,7 +44,7 @@ def choice_of(services, run):
         ({"model": {"prefer": "accuracy", "weights": "s3://b/mine"}}, [USUAL, LARGE]),
         (
             {"model": {"prefer": "speed", "backbone": "resnet18"}},
-            [Recipe(backbone="resnet18", size=size) for size in (112, 224)],
+            [BackboneConfig(backbone="resnet18", size=size) for size in (112, 224)],
         ),
         (SPEED | {"training": {"entry_point": "mine.py", "source_dir": "s3://b/mine"}}, []),
     ],

@@ -14,7 +14,7 @@ import tensorflow as tf
 from tf2onnx.tfonnx import process_tf_graph
 
 from nestling.core.errors import NestlingError
-from nestling.core.models.backbones import SIZE, WEIGHTS_FILE, Recipe, backbone_named
+from nestling.core.models.backbones import SIZE, WEIGHTS_FILE, BackboneConfig, backbone_named
 from nestling.serving.images import Preprocessing, normalise
 from nestling.serving.sessions import open_session, ort
 from training.backbones.network import Backbone, Tensor
@@ -103,7 +103,7 @@ def load_backbone(name: str, weights_file: Path, size: int) -> Backbone:
 
 def prepare_backbone(name: str, weights_dir: Path | None, out: Path, size: int = SIZE) -> None:
     """Fills `out`, with the weights in `weights_dir` or else those on Hugging Face."""
-    preprocessing = preprocessing_for(Recipe(backbone=name, size=size))
+    preprocessing = preprocessing_for(BackboneConfig(backbone=name, size=size))
     weights_file, origin = locate(name, weights_dir)
     network = load_backbone(name, weights_file, preprocessing.size)
     model = export_backbone(network, preprocessing)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from nestling.core.models.backbones import PROBE, Recipe, backbone_named
+from nestling.core.models.backbones import PROBE, BackboneConfig, backbone_named
 from nestling.core.storage.documents import Document
 from nestling.serving.images import Floats, Pixels, Preprocessing, normalise
 from nestling.serving.outputs import EMBEDDING
@@ -22,7 +22,7 @@ class BackboneRecord(Document):
     embedding_size: int
 
 
-def preprocessing_for(config: Recipe) -> Preprocessing:
+def preprocessing_for(config: BackboneConfig) -> Preprocessing:
     backbone = backbone_named(config.backbone)
     return Preprocessing(config.size, backbone.mean, backbone.std)
 
@@ -30,7 +30,7 @@ def preprocessing_for(config: Recipe) -> Preprocessing:
 class Embedder:
     """Each call takes one core, or the host's GPU, and any number of threads may call at once."""
 
-    def __init__(self, backbone_dir: Path, config: Recipe = PROBE) -> None:
+    def __init__(self, backbone_dir: Path, config: BackboneConfig = PROBE) -> None:
         self.preprocessing = preprocessing_for(config)
         self._session = open_session(backbone_dir / GRAPH_FILE, gpu=True)
 

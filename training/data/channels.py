@@ -16,7 +16,7 @@ from nestling.analysis.arrays import Floats, Patches
 from nestling.core.dataset.patches import PATCHES_FILE, PatchIndex, features_key
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, SplitName
 from nestling.core.errors import NestlingError
-from nestling.core.models.backbones import PROBE, Recipe
+from nestling.core.models.backbones import PROBE, BackboneConfig
 from nestling.core.models.selection import HeadName
 from nestling.core.settings import Settings
 from nestling.serving.images import ImageError, Pixels, Preprocessing, decode, resize
@@ -38,7 +38,7 @@ class TrainingPlan(BaseModel):
     manifest: JsonValue
     settings: Settings
     live_heads: list[HeadName] = Field(default_factory=list)
-    passes: dict[str, Recipe] = Field(default_factory=dict)
+    passes: dict[str, BackboneConfig] = Field(default_factory=dict)
 
 
 class ImageReader:
@@ -47,7 +47,7 @@ class ImageReader:
     It holds 24 bytes and the label for each image.
     """
 
-    def __init__(self, dataset: Path, shards: Path, split: SplitName, config: Recipe = PROBE) -> None:
+    def __init__(self, dataset: Path, shards: Path, split: SplitName, config: BackboneConfig = PROBE) -> None:
         summary = _summary(dataset)
         self.preprocessing, self.task = preprocessing_for(config), TASKS[summary.task]
         self.labels = self.task.labels(_rows(dataset, split), len(summary.classes))
@@ -110,7 +110,7 @@ class Channels:
             raise NestlingError(f"The train split has no image of {', '.join(absent)}. Add some.")
 
     @property
-    def config(self) -> Recipe:
+    def config(self) -> BackboneConfig:
         return self.plan.passes.get(self.dataset.backbone_key, self.plan.settings.model.recipe)
 
     @property

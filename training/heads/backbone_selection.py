@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from nestling.core.models.backbones import Recipe
+from nestling.core.models.backbones import BackboneConfig
 from nestling.core.models.selection import BackboneSelection, BackboneTrial
 from nestling.core.settings import Settings
 from training.heads.data import FeatureSet
@@ -11,14 +11,14 @@ from training.heads.probe import LinearProbe
 from training.heads.selection import CLEAR, NOISE, cross_validate, other_trainers
 from training.tasks.task import Labels
 
-Ensembles = Mapping[Recipe, Ensemble]
+Ensembles = Mapping[BackboneConfig, Ensemble]
 
 
 def select_backbone(
-    configs: Sequence[Recipe],
-    sample: Callable[[Recipe], FeatureSet],
+    configs: Sequence[BackboneConfig],
+    sample: Callable[[BackboneConfig], FeatureSet],
     settings: Settings,
-    live: Recipe | None = None,
+    live: BackboneConfig | None = None,
 ) -> BackboneSelection:
     """`configs` start with the cheapest. `sample` is called once for each, and gives the same images."""
     prefer, usual, training = settings.model.prefer, settings.model.recipe, settings.training
@@ -49,7 +49,9 @@ def _fixes_l2(settings: Settings) -> bool:
     return "l2" in training.hyperparameters or (tuning.trials > 1 and "l2" in tuning.space(training))
 
 
-def _for_speed(ensembles: Ensembles, families: Labels, live: Recipe | None) -> tuple[Recipe, str]:
+def _for_speed(
+    ensembles: Ensembles, families: Labels, live: BackboneConfig | None
+) -> tuple[BackboneConfig, str]:
     """The small image size, unless it is worse than a plain probe at the usual size."""
     cheap, usual = ensembles
     gap, probe = (
@@ -65,7 +67,9 @@ def _for_speed(ensembles: Ensembles, families: Labels, live: Recipe | None) -> t
     return usual, f"At {cheap.size} px the model was worse than {probe}."
 
 
-def _for_accuracy(ensembles: Ensembles, families: Labels, live: Recipe | None) -> tuple[Recipe, str]:
+def _for_accuracy(
+    ensembles: Ensembles, families: Labels, live: BackboneConfig | None
+) -> tuple[BackboneConfig, str]:
     """The cheapest configuration within one standard error of the best."""
     best = min(ensembles, key=lambda config: ensembles[config].loss)
     gaps = {config: each.worse_than(ensembles[best], families) for config, each in ensembles.items()}

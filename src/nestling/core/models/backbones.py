@@ -76,7 +76,7 @@ def backbone_named(name: str) -> BackboneSpec:
     return BACKBONES[name]
 
 
-class Recipe(BaseModel):
+class BackboneConfig(BaseModel):
     """A backbone configuration: a backbone and its input size. Train chooses the heads that read it."""
 
     model_config = ConfigDict(frozen=True)
@@ -109,4 +109,4 @@ class Recipe(BaseModel):
         return f"{self.backbone}-{digest(weights_etag, edition, *shape.items())[:10]}"
 
 
-PROBE = Recipe()
+PROBE = BackboneConfig()

@@ -7,7 +7,7 @@ from pydantic import BaseModel, computed_field
 
 from nestling.core.dataset.patches import balanced_sample
 from nestling.core.dataset.rows import Row
-from nestling.core.models.backbones import SIZE, Preference, Recipe
+from nestling.core.models.backbones import SIZE, BackboneConfig, Preference
 from nestling.core.settings import Settings
 from nestling.core.storage.documents import Document
 
@@ -53,8 +53,8 @@ class BackboneTrial(HeadTrial):
     kept: bool
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(backbone=self.backbone, size=self.size)
+    def recipe(self) -> BackboneConfig:
+        return BackboneConfig(backbone=self.backbone, size=self.size)
 
 
 class BackboneSelection(Document):
@@ -67,7 +67,7 @@ class BackboneSelection(Document):
     """How many of the train and validation images the scores are from."""
 
     @property
-    def kept(self) -> Recipe:
+    def kept(self) -> BackboneConfig:
         return next(each.recipe for each in self.tried if each.kept)
 
 
@@ -85,8 +85,8 @@ class Choice(Document):
     """How the backbone and size were chosen, if `model.prefer` left them open."""
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(backbone=self.backbone, size=self.size)
+    def recipe(self) -> BackboneConfig:
+        return BackboneConfig(backbone=self.backbone, size=self.size)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -100,16 +100,16 @@ LARGER = "dinov2-base"
 PER_CLASS, FEWEST, MOST = 15, 240, 750
 
 
-def candidate_configs(settings: Settings) -> list[Recipe]:
+def candidate_configs(settings: Settings) -> list[BackboneConfig]:
     """From the cheapest, or none if there is no choice. Only the layers know that a backbone was named."""
     model, usual = settings.model, settings.model.recipe
     if model.prefer == "balanced" or settings.training.entry_point:
         return []
     if model.prefer == "speed":
-        return [Recipe(backbone=usual.backbone, size=SIZE // 2), usual]
+        return [BackboneConfig(backbone=usual.backbone, size=SIZE // 2), usual]
     named = "backbone" in model.model_fields_set or model.weights
-    larger = [] if named else [Recipe(backbone=LARGER)]
-    return [usual, *larger, Recipe(backbone=usual.backbone, size=SIZE * 2)]
+    larger = [] if named else [BackboneConfig(backbone=LARGER)]
+    return [usual, *larger, BackboneConfig(backbone=usual.backbone, size=SIZE * 2)]
 
 
 def sample_size(rows: Collection[Row]) -> int:
@@ -123,7 +123,7 @@ def selection_sample(rows: Collection[Row]) -> set[str]:
 
 
 def describe_selection_cost(
-    settings: Settings, configs: Collection[Recipe], first: Recipe, rows: Collection[Row]
+    settings: Settings, configs: Collection[BackboneConfig], first: BackboneConfig, rows: Collection[Row]
 ) -> str:
     """`first` is the configuration that embeds every image before the split."""
     others, sample = [config for config in configs if config != first], sample_size(rows)

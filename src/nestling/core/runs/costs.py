@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from nestling.core.models.backbones import Recipe
+from nestling.core.models.backbones import BackboneConfig
 from nestling.core.settings import Settings
 
 # A job waits about this long for its host. The wait is billed only in part, and is counted whole.
@@ -40,7 +40,7 @@ class _Job(NamedTuple):
     minutes: float
 
 
-def estimate(settings: Settings, recipe: Recipe, images: int, new: int, prepared: bool) -> RunCost:
+def estimate(settings: Settings, recipe: BackboneConfig, images: int, new: int, prepared: bool) -> RunCost:
     """`prepared` says that the stack has the backbone."""
     processing, training, millions = settings.processing, settings.training, images / 1e6
     embedding, splitting = _embedding_minutes(settings, recipe, new), SPLIT_MINUTES * millions
@@ -77,7 +77,7 @@ def _not_estimated(settings: Settings) -> list[str]:
     return [name for name, applies in work.items() if applies]
 
 
-def _too_slow(settings: Settings, recipe: Recipe, new: int) -> str | None:
+def _too_slow(settings: Settings, recipe: BackboneConfig, new: int) -> str | None:
     job, minutes = settings.processing, _embedding_minutes(settings, recipe, new)
     if minutes <= MARGIN * job.max_minutes:
         return None
@@ -89,7 +89,7 @@ def _too_slow(settings: Settings, recipe: Recipe, new: int) -> str | None:
     )
 
 
-def _embedding_minutes(settings: Settings, recipe: Recipe, new: int) -> float:
+def _embedding_minutes(settings: Settings, recipe: BackboneConfig, new: int) -> float:
     job = settings.processing
     return new * recipe.gflop / (GFLOP_PER_VCPU_MINUTE * _vcpus(job.instance_type) * job.instances)
 

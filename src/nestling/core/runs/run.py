@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field, field_validator
 from nestling.core.dataset.splits import SPLITS, SplitName
 from nestling.core.errors import ConflictError
 from nestling.core.history import History
-from nestling.core.models.backbones import Recipe
+from nestling.core.models.backbones import BackboneConfig
 from nestling.core.models.selection import Choice, HeadName
 from nestling.core.runs.costs import RunCost
 from nestling.core.runs.steps import Step, Workflow
@@ -196,20 +196,20 @@ class Plan(Document):
     task: TaskName = DEFAULT_TASK
     live_heads: list[HeadName] = Field(default_factory=list)
     """Those of the version that was live, which stay unless others are clearly better."""
-    passes: dict[str, Recipe] = Field(default_factory=dict)
+    passes: dict[str, BackboneConfig] = Field(default_factory=dict)
     """The backbone configurations that Select compares, by their keys. Empty if there is no choice."""
-    live_pass: Recipe | None = None
+    live_pass: BackboneConfig | None = None
     """The live version's configuration, if it had the same preference."""
 
     @property
-    def recipe(self) -> Recipe:
+    def recipe(self) -> BackboneConfig:
         return self.passes.get(self.backbone_key, self.settings.model.recipe)
 
     def for_each_backbone(self) -> list["Plan"]:
         """A copy of the plan for each configuration that the run may use."""
         return [self.with_backbone(config) for config in self.passes.values()] or [self]
 
-    def with_backbone(self, config: Recipe) -> "Plan":
+    def with_backbone(self, config: BackboneConfig) -> "Plan":
         key = next(key for key, each in self.passes.items() if each == config)
         return self.model_copy(update={"backbone_key": key})
 

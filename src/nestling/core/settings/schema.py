@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from nestling.core.dataset import renames
 from nestling.core.dataset.pixel_range import checked as checked_range
-from nestling.core.models.backbones import BACKBONES, PROBE, Preference, Recipe
+from nestling.core.models.backbones import BACKBONES, PROBE, BackboneConfig, Preference
 from nestling.core.settings.decision import Decision
 from nestling.core.settings.locks import check_names
 from nestling.core.settings.sections import InstanceType, Job, Section, Share
@@ -75,8 +75,8 @@ class Model(Section):
     )
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(backbone=self.backbone)
+    def recipe(self) -> BackboneConfig:
+        return BackboneConfig(backbone=self.backbone)
 
 
 class Processing(Job):

@@ -9,7 +9,7 @@ from nestling.aws.plans import has_backbones, with_selection
 from nestling.core.dataset.rows import DataReport, Row, access_denied
 from nestling.core.dataset.splits import too_small
 from nestling.core.errors import InputError
-from nestling.core.models.backbones import Recipe
+from nestling.core.models.backbones import BackboneConfig
 from nestling.core.models.selection import Choice, candidate_configs, describe_selection_cost
 from nestling.core.runs import costs
 from nestling.core.runs.run import Plan, Run
@@ -105,7 +105,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
     return plan, rows
 
 
-def _backbones_to_compare(run: Run, settings: Settings, frozen: Plan | None) -> list[Recipe]:
+def _backbones_to_compare(run: Run, settings: Settings, frozen: Plan | None) -> list[BackboneConfig]:
     if settings.training.entry_point and settings.model.prefer != "balanced":
         run.warn("model.prefer does nothing with your own script, which gets the usual embeddings.")
     return list(frozen.passes.values()) if frozen else candidate_configs(settings)
