@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from nestling.core.models.backbones import PROBE
+from nestling.core.models.backbones import DEFAULT_CONFIG
 from nestling.serving.images import decode, normalise, prepare, resize
 from nestling.serving.sessions import cores, open_session
 from training.backbones.prepared import preprocessing_for
 
 Figures = dict[str, Any]
-PREPROCESSING = preprocessing_for(PROBE)
+PREPROCESSING = preprocessing_for(DEFAULT_CONFIG)
 
 
 def _dataset(splits_file: str) -> tuple[list[Path], Any, Any]:

@@ -27,7 +27,7 @@ from nestling.analysis.drift.permutation_tests import (
     permuted_memberships,
     scan_statistic,
 )
-from nestling.core.models.backbones import PROBE
+from nestling.core.models.backbones import DEFAULT_CONFIG
 from nestling.core.storage.archives import digest
 from nestling.core.traffic.documents import DriftFinding
 from nestling.serving.images import pixels_of
@@ -104,7 +104,7 @@ class Version:
 
 
 def measured(data: bytes) -> list[float]:
-    return measure(pixels_of(data, preprocessing_for(PROBE)), size_of(data))
+    return measure(pixels_of(data, preprocessing_for(DEFAULT_CONFIG)), size_of(data))
 
 
 def changed(photos: Embedded, rows: Indices, change: str) -> tuple[Floats, Floats, Patches, Doubles]:
@@ -114,7 +114,7 @@ def changed(photos: Embedded, rows: Indices, change: str) -> tuple[Floats, Float
         image.save(file := io.BytesIO(), "JPEG", quality=90)
         files.append(file.getvalue())
     if not kept.exists():
-        embedder, wanted = embedder_in(photos.work, PROBE), [EMBEDDING, FEATURES, PATCHES]
+        embedder, wanted = embedder_in(photos.work, DEFAULT_CONFIG), [EMBEDDING, FEATURES, PATCHES]
         seen = [embedder.extract(pixels_of(data, embedder.preprocessing), wanted) for data in files]
         np.savez(kept, **{output: [each[output] for each in seen] for output in wanted})
     with np.load(kept) as outputs:

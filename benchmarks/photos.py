@@ -15,7 +15,7 @@ from nestling.analysis.splits.families import families_of
 from nestling.core.dataset.examples import Example
 from nestling.core.dataset.rows import Row
 from nestling.core.labels.folders import open_path
-from nestling.core.models.backbones import PROBE, BackboneConfig
+from nestling.core.models.backbones import DEFAULT_CONFIG, BackboneConfig
 from nestling.core.models.selection import candidate_configs, selection_sample
 from nestling.core.settings import Settings
 from nestling.core.settings.schema import Labels
@@ -74,7 +74,7 @@ class Photos:
     @cached_property
     def as_split_sees_them(self) -> FeatureSet:
         """With the usual pass's outputs, and with the families that a run would find."""
-        data = self.data(PROBE, self.whole.all, self.whole.all[:0])
+        data = self.data(DEFAULT_CONFIG, self.whole.all, self.whole.all[:0])
         labels, groups = [each.labels for each in self._examples], [each.group for each in self._examples]
         return replace(data, families=np.array(families_of(data.read(FEATURES, data.all), labels, groups)))
 

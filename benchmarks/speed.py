@@ -21,7 +21,7 @@ from benchmarks.comparing import Table, baseline
 from benchmarks.serving import Live
 from benchmarks.stack import prepared_stack, profile, timed
 from nestling.core.dataset.splits import SPLITS
-from nestling.core.models.backbones import PROBE
+from nestling.core.models.backbones import DEFAULT_CONFIG
 from nestling.core.storage import layout
 from nestling.core.storage.layout import RunKeys
 from tests.e2e.laptop import Laptop
@@ -40,7 +40,7 @@ class Project:
         self._seconds, self._run = timed(laptop, "run", folder, *self._name, *settings)
         self._splits = self._write_splits()
         graph = laptop.services.bucket.download(
-            layout.backbone_graph(PROBE.backbone_key()), scratch / "graph"
+            layout.backbone_graph(DEFAULT_CONFIG.backbone_key()), scratch / "graph"
         )
         laptop.idle()
         self._bare, result = baseline("bare", graph, self._splits)

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from nestling.core.models.backbones import PROBE
+from nestling.core.models.backbones import DEFAULT_CONFIG
 from nestling.core.runs.costs import estimate
 from nestling.core.settings import resolve
 
@@ -10,7 +10,7 @@ MILLION = 1_000_000
 
 
 def cost(images=MILLION, new=MILLION, prepared=True, **layer):
-    return estimate(resolve(layer), PROBE, images, new, prepared)
+    return estimate(resolve(layer), DEFAULT_CONFIG, images, new, prepared)
 
 
 def test_a_small_retrain_pays_for_waiting_for_four_hosts():

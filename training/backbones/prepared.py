@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from nestling.core.models.backbones import PROBE, BackboneConfig, backbone_named
+from nestling.core.models.backbones import DEFAULT_CONFIG, BackboneConfig, backbone_named
 from nestling.core.storage.documents import Document
 from nestling.serving.images import Floats, Pixels, Preprocessing, normalise
 from nestling.serving.outputs import EMBEDDING
@@ -30,7 +30,7 @@ def preprocessing_for(config: BackboneConfig) -> Preprocessing:
 class Embedder:
     """Each call takes one core, or the host's GPU, and any number of threads may call at once."""
 
-    def __init__(self, backbone_dir: Path, config: BackboneConfig = PROBE) -> None:
+    def __init__(self, backbone_dir: Path, config: BackboneConfig = DEFAULT_CONFIG) -> None:
         self.preprocessing = preprocessing_for(config)
         self._session = open_session(backbone_dir / GRAPH_FILE, gpu=True)
 

@@ -16,7 +16,7 @@ from nestling.analysis.arrays import Floats, Patches
 from nestling.core.dataset.patches import PATCHES_FILE, PatchIndex, features_key
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, SplitName
 from nestling.core.errors import NestlingError
-from nestling.core.models.backbones import PROBE, BackboneConfig
+from nestling.core.models.backbones import DEFAULT_CONFIG, BackboneConfig
 from nestling.core.models.selection import HeadName
 from nestling.core.settings import Settings
 from nestling.serving.images import ImageError, Pixels, Preprocessing, decode, resize
@@ -47,7 +47,9 @@ class ImageReader:
     It holds 24 bytes and the label for each image.
     """
 
-    def __init__(self, dataset: Path, shards: Path, split: SplitName, config: BackboneConfig = PROBE) -> None:
+    def __init__(
+        self, dataset: Path, shards: Path, split: SplitName, config: BackboneConfig = DEFAULT_CONFIG
+    ) -> None:
         summary = _summary(dataset)
         self.preprocessing, self.task = preprocessing_for(config), TASKS[summary.task]
         self.labels = self.task.labels(_rows(dataset, split), len(summary.classes))

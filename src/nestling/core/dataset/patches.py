@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import Span
-from nestling.core.models.backbones import PROBE, BackboneConfig, backbone_named
+from nestling.core.models.backbones import DEFAULT_CONFIG, BackboneConfig, backbone_named
 from nestling.core.storage.documents import Document
 
 MAX_IMAGES = 3000
@@ -34,7 +34,7 @@ def max_patch_images(recipe: BackboneConfig) -> int:
     return int(MAX_IMAGES / max(recipe.area * backbone_named(recipe.backbone).patch_bulk, 1))
 
 
-def patch_sample(rows: Collection[Row], recipe: BackboneConfig = PROBE) -> set[str]:
+def patch_sample(rows: Collection[Row], recipe: BackboneConfig = DEFAULT_CONFIG) -> set[str]:
     """The URIs whose patches are kept."""
     classes = {label for row in rows for label in row.labels}
     if "patches" not in recipe.outputs or len(classes) > MAX_CLASSES:

@@ -109,4 +109,4 @@ class BackboneConfig(BaseModel):
         return f"{self.backbone}-{digest(weights_etag, edition, *shape.items())[:10]}"
 
 
-PROBE = BackboneConfig()
+DEFAULT_CONFIG = BackboneConfig()

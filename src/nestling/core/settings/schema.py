@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from nestling.core.dataset import renames
 from nestling.core.dataset.pixel_range import checked as checked_range
-from nestling.core.models.backbones import BACKBONES, PROBE, BackboneConfig, Preference
+from nestling.core.models.backbones import BACKBONES, DEFAULT_CONFIG, BackboneConfig, Preference
 from nestling.core.settings.decision import Decision
 from nestling.core.settings.locks import check_names
 from nestling.core.settings.sections import InstanceType, Job, Section, Share
@@ -63,7 +63,7 @@ class Split(Section):
 
 
 class Model(Section):
-    backbone: BackboneName = Field(PROBE.backbone, description="The pretrained network.")
+    backbone: BackboneName = Field(DEFAULT_CONFIG.backbone, description="The pretrained network.")
     prefer: Preference = Field(
         "balanced", description="With speed a run tries a cheaper pass, and with accuracy costlier ones."
     )
