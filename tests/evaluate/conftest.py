@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nestling.client.progress import Progress
+from nestling.client.progress import ProgressReporter
 from nestling.client.project import Project
 from tests.api.conftest import call  # noqa: F401
 from tests.pipeline.conftest import services  # noqa: F401
@@ -27,4 +27,4 @@ def project(old, jobs, monkeypatch):  # noqa: F811
         evaluate_set.main()
 
     old.clients["sagemaker"].meta.events.register("provide-client-params.sagemaker.CreateProcessingJob", run)
-    return Project(SimpleNamespace(open=lambda: old, progress=Progress()), "old")
+    return Project(SimpleNamespace(open=lambda: old, progress=ProgressReporter()), "old")

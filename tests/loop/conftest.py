@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
-from nestling.client.progress import Progress
+from nestling.client.progress import ProgressReporter
 from nestling.client.project import Project
 from nestling.core.traffic.keys import captures
 from nestling.local.sagemaker import capture
@@ -62,7 +62,7 @@ def project(old, jobs, monkeypatch):  # noqa: F811
         importlib.import_module(jobs[-1]).main()
 
     old.clients["sagemaker"].meta.events.register("provide-client-params.sagemaker.CreateProcessingJob", run)
-    return Project(SimpleNamespace(open=lambda: old, progress=Progress()), "old")
+    return Project(SimpleNamespace(open=lambda: old, progress=ProgressReporter()), "old")
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nestling.client.progress import Progress
+from nestling.client.progress import ProgressReporter
 from nestling.client.project import Project
 from tests.api.conftest import call  # noqa: F401
 from tests.pipeline.conftest import services  # noqa: F401
@@ -19,4 +19,4 @@ def few_known_images(monkeypatch):
 def project(services, monkeypatch):  # noqa: F811
     """moto sends no event, so the client's wait for one takes the run to its end."""
     monkeypatch.setattr("nestling.client.evaluations.await_run", colours.started_by)
-    return Project(SimpleNamespace(open=lambda: services, progress=Progress()), "tiles")
+    return Project(SimpleNamespace(open=lambda: services, progress=ProgressReporter()), "tiles")

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import Field
 
 from nestling.client.arguments import Overrides, PathLike, read_settings
-from nestling.client.progress import Progress
+from nestling.client.progress import ProgressReporter
 from nestling.client.session import StackClient, translate_errors
 from nestling.core.errors import InputError
 from nestling.core.history import Verification
@@ -111,7 +111,12 @@ class _CompileWork:
     """One model's way from its source to its endpoint."""
 
     def __init__(
-        self, services: Services, source: str, framework: str | None, scratch: Path, progress: Progress
+        self,
+        services: Services,
+        source: str,
+        framework: str | None,
+        scratch: Path,
+        progress: ProgressReporter,
     ) -> None:
         self._services, self._scratch, self._progress = services, scratch, progress
         self.artifact = self._for_neo = plan.fetch(services, source, scratch)

@@ -10,7 +10,7 @@ from nestling.client.cleanup import CleanupMethods
 from nestling.client.compiling import CompileMethods
 from nestling.client.demo import DemoMethods
 from nestling.client.pages import ConsoleMethods, MlflowMethods
-from nestling.client.progress import Progress, Terminal
+from nestling.client.progress import ProgressReporter, Terminal
 from nestling.client.project import Project
 from nestling.client.runs import RunMethods
 from nestling.client.session import Session, translate_errors
@@ -91,7 +91,9 @@ def connect(
         raise InputError("A session is for a deployed stack. Name it with stack=, or leave out session=.")
     if stack is not None and home is not None:
         raise InputError("A home holds a local stack. Give home= or stack=, not both.")
-    ours = Session(stack, Terminal() if progress else Progress(), session, Path(home) if home else None)
+    ours = Session(
+        stack, Terminal() if progress else ProgressReporter(), session, Path(home) if home else None
+    )
     if stack is not None:
         ours.open()
     return Connection(ours)

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from nestling.client.arguments import PathLike, empty_folder
 from nestling.client.predictions import Prediction
-from nestling.client.progress import Progress, bullets
+from nestling.client.progress import ProgressReporter, bullets
 from nestling.client.project import Project
 from nestling.client.session import StackClient, translate_errors
 from nestling.client.versions import RolloutStatus
@@ -109,7 +109,7 @@ class DemoMethods(StackClient):
         return made
 
 
-def download_cells(progress: Progress) -> Path:
+def download_cells(progress: ProgressReporter) -> Path:
     """The images are not ours to ship, so their authors' package is fetched, but never installed."""
     cache = user_cache_path("nestling") / "demo"
     if not any(cache.glob("*.whl")):

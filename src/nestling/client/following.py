@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from nestling.client.progress import Progress, bullets
+from nestling.client.progress import ProgressReporter, bullets
 from nestling.client.session import Session
 from nestling.core.history import History, Release
 from nestling.core.runs.run import Run, Upload
@@ -28,7 +28,7 @@ def await_run(services: Services, upload: Upload) -> Run:
     return intake.on_object(services, upload.key, upload.version_id)
 
 
-def follow_run(services: Services, run_id: str, progress: Progress) -> Run:
+def follow_run(services: Services, run_id: str, progress: ProgressReporter) -> Run:
     progress.note(f"Run {run_id}", "bold")
     told: set[str] = set()
     with progress.steps(partial(_doing, services)) as display:
@@ -45,7 +45,7 @@ def follow_run(services: Services, run_id: str, progress: Progress) -> Run:
             _pause(run)
 
 
-def follow_releases(services: Services, project: str, since: int, progress: Progress) -> History:
+def follow_releases(services: Services, project: str, since: int, progress: ProgressReporter) -> History:
     """Until no release is due or under way. `since` counts the releases that had ended before."""
     waiting_from = time.monotonic()
     with progress.steps(partial(_doing, services)) as display:

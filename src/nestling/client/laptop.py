@@ -8,7 +8,7 @@ import boto3
 from nestling import bundles
 from nestling.aws.clients import Clients
 from nestling.aws.stack import Stack
-from nestling.client.progress import Progress
+from nestling.client.progress import ProgressReporter
 from nestling.core.errors import StackError
 from nestling.core.storage.archives import as_zip
 from nestling.local import control
@@ -40,7 +40,7 @@ def mlflow_uri(home: Path) -> str:
     return f"sqlite:///{home / 'data' / 'mlflow' / 'mlflow.db'}"
 
 
-def start(home: Path, progress: Progress) -> Services:
+def start(home: Path, progress: ProgressReporter) -> Services:
     if not is_up(home):
         progress.note(f"Starting the local stack in {home}", "dim")
     connection, fresh = control.up(home, application(home))
@@ -58,7 +58,7 @@ def application(home: Path) -> Application:
     return Application(STACK, bundles.app_root() / "template.yaml", code, parameters)
 
 
-def _resume_interrupted_work(services: Services, progress: Progress) -> None:
+def _resume_interrupted_work(services: Services, progress: ProgressReporter) -> None:
     response = services.clients["lambda"].invoke(FunctionName=f"{STACK}-sweep", Payload=b'{"reindex": true}')
     swept = json.load(response["Payload"])
     if "FunctionError" in response:

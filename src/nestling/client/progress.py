@@ -22,7 +22,7 @@ class StepDisplay(Protocol):
     def __call__(self, name: str, work: "Workflow", heading: str = "") -> None: ...
 
 
-class Progress:
+class ProgressReporter:
     """Reports nothing."""
 
     def note(self, message: str, style: str = "") -> None:
@@ -44,7 +44,7 @@ class Progress:
         yield lambda name, work, heading="": None
 
 
-class Terminal(Progress):
+class Terminal(ProgressReporter):
     """Reports on stderr, for the command line and for `connect(progress=True)`."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from nestling.aws.clients import Clients
 from nestling.client.arguments import PathLike
 from nestling.client.following import follow_releases, follow_run, release_lines
-from nestling.client.progress import Progress
+from nestling.client.progress import ProgressReporter
 from nestling.client.session import StackClient, translate_errors
 from nestling.core.dataset.rows import DataReport
 from nestling.core.errors import InputError
@@ -150,7 +150,7 @@ def run_id(run: Run | str) -> str:
     return name
 
 
-def conclude(services: Services, started: records.Run, wait: bool, progress: Progress) -> Run:
+def conclude(services: Services, started: records.Run, wait: bool, progress: ProgressReporter) -> Run:
     if not wait:
         return Run.of(started)
     ended = follow_run(services, started.id, progress)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from platformdirs import user_data_path
 
-from nestling.client.progress import Progress
+from nestling.client.progress import ProgressReporter
 from nestling.core.errors import StackError
 from nestling.core.storage.names import check_project
 
@@ -30,7 +30,7 @@ class Session:
     def __init__(
         self,
         stack: str | None,
-        progress: Progress,
+        progress: ProgressReporter,
         aws: "boto3.Session | None" = None,
         home: Path | None = None,
     ) -> None:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from nestling.client.arguments import version_number
 from nestling.client.following import follow_releases, release_lines
-from nestling.client.progress import Progress
+from nestling.client.progress import ProgressReporter
 from nestling.client.session import ProjectClient, translate_errors
 from nestling.core.errors import InputError
 from nestling.core.history import Approval
@@ -147,7 +147,7 @@ def _ended_releases(services: Services, project: str) -> int:
 
 
 def _follow_rollout(
-    services: Services, project: str, since: int, wait: bool, progress: Progress
+    services: Services, project: str, since: int, wait: bool, progress: ProgressReporter
 ) -> RolloutStatus:
     """Follow the releases after the first `since`, and say where the endpoint stands."""
     history = (
