@@ -155,4 +155,4 @@ def test_a_new_class_between_two_known_ones_is_found(task):
     (finding,) = findings(on_a_line([-1, 1] * 85 + [0] * 30, seed=2), reference, task)
     assert "lie between the known classes" in finding.reason
     assert np.median(finding.examples[:20]) >= 170
-    assert kinds(on_a_line([-1, 1] * 100, seed=2), reference, task) == []
+    assert findings(on_a_line([-1, 1] * 100, seed=2), reference, task) == []

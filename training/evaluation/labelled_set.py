@@ -35,7 +35,7 @@ _NOWHERE = Span(shard="", offset=0, length=0)
 
 
 def evaluate_set(job: Job, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
-    spec, predictor = job.bucket.read(keys.order, SetJobSpec), Predictor(job)
+    spec, predictor = job.bucket.read(keys.spec, SetJobSpec), Predictor(job)
     predicted = _predict(predictor, pool, list(job.bucket.read_lines(keys.rows, Row)), spec.report)
     spec.report.check(spec.max_bad_share)
     outputs = [each.outputs for each in predicted]

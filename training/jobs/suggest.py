@@ -9,4 +9,4 @@ from training.traffic.suggestions import suggest
 def main() -> None:
     with running("--id") as job:
         keys = SuggestionKeys(job.plan.project, job.options.id)
-        job.bucket.write(keys.result, suggest(job, keys, job.bucket.read(keys.order, TrafficJobSpec)))
+        job.bucket.write(keys.result, suggest(job, keys, job.bucket.read(keys.spec, TrafficJobSpec)))

@@ -9,6 +9,6 @@ from training.traffic.drift_check import check_drift
 def main() -> None:
     with running("--id") as job:
         keys = CheckKeys(job.plan.project, job.options.id)
-        check = check_drift(job, keys, job.bucket.read(keys.order, TrafficJobSpec))
+        check = check_drift(job, keys, job.bucket.read(keys.spec, TrafficJobSpec))
         job.bucket.write(keys.result, check)
         say(" ".join(check.reasons) or f"No drift in {check.images:,} images")

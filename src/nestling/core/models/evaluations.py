@@ -29,7 +29,7 @@ class SetKeys:
             raise InputError(f"{id!r} is not an evaluation's id. Ids look like 3f9a12c4.")
         self.run, self.id = run, id
         prefix = f"{PREFIX}{project_of(run)}/{run}/{id}/"
-        self.order = f"{prefix}order.json"
+        self.spec = f"{prefix}order.json"
         self.rows = f"{prefix}rows.jsonl.gz"
         self.scores = f"{prefix}output/evaluation.json"
         self.details = f"{prefix}output/details.json"

@@ -47,7 +47,7 @@ def is_kept(uri: str) -> bool:
 class CheckKeys:
     def __init__(self, project: str, id: str) -> None:
         self.id, prefix = id, f"{traffic(project)}checks/{_checked(id)}/"
-        self.order = f"{prefix}order.json"
+        self.spec = f"{prefix}order.json"
         self.images = f"{prefix}output/images.jsonl.gz"
         self.examples = f"{prefix}output/examples.jpg"
         self.result = f"{prefix}output/result.json"
@@ -56,7 +56,7 @@ class CheckKeys:
 class SuggestionKeys:
     def __init__(self, project: str, id: str) -> None:
         self.id, prefix = id, f"{suggestions(project)}{_checked(id)}/"
-        self.order = f"{prefix}order.json"
+        self.spec = f"{prefix}order.json"
         self.rows = f"{prefix}rows.jsonl.gz"
         self.pictures = f"{prefix}output/pictures.tar"
         self.result = f"{prefix}output/result.json"

@@ -25,7 +25,7 @@ class SpecKeys(Protocol):
     """Where a job's spec and its result lie in the bucket."""
 
     id: str
-    order: str
+    spec: str
     result: str
 
 
@@ -68,7 +68,7 @@ class StandaloneJob:
             )
 
         def record(job: JobRef) -> None:
-            bucket.update(keys.order, type(spec), lambda stored: stored.jobs.append(job), spec.model_copy)
+            bucket.update(keys.spec, type(spec), lambda stored: stored.jobs.append(job), spec.model_copy)
 
         template = JobStep("processing", f"{project}-{name}", request)
         return cls(services, keys.id, template, record, lambda: bool(bucket.head(keys.result)))

@@ -64,7 +64,7 @@ def traffic_job(
     instances: int = 1,
 ) -> StandaloneJob:
     """The job that reads captures or suggests images, for the spec that is stored under these keys."""
-    spec = services.bucket.read(keys.order, TrafficJobSpec)
+    spec = services.bucket.read(keys.spec, TrafficJobSpec)
     return StandaloneJob.from_spec(
         services,
         project,

@@ -86,7 +86,7 @@ def _begin(services: Services, project: str, fewest: int) -> PendingCheck | int:
     pending = PendingCheck(
         id=digest(run.id, files)[:ID_LENGTH], cursor=CaptureCursor(through=through, recent=recent)
     )
-    captures.store_spec(services, CheckKeys(project, pending.id).order, spec)
+    captures.store_spec(services, CheckKeys(project, pending.id).spec, spec)
 
     def claim(state: WatchState) -> None:
         if state.pending is None and state.cursor == before:

@@ -56,7 +56,7 @@ def suggest(
     keys = SuggestionKeys(project, digest(*inputs)[:ID_LENGTH])
     if not bucket.head(keys.result):
         bucket.write_lines(keys.rows, Row, rows)
-        captures.store_spec(services, keys.order, spec)
+        captures.store_spec(services, keys.spec, spec)
         hosts = settings.processing
         if source and spec.cached:
             embedding = captures.traffic_job(services, project, keys, "embed_set", hosts, hosts.instances)
