@@ -5,7 +5,7 @@ import pytest
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.models import selection
 from nestling.core.models.backbones import BackboneConfig
-from nestling.core.models.selection import BackboneSelection, Choice
+from nestling.core.models.selection import BackboneSelection, ModelSelection
 from nestling.core.settings import resolve
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.train import control, plan
@@ -129,7 +129,7 @@ def test_a_run_starts_with_the_live_versions_pass_if_the_preference_is_the_same(
     workshop, monkeypatch, was, first
 ):
     tried = {"why": "", "tried": [], "images": 0}
-    live = Choice(
+    live = ModelSelection(
         **BASE.model_dump(), heads=["blocks"], passes=BackboneSelection(prefer=was, **tried), **tried
     )
     monkeypatch.setattr(plan, "_live_selection", lambda *_: live)

@@ -10,7 +10,7 @@ from PIL import Image
 from nestling.core.dataset.patches import PatchIndex
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span
 from nestling.core.errors import InputError
-from nestling.core.models.selection import Choice
+from nestling.core.models.selection import ModelSelection
 from nestling.core.settings import Settings
 from nestling.core.storage.archives import as_tar_gz
 from nestling.reports.explanations import Explainer, as_jpeg
@@ -85,7 +85,7 @@ def train(folder, monkeypatch, with_patches):
 def trained(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as monkeypatch:
         folder = train(tmp_path_factory.mktemp("job"), monkeypatch, request.param)
-    choice = Choice.model_validate_json((folder / "output_data/recipe.json").read_bytes())
+    choice = ModelSelection.model_validate_json((folder / "output_data/recipe.json").read_bytes())
     assert ("patches" in choice.heads) == request.param
     return folder / "model"
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from nestling.core.errors import InputError
-from nestling.core.models.selection import SELECTION_FILE, Choice
+from nestling.core.models.selection import SELECTION_FILE, ModelSelection
 from nestling.core.settings import resolve
 from nestling.core.settings.training import TUNABLE, Training
 from nestling.serving.images import Floats
@@ -67,7 +67,7 @@ def train(
 
 
 def _write_selection(host: TrainingHost, channels: Channels, selected: SelectedHeads) -> None:
-    selection = Choice(
+    selection = ModelSelection(
         backbone=channels.backbone.name,
         size=channels.config.size,
         heads=list(selected.trainers),

@@ -25,7 +25,7 @@ from nestling.client.progress import bullets, status, step_line
 from nestling.client.runs import RunDetails
 from nestling.core.dataset.rows import Suspect
 from nestling.core.dataset.splits import SplitName
-from nestling.core.models.selection import BackboneSelection, Choice, HeadTrial
+from nestling.core.models.selection import BackboneSelection, HeadTrial, ModelSelection
 from nestling.core.tasks.text import TASK_TEXTS, TaskText, percent
 from nestling.core.wording import measure_of
 
@@ -202,7 +202,7 @@ def _figures(run: RunDetails) -> list[str]:
     return lines
 
 
-def _head_trials(text: TaskText, recipe: Choice) -> Table:
+def _head_trials(text: TaskText, recipe: ModelSelection) -> Table:
     rows = (
         (
             " + ".join(each.heads) + (" (kept)" if each.heads == recipe.heads else ""),

@@ -71,7 +71,7 @@ class BackboneSelection(Document):
         return next(each.recipe for each in self.tried if each.kept)
 
 
-class Choice(Document):
+class ModelSelection(Document):
     """`recipe.json`: the heads that were compared, and the model that was kept."""
 
     backbone: str

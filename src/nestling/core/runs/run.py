@@ -9,7 +9,7 @@ from nestling.core.dataset.splits import SPLITS, SplitName
 from nestling.core.errors import ConflictError
 from nestling.core.history import History
 from nestling.core.models.backbones import BackboneConfig
-from nestling.core.models.selection import Choice, HeadName
+from nestling.core.models.selection import HeadName, ModelSelection
 from nestling.core.runs.costs import RunCost
 from nestling.core.runs.steps import Step, Workflow
 from nestling.core.runs.tracking import Tracked
@@ -104,7 +104,7 @@ class RunFields(BaseModel):
     """The values that are black and white in its images of more than eight bits."""
     model: str | None = None
     """The S3 URI of the artifact."""
-    recipe: Choice | None = None
+    recipe: ModelSelection | None = None
     """What was tried and what was kept, unless the model came from a user's script."""
     baseline: int | None = None
     """The version that the candidate is compared with."""

@@ -10,7 +10,7 @@ from nestling.core.dataset.rows import DataReport, Row, access_denied
 from nestling.core.dataset.splits import too_small
 from nestling.core.errors import InputError
 from nestling.core.models.backbones import BackboneConfig
-from nestling.core.models.selection import Choice, candidate_configs, describe_selection_cost
+from nestling.core.models.selection import ModelSelection, candidate_configs, describe_selection_cost
 from nestling.core.runs import costs
 from nestling.core.runs.run import Plan, Run
 from nestling.core.runs.steps import ADVANCE, Failure, Transition
@@ -111,14 +111,14 @@ def _backbones_to_compare(run: Run, settings: Settings, frozen: Plan | None) -> 
     return list(frozen.passes.values()) if frozen else candidate_configs(settings)
 
 
-def _live_selection(services: Services, project: str) -> Choice | None:
+def _live_selection(services: Services, project: str) -> ModelSelection | None:
     history = services.projects.history(project)
     name = history.run_of(history.baseline())
     live = name and services.runs.find(name)
     return live.recipe if live else None
 
 
-def _prefer_live_model(plan: Plan, live: Choice) -> None:
+def _prefer_live_model(plan: Plan, live: ModelSelection) -> None:
     """Note the live version's heads and configuration, which stay unless others are clearly better."""
     if live.backbone in {each.recipe.backbone for each in plan.for_each_backbone()}:
         plan.live_heads = live.heads

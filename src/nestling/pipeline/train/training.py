@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.jobs import JobState
-from nestling.core.models.selection import SELECTION_FILE, BackboneSelection, Choice
+from nestling.core.models.selection import SELECTION_FILE, BackboneSelection, ModelSelection
 from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE, Diagnostics
 from nestling.core.runs.hyperparameters import encode
 from nestling.core.runs.run import Run
@@ -94,7 +94,7 @@ class Train(RunJob):
         if document := outputs.get(DIAGNOSTICS_FILE):
             self.run.warn(*map(str, Diagnostics.model_validate_json(document).findings))
         if not self.settings.training.entry_point and (document := outputs.get(SELECTION_FILE)):
-            self.run.recipe = Choice.model_validate_json(document)
+            self.run.recipe = ModelSelection.model_validate_json(document)
             self.run.recipe.passes = self.bucket.find(self.keys.backbone_selection, BackboneSelection)
 
     def _chooses_heads(self) -> bool:
