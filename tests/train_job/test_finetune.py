@@ -16,7 +16,7 @@ from tests.train_job.tiny import TinyJob, hosts
 from training.data.channels import ImageReader
 from training.export.held_out import HeldOutAnswers
 from training.finetune.batches import augment
-from training.tasks.task import Scores
+from training.tasks.task import SplitScores
 
 
 def assert_same_training(job, other):
@@ -91,11 +91,11 @@ def test_training_that_does_harm_ends_early_and_leaves_the_head(channels, tmp_pa
 
 
 def test_a_lower_loss_does_not_excuse_a_lower_accuracy():
-    head = Scores(loss=0.5, accuracy=0.9, balanced_accuracy=0.8)
-    assert Scores(loss=0.4, accuracy=0.9, balanced_accuracy=0.8).beats(head)
-    assert not Scores(loss=0.4, accuracy=0.89, balanced_accuracy=0.9).beats(head)
-    assert not Scores(loss=0.4, accuracy=0.95, balanced_accuracy=0.79).beats(head)
-    assert not Scores(loss=0.6, accuracy=0.95, balanced_accuracy=0.9).beats(head)
+    head = SplitScores(loss=0.5, accuracy=0.9, balanced_accuracy=0.8)
+    assert SplitScores(loss=0.4, accuracy=0.9, balanced_accuracy=0.8).beats(head)
+    assert not SplitScores(loss=0.4, accuracy=0.89, balanced_accuracy=0.9).beats(head)
+    assert not SplitScores(loss=0.4, accuracy=0.95, balanced_accuracy=0.79).beats(head)
+    assert not SplitScores(loss=0.6, accuracy=0.95, balanced_accuracy=0.9).beats(head)
 
 
 @pytest.mark.parametrize("kind", ["flip", "turn", "crop", "colour"])

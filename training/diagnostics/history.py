@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from nestling.core.storage.documents import Document
-from training.tasks.task import Reported, Scores
+from training.tasks.task import ReportedScores, SplitScores
 
 _PAIR = re.compile(r"(?<!\S)([\w:]+)=([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf))(?!\S)", re.I)
 
@@ -23,8 +23,8 @@ class GradientNorms(BaseModel):
 
 class Epoch(BaseModel):
     epoch: int
-    train: Reported
-    validation: Reported | None = None
+    train: ReportedScores
+    validation: ReportedScores | None = None
     gradients: GradientNorms | None = None
 
     @property
@@ -43,7 +43,7 @@ class Epoch(BaseModel):
 
 class L2Trial(BaseModel):
     l2: float
-    validation: Scores
+    validation: SplitScores
 
 
 class TrainingHistory(Document):
@@ -52,8 +52,8 @@ class TrainingHistory(Document):
     mode: Literal["head", "finetune", "script"] = "head"
     l2: float | None = None
     temperature: float = 1
-    validation: Scores | None = None
-    head: Scores | None = None
+    validation: SplitScores | None = None
+    head: SplitScores | None = None
     """The head that fine-tuning started from."""
     kept_epoch: int | None = None
     """0 when no epoch of fine-tuning beat the head."""
@@ -61,7 +61,7 @@ class TrainingHistory(Document):
     trials: list[L2Trial] = Field(default_factory=list)
 
 
-def _metrics_of(split: str, scores: Reported) -> dict[str, float]:
+def _metrics_of(split: str, scores: ReportedScores) -> dict[str, float]:
     return {f"{split}:{name}": value for name, value in scores.model_dump(exclude_none=True).items()}
 
 
@@ -75,9 +75,9 @@ def parse_epoch(line: str) -> Epoch | None:
     if "train:loss" not in values or not values.get("epoch", math.nan).is_integer():
         return None
 
-    def reported(split: str) -> Reported:
-        return Reported.model_validate(
-            {name: values.get(f"{split}:{name}") for name in Reported.model_fields}
+    def reported(split: str) -> ReportedScores:
+        return ReportedScores.model_validate(
+            {name: values.get(f"{split}:{name}") for name in ReportedScores.model_fields}
         )
 
     norm = values.get("gradient_norm")

@@ -22,7 +22,7 @@ from training.export.graph import attach_heads
 from training.export.heatmaps import write_heatmaps
 from training.export.held_out import write_held_out
 from training.heads.linear import LinearHead
-from training.tasks.task import Labels, Scores
+from training.tasks.task import Labels, SplitScores
 
 # The bank is a stratified sample, so that a rare class is not crowded out and then called unknown.
 BANK_ROWS = 4096
@@ -36,7 +36,7 @@ def write_frozen_model(
     rows: Indices,
     logits: Floats,
     **lineage: Any,
-) -> tuple[float, Scores]:
+) -> tuple[float, SplitScores]:
     """Writes the frozen backbone with these heads, from cached outputs. Returns the temperature and scores.
 
     It is calibrated on `logits`, which are held-out predictions for `rows`.
@@ -61,7 +61,7 @@ def write_frozen_model(
 
 def write_model(
     folder: Path, channels: Channels, model: onnx.ModelProto, preprocessing: Preprocessing, **lineage: Any
-) -> tuple[float, Scores]:
+) -> tuple[float, SplitScores]:
     """Writes any other graph, calibrated by running it on validation. Returns the temperature and scores."""
     _write_graph(folder, model)
     engine, data, seed = (
@@ -111,7 +111,7 @@ def _write_card(
     logits: Floats,
     unknown_threshold: float | None,
     **fields: Any,
-) -> tuple[float, Scores]:
+) -> tuple[float, SplitScores]:
     """Calibrates on held-out logits, and writes the card and their probabilities."""
     task, labels = channels.data.task, channels.data.labels[rows]
     temperature, scores = task.calibrate(logits, labels)

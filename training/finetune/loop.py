@@ -26,7 +26,7 @@ from training.diagnostics.tensorboard import Profiler, SummaryWriter
 from training.finetune.batches import Batches
 from training.finetune.steps import DistributedTrainer, StepTotals, TunableClassifier
 from training.host import StoppedError, StopSignal, TrainingHost
-from training.tasks.task import Reported, Scores
+from training.tasks.task import ReportedScores, SplitScores
 
 Arrays = list[NDArray[Any]]
 _GROUPS = ("weights", "optimizer", "best")
@@ -44,7 +44,7 @@ class EpochTotals(BaseModel):
 
 
 class TrainingState(Document):
-    best: Scores
+    best: SplitScores
     """At first the head's."""
     best_epoch: int = 0
     losses: list[float] = Field(default_factory=list)
@@ -235,8 +235,8 @@ class TrainingLoop:
         setattr(spent, name, getattr(spent, name) + time.monotonic() - started)
 
 
-def _as_epoch(number: int, tally: EpochTotals, images: ImageReader, validation: Scores) -> Epoch:
-    train = Reported(
+def _as_epoch(number: int, tally: EpochTotals, images: ImageReader, validation: SplitScores) -> Epoch:
+    train = ReportedScores(
         loss=tally.loss / len(images),
         accuracy=tally.right / len(images),
         balanced_accuracy=tally.weighted_right / len(images) if images.task.balanced else None,

@@ -20,7 +20,7 @@ from training.diagnostics.history import Epoch, L2Trial, TrainingHistory
 from training.heads.data import FeatureSet
 from training.heads.ensemble import fit_ensemble
 from training.heads.linear import LinearHead, mean_and_std
-from training.tasks.task import Labels, Scores, Tensor, TrainingTask
+from training.tasks.task import Labels, SplitScores, Tensor, TrainingTask
 
 if TYPE_CHECKING:
     from training.cluster import Cluster
@@ -178,7 +178,7 @@ class LinearProbe:
         labels = np.split(data.labels, [len(data.train)])
         train, validation = zip(data.vectors[EMBEDDING], labels, strict=True)
 
-        def score(head: LinearHead, split: tuple[Floats, Labels], rows: int | None = None) -> Scores:
+        def score(head: LinearHead, split: tuple[Floats, Labels], rows: int | None = None) -> SplitScores:
             return task.score(head.logits(split[0][:rows]), split[1][:rows])
 
         def record(head: LinearHead) -> None:
@@ -195,7 +195,7 @@ class LinearProbe:
             l2=l2, temperature=temperature, validation=scores, epochs=epochs, trials=trials
         )
 
-    def _search(self, held_out_scores: Callable[[float], Scores]) -> float:
+    def _search(self, held_out_scores: Callable[[float], SplitScores]) -> float:
         """Sets `l2` by loss, as accuracy on a few hundred images moves in steps too coarse to choose by."""
         self.trials = []
         for l2 in L2_GRID:

@@ -21,7 +21,7 @@ Labels = NDArray[np.signedinteger[Any]]
 Tensor = Any
 
 
-class Reported(BaseModel):
+class ReportedScores(BaseModel):
     """What a user's script says of one split, which need not be more than the loss."""
 
     loss: float
@@ -30,13 +30,13 @@ class Reported(BaseModel):
     mean_average_precision: float | None = Field(None, exclude_if=lambda value: value is None)
 
 
-class Scores(Reported):
+class SplitScores(ReportedScores):
     """`loss` is the task's cross-entropy."""
 
     accuracy: float
     balanced_accuracy: float
 
-    def beats(self, other: "Scores") -> bool:
+    def beats(self, other: "SplitScores") -> bool:
         """A lower loss, at no cost in mean average precision or, without that, in either accuracy."""
         gains = [self.accuracy - other.accuracy, self.balanced_accuracy - other.balanced_accuracy]
         if self.mean_average_precision is not None and other.mean_average_precision is not None:
@@ -97,7 +97,7 @@ class TrainingTask(ABC):
         """How right each example's answer is, from 0 to 1."""
 
     @abstractmethod
-    def score(self, logits: Floats, labels: Labels) -> Scores: ...
+    def score(self, logits: Floats, labels: Labels) -> SplitScores: ...
 
     @abstractmethod
     def one_more_mistake(self, images: int, classes: int) -> float:
@@ -118,7 +118,7 @@ class TrainingTask(ABC):
     def logits(self, probabilities: Floats) -> Floats:
         """Logits that give these probabilities."""
 
-    def calibrate(self, logits: Floats, labels: Labels) -> tuple[float, Scores]:
+    def calibrate(self, logits: Floats, labels: Labels) -> tuple[float, SplitScores]:
         """Temperature scaling: the temperature, and the scores at it."""
         targets = self.targets(labels, logits.shape[1], self.one_more_mistake(*logits.shape))
         temperature = fit_temperature(logits, targets, self.cross_entropy)

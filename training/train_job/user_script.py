@@ -22,7 +22,7 @@ from training.diagnostics.history import parse_epoch
 from training.diagnostics.monitor import TrainingMonitor
 from training.export.held_out import write_held_out
 from training.host import StopSignal, TrainingHost, deferring_sigterm
-from training.tasks.task import Scores
+from training.tasks.task import SplitScores
 
 _POLL_SECONDS = 0.5
 _LAST_LINES = 6
@@ -109,7 +109,7 @@ def _reason(host: TrainingHost, entry_point: str, status: int, last_lines: list[
     return f"{entry_point} ended with status {status}:\n" + "\n".join(last_lines)[-700:]
 
 
-def _accept(folder: Path, channels: Channels, monitor: TrainingMonitor) -> Scores:
+def _accept(folder: Path, channels: Channels, monitor: TrainingMonitor) -> SplitScores:
     """Scores the model as the endpoint would, and adds lineage and any missing thresholds to its card."""
     if not (folder / ORIGINAL_FILE).is_file():
         raise ModelError(f"There is no {ORIGINAL_FILE} in SM_MODEL_DIR.")

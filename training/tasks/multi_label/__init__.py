@@ -12,7 +12,7 @@ from nestling.analysis.label_audit import suspect_tags
 from nestling.core.dataset.splits import DatasetRow
 from nestling.serving.images import Floats
 from training.tasks.multi_label.ranking import average_precision, best_threshold
-from training.tasks.task import Labels, Scores, Tensor, TrainingTask
+from training.tasks.task import Labels, SplitScores, Tensor, TrainingTask
 
 
 class MultiLabelTraining(TrainingTask):
@@ -68,13 +68,13 @@ class MultiLabelTraining(TrainingTask):
 
         return tf.cast(tf.reduce_all((logits >= 0) == (labels > 0), axis=1), tf.float32)
 
-    def score(self, logits: Floats, labels: Labels) -> Scores:
+    def score(self, logits: Floats, labels: Labels) -> SplitScores:
         """The accuracies take even odds for every threshold, since the real ones are fitted last."""
         truth = labels > 0
         correct = (logits >= 0) == truth
         tags = sorted(self.classes_present(labels))
         sides = (correct[side, tag] for tag in tags for side in (truth[:, tag], ~truth[:, tag]))
-        return Scores(
+        return SplitScores(
             loss=_cross_entropy(logits, truth) / len(labels),
             accuracy=correct.all(axis=1).mean(),
             balanced_accuracy=fmean([side.mean() for side in sides if len(side)] or [0]),

@@ -9,7 +9,7 @@ from scipy.special import log_softmax, xlogy
 from nestling.analysis.label_audit import suspect_classes
 from nestling.core.dataset.splits import DatasetRow
 from nestling.serving.images import Floats
-from training.tasks.task import Labels, Scores, Tensor, TrainingTask
+from training.tasks.task import Labels, SplitScores, Tensor, TrainingTask
 
 
 class SingleLabelTraining(TrainingTask):
@@ -63,11 +63,11 @@ class SingleLabelTraining(TrainingTask):
 
         return tf.cast(tf.argmax(logits, axis=1) == labels, tf.float32)
 
-    def score(self, logits: Floats, labels: Labels) -> Scores:
+    def score(self, logits: Floats, labels: Labels) -> SplitScores:
         weights = self.sample_weights(labels)
         losses = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
         correct = logits.argmax(axis=1) == labels
-        return Scores(
+        return SplitScores(
             loss=np.average(losses, weights=weights),
             accuracy=correct.mean(),
             balanced_accuracy=np.average(correct, weights=weights),
