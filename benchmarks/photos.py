@@ -94,7 +94,7 @@ class Photos:
 
     def pass_for(self, rows: Indices, settings: Settings) -> BackboneConfig:
         if not (recipes := candidate_configs(settings)):
-            return settings.model.recipe
+            return settings.model.backbone_config
         uris = selection_sample([self.rows[row] for row in rows])
         sample = rows[[self.rows[row].uri in uris for row in rows]]
         return select_backbone(recipes, lambda recipe: self.data(recipe, sample, sample[:0]), settings).kept

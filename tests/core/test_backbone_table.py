@@ -30,7 +30,7 @@ def test_other_weights_or_another_size_give_another_key():
 
 @pytest.mark.parametrize("name", BACKBONES)
 def test_every_backbone_in_the_table_can_be_chosen_and_is_pinned_and_ported(name):
-    assert resolve({"model": {"backbone": name}}).model.recipe == BackboneConfig(backbone=name)
+    assert resolve({"model": {"backbone": name}}).model.backbone_config == BackboneConfig(backbone=name)
     assert re.fullmatch("[0-9a-f]{40}", BACKBONES[name].revision)
     assert callable(pkgutil.resolve_name(BACKBONES[name].port))
 

@@ -57,7 +57,7 @@ def test_speed_takes_only_a_sample_through_the_usual_pass_and_a_retrain_pays_for
     planned = workshop.plan(SPEED, stripe=4)
     assert "about 0.9 times as long" in planned.forecast
     run = workshop.make_dataset(planned)
-    assert (workshop.plan_of(run).recipe, workshop.looked) == (SMALL, {112: 48, 224: SAMPLE})
+    assert (workshop.plan_of(run).backbone_config, workshop.looked) == (SMALL, {112: 48, 224: SAMPLE})
     assert [len(run.step(name).jobs) for name in ("process", "select", "split")] == [1, 1, 1]
     assert run.step("reprocess").status == "skipped"
     workshop.make_dataset(workshop.plan(SPEED, stripe=4, count=54))
@@ -73,7 +73,7 @@ def test_accuracy_keeps_the_pass_that_helps_and_no_test_image_takes_part(worksho
     keys, used = RunKeys(run.id), workshop.plan_of(run)
     assert len(services.bucket.versions_of(keys.plan)) == 1
     assert [len(run.step(name).jobs) for name in ("process", "select", "reprocess", "split")] == [1] * 4
-    assert (used.recipe, workshop.looked) == (LARGE, {224: 48 + SAMPLE, 448: 48})
+    assert (used.backbone_config, workshop.looked) == (LARGE, {224: 48 + SAMPLE, 448: 48})
     assert services.bucket.read(keys.summary, DatasetSummary).backbone_key == used.backbone_key
     assert used.backbone_key in json.dumps(act(run, "train")["request"])
     tested = {
@@ -110,7 +110,11 @@ def test_a_run_whose_older_split_job_chose_another_backbone_is_planned_afresh(wo
     assert act(services.runs.update(run.id, await_split), "split")["next"] == "Done"
     assert act(run, "plan")["next"] == "Advance"
     run = workshop.make_dataset(run)
-    assert (workshop.plan_of(run).recipe, run.step("select").cached, workshop.looked) == (LARGE, True, {})
+    assert (workshop.plan_of(run).backbone_config, run.step("select").cached, workshop.looked) == (
+        LARGE,
+        True,
+        {},
+    )
     assert sum(run.splits.values()) == 48
 
 
@@ -118,7 +122,7 @@ def test_speed_goes_back_to_the_usual_pass_where_the_cheap_one_is_worse_also_for
     tagged = SPEED | {"labels": {"separator": "|"}}
     run = workshop.make_dataset(workshop.plan(tagged, stripe=2, labels=("cloth|plain", "striped")))
     chosen = choice_of(services, run)
-    assert (run.task, workshop.plan_of(run).recipe) == ("multi-label", USUAL)
+    assert (run.task, workshop.plan_of(run).backbone_config) == ("multi-label", USUAL)
     assert workshop.looked == {112: 48, 224: 48}
     assert "At 112 px the model was worse" in chosen.why
     assert chosen.tried[0].mean_average_precision < chosen.tried[1].mean_average_precision
@@ -134,7 +138,7 @@ def test_a_run_starts_with_the_live_versions_pass_if_the_preference_is_the_same(
     )
     monkeypatch.setattr(plan, "_live_selection", lambda *_: live)
     planned = workshop.plan_of(workshop.plan(ACCURACY, stripe=1, count=8))
-    assert (planned.recipe, planned.live_heads) == (first, ["blocks"])
+    assert (planned.backbone_config, planned.live_heads) == (first, ["blocks"])
 
 
 def test_the_cheaper_pass_wins_a_tie_and_the_live_one_stays_unless_clearly_beaten():

@@ -83,7 +83,9 @@ class Workshop:
     def make_dataset(self, run):
         """Follows the transitions as the state machine does."""
         for plan in self.plan_of(run).for_each_backbone():
-            graph = onnx.parser.parse_model(GRAPH.format(size=plan.recipe.size, cell=plan.recipe.size // 8))
+            graph = onnx.parser.parse_model(
+                GRAPH.format(size=plan.backbone_config.size, cell=plan.backbone_config.size // 8)
+            )
             self.services.bucket.put(layout.backbone_graph(plan.backbone_key), graph.SerializeToString())
             self.services.bucket.put(layout.backbone_marker(plan.backbone_key), b"")
         self._seen.clear()

@@ -30,7 +30,7 @@ def compare_backbones(job: Job, assigned: AssignedImages) -> BackboneSelection:
     candidates = {each.row.uri: each for each in assigned.images if each.split != "test"}
     uris = selection_sample([each.row for each in candidates.values()])
     sample, classes = [each.row for uri, each in candidates.items() if uri in uris], len(assigned.classes)
-    jobs = {plan.recipe: replace(job, plan=plan) for plan in job.plan.for_each_backbone()}
+    jobs = {plan.backbone_config: replace(job, plan=plan) for plan in job.plan.for_each_backbone()}
     for each in jobs.values():
         # Process has just embedded every image with the plan's own configuration, forced or not.
         sample = _embed(each, sample, classes, force=job.plan.force and each.plan != job.plan)
@@ -38,21 +38,21 @@ def compare_backbones(job: Job, assigned: AssignedImages) -> BackboneSelection:
     images.sort(key=lambda image: image.sha256)
     return select_backbone(
         list(jobs),
-        lambda recipe: _read_features(jobs[recipe], images, classes),
+        lambda config: _read_features(jobs[config], images, classes),
         job.plan.settings,
         job.plan.live_pass,
     )
 
 
 def _uses_patches(job: Job, classes: int) -> bool:
-    return classes <= MAX_CLASSES and PATCHES in job.plan.recipe.outputs
+    return classes <= MAX_CLASSES and PATCHES in job.plan.backbone_config.outputs
 
 
 def _embed(job: Job, rows: list[Row], classes: int, force: bool) -> list[Row]:
     """Returns the rows that could be read. An image may have been deleted since Process read it."""
     uris = {row.uri for row in rows} if _uses_patches(job, classes) else set()
     if todo := rows if force else job.cache.unprocessed(rows, uris):
-        say(f"Embedding {len(todo):,} images with {job.plan.recipe}")
+        say(f"Embedding {len(todo):,} images with {job.plan.backbone_config}")
         if len(unread := embed_rows(job, todo, uris)) > len(rows) / 2:
             raise NestlingError(f"Most of the images can no longer be read. {unread[0]}")
     read = job.cache.sources(rows)
@@ -61,7 +61,7 @@ def _embed(job: Job, rows: list[Row], classes: int, force: bool) -> list[Row]:
 
 def _read_features(job: Job, images: Sequence[DatasetRow], classes: int) -> FeatureSet:
     hashes, task = [image.sha256 for image in images], TASKS[job.plan.task]
-    outputs = [name for name in (EMBEDDING, FEATURES) if name in job.plan.recipe.outputs]
+    outputs = [name for name in (EMBEDDING, FEATURES) if name in job.plan.backbone_config.outputs]
     gathered = {name: np.array(gather_embeddings(job, hashes, name)) for name in outputs}
     return FeatureSet(
         task=task,

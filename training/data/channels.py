@@ -113,7 +113,7 @@ class Channels:
 
     @property
     def config(self) -> BackboneConfig:
-        return self.plan.passes.get(self.dataset.backbone_key, self.plan.settings.model.recipe)
+        return self.plan.passes.get(self.dataset.backbone_key, self.plan.settings.model.backbone_config)
 
     @property
     def preprocessing(self) -> Preprocessing:

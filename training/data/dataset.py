@@ -51,7 +51,7 @@ def _write_splits(job: Job, dataset: AssignedImages, embeddings: Floats) -> None
         job.bucket.upload(job.keys.split(split, ".jsonl"), file)
         np.save(file, embeddings[part])
         job.bucket.upload(key, file)
-        if images and FEATURES in job.plan.recipe.outputs:
+        if images and FEATURES in job.plan.backbone_config.outputs:
             np.save(file, gather_embeddings(job, [each.image.sha256 for each in images], FEATURES))
             job.bucket.upload(features_key(key), file)
     file.unlink()
@@ -59,7 +59,7 @@ def _write_splits(job: Job, dataset: AssignedImages, embeddings: Floats) -> None
 
 def _list_patches(job: Job, images: Sequence[AssignedImage]) -> None:
     """Only the run's own sample is listed, so that whatever else the cache has cannot change the model."""
-    uris = patch_sample(job.read_rows(), job.plan.recipe)
+    uris = patch_sample(job.read_rows(), job.plan.backbone_config)
     hashes = [each.image.sha256 for each in images if each.row.uri in uris]
     cached = job.cache.about(hashes).patches()
     spans = {sha256: cached[sha256] for sha256 in hashes if sha256 in cached}

@@ -46,7 +46,7 @@ def share_of(rows: list[Row], host: int, hosts: int) -> list[Row]:
 def cache_rows(job: Job, rows: list[Row], host: int = 0, hosts: int = 1) -> None:
     """Cache this host's share of rows that belong to no run, skipping those that are cached already."""
     job = replace(job, plan=job.plan.model_copy(update={"force": False}))
-    sample = patch_sample(rows, job.plan.recipe)
+    sample = patch_sample(rows, job.plan.backbone_config)
     if todo := job.cache.unprocessed(share_of(rows, host, hosts), sample):
         embed_rows(job, todo, sample)
 
@@ -80,8 +80,8 @@ class _ImageProcessor:
     def __init__(self, job: Job, patch_uris: set[str]) -> None:
         self._clients, self._patch_uris, self._range = job.clients, patch_uris, job.pixel_range
         job.bucket.download(layout.backbone_graph(job.plan.backbone_key), job.scratch / GRAPH_FILE)
-        self._embedder = Embedder(job.scratch, job.plan.recipe)
-        self._vectors = [name for name in (EMBEDDING, FEATURES) if name in job.plan.recipe.outputs]
+        self._embedder = Embedder(job.scratch, job.plan.backbone_config)
+        self._vectors = [name for name in (EMBEDDING, FEATURES) if name in job.plan.backbone_config.outputs]
         self._cached, self._force = _CacheLookup(job.cache), job.plan.force
         self._cores = threading.Semaphore(cores())
 

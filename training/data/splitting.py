@@ -113,7 +113,7 @@ def _with_newest_labels(readable: Sequence[_Readable]) -> list[_Readable]:
 def _commit(job: Job, readable: Sequence[_Readable], report: DataReport) -> Assignment:
     """Assign against the project's ledger, and again if another run commits first."""
     rows = [HashedExample(row, image.sha256, base64.b64decode(image.fingerprint)) for row, image in readable]
-    output = FEATURES if FEATURES in job.plan.recipe.outputs else EMBEDDING
+    output = FEATURES if FEATURES in job.plan.backbone_config.outputs else EMBEDDING
     edges = similarity_edges(rows, lambda hashes: gather_embeddings(job, hashes, output))
     assignment = None
 

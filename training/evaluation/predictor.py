@@ -163,7 +163,7 @@ class CachedPredictor(UnpackedModel):
         """For the run's test split. A candidate's head is checked against its whole graph on a few images."""
         plan, preprocessing = self._job.plan, self.card.preprocessing
         # A user's script trains on the cached pixels, whatever size it then gives them.
-        resized = preprocessing.size != plan.recipe.size and not (
+        resized = preprocessing.size != plan.backbone_config.size and not (
             is_candidate and plan.settings.training.entry_point
         )
         if resized or preprocessing.pixel_range != self._job.pixel_range:

@@ -21,7 +21,7 @@ def select_backbone(
     live: BackboneConfig | None = None,
 ) -> BackboneSelection:
     """`configs` start with the cheapest. `sample` is called once for each, and gives the same images."""
-    prefer, usual, training = settings.model.prefer, settings.model.recipe, settings.training
+    prefer, usual, training = settings.model.prefer, settings.model.backbone_config, settings.training
     ensembles, scores = {}, {}
     for config in configs:
         print(f"Trying {config}", flush=True)

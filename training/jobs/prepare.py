@@ -18,7 +18,7 @@ def main() -> None:
 
 
 def _prepare(job: Job, plan: Plan, folder: Path) -> None:
-    name = plan.recipe if plan.passes else plan.recipe.backbone
+    name = plan.backbone_config if plan.passes else plan.backbone_config.backbone
     if not plan.force and has_backbone(job.bucket, plan):
         say(f"Another run has prepared {name}")
         return
@@ -26,7 +26,7 @@ def _prepare(job: Job, plan: Plan, folder: Path) -> None:
     from training.backbones.export import prepare_backbone  # TensorFlow takes seconds to import.
 
     weights = job.options.weights and Path(job.options.weights)
-    prepare_backbone(plan.recipe.backbone, weights, folder, plan.recipe.size)
+    prepare_backbone(plan.backbone_config.backbone, weights, folder, plan.backbone_config.size)
     for file in sorted(folder.iterdir(), key=lambda file: file.name == RECORD_FILE):
         job.bucket.upload(layout.backbone(plan.backbone_key) + file.name, file)
     say(f"Prepared {name}")

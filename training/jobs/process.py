@@ -13,7 +13,7 @@ def main() -> None:
     with running("--earlier-range") as job:
         rows, (host, hosts) = job.read_rows(), place_in_cluster()
         fix_pixel_range(job, rows, tuple(json.loads(job.options.earlier_range or "[]")) or None)
-        patch_uris, own = patch_sample(rows, job.plan.recipe), share_of(rows, host, hosts)
+        patch_uris, own = patch_sample(rows, job.plan.backbone_config), share_of(rows, host, hosts)
         job.cache.update_index()
         new = own if job.plan.force else job.cache.unprocessed(own, patch_uris)
         unread = embed_rows(job, new, patch_uris) if new else []

@@ -95,7 +95,7 @@ class ImageCache:
         pixel_range: Range | None = None,
         indexes: dict[str, ShardIndex] | None = None,
     ) -> Self:
-        config = plan.recipe
+        config = plan.backbone_config
         return cls(bucket, plan.backbone_key, config.size, pixel_range, indexes, "features" in config.outputs)
 
     @property

@@ -216,7 +216,7 @@ def _head_trials(text: TaskText, recipe: ModelSelection) -> Table:
 def _backbone_trials(text: TaskText, passes: BackboneSelection) -> Table:
     rows = (
         (
-            f"{each.recipe}{' (kept)' if each.kept else ''}",
+            f"{each.backbone_config}{' (kept)' if each.kept else ''}",
             f"{each.cost:.1f}",
             " + ".join(each.heads),
             *_scores(text, each).values(),

@@ -29,17 +29,17 @@ def features_key(embeddings_key: str) -> str:
     return f"{embeddings_key.removesuffix('.npy')}.features.npy"
 
 
-def max_patch_images(recipe: BackboneConfig) -> int:
+def max_patch_images(config: BackboneConfig) -> int:
     """The number of images whose patches are cached, which is lower where patches are bulkier."""
-    return int(MAX_IMAGES / max(recipe.area * backbone_named(recipe.backbone).patch_bulk, 1))
+    return int(MAX_IMAGES / max(config.area * backbone_named(config.backbone).patch_bulk, 1))
 
 
-def patch_sample(rows: Collection[Row], recipe: BackboneConfig = DEFAULT_CONFIG) -> set[str]:
+def patch_sample(rows: Collection[Row], config: BackboneConfig = DEFAULT_CONFIG) -> set[str]:
     """The URIs whose patches are kept."""
     classes = {label for row in rows for label in row.labels}
-    if "patches" not in recipe.outputs or len(classes) > MAX_CLASSES:
+    if "patches" not in config.outputs or len(classes) > MAX_CLASSES:
         return set()
-    return balanced_sample(rows, max_patch_images(recipe))
+    return balanced_sample(rows, max_patch_images(config))
 
 
 def balanced_sample(rows: Collection[Row], room: int) -> set[str]:

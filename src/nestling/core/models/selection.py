@@ -53,7 +53,7 @@ class BackboneTrial(HeadTrial):
     kept: bool
 
     @property
-    def recipe(self) -> BackboneConfig:
+    def backbone_config(self) -> BackboneConfig:
         return BackboneConfig(backbone=self.backbone, size=self.size)
 
 
@@ -68,7 +68,7 @@ class BackboneSelection(Document):
 
     @property
     def kept(self) -> BackboneConfig:
-        return next(each.recipe for each in self.tried if each.kept)
+        return next(each.backbone_config for each in self.tried if each.kept)
 
 
 class ModelSelection(Document):
@@ -85,13 +85,13 @@ class ModelSelection(Document):
     """How the backbone and size were chosen, if `model.prefer` left them open."""
 
     @property
-    def recipe(self) -> BackboneConfig:
+    def backbone_config(self) -> BackboneConfig:
         return BackboneConfig(backbone=self.backbone, size=self.size)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def summary(self) -> str:
-        words = f"The recipe is {self.recipe}, with {describe_heads(self.heads)}. {self.why}"
+        words = f"The recipe is {self.backbone_config}, with {describe_heads(self.heads)}. {self.why}"
         return f"{words} {self.passes.why}" if self.passes else words
 
 
@@ -102,7 +102,7 @@ PER_CLASS, FEWEST, MOST = 15, 240, 750
 
 def candidate_configs(settings: Settings) -> list[BackboneConfig]:
     """From the cheapest, or none if there is no choice. Only the layers know that a backbone was named."""
-    model, usual = settings.model, settings.model.recipe
+    model, usual = settings.model, settings.model.backbone_config
     if model.prefer == "balanced" or settings.training.entry_point:
         return []
     if model.prefer == "speed":
@@ -129,7 +129,7 @@ def describe_selection_cost(
     others, sample = [config for config in configs if config != first], sample_size(rows)
     least = len(rows) * first.gflop + sample * sum(config.gflop for config in others)
     most = least + (len(rows) - sample) * max(config.gflop for config in others)
-    balanced = len(rows) * settings.model.recipe.gflop
+    balanced = len(rows) * settings.model.backbone_config.gflop
     more = f", or up to {most / balanced:.1f} times if another one wins" if sample < len(rows) else ""
     return (
         f"As model.prefer is {settings.model.prefer}, the {len(rows):,} images go through {first}, and up to "

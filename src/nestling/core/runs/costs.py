@@ -40,10 +40,10 @@ class _Job(NamedTuple):
     minutes: float
 
 
-def estimate(settings: Settings, recipe: BackboneConfig, images: int, new: int, prepared: bool) -> RunCost:
+def estimate(settings: Settings, config: BackboneConfig, images: int, new: int, prepared: bool) -> RunCost:
     """`prepared` says that the stack has the backbone."""
     processing, training, millions = settings.processing, settings.training, images / 1e6
-    embedding, splitting = _embedding_minutes(settings, recipe, new), SPLIT_MINUTES * millions
+    embedding, splitting = _embedding_minutes(settings, config, new), SPLIT_MINUTES * millions
     jobs = [] if prepared else [_Job(processing.instance_type, 1, 1)]
     if new:
         jobs.append(_Job(processing.instance_type, processing.instances, embedding))
@@ -62,7 +62,7 @@ def estimate(settings: Settings, recipe: BackboneConfig, images: int, new: int, 
         minutes=minutes,
         dollars=round(dollars, 2) if price else None,
         summary=f"With {new:,} new images, it would take about {minutes:,} minutes{price} on AWS{apart}.",
-        warning=_too_slow(settings, recipe, new),
+        warning=_too_slow(settings, config, new),
     )
 
 
@@ -77,8 +77,8 @@ def _not_estimated(settings: Settings) -> list[str]:
     return [name for name, applies in work.items() if applies]
 
 
-def _too_slow(settings: Settings, recipe: BackboneConfig, new: int) -> str | None:
-    job, minutes = settings.processing, _embedding_minutes(settings, recipe, new)
+def _too_slow(settings: Settings, config: BackboneConfig, new: int) -> str | None:
+    job, minutes = settings.processing, _embedding_minutes(settings, config, new)
     if minutes <= MARGIN * job.max_minutes:
         return None
     hosts = math.ceil(job.instances * minutes / (MARGIN * job.max_minutes))
@@ -89,9 +89,9 @@ def _too_slow(settings: Settings, recipe: BackboneConfig, new: int) -> str | Non
     )
 
 
-def _embedding_minutes(settings: Settings, recipe: BackboneConfig, new: int) -> float:
+def _embedding_minutes(settings: Settings, config: BackboneConfig, new: int) -> float:
     job = settings.processing
-    return new * recipe.gflop / (GFLOP_PER_VCPU_MINUTE * _vcpus(job.instance_type) * job.instances)
+    return new * config.gflop / (GFLOP_PER_VCPU_MINUTE * _vcpus(job.instance_type) * job.instances)
 
 
 def _vcpus(instance_type: str) -> int:

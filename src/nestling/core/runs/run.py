@@ -202,8 +202,8 @@ class Plan(Document):
     """The live version's configuration, if it had the same preference."""
 
     @property
-    def recipe(self) -> BackboneConfig:
-        return self.passes.get(self.backbone_key, self.settings.model.recipe)
+    def backbone_config(self) -> BackboneConfig:
+        return self.passes.get(self.backbone_key, self.settings.model.backbone_config)
 
     def for_each_backbone(self) -> list["Plan"]:
         """A copy of the plan for each configuration that the run may use."""

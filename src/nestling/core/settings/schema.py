@@ -75,7 +75,7 @@ class Model(Section):
     )
 
     @property
-    def recipe(self) -> BackboneConfig:
+    def backbone_config(self) -> BackboneConfig:
         return BackboneConfig(backbone=self.backbone)
 
 

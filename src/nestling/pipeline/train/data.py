@@ -57,7 +57,7 @@ class Process(RunJob):
         if self._expected_range or not (cache := self._readable_cache()):
             return False
         rows = list(self.bucket.read_lines(self.keys.rows, Row))
-        return not cache.unprocessed(rows, patch_sample(rows, self.plan.recipe))
+        return not cache.unprocessed(rows, patch_sample(rows, self.plan.backbone_config))
 
     def request(self, name: str) -> Request:
         job = self.settings.processing

@@ -65,7 +65,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
         run.warn("monitor.capture belongs to the project, so this run's does nothing. Use `settings set`.")
     etag, configs = _weights_etag(services, settings.model), _backbones_to_compare(run, settings, frozen)
     passes = {config.backbone_key(etag): config for config in configs}
-    backbone_key = settings.model.recipe.backbone_key(etag)
+    backbone_key = settings.model.backbone_config.backbone_key(etag)
     script = settings.training.entry_point and scripts.freeze(bucket, run.id, settings.training)
 
     report = DataReport()
@@ -100,7 +100,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
     if configs:
         # Splitting needs every image's embedding, and must come before Select, which may see no test image.
         plan = plan.with_backbone(plan.live_pass or configs[0])
-        run.forecast = run.forecast or describe_selection_cost(settings, configs, plan.recipe, rows)
+        run.forecast = run.forecast or describe_selection_cost(settings, configs, plan.backbone_config, rows)
     bucket.write(keys.plan, plan)
     return plan, rows
 
@@ -115,17 +115,17 @@ def _live_selection(services: Services, project: str) -> ModelSelection | None:
     history = services.projects.history(project)
     name = history.run_of(history.baseline())
     live = name and services.runs.find(name)
-    return live.recipe if live else None
+    return live.backbone_config if live else None
 
 
 def _prefer_live_model(plan: Plan, live: ModelSelection) -> None:
     """Note the live version's heads and configuration, which stay unless others are clearly better."""
-    if live.backbone in {each.recipe.backbone for each in plan.for_each_backbone()}:
+    if live.backbone in {each.backbone_config.backbone for each in plan.for_each_backbone()}:
         plan.live_heads = live.heads
     # A person who changes the preference is asking for another configuration.
     same = live.passes and live.passes.prefer == plan.settings.model.prefer
-    if same and live.recipe in plan.passes.values():
-        plan.live_pass = live.recipe
+    if same and live.backbone_config in plan.passes.values():
+        plan.live_pass = live.backbone_config
 
 
 def _weights_etag(services: Services, model: Model) -> str:
@@ -192,7 +192,7 @@ def _estimate_cost(services: Services, run: Run, plan: Plan, rows: list[Row]) ->
     """Note what the run would cost on AWS, and warn if Process cannot finish in time."""
     new = Process(services, run, plan).estimate_new_images(rows)
     prepared = has_backbones(services.bucket, plan)
-    run.estimate = costs.estimate(plan.settings, plan.recipe, len(rows), new, prepared)
+    run.estimate = costs.estimate(plan.settings, plan.backbone_config, len(rows), new, prepared)
     if run.estimate.warning:
         run.warn(run.estimate.warning)
 

@@ -109,7 +109,7 @@ def _baseline_is_newer(services: Services, run: Run) -> bool:
 def _add_version(services: Services, run: Run, plan: Plan) -> Version:
     assert run.model
     measure = TASKS[plan.task].evaluation.measure.replace(" ", "_")
-    metadata = {"backbone": plan.recipe.backbone, measure: f"{run.accuracy:.4f}"}
+    metadata = {"backbone": plan.backbone_config.backbone, measure: f"{run.accuracy:.4f}"}
     return services.registry.register(
         run.project,
         run.id,
