@@ -1,8 +1,9 @@
-"""The rows that Plan hands to the jobs, and the report on those that cannot be used."""
+"""The rows that Plan hands to the jobs, and the report on those that are unusable or in doubt."""
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Self
 
 from pydantic import BaseModel, Field
@@ -121,3 +122,24 @@ def access_denied(bucket: str) -> str:
         f"the stack may not read it. Add {bucket} to the stack's ImageBuckets parameter and deploy again; "
         "if another account owns the bucket, its policy must allow the stack's roles too."
     )
+
+
+class KeptLabel(BaseModel):
+    label: str
+    time: datetime
+
+
+class KeptLabels(Document):
+    """The doubted labels that a person has looked at and kept, so that later runs do not ask again."""
+
+    images: dict[str, KeptLabel] = Field(default_factory=dict)
+    """By URI."""
+
+    def since(self, image: Suspect) -> datetime | None:
+        """When it was kept. An image that has had another label since is in doubt again."""
+        kept = self.images.get(image.uri)
+        return kept.time if kept and kept.label == image.label else None
+
+    def not_before(self, time: datetime, images: list[Suspect]) -> list[Suspect]:
+        """Those kept later stay, so that a run's list does not shift under its reviewer."""
+        return [image for image in images if (self.since(image) or time) >= time]

@@ -4,8 +4,7 @@ from functools import cached_property
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.plans import with_selection
-from nestling.core.dataset.kept_labels import Kept, KeptLabels
-from nestling.core.dataset.rows import DataReport
+from nestling.core.dataset.rows import DataReport, KeptLabel, KeptLabels
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import NotFoundError
 from nestling.core.gate.verdict import judge
@@ -64,7 +63,7 @@ class Evidence:
         def change(kept: KeptLabels) -> None:
             kept.images.pop(uri, None)
             if keep:
-                kept.images[uri] = Kept(label=image.label, time=now())
+                kept.images[uri] = KeptLabel(label=image.label, time=now())
 
         self.bucket.update(ProjectKeys(self.run.project).kept_labels, KeptLabels, change, KeptLabels)
 
