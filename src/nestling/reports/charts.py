@@ -9,7 +9,7 @@ import altair as alt
 import vl_convert
 from markupsafe import Markup
 
-from nestling.core.tasks.words import figure_title
+from nestling.core.wording import figure_title
 from nestling.pipeline.review.views import View
 
 _ACCENT, _GREY, _RED, _BLUE, _AMBER = "#0b6b5d", "#8b9592", "#d1493f", "#5aa2e8", "#d9a02b"

@@ -8,8 +8,8 @@ from nestling.analysis.arrays import Mask
 from nestling.analysis.drift.images import ImageSet
 from nestling.analysis.drift.permutation_tests import Margins, Novelty, TestName, find_novelty
 from nestling.analysis.drift.z_tests import MeasureShift, measure_shifts, proportions_differ
-from nestling.core.tasks.rules import names
 from nestling.core.traffic.documents import DriftFinding
+from nestling.core.wording import quote_names
 
 # The smallest changes that are alarms, as shares of the traffic.
 _MIN_NOVEL, _MIN_UNKNOWN, _MIN_CLASS_CHANGE = 0.05, 0.1, 0.15
@@ -62,7 +62,7 @@ def _novelty_finding(
     novel = window.subset(rows)
     answered = [classes[int(column)] for column in np.flatnonzero(novel.answers.mean(axis=0) > 0.5)]
     reason += f" The model marks {novel.unknown.mean():.0%} of them unknown"
-    reason += f", and answers {names(answered)} for most." if answered else "."
+    reason += f", and answers {quote_names(answered)} for most." if answered else "."
     if words := [shift.word for shift in measure_shifts(novel, reference) if shift.is_alarm]:
         reason += f" They are {' and '.join(words)} than usual."
     return DriftFinding(kind=kind, reason=reason, size=share, examples=rows.tolist())
