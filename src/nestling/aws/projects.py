@@ -13,7 +13,7 @@ from nestling.core.settings.locks import require_unlocked
 from nestling.core.storage import layout, names
 from nestling.core.storage.layout import ProjectKeys
 from nestling.core.storage.manifest_keys import MANIFESTS
-from nestling.core.tasks import TaskName
+from nestling.core.tasks import DEFAULT_TASK, TaskName
 from nestling.core.tasks.project import ProjectTask
 
 
@@ -72,7 +72,7 @@ class Projects:
     def _fixed_task(self, project: str) -> ProjectTask | None:
         keys = ProjectKeys(project)
         # In this order, since a run writes the task before the ledger. Older releases wrote only the ledger.
-        older = ProjectTask(task="single-label") if self._bucket.head(keys.ledger) else None
+        older = ProjectTask(task=DEFAULT_TASK) if self._bucket.head(keys.ledger) else None
         return self._bucket.find(keys.task, ProjectTask) or older
 
     def history(self, project: str) -> History:

@@ -200,9 +200,6 @@ class Calibrated:
         except (OSError, ValueError, EOFError) as error:
             raise ModelError(f"unknown_threshold needs {BANK_FILE}, which cannot be read: {error}") from error
 
-    def answer(self, logits: Floats, embeddings: Floats | None = None) -> Answers:
-        return self.postprocess({LOGITS: logits} | ({} if embeddings is None else {EMBEDDING: embeddings}))
-
     def postprocess(self, outputs: Mapping[str, Floats]) -> Answers:
         """From the graph's named outputs, each of which has a row for each image."""
         threshold = self.card.calibration.unknown_threshold

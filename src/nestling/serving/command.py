@@ -11,9 +11,10 @@ from typing import Any
 
 from PIL import Image
 
+from .answers import Answers
 from .card import ModelError
 from .classifier import Classifier
-from .images import MAX_BYTES, ImageError, formats
+from .images import MAX_BYTES, ImageError, formats, pixels_of
 
 _BESIDE = Path(__file__).parents[1]
 
@@ -41,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def predict(*photos: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """The answer for each file, and for each photo in each folder. The model is loaded once."""
-    return [_answer(photo, _model_beside()) for photo in _photos(map(Path, photos))]
+    return [_prediction(photo, _answers(photo, _model_beside())) for photo in _photos(map(Path, photos))]
 
 
 @cache
@@ -58,17 +59,22 @@ def _photos(paths: Iterable[Path]) -> Iterator[Path]:
         yield from [file for file in files if file.suffix.lower() in suffixes] or [path]
 
 
-def _answer(photo: Path, classifier: Classifier) -> dict[str, Any]:
+def _answers(photo: Path, classifier: Classifier) -> Answers:
     if photo.is_dir():
         raise ImageError("this folder holds no photo.")
     with photo.open("rb") as file:
-        return {"path": str(photo), **classifier.classify(file.read(MAX_BYTES + 1))}
+        return classifier.predict([pixels_of(file.read(MAX_BYTES + 1), classifier.card.preprocessing)])
+
+
+def _prediction(photo: Path, answers: Answers) -> dict[str, Any]:
+    return {"path": str(photo), **answers.predictions()[0]}
 
 
 def _describe(photo: Path, classifier: Classifier, as_json: bool) -> str:
-    prediction = _answer(photo, classifier)
+    answers = _answers(photo, classifier)
+    prediction = _prediction(photo, answers)
     if as_json:
         return json.dumps(prediction)
-    names = prediction.get("labels", [prediction["label"]])
+    names = answers.chosen_classes(0)
     line = "\t".join([str(photo), *(f"{name}\t{prediction['probabilities'][name]:.3f}" for name in names)])
     return "\t".join([line, *(mark for mark in ("unknown", "review") if prediction[mark])])
