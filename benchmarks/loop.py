@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.photos import arguments, read_photos
 from nestling.analysis.arrays import Floats, Indices, Patches
 from nestling.core.settings import Settings
-from nestling.serving.answers import Answers, Bank
+from nestling.serving.answers import Answers, EmbeddingBank
 from nestling.serving.outputs import EMBEDDING, FEATURES
 from nestling.serving.tasks.single_label import MulticlassAnswers
 from training.export.artifact import distance_threshold
@@ -58,7 +58,7 @@ class Model:
         embeddings, families = photos.embeddings[rows], photos.families[rows]
         head = LogisticRegression(C=0.1, class_weight="balanced", max_iter=300, tol=1e-3)
         self._head = make_pipeline(StandardScaler(), head).fit(embeddings, photos.labels[rows])
-        self._bank, self._classes = Bank(embeddings), len(photos.classes)
+        self._bank, self._classes = EmbeddingBank(embeddings), len(photos.classes)
         rate = Settings().model.unknown_rate
         self._threshold = distance_threshold(embeddings, families, embeddings, families, rate)
 

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from nestling.analysis.sampling import stratified_sample
-from nestling.serving.answers import Bank
+from nestling.serving.answers import EmbeddingBank
 from tests.heads.synthetic import of_embeddings
 from training.cluster import Cluster
 from training.export.artifact import distance_threshold
@@ -90,13 +90,13 @@ def test_a_stratified_sample_is_bounded_and_keeps_every_image_of_a_rare_class():
 def test_familiar_images_are_marked_unknown_at_the_chosen_rate(rate):
     bank, validation, new = (blobs([count] * 2, seed)[0] for seed, count in enumerate((100, 1500, 2000)))
     threshold = distance_threshold(bank, np.zeros(200), validation, np.ones(3000), rate)
-    assert np.mean(Bank(bank).distances(new) > threshold) == pytest.approx(rate, rel=0.4)
+    assert np.mean(EmbeddingBank(bank).distances(new) > threshold) == pytest.approx(rate, rel=0.4)
 
 
 def test_a_small_validation_split_sets_the_threshold_at_its_farthest_image():
     bank, validation = blobs([9, 9], seed=0)[0], blobs([3, 3], seed=1)[0]
     threshold = distance_threshold(bank, np.zeros(18), validation, np.ones(6), 0.02)
-    assert threshold == pytest.approx(Bank(bank).distances(validation).max(), abs=1e-6)
+    assert threshold == pytest.approx(EmbeddingBank(bank).distances(validation).max(), abs=1e-6)
 
 
 def test_a_regressions_copy_of_the_embeddings_goes_as_soon_as_the_regression_does():

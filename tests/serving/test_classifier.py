@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import nestling.serving
-from nestling.serving.answers import Calibrated
+from nestling.serving.answers import Postprocessor
 from nestling.serving.card import Card, ModelError
 from nestling.serving.classifier import Classifier
 from nestling.serving.engines import compiler_of
@@ -42,7 +42,7 @@ def test_cached_outputs_give_the_same_answers_without_the_graph(model_dir):
     expected = Classifier.load(model_dir).predict([plain(RED), plain((255, 255, 0))])
     (model_dir / "model.onnx").unlink()
     embeddings = np.array([[1, 0, 0], [1, 1, 0]], np.float32)
-    answers = Calibrated.load(model_dir).postprocess({"logits": embeddings * 4, "embedding": embeddings})
+    answers = Postprocessor.load(model_dir).postprocess({"logits": embeddings * 4, "embedding": embeddings})
     assert np.array_equal(answers.probabilities, expected.probabilities)
     assert np.array_equal(answers.unknown, expected.unknown)
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span
 from nestling.core.settings import Settings
-from nestling.serving.answers import Calibrated
+from nestling.serving.answers import Postprocessor
 from nestling.serving.card import Card
 from nestling.serving.classifier import Classifier
 from nestling.serving.sessions import open_session
@@ -94,7 +94,9 @@ def test_the_graph_can_be_cut_at_the_embedding_and_made_static(job):
     (logits,) = open_session(head.SerializeToString()).run(None, {"embedding": embeddings})
     whole = Classifier.load(job / "model").predict([photo(COLOURS[0])])
     assert np.array_equal(
-        Calibrated.load(job / "model").postprocess({"logits": logits, "embedding": embeddings}).probabilities,
+        Postprocessor.load(job / "model")
+        .postprocess({"logits": logits, "embedding": embeddings})
+        .probabilities,
         whole.probabilities,
     )
 

@@ -24,7 +24,7 @@ from nestling.core.dataset.splits import DatasetRow
 from nestling.core.errors import NestlingError
 from nestling.core.runs.run import Run
 from nestling.core.storage.layout import RunKeys, backbone_graph
-from nestling.serving.answers import Answers, Calibrated
+from nestling.serving.answers import Answers, Postprocessor
 from nestling.serving.card import Card
 from nestling.serving.classifier import Classifier
 from nestling.serving.engines import ORIGINAL_FILE, load_engine
@@ -51,7 +51,7 @@ class UnpackedModel:
         artifact = record.as_trained if as_trained else record.model
         assert artifact
         self._job, self.folder = job, job.bucket.unpack(artifact, job.scratch / record.id)
-        self.calibrated = Calibrated.load(self.folder)
+        self.calibrated = Postprocessor.load(self.folder)
 
     @property
     def card(self) -> Card:
@@ -151,7 +151,7 @@ class CachedPredictor(UnpackedModel):
 
     def adopt(self, policy: Policy) -> None:
         replace(self.card, policy=policy).write(self.folder)
-        self.calibrated = Calibrated.load(self.folder)
+        self.calibrated = Postprocessor.load(self.folder)
 
     @cached_property
     def graph(self) -> onnx.ModelProto:

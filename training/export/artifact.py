@@ -11,7 +11,7 @@ import onnx
 
 from nestling.analysis.arrays import Floats, Indices
 from nestling.core.models.references import REFERENCES_FILE, Reference, References
-from nestling.serving.answers import BANK_FILE, Calibrated, unit_rows
+from nestling.serving.answers import BANK_FILE, Postprocessor, unit_rows
 from nestling.serving.card import Calibration, Card
 from nestling.serving.engines import ORIGINAL_FILE, OnnxEngine
 from nestling.serving.images import Preprocessing, normalise
@@ -122,7 +122,7 @@ def _write_card(
         folder,
         channels.data,
         rows,
-        Calibrated(Card.read(folder), None).postprocess({LOGITS: logits}).probabilities,
+        Postprocessor(Card.read(folder), None).postprocess({LOGITS: logits}).probabilities,
     )
     return temperature, scores
 

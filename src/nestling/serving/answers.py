@@ -165,7 +165,7 @@ def unit_rows(rows: NDArray[np.floating]) -> Floats:
     return np.asarray(wide / np.maximum(np.linalg.norm(wide, axis=-1, keepdims=True), 1e-12))
 
 
-class Bank:
+class EmbeddingBank:
     """Nearest-neighbour detection of out-of-distribution images, from a bank of training embeddings."""
 
     def __init__(self, embeddings: NDArray[np.floating]) -> None:
@@ -184,19 +184,19 @@ class Bank:
 
 
 @dataclass(frozen=True)
-class Calibrated:
+class Postprocessor:
     """All of a model but its graph: what turns the graph's outputs into answers."""
 
     card: Card
-    bank: Bank | None
+    bank: EmbeddingBank | None
 
     @classmethod
-    def load(cls, folder: Path) -> "Calibrated":
+    def load(cls, folder: Path) -> "Postprocessor":
         card = Card.read(folder)
         if card.calibration.unknown_threshold is None:
             return cls(card, None)
         try:
-            return cls(card, Bank(np.load(folder / BANK_FILE, allow_pickle=False)))
+            return cls(card, EmbeddingBank(np.load(folder / BANK_FILE, allow_pickle=False)))
         except (OSError, ValueError, EOFError) as error:
             raise ModelError(f"unknown_threshold needs {BANK_FILE}, which cannot be read: {error}") from error
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import threads
-from .answers import Answers, Calibrated
+from .answers import Answers, Postprocessor
 from .engines import NEO, Engine, compiler_of, load_engine
 from .heatmaps import Heatmaps
 from .images import Floats, Pixels, normalise, pixels_of
@@ -31,7 +31,11 @@ class Classifier:
     """Any number of threads may call `predict`. They share one stream for each core."""
 
     def __init__(
-        self, calibrated: Calibrated, engine: Engine, compiler: str | None, heatmaps: Heatmaps | None = None
+        self,
+        calibrated: Postprocessor,
+        engine: Engine,
+        compiler: str | None,
+        heatmaps: Heatmaps | None = None,
     ) -> None:
         self.heatmaps = heatmaps
         self.card = calibrated.card
@@ -46,7 +50,7 @@ class Classifier:
     def load(cls, folder: Path) -> "Classifier":
         # Neo's runtime knows outputs only by their position.
         heatmaps = None if compiler_of(folder) == NEO else Heatmaps.read(folder)
-        return cls(Calibrated.load(folder), load_engine(folder), compiler_of(folder), heatmaps)
+        return cls(Postprocessor.load(folder), load_engine(folder), compiler_of(folder), heatmaps)
 
     def predict(self, images: Iterable[Pixels]) -> Answers:
         """Answers for images as `images.resize` gives them, of which only a few are held at a time."""
