@@ -9,7 +9,7 @@ from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
 from nestling.core.runs.tracking import MlflowRunRef, TrackingKeys
 from nestling.core.settings import resolve
-from training.tracking.runs import Runs
+from training.tracking.runs import MlflowRuns
 from training.tracking.server import create_database, mlflow
 
 RUN = "birds-0123456789"
@@ -43,7 +43,7 @@ class World:
 
     def runs(self, **tracking):
         settings = resolve({"tracking": tracking})
-        return Runs(self.clients, self.bucket, settings.tracking.server(self.uri), RUN, settings)
+        return MlflowRuns(self.clients, self.bucket, settings.tracking.server(self.uri), RUN, settings)
 
     @property
     def link(self):

@@ -13,7 +13,7 @@ from nestling.serving.inference import model_fn, transform_fn
 from tests.serving.models import BLUE, CLASSES, RED, encoded, plain, write_model
 from tests.tracking.conftest import RUN
 from training.tracking.artifacts import save_model
-from training.tracking.journal import Entry
+from training.tracking.journal import JournalEntry
 from training.tracking.server import mlflow
 
 
@@ -34,7 +34,7 @@ def test_an_existing_run_is_continued_or_becomes_the_parent(world, nested):
     theirs = world.client.create_run("0", run_name="theirs").info.run_id
     world.client.log_param(theirs, "gate.min_accuracy", "their own")
     runs = world.runs(run_id=theirs, nested=nested)
-    runs.describe(runs.main)
+    runs.log_settings(runs.main)
     ours = world.logged
     assert (ours.data.tags["mlflow.parentRunId"] if nested else ours.info.run_id) == theirs
     assert ours.data.params["gate.min_accuracy"] == ("0.8" if nested else "their own")
@@ -59,10 +59,10 @@ def test_trials_that_start_together_share_one_parent(world):
 def test_mlflows_limits_lose_nothing_but_the_ends_of_long_values(world):
     run = world.runs().main
     odd = ["a+b", "a*b", "../up", "/root", "a//b", ".", "", "x" * 300, "x" * 301]
-    run.params({f"p{number}": "é" * 7000 for number in range(101)})
-    run.tags(dict.fromkeys(odd, "t" * 9000))
-    run.entries([Entry(step=step, metrics={"loss": step}) for step in range(1100)])
-    run.entries([Entry(metrics=dict.fromkeys(odd, 1))])
+    run.log_params({f"p{number}": "é" * 7000 for number in range(101)})
+    run.log_tags(dict.fromkeys(odd, "t" * 9000))
+    run.log_entries([JournalEntry(step=step, metrics={"loss": step}) for step in range(1100)])
+    run.log_entries([JournalEntry(metrics=dict.fromkeys(odd, 1))])
     data = world.logged.data
     assert data.params["p100"] == "é" * 6000
     assert list(data.tags.values()).count("t" * 8000) == len(odd)

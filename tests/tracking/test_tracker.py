@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from training.tracking import journal, track
+from training.tracking import journal
+from training.tracking.tracker import track
 
 LIVE = {"live_after_seconds": 0}
 
@@ -23,13 +24,13 @@ def entries(world):
 
 def test_a_short_job_keeps_a_journal_and_never_imports_mlflow(world):
     script = (
-        "import sys, pathlib, training.tracking\n"
-        "with training.tracking.track(pathlib.Path(sys.argv[1]), chief=True) as tracker:\n"
+        "import sys, pathlib, training.tracking.tracker\n"
+        "with training.tracking.tracker.track(pathlib.Path(sys.argv[1]), chief=True) as tracker:\n"
         "    tracker.metrics({'loss': 0.5}, 1)\n"
         "assert not {'mlflow', 'boto3'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, world.plan()], cwd=Path(__file__).parents[2], check=True)
-    world.runs().main.entries(entries(world))
+    world.runs().main.log_entries(entries(world))
     assert world.history("loss") == [(1, 0.5)]
     assert 0 < world.logged.data.metrics["system/system_memory_usage_percentage"] < 100
 
@@ -42,7 +43,7 @@ def test_a_long_job_logs_by_itself_and_the_journal_then_adds_nothing(world):
     assert world.logged.info.status == "RUNNING", "its evaluation is yet to come"
     assert world.logged.data.params["l2"] == "0.1"
     assert world.history("validation:loss") == [(1, 1), (2, 0.5)]
-    world.runs().main.entries(entries(world))
+    world.runs().main.log_entries(entries(world))
     assert world.history("validation:loss") == [(1, 1), (2, 0.5)]
 
 

@@ -7,7 +7,7 @@ from nestling.core.errors import NestlingError
 from nestling.core.runs.diagnostics import Diagnostics, Finding, Rule
 from nestling.core.settings.training import Diagnostics as Limits
 from training.diagnostics.history import Epoch, TrainingHistory
-from training.tracking import Tracker
+from training.tracking.tracker import Tracker
 
 # A loss under this has nowhere left to go, and then neither has its gradient.
 SETTLED_LOSS = 0.05

@@ -1,5 +1,1 @@
-"""MLflow tracking. Importing this package does not import MLflow."""
-
-from training.tracking.tracker import Tracker, track
-
-__all__ = ["Tracker", "track"]
+"""MLflow tracking: during a training job, and after a run has ended."""

@@ -12,14 +12,14 @@ from nestling.core.storage.archives import digest
 from nestling.core.tasks.documents import BaseEvaluation
 from nestling.core.tasks.review import REVIEWS
 from nestling.serving.card import Card
-from training.tracking.journal import Entry
+from training.tracking.journal import JournalEntry
 from training.tracking.server import mlflow
 
 MAX_PLOTTED_CLASSES = 50
 _MODEL_REQUIREMENTS = ("mlflow", "numpy", "onnxruntime", "pandas", "pillow")
 
 
-def evaluation_metrics(evaluation: BaseEvaluation, milliseconds: int) -> Entry:
+def evaluation_metrics(evaluation: BaseEvaluation, milliseconds: int) -> JournalEntry:
     name, headline = evaluation.measure.replace(" ", "_"), evaluation.headline
     test = {
         name: headline.value,
@@ -38,7 +38,7 @@ def evaluation_metrics(evaluation: BaseEvaluation, milliseconds: int) -> Entry:
             "live:fixed": comparison.fixed,
             "live:broken": comparison.broken,
         }
-    return Entry(milliseconds=milliseconds, metrics=metrics)
+    return JournalEntry(milliseconds=milliseconds, metrics=metrics)
 
 
 def write_evaluation(evaluation: BaseEvaluation, folder: Path) -> None:

@@ -20,8 +20,8 @@ from nestling.core.tasks import TASKS
 from training.context import Job, say
 from training.tracking import journal
 from training.tracking.artifacts import evaluation_metrics, save_model, write_evaluation
-from training.tracking.journal import Entry
-from training.tracking.runs import Runs, TrackedRun, milliseconds
+from training.tracking.journal import JournalEntry
+from training.tracking.runs import MlflowRuns, TrackedRun, milliseconds
 
 # A run is running only if someone retried it while this job was starting.
 _STATUSES = {"failed": "FAILED", "cancelled": "KILLED", "running": "RUNNING"}
@@ -48,12 +48,12 @@ class _TrainingJob:
             name: plain(value) for name, value in given.items() if not name.startswith(("sagemaker_", "_"))
         }
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[JournalEntry]:
         written = journal.read(self._output / journal.FOLDER / journal.JOURNAL_FILE)
         final = {
             f"final/{m['MetricName']}": m["Value"] for m in self._description.get("FinalMetricDataList", [])
         }
-        last = Entry(milliseconds=self.ended, metrics=final, params=self.hyperparameters)
+        last = JournalEntry(milliseconds=self.ended, metrics=final, params=self.hyperparameters)
         return [*written, last]
 
     def copy_output(self, artifacts: Path) -> None:
@@ -83,11 +83,11 @@ class _TrainingJob:
 def log_run(job: Job, spec: TrackJobSpec) -> None:
     """Logs the run's tags, dataset, evaluation, training jobs, logs and model."""
     run = job.bucket.read(job.keys.record, Run)
-    runs = Runs(job.clients, job.bucket, spec.uri, run.id, job.plan.settings, milliseconds(run.created))
+    runs = MlflowRuns(job.clients, job.bucket, spec.uri, run.id, job.plan.settings, milliseconds(run.created))
     tracked = runs.main
     try:
-        runs.describe(tracked)
-        tracked.tags(_tags(run, spec))
+        runs.log_settings(tracked)
+        tracked.log_tags(_tags(run, spec))
         source = job.bucket.read(RunKeys(run.reused).record, Run) if run.reused else run
         (artifacts := job.scratch / "artifacts").mkdir()
         _log_dataset(job, source, tracked)
@@ -97,7 +97,7 @@ def log_run(job: Job, spec: TrackJobSpec) -> None:
         _write_logs(job, source, artifacts / "logs")
         if source.model and source.step("evaluate").settled and job.plan.settings.tracking.log_model:
             save_model(job.bucket.unpack(source.model, job.scratch / "model"), artifacts / "model")
-        tracked.folder(artifacts)
+        tracked.log_folder(artifacts)
     finally:
         ended = milliseconds(run.finished) if run.finished else None
         tracked.close(_STATUSES.get(run.status, "FINISHED"), ended)
@@ -121,8 +121,8 @@ def _log_dataset(job: Job, run: Run, tracked: TrackedRun) -> None:
     keys = RunKeys(run.id)
     if summary := job.bucket.find(keys.summary, DatasetSummary):
         profile = summary.model_dump_json(include={"splits", "class_counts"})
-        tracked.dataset(run.project, summary.digest, job.bucket.uri(keys.dataset), profile)
-        tracked.tags({"nestling.dataset_digest": summary.digest})
+        tracked.log_dataset(run.project, summary.digest, job.bucket.uri(keys.dataset), profile)
+        tracked.log_tags({"nestling.dataset_digest": summary.digest})
 
 
 def _log_evaluation(job: Job, run: Run, tracked: TrackedRun, artifacts: Path) -> None:
@@ -130,27 +130,27 @@ def _log_evaluation(job: Job, run: Run, tracked: TrackedRun, artifacts: Path) ->
     if not (head := job.bucket.head(key)):
         return
     evaluation = job.bucket.read(key, TASKS[run.task].evaluation)
-    tracked.entries([evaluation_metrics(evaluation, milliseconds(head["LastModified"]))])
+    tracked.log_entries([evaluation_metrics(evaluation, milliseconds(head["LastModified"]))])
     write_evaluation(evaluation, artifacts / "evaluation")
 
 
-def _log_training(training: _TrainingJob, run: Run, runs: Runs, artifacts: Path) -> None:
+def _log_training(training: _TrainingJob, run: Run, runs: MlflowRuns, artifacts: Path) -> None:
     made_the_model = training.model is not None and training.model == run.as_trained
     if not training.is_trial:
-        runs.main.entries(training.entries())
+        runs.main.log_entries(training.entries())
         if made_the_model or not run.model:
             training.copy_output(artifacts)
         return
     trial = runs.trial(training.name, training.started)
     try:
-        trial.params(training.hyperparameters)
-        trial.entries(training.entries())
-        trial.folder(training.artifacts())
+        trial.log_params(training.hyperparameters)
+        trial.log_entries(training.entries())
+        trial.log_folder(training.artifacts())
     finally:
         trial.close(training.status, training.ended)
     if made_the_model:
-        runs.main.tags({"nestling.best_trial": trial.link.run_id})
-        runs.main.params({f"best.{name}": value for name, value in training.hyperparameters.items()})
+        runs.main.log_tags({"nestling.best_trial": trial.link.run_id})
+        runs.main.log_params({f"best.{name}": value for name, value in training.hyperparameters.items()})
 
 
 def _write_logs(job: Job, run: Run, folder: Path) -> None:

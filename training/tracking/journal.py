@@ -18,7 +18,9 @@ JOURNAL_FILE = "journal.jsonl"
 CHECKPOINTS = "checkpoints"
 
 
-class Entry(Document):
+class JournalEntry(Document):
+    """Parameters, and metrics at one step and time."""
+
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     milliseconds: int = Field(default_factory=lambda: int(time.time() * 1000))
@@ -27,13 +29,13 @@ class Entry(Document):
     metrics: dict[str, float] = Field(default_factory=dict)
 
 
-def append(path: Path, entries: Iterable[Entry]) -> None:
+def append(path: Path, entries: Iterable[JournalEntry]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a", encoding="utf-8") as file:
         file.writelines(f"{entry.model_dump_json()}\n" for entry in entries)
 
 
-def read(path: Path) -> Iterator[Entry]:
+def read(path: Path) -> Iterator[JournalEntry]:
     for line in path.read_bytes().splitlines() if path.is_file() else ():
         with suppress(ValidationError):  # A job that was killed can leave half a line.
-            yield Entry.model_validate_json(line)
+            yield JournalEntry.model_validate_json(line)

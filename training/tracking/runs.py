@@ -14,7 +14,7 @@ from nestling.core.runs.tracking import MlflowRunRef, TrackingKeys
 from nestling.core.settings import Settings, flatten
 from nestling.core.storage.archives import digest
 from nestling.core.storage.names import project_of
-from training.tracking.journal import Entry
+from training.tracking.journal import JournalEntry
 from training.tracking.server import artifact_root, connect, mlflow
 
 MAX_NAME, MAX_PARAM, MAX_TAG = 250, 6000, 8000
@@ -36,7 +36,7 @@ class TrackedRun:
             for point in client.get_metric_history(self._id, name)
         }
 
-    def entries(self, entries: Iterable[Entry]) -> None:
+    def log_entries(self, entries: Iterable[JournalEntry]) -> None:
         params: dict[str, str] = {}
         points = []
         for entry in entries:
@@ -47,11 +47,11 @@ class TrackedRun:
                     points.append(
                         mlflow.entities.Metric(mlflow_key(name), value, entry.milliseconds, entry.step)
                     )
-        self.params(params)
+        self.log_params(params)
         if points:
             self._client.log_batch(self._id, metrics=points)  # The client splits it at the batch limit.
 
-    def params(self, values: Mapping[str, object]) -> None:
+    def log_params(self, values: Mapping[str, object]) -> None:
         """MLflow refuses to change a parameter, so the first value stands."""
         new = {
             mlflow_key(name): value for name, value in values.items() if mlflow_key(name) not in self._params
@@ -61,22 +61,22 @@ class TrackedRun:
             self._client.log_batch(self._id, params=params[start : start + _TEXTS_IN_A_BATCH])
         self._params |= new.keys()
 
-    def tags(self, values: Mapping[str, object]) -> None:
+    def log_tags(self, values: Mapping[str, object]) -> None:
         tags = [
             mlflow.entities.RunTag(mlflow_key(name), str(value)[:MAX_TAG]) for name, value in values.items()
         ]
         for start in range(0, len(tags), _TEXTS_IN_A_BATCH):
             self._client.log_batch(self._id, tags=tags[start : start + _TEXTS_IN_A_BATCH])
 
-    def dataset(self, name: str, content_digest: str, uri: str, profile: str) -> None:
+    def log_dataset(self, name: str, content_digest: str, uri: str, profile: str) -> None:
         source = json.dumps({"uri": uri})
         dataset = mlflow.entities.Dataset(name, content_digest[:36], "s3", source, profile=profile)
         self._client.log_inputs(self._id, [mlflow.entities.DatasetInput(dataset)])
 
-    def file(self, path: Path, folder: str) -> None:
+    def log_file(self, path: Path, folder: str) -> None:
         self._client.log_artifact(self._id, str(path), folder)
 
-    def folder(self, path: Path) -> None:
+    def log_folder(self, path: Path) -> None:
         self._client.log_artifacts(self._id, str(path))
 
     def reopen(self) -> None:
@@ -86,7 +86,7 @@ class TrackedRun:
         self._client.set_terminated(self._id, status, ended)
 
 
-class Runs:
+class MlflowRuns:
     """Finds or creates a run's MLflow runs. The bucket records them, so every job finds the same ones."""
 
     def __init__(
@@ -107,16 +107,16 @@ class Runs:
     def main(self) -> TrackedRun:
         run = TrackedRun(self._client, self._bucket.find(self._keys.link, MlflowRunRef) or self._start_main())
         if run.link.run_id in self._made:
-            self.describe(run)  # Two that log one parameter at once can both be refused.
+            self.log_settings(run)  # Two that log one parameter at once can both be refused.
         return run
 
-    def describe(self, run: TrackedRun) -> None:
+    def log_settings(self, run: TrackedRun) -> None:
         tracking = self._settings.tracking
         named = {"mlflow.runName": tracking.run_name} if tracking.run_name else {}
-        run.tags(
+        run.log_tags(
             tracking.tags | named | {"nestling.run": self._run, "nestling.project": project_of(self._run)}
         )
-        run.params(flatten(self._settings.model_dump(mode="json", exclude={"format", "tracking"})))
+        run.log_params(flatten(self._settings.model_dump(mode="json", exclude={"format", "tracking"})))
 
     def trial(self, job: str, started: int | None = None) -> TrackedRun:
         parent, where = self.main.link, self._keys.trial(job)

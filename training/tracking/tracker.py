@@ -1,4 +1,7 @@
-"""What training calls. It writes a journal, which a thread sends to MLflow once the job has proved long."""
+"""Tracks a training job in a journal, which a thread sends to MLflow once the job has proved long.
+
+Importing this module does not import MLflow.
+"""
 
 import os
 import sys
@@ -12,24 +15,24 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
+from pydantic import AliasPath, BaseModel, Field
 
 from nestling.core.runs.tracking import STACK_URI_VARIABLE
 from nestling.core.settings import Settings
 from training.diagnostics.resources import HOST_CPU, ResourceSampler
 from training.tracking import journal
-from training.tracking.journal import Entry
+from training.tracking.journal import JournalEntry
 
 if TYPE_CHECKING:
     from training.tracking.runs import TrackedRun
 
-BEAT_SECONDS = 5
+SEND_EVERY_SECONDS = 5
 # Whatever is unsent after this, the Track job sends.
-FAREWELL_SECONDS = 10
+FLUSH_TIMEOUT_SECONDS = 10
 
 
 class Tracker:
-    """Tracks nothing, as on every host but the chief."""
+    """What training calls. This base class tracks nothing, as on every host but the chief."""
 
     def params(self, values: Mapping[str, object]) -> None:
         """Values that the job chose or was given, beyond the run's settings."""
@@ -41,16 +44,11 @@ class Tracker:
         """Offer a checkpoint's file or folder after each epoch, counting from 1. Settings pick among them."""
 
 
-class _Manifest(BaseModel):
-    bucket: str
-
-
-class _Plan(BaseModel):
+class _TrackedPlan(BaseModel):
     """The part of `plan.json` that tracking reads."""
 
     run: str
-    project: str
-    manifest: _Manifest
+    bucket: str = Field(validation_alias=AliasPath("manifest", "bucket"))
     settings: Settings
 
 
@@ -69,20 +67,20 @@ def track(plan_folder: Path, *, chief: bool, checkpoints: Path | None = None) ->
         tracker.close(status)
 
 
-def _start(plan_folder: Path, checkpoints: Path | None) -> "_Journalling | None":
+def _start(plan_folder: Path, checkpoints: Path | None) -> "_JournalTracker | None":
     with _warning_only():
-        plan = _Plan.model_validate_json((plan_folder / "plan.json").read_bytes())
+        plan = _TrackedPlan.model_validate_json((plan_folder / "plan.json").read_bytes())
         if uri := plan.settings.tracking.server(os.environ.get(STACK_URI_VARIABLE, "")):
-            return _Journalling(plan, uri, Path(os.environ["SM_OUTPUT_DATA_DIR"]), checkpoints)
+            return _JournalTracker(plan, uri, Path(os.environ["SM_OUTPUT_DATA_DIR"]), checkpoints)
     return None
 
 
-class _Journalling(Tracker):
-    def __init__(self, plan: _Plan, uri: str, output: Path, checkpoints: Path | None) -> None:
+class _JournalTracker(Tracker):
+    def __init__(self, plan: _TrackedPlan, uri: str, output: Path, checkpoints: Path | None) -> None:
         self._plan, self._uri, self._settings = plan, uri, plan.settings.tracking
         self._folder = output / journal.FOLDER
         self._journals = [self._folder / journal.JOURNAL_FILE]
-        self._unsent: list[Entry] = []
+        self._unsent: list[JournalEntry] = []
         if checkpoints:
             # An interrupted job's output is lost, so a copy travels with its checkpoints.
             copy = checkpoints / journal.FOLDER / journal.JOURNAL_FILE
@@ -95,11 +93,11 @@ class _Journalling(Tracker):
         self._sample_host = partial(ResourceSampler().host, output)
         self._sample_steps = count(sum(HOST_CPU in entry.metrics for entry in self._unsent))
         self._lock, self._closing, self._status = threading.Lock(), threading.Event(), "RUNNING"
-        self._thread = threading.Thread(target=self._watch, name="tracking", daemon=True)
+        self._thread = threading.Thread(target=self._sample_and_send, name="tracking", daemon=True)
         self._thread.start()
 
     def params(self, values: Mapping[str, object]) -> None:
-        self._note(Entry(params={name: str(value) for name, value in values.items()}))
+        self._append(JournalEntry(params={name: str(value) for name, value in values.items()}))
 
     def metrics(self, values: Mapping[str, Any], step: int) -> None:
         numbers = {}
@@ -109,22 +107,22 @@ class _Journalling(Tracker):
             elif name not in self._dropped:
                 self._dropped.add(name)
                 _warn(f"{name} is {value!r:.60}, not a number, so it is left out.")
-        self._note(Entry(step=step, metrics=numbers))
+        self._append(JournalEntry(step=step, metrics=numbers))
 
     def checkpoint(self, source: Path, epoch: int, best: bool) -> None:
         wanted = self._settings.checkpoints
         if wanted == "best" and best:
-            self._keep(source, "best")
+            self._pack_checkpoint(source, "best")
         elif wanted == "all" and epoch % self._settings.checkpoint_every == 0:
-            self._keep(source, f"epoch-{epoch}")
+            self._pack_checkpoint(source, f"epoch-{epoch}")
 
     def close(self, status: str) -> None:
         self._status = status
         self._sample()
         self._closing.set()
-        self._thread.join(FAREWELL_SECONDS)
+        self._thread.join(FLUSH_TIMEOUT_SECONDS)
 
-    def _keep(self, source: Path, name: str) -> None:
+    def _pack_checkpoint(self, source: Path, name: str) -> None:
         """One file, so that it appears whole and a better `best` replaces all of the last."""
         with _warning_only():
             (self._folder / journal.CHECKPOINTS).mkdir(parents=True, exist_ok=True)
@@ -133,7 +131,7 @@ class _Journalling(Tracker):
             with self._lock:
                 packing.replace(self._folder / journal.CHECKPOINTS / f"{name}.tar")
 
-    def _note(self, entry: Entry) -> None:
+    def _append(self, entry: JournalEntry) -> None:
         with _warning_only(), self._lock:
             self._unsent.append(entry)
             for path in self._journals:
@@ -141,34 +139,34 @@ class _Journalling(Tracker):
 
     def _sample(self) -> None:
         with _warning_only():
-            self._note(Entry(step=next(self._sample_steps), metrics=self._sample_host()))
+            self._append(JournalEntry(step=next(self._sample_steps), metrics=self._sample_host()))
 
-    def _watch(self) -> None:
+    def _sample_and_send(self) -> None:
         live = time.monotonic() + self._settings.live_after_seconds
         while time.monotonic() < live:
-            if self._closing.wait(min(BEAT_SECONDS, live - time.monotonic())):
+            if self._closing.wait(min(SEND_EVERY_SECONDS, live - time.monotonic())):
                 return
             self._sample()
         with _warning_only("Training goes on, and the run is logged when it ends. "):
             self._send_until_closed(self._open())
-        while not self._closing.wait(BEAT_SECONDS):
+        while not self._closing.wait(SEND_EVERY_SECONDS):
             self._sample()
 
     def _open(self) -> "TrackedRun":
         from nestling.aws.bucket import Bucket
         from nestling.aws.clients import Clients
-        from training.tracking.runs import Runs
+        from training.tracking.runs import MlflowRuns
 
         plan, clients = self._plan, Clients()
-        bucket = Bucket(clients, plan.manifest.bucket)
-        runs = Runs(clients, bucket, self._uri, plan.run, plan.settings)
+        bucket = Bucket(clients, plan.bucket)
+        runs = MlflowRuns(clients, bucket, self._uri, plan.run, plan.settings)
         run = runs.trial(os.environ["TRAINING_JOB_NAME"]) if plan.settings.tuning.trials > 1 else runs.main
         run.reopen()
         return run
 
     def _send_until_closed(self, run: "TrackedRun") -> None:
         self._send(run)
-        while not self._closing.wait(BEAT_SECONDS):
+        while not self._closing.wait(SEND_EVERY_SECONDS):
             self._sample()
             self._send(run)
         self._send(run)
@@ -179,10 +177,10 @@ class _Journalling(Tracker):
     def _send(self, run: "TrackedRun") -> None:
         with self._lock:
             entries, self._unsent = self._unsent, []
-        run.entries(entries)
+        run.log_entries(entries)
         for path in sorted((self._folder / journal.CHECKPOINTS).glob("*.tar")):
             sent = path.stat().st_ino
-            run.file(path, journal.CHECKPOINTS)
+            run.log_file(path, journal.CHECKPOINTS)
             with self._lock:
                 if path.stat().st_ino == sent:  # Otherwise a better one took its name meanwhile.
                     path.unlink()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from nestling.core.errors import NestlingError
 from training.data.channels import Channels
 from training.host import StoppedError, TrainingHost, channel, unquote_hyperparameters
-from training.tracking import track
+from training.tracking.tracker import track
 from training.train_job.outputs import recording
 from training.train_job.user_script import run_script
 

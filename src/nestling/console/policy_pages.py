@@ -43,7 +43,7 @@ def show(run: str) -> str:
         run=found,
         trade=trade,
         state=_form_state(chosen),
-        about=chosen.held.about,
+        about=chosen.fitter.about,
         steps={"costs": COSTS, "precisions": [round(100 * each, 1) for each in PRECISIONS]},
         settings=chosen.decision.assignments,
         charts=charts.trade_off(trade),
@@ -58,7 +58,7 @@ def images(run: str, name: ImageSet) -> str:
 
     def pictured(rows: Sequence[int]) -> list[View]:
         with ThreadPoolExecutor(8) as pool:
-            pictures = pool.map(bucket.get_span, [chosen.held.about.images[row].thumbnail for row in rows])
+            pictures = pool.map(bucket.get_span, [chosen.fitter.about.images[row].thumbnail for row in rows])
         return [
             chosen.facts(row) | {"thumbnail": base64.b64encode(picture).decode()}
             for row, picture in zip(rows, pictures, strict=True)
@@ -79,7 +79,7 @@ def use(run: str) -> Response:
 
 def _requested_trade_off(run: View) -> TradeOff:
     """The run's own policy or else the form's `decision`, with whatever of it the controls have moved."""
-    (_, held, own), values = _held_out(run), request.values
+    (_, fitter, own), values = _held_out(run), request.values
     try:
         decision = (
             resolve({"decision": json.loads(values["decision"])}).decision if "decision" in values else own
@@ -88,17 +88,17 @@ def _requested_trade_off(run: View) -> TradeOff:
     except ValueError as error:
         raise InputError("Give each cost, and the precision, as a number.") from error
     kind, _, name = values.get("focus", "").partition(":")
-    chosen = TradeOff.of(held, decision, PositiveClass(name, kind == "but") if name else None)
+    chosen = TradeOff.of(fitter, decision, PositiveClass(name, kind == "but") if name else None)
     for control, price in zip(("miss", "false_alarm"), chosen.prices, strict=True):
         if moved.get(control, price) != price:
-            chosen = chosen.repriced(moved[control], miss=control == "miss")
+            chosen = chosen.with_cost(moved[control], miss=control == "miss")
     if "precision" in moved:
-        chosen = chosen.promising(round(moved["precision"] / 100, 10))
-    return TradeOff.of(held, resolve({"decision": chosen.decision.model_dump()}).decision, chosen.focus)
+        chosen = chosen.with_min_precision(round(moved["precision"] / 100, 10))
+    return TradeOff.of(fitter, resolve({"decision": chosen.decision.model_dump()}).decision, chosen.positive)
 
 
 def _form_state(chosen: TradeOff) -> dict[str, str]:
-    focus = f"{'but' if chosen.focus.others else 'only'}:{chosen.focus.name}"
+    focus = f"{'but' if chosen.positive.others else 'only'}:{chosen.positive.name}"
     return {"decision": chosen.decision.model_dump_json(), "focus": focus}
 
 

@@ -1,4 +1,7 @@
-"""What a policy would do to a run's held-out answers. The job's own code fits it, here in this process."""
+"""The misses, false alarms and review load that decision settings would give on out-of-fold predictions.
+
+The evaluation job's own code fits each policy, here in this process.
+"""
 
 import io
 from dataclasses import dataclass
@@ -36,81 +39,90 @@ def read_held_out(bucket: Bucket, run: str) -> PolicyFitter:
 
 @dataclass(frozen=True)
 class TradeOff:
-    held: PolicyFitter
+    """One choice of decision settings, with its mistakes counted for a positive class."""
+
+    fitter: PolicyFitter
     decision: Decision
-    focus: PositiveClass
+    positive: PositiveClass
 
     @classmethod
-    def of(cls, held: PolicyFitter, decision: Decision, focus: PositiveClass | None = None) -> Self:
-        classes = held.about.classes
-        decision.check(classes, held.about.task)
-        if focus and focus.name not in classes:
+    def of(cls, fitter: PolicyFitter, decision: Decision, positive: PositiveClass | None = None) -> Self:
+        classes = fitter.about.classes
+        decision.check(classes, fitter.about.task)
+        if positive and positive.name not in classes:
             raise InputError(
-                f"There is no class {focus.name!r}. Did you mean {nearest(focus.name, classes)!r}?"
+                f"There is no class {positive.name!r}. Did you mean {nearest(positive.name, classes)!r}?"
             )
-        if focus and focus.others and not held.exclusive:
+        if positive and positive.others and not fitter.exclusive:
             raise InputError("Each tag is decided by itself, so look for one tag.")
         return cls(
-            held, decision, focus or PositiveClass.guess(held.sample, decision, exclusive=held.exclusive)
+            fitter,
+            decision,
+            positive or PositiveClass.guess(fitter.sample, decision, exclusive=fitter.exclusive),
         )
 
     @cached_property
     def fitted(self) -> FittedPolicy:
-        return self.held.fit(self.decision)
+        return self.fitter.fit(self.decision)
 
     @property
     def prices(self) -> tuple[float, float]:
-        """Of a miss, and of a false alarm."""
-        return self.fitted.costs.worst(self.focus.among(self.held.about.classes))
+        """The cost of a miss, and of a false alarm."""
+        return self.fitted.costs.worst(self.positive.among(self.fitter.about.classes))
 
     @cached_property
     def sets(self) -> dict[ImageSet, Mask]:
-        """An image that goes to a person is neither missed nor a false alarm."""
+        """Masks of shape (images,). An image that goes to a person is neither missed nor a false alarm."""
         review = self.fitted.answers.review
-        missed, false = self.focus.mistakes(self.held.sample, self.fitted.answers.chosen)
+        missed, false = self.positive.mistakes(self.fitter.sample, self.fitted.answers.chosen)
         return {"missed": missed & ~review, "false_alarms": false & ~review, "review": review}
 
-    def repriced(self, cost: float, *, miss: bool) -> "TradeOff":
-        decision = self.focus.repriced(self.decision, cost, miss=miss, exclusive=self.held.exclusive)
-        return TradeOff(self.held, decision, self.focus)
+    def with_cost(self, cost: float, *, miss: bool) -> "TradeOff":
+        decision = self.positive.repriced(self.decision, cost, miss=miss, exclusive=self.fitter.exclusive)
+        return TradeOff(self.fitter, decision, self.positive)
 
-    def promising(self, precision: float) -> "TradeOff":
-        return TradeOff(self.held, self.decision.model_copy(update={"min_precision": precision}), self.focus)
+    def with_min_precision(self, precision: float) -> "TradeOff":
+        return TradeOff(
+            self.fitter, self.decision.model_copy(update={"min_precision": precision}), self.positive
+        )
 
     def view(self) -> View:
+        """The outcome of these settings, and its curves over the cost of a miss and over the precision."""
         fitted, (miss, false_alarm) = self.fitted, self.prices
-        drawn = len(self.held.about.classes) <= MAX_CURVE_CLASSES
+        drawn = len(self.fitter.about.classes) <= MAX_CURVE_CLASSES
         costs = sorted({*COSTS, miss} - {0}) if drawn else []
         precisions = sorted({*PRECISIONS, self.decision.min_precision} - {0}) if drawn else []
         return {
             "decision": self.decision.model_dump(),
-            "looking_for": str(self.focus),
+            "looking_for": str(self.positive),
             "miss_cost": miss,
             "false_alarm_cost": false_alarm,
             **fitted.scores.model_dump(exclude={"broken", "review"}),
             **self._counts(),
             "promises": [promise.model_dump() for promise in fitted.guarantees],
             "refusal": guarantee_refusal(fitted.guarantees, self.decision.min_precision),
-            "by_cost": [{"miss_cost": c, **self.repriced(c, miss=True)._counts()} for c in costs],
-            "by_precision": [{"min_precision": p, **self.promising(p)._counts()} for p in precisions],
+            "by_cost": [{"miss_cost": c, **self.with_cost(c, miss=True)._counts()} for c in costs],
+            "by_precision": [
+                {"min_precision": p, **self.with_min_precision(p)._counts()} for p in precisions
+            ],
         }
 
     def rows(self, name: ImageSet) -> list[int]:
-        """The most confident first."""
+        """The rows of the images in a set, the most confident first."""
         rows = np.flatnonzero(self.sets[name])
-        return sorted(rows.tolist(), key=lambda row: -self.held.probabilities[row].max())
+        return sorted(rows.tolist(), key=lambda row: -self.fitter.probabilities[row].max())
 
     def facts(self, row: int) -> View:
-        """In the form of a test image's."""
-        classes, image = self.held.about.classes, self.held.about.images[row]
+        """An image's labels and answer, under the keys that a test image's have."""
+        classes, image = self.fitter.about.classes, self.fitter.about.images[row]
         truth = [classes[number] for number in image.numbers]
         given = list(compress(classes, self.fitted.answers.chosen[row]))
         probabilities = {
-            name: float(self.held.probabilities[row, classes.index(name)]) for name in truth + given
+            name: float(self.fitter.probabilities[row, classes.index(name)]) for name in truth + given
         }
-        answer = TASKS[self.held.about.task].prediction.fields_of(truth, given, probabilities)
+        answer = TASKS[self.fitter.about.task].prediction.fields_of(truth, given, probabilities)
         return {"uri": image.uri, "unknown": False, **answer}
 
     def _counts(self) -> View:
-        counts: View = {name: int(marks.sum()) for name, marks in self.sets.items()}
+        counts: View = {name: int(mask.sum()) for name, mask in self.sets.items()}
         return counts | {"review_share": self.fitted.scores.review}
