@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 from nestling.aws.clients import Clients, unless_duplicate, unless_missing
 from nestling.aws.stack import Stack
 from nestling.core.errors import NotFoundError
-from nestling.core.history import Approval, Decision, Version
+from nestling.core.history import Approval, Decision, RegisteredVersion
 from nestling.core.storage.archives import digest
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Registry:
     def __init__(self, clients: Clients, stack: Stack) -> None:
         self._clients, self._stack = clients, stack
 
-    def versions(self, project: str) -> list[Version]:
+    def versions(self, project: str) -> list[RegisteredVersion]:
         with unless_missing():
             found = self._clients.pages(
                 "sagemaker",
@@ -42,7 +42,7 @@ class Registry:
             return sorted(map(_version, found), key=lambda version: version.number)
         return []
 
-    def find(self, project: str, number: int) -> Version | None:
+    def find(self, project: str, number: int) -> RegisteredVersion | None:
         """The package itself is asked, since a listing can lag behind it."""
         with unless_missing():
             return _version(
@@ -50,7 +50,7 @@ class Registry:
             )
         return None
 
-    def version(self, project: str, number: int) -> Version:
+    def version(self, project: str, number: int) -> RegisteredVersion:
         versions = self.versions(project)
         for version in versions:
             if version.number == number:
@@ -66,7 +66,7 @@ class Registry:
         container: "ContainerDefinitionTypeDef",
         evaluation: str,
         metadata: dict[str, str],
-    ) -> Version:
+    ) -> RegisteredVersion:
         """Add a pending version for the run, unless it has one."""
         for version in self.versions(project):
             if version.run == run:
@@ -91,7 +91,7 @@ class Registry:
         )["ModelPackageArn"]
         return _version(self._describe(arn))
 
-    def set_approval(self, version: Version, approval: Approval, comment: str) -> None:
+    def set_approval(self, version: RegisteredVersion, approval: Approval, comment: str) -> None:
         self._clients["sagemaker"].update_model_package(
             ModelPackageArn=version.arn, ModelApprovalStatus=STATUSES[approval], ApprovalDescription=comment
         )
@@ -109,7 +109,7 @@ class Registry:
             comment=package.get("ApprovalDescription", ""),
         )
 
-    def environment(self, version: Version) -> dict[str, str]:
+    def environment(self, version: RegisteredVersion) -> dict[str, str]:
         """The variables of the container that it was registered with."""
         containers = self._describe(version.arn).get("InferenceSpecification", {}).get("Containers", [])
         return dict(containers[0].get("Environment", {})) if containers else {}
@@ -122,8 +122,8 @@ def run_named_by(description: str) -> str | None:
     return description.removeprefix(_DESCRIPTION) if description.startswith(_DESCRIPTION) else None
 
 
-def _version(package: dict[str, Any]) -> Version:
-    return Version(
+def _version(package: dict[str, Any]) -> RegisteredVersion:
+    return RegisteredVersion(
         number=package["ModelPackageVersion"],
         arn=package["ModelPackageArn"],
         approval=APPROVALS[package.get("ModelApprovalStatus", STATUSES["pending"])],

@@ -8,7 +8,7 @@ from nestling import bundles
 from nestling.client.arguments import PathLike, empty_folder, version_number
 from nestling.client.session import ProjectClient, translate_errors
 from nestling.core.errors import InputError
-from nestling.core.history import Release, Version
+from nestling.core.history import RegisteredVersion, Release
 from nestling.core.results import Result
 from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.pipeline.services import Services
@@ -69,7 +69,7 @@ class ExportMethods(ProjectClient):
         return Export(version=number, folder=folder, files=files, compiler=compiler)
 
 
-def _compiled_release(services: Services, project: str, version: Version) -> Release:
+def _compiled_release(services: Services, project: str, version: RegisteredVersion) -> Release:
     verified = [r for r in services.projects.history(project).releases if r.concerns(version) and r.artifact]
     for release in reversed(verified):
         if release.compiler and services.bucket.head(S3Uri.parse(str(release.artifact)).key):

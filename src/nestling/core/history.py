@@ -24,7 +24,7 @@ RELEASE_STEPS = ("compile", "verify", "deploy", "check")
 
 
 @dataclass(frozen=True)
-class Version:
+class RegisteredVersion:
     """A model package in the registry."""
 
     number: int
@@ -55,19 +55,19 @@ class VersionRecord(BaseModel):
     def made(self) -> datetime:
         raise NotImplementedError
 
-    def contradicts(self, version: Version) -> bool:
+    def contradicts(self, version: RegisteredVersion) -> bool:
         """It names another package than the one that has its number. An event's times are whole seconds."""
         created = self.registered or version.created
         return self.run not in (None, version.run) or int(created.timestamp()) != int(
             version.created.timestamp()
         )
 
-    def concerns(self, version: Version) -> bool:
+    def concerns(self, version: RegisteredVersion) -> bool:
         if self.deleted or self.version != version.number or self.contradicts(version):
             return False
         return self.registered is not None or self.made.timestamp() >= int(version.created.timestamp())
 
-    def bind(self, version: Version) -> None:
+    def bind(self, version: RegisteredVersion) -> None:
         self.run, self.registered = version.run, version.created
 
 
@@ -214,7 +214,7 @@ class History(Document):
         """Those of the versions that are on record and not known to be deleted."""
         return {record.version for record in self.records if not record.deleted}
 
-    def bind_records(self, versions: Iterable[Version]) -> None:
+    def bind_records(self, versions: Iterable[RegisteredVersion]) -> None:
         """Tie each record to the package that it concerns. Set aside those of a number's former holder."""
         holders = {version.number: version for version in versions}
         for record in self.records:
@@ -337,7 +337,7 @@ class VersionSnapshot(BaseModel):
     """The version that is live, or is about to be."""
 
     @classmethod
-    def of(cls, version: Version, history: History) -> Self:
+    def of(cls, version: RegisteredVersion, history: History) -> Self:
         return cls(
             registered=version.created,
             approval=version.approval,
@@ -345,7 +345,7 @@ class VersionSnapshot(BaseModel):
             in_force=history.baseline(),
         )
 
-    def changes(self, version: Version, history: History) -> list[str]:
+    def changes(self, version: RegisteredVersion, history: History) -> list[str]:
         now, said = VersionSnapshot.of(version, history), []
         if now.registered != self.registered:
             return [f"Version {version.number} was deleted, and another model now has its number."]
@@ -358,7 +358,7 @@ class VersionSnapshot(BaseModel):
         return said
 
 
-def _decisions(version: Version, history: History) -> list[Decision]:
+def _decisions(version: RegisteredVersion, history: History) -> list[Decision]:
     return [d for d in history.timeline() if d.version == version.number and not d.deleted]
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from nestling.aws.clients import unless_missing
 from nestling.core.errors import ConflictError, InputError
-from nestling.core.history import Approval, Decision, History, Release, Version, VersionSnapshot
+from nestling.core.history import Approval, Decision, History, RegisteredVersion, Release, VersionSnapshot
 from nestling.core.storage.formats import DamagedError
 from nestling.pipeline.services import Services
 
@@ -37,7 +37,13 @@ def decide(
 
 
 def set_approval(
-    services: Services, project: str, version: Version, approval: Approval, *, by: str, comment: str = ""
+    services: Services,
+    project: str,
+    version: RegisteredVersion,
+    approval: Approval,
+    *,
+    by: str,
+    comment: str = "",
 ) -> Decision:
     """Set a version's status. The event that follows starts the release."""
     if len(comment) > MAX_COMMENT:
@@ -130,7 +136,7 @@ def _catch_up(services: Services, project: str, history: History, report: Decisi
 
 def _registered(
     services: Services, project: str, history: History, report: Decision | None
-) -> dict[int, Version]:
+) -> dict[int, RegisteredVersion]:
     """A listing can lag, so where it disagrees with what is on record, the package itself is asked."""
     versions = {version.number: version for version in services.registry.versions(project)}
     records = (r for r in (*history.records, *filter(None, [report])) if not r.deleted)

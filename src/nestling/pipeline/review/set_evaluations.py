@@ -5,7 +5,7 @@ from pydantic import Field
 from nestling.aws.bucket import Bucket
 from nestling.core.dataset.rows import Problem
 from nestling.core.errors import NotFoundError
-from nestling.core.history import Version
+from nestling.core.history import RegisteredVersion
 from nestling.core.models.evaluations import SetDetails, SetKeys, SetResult, SetSubset
 from nestling.core.models.policy import PolicyReport
 from nestling.core.results import Result
@@ -80,7 +80,7 @@ class SetEvaluation(EvaluationSummary):
     """The first mistakes, with thumbnails."""
 
 
-def read_evaluation(bucket: Bucket, version: Version, id: str) -> SetEvaluation:
+def read_evaluation(bucket: Bucket, version: RegisteredVersion, id: str) -> SetEvaluation:
     keys = SetKeys(version.require_run(), id)
     if not (result := bucket.find(keys.result, SetResult)):
         raise NotFoundError(f"Version {version.number} has no evaluation {id}. Its page lists those it has.")

@@ -150,7 +150,7 @@ class Version(Result):
     @classmethod
     def of(
         cls,
-        version: history.Version,
+        version: history.RegisteredVersion,
         run: stored.Run | None,
         decision: history.Decision | None,
         live: int | None,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nestling.core.errors import NestlingError
 from nestling.core.gate.verdict import judge
-from nestling.core.history import History, Version
+from nestling.core.history import History, RegisteredVersion
 from nestling.core.runs.run import Plan, Run
 from nestling.core.runs.steps import ADVANCE, Failure, Transition, poll_seconds
 from nestling.core.storage.documents import now
@@ -106,7 +106,7 @@ def _baseline_is_newer(services: Services, run: Run) -> bool:
     return any(other.version == run.baseline and other.order > run.order for other in same)
 
 
-def _add_version(services: Services, run: Run, plan: Plan) -> Version:
+def _add_version(services: Services, run: Run, plan: Plan) -> RegisteredVersion:
     assert run.model
     measure = TASKS[plan.task].evaluation.measure.replace(" ", "_")
     metadata = {"backbone": plan.backbone_config.backbone, measure: f"{run.accuracy:.4f}"}
@@ -119,7 +119,7 @@ def _add_version(services: Services, run: Run, plan: Plan) -> Version:
     )
 
 
-def _registered(services: Services, run: Run, version: Version) -> Transition:
+def _registered(services: Services, run: Run, version: RegisteredVersion) -> Transition:
     run.version = version.number
     run.step("register").end()
     records.remember_result(services, run)
