@@ -24,7 +24,7 @@ from nestling.analysis.splits.ledger import Ledger
 from nestling.core.dataset.examples import Example
 from nestling.core.dataset.splits import SPLITS
 from nestling.core.gate.statistics import Estimate, effective_sample_size
-from nestling.core.settings.schema import Split
+from nestling.core.settings.schema import SplitSettings
 from nestling.core.tasks.split_rules import SPLIT_RULES
 
 SEEDS = 5
@@ -58,7 +58,7 @@ class Photos:
         self, rows: Indices, edges: Sequence[HashEdge], seed: int, ledger: Ledger | None = None
     ) -> Assignment:
         examples, rules = [self.examples[row] for row in rows], SPLIT_RULES["single-label"]
-        return assign(examples, ledger or Ledger.empty(), Split(seed=seed), rules, edges)
+        return assign(examples, ledger or Ledger.empty(), SplitSettings(seed=seed), rules, edges)
 
     def run(self, rows: Indices, edges: Sequence[HashEdge], seed: int) -> tuple[Estimate, NDArray[np.bool_]]:
         """The test's figure, and whether the model is right on each of all the photos."""

@@ -10,7 +10,7 @@ from functions.tasks import Task, answer
 from nestling.core.errors import NestlingError
 from nestling.core.runs.run import Run
 from nestling.core.runs.steps import Transition
-from nestling.pipeline.train import intake, records, steps, tracking, verdict
+from nestling.pipeline.train import control, records, steps, tracking, verdict
 
 
 class TrainTask(Task):
@@ -31,7 +31,7 @@ def _perform(task: TrainTask) -> Transition:
     if task.action == "track":
         return tracking.advance(services(), task.run, task.execution, task.failure)
     if task.action == "plan" and task.key:
-        services().runs.create(Run.of(intake.find_upload(services(), task.key, task.version_id)))
+        services().runs.create(Run.of(control.find_upload(services(), task.key, task.version_id)))
     run = records.load(services(), task.run, task.execution)
     try:
         match task.action:

@@ -20,7 +20,7 @@ from nestling.core.storage.layout import RunKeys
 
 
 @dataclass(frozen=True)
-class Job:
+class JobContext:
     options: argparse.Namespace
     clients: Clients
     bucket: Bucket
@@ -45,7 +45,7 @@ class Job:
 
 
 @contextmanager
-def running(*optional: str) -> Iterator[Job]:
+def running(*optional: str) -> Iterator[JobContext]:
     """Parse the job's arguments and read its plan. A NestlingError ends the job with no stack trace."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--bucket", required=True)
@@ -56,7 +56,7 @@ def running(*optional: str) -> Iterator[Job]:
     bucket, keys = Bucket(clients, options.bucket), RunKeys(options.run)
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            yield Job(options, clients, bucket, keys, read_plan(bucket, options.run), Path(scratch))
+            yield JobContext(options, clients, bucket, keys, read_plan(bucket, options.run), Path(scratch))
     except NestlingError as error:
         raise SystemExit(str(error)) from error
 

@@ -14,7 +14,7 @@ from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.runs import run_detail, step_log
 from nestling.pipeline.review.training import training_view
 from nestling.pipeline.review.views import Run, View
-from nestling.pipeline.train import control, intake, policies
+from nestling.pipeline.train import control, policies
 
 routes = Routes(__name__)
 
@@ -78,7 +78,7 @@ def correct(run: str) -> Run:
     upload = corrections.correct(Evidence(services(), run), asked)
     logger.info("Labels were corrected", by=routes.caller(), run=run, manifest=upload.uri, images=len(asked))
     # The upload's event starts the same run. Not waiting for it lets the caller follow the run at once.
-    started = intake.on_object(services(), upload.key, upload.version_id)
+    started = control.on_object(services(), upload.key, upload.version_id)
     assert started
     return Run.of(started)
 
@@ -94,7 +94,7 @@ def keep(run: str) -> View:
 def use_policy(run: str) -> Run:
     upload = policies.upload(services(), services().runs.get(run), routes.body(Decision))
     logger.info("A policy was chosen", by=routes.caller(), run=run, manifest=upload.uri)
-    return Run.of(intake.on_object(services(), upload.key, upload.version_id))
+    return Run.of(control.on_object(services(), upload.key, upload.version_id))
 
 
 @routes.post("/runs/{run}/retry")

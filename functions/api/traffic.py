@@ -7,7 +7,7 @@ from functions.runtime import logger, services
 from nestling.pipeline.review import traffic
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.views import Run, View
-from nestling.pipeline.train import intake
+from nestling.pipeline.train import control
 from nestling.pipeline.watch import labels
 from nestling.pipeline.watch.suggestions import MAX_COUNT
 
@@ -50,7 +50,7 @@ def save_labels(project: str, id: str) -> Run:
     given = routes.body(LabelsBody).images
     upload = labels.save(services().bucket, _known(project), id, given)
     logger.info("Suggestions were labelled", by=routes.caller(), manifest=upload.uri, images=len(given))
-    return Run.of(intake.on_object(services(), upload.key, upload.version_id))
+    return Run.of(control.on_object(services(), upload.key, upload.version_id))
 
 
 def _known(project: str) -> str:

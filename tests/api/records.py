@@ -8,7 +8,7 @@ from datetime import timedelta
 from nestling.core.dataset.rows import DataReport, Row, Suspect
 from nestling.core.dataset.splits import DatasetSummary, Span
 from nestling.core.gate.verdict import judge
-from nestling.core.runs.diagnostics import Diagnostics, Finding
+from nestling.core.runs.diagnostics import DiagnosticsReport, Finding
 from nestling.core.runs.run import Plan, Run, Upload
 from nestling.core.runs.steps import JobRef
 from nestling.core.settings import resolve
@@ -203,7 +203,9 @@ def _training_outputs():
         return {"loss": loss, "accuracy": 1 - loss / 2}
 
     epochs = [{"epoch": n, "train": scores(1 / n), "validation": scores(0.2 + 1 / n)} for n in range(1, 9)]
-    diagnostics = Diagnostics(findings=[Finding(rule="overfitting", message="Validation loss is <b>rising.")])
+    diagnostics = DiagnosticsReport(
+        findings=[Finding(rule="overfitting", message="Validation loss is <b>rising.")]
+    )
     return {
         "history.json": json.dumps({"format": 1, "epochs": epochs}).encode(),
         "diagnostics.json": diagnostics.model_dump_json().encode(),

@@ -7,7 +7,7 @@ from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.dataset.submit import upload_manifest
-from nestling.pipeline.train import intake
+from nestling.pipeline.train import control
 from nestling.pipeline.train.plan import make_plan
 
 CUMULATIVE = {"dataset": {"mode": "cumulative"}}
@@ -31,7 +31,7 @@ def start(services):
             uri = services.bucket.uri(f"images/{number}")
             examples.append(Example(uri, "ab"[number % 2], line * 2, f"g{number}", "train", confirmed=False))
         upload = upload_manifest(services.bucket, "p", name, examples, overrides)
-        run = intake.on_object(services, upload.key, upload.version_id)
+        run = control.on_object(services, upload.key, upload.version_id)
         return run, planned(services, run.id)[1]
 
     return start

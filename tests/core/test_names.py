@@ -8,7 +8,7 @@ from nestling.core.errors import InputError
 from nestling.core.labels.files import SUFFIXES
 from nestling.core.storage import names
 from nestling.core.storage.layout import S3Uri
-from nestling.core.storage.manifest_keys import MANIFEST_SUFFIXES, manifest_project
+from nestling.core.storage.names import MANIFEST_SUFFIXES, manifest_project
 
 projects = st.from_regex(names.PROJECT, fullmatch=True)
 stacks = st.from_regex(names.STACK, fullmatch=True)

@@ -17,7 +17,7 @@ from PIL import Image
 from nestling.aws.plans import read_plan
 from nestling.core.runs.run import STEPS
 from nestling.core.storage import layout
-from nestling.pipeline.train import intake
+from nestling.pipeline.train import control
 from tests.pipeline.uploads import act
 from training.backbones.prepared import Embedder
 
@@ -73,7 +73,7 @@ class Workshop:
                 bucket.put(key, cloth(number, stripe * (number % 2)))
             lines.append(f"{bucket.uri(key)},{labels[number % len(labels)]}")
         key = "manifests/cloth/labels.csv"
-        run = intake.on_object(self.services, key, bucket.put(key, "\n".join(lines).encode()))
+        run = control.on_object(self.services, key, bucket.put(key, "\n".join(lines).encode()))
         assert act(run, "plan")["next"] == "Advance", self.services.runs.get(run.id).reasons
         return self.services.runs.get(run.id)
 

@@ -16,7 +16,7 @@ from nestling.core.labels.folders import open_path
 from nestling.core.settings.schema import Labels
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.dataset import manifests
-from nestling.pipeline.train import intake
+from nestling.pipeline.train import control
 from tests.loop.conftest import ordinary, photo
 from tests.upgrade.frozen import RUNS
 
@@ -113,7 +113,7 @@ def test_saving_starts_a_cumulative_run_and_random_captures_measure_accuracy(
     with found.csv.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(table)
     key = "manifests/old/checked.csv"
-    run = intake.on_object(old, key, old.bucket.put(key, found.csv.read_bytes()))
+    run = control.on_object(old, key, old.bucket.put(key, found.csv.read_bytes()))
     manifests.gather(old, run, old.projects.settings("old"), DataReport())
     assert measured()[:2] == (3, 2 / 3)
     more = project.suggest(output=tmp_path / "more", count=100).images

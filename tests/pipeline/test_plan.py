@@ -4,7 +4,7 @@ from nestling.aws.etags import list_etags
 from nestling.core.dataset.rows import DataReport
 from nestling.core.runs.run import Plan
 from nestling.core.storage.layout import RunKeys
-from nestling.pipeline.train import control, intake
+from nestling.pipeline.train import control
 from tests.pipeline.uploads import BIRDS, act, planned, rows, upload
 
 
@@ -51,7 +51,7 @@ def test_a_manifest_cannot_point_a_job_at_a_local_file(services):
     run = upload(services)
     listed = services.bucket.get(run.manifest.key) + b"\n/etc/hosts.png,jay\nfile:///etc/hosts.png,jay"
     key = "manifests/birds/local.csv"
-    run = intake.on_object(services, key, services.bucket.put(key, listed))
+    run = control.on_object(services, key, services.bucket.put(key, listed))
     act(run, "plan")
     assert rows(services, run) == BIRDS
 
@@ -118,7 +118,7 @@ def test_a_models_label_does_not_replace_a_persons(services):
     services.projects.change_settings("birds", {"dataset": {"mode": "cumulative"}})
     planned(services)
     guess = f"image,label,human-annotated\n{services.bucket.uri('photos/jay-0.jpg')},wren,no".encode()
-    run = intake.on_object(services, key := "manifests/birds/guess.csv", services.bucket.put(key, guess))
+    run = control.on_object(services, key := "manifests/birds/guess.csv", services.bucket.put(key, guess))
     act(run, "plan")
     assert rows(services, run) == BIRDS
 

@@ -7,7 +7,7 @@ from nestling.core.errors import ConflictError
 from nestling.core.runs.run import Run
 from nestling.core.storage.documents import now
 from nestling.pipeline.jobs.driver import MAX_RETRIES
-from nestling.pipeline.train import control, intake
+from nestling.pipeline.train import control
 from tests.pipeline.uploads import act, answer_with, planned, with_dataset
 
 QUOTA = {
@@ -156,7 +156,7 @@ def test_a_running_run_cannot_be_retried_or_registered(services):
 
 def test_an_execution_stopped_by_hand_cancels_its_run(services):
     run = planned(services)
-    services.train_machine.stop(intake.execution_name(run), "from the console")
+    services.train_machine.stop(control.execution_name(run), "from the console")
     assert control.recover(services, run)
     assert services.runs.get(run.id).status == "cancelled"
 

@@ -7,7 +7,7 @@ from nestling.core.dataset.rows import DataReport
 from nestling.core.labels.folders import open_path
 from nestling.core.settings.schema import Labels
 from nestling.pipeline.dataset import manifests, submit
-from nestling.pipeline.train import intake
+from nestling.pipeline.train import control
 from nestling.pipeline.train.plan import with_etags
 
 
@@ -18,7 +18,7 @@ def test_public_layouts_mean_the_same_once_they_are_uploaded(services, shared_da
         with open_path(shared_data / "layouts" / name / meant["source"], Labels(**labels)) as reading:
             examples = submit.upload_images(services.bucket, name, reading.examples, lambda: None)
         upload = submit.upload_manifest(services.bucket, name, meant["source"], examples, {"labels": labels})
-        run, report = intake.on_object(services, upload.key, upload.version_id), DataReport()
+        run, report = control.on_object(services, upload.key, upload.version_id), DataReport()
         settings = services.projects.settings(name, manifests.overrides(services, upload)[0])
         rows = with_etags(services, manifests.gather(services, run, settings, report), report)
         classes = Counter(label for row in rows for label in row.labels)

@@ -9,7 +9,7 @@ from nestling.core.runs.run import Plan
 from nestling.core.storage import layout
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.jobs.requests import Requests
-from nestling.pipeline.train import intake
+from nestling.pipeline.train import control
 from tests.pipeline.conftest import CONTEXT
 
 BIRDS = {f"{label}-{number}.jpg": label for label in ("jay", "wren") for number in range(10)}
@@ -21,7 +21,7 @@ def upload(services, labels=BIRDS, *, name="labels.csv", project="birds", missin
         services.bucket.put(f"photos/{image}", image.encode())
     lines = [f'"{services.bucket.uri(f"photos/{image}")}",{label}' for image, label in labels.items()]
     key = f"manifests/{project}/{name}"
-    return intake.on_object(services, key, services.bucket.put(key, "\n".join(lines).encode(), **options))
+    return control.on_object(services, key, services.bucket.put(key, "\n".join(lines).encode(), **options))
 
 
 def act(run, action, **more):

@@ -15,7 +15,7 @@ from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span
 from nestling.core.runs.run import Plan
 from nestling.core.storage.archives import as_tar_gz
 from nestling.core.storage.layout import RunKeys
-from nestling.pipeline.train import intake
+from nestling.pipeline.train import control
 from nestling.serving.card import Calibration, Card
 from nestling.serving.images import Preprocessing
 from tests.pipeline.uploads import act, upload, with_dataset
@@ -117,7 +117,7 @@ def to_the_end(services, run):
 
 
 def started_by(services, manifest):
-    return to_the_end(services, intake.on_object(services, manifest.key, manifest.version_id))
+    return to_the_end(services, control.on_object(services, manifest.key, manifest.version_id))
 
 
 def stored(services, run, name):

@@ -11,7 +11,7 @@ from nestling.core.runs.steps import Failure
 
 def _know_versions_by_number(patch):
     """A group that is made again gives out its numbers again, and the history takes them for the old ones."""
-    patch.setattr(History, "meet", lambda history, versions: None)
+    patch.setattr(History, "bind_records", lambda history, versions: None)
     patch.setattr(History, "forget", lambda history, number: None)
     patch.setattr(VersionRecord, "contradicts", lambda record, version: False)
 

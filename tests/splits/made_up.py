@@ -8,7 +8,7 @@ from nestling.analysis.splits.constraints import HashedExample
 from nestling.analysis.splits.duplicates import SIZE
 from nestling.analysis.splits.ledger import Ledger
 from nestling.core.dataset.examples import Example
-from nestling.core.settings.schema import Split
+from nestling.core.settings.schema import SplitSettings
 from nestling.core.tasks.split_rules import SPLIT_RULES
 
 
@@ -31,4 +31,4 @@ def edited(hashed, **fields):
 def run(rows, after=None, edges=(), task="single-label", **settings):
     """Splits the rows of a project's first run, or of the run `after` an earlier assignment."""
     ledger = Ledger.from_bytes(after.ledger.to_bytes()) if after else Ledger.empty()
-    return assign(rows, ledger, Split(**settings), SPLIT_RULES[task], edges)
+    return assign(rows, ledger, SplitSettings(**settings), SPLIT_RULES[task], edges)

@@ -8,7 +8,7 @@ import pytest
 
 from nestling.core.dataset.splits import SPLITS
 from nestling.core.errors import InputError
-from nestling.core.settings.schema import Split
+from nestling.core.settings.schema import SplitSettings
 from tests.splits.made_up import edited, run, tagged
 
 run_tags = partial(run, task="multi-label")
@@ -43,7 +43,7 @@ def test_every_rare_tag_is_in_every_split_and_the_common_ones_keep_their_shares(
     assert all(found[tag, split] for tag in result.classes for split in SPLITS)
     for tag in ("sea", "sun", "none"):
         total = sum(found[tag, split] for split in SPLITS)
-        assert found[tag, "test"] / total == pytest.approx(Split().test, abs=0.04)
+        assert found[tag, "test"] / total == pytest.approx(SplitSettings().test, abs=0.04)
 
 
 def test_a_tag_that_is_too_rare_is_dropped_and_its_images_stay():

@@ -3,7 +3,7 @@
 import pytest
 
 from nestling.core.runs.steps import JobRef
-from nestling.pipeline.train import control, intake, records, tracking
+from nestling.pipeline.train import control, records, tracking
 from tests.pipeline.conftest import services as services
 from tests.pipeline.uploads import act, executions, planned, upload
 
@@ -75,5 +75,5 @@ def test_the_sweep_tracks_a_cancelled_run_that_may_have_opened_an_mlflow_run(ser
     after = services.runs.get(run.id)
     assert not tracking.resume(services, after), "one execution is enough"
     assert len(executions(services, "train")) == 1 + trained
-    assert intake.execution_name(after) in executions(services, "train")
+    assert control.execution_name(after) in executions(services, "train")
     assert after.status == "cancelled"

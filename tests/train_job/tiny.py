@@ -17,7 +17,7 @@ from safetensors.numpy import save_file
 
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span
 from nestling.core.models.backbones import BACKBONES, BackboneSpec
-from nestling.core.runs.diagnostics import Diagnostics
+from nestling.core.runs.diagnostics import DiagnosticsReport
 from nestling.core.settings import merge, resolve
 from nestling.serving.images import Preprocessing, resize
 from training.backbones.prepared import Embedder
@@ -145,7 +145,7 @@ class TinyJob:
 
     @property
     def diagnostics(self):
-        return Diagnostics.model_validate_json((self.output / "diagnostics.json").read_bytes())
+        return DiagnosticsReport.model_validate_json((self.output / "diagnostics.json").read_bytes())
 
     @property
     def checkpoint(self):

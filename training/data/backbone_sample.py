@@ -15,7 +15,7 @@ from nestling.core.models.selection import BackboneSelection, selection_sample
 from nestling.core.storage import layout
 from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from training.backbones.prepared import GRAPH_FILE
-from training.context import Job, say
+from training.context import JobContext, say
 from training.data.embedding import embed_rows
 from training.data.shards import gather_embeddings
 from training.data.splitting import AssignedImages
@@ -25,7 +25,7 @@ from training.heads.data import FeatureSet
 from training.tasks import TASKS
 
 
-def compare_backbones(job: Job, assigned: AssignedImages) -> BackboneSelection:
+def compare_backbones(job: JobContext, assigned: AssignedImages) -> BackboneSelection:
     """Choose among the plan's configurations by cross-validation. No test image takes part."""
     candidates = {each.row.uri: each for each in assigned.images if each.split != "test"}
     uris = selection_sample([each.row for each in candidates.values()])
@@ -44,11 +44,11 @@ def compare_backbones(job: Job, assigned: AssignedImages) -> BackboneSelection:
     )
 
 
-def _uses_patches(job: Job, classes: int) -> bool:
+def _uses_patches(job: JobContext, classes: int) -> bool:
     return classes <= MAX_CLASSES and PATCHES in job.plan.backbone_config.outputs
 
 
-def _embed(job: Job, rows: list[Row], classes: int, force: bool) -> list[Row]:
+def _embed(job: JobContext, rows: list[Row], classes: int, force: bool) -> list[Row]:
     """Returns the rows that could be read. An image may have been deleted since Process read it."""
     uris = {row.uri for row in rows} if _uses_patches(job, classes) else set()
     if todo := rows if force else job.cache.unprocessed(rows, uris):
@@ -59,7 +59,7 @@ def _embed(job: Job, rows: list[Row], classes: int, force: bool) -> list[Row]:
     return [row for row in rows if row.uri in read and not read[row.uri].problem]
 
 
-def _read_features(job: Job, images: Sequence[DatasetRow], classes: int) -> FeatureSet:
+def _read_features(job: JobContext, images: Sequence[DatasetRow], classes: int) -> FeatureSet:
     hashes, task = [image.sha256 for image in images], TASKS[job.plan.task]
     outputs = [name for name in (EMBEDDING, FEATURES) if name in job.plan.backbone_config.outputs]
     gathered = {name: np.array(gather_embeddings(job, hashes, name)) for name in outputs}
@@ -73,7 +73,7 @@ def _read_features(job: Job, images: Sequence[DatasetRow], classes: int) -> Feat
     )
 
 
-def _patches(job: Job, hashes: Sequence[str]) -> list[NDArray[np.float16]]:
+def _patches(job: JobContext, hashes: Sequence[str]) -> list[NDArray[np.float16]]:
     """An array of shape (patches, width) for each image."""
     graph = job.bucket.download(layout.backbone_graph(job.plan.backbone_key), job.scratch / GRAPH_FILE)
     spans, shape = job.cache.about(hashes).patches(), patch_shape(graph)

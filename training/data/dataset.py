@@ -14,13 +14,13 @@ from nestling.core.dataset.splits import SPLITS, DatasetSummary, Span
 from nestling.core.storage.archives import digest
 from nestling.serving.images import Floats
 from nestling.serving.outputs import FEATURES
-from training.context import Job, say
+from training.context import JobContext, say
 from training.data.shards import gather_embeddings
 from training.data.splitting import AssignedImage, AssignedImages
 from training.tasks import TASKS
 
 
-def write_dataset(job: Job, assigned: AssignedImages, report: DataReport) -> None:
+def write_dataset(job: JobContext, assigned: AssignedImages, report: DataReport) -> None:
     """The summary is written last, so a dataset that lacks it is unfinished."""
     # Ordered by content, so that the same images make the same dataset however they were listed.
     images = sorted(assigned.images, key=lambda each: (SPLITS.index(each.split), each.image.sha256))
@@ -38,7 +38,7 @@ def write_dataset(job: Job, assigned: AssignedImages, report: DataReport) -> Non
     say(", ".join(f"{count:,} {split}" for split, count in summary.splits.items()))
 
 
-def _write_splits(job: Job, dataset: AssignedImages, embeddings: Floats) -> None:
+def _write_splits(job: JobContext, dataset: AssignedImages, embeddings: Floats) -> None:
     """`embeddings` has shape (images, width), in the dataset's order."""
     # Through a file, since a large split would not fit in memory a second time.
     file = job.scratch / "split.npy"
@@ -57,7 +57,7 @@ def _write_splits(job: Job, dataset: AssignedImages, embeddings: Floats) -> None
     file.unlink()
 
 
-def _list_patches(job: Job, images: Sequence[AssignedImage]) -> None:
+def _list_patches(job: JobContext, images: Sequence[AssignedImage]) -> None:
     """Only the run's own sample is listed, so that whatever else the cache has cannot change the model."""
     uris = patch_sample(job.read_rows(), job.plan.backbone_config)
     hashes = [each.image.sha256 for each in images if each.row.uri in uris]
@@ -68,13 +68,13 @@ def _list_patches(job: Job, images: Sequence[AssignedImage]) -> None:
         _list_shards(job, job.keys.patch_shards, job.cache.patches_prefix, spans.values())
 
 
-def _list_shards(job: Job, key: str, prefix: str, spans: Iterable[Span]) -> None:
+def _list_shards(job: JobContext, key: str, prefix: str, spans: Iterable[Span]) -> None:
     """Write SageMaker's ManifestFile, so that training copies only the shards that it reads."""
     names = sorted({posixpath.basename(span.shard) for span in spans})
     job.bucket.put(key, json.dumps([{"prefix": job.bucket.uri(prefix)}, *names]).encode())
 
 
-def _summarise(job: Job, dataset: AssignedImages) -> DatasetSummary:
+def _summarise(job: JobContext, dataset: AssignedImages) -> DatasetSummary:
     images, classes = dataset.images, dataset.classes
     sizes = Counter(each.split for each in images)
     counts = Counter((label, each.split) for each in images for label in each.row.labels)
@@ -91,7 +91,7 @@ def _summarise(job: Job, dataset: AssignedImages) -> DatasetSummary:
     )
 
 
-def _audit(job: Job, dataset: AssignedImages, embeddings: Floats, report: DataReport) -> None:
+def _audit(job: JobContext, dataset: AssignedImages, embeddings: Floats, report: DataReport) -> None:
     """Add the likely label errors and the outliers to the report."""
 
     def suspect(index: int, score: float, suggested: str | None = None) -> Suspect:

@@ -24,7 +24,7 @@ from nestling.serving.images import ImageError, decode, is_deep, resize
 from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from nestling.serving.sessions import cores
 from training.backbones.prepared import GRAPH_FILE, Embedder
-from training.context import Job, say
+from training.context import JobContext, say
 from training.data.originals import as_png, fetch_original, fetch_problem, thumbnail
 from training.data.shards import ImageCopies, ProcessedImage, write_shard
 
@@ -43,7 +43,7 @@ def share_of(rows: list[Row], host: int, hosts: int) -> list[Row]:
     return [row for row in rows if zlib.crc32(row.uri.encode()) % hosts == host]
 
 
-def cache_rows(job: Job, rows: list[Row], host: int = 0, hosts: int = 1) -> None:
+def cache_rows(job: JobContext, rows: list[Row], host: int = 0, hosts: int = 1) -> None:
     """Cache this host's share of rows that belong to no run, skipping those that are cached already."""
     job = replace(job, plan=job.plan.model_copy(update={"force": False}))
     sample = patch_sample(rows, job.plan.backbone_config)
@@ -51,7 +51,7 @@ def cache_rows(job: Job, rows: list[Row], host: int = 0, hosts: int = 1) -> None
         embed_rows(job, todo, sample)
 
 
-def embed_rows(job: Job, rows: list[Row], patch_uris: set[str]) -> list[Problem]:
+def embed_rows(job: JobContext, rows: list[Row], patch_uris: set[str]) -> list[Problem]:
     """Cache these rows' pixels and embeddings, and the patches of those in `patch_uris`.
 
     Returns the images that could not be fetched. They are not cached, since the next attempt may succeed.
@@ -77,7 +77,7 @@ def embed_rows(job: Job, rows: list[Row], patch_uris: set[str]) -> list[Problem]
 class _ImageProcessor:
     """Computes what the cache lacks of an image. Any number of threads may use it."""
 
-    def __init__(self, job: Job, patch_uris: set[str]) -> None:
+    def __init__(self, job: JobContext, patch_uris: set[str]) -> None:
         self._clients, self._patch_uris, self._range = job.clients, patch_uris, job.pixel_range
         job.bucket.download(layout.backbone_graph(job.plan.backbone_key), job.scratch / GRAPH_FILE)
         self._embedder = Embedder(job.scratch, job.plan.backbone_config)

@@ -15,12 +15,12 @@ from nestling.core.runs.run import RememberedRun
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import ProjectKeys, RunKeys
 from nestling.core.storage.names import is_run
-from training.context import Job
+from training.context import JobContext
 
 _UNREADABLE = (NotFoundError, DamagedError, ValidationError)
 
 
-def open_ledger(job: Job, stored: bytes | None) -> tuple[Ledger, list[str]]:
+def open_ledger(job: JobContext, stored: bytes | None) -> tuple[Ledger, list[str]]:
     """The ledger, and warnings if it had to be restored or rebuilt, in which case the caller stores it."""
     if stored is not None:
         with suppress(DamagedError):
@@ -43,7 +43,7 @@ def open_ledger(job: Job, stored: bytes | None) -> tuple[Ledger, list[str]]:
     return ledger, [f"{gap} As the run was forced, any image that no other run has was split afresh."]
 
 
-def _last_readable(job: Job, key: str) -> Ledger | None:
+def _last_readable(job: JobContext, key: str) -> Ledger | None:
     for version in job.bucket.versions_of(key):
         with suppress(*_UNREADABLE):
             return Ledger.from_bytes(job.bucket.open(key, VersionId=version["VersionId"]).read())
@@ -53,7 +53,7 @@ def _last_readable(job: Job, key: str) -> Ledger | None:
 class _PastSplits:
     """The split and the groups of each image in the datasets of the project's runs."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: JobContext) -> None:
         self._job = job
         self._splits: dict[str, int] = {}
         self._groups: dict[str, set[int]] = defaultdict(set)

@@ -14,7 +14,7 @@ from nestling.core.dataset.rows import Row
 from nestling.serving import depth
 from nestling.serving.images import ImageError, is_deep, low_bytes, opened, room_for
 from nestling.serving.sessions import cores
-from training.context import Job
+from training.context import JobContext
 from training.data.originals import fetch_original
 
 SAMPLE = 200
@@ -24,7 +24,7 @@ _PIXELS_MEASURED = 1_000_000
 _NO_DATA = (-9999, -32768)
 
 
-def fix_pixel_range(job: Job, rows: Sequence[Row], earlier: Range | None) -> None:
+def fix_pixel_range(job: JobContext, rows: Sequence[Row], earlier: Range | None) -> None:
     """Store the run's range. Hosts take the same sample, but the first to write wins, as a fetch may fail."""
     if given := job.plan.settings.dataset.pixel_range:
         found: Range | None = (given[0], given[1])
@@ -51,7 +51,7 @@ def levels(data: bytes) -> Range | None:
     return (float(values[faulty]), float(values[-1 - faulty])) if values.size > 2 * faulty else None
 
 
-def _from_sample(job: Job, rows: Sequence[Row], earlier: Range | None) -> Range | None:
+def _from_sample(job: JobContext, rows: Sequence[Row], earlier: Range | None) -> Range | None:
     def measure(row: Row) -> Range | None:
         try:
             return levels(fetch_original(job.clients, row.uri))

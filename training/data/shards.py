@@ -19,7 +19,7 @@ from nestling.core.errors import NestlingError
 from nestling.serving.images import Floats
 from nestling.serving.outputs import EMBEDDING
 from nestling.serving.sessions import cores
-from training.context import Job
+from training.context import JobContext
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _pack(key: str, copies: dict[str, ImageCopies]) -> tuple[bytes, list[StoredI
     return buffer.getvalue(), images
 
 
-def gather_embeddings(job: Job, hashes: list[str], output: str = EMBEDDING) -> Floats:
+def gather_embeddings(job: JobContext, hashes: list[str], output: str = EMBEDDING) -> Floats:
     """The cached embeddings or features of these images, with shape (images, width), mapped from disk."""
     missing = {sha256: row for row, sha256 in enumerate(hashes)}
     gathered = None
@@ -105,7 +105,7 @@ def gather_embeddings(job: Job, hashes: list[str], output: str = EMBEDDING) -> F
     return gathered
 
 
-def load_npy(job: Job, key: str) -> Floats:
+def load_npy(job: JobContext, key: str) -> Floats:
     data = job.bucket.open(key).read()
     try:
         array: Floats = np.load(io.BytesIO(data))
@@ -120,7 +120,7 @@ _CHUNK = 256
 
 
 def patches_of(
-    job: Job, rows: Sequence[DatasetRow], width: int, compute: Callable[[bytes], Floats]
+    job: JobContext, rows: Sequence[DatasetRow], width: int, compute: Callable[[bytes], Floats]
 ) -> Iterator[Patches | Floats]:
     """Each image's patch features, of shape (patches, width). `compute` makes any that are not cached."""
     spans = job.cache.about(row.sha256 for row in rows).patches()

@@ -16,7 +16,7 @@ from nestling.core.errors import NestlingError
 from nestling.core.storage.layout import ProjectKeys
 from nestling.core.tasks.split_rules import SPLIT_RULES
 from nestling.serving.outputs import EMBEDDING, FEATURES
-from training.context import Job, say
+from training.context import JobContext, say
 from training.data.ledger import open_ledger
 from training.data.shards import gather_embeddings
 
@@ -52,7 +52,7 @@ class AssignedImages:
 
 
 @contextmanager
-def data_report(job: Job) -> Iterator[DataReport]:
+def data_report(job: JobContext) -> Iterator[DataReport]:
     """Plan's report, to add to. It is stored even if the job fails, since it then holds the reasons."""
     report = job.bucket.read(job.keys.plan_report, DataReport)
     try:
@@ -61,7 +61,7 @@ def data_report(job: Job) -> Iterator[DataReport]:
         job.bucket.write(job.keys.data_report, report)
 
 
-def assign_splits(job: Job, report: DataReport) -> AssignedImages:
+def assign_splits(job: JobContext, report: DataReport) -> AssignedImages:
     """Images that are unreadable or left out are added to `report`."""
     readable = _with_newest_labels(_readable(job, report))
     report.check(job.plan.settings.dataset.max_bad_share)
@@ -81,7 +81,7 @@ def assign_splits(job: Job, report: DataReport) -> AssignedImages:
 _Readable = tuple[Row, StoredImage]
 
 
-def _readable(job: Job, report: DataReport) -> list[_Readable]:
+def _readable(job: JobContext, report: DataReport) -> list[_Readable]:
     rows = job.read_rows()
     sources = job.cache.sources(rows)
     images = job.cache.images_of(source.sha256 for source in sources.values())
@@ -110,7 +110,7 @@ def _with_newest_labels(readable: Sequence[_Readable]) -> list[_Readable]:
     return [(row, image) for row, image in readable if row.precedence() == newest[image.sha256]]
 
 
-def _commit(job: Job, readable: Sequence[_Readable], report: DataReport) -> Assignment:
+def _commit(job: JobContext, readable: Sequence[_Readable], report: DataReport) -> Assignment:
     """Assign against the project's ledger, and again if another run commits first."""
     rows = [HashedExample(row, image.sha256, base64.b64decode(image.fingerprint)) for row, image in readable]
     output = FEATURES if FEATURES in job.plan.backbone_config.outputs else EMBEDDING

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from nestling.core.errors import NestlingError
-from nestling.core.runs.diagnostics import Diagnostics, Finding, Rule
+from nestling.core.runs.diagnostics import DiagnosticsReport, Finding, Rule
 from nestling.core.settings.training import Diagnostics as Limits
 from training.diagnostics.history import Epoch, TrainingHistory
 from training.tracking.tracker import Tracker
@@ -85,7 +85,7 @@ class TrainingMonitor:
     limits: Limits = field(default_factory=Limits)
     tracker: Tracker = field(default_factory=Tracker)
     history: TrainingHistory = field(default_factory=TrainingHistory)
-    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    diagnostics: DiagnosticsReport = field(default_factory=DiagnosticsReport)
 
     def add(self, epoch: Epoch) -> None:
         self.history.epochs.append(epoch)

@@ -24,12 +24,12 @@ from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.documents import BaseComparison, BasePrediction
 from nestling.serving.answers import Answers
 from nestling.serving.card import ModelError
-from training.context import Job, say
+from training.context import JobContext, say
 from training.evaluation.predictor import CachedPredictor
 from training.evaluation.scoring import EVALUATORS, AnsweredImages
 
 
-def _load(job: Job, run: str) -> tuple[CachedPredictor, int]:
+def _load(job: JobContext, run: str) -> tuple[CachedPredictor, int]:
     """A baseline's model, and the size of its dataset."""
     return CachedPredictor(job, run), job.bucket.read(RunKeys(run).summary, DatasetSummary).size
 
@@ -46,7 +46,7 @@ def _unless_lost(baseline: Baseline) -> Iterator[None]:
 class BaselineComparison:
     """An image keeps its split for the life of the project, so no baseline trained on the test images."""
 
-    def __init__(self, job: Job, pool: ThreadPoolExecutor) -> None:
+    def __init__(self, job: JobContext, pool: ThreadPoolExecutor) -> None:
         """The baselines' models are fetched in `pool`, while the candidate is scored."""
         self._job, options = job, job.options
         self._live = (

@@ -17,7 +17,7 @@ from nestling.core.tasks.documents import BasePrediction, KnownAnswers, KnownIma
 from nestling.serving.answers import Answers
 from nestling.serving.card import ModelError
 from nestling.serving.engines import ORIGINAL_FILE
-from training.context import Job, say
+from training.context import JobContext, say
 from training.evaluation.baselines import BaselineComparison
 from training.evaluation.predictor import CachedPredictor, fetch_images
 from training.evaluation.scoring import AnsweredImages
@@ -30,7 +30,7 @@ KNOWN_IMAGES = 100
 MAX_PROBABILITIES = 1_000_000
 
 
-def evaluate_candidate(job: Job, pool: ThreadPoolExecutor) -> None:
+def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
     """`pool` moves whole models about, which takes longer than scoring does."""
     summary, decision = job.bucket.read(job.keys.summary, DatasetSummary), job.plan.settings.decision
     rows = list(
@@ -74,12 +74,12 @@ def evaluate_candidate(job: Job, pool: ThreadPoolExecutor) -> None:
     say(f"{evaluation.measure.capitalize()} is {evaluation.headline}")
 
 
-def _write_neo_input(job: Job, graph: onnx.ModelProto) -> None:
+def _write_neo_input(job: JobContext, graph: onnx.ModelProto) -> None:
     files = {ORIGINAL_FILE: static_copy(graph).SerializeToString()}
     job.bucket.put(job.keys.neo_input, as_tar_gz(files, level=0))
 
 
-def _write_policy_model(job: Job, folder: Path) -> None:
+def _write_policy_model(job: JobContext, folder: Path) -> None:
     file = job.scratch / "model.tar.gz"
     # Weights do not compress.
     with tarfile.open(file, "w:gz", compresslevel=0) as archive:
@@ -97,7 +97,7 @@ def _add_probabilities(predictions: Sequence[BasePrediction], answers: Answers) 
         prediction.probabilities = likeliest | (prediction.probabilities or {})
 
 
-def _known_images(job: Job, images: AnsweredImages) -> bytes:
+def _known_images(job: JobContext, images: AnsweredImages) -> bytes:
     """An archive of a stratified sample of the test images, with the candidate's answers."""
     task, rows, answers = TASKS[images.task], images.rows, images.answers
     taken: Counter[int] = Counter()

@@ -22,7 +22,7 @@ from nestling.core.models.evaluations import (
 from nestling.core.tasks.documents import BasePrediction
 from nestling.serving.images import Floats
 from nestling.serving.policies import Mask
-from training.context import Job, say
+from training.context import JobContext, say
 from training.evaluation.leakage import find_leakage
 from training.evaluation.predictor import PredictedImage, Predictor, embeddings_of
 from training.evaluation.scoring import AnsweredImages
@@ -34,7 +34,7 @@ MISTAKES_PICTURED = 48
 _NOWHERE = Span(shard="", offset=0, length=0)
 
 
-def evaluate_set(job: Job, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
+def evaluate_set(job: JobContext, pool: ThreadPoolExecutor, keys: SetKeys) -> None:
     spec, predictor = job.bucket.read(keys.spec, SetJobSpec), Predictor(job)
     predicted = _predict(predictor, pool, list(job.bucket.read_lines(keys.rows, Row)), spec.report)
     spec.report.check(spec.max_bad_share)

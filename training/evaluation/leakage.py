@@ -13,7 +13,7 @@ from nestling.core.dataset.splits import DatasetRow, DatasetSummary, SplitName
 from nestling.core.errors import NotFoundError
 from nestling.serving.answers import unit_rows
 from nestling.serving.images import Floats
-from training.context import Job, say
+from training.context import JobContext, say
 from training.evaluation.predictor import PredictedImage, Predictor, embeddings_of
 
 # Validation chose the model's regularisation and thresholds, so it leaks too.
@@ -34,7 +34,7 @@ class Leakage(NamedTuple):
 
 
 def find_leakage(
-    job: Job,
+    job: JobContext,
     predictor: Predictor,
     pool: ThreadPoolExecutor,
     predicted: Sequence[PredictedImage],
@@ -78,7 +78,7 @@ def find_leakage(
     return Leakage(itself, has_relative(ours, theirs, classes) & ~itself, [])
 
 
-def _stored_embeddings(job: Job, images: int, first: Floats) -> Floats | None:
+def _stored_embeddings(job: JobContext, images: int, first: Floats) -> Floats | None:
     """The run's embeddings, if they are what the graph gives. After fine-tuning they are not."""
     keys = {split: job.keys.split(split, ".npy") for split in _SEEN}
     if not all(map(job.bucket.head, keys.values())):

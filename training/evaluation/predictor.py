@@ -32,7 +32,7 @@ from nestling.serving.images import Floats, ImageError, Pixels, decode, normalis
 from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from nestling.serving.policies import Policy
 from nestling.serving.sessions import cores, open_session, ort
-from training.context import Job
+from training.context import JobContext
 from training.data.originals import THUMBNAIL_SIZE, fetch_original, fetch_problem, thumbnail
 from training.data.shards import gather_embeddings, load_npy, patches_of
 from training.export.graph import head_inputs, patch_width, restore_features
@@ -45,7 +45,7 @@ _CHUNK = 256
 class UnpackedModel:
     """A run's model, in the job's scratch folder. Without `run`, it is the job's own."""
 
-    def __init__(self, job: Job, run: str | None = None, *, as_trained: bool = False) -> None:
+    def __init__(self, job: JobContext, run: str | None = None, *, as_trained: bool = False) -> None:
         """`as_trained` takes the model as it was before any policy was fitted to it."""
         record = job.bucket.read(RunKeys(run).record if run else job.keys.record, Run)
         artifact = record.as_trained if as_trained else record.model
@@ -83,7 +83,7 @@ def embeddings_of(outputs: Sequence[GraphOutputs]) -> Floats | None:
 class Predictor(UnpackedModel):
     """Runs the whole graph of the job's version, with no cache between. Threads may share one."""
 
-    def __init__(self, job: Job, with_patches: bool = False) -> None:
+    def __init__(self, job: JobContext, with_patches: bool = False) -> None:
         """`with_patches` makes the graph give features and patches too, if the run has kept its own."""
         super().__init__(job)
         self.patch_width = self._expose_patches() if with_patches else 0

@@ -13,13 +13,13 @@ from nestling.core.models.policy import CostComparison, HeldOutImage, HeldOutSet
 from nestling.core.settings.decision import Decision
 from nestling.serving.answers import Answers
 from nestling.serving.policies import CostModel, Mask
-from training.context import Job
+from training.context import JobContext
 from training.evaluation.predictor import UnpackedModel
 from training.evaluation.scoring import AnsweredImages
 from training.export.held_out import HELD_OUT_FILE, HeldOutAnswers
 
 
-def store_held_out(job: Job, model: UnpackedModel, summary: DatasetSummary) -> PolicyFitter | None:
+def store_held_out(job: JobContext, model: UnpackedModel, summary: DatasetSummary) -> PolicyFitter | None:
     """Stores the answers with their images, for the console. A model with no policy need not have any."""
     if not (job.plan.settings.decision.is_set or (model.folder / HELD_OUT_FILE).is_file()):
         return None

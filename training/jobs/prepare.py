@@ -7,7 +7,7 @@ from nestling.aws.plans import has_backbone
 from nestling.core.runs.run import Plan
 from nestling.core.storage import layout
 from training.backbones.prepared import RECORD_FILE
-from training.context import Job, running, say
+from training.context import JobContext, running, say
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
                 _prepare(job, plan, Path(folder))
 
 
-def _prepare(job: Job, plan: Plan, folder: Path) -> None:
+def _prepare(job: JobContext, plan: Plan, folder: Path) -> None:
     name = plan.backbone_config if plan.passes else plan.backbone_config.backbone
     if not plan.force and has_backbone(job.bucket, plan):
         say(f"Another run has prepared {name}")

@@ -17,7 +17,7 @@ from nestling.core.runs.steps import JobRef
 from nestling.core.runs.tracking import TrackJobSpec
 from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks import TASKS
-from training.context import Job, say
+from training.context import JobContext, say
 from training.tracking import journal
 from training.tracking.artifacts import evaluation_metrics, save_model, write_evaluation
 from training.tracking.journal import JournalEntry
@@ -30,7 +30,7 @@ _STATUSES = {"failed": "FAILED", "cancelled": "KILLED", "running": "RUNNING"}
 class _TrainingJob:
     """What a training job or a trial left behind: its description, its log and its output."""
 
-    def __init__(self, job: Job, description: dict[str, Any], *, is_trial: bool) -> None:
+    def __init__(self, job: JobContext, description: dict[str, Any], *, is_trial: bool) -> None:
         self._job, self._description, self.is_trial = job, description, is_trial
         self.name: str = description["TrainingJobName"]
         self.model: str | None = description.get("ModelArtifacts", {}).get("S3ModelArtifacts")
@@ -80,7 +80,7 @@ class _TrainingJob:
         return folder
 
 
-def log_run(job: Job, spec: TrackJobSpec) -> None:
+def log_run(job: JobContext, spec: TrackJobSpec) -> None:
     """Logs the run's tags, dataset, evaluation, training jobs, logs and model."""
     run = job.bucket.read(job.keys.record, Run)
     runs = MlflowRuns(job.clients, job.bucket, spec.uri, run.id, job.plan.settings, milliseconds(run.created))
@@ -117,7 +117,7 @@ def _tags(run: Run, spec: TrackJobSpec) -> dict[str, object]:
     return {name: value for name, value in tags.items() if value is not None}
 
 
-def _log_dataset(job: Job, run: Run, tracked: TrackedRun) -> None:
+def _log_dataset(job: JobContext, run: Run, tracked: TrackedRun) -> None:
     keys = RunKeys(run.id)
     if summary := job.bucket.find(keys.summary, DatasetSummary):
         profile = summary.model_dump_json(include={"splits", "class_counts"})
@@ -125,7 +125,7 @@ def _log_dataset(job: Job, run: Run, tracked: TrackedRun) -> None:
         tracked.log_tags({"nestling.dataset_digest": summary.digest})
 
 
-def _log_evaluation(job: Job, run: Run, tracked: TrackedRun, artifacts: Path) -> None:
+def _log_evaluation(job: JobContext, run: Run, tracked: TrackedRun, artifacts: Path) -> None:
     key = RunKeys(run.id).evaluation
     if not (head := job.bucket.head(key)):
         return
@@ -153,7 +153,7 @@ def _log_training(training: _TrainingJob, run: Run, runs: MlflowRuns, artifacts:
         runs.main.log_params({f"best.{name}": value for name, value in training.hyperparameters.items()})
 
 
-def _write_logs(job: Job, run: Run, folder: Path) -> None:
+def _write_logs(job: JobContext, run: Run, folder: Path) -> None:
     folder.mkdir()
     for step in run.steps:
         # Each trial's log is with its own MLflow run.
@@ -162,7 +162,7 @@ def _write_logs(job: Job, run: Run, folder: Path) -> None:
             (folder / f"{step.name}.log").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def _training_jobs(job: Job, run: Run) -> Iterator[_TrainingJob]:
+def _training_jobs(job: JobContext, run: Run) -> Iterator[_TrainingJob]:
     """Every attempt and trial, oldest first. Each one's files last until the next is asked for."""
     for attempt in run.step("train").jobs:
         for name in _trials(job, attempt.name) if attempt.kind == "tuning" else [attempt.name]:
@@ -172,7 +172,7 @@ def _training_jobs(job: Job, run: Run) -> Iterator[_TrainingJob]:
                 shutil.rmtree(training.folder, ignore_errors=True)
 
 
-def _trials(job: Job, tuning: str) -> list[str]:
+def _trials(job: JobContext, tuning: str) -> list[str]:
     with unless_missing():
         found = job.clients.pages(
             "sagemaker",

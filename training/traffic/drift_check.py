@@ -30,7 +30,7 @@ from nestling.serving.answers import Answers
 from nestling.serving.images import ImageError, decode, pixels_of
 from nestling.serving.outputs import FEATURES, PATCHES
 from nestling.serving.sessions import cores
-from training.context import Job, say
+from training.context import JobContext, say
 from training.data.originals import THUMBNAIL_SIZE, as_jpeg, thumbnail
 from training.data.shards import patches_of
 from training.evaluation.predictor import Predictor, embeddings_of
@@ -54,7 +54,7 @@ _ORIGINALS = 200
 _SHEET_COLUMNS, _SHEET_ROWS_PER_FINDING = 6, 2
 
 
-def check_drift(job: Job, keys: CheckKeys, spec: TrafficJobSpec) -> DriftCheck:
+def check_drift(job: JobContext, keys: CheckKeys, spec: TrafficJobSpec) -> DriftCheck:
     """Stores the checked images and a sheet of examples, and returns the result, which is stored last."""
     predictor = Predictor(job, with_patches=True)
     classes, pixel_range = predictor.card.classes, predictor.card.preprocessing.pixel_range
@@ -113,7 +113,7 @@ def families_in_traffic(embeddings: Floats) -> Indices:
     return families_of(distinct, [[""]] * len(distinct))[copy_of]
 
 
-def _reference(job: Job, predictor: Predictor) -> tuple[ImageSet, Mask]:
+def _reference(job: JobContext, predictor: Predictor) -> tuple[ImageSet, Mask]:
     """A sample of the version's dataset, and a mask of its test images.
 
     A frozen backbone embeds its training images as it does any others, so they can enlarge the sample.
@@ -160,12 +160,12 @@ def _reference(job: Job, predictor: Predictor) -> tuple[ImageSet, Mask]:
     return reference, np.arange(len(rows)) < tested
 
 
-def _first_rows(job: Job, split: SplitName) -> list[DatasetRow]:
+def _first_rows(job: JobContext, split: SplitName) -> list[DatasetRow]:
     with job.bucket.open_buffered(job.keys.split(split, ".jsonl")) as lines:
         return list(map(DatasetRow.model_validate_json, islice(lines, _REFERENCE_SIZES[split])))
 
 
-def _array_head(job: Job, key: str, count: int) -> Floats:
+def _array_head(job: JobContext, key: str, count: int) -> Floats:
     """The first rows of a stored array. The rest, which may be gigabytes, are not fetched."""
     with job.bucket.open_buffered(key) as file:
         np.lib.format.read_magic(file)
@@ -173,7 +173,7 @@ def _array_head(job: Job, key: str, count: int) -> Floats:
         return np.frombuffer(file.read(count * width * dtype.itemsize), dtype).reshape(count, width)
 
 
-def _embed(job: Job, predictor: Predictor, rows: list[DatasetRow]) -> Floats:
+def _embed(job: JobContext, predictor: Predictor, rows: list[DatasetRow]) -> Floats:
     _, images = inspect_images(predictor, [row.pixels for row in rows], job.bucket.get_span, "known image")
     if len(images) < len(rows):
         raise NestlingError(

@@ -24,7 +24,7 @@ from nestling.serving.answers import Answers
 from nestling.serving.bodies import RequestError, read_items
 from nestling.serving.images import Floats, ImageError, opened, pixels_of
 from nestling.serving.sessions import cores
-from training.context import Job, say
+from training.context import JobContext, say
 from training.data.originals import as_png, fetch_original
 from training.evaluation.predictor import GraphOutputs, Predictor
 
@@ -44,7 +44,7 @@ class CapturedImage(NamedTuple):
 
 
 def sample_captures(
-    job: Job, keys: list[str], size: int, pixel_range: Range | None
+    job: JobContext, keys: list[str], size: int, pixel_range: Range | None
 ) -> tuple[list[CapturedImage], Counter[datetime]]:
     """A reservoir sample of the images in these capture files, oldest first, and each hour's full count."""
     sample: list[CapturedImage] = []
@@ -65,7 +65,7 @@ def sample_captures(
     return sorted(sample, key=lambda image: image.time), hourly
 
 
-def _requests(job: Job, keys: list[str]) -> Iterator[CapturedRequest]:
+def _requests(job: JobContext, keys: list[str]) -> Iterator[CapturedRequest]:
     def download(number: int) -> Path | None:
         try:
             with job.bucket.open(keys[number]) as body:
@@ -133,7 +133,7 @@ def size_of(data: bytes) -> tuple[int, int]:
         return image.size
 
 
-def original_if_readable(job: Job, uri: str) -> bytes | None:
+def original_if_readable(job: JobContext, uri: str) -> bytes | None:
     try:
         return fetch_original(job.clients, uri)
     except ClientError:

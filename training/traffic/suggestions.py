@@ -28,7 +28,7 @@ from nestling.core.traffic.keys import SuggestionKeys
 from nestling.serving.answers import Answers
 from nestling.serving.card import Card
 from nestling.serving.images import decode, opened
-from training.context import Job, say
+from training.context import JobContext, say
 from training.data.embedding import cache_rows
 from training.data.ledger import open_ledger
 from training.data.originals import thumbnail
@@ -68,7 +68,7 @@ class UnlabelledPool:
     unreadable: int
 
 
-def suggest(job: Job, keys: SuggestionKeys, spec: TrafficJobSpec) -> SuggestionList:
+def suggest(job: JobContext, keys: SuggestionKeys, spec: TrafficJobSpec) -> SuggestionList:
     """Stores a picture of each suggested image, and returns the list, which is stored last."""
     pool, uncertainty = _pool(job, keys, spec), UNCERTAINTY[job.plan.task]
     say("Looking for copies")
@@ -114,7 +114,7 @@ def suggest(job: Job, keys: SuggestionKeys, spec: TrafficJobSpec) -> SuggestionL
     )
 
 
-def _pool(job: Job, keys: SuggestionKeys, spec: TrafficJobSpec) -> UnlabelledPool:
+def _pool(job: JobContext, keys: SuggestionKeys, spec: TrafficJobSpec) -> UnlabelledPool:
     if spec.source is None:
         predictor = Predictor(job)
         sample, _ = sample_captures(job, spec.files, _MAX_CAPTURES, predictor.card.preprocessing.pixel_range)
@@ -144,7 +144,7 @@ def _pool_from_files(
     )
 
 
-def _pool_from_cache(job: Job, rows: list[Row]) -> UnlabelledPool:
+def _pool_from_cache(job: JobContext, rows: list[Row]) -> UnlabelledPool:
     sources = {uri: each.sha256 for uri, each in job.cache.sources(rows).items() if not each.problem}
     images = job.cache.images_of(sources.values())
     readable = [
@@ -181,7 +181,7 @@ def _require_images(readable: int, offered: int) -> None:
         )
 
 
-def _labelled_and_repeated(job: Job, pool: UnlabelledPool) -> tuple[Mask, Mask]:
+def _labelled_and_repeated(job: JobContext, pool: UnlabelledPool) -> tuple[Mask, Mask]:
     """Which images duplicate one that is labelled already, and which an earlier one of the pool."""
     ledger, _ = open_ledger(job, job.bucket.get(ProjectKeys(job.plan.project).ledger))
     in_ledger = {each.tobytes().hex() for each in ledger.images["sha256"]}
@@ -198,7 +198,7 @@ def _labelled_and_repeated(job: Job, pool: UnlabelledPool) -> tuple[Mask, Mask]:
     return labelled, repeated
 
 
-def _awaiting_a_run(job: Job, pool: UnlabelledPool) -> Mask:
+def _awaiting_a_run(job: JobContext, pool: UnlabelledPool) -> Mask:
     """Marks images whose saved labels have not reached the ledger. An upload's folder is its hash."""
     saved = (job.bucket.find(layout.given(job.plan.project), SuggestionLabels) or SuggestionLabels()).labels
     folders = {uri.split("/")[-2] for uri in saved}
@@ -206,7 +206,7 @@ def _awaiting_a_run(job: Job, pool: UnlabelledPool) -> Mask:
     return np.array([uri in saved or sha256[:16] in folders for uri, sha256 in images])
 
 
-def _keep_capture(job: Job, sha256: str, data: bytes) -> str:
+def _keep_capture(job: JobContext, sha256: str, data: bytes) -> str:
     """Copies a captured image to where it will not expire, so that a manifest can name it."""
     with opened(data) as image:
         suffix = {"JPEG": "jpg", "MPO": "jpg"}.get(image.format or "", str(image.format).lower())
@@ -215,6 +215,6 @@ def _keep_capture(job: Job, sha256: str, data: bytes) -> str:
     return job.bucket.uri(key)
 
 
-def _as_row(job: Job, uri: str) -> Row:
+def _as_row(job: JobContext, uri: str) -> Row:
     head = job.bucket.head(S3Uri.parse(uri).key) or {}
     return Row(uri, "", 0, manifest="", etag=head["ETag"].strip('"'))

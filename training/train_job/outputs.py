@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from nestling.core.errors import NestlingError
-from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE, Diagnostics, TimeSpent
+from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE, DiagnosticsReport, TimeSpent
 from nestling.serving.engines import ORIGINAL_FILE
 from training.diagnostics.history import TrainingHistory, final_line
 from training.diagnostics.monitor import TrainingMonitor
@@ -30,7 +30,7 @@ _UNITS = {
 }
 
 
-def _describe_usage(diagnostics: Diagnostics) -> str:
+def _describe_usage(diagnostics: DiagnosticsReport) -> str:
     lines = [f"The job took {diagnostics.seconds:,.0f} s."]
     if diagnostics.time:
         lines += _describe_time(diagnostics.time)

@@ -12,7 +12,7 @@ from nestling.core.settings import Layer, Settings, flatten, merge, parse_toml, 
 from nestling.core.settings.locks import require_unlocked
 from nestling.core.storage import layout, names
 from nestling.core.storage.layout import ProjectKeys
-from nestling.core.storage.manifest_keys import MANIFESTS
+from nestling.core.storage.names import MANIFESTS
 from nestling.core.tasks import DEFAULT_TASK, TaskName
 from nestling.core.tasks.project import ProjectTask
 

@@ -13,7 +13,7 @@ from nestling.core.runs.steps import JobRef, Step, Workflow, poll_seconds
 from nestling.pipeline.release import decisions
 from nestling.pipeline.release.endpoint import Serving
 from nestling.pipeline.services import Services
-from nestling.pipeline.train import intake
+from nestling.pipeline.train import control
 
 # Past this, an event is taken for lost, and the client does what the sweep would do later.
 EVENT_PATIENCE_SECONDS = 30
@@ -25,7 +25,7 @@ def await_run(services: Services, upload: Upload) -> Run:
         if run := services.runs.find(upload.run_id):
             return run
         time.sleep(0.1)
-    return intake.on_object(services, upload.key, upload.version_id)
+    return control.on_object(services, upload.key, upload.version_id)
 
 
 def follow_run(services: Services, run_id: str, progress: ProgressReporter) -> Run:

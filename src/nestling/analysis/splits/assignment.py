@@ -24,7 +24,7 @@ from nestling.analysis.splits.duplicates import near_duplicates
 from nestling.analysis.splits.ledger import Ledger
 from nestling.core.dataset.splits import SPLITS, SplitName, too_small
 from nestling.core.errors import InputError
-from nestling.core.settings.schema import Split
+from nestling.core.settings.schema import SplitSettings
 from nestling.core.tasks.split_rules import NO_CLASS, SplitRules
 
 Candidates = tuple[SplitName, ...]
@@ -49,7 +49,7 @@ class Assignment:
 def assign(
     rows: Sequence[HashedExample],
     ledger: Ledger,
-    settings: Split,
+    settings: SplitSettings,
     rules: SplitRules,
     edges: Iterable[HashEdge] = (),
 ) -> Assignment:
@@ -125,7 +125,7 @@ def _valid_request(image: IndexedImage) -> SplitName | None:
 
 
 def _stratify(
-    index: ImageIndex, families: FamilyConstraints, requests: _SplitRequests, settings: Split
+    index: ImageIndex, families: FamilyConstraints, requests: _SplitRequests, settings: SplitSettings
 ) -> ImageSplits:
     """The fixed images' splits, with one for each unassigned family."""
     splits, quotas = dict(families.fixed), _Quotas(settings, index.rules)
@@ -159,7 +159,7 @@ def _all_confirmed(family: list[IndexedImage]) -> bool:
 class _Quotas:
     """Apportions each stratum's images among the splits by the Sainte-Laguë method."""
 
-    def __init__(self, settings: Split, rules: SplitRules) -> None:
+    def __init__(self, settings: SplitSettings, rules: SplitRules) -> None:
         self._shares = {
             "train": 1 - settings.validation - settings.test,
             "validation": settings.validation,

@@ -38,7 +38,7 @@ class Usage(BaseModel):
     peak: float
 
 
-class Diagnostics(Document):
+class DiagnosticsReport(Document):
     findings: list[Finding] = Field(default_factory=list)
     seconds: float = 0
     time: TimeSpent | None = None

@@ -12,7 +12,7 @@ from nestling.core.models.backbones import BackboneConfig
 from nestling.core.models.selection import HeadName, ModelSelection
 from nestling.core.runs.costs import RunCost
 from nestling.core.runs.steps import Step, Workflow
-from nestling.core.runs.tracking import Tracked
+from nestling.core.runs.tracking import TrackingState
 from nestling.core.settings import Layer, Settings
 from nestling.core.storage import names
 from nestling.core.storage.documents import Document, now
@@ -115,7 +115,7 @@ class RunFields(BaseModel):
     pruned: datetime | None = None
     """When `nestling prune` removed its model."""
     override: Override | None = None
-    tracking: Tracked = Field(default_factory=Tracked)
+    tracking: TrackingState = Field(default_factory=TrackingState)
 
 
 class Run(RunFields, Workflow, Document):

@@ -20,7 +20,7 @@ class MlflowRunRef(Document):
     run_id: str
 
 
-class Tracked(BaseModel):
+class TrackingState(BaseModel):
     """The part of a run's record that is written after the run has ended."""
 
     mlflow: MlflowRunRef | None = None

@@ -50,7 +50,7 @@ class Dataset(Section):
     )
 
 
-class Split(Section):
+class SplitSettings(Section):
     validation: float = Field(0.15, gt=0, lt=1, description="The share of new images kept for validation.")
     test: float = Field(0.15, gt=0, lt=1, description="The share of new images kept for testing.")
     seed: int = Field(0, ge=0, description="Decides which new images go where.")
@@ -156,7 +156,7 @@ class Settings(Document, Section):
     locked: list[str] = Field([], description="Settings, or whole sections, that a run may not override.")
     labels: Labels = Labels()
     dataset: Dataset = Dataset()
-    split: Split = Split()
+    split: SplitSettings = SplitSettings()
     model: Model = Model()
     processing: Processing = Processing()
     training: Training = Training()

@@ -6,8 +6,7 @@ from typing import NamedTuple, Self
 
 from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
-from nestling.core.storage.manifest_keys import MANIFESTS
-from nestling.core.storage.names import project_of
+from nestling.core.storage.names import MANIFESTS, project_of
 
 OVERRIDES = "overrides/"
 PROJECTS = "projects/"

@@ -1,6 +1,10 @@
-"""Names of projects, runs and the SageMaker resources made for them."""
+"""Names of projects, runs, manifests and SageMaker resources.
+
+The trigger function imports this, so it uses the standard library alone.
+"""
 
 import re
+from pathlib import PurePosixPath
 
 from nestling.core.errors import InputError
 from nestling.core.storage.archives import digest
@@ -57,3 +61,28 @@ def resource_name(stack: str, *parts: str | int, limit: int = 63) -> str:
     if len(name) <= limit and not name.endswith("-"):
         return name
     return f"{name[: limit - _HASH_LENGTH - 1]}-{digest(name)[:_HASH_LENGTH]}"
+
+
+MANIFESTS = "manifests/"
+# The label reader's own, which a test holds them to.
+MANIFEST_SUFFIXES = (".manifest", ".jsonl", ".json", ".csv", ".tsv", ".lst", ".txt", ".xml")
+# Text that comes with a dataset and lists no images.
+_NOTES = re.compile(r"(readme|licen[cs]e|citation|notes?|class(es|.?names)|synsets?)\b.*\.txt", re.IGNORECASE)
+# A labelling job writes these under <its output path>/<job name>/ while it works.
+_GROUND_TRUTH_WORK = re.compile(
+    r"(^|/)(manifests/intermediate|annotations/(worker-response|consolidated-annotation|intermediate))/"
+    r"|/annotation-tool/|/(activelearning|inference|training)/\d{1,2}/"
+)
+
+
+def manifest_project(key: str) -> str | None:
+    """The project that this object starts a run for, or None if it is no manifest."""
+    folder, slash, name = key.removeprefix(MANIFESTS).partition("/")
+    path = PurePosixPath(name if slash else folder)
+    if not key.startswith(MANIFESTS) or key.endswith("/") or path.name.startswith("."):
+        return None
+    if path.suffix.lower() not in MANIFEST_SUFFIXES or _GROUND_TRUTH_WORK.search(name):
+        return None
+    if _NOTES.fullmatch(path.name):
+        return None
+    return check_project(folder if slash else "")

@@ -15,7 +15,7 @@ from nestling.core.settings.schema import Labels
 from nestling.core.storage import layout
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import ProjectKeys, RunKeys
-from nestling.core.storage.manifest_keys import manifest_project
+from nestling.core.storage.names import manifest_project
 from nestling.core.tasks import TaskName
 from nestling.core.tasks.labels import LABEL_RULES
 from nestling.core.tasks.project import labels_for, require_task

@@ -13,7 +13,7 @@ from nestling.core.storage.documents import now
 from nestling.pipeline.dataset import manifests
 from nestling.pipeline.release import decisions, endpoint
 from nestling.pipeline.services import Services
-from nestling.pipeline.train import control, intake, tracking
+from nestling.pipeline.train import control, tracking
 
 # A job that outlasts its run can bring back a deleted folder, so until then the record itself is looked for.
 _AFTERMATH = timedelta(hours=1)
@@ -93,7 +93,7 @@ class _Sweep:
                 if runs.was_deleted(upload.run_id) and not runs.find(upload.run_id):
                     runs.forget(self.name, upload.run_id)
                 else:
-                    self.swept.started.append(intake.start(services, upload).id)
+                    self.swept.started.append(control.start(services, upload).id)
         for run in runs.newest_first(self.name):
             with self._apart():
                 tracking.resume(services, run)

@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, Field, FiniteFloat, StringConstraints, ValidationError
 
-from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE, Diagnostics
+from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE, DiagnosticsReport
 from nestling.core.runs.run import Run
 from nestling.core.storage.documents import Document
 from nestling.core.tasks import TASKS, TaskName
@@ -58,7 +58,7 @@ def training_view(services: Services, run: Run) -> View:
             notes.append(f"The job's {name} is not in nestling's form, so it is not shown.")
             return None
 
-    curves, diagnostics = read("history.json", _LearningCurves), read(DIAGNOSTICS_FILE, Diagnostics)
+    curves, diagnostics = read("history.json", _LearningCurves), read(DIAGNOSTICS_FILE, DiagnosticsReport)
     epochs = curves.epochs if curves else []
     stride = math.ceil(len(epochs) / MAX_EPOCHS) or 1
     trial = best_trial(services, run)

@@ -1,4 +1,4 @@
-"""What people, and the sweep, can do to a run from outside its execution."""
+"""Starting a run, and retrying, cancelling or recovering it from outside its execution."""
 
 import json
 from collections.abc import Iterator
@@ -6,12 +6,43 @@ from contextlib import suppress
 
 from nestling.aws.plans import has_backbones
 from nestling.core.dataset.splits import SPLITS, DatasetRow
-from nestling.core.errors import ConflictError, InputError, OvertakenError
-from nestling.core.runs.run import STEPS, Override, Run
+from nestling.core.errors import ConflictError, InputError, NotFoundError, OvertakenError
+from nestling.core.runs.run import STEPS, Override, Run, Upload
+from nestling.core.storage import names
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import RunKeys, S3Uri
+from nestling.core.storage.names import manifest_project
 from nestling.pipeline.services import Services
-from nestling.pipeline.train import intake, records
+from nestling.pipeline.train import records
+
+
+def find_upload(services: Services, key: str, version_id: str) -> Upload:
+    project, head = manifest_project(key), services.bucket.head(key, VersionId=version_id)
+    if not (project and head):
+        raise NotFoundError(f"There is no manifest {services.bucket.uri(key)} of version {version_id}.")
+    bucket = services.bucket.name
+    return Upload(project=project, bucket=bucket, key=key, version_id=version_id, time=head["LastModified"])
+
+
+def on_object(services: Services, key: str, version_id: str) -> Run:
+    """Start a manifest's run without waiting for its event."""
+    return start(services, find_upload(services, key, version_id))
+
+
+def start(services: Services, upload: Upload) -> Run:
+    run = services.runs.create(Run.of(upload))
+    if run.status == "running":
+        execute(services, run)
+    return run
+
+
+def execute(services: Services, run: Run) -> None:
+    services.train_machine.start(execution_name(run), {"run": run.id, "execution": run.execution})
+
+
+def execution_name(run: Run) -> str:
+    return names.execution(run.id, run.execution)
+
 
 MAX_RECOVERIES = 10
 
@@ -73,7 +104,7 @@ def cancel(services: Services, run_id: str, reason: str = "A person cancelled it
 
 def halt(services: Services, run: Run, reason: str) -> None:
     """Stop a run's execution and its job."""
-    services.train_machine.stop(intake.execution_name(run), reason)
+    services.train_machine.stop(execution_name(run), reason)
     for step in run.steps:
         if step.status in ("running", "cancelled") and step.jobs:
             services.jobs.stop(step.jobs[-1])
@@ -81,11 +112,11 @@ def halt(services: Services, run: Run, reason: str) -> None:
 
 def recover(services: Services, run: Run) -> bool:
     """Give a running run a new execution if it has lost its own. Returns whether it needed one."""
-    status = services.train_machine.status(intake.execution_name(run))
+    status = services.train_machine.status(execution_name(run))
     if status == "RUNNING":
         return False
     if status is None:
-        intake.execute(services, run)
+        execute(services, run)
         return True
 
     def take_over(stored: Run) -> None:
@@ -98,7 +129,7 @@ def recover(services: Services, run: Run) -> bool:
         if status == "ABORTED" and run.step("register").status != "running":
             cancel(services, run.id, "Its execution was stopped in Step Functions.")
         elif status == "TIMED_OUT" or run.recoveries >= MAX_RECOVERIES:
-            ending = services.train_machine.ending(intake.execution_name(run))
+            ending = services.train_machine.ending(execution_name(run))
             records.fail(
                 services, run, f"Its execution ended as {ending}. `nestling retry {run.id}` goes on."
             )
@@ -114,7 +145,7 @@ def _resume(run: Run) -> None:
 
 
 def _restart(services: Services, run: Run) -> Run:
-    intake.execute(services, run)
+    execute(services, run)
     return run
 
 

@@ -115,7 +115,7 @@ def _live_selection(services: Services, project: str) -> ModelSelection | None:
     history = services.projects.history(project)
     name = history.run_of(history.baseline())
     live = name and services.runs.find(name)
-    return live.backbone_config if live else None
+    return live.recipe if live else None
 
 
 def _prefer_live_model(plan: Plan, live: ModelSelection) -> None:

@@ -12,7 +12,7 @@ from nestling.pipeline.jobs.driver import JobFailedError, JobStep, drive
 from nestling.pipeline.jobs.requests import Request, Requests
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
-from nestling.pipeline.train import intake
+from nestling.pipeline.train import control
 
 MAX_RESUMED = 10
 
@@ -38,7 +38,7 @@ def resume(services: Services, run: Run) -> bool:
         return False
     if run.status == "cancelled" and not run.step("train").jobs:
         return False
-    if services.train_machine.status(intake.execution_name(run)) == "RUNNING":
+    if services.train_machine.status(control.execution_name(run)) == "RUNNING":
         return False
 
     def take_over(stored: Run) -> None:
@@ -49,7 +49,7 @@ def resume(services: Services, run: Run) -> bool:
         stored.tracking.resumed += 1
 
     with suppress(OvertakenError):
-        intake.execute(services, services.runs.update(run.id, take_over))
+        control.execute(services, services.runs.update(run.id, take_over))
         return True
     return False
 

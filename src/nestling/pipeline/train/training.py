@@ -8,7 +8,7 @@ from typing import ClassVar
 from nestling.aws.bucket import Bucket
 from nestling.aws.jobs import JobState
 from nestling.core.models.selection import SELECTION_FILE, BackboneSelection, ModelSelection
-from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE, Diagnostics
+from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE, DiagnosticsReport
 from nestling.core.runs.hyperparameters import encode
 from nestling.core.runs.run import Run
 from nestling.core.runs.steps import JobKind
@@ -92,7 +92,7 @@ class Train(RunJob):
         """Note what the job behind `run.model` chose, and warn of what it found."""
         outputs = training_outputs(self.bucket, self.run)
         if document := outputs.get(DIAGNOSTICS_FILE):
-            self.run.warn(*map(str, Diagnostics.model_validate_json(document).findings))
+            self.run.warn(*map(str, DiagnosticsReport.model_validate_json(document).findings))
         if not self.settings.training.entry_point and (document := outputs.get(SELECTION_FILE)):
             self.run.recipe = ModelSelection.model_validate_json(document)
             self.run.recipe.passes = self.bucket.find(self.keys.backbone_selection, BackboneSelection)

@@ -8,7 +8,7 @@ from typing import Any
 from nestling.aws.clients import Clients, unless_missing
 from nestling.aws.executions import Executions
 from nestling.core.storage import names
-from nestling.core.storage.manifest_keys import manifest_project
+from nestling.core.storage.names import manifest_project
 
 
 def trigger(clients: Clients, machine_arn: str, bucket: str, key: str, version_id: str | None) -> str | None:
