@@ -104,7 +104,7 @@ def step_line(name: str, state: str, seconds: float, cached: bool, doing: str = 
     )
     word = status(state)
     word.pad_right(10 - len(word))
-    return Text.assemble(f"  {name:<9}", word, f"{took:>7}  ", (doing[:100], "dim"), no_wrap=True)
+    return Text.assemble(f"  {name:<10}", word, f"{took:>7}  ", (doing[:100], "dim"), no_wrap=True)
 
 
 def status(word: str) -> Text:
