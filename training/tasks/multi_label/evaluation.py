@@ -69,26 +69,22 @@ class TagEvaluator(Evaluator[TagPrediction]):
             prediction.live_predicted = baseline.chosen_classes(row)
         ours, theirs = set(answers.classes), set(baseline.classes)
         shared = sorted(ours & theirs)
-        truth, (_, new), (_, old) = (
-            _truth(predictions, shared),
-            _columns(answers, shared),
-            _columns(baseline, shared),
-        )
+        truth = _truth(predictions, shared)
+        (_, new), (_, old) = _columns(answers, shared), _columns(baseline, shared)
         new_right, old_right = (new == truth).all(axis=1), (old == truth).all(axis=1)
         seen = truth.any(axis=0)
+        comparable, tested = seen.any(), (truth[:, seen], new[:, seen], old[:, seen])
         return TagComparison(
             version=version,
             dataset_size=size,
             added_classes=sorted(ours - theirs),
             lost_classes=sorted(theirs - ours),
-            images=len(predictions) if seen.any() else 0,
+            images=len(predictions) if comparable else 0,
             fixed=int((new_right & ~old_right).sum()),
             broken=int((old_right & ~new_right).sum()),
-            candidate=_score(predictions, answers, shared) if seen.any() else None,
-            live=_score(predictions, baseline, shared) if seen.any() else None,
-            test=_permutation_test(predictions, truth[:, seen], new[:, seen], old[:, seen])
-            if seen.any()
-            else None,
+            candidate=_score(predictions, answers, shared) if comparable else None,
+            live=_score(predictions, baseline, shared) if comparable else None,
+            test=_permutation_test(predictions, *tested) if comparable else None,
         )
 
 

@@ -1,12 +1,10 @@
-"""What one tag's scores say, set beside the truth: how well they rank the images, and where to cut them."""
+"""One tag's average precision, and its F1-optimal decision threshold, from arrays of shape (images,)."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit, ndtr
 
 from nestling.serving.images import Floats
-
-Marks = NDArray[np.bool_]
+from nestling.serving.policies import Mask
 
 # Thresholds are sought among these logits, from a probability of 0.0003 to one of 0.9997.
 _STEP, _LAST_CUT, _LAST_BIN = 0.05, 160, 200
@@ -17,8 +15,8 @@ _BLUR = 0.5
 _PASSING = ndtr((_BINS - _CUTS[:, None]) / _BLUR)
 
 
-def average_precision(scores: Floats, truth: Marks) -> float:
-    """The mean, over the images that have the tag, of the precision at a cut that just takes each in.
+def average_precision(scores: Floats, truth: Mask) -> float:
+    """Average precision: the area under the precision-recall curve, without interpolation.
 
     Training asks for every tag at every step, and scikit-learn's takes 50 times as long on 1,000 images.
     """
@@ -27,8 +25,8 @@ def average_precision(scores: Floats, truth: Marks) -> float:
     return float(np.mean(found / (len(everything) - np.searchsorted(everything, tagged))))
 
 
-def best_threshold(logits: Floats, truth: Marks) -> float:
-    """The probability at which F1 is highest. Of cuts that are as good, it takes the nearest to even odds."""
+def best_threshold(logits: Floats, truth: Mask) -> float:
+    """The probability that maximises the smoothed F1. A tie goes to the threshold nearest 0.5."""
     if not truth.any():
         return 0.5
     bins = np.rint(logits / _STEP).clip(-_LAST_BIN, _LAST_BIN).astype(int) + _LAST_BIN

@@ -42,6 +42,19 @@ def check_recall(recalls: Mapping[str, tuple[float, int]], settings: Gate) -> It
         yield GateCheck(True, f"Every class's recall meets gate.min_recall of {settings.min_recall:.1%}.")
 
 
+def check_significance(comparison: str, p_worse: float, p_better: float, hidden_loss: str) -> GateCheck:
+    """Declines only a loss that is significant. `comparison` ends in an open bracket that names the test."""
+    if p_worse <= SIGNIFICANCE:
+        return GateCheck(False, f"It is worse than {comparison}, p = {p_worse:.2g}).")
+    if p_better <= SIGNIFICANCE:
+        return GateCheck(True, f"It is better than {comparison}, p = {p_better:.2g}).")
+    return GateCheck(
+        True,
+        f"It is not shown to be worse than {comparison}, p = {p_worse:.2g}). "
+        f"The test could have missed a loss of up to {hidden_loss}.",
+    )
+
+
 def check_dataset(size: int, live: BaseComparison, settings: Gate) -> Iterator[GateCheck]:
     """Whether the dataset has lost classes, or many images, since the live version."""
     if live.lost_classes:

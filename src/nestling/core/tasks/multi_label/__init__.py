@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nestling.core.gate.rules import GateCheck, check_floor, check_recall
-from nestling.core.gate.statistics import SIGNIFICANCE
+from nestling.core.gate.rules import GateCheck, check_floor, check_recall, check_significance
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks.multi_label.metrics import TagComparison, TagEvaluation, TagPrediction
 from nestling.core.tasks.task import CLOSE_CALL, Task
@@ -45,17 +44,10 @@ class MultiLabel(Task[TagEvaluation]):
             f"{live.candidate.mean_average_precision.value:.1%} against "
             f"{live.live.mean_average_precision.value:.1%}, and macro F1 {live.candidate.macro_f1.value:.1%} "
             f"against {live.live.macro_f1.value:.1%}, on the same {live.images} test images (one-sided "
-            "paired randomisation test of macro F1, p ="
+            "paired randomisation test of macro F1"
         )
-        if live.test.p_worse <= SIGNIFICANCE:
-            return GateCheck(False, f"It is worse than {figures} {live.test.p_worse:.2g}).")
-        if live.test.p_better <= SIGNIFICANCE:
-            return GateCheck(True, f"It is better than {figures} {live.test.p_better:.2g}).")
-        return GateCheck(
-            True,
-            f"It is not shown to be worse than {figures} {live.test.p_worse:.2g}). The test could have "
-            f"missed a loss of up to {live.test.largest_plausible_loss * 100:.1f} points of macro F1.",
-        )
+        hidden_loss = f"{live.test.largest_plausible_loss * 100:.1f} points of macro F1"
+        return check_significance(figures, live.test.p_worse, live.test.p_better, hidden_loss)
 
     def mistake(
         self, recorded: Mapping[str, float], answer: list[str] | None, prediction: Mapping[str, Any]

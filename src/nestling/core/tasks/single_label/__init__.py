@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nestling.core.gate import statistics
-from nestling.core.gate.rules import GateCheck, check_floor, check_recall
-from nestling.core.gate.statistics import SIGNIFICANCE
+from nestling.core.gate.rules import GateCheck, check_floor, check_recall, check_significance
+from nestling.core.gate.statistics import mcnemar_exact
 from nestling.core.settings.schema import Gate
 from nestling.core.tasks.single_label.metrics import (
     MulticlassComparison,
@@ -44,17 +43,10 @@ class SingleLabel(Task[MulticlassEvaluation]):
         figures = (
             f"live version {live.version}: {live.candidate.accuracy.value:.1%} against "
             f"{live.live.accuracy.value:.1%} on the same {live.images} test images, with {live.fixed} "
-            f"answers fixed and {live.broken} broken ({test}, p ="
+            f"answers fixed and {live.broken} broken ({test}"
         )
-        if (p_worse := statistics.mcnemar_exact(worse, better)) <= SIGNIFICANCE:
-            return GateCheck(False, f"It is worse than {figures} {p_worse:.2g}).")
-        if (p_better := statistics.mcnemar_exact(better, worse)) <= SIGNIFICANCE:
-            return GateCheck(True, f"It is better than {figures} {p_better:.2g}).")
-        return GateCheck(
-            True,
-            f"It is not shown to be worse than {figures} {p_worse:.2g}). "
-            f"The test could have missed a loss of up to {live.plausible_loss() * 100:.1f} points.",
-        )
+        p_values = mcnemar_exact(worse, better), mcnemar_exact(better, worse)
+        return check_significance(figures, *p_values, f"{live.plausible_loss() * 100:.1f} points")
 
     def mistake(
         self, recorded: Mapping[str, float], answer: list[str] | None, prediction: Mapping[str, Any]
