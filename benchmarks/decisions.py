@@ -23,7 +23,7 @@ from nestling.core.dataset.splits import Span
 from nestling.core.gate.rules import check_costs, guarantee_refusal
 from nestling.core.models.policy import HeldOutImage, HeldOutSet, PolicyReport
 from nestling.core.settings import parse_assignments, resolve
-from nestling.core.settings.decision import Decision
+from nestling.core.settings.decision import DecisionSettings
 from nestling.serving.images import Floats
 from nestling.serving.policies import softmax
 from nestling.serving.tasks.single_label import MulticlassAnswers
@@ -90,7 +90,7 @@ def held_out(whole: FeatureSet, classes: list[str], rows: Indices, probabilities
 
 
 def reports(
-    whole: FeatureSet, held: PolicyFitter, decision: Decision, given: Floats, *sets: Indices
+    whole: FeatureSet, held: PolicyFitter, decision: DecisionSettings, given: Floats, *sets: Indices
 ) -> list[PolicyReport]:
     fitted, classes, made = held.fit(decision), held.about.classes, []
     for rows in sets:

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from functions.api.routing import ImageUri, RequestModel, Routes
 from functions.runtime import logger, services
-from nestling.core.settings.decision import Decision
+from nestling.core.settings.decision import DecisionSettings
 from nestling.pipeline.dataset import corrections
 from nestling.pipeline.dataset.corrections import Correction
 from nestling.pipeline.release.decisions import MAX_COMMENT
@@ -92,7 +92,7 @@ def keep(run: str) -> View:
 
 @routes.post("/runs/{run}/policy")
 def use_policy(run: str) -> Run:
-    upload = policies.upload(services(), services().runs.get(run), routes.body(Decision))
+    upload = policies.upload(services(), services().runs.get(run), routes.body(DecisionSettings))
     logger.info("A policy was chosen", by=routes.caller(), run=run, manifest=upload.uri)
     return Run.of(control.on_object(services(), upload.key, upload.version_id))
 

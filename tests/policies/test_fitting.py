@@ -11,7 +11,7 @@ from nestling.analysis.thresholds.precision import RISK, STARTS, min_sample_size
 from nestling.core.errors import InputError
 from nestling.core.gate.rules import guarantee_refusal
 from nestling.core.settings import parse_assignments, resolve
-from nestling.core.settings.decision import Decision
+from nestling.core.settings.decision import DecisionSettings
 from nestling.serving.policies import CostMatrix, Policy
 from tests.policies.made_up import CLASSES, SHARES, draw, draw_tags
 from training.export.held_out import HeldOutAnswers
@@ -34,7 +34,7 @@ def test_a_named_pair_has_its_own_cost_and_of_two_wildcards_the_greater_counts()
 
 
 def test_answers_cost_about_as_little_as_knowing_the_true_chances_would_allow():
-    fitted = draw(1500).held_out().fit(Decision(costs=DEAR_MISS))
+    fitted = draw(1500).held_out().fit(DecisionSettings(costs=DEAR_MISS))
     ideal = Policy(CLASSES, DEAR_MISS, bias=np.log(SHARES).tolist())
     least, ours = (
         cost(FRESH, FRESH.under(ideal).labels),
@@ -66,7 +66,8 @@ def test_held_out_answers_stay_within_their_size(monkeypatch):
 @pytest.mark.parametrize("shots", [1, 4])
 def test_a_promise_holds_on_new_images_and_most_are_answered(shots):
     policies = (
-        draw(800, seed, shots=shots).held_out().fit(Decision(min_precision=0.98)).policy for seed in range(20)
+        draw(800, seed, shots=shots).held_out().fit(DecisionSettings(min_precision=0.98)).policy
+        for seed in range(20)
     )
     answers = [FRESH.under(policy) for policy in policies]
     assert sum(precision(FRESH, each) >= 0.98 for each in answers) >= 19
@@ -76,14 +77,14 @@ def test_a_promise_holds_on_new_images_and_most_are_answered(shots):
 def test_more_photos_of_the_same_objects_promise_nothing_more():
     few, shot_often = (draw(100, skill=9, shots=shots).held_out() for shots in (1, 10))
     assert (
-        few.fit(Decision(min_precision=0.98)).guarantees
-        == shot_often.fit(Decision(min_precision=0.98)).guarantees
+        few.fit(DecisionSettings(min_precision=0.98)).guarantees
+        == shot_often.fit(DecisionSettings(min_precision=0.98)).guarantees
     )
-    assert shot_often.fit(Decision(min_precision=0.98)).answers.review.all()
+    assert shot_often.fit(DecisionSettings(min_precision=0.98)).answers.review.all()
 
 
 def test_a_refusal_says_how_much_data_would_do_and_that_much_does():
-    wanted = Decision(min_precision=0.98)
+    wanted = DecisionSettings(min_precision=0.98)
     needed = min_sample_size(0.98)
     assert binom.pmf(0, needed, 0.02) <= RISK / STARTS < binom.pmf(0, needed - 1, 0.02)
     promises = draw(100, skill=9).held_out().fit(wanted).guarantees
@@ -96,7 +97,10 @@ def test_a_refusal_says_how_much_data_would_do_and_that_much_does():
 
 def test_a_model_that_is_often_wrong_is_not_told_that_more_data_would_do():
     promises = (
-        draw(600, skill=0.3, shares=[1 / 3] * 3).held_out().fit(Decision(min_precision=0.98)).guarantees
+        draw(600, skill=0.3, shares=[1 / 3] * 3)
+        .held_out()
+        .fit(DecisionSettings(min_precision=0.98))
+        .guarantees
     )
     assert "too often wrong" in guarantee_refusal(promises, 0.98)
 
@@ -105,12 +109,14 @@ def test_one_wrong_label_among_the_surest_does_not_end_the_promise():
     drawn = draw(1000, skill=5)
     surest = drawn.probabilities[:, 1].argmax()
     drawn.truth[surest] = [True, False, False]
-    assert drawn.held_out().fit(Decision(min_precision=0.98)).scores.review < 0.05
+    assert drawn.held_out().fit(DecisionSettings(min_precision=0.98)).scores.review < 0.05
 
 
 def test_an_answer_that_is_only_cheap_is_never_sure_and_an_unknown_image_is_reviewed():
     held = draw(2000).held_out()
-    cheap, both = (FRESH.under(held.fit(Decision(costs=DEAR_MISS, min_precision=p)).policy) for p in (0, 0.9))
+    cheap, both = (
+        FRESH.under(held.fit(DecisionSettings(costs=DEAR_MISS, min_precision=p)).policy) for p in (0, 0.9)
+    )
     assert np.array_equal(cheap.labels, both.labels)
     overruled = both.labels != both.policy.posteriors(FRESH.probabilities).argmax(axis=1)
     assert overruled.any()
@@ -123,10 +129,10 @@ def test_an_answer_that_is_only_cheap_is_never_sure_and_an_unknown_image_is_revi
 
 def test_each_tag_gets_its_threshold_from_its_costs():
     held, fresh = draw_tags(1000).held_out(), draw_tags(20_000, seed=1)
-    fitted = held.fit(Decision(costs={"crack": {"*": 9}, "*": {"stain": 3}}))
+    fitted = held.fit(DecisionSettings(costs={"crack": {"*": 9}, "*": {"stain": 3}}))
     answers = fresh.under(fitted.policy)
     assert answers.thresholds == pytest.approx((0.1, 0.5, 0.75))
-    sample, plain = fresh.held_out().sample, fresh.under(held.fit(Decision()).policy)
+    sample, plain = fresh.held_out().sample, fresh.under(held.fit(DecisionSettings()).policy)
     assert plain.thresholds == (0.4,) * 3
     assert sample.mean_cost(answers.chosen, fitted.costs) < 0.8 * sample.mean_cost(plain.chosen, fitted.costs)
 
@@ -134,7 +140,7 @@ def test_each_tag_gets_its_threshold_from_its_costs():
 def test_each_tag_has_its_own_promise_and_a_rare_one_is_refused():
     fresh, kept = draw_tags(20_000, seed=999), []
     for seed in range(10):
-        fitted = draw_tags(1500, seed).held_out().fit(Decision(min_precision=0.95))
+        fitted = draw_tags(1500, seed).held_out().fit(DecisionSettings(min_precision=0.95))
         assert "for 'stain', so every image that is given such a tag" in guarantee_refusal(
             fitted.guarantees, 0.95
         )
@@ -149,7 +155,7 @@ def test_each_tag_has_its_own_promise_and_a_rare_one_is_refused():
 @pytest.mark.parametrize("focus", [PositiveClass("fine", others=True), PositiveClass("crack")])
 @pytest.mark.parametrize("miss", [True, False])
 def test_moving_a_cost_moves_those_mistakes_and_no_others(focus, miss):
-    before = Decision(
+    before = DecisionSettings(
         costs={"crack": {"*": 70, "fine": 9}, "fine": {"stain": 4}, "*": {"stain": 30, "crack": 6}}
     )
     after = focus.repriced(before, 5, miss=miss, exclusive=True)
@@ -161,7 +167,7 @@ def test_moving_a_cost_moves_those_mistakes_and_no_others(focus, miss):
 
 
 def test_the_settings_that_are_shown_can_be_given_back():
-    decision = Decision(costs={'004.Ani "x"': {"*": 0.5}, "*": {"a b": 1e6}}, min_precision=0.995)
+    decision = DecisionSettings(costs={'004.Ani "x"': {"*": 0.5}, "*": {"a b": 1e6}}, min_precision=0.995)
     assert resolve(parse_assignments(decision.assignments)).decision == decision
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.gate.verdict import judge
-from nestling.core.settings.decision import Decision
+from nestling.core.settings.decision import DecisionSettings
 from nestling.core.settings.schema import Gate
 from nestling.serving.tasks.single_label import MulticlassAnswers
 from tests.core.test_gate import SPAN, evaluation
@@ -12,7 +12,7 @@ from training.evaluation.scoring import AnsweredImages
 from training.evaluation.thresholds import score_policy
 
 CLASSES = ["bad", "ok"]
-DEAR_MISS = Decision(costs={"bad": {"ok": 50}})
+DEAR_MISS = DecisionSettings(costs={"bad": {"ok": 50}})
 NO_FLOOR = Gate(min_accuracy=0)
 
 

@@ -10,7 +10,7 @@ from nestling.analysis.thresholds.costs import LabelledSample
 from nestling.analysis.thresholds.fitting import PolicyFitter
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary
 from nestling.core.models.policy import CostComparison, HeldOutImage, HeldOutSet, PolicyReport
-from nestling.core.settings.decision import Decision
+from nestling.core.settings.decision import DecisionSettings
 from nestling.serving.answers import Answers
 from nestling.serving.policies import CostModel, Mask
 from training.context import JobContext
@@ -52,7 +52,10 @@ def store_held_out(job: JobContext, model: UnpackedModel, summary: DatasetSummar
 
 
 def score_policy(
-    decision: Decision, images: AnsweredImages, baselines: Mapping[int, Answers], live: int | None = None
+    decision: DecisionSettings,
+    images: AnsweredImages,
+    baselines: Mapping[int, Answers],
+    live: int | None = None,
 ) -> PolicyReport:
     """The policy's cost and precision on the images, and its cost beside that of each baseline version."""
     (sample, costs), answers = _sample_and_costs(decision, images), images.answers
@@ -69,7 +72,7 @@ def score_policy(
 
 
 def _compare_costs(
-    decision: Decision, images: AnsweredImages, baseline: Answers, version: int
+    decision: DecisionSettings, images: AnsweredImages, baseline: Answers, version: int
 ) -> CostComparison | None:
     """As for accuracy, the classes that the baseline lacks are left out."""
     (sample, costs), both = _sample_and_costs(decision, images, baseline), (images.answers, baseline)
@@ -81,7 +84,7 @@ def _compare_costs(
 
 
 def _sample_and_costs(
-    decision: Decision, images: AnsweredImages, *others: Answers
+    decision: DecisionSettings, images: AnsweredImages, *others: Answers
 ) -> tuple[LabelledSample, CostModel]:
     """Over every class that the images or any of the models have."""
     classes = list(
@@ -99,13 +102,13 @@ def _chosen(answers: Answers, sample: LabelledSample) -> Mask:
     return marks
 
 
-def decision_settings(answers: Answers) -> Decision:
+def decision_settings(answers: Answers) -> DecisionSettings:
     """The settings behind a version's policy, with its classes as `answers` calls them."""
     if not (policy := answers.policy):
-        return Decision()
+        return DecisionSettings()
     now = dict(zip(policy.classes, answers.classes, strict=True))
     costs = {now.get(t, t): {now.get(a, a): c for a, c in row.items()} for t, row in policy.costs.items()}
-    return Decision(costs=costs, min_precision=policy.min_precision)
+    return DecisionSettings(costs=costs, min_precision=policy.min_precision)
 
 
 def dropped_settings(candidate: Answers, live: Answers) -> list[str]:

@@ -17,7 +17,7 @@ from nestling.core.results import Result, ResultList
 from nestling.core.runs import run as records
 from nestling.core.runs.steps import JobRef
 from nestling.core.settings import Layer, flatten
-from nestling.core.settings.decision import Decision
+from nestling.core.settings.decision import DecisionSettings
 from nestling.core.storage.names import project_of
 from nestling.pipeline import evaluations as set_evaluations
 from nestling.pipeline.dataset import submit
@@ -48,7 +48,7 @@ class PolicyTradeOff(Result):
 
     BRIEF = ("images", "looking_for", "missed", "false_alarms", "review", "cost", "constant_cost", "refusal")
     run: str
-    decision: Decision
+    decision: DecisionSettings
     images: int
     families: int
     looking_for: str

@@ -20,7 +20,7 @@ from nestling.console.context import api, clients
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.runs.run import Plan
 from nestling.core.settings import resolve
-from nestling.core.settings.decision import Decision
+from nestling.core.settings.decision import DecisionSettings
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.views import View
@@ -102,14 +102,14 @@ def _form_state(chosen: TradeOff) -> dict[str, str]:
     return {"decision": chosen.decision.model_dump_json(), "focus": focus}
 
 
-def _held_out(run: View) -> tuple[Bucket, PolicyFitter, Decision]:
+def _held_out(run: View) -> tuple[Bucket, PolicyFitter, DecisionSettings]:
     return _read_held_out(clients(), run["manifest"]["bucket"], run["reused"] or run["id"], run["finished"])
 
 
 @lru_cache(4)
 def _read_held_out(
     aws: Clients, bucket_name: str, run: str, _finished: str | None
-) -> tuple[Bucket, PolicyFitter, Decision]:
+) -> tuple[Bucket, PolicyFitter, DecisionSettings]:
     """A retry can train the run again, and then it has finished at another time."""
     bucket = Bucket(aws, bucket_name)
     return bucket, read_held_out(bucket, run), bucket.read(RunKeys(run).plan, Plan).settings.decision

@@ -17,7 +17,7 @@ from nestling.aws.bucket import Bucket
 from nestling.core.errors import InputError
 from nestling.core.gate.rules import guarantee_refusal
 from nestling.core.models.policy import HeldOutSet
-from nestling.core.settings.decision import Decision, nearest
+from nestling.core.settings.decision import DecisionSettings, nearest
 from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks import TASKS
 from nestling.pipeline.review.views import View
@@ -42,11 +42,13 @@ class TradeOff:
     """One choice of decision settings, with its mistakes counted for a positive class."""
 
     fitter: PolicyFitter
-    decision: Decision
+    decision: DecisionSettings
     positive: PositiveClass
 
     @classmethod
-    def of(cls, fitter: PolicyFitter, decision: Decision, positive: PositiveClass | None = None) -> Self:
+    def of(
+        cls, fitter: PolicyFitter, decision: DecisionSettings, positive: PositiveClass | None = None
+    ) -> Self:
         classes = fitter.about.classes
         decision.check(classes, fitter.about.task)
         if positive and positive.name not in classes:

@@ -11,7 +11,7 @@ from scipy.special import betainc
 
 from nestling.core.gate.statistics import SIGNIFICANCE, Estimate, Family
 from nestling.core.models.policy import CostComparison, PolicyScores
-from nestling.core.settings.decision import ANY, Decision
+from nestling.core.settings.decision import ANY, DecisionSettings
 from nestling.serving.policies import CostModel, Doubles, Mask
 
 _DRAWS = 2000
@@ -108,7 +108,7 @@ class PositiveClass(NamedTuple):
         return f"anything but {self.name}" if self.others else self.name
 
     @classmethod
-    def guess(cls, sample: LabelledSample, decision: Decision, *, exclusive: bool) -> Self:
+    def guess(cls, sample: LabelledSample, decision: DecisionSettings, *, exclusive: bool) -> Self:
         """What the costliest mistake misses. Failing that, all but a prevailing class, or else the rarest."""
         named = [(cost, t, a) for t, row in decision.costs.items() for a, cost in row.items() if t != a]
         if named:
@@ -129,7 +129,9 @@ class PositiveClass(NamedTuple):
         has, flagged = (marks[:, self.among(sample.classes)].any(axis=1) for marks in (sample.truth, chosen))
         return np.asarray(has & ~flagged), np.asarray(flagged & ~has)
 
-    def repriced(self, decision: Decision, cost: float, *, miss: bool, exclusive: bool) -> Decision:
+    def repriced(
+        self, decision: DecisionSettings, cost: float, *, miss: bool, exclusive: bool
+    ) -> DecisionSettings:
         """With every miss, or every false alarm, at this cost, and the other mistakes as they were."""
         costs = {(t, a): each for t, row in decision.costs.items() for a, each in row.items()}
         side = int(miss == self.others)  # Whether the class is the truth or the answer in those mistakes.

@@ -12,7 +12,7 @@ from nestling.analysis.thresholds.costs import LabelledSample
 from nestling.analysis.thresholds.precision import RiskCurve, risk_curve
 from nestling.core.gate.statistics import rounded_up
 from nestling.core.models.policy import HeldOutSet, PolicyScores, PrecisionGuarantee
-from nestling.core.settings.decision import Decision
+from nestling.core.settings.decision import DecisionSettings
 from nestling.core.tasks import TASKS
 from nestling.serving.answers import Answers
 from nestling.serving.images import Floats
@@ -56,7 +56,7 @@ class PolicyFitter:
             self, about=self.about.model_copy(update={"power": inverse_temperature, "offsets": bias})
         )
 
-    def fit(self, decision: Decision) -> FittedPolicy:
+    def fit(self, decision: DecisionSettings) -> FittedPolicy:
         about, sample, precision = self.about, self.sample, decision.min_precision
         policy = Policy(about.classes, decision.costs, about.power, about.offsets, precision)
         answer_type = answer_types()[about.task]

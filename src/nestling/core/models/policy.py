@@ -4,7 +4,7 @@ from pydantic import BaseModel, Field
 
 from nestling.core.dataset.splits import Span
 from nestling.core.gate.statistics import Estimate
-from nestling.core.settings.decision import Decision
+from nestling.core.settings.decision import DecisionSettings
 from nestling.core.storage.documents import Document
 from nestling.core.tasks import TaskName
 
@@ -77,7 +77,7 @@ class CostComparison(BaseModel):
 class PolicyReport(BaseModel):
     """`policy` in an evaluation."""
 
-    decision: Decision
+    decision: DecisionSettings
     test: PolicyScores
     dearest: float
     """What the worst mistake costs."""

@@ -24,7 +24,7 @@ def _as_labels_are_read(costs: Costs) -> Costs:
     return {name(t): {name(a): cost for a, cost in row.items()} for t, row in costs.items() if row}
 
 
-class Decision(Section):
+class DecisionSettings(Section):
     costs: Annotated[Costs, AfterValidator(_as_labels_are_read)] = Field(
         {}, description="What each mistake costs, as `TRUTH.ANSWER`: 1 unless given. `*` is any class."
     )

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from nestling.core.dataset import renames
 from nestling.core.dataset.pixel_range import checked as checked_range
 from nestling.core.models.backbones import BACKBONES, DEFAULT_CONFIG, BackboneConfig, Preference
-from nestling.core.settings.decision import Decision
+from nestling.core.settings.decision import DecisionSettings
 from nestling.core.settings.locks import check_names
 from nestling.core.settings.sections import InstanceType, Job, Section, Share
 from nestling.core.settings.tracking import Tracking
@@ -163,7 +163,7 @@ class Settings(Document, Section):
     tuning: Tuning = Tuning()
     tracking: Tracking = Tracking()
     evaluation: Job = Job()
-    decision: Decision = Decision()
+    decision: DecisionSettings = DecisionSettings()
     gate: Gate = Gate()
     release: Release = Release()
     endpoint: Endpoint = Endpoint()

@@ -13,7 +13,7 @@ from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import ConflictError, InputError
 from nestling.core.runs.run import MODEL_METADATA, OVERRIDES_METADATA, Plan, Run, Upload
 from nestling.core.settings import Layer, Settings, flatten, merge, resolve
-from nestling.core.settings.decision import Decision
+from nestling.core.settings.decision import DecisionSettings
 from nestling.core.storage import layout, names
 from nestling.core.storage.archives import digest
 from nestling.core.storage.documents import now
@@ -42,7 +42,7 @@ def judged_run(services: Services, run: Run) -> Run:
     return source
 
 
-def changed(decision: Decision, changes: Layer, *, reset: bool = False) -> Decision:
+def changed(decision: DecisionSettings, changes: Layer, *, reset: bool = False) -> DecisionSettings:
     """The `decision` settings with `changes` laid over them, or over the defaults if `reset`."""
     return resolve({"decision": {} if reset else decision.model_dump()}, only_judging(changes)).decision
 
@@ -55,7 +55,7 @@ def only_judging(changes: Layer) -> Layer:
     return changes
 
 
-def upload(services: Services, run: Run, decision: Decision, others: Layer | None = None) -> Upload:
+def upload(services: Services, run: Run, decision: DecisionSettings, others: Layer | None = None) -> Upload:
     """Upload the manifest whose event starts the run. `others` may set how that is judged."""
     bucket, source = services.bucket, _usable(services, run)
     decision.check(bucket.read(RunKeys(source.id).summary, DatasetSummary).classes, source.task)
