@@ -1,72 +1,43 @@
-"""Remakes format1/ with the first released nestling: `python -m tests.upgrade.freeze`.
+"""Remakes a release's frozen documents with that release: `python -m tests.upgrade.freeze COMMIT`.
 
-It is for adding a case. When a test of those files fails, mend the code that reads them.
+It is for adding a case or a release. When a test of those files fails, mend the code that reads them.
 """
 
+import argparse
 import gzip
 import json
-import random
 import re
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
-import onnx
-from PIL import Image
+from tests.upgrade import homes, released
+from tests.upgrade.planted import COLOURS, plant, write_colours
 
-from tests.upgrade import released
-from tests.upgrade.frozen import FROZEN
+__all__ = ["COLOURS", "write_colours"]
 
-COLOURS = {"green": (60, 170, 70), "red": (190, 60, 60), "sky blue é": (70, 110, 200)}
-# It takes ResNet-18's place in the cache, so the released code trains, compiles and serves it as usual.
-NETWORK = """
-<ir_version: 7, opset_import: ["": 12]>
-tiny (float[batch, 3, 224, 224] image) => (float[batch, 12] embedding) {
-    quarters = AveragePool<kernel_shape = [112, 112], strides = [112, 112]>(image)
-    embedding = Flatten(quarters)
-}"""
-# Code, which git has already, and what no later code reads.
-LEFT_OUT = re.compile(r"^(code|images|checkpoints|releases/.*/(artifact|compiled))/|/(tensorboard|debugger)/")
-
-
-def write_colours(folder, seeds, classes=tuple(COLOURS)):
-    for label in classes:
-        (folder / label).mkdir(parents=True, exist_ok=True)
-        for seed in seeds:
-            chance = random.Random(f"{label}/{seed}")
-            pixels = bytes(level + chance.randint(-50, 50) for _ in range(36) for level in COLOURS[label])
-            Image.frombytes("RGB", (6, 6), pixels).save(folder / label / f"{seed}.png")
-    return folder
-
-
-def plant_network(laptop, checkout):
-    ask = "from nestling.core.digests import digest; print(digest('', 1)[:10], end='')"
-    key = subprocess.check_output([*released.python(checkout), "-c", ask], text=True)
-    record = {"format": 1, "name": "resnet18", "origin": "made up", "sha256": "0" * 64, "embedding_size": 12}
-    files = {
-        "backbone.onnx": onnx.parser.parse_model(NETWORK).SerializeToString(),
-        "backbone.json": json.dumps(record),
-    }
-    for name, body in files.items():
-        where = {"Bucket": laptop.env["NESTLING_BUCKET"], "Key": f"cache/backbones/resnet18-{key}/{name}"}
-        laptop.clients["s3"].put_object(Body=body, **where)
+LEFT_OUT = re.compile(
+    # Code, which git has already, and what no later code reads.
+    r"^(code|images|checkpoints|releases/.*/(artifact|compiled))/|/(tensorboard|debugger)/"
+    # Bulk that only jobs read. The whole homes of test_upgrade.py have it.
+    r"|^cache/[^/]*px/images/.*\.tar$|^cache/.*/patches/.*\.f16$|\.features\.npy$"
+)
 
 
 def stored(laptop):
-    bucket, s3 = laptop.env["NESTLING_BUCKET"], laptop.clients["s3"]
-    for item in laptop.clients.pages("s3", "list_objects_v2", "Contents", Bucket=bucket):
-        if not LEFT_OUT.search(key := item["Key"]):
-            yield f"bucket/{key}", s3.get_object(Bucket=bucket, Key=key)["Body"].read()
+    return {
+        f"bucket/{key}": homes.read(laptop, key) for key in homes.keys(laptop) if not LEFT_OUT.search(key)
+    }
 
 
 def packages(laptop):
     sagemaker = laptop.clients["sagemaker"]
-    listed = sagemaker.list_model_packages(ModelPackageGroupName=f"nestling-{released.PROJECT}")
-    for arn in sorted(each["ModelPackageArn"] for each in listed["ModelPackageSummaryList"]):
-        described = sagemaker.describe_model_package(ModelPackageName=arn)
-        del described["ResponseMetadata"]
-        yield described
+    for group in sagemaker.list_model_package_groups()["ModelPackageGroupSummaryList"]:
+        listed = sagemaker.list_model_packages(ModelPackageGroupName=group["ModelPackageGroupName"])
+        for arn in sorted(each["ModelPackageArn"] for each in listed["ModelPackageSummaryList"]):
+            described = sagemaker.describe_model_package(ModelPackageName=arn)
+            del described["ResponseMetadata"]
+            yield described
 
 
 def without(folder, name, data):
@@ -77,29 +48,38 @@ def without(folder, name, data):
     return data
 
 
+def freeze(release, folder):
+    """The frozen files, by name."""
+    laptop = released.laptop_of(released.check_out(release, folder / "checkout"), folder / "home")
+    try:
+        plant(laptop, release.networks)
+        runs = release.use(laptop, folder)
+        said = {
+            "runs": runs,
+            "commands": released.commands_say(release, laptop, runs, folder),
+            "api": released.api_says(release, laptop, runs),
+            "packages": list(packages(laptop)),
+        }
+        if release.interrupt:
+            said["interrupted"] = release.interrupt(laptop, folder)
+        files = stored(laptop)
+    finally:
+        laptop("down")
+    files |= {f"{part}.json": json.dumps(it, indent=1, default=str).encode() for part, it in said.items()}
+    return {name: without(folder, name, data) for name, data in files.items()}
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commit", choices=released.RELEASES)
+    release = released.RELEASES[parser.parse_args().commit]
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name).resolve()
-        checkout = released.check_out(folder / "checkout")
-        laptop = released.laptop_of(checkout, folder / "home")
-        try:
-            plant_network(laptop, checkout)
-            runs = released.use(laptop, write_colours, tuple(COLOURS), folder)
-            said = {
-                "runs": runs,
-                "commands": released.commands_say(laptop, runs, folder),
-                "api": released.api_says(laptop, runs),
-                "packages": list(packages(laptop)),
-            }
-            files = dict(stored(laptop))
-        finally:
-            laptop("down")
-        files |= {f"{part}.json": json.dumps(it, indent=1, default=str).encode() for part, it in said.items()}
-        files = {name: without(folder, name, data) for name, data in files.items()}
-    shutil.rmtree(FROZEN, ignore_errors=True)
+        files = freeze(release, Path(name).resolve())
+    frozen = Path(__file__).parent / release.frozen
+    shutil.rmtree(frozen, ignore_errors=True)
     for name, data in files.items():
-        (FROZEN / name).parent.mkdir(parents=True, exist_ok=True)
-        (FROZEN / name).write_bytes(data)
+        (frozen / name).parent.mkdir(parents=True, exist_ok=True)
+        (frozen / name).write_bytes(data)
 
 
 if __name__ == "__main__":

@@ -1,24 +1,66 @@
-"""The first released nestling, taken from git, and a home that it has been used in."""
+"""The released nestlings, taken from git, and what each says of a home that it has been used in."""
 
 import io
 import os
 import subprocess
 import sys
 import tarfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from nestling.console.api import Api
 from tests.e2e.laptop import Laptop
+from tests.upgrade import homes, planted
+from tests.upgrade.homes import PROJECT
 
-COMMIT = "f19e972"
 ROOT = Path(__file__).parents[2]
-PROJECT = "old"
-RUN_ROUTES = ("", "report", "training", "problems", "images")
+RUN_ROUTES = ("report", "training", "problems", "images")
 
 
-def check_out(folder):
-    archive = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True)
-    assert archive.returncode == 0, f"This needs a clone whose history has {COMMIT}: {archive.stderr}"
+@dataclass(frozen=True)
+class Release:
+    commit: str
+    frozen: str
+    """The folder beside this file that holds its documents."""
+    networks: Mapping
+    """The networks to plant, by the keys that this release gave ResNet-18."""
+    use: Callable
+    interrupt: Callable | None = None
+    commands: Mapping[str, str] = field(default_factory=dict)
+    """The commands that only read, beyond those that every release has, by name."""
+    lists: tuple[str, ...] = ()
+    """The same for a project's routes."""
+
+
+FIRST = Release(
+    commit="f19e972",
+    frozen="format1",
+    networks={"resnet18-b38c670643": planted.pooling_network()},
+    use=homes.train_and_decide,
+)
+SECOND = Release(
+    commit="0391d0b",
+    frozen="format2",
+    networks={
+        "resnet18-439bb69e42": planted.convolutional_network(224),
+        # The smaller size must lose, so that a run that prefers speed has its plan rewritten.
+        "resnet18-3cce896d05": planted.convolutional_network(112, colour_blind=True),
+    },
+    use=homes.watch_and_relabel,
+    interrupt=homes.interrupt_shared_jobs,
+    commands={
+        "tradeoff": f"tradeoff 2 --project {PROJECT}",
+        "versions of tags": "versions --project tags",
+        "predict tags": "predict new --project tags",
+    },
+    lists=("checks", "suggestions"),
+)
+RELEASES = {release.commit: release for release in (FIRST, SECOND)}
+
+
+def check_out(release, folder):
+    archive = subprocess.run(["git", "archive", release.commit], cwd=ROOT, capture_output=True)
+    assert archive.returncode == 0, f"This needs a clone whose history has {release.commit}: {archive.stderr}"
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
     return folder
@@ -33,53 +75,59 @@ def laptop_of(checkout, home):
     return Laptop(home, (*python(checkout), "-m", "nestling.cli"))
 
 
-def use(laptop, write_images, classes, folder):
-    """Leave a live, a rejected and a pending version, a declined and a reused run, and a batch.
-
-    Returns each run's id, by what became of it. `write_images` is called as `write_shapes` is.
-    """
-
-    def nestling(*arguments, **options):
-        return laptop(*arguments, "--project", PROJECT, **options)
-
-    def run(images, *settings, status=0):
-        return nestling("run", images, *(f"--set={each}" for each in settings), status=status)["id"]
-
-    nestling("settings", "set", "model.backbone=resnet18", "release.max_drift=0.04", "tracking.enabled=false")
-    first, more = write_images(folder / "first", range(20)), write_images(folder / "more", range(24))
-    (more / classes[0] / "broken.png").write_bytes(b"not an image")
-    runs = {"live": run(first, "tracking.enabled=true", "release.max_drift=0.03")}
-    nestling("approve", 1, "--comment", "The first.")
-    runs["rejected"] = run(more)
-    nestling("reject", 2, "--comment", "No better.")
-    runs["tuned"] = run(more, "tuning.trials=2")
-    fewer = write_images(folder / "fewer", range(24), classes[:2])
-    runs["declined"], runs["reused"] = run(fewer, status=1), run(fewer, status=1)
-    nestling("label", write_images(folder / "new", [100, 101]), "-o", folder / "labelled")
-    laptop.idle()
-    return runs
+def reading_commands(release, runs):
+    """The arguments of each command that only reads, by name."""
+    own = {name: name for name in ("runs", "versions", "releases", "settings show")}
+    own["predict"] = "predict new"
+    commands = {name: f"{command} --project {PROJECT}" for name, command in own.items()}
+    commands |= {f"show {name}": f"show {run}" for name, run in runs.items()}
+    return {name: command.split() for name, command in {**commands, **release.commands}.items()}
 
 
-def commands_say(laptop, runs, folder):
-    """What each command that only reads prints."""
-    own = ["runs", "versions", "releases", "settings show"]
-    said = {command: laptop(*command.split(), "--project", PROJECT) for command in own}
-    said["predict"] = laptop("predict", "new", "--project", PROJECT, cwd=folder)
-    for name, run in runs.items():
-        said[f"show {name}"] = laptop("show", run)
+def command_says(laptop, arguments, folder):
+    """What a command prints, without the ids that are new in each of the endpoint's answers."""
+    said = laptop(*arguments, cwd=folder)
+    for prediction in said["predictions"] if arguments[0] == "predict" else ():
+        prediction.pop("id", None)
     return said
 
 
-def api_says(laptop, runs):
+def commands_say(release, laptop, runs, folder):
+    return {
+        name: command_says(laptop, each, folder) for name, each in reading_commands(release, runs).items()
+    }
+
+
+def api_says(release, laptop, runs):
     """What each route that only reads answers, by its path."""
-    (described,) = laptop.clients["cloudformation"].describe_stacks(StackName="nestling")["Stacks"]
-    url = next(each["OutputValue"] for each in described["Outputs"] if each["OutputKey"] == "ApiUrl")
-    name = url.removeprefix("https://").removeprefix("http://").partition(".")[0]
-    api = Api(f"{laptop.env['AWS_ENDPOINT_URL']}/_aws/execute-api/{name}/v1", laptop.clients.session)
-    lists = ("", "runs", "versions", "versions/1", "versions/2", "versions/3", "releases", "decisions")
-    paths = [f"projects/{PROJECT}/{each}" for each in lists]
-    paths += [f"runs/{run}/{route}" for run in runs.values() for route in RUN_ROUTES]
-    return {f"/{path.rstrip('/')}": api.get(*path.rstrip("/").split("/")) for path in paths}
+    api, said = homes.api_of(laptop), {}
+
+    def get(path):
+        said[path] = api.get(*path[1:].split("/"))
+        return said[path]
+
+    for project in sorted({get(f"/runs/{run}")["project"] for run in runs.values()}):
+        root = f"/projects/{project}"
+        get(root)
+        names = ("runs", "versions", "releases", "decisions", *release.lists)
+        lists = {name: get(f"{root}/{name}")["items"] for name in names}
+        for version in (f"{root}/versions/{each['version']}" for each in lists["versions"]):
+            for evaluation in get(version).get("evaluations", []):
+                get(f"{version}/evaluations/{evaluation['id']}")
+        for check in lists.get("checks", []):
+            get(f"{root}/checks/{check['id']}/images")
+        for suggestions in lists.get("suggestions", []):
+            get(f"{root}/suggestions/{suggestions['id']}")
+    for run in runs.values():
+        for route in RUN_ROUTES:
+            get(f"/runs/{run}/{route}")
+    return said
+
+
+# CHANGELOG.md tells users of this one.
+RENAMED = {"max_drift": "max_probability_change"}
+# These served only the job that Process and Split once shared, and no output ever had them.
+RETIRED = {"can_share_job", "earlier_seconds"}
 
 
 def _goes_on(before, after):
@@ -87,11 +135,18 @@ def _goes_on(before, after):
     return isinstance(before, str) and before.endswith(".") and str(after).startswith(f"{before} ")
 
 
+def _is_added_step(item):
+    return isinstance(item, dict) and item.get("name") in ("select", "reprocess") and not item["jobs"]
+
+
 def differences(before, after, where=""):
     """Where `after` has lost or changed something that `before` said. It may say more."""
+    if where.endswith(".steps"):
+        before, after = ([step for step in steps if not _is_added_step(step)] for steps in (before, after))
     if isinstance(before, dict) and isinstance(after, dict):
-        for key, value in before.items():
-            yield from differences(value, after.get(key, "(absent)"), f"{where}.{key}")
+        for key in before.keys() - RETIRED:
+            name = RENAMED.get(key, key) if key not in after else key
+            yield from differences(before[key], after.get(name, "(absent)"), f"{where}.{name}")
     elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
         for position, pair in enumerate(zip(before, after, strict=True)):
             yield from differences(*pair, f"{where}[{position}]")

@@ -3,94 +3,30 @@
 Never change format1/ to make one of these pass. docs/upgrading.md says how to change what is stored.
 """
 
-import gzip
 import json
-import re
 import tarfile
-from dataclasses import asdict, is_dataclass
 
 import pytest
 
 from nestling.analysis.splits.ledger import Ledger
-from nestling.aws.image_cache import Source, StoredImage
-from nestling.core.dataset.rows import DataReport, Problem, Row
-from nestling.core.dataset.splits import DatasetRow, DatasetSummary
-from nestling.core.history import History, Verification
-from nestling.core.runs.run import Plan, RememberedRun, Run
-from nestling.core.runs.tracking import MlflowRunRef, TrackJobSpec
+from nestling.core.dataset.splits import DatasetRow
+from nestling.core.runs.run import Plan
 from nestling.core.settings import Settings, parse_toml, resolve
-from nestling.core.storage import formats, released
+from nestling.core.storage import formats
 from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri
 from nestling.core.tasks.documents import KnownAnswers
-from nestling.core.tasks.single_label.metrics import MulticlassEvaluation, MulticlassPrediction
-from nestling.pipeline.train.tuning import BestTrial
-from tests.upgrade.freeze import COLOURS, write_colours
-from tests.upgrade.frozen import FILES, RUNS, said
+from tests.upgrade.frozen import FORMAT_1, RUNS
+from tests.upgrade.planted import COLOURS, write_colours
 from tests.upgrade.released import differences
-from training.backbones.prepared import BackboneRecord
+from tests.upgrade.test_frozen import plain
 
-DOCUMENTS = {
-    r"/run\.json$": Run,
-    r"/plan\.json$": Plan,
-    r"/results/": RememberedRun,
-    r"/history\.json$": History,
-    r"/verification\.json$": Verification,
-    r"-report\.json$": DataReport,
-    r"/dataset\.json$": DatasetSummary,
-    r"/evaluation\.json$": MulticlassEvaluation,
-    r"/tuning\.json$": BestTrial,
-    r"/order\.json$": TrackJobSpec,
-    r"/tracking/mlflow\.json$": MlflowRunRef,
-    r"/backbone\.json$": BackboneRecord,
-}
-TABLES = {
-    r"/(labels|rows)\.jsonl\.gz$": Row,
-    r"/unread/": Problem,
-    r"/predictions\.jsonl\.gz$": MulticlassPrediction,
-    r"^cache/.*/sources/": Source,
-    r"^cache/.*/images/.*\.gz$": StoredImage,
-}
+FILES, said = FORMAT_1.files, FORMAT_1.said
 
 
 def files(pattern):
-    found = {key: path.read_bytes() for key, path in FILES.items() if re.search(pattern, key)}
+    found = FORMAT_1.matching(pattern)
     assert found
     return found.items()
-
-
-def plain(value):
-    """As JSON holds it, with every setting under its old names too."""
-    if is_dataclass(value):
-        return json.loads(json.dumps(asdict(value), default=lambda model: model.model_dump()))
-    fields = value.model_dump(mode="json", by_alias=True)
-    if isinstance(value, Plan):
-        fields |= {name: released.with_old_names(fields[name]) for name in ("settings", "overrides")}
-    for release in fields.get("releases", []):
-        release["settings"] = released.with_old_names({"release": release["settings"]})["release"]
-    return fields
-
-
-def migrated(kind, fields):
-    for migration in getattr(kind, "MIGRATIONS", ()):
-        fields = migration(fields)
-    return {name: value for name, value in fields.items() if name != "format"}
-
-
-@pytest.mark.parametrize(("pattern", "kind"), DOCUMENTS.items())
-def test_a_document_keeps_every_value(pattern, kind):
-    for key, data in files(pattern):
-        read = formats.read(kind, data, key)
-        assert list(differences(migrated(kind, json.loads(data)), plain(read), key)) == []
-        assert formats.read(kind, read.model_dump_json(), key) == read
-
-
-@pytest.mark.parametrize(("pattern", "kind"), TABLES.items())
-def test_a_table_keeps_every_value(pattern, kind):
-    for key, data in files(pattern):
-        lines = gzip.decompress(data).splitlines()
-        stored = [migrated(kind, json.loads(line)) for line in lines[1:]]
-        read = [plain(row) for row in formats.read_table(kind, iter(lines), key)]
-        assert list(differences(stored, read, key)) == []
 
 
 def test_a_split_keeps_its_rows_and_the_ledger_its_images():
@@ -119,20 +55,10 @@ def test_a_renamed_setting_keeps_its_value_wherever_it_was_stored(old, tmp_path)
     values = {where: release.max_probability_change for where, release in found.items()}
     assert values == dict.fromkeys(found, 0.03) | {"settings.toml": 0.04}
     changed = old.projects.change_settings("old", {"release": {"max_probability_change": 0.1}})
-    assert changed.release.max_drift == 0.1
+    assert changed.release.max_probability_change == 0.1
     assert list(differences(said("commands")["settings show"]["release"], changed.as_json()["release"])) == [
-        ".max_drift was 0.04, and is 0.1"
+        ".max_probability_change was 0.04, and is 0.1"
     ]
-
-
-def test_the_api_answers_as_it_did(old, call):
-    """The frozen files have no endpoint, and moto stamps the packages anew."""
-    sagemakers = re.compile(r"\.(live\w*|endpoint|compiler|created|arn|serving\.\w+|warning) was")
-    for path, before in said("api").items():
-        changed = differences(before, call("GET", path), path)
-        assert [
-            each for each in changed if not (path.startswith("/projects") and sagemakers.search(each))
-        ] == []
 
 
 def test_the_history_still_wants_the_live_version(old):

@@ -1,63 +1,93 @@
-"""A whole home that the first released nestling made, opened by this one after that checkout has gone."""
+"""A whole home that each release made, opened by this nestling after that release's checkout has gone."""
 
 import csv
 import json
 import pickle
 import shutil
 import subprocess
-from dataclasses import replace
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 from nestling.aws.clients import unless_missing
 from nestling.local import control
+from nestling.local.environment import Application
 from tests.e2e.laptop import FAST, Laptop, eventually
+from tests.e2e.releasing import settled
 from tests.e2e.shapes import CLASSES, write_shapes
-from tests.upgrade import released
-from tests.upgrade.released import PROJECT, differences
+from tests.upgrade import homes, released
+from tests.upgrade.homes import PROJECT
+from tests.upgrade.planted import dim, plant, write_colours
+from tests.upgrade.released import FIRST, SECOND, differences
 
 pytestmark = [pytest.mark.long, pytest.mark.ci, pytest.mark.timeout(3000)]
 
+# The first release runs this, so the names are that release's. Only built-in types come back.
 APPLICATION = """
 import pickle, sys
 from nestling.cli.connect import local_application
-sys.stdout.buffer.write(pickle.dumps(local_application()))
+made = local_application()
+sys.stdout.buffer.write(pickle.dumps((made.name, dict(made.code), dict(made.parameters))))
 """
 
 
 class Before:
-    """The home, and all that the released nestling said of it."""
+    """A home, and all that the release which made it said of it."""
 
-    def __init__(self, folder):
-        self.folder, self.home = folder, folder / "home"
-        checkout = released.check_out(folder / "checkout")
-        old = released.laptop_of(checkout, self.home)
-        self.runs = released.use(old, write_shapes, CLASSES, folder)
-        self.commands = released.commands_say(old, self.runs, folder)
-        self.api = released.api_says(old, self.runs)
-        self.application = self._application(checkout)
-        images = write_shapes(folder / "late", range(200, 210))
-        self.interrupted = old("run", images, "--project", "interrupted", *FAST, "--no-wait")["id"]
-        eventually(lambda: old("show", self.interrupted)["steps"][2]["jobs"])
-        old("down")
-        shutil.rmtree(checkout)
+    def __init__(self, release, folder):
+        self.release, self.folder, self.home = release, folder, folder / "home"
+        self.checkout = released.check_out(release, folder / "checkout")
+        self.laptop = released.laptop_of(self.checkout, self.home)
 
-    def _application(self, checkout):
-        """What it deployed: its template, state machines and functions."""
-        command = ["env", f"NESTLING_HOME={self.home}", *released.python(checkout), "-c", APPLICATION]
-        application = pickle.loads(subprocess.check_output(command))
-        shutil.copytree(checkout / "statemachines", self.folder / "app" / "statemachines")
-        shutil.copy(application.template, self.folder / "app")
-        return replace(application, template=self.folder / "app" / "template.yaml")
+    def use(self, *options):
+        self.runs = self.release.use(self.laptop, self.folder, *options)
+        self.commands, self.api = self.said_by(self.laptop)
+
+    def said_by(self, laptop):
+        return (
+            released.commands_say(self.release, laptop, self.runs, self.folder),
+            released.api_says(self.release, laptop, self.runs),
+        )
+
+    def changes(self, laptop):
+        """What `laptop` no longer says as the release did."""
+        return list(differences([self.commands, self.api], list(self.said_by(laptop))))
+
+    def uninstall(self):
+        self.laptop("down")
+        shutil.rmtree(self.checkout)
+
+
+@contextmanager
+def home_of(release, tmp_path_factory):
+    before = Before(release, tmp_path_factory.mktemp(release.commit))
+    try:
+        yield before
+    finally:
+        Laptop(before.home)("down")
+
+
+def deployed_application(before):
+    """What the first release deployed: its template, state machines and functions."""
+    command = ["env", f"NESTLING_HOME={before.home}", *released.python(before.checkout), "-c", APPLICATION]
+    name, code, parameters = pickle.loads(subprocess.check_output(command))
+    shutil.copytree(before.checkout / "statemachines", before.folder / "app" / "statemachines")
+    shutil.copy(before.checkout / "template.yaml", before.folder / "app")
+    return Application(name, before.folder / "app" / "template.yaml", code, parameters)
 
 
 @pytest.fixture(scope="module")
 def before(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("upgrade")
-    try:
-        yield Before(folder)
-    finally:
-        control.down(folder / "home")
+    """The first release's home, with a real backbone."""
+    with home_of(FIRST, tmp_path_factory) as before:
+        before.use(write_shapes, CLASSES)
+        before.application = deployed_application(before)
+        old, images = before.laptop, write_shapes(before.folder / "late", range(200, 210))
+        before.interrupted = old("run", images, "--project", "interrupted", *FAST, "--no-wait")["id"]
+        eventually(lambda: old("show", before.interrupted)["steps"][2]["jobs"])
+        before.uninstall()
+        yield before
 
 
 @pytest.fixture(scope="module")
@@ -112,18 +142,15 @@ def upgraded(before, under_way):
     return laptop
 
 
-def test_executions_that_the_old_definitions_started_finish(upgraded, under_way):
+def test_work_that_the_old_definitions_started_is_finished_by_todays(upgraded, under_way):
     (run, executions), states = under_way, upgraded.clients["stepfunctions"]
     for arn in executions:
         assert states.describe_execution(executionArn=arn)["status"] == "SUCCEEDED"
-        events = upgraded.clients.pages("stepfunctions", "get_execution_history", "events", executionArn=arn)
-        entered = [event.get("stateEnteredEventDetails", {}).get("name") for event in events]
-        assert entered.count("Advance") > 2
-    ended = upgraded.services.runs.get(run)
-    assert (ended.status, ended.version, ended.recoveries) == ("registered", 1, 0)
-    assert ended.tracking.mlflow
-    (release,) = upgraded.services.projects.history("releasing").releases
-    assert (release.status, release.recoveries) == ("live", 0)
+    ended = upgraded.ended(run)  # The sweep that `up` runs gave each a new execution.
+    assert (ended.status, ended.version, ended.recoveries) == ("registered", 1, 1)
+    assert eventually(lambda: upgraded.services.runs.get(run).tracking.mlflow)
+    (release,) = settled(upgraded, "releasing").releases
+    assert (release.status, release.recoveries) == ("live", 1)
     upgraded("destroy", "--project", "releasing", "--yes")
 
 
@@ -132,10 +159,7 @@ def test_a_run_that_was_interrupted_by_the_upgrade_goes_on(before, upgraded):
 
 
 def test_it_has_the_same_runs_versions_releases_and_answers(before, upgraded):
-    assert (
-        list(differences(before.commands, released.commands_say(upgraded, before.runs, before.folder))) == []
-    )
-    assert list(differences(before.api, released.api_says(upgraded, before.runs))) == []
+    assert before.changes(upgraded) == []
 
 
 def test_an_old_batch_is_read_again_and_a_new_one_runs(before, upgraded, tmp_path):
@@ -208,3 +232,112 @@ def test_pruning_during_a_run_frees_the_disk_and_leaves_every_way_back(before, u
     assert "was pruned" in nestling("approve", 2, status=2)["error"]
     assert "was pruned" in nestling("export", 2, "-o", tmp_path / "export", status=2)["error"]
     upgraded("report", *before.runs.values(), "-o", tmp_path / "report.html")
+
+
+class TestTheSecondRelease:
+    """Its home has planted networks, so no job downloads or exports one. The tests run in order."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def before(cls, tmp_path_factory):
+        with home_of(SECOND, tmp_path_factory) as before:
+            plant(before.laptop, SECOND.networks)
+            before.use()
+            before.interrupted = SECOND.interrupt(before.laptop, before.folder)
+            before.uninstall()
+            yield before
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def upgraded(cls, before):
+        laptop = Laptop(before.home)
+        laptop("up")
+        return laptop
+
+    @pytest.fixture
+    def nestling(self, before, upgraded):
+        def nestling(*arguments, project=PROJECT, **options):
+            return upgraded(*arguments, "--project", project, cwd=before.folder, **options)
+
+        return nestling
+
+    def test_it_has_the_same_runs_versions_traffic_and_answers(self, before, upgraded):
+        assert before.changes(upgraded) == []
+
+    @pytest.mark.parametrize("name", ["shared", "speed"])
+    def test_a_run_that_was_interrupted_in_a_shared_job_goes_on(self, before, upgraded, name):
+        """It may fail instead, if it says to retry and that succeeds."""
+        run = upgraded("show", before.interrupted[name], "--wait", status=None)
+        if run["status"] == "failed":
+            assert "retry" in " ".join(run["reasons"])
+            run = upgraded("retry", run["id"])
+        assert (run["status"], run["version"], run["recipe"]["size"]) == ("registered", 1, 224)
+        assert sum(run["splits"].values()) == 60
+        if name == "speed":
+            tried = run["recipe"]["passes"]["tried"]
+            assert {each["size"]: each["kept"] for each in tried} == {112: False, 224: True}
+
+    def test_a_check_reads_only_the_new_captures_and_counts_the_old_labels(self, before, upgraded, nestling):
+        homes.send_traffic(upgraded, dim(write_colours(before.folder / "later", range(500, 554), ["green"])))
+        check = nestling("watch")
+        # The comparison of answers also asked about these, before and after the upgrade.
+        asked = before.commands["predict"]["predictions"]
+        assert (check["version"], check["images"]) == (2, 54 + 2 * len(asked))
+        assert check["classes"]["red"] == 2 * [each["label"] for each in asked].count("red")
+        assert "brightness" in [finding["kind"] for finding in check["findings"]]
+        (measured,) = before.api[f"/projects/{PROJECT}/suggestions"]["live_accuracy"]
+        assert check["live_accuracy"]["images"] == measured["images"] > 0
+
+    def test_an_old_version_suggests_images_that_nobody_has_labelled(self, before, upgraded, nestling):
+        images = nestling("suggest", "--count", 10, "-o", before.folder / "again")["images"]
+        uris = {image["uri"] for image in images}
+        assert len(uris) == 10
+        assert uris.isdisjoint(homes.labels_of(upgraded, before.runs["labelled"]))
+
+    def test_an_old_version_is_evaluated_as_it_was(self, before, nestling):
+        (was,) = (said for path, said in before.api.items() if "/evaluations/" in path)
+        # A different set, so that the stored evaluation cannot stand in for it.
+        write_colours(before.folder / "held-back", [70])
+        now = nestling("evaluate", 2, "held-back")
+        assert now["id"] != was["id"]
+        assert now["accuracy"] == pytest.approx((15 * was["accuracy"] + 3) / 18)
+
+    @pytest.mark.parametrize(("project", "command"), [(PROJECT, "predict"), ("tags", "predict tags")])
+    def test_an_old_version_explains_its_answers(self, before, nestling, tmp_path, project, command):
+        explanations = nestling("explain", "new", "-o", tmp_path, project=project)["explanations"]
+        for was, now in zip(before.commands[command]["predictions"], explanations, strict=True):
+            assert (now["path"], now["label"]) == (was["path"], was["label"])
+            assert now["probability"] == pytest.approx(was["confidence"], abs=1e-3)
+            assert now["heatmap"]
+            assert now["similar"]
+            assert Path(now["picture"]).is_file()
+
+    def test_a_pruned_version_is_still_refused(self, nestling):
+        assert "was pruned" in nestling("approve", 3, status=2)["error"]
+
+    def test_a_new_run_keeps_the_corrections_and_the_old_version_returns(self, before, upgraded, nestling):
+        more = write_colours(before.folder / "more", range(30, 33))
+        run = nestling("run", more, "--set", "dataset.mode=cumulative")
+        assert (run["status"], run["version"], run["baseline"]) == ("registered", 6, 2)
+        earlier, now = (homes.labels_of(upgraded, each) for each in (before.runs["corrected"], run["id"]))
+        assert (earlier.items() <= now.items(), len(now) - len(earlier)) == (True, 9)
+        assert upgraded.splits(before.runs["corrected"]).items() <= upgraded.splits(run["id"]).items()
+
+        assert nestling("approve", 6)["live"] == 6
+        assert nestling("predict", "new")["version"] == 6
+        assert nestling("reject", 6)["live"] == 2
+        assert list(differences(before.commands["predict"], nestling("predict", "new"))) == []
+
+    def test_an_old_model_takes_a_new_policy(self, before, nestling):
+        run = nestling("policy", 1, "--set", "decision.costs.*.red=1000")
+        assert run["status"] == "registered"
+        assert nestling("approve", run["version"])["live"] == run["version"]
+        answers = nestling("predict", "new")["predictions"]
+        for was, now in zip(before.commands["predict"]["predictions"], answers, strict=True):
+            assert now["probabilities"] == pytest.approx(was["probabilities"], abs=1e-4)
+        # At that cost no answer is sure enough to be red.
+        assert "red" in [each["label"] for each in before.commands["predict"]["predictions"]]
+        assert "red" not in [each["label"] for each in answers]
+
+    def test_no_role_refused_a_call(self, upgraded):
+        assert upgraded.denied() == []
