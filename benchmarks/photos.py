@@ -18,7 +18,7 @@ from nestling.core.labels.folders import open_path
 from nestling.core.models.backbones import DEFAULT_CONFIG, BackboneConfig
 from nestling.core.models.selection import candidate_configs, selection_sample
 from nestling.core.settings import Settings
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 from nestling.serving.images import Floats, pixels_of
 from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from nestling.serving.sessions import cores
@@ -110,5 +110,5 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 
 def read_photos(options: argparse.Namespace) -> Photos:
     root = options.source if options.source.is_dir() else options.source.parent
-    with open_path(options.source, Labels(group=options.group)) as reading:
+    with open_path(options.source, LabelSettings(group=options.group)) as reading:
         return Photos(reading.examples, root, options.work)

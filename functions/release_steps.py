@@ -6,14 +6,14 @@ from aws_lambda_powertools.utilities.parser import event_parser
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from functions.runtime import logger, services
-from functions.tasks import Task, answer
+from functions.tasks import StateInput, answer
 from nestling.core.errors import NestlingError
 from nestling.core.runs.steps import Transition
 from nestling.pipeline.release import execution, steps
 from nestling.pipeline.release.execution import ReleaseExecution
 
 
-class ReleaseTask(Task):
+class ReleaseTask(StateInput):
     project: str
     release: int
 

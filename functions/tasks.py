@@ -28,7 +28,7 @@ class Caught(BaseModel):
         return replace(failure, message=failure.message[:2000])
 
 
-class Task(BaseModel):
+class StateInput(BaseModel):
     action: str
     """The name of a step, or of something else that a state asks for."""
     execution: int

@@ -6,14 +6,14 @@ from aws_lambda_powertools.utilities.parser import event_parser
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from functions.runtime import logger, services
-from functions.tasks import Task, answer
+from functions.tasks import StateInput, answer
 from nestling.core.errors import NestlingError
 from nestling.core.runs.run import Run
 from nestling.core.runs.steps import Transition
 from nestling.pipeline.train import control, records, steps, tracking, verdict
 
 
-class TrainTask(Task):
+class TrainTask(StateInput):
     run: str
     key: str | None = None
     """With `version_id`, the upload, when the execution comes from its event."""

@@ -7,7 +7,7 @@ from nestling.core.errors import InputError
 from nestling.core.gate.regression import BestBaseline, count_label_changes
 from nestling.core.gate.verdict import judge
 from nestling.core.settings import parse_assignments, resolve
-from nestling.core.settings.schema import Gate
+from nestling.core.settings.schema import GateSettings
 from tests.core.test_gate import evaluation
 
 LEVEL = {("a", "a", "a"): 50, ("b", "b", "b"): 50}
@@ -21,14 +21,14 @@ def labels(counts):
 
 
 def verdict(policy=None, **found):
-    return judge(evaluation(LEVEL, live_classes="ab").model_copy(update=found), policy or Gate())
+    return judge(evaluation(LEVEL, live_classes="ab").model_copy(update=found), policy or GateSettings())
 
 
 @pytest.mark.parametrize(("candidate", "held"), [(0.99, False), (0.91, False), (0.90, True)])
 def test_a_loss_over_the_limit_against_an_earlier_version_passes_but_is_held(candidate, held):
     best = BestBaseline(version=1, images=100, candidate=candidate, other=0.96)
     assert (verdict(best=best).passed, bool(verdict(best=best).holds)) == (True, held)
-    assert not verdict(Gate(max_loss=0.06), best=best).holds
+    assert not verdict(GateSettings(max_loss=0.06), best=best).holds
 
 
 def test_the_hold_comes_first_and_names_the_version_and_the_figures():

@@ -6,7 +6,7 @@ import pytest
 
 from nestling.core.gate.statistics import Estimate
 from nestling.core.gate.verdict import judge
-from nestling.core.settings.schema import Gate
+from nestling.core.settings.schema import GateSettings
 from nestling.core.tasks.single_label.metrics import (
     MulticlassEvaluation,
     MulticlassPrediction,
@@ -56,12 +56,12 @@ def test_more_shots_of_the_same_objects_narrow_no_interval():
 def test_one_object_that_breaks_is_no_proof_of_a_worse_model():
     objects = {("a", "a", "a"): 10, ("b", "b", "b"): 9, ("b", "a", "b"): 1}
     once, often = (evaluation(objects, shots) for shots in (1, 8))
-    verdict = judge(often, Gate())
+    verdict = judge(often, GateSettings())
     assert verdict.passed
     assert "8 broken" in verdict.reasons[-1]
     assert "0 did better and 1 worse, p = 0.5)" in verdict.reasons[-1]
     assert often.comparison.plausible_loss() == pytest.approx(once.comparison.plausible_loss())
-    assert not judge(evaluation(objects, times=8), Gate()).passed
+    assert not judge(evaluation(objects, times=8), GateSettings()).passed
 
 
 @pytest.mark.parametrize(
@@ -73,22 +73,22 @@ def test_one_object_that_breaks_is_no_proof_of_a_worse_model():
     ],
 )
 def test_the_objects_that_a_verdict_asks_for_settle_it_and_far_fewer_do_not(objects, question, passed):
-    verdict = judge(evaluation(objects, shots=6), Gate())
+    verdict = judge(evaluation(objects, shots=6), GateSettings())
     assert verdict.passed == passed
     assert verdict.doubt in verdict.reasons
     assert f"{question}: its 120 images show only 20 objects." in verdict.doubt
     times = growth(verdict, objects)
-    assert judge(evaluation(objects, times=int(times) + 1), Gate()).doubt is None
-    assert judge(evaluation(objects, times=int(0.9 * times)), Gate()).doubt
+    assert judge(evaluation(objects, times=int(times) + 1), GateSettings()).doubt is None
+    assert judge(evaluation(objects, times=int(0.9 * times)), GateSettings()).doubt
 
 
 def test_a_figure_on_the_floor_promises_no_number():
-    assert "a hundred times as many" in judge(evaluation(right(8, 10)), Gate()).doubt
+    assert "a hundred times as many" in judge(evaluation(right(8, 10)), GateSettings()).doubt
 
 
 def test_a_clear_objection_leaves_no_doubt():
-    assert judge(evaluation(right(3, 10)), Gate()).doubt is None
-    assert judge(evaluation(right(7, 10)), Gate(min_recall=0.9)).doubt is None
+    assert judge(evaluation(right(3, 10)), GateSettings()).doubt is None
+    assert judge(evaluation(right(7, 10)), GateSettings(min_recall=0.9)).doubt is None
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 0.5, 0.97, 1])

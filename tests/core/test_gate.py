@@ -7,7 +7,7 @@ from sklearn import metrics
 from nestling.core.dataset.splits import Span
 from nestling.core.gate import statistics
 from nestling.core.gate.verdict import judge
-from nestling.core.settings.schema import Gate
+from nestling.core.settings.schema import GateSettings
 from nestling.core.tasks.single_label.metrics import (
     MulticlassEvaluation,
     MulticlassPrediction,
@@ -74,32 +74,34 @@ def test_the_interval_agrees_with_scipy():
 
 def test_accuracy_exactly_at_the_floor_passes():
     answers = {(label, answer, None): n for label in "abc" for answer, n in ((label, 7), ("z", 3))}
-    assert judge(evaluation(answers), Gate(min_accuracy=0.7)).passed
+    assert judge(evaluation(answers), GateSettings(min_accuracy=0.7)).passed
 
 
 @pytest.mark.parametrize("floor", [0, 0.5, 0.8])
 def test_always_answering_the_majority_never_passes(floor):
-    verdict = judge(evaluation({("ok", "ok", None): 990, ("bad", "ok", None): 10}), Gate(min_accuracy=floor))
+    verdict = judge(
+        evaluation({("ok", "ok", None): 990, ("bad", "ok", None): 10}), GateSettings(min_accuracy=floor)
+    )
     assert not verdict.passed
     assert "The model answers 'ok' for every test image." in verdict.reasons
 
 
 def test_neglecting_a_rare_class_fails_on_balanced_accuracy():
     answers = {("ok", "ok", None): 990, ("bad", "ok", None): 9, ("bad", "bad", None): 1}
-    (reason,) = judge(evaluation(answers), Gate()).reasons
+    (reason,) = judge(evaluation(answers), GateSettings()).reasons
     assert reason.startswith("Balanced accuracy on 1000 test images is 55.0%")
 
 
 def test_the_recall_floor_names_the_weak_class():
     answers = {("a", "a", None): 50, ("b", "b", None): 40, ("b", "a", None): 10}
-    assert judge(evaluation(answers), Gate()).passed
-    assert "'b' (80.0% of 50)" in judge(evaluation(answers), Gate(min_recall=0.9)).reasons[0]
+    assert judge(evaluation(answers), GateSettings()).passed
+    assert "'b' (80.0% of 50)" in judge(evaluation(answers), GateSettings(min_recall=0.9)).reasons[0]
 
 
 @pytest.mark.parametrize(("broken", "passed"), [(0, True), (4, True), (5, False)])
 def test_a_significantly_worse_candidate_is_declined(broken, passed):
     answers = {("a", "a", "a"): 100, ("b", "b", "b"): 100, ("a", "b", "a"): broken}
-    verdict = judge(evaluation(answers, live_classes="ab"), Gate())
+    verdict = judge(evaluation(answers, live_classes="ab"), GateSettings())
     assert verdict.passed == passed
     assert (
         "could have missed a loss of up to" if passed else "worse than live version 3"
@@ -109,7 +111,8 @@ def test_a_significantly_worse_candidate_is_declined(broken, passed):
 def test_a_significantly_better_candidate_is_called_better():
     answers = {("a", "a", "a"): 100, ("b", "b", "b"): 100, ("a", "a", "b"): 5}
     assert (
-        "is better than live version 3" in judge(evaluation(answers, live_classes="ab"), Gate()).reasons[-1]
+        "is better than live version 3"
+        in judge(evaluation(answers, live_classes="ab"), GateSettings()).reasons[-1]
     )
 
 
@@ -119,20 +122,22 @@ def test_a_smaller_test_admits_to_a_larger_unseen_loss():
 
 def test_an_added_class_is_reported_and_cannot_hide_a_loss_on_the_others():
     answers = {("a", "a", "a"): 100, ("b", "b", "b"): 100, ("a", "b", "a"): 6, ("new", "new", "a"): 50}
-    assert not judge(evaluation(answers, live_classes="ab"), Gate()).passed
+    assert not judge(evaluation(answers, live_classes="ab"), GateSettings()).passed
     del answers["a", "b", "a"]
-    assert any("adds 'new'" in r for r in judge(evaluation(answers, live_classes="ab"), Gate()).reasons)
+    assert any(
+        "adds 'new'" in r for r in judge(evaluation(answers, live_classes="ab"), GateSettings()).reasons
+    )
 
 
 def test_a_lost_class_is_declined_unless_allowed():
     lacking = evaluation({("a", "a", "a"): 9, ("b", "b", "b"): 9}, live_classes="abc")
-    (reason,) = judge(lacking, Gate()).reasons
+    (reason,) = judge(lacking, GateSettings()).reasons
     assert "'c'" in reason
     assert "cumulative" in reason
-    assert judge(lacking, Gate(allow_lost_classes=True)).passed
+    assert judge(lacking, GateSettings(allow_lost_classes=True)).passed
 
 
 @pytest.mark.parametrize(("size", "allowed", "passed"), [(800, 0.2, True), (799, 0.2, False), (100, 1, True)])
 def test_a_dataset_may_shrink_only_so_far(size, allowed, passed):
     smaller = evaluation({("a", "a", "a"): 9, ("b", "b", "b"): 9}, size=size, live_classes="ab")
-    assert judge(smaller, Gate(max_shrink=allowed)).passed == passed
+    assert judge(smaller, GateSettings(max_shrink=allowed)).passed == passed

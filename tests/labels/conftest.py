@@ -5,7 +5,7 @@ import pytest
 
 from nestling.core.labels.files import read_labels
 from nestling.core.labels.reading import LIMITS
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 
 
 class OneWay(io.RawIOBase):
@@ -30,7 +30,11 @@ def read():
             content = "".join(json.dumps(record) + "\n" for record in content)
         data = content.encode() if isinstance(content, str) else content
         return read_labels(
-            io.BufferedReader(OneWay(data)), name, base=base, limits=limits, settings=Labels(**settings)
+            io.BufferedReader(OneWay(data)),
+            name,
+            base=base,
+            limits=limits,
+            settings=LabelSettings(**settings),
         )
 
     return read

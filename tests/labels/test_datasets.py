@@ -8,14 +8,14 @@ import pytest
 from nestling.core.errors import InputError
 from nestling.core.labels.folders import open_path, why_no_image_exists
 from nestling.core.labels.reading import Limits
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 
 IDS = "id,label\n1,cat\n2,dog\n3,dog\n"
 NAMES = "file,label\n1.jpg,cat\n2.jpg,dog\n3.jpg,dog\n"
 
 
 def read(path, **settings):
-    with open_path(path, Labels(**settings)) as reading:
+    with open_path(path, LabelSettings(**settings)) as reading:
         return reading
 
 
@@ -180,14 +180,14 @@ def zipped(path, files):
 def test_a_zip_files_images_last_as_long_as_they_are_needed(tmp_path):
     files = {"set\\labels.csv": "é.jpg,cat\n/etc/a.jpg,dog\n", "set/é.jpg": "pixels", "__MACOSX/a/1.jpg": ""}
     path = zipped(tmp_path / "set.ZIP", files)
-    with open_path(path, Labels()) as reading:
+    with open_path(path, LabelSettings()) as reading:
         (image,) = (Path(example.uri) for example in reading.examples)
         assert (image.read_text(), reading.skipped[0].reason) == (
             "pixels",
             "names a file outside the zip file",
         )
     assert not image.exists()
-    with open_path(path, Labels(), images=False) as reading:
+    with open_path(path, LabelSettings(), images=False) as reading:
         assert Path(reading.examples[0].uri).read_text() == ""
 
 
@@ -204,7 +204,7 @@ def test_a_zip_files_images_last_as_long_as_they_are_needed(tmp_path):
 )
 def test_a_zip_file_that_cannot_be_used_is_refused(tmp_path, files, message):
     path, limits = zipped(tmp_path / "set.zip", files), Limits(files=5, unpacked_bytes=1000)
-    with pytest.raises(InputError, match=message), open_path(path, Labels(), limits=limits):
+    with pytest.raises(InputError, match=message), open_path(path, LabelSettings(), limits=limits):
         pass
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from nestling.core.errors import InputError
 from nestling.core.labels.folders import read_folder
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 
 
 def summary(reading):
@@ -173,8 +173,8 @@ def test_two_levels_that_could_each_be_the_classes_ask(folder):
     root = folder(*photos(*(f"{kind}/{name}" for kind in ("colour", "grey") for name in ("a", "b", "c"))))
     with pytest.raises(InputError, match=r"labels\.attribute to their depth, 1 or 2"):
         read_folder(root)
-    assert list(read_folder(root, settings=Labels(attribute="1")).classes) == ["colour", "grey"]
-    assert list(read_folder(root, settings=Labels(attribute="2")).classes) == ["a", "b", "c"]
+    assert list(read_folder(root, settings=LabelSettings(attribute="1")).classes) == ["colour", "grey"]
+    assert list(read_folder(root, settings=LabelSettings(attribute="2")).classes) == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("names", [["images_001", "images_002"], ["seg_train", "seg_test"], ["images"]])

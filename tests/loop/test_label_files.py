@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nestling.core.labels.folders import open_path
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 from nestling.core.traffic.documents import SuggestedImage, SuggestionList
 from nestling.pipeline import batch
 from nestling.pipeline.batch import BatchAnswer
@@ -45,7 +45,7 @@ def test_an_unknown_image_comes_first_however_sure_the_answer():
     ids=str,
 )
 def test_both_files_go_back_in_under_the_projects_settings(tmp_path, answers, settings):
-    labels = Labels(**settings)
+    labels = LabelSettings(**settings)
     (tmp_path / "a.csv").write_bytes(batch.to_csv(batch.with_files(answers, {}), labels))
     (tmp_path / "a.manifest").write_bytes(batch.to_manifest(answers, labels))
     for name in ("a.csv", "a.manifest"):
@@ -62,13 +62,13 @@ def test_suggested_tags_go_back_in_though_an_image_has_none(tmp_path):
         SuggestedImage(uri=f"s3://b/{n}.jpg", labels=t, picture=nowhere, **about) for n, t in enumerate(tags)
     ]
     found = SuggestionList.model_construct(version=1, task="multi-label", images=images)
-    (tmp_path / "a.csv").write_bytes(suggestions.to_csv(found, {}, Labels()))
-    tasks = json.loads(suggestions.to_tasks(found, {}, Labels()))
+    (tmp_path / "a.csv").write_bytes(suggestions.to_csv(found, {}, LabelSettings()))
+    tasks = json.loads(suggestions.to_tasks(found, {}, LabelSettings()))
     (tmp_path / "a.json").write_text(
         json.dumps([task | {"annotations": task["predictions"]} for task in tasks])
     )
     for name in ("a.csv", "a.json"):
-        with open_path(tmp_path / name, Labels()) as reading:
+        with open_path(tmp_path / name, LabelSettings()) as reading:
             assert [(list(each.tags), each.split) for each in reading.examples] == [
                 (t, "train") for t in tags
             ]

@@ -13,7 +13,7 @@ from nestling.core.dataset.rows import DataReport
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.gate.statistics import wilson_interval
 from nestling.core.labels.folders import open_path
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.dataset import manifests
 from nestling.pipeline.train import control
@@ -59,7 +59,7 @@ def test_the_label_file_and_label_studios_export_go_back_in(project, send, tmp_p
         project.settings.set({"labels": settings})
     send(ordinary(range(500, 505)))
     found = project.suggest(output=tmp_path, count=10)
-    with open_path(found.csv, Labels(**settings)) as reading:
+    with open_path(found.csv, LabelSettings(**settings)) as reading:
         assert [(e.uri, e.label, e.split, e.confirmed) for e in reading.examples] == [
             (each.uri, each.label, each.split, False) for each in found.images
         ]
@@ -68,7 +68,7 @@ def test_the_label_file_and_label_studios_export_go_back_in(project, send, tmp_p
     assert {task["predictions"][0]["result"][0]["from_name"] for task in tasks} == {control}
     exported = [{"data": task["data"], "annotations": task["predictions"]} for task in tasks]
     (tmp_path / "export.json").write_text(json.dumps(exported))
-    with open_path(tmp_path / "export.json", Labels(**settings)) as reading:
+    with open_path(tmp_path / "export.json", LabelSettings(**settings)) as reading:
         assert not reading.missing
         assert [(e.uri.rpartition("/")[2], e.label, e.split, e.confirmed) for e in reading.examples] == [
             (each.uri.rpartition("/")[2], each.label, each.split, True) for each in found.images

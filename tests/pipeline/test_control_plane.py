@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nestling.core.settings.schema import Endpoint as Sizing
+from nestling.core.settings.schema import EndpointSettings as Sizing
 from nestling.core.storage.documents import now
 from nestling.pipeline.release import decisions
 from nestling.pipeline.release import endpoint as housekeeping

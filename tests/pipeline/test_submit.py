@@ -5,7 +5,7 @@ import pytest
 
 from nestling.core.dataset.rows import DataReport
 from nestling.core.labels.folders import open_path
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 from nestling.pipeline.dataset import manifests, submit
 from nestling.pipeline.train import control
 from nestling.pipeline.train.plan import with_etags
@@ -15,7 +15,7 @@ from nestling.pipeline.train.plan import with_etags
 def test_public_layouts_mean_the_same_once_they_are_uploaded(services, shared_data):
     for name, meant in json.loads((shared_data / "layouts/readings.json").read_text()).items():
         labels = dict(pair.removeprefix("labels.").split("=") for pair in meant.get("set", ()))
-        with open_path(shared_data / "layouts" / name / meant["source"], Labels(**labels)) as reading:
+        with open_path(shared_data / "layouts" / name / meant["source"], LabelSettings(**labels)) as reading:
             examples = submit.upload_images(services.bucket, name, reading.examples, lambda: None)
         upload = submit.upload_manifest(services.bucket, name, meant["source"], examples, {"labels": labels})
         run, report = control.on_object(services, upload.key, upload.version_id), DataReport()

@@ -5,7 +5,7 @@ import numpy as np
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.gate.verdict import judge
 from nestling.core.settings.decision import DecisionSettings
-from nestling.core.settings.schema import Gate
+from nestling.core.settings.schema import GateSettings
 from nestling.serving.tasks.single_label import MulticlassAnswers
 from tests.core.test_gate import SPAN, evaluation
 from training.evaluation.scoring import AnsweredImages
@@ -13,7 +13,7 @@ from training.evaluation.thresholds import score_policy
 
 CLASSES = ["bad", "ok"]
 DEAR_MISS = DecisionSettings(costs={"bad": {"ok": 50}})
-NO_FLOOR = Gate(min_accuracy=0)
+NO_FLOOR = GateSettings(min_accuracy=0)
 
 
 def priced(counts, *, live=True, shots=1, classes=CLASSES):
@@ -43,8 +43,8 @@ def test_a_less_accurate_model_that_costs_less_passes_and_is_not_held():
         ("bad", "bad", "bad"): 170,
         ("bad", "bad", "ok"): 30,
     }
-    assert not judge(evaluation(counts, live_classes=CLASSES), Gate()).passed
-    verdict = judge(priced(counts), Gate())
+    assert not judge(evaluation(counts, live_classes=CLASSES), GateSettings()).passed
+    verdict = judge(priced(counts), GateSettings())
     assert (verdict.passed, verdict.holds) == (True, ())
     said = " ".join(verdict.reasons)
     assert (
@@ -52,7 +52,11 @@ def test_a_less_accurate_model_that_costs_less_passes_and_is_not_held():
         in said
     )
     assert "It costs less than live version 3: 0.3 an image against 1.5" in said
-    assert judge(priced(counts), Gate(min_accuracy=0.99)).reasons[0].startswith("Without the costs, accuracy")
+    assert (
+        judge(priced(counts), GateSettings(min_accuracy=0.99))
+        .reasons[0]
+        .startswith("Without the costs, accuracy")
+    )
 
 
 def test_a_more_accurate_model_that_costs_more_is_declined():

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nestling.core.labels.files import read_labels
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 from nestling.core.storage.layout import S3Uri
 from nestling.pipeline import batch
 from tests.pipeline.conftest import services  # noqa: F401
@@ -43,5 +43,5 @@ def test_both_files_read_back_without_the_unanswered_image(services, tmp_path, g
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)
         with (tmp_path / name).open("rb") as file:
-            reading = read_labels(file, name, base="", settings=Labels(task=task))
+            reading = read_labels(file, name, base="", settings=LabelSettings(task=task))
         assert {e.uri: (e.tags, e.confirmed) for e in reading.examples} == wanted, name

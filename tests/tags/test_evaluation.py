@@ -7,7 +7,7 @@ from sklearn import metrics
 
 from nestling.core.dataset.splits import DatasetRow, Span
 from nestling.core.gate.verdict import judge
-from nestling.core.settings.schema import Gate
+from nestling.core.settings.schema import GateSettings
 from nestling.core.tasks import TASKS
 from nestling.serving.tasks.multi_label import TagAnswers
 from training.tasks.multi_label.evaluation import EVALUATOR
@@ -96,7 +96,7 @@ def test_a_tag_that_no_image_has_counts_only_by_its_false_alarms():
 
 
 def test_a_good_model_passes_on_both_floors():
-    verdict = judge(evaluate(truth := tagged(200), model(truth, skill=3)), Gate())
+    verdict = judge(evaluate(truth := tagged(200), model(truth, skill=3)), GateSettings())
     assert verdict.passed
     assert [reason.split(" on ")[0] for reason in verdict.reasons] == ["Mean average precision", "Macro F1"]
 
@@ -105,14 +105,14 @@ def test_a_model_that_ranks_well_and_never_gives_a_tag_is_declined():
     truth = tagged(200)
     evaluation = evaluate(truth, answering(truth * [0.9, 0.9, 0.4]))
     assert evaluation.headline.value == 1
-    macro, recall = judge(evaluation, Gate(min_recall=0.5)).reasons
+    macro, recall = judge(evaluation, GateSettings(min_recall=0.5)).reasons
     assert macro.startswith("Macro F1 on 200 test images is 66.7%")
     assert "'tree' (0.0% of" in recall
 
 
 def test_giving_every_tag_is_declined_where_it_would_meet_the_floors():
     truth = tagged(200, shares=(0.9, 0.9, 0.9))
-    verdict = judge(evaluate(truth, answering(np.ones(truth.shape))), Gate())
+    verdict = judge(evaluate(truth, answering(np.ones(truth.shape))), GateSettings())
     assert verdict.reasons == ["The model gives every test image the same tags."]
 
 
@@ -123,7 +123,7 @@ def test_giving_every_tag_is_declined_where_it_would_meet_the_floors():
 def test_the_candidate_is_tested_against_the_live_version(skill, passed, words):
     truth = tagged(300)
     evaluation = evaluate(truth, model(truth, skill), live=model(truth, 2, seed=2))
-    verdict = judge(evaluation, Gate(min_accuracy=0))
+    verdict = judge(evaluation, GateSettings(min_accuracy=0))
     assert verdict.passed == passed
     assert verdict.reasons[-1].startswith(f"It {words} live version 3")
     assert evaluation.comparison.headlines[0] == evaluation.headline.value
@@ -154,4 +154,4 @@ def test_only_shared_tags_are_compared_and_merged_ones_count_as_one():
     comparison = evaluation.comparison
     assert (comparison.added_classes, comparison.lost_classes) == (["tree"], ["cloud"])
     assert (comparison.live.macro_f1.value, comparison.headlines) == (1, (1, 1))
-    assert "lacks classes" in judge(evaluation, Gate()).reasons[0]
+    assert "lacks classes" in judge(evaluation, GateSettings()).reasons[0]

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from nestling.core.settings.training import Diagnostics
+from nestling.core.settings.training import DiagnosticsSettings
 from tests.e2e.laptop import eventually
 from tests.train_job.tiny import TinyJob, write_channels
 from training.diagnostics.history import parse_epoch
@@ -59,7 +59,7 @@ def test_fine_tuning_ends_when_its_patience_does(noise, tmp_path, monkeypatch):
     ],
 )
 def test_convergence_and_noise_pass_and_a_fault_is_warned_of_once(train, validation, found):
-    monitor = TrainingMonitor(Diagnostics(nan="warn"))
+    monitor = TrainingMonitor(DiagnosticsSettings(nan="warn"))
     for number, (first, second) in enumerate(zip(train, validation, strict=True), start=1):
         monitor.check(parse_epoch(f"epoch={number} train:loss={first} validation:loss={second}"))
     assert [finding.rule for finding in monitor.diagnostics.findings] == found

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nestling.core.settings.training import Training
+from nestling.core.settings.training import TrainingSettings
 from tests.train_job.tiny import WIDTH, port
 from training.data.channels import ImageReader
 from training.finetune.batches import Batches
@@ -16,7 +16,10 @@ from training.heads.linear import LinearHead
 
 
 def one_step(channels, strategy=None, half_precision=False, gain=1.0):
-    strategy, settings = strategy or tf.distribute.get_strategy(), Training(batch_size=15, learning_rate=0.01)
+    strategy, settings = (
+        strategy or tf.distribute.get_strategy(),
+        TrainingSettings(batch_size=15, learning_rate=0.01),
+    )
     head = LinearHead("embedding", np.eye(WIDTH, 2, dtype=np.float32), np.zeros(2, np.float32))
     with strategy.scope():
         backbone = port(None, 224, gain)

@@ -3,7 +3,7 @@ import pytest
 from nestling.aws.clients import Clients
 from nestling.aws.tuning.requests import BASIS, parents_for, with_inherited
 from nestling.core.errors import InputError
-from nestling.core.settings.tuning import Tuning
+from nestling.core.settings.tuning import TuningSettings
 from tests.tuning.account import warm_start
 
 LIKE_OURS = {
@@ -14,7 +14,7 @@ LIKE_OURS = {
 
 
 def parents(account, *names, trials=10):
-    found = parents_for(Clients(account.session), names, Tuning(trials=trials), ["epochs", "dropout"])
+    found = parents_for(Clients(account.session), names, TuningSettings(trials=trials), ["epochs", "dropout"])
     return [job.name for job in found]
 
 
@@ -55,7 +55,9 @@ def test_a_child_has_its_parents_variables_or_is_refused(account):
 
     def inherited(*names):
         ours = {"REGION": "here"}
-        found = parents_for(Clients(account.session), names, Tuning(trials=2), ["epochs", "dropout"], ours)
+        found = parents_for(
+            Clients(account.session), names, TuningSettings(trials=2), ["epochs", "dropout"], ours
+        )
         return [parent.name for parent in found], with_inherited(ours, found)
 
     job("first", {"REGION": "here", BASIS: "1"})

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from nestling.core.errors import NestlingError
 from nestling.core.runs.diagnostics import DiagnosticsReport, Finding, Rule
-from nestling.core.settings.training import Diagnostics as Limits
+from nestling.core.settings.training import DiagnosticsSettings as Limits
 from training.diagnostics.history import Epoch, TrainingHistory
 from training.tracking.tracker import Tracker
 

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image, ImageEnhance
 
-from nestling.core.settings.training import Training
+from nestling.core.settings.training import TrainingSettings
 from nestling.serving.images import Floats, Pixels, Preprocessing, normalise, resize
 from training.data.channels import ImageReader
 from training.tasks.task import Labels
@@ -53,7 +53,9 @@ _PADDING = -1
 
 
 class Batches:
-    def __init__(self, strategy: tf.distribute.Strategy, images: ImageReader, settings: Training) -> None:
+    def __init__(
+        self, strategy: tf.distribute.Strategy, images: ImageReader, settings: TrainingSettings
+    ) -> None:
         self._strategy, self.images, self._settings = strategy, images, settings
         self._preprocessing = images.preprocessing
         self._shape = (3, self._preprocessing.size, self._preprocessing.size)

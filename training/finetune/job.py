@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from nestling.core.models.backbones import WEIGHTS_FILE
 from nestling.core.runs.diagnostics import Finding
-from nestling.core.settings.training import TUNABLE, Training
+from nestling.core.settings.training import TUNABLE, TrainingSettings
 from nestling.core.storage.archives import digest
 from nestling.serving.outputs import EMBEDDING
 from training.backbones.export import export_backbone, load_backbone
@@ -28,7 +28,7 @@ def finetune(
     host: TrainingHost,
     cluster: Cluster,
     channels: Channels,
-    settings: Training,
+    settings: TrainingSettings,
     heads: Sequence[LinearHead],
     monitor: TrainingMonitor,
 ) -> bool:
@@ -75,7 +75,7 @@ def _train(
     host: TrainingHost,
     cluster: Cluster,
     channels: Channels,
-    settings: Training,
+    settings: TrainingSettings,
     monitor: TrainingMonitor,
     build: Callable[[], TunableClassifier],
 ) -> TrainingLoop:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from nestling.core.runs.diagnostics import Finding, TimeSpent
-from nestling.core.settings.training import Training
+from nestling.core.settings.training import TrainingSettings
 from nestling.core.storage.documents import Document
 from training.data.channels import ImageReader
 from training.diagnostics.history import Epoch, GradientNorms
@@ -102,7 +102,7 @@ class _DivergedError(Exception):
 @dataclass
 class TrainingLoop:
     host: TrainingHost
-    settings: Training
+    settings: TrainingSettings
     network: TunableClassifier
     trainer: DistributedTrainer
     train: Batches

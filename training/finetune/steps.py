@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from nestling.core.settings.training import Training
+from nestling.core.settings.training import TrainingSettings
 from nestling.serving.images import Floats
 from nestling.serving.outputs import EMBEDDING, PATCHES
 from training.backbones.network import Backbone, Pretrained, Tensor
@@ -102,7 +102,7 @@ class DistributedTrainer:
         self,
         strategy: tf.distribute.Strategy,
         network: TunableClassifier,
-        settings: Training,
+        settings: TrainingSettings,
         batches: Batches,
         half_precision: bool,
     ) -> None:

@@ -20,7 +20,7 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
 import mlflow
 
 from nestling.aws.clients import Clients
-from nestling.core.settings.tracking import Tracking
+from nestling.core.settings.schema import Tracking
 
 __all__ = ["artifact_root", "connect", "mlflow"]
 

@@ -10,7 +10,7 @@ import numpy as np
 from nestling.core.errors import InputError
 from nestling.core.models.selection import SELECTION_FILE, ModelSelection
 from nestling.core.settings import resolve
-from nestling.core.settings.training import TUNABLE, Training
+from nestling.core.settings.training import TUNABLE, TrainingSettings
 from nestling.serving.images import Floats
 from nestling.serving.outputs import PATCHES
 from nestling.serving.sessions import cores
@@ -97,7 +97,9 @@ def _validation_logits(channels: Channels, heads: Sequence[LinearHead]) -> Float
         return np.array(list(pool.map(predict, range(len(images)))))
 
 
-def _with_hyperparameters(settings: Training, arguments: Sequence[str]) -> tuple[Training, float | None]:
+def _with_hyperparameters(
+    settings: TrainingSettings, arguments: Sequence[str]
+) -> tuple[TrainingSettings, float | None]:
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--l2", type=float, help="the probe's penalty; with it, no other head is tried")
     parser.add_argument("--model_dir", help="ignored: SageMaker adds it to tuning trials")

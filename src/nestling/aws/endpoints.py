@@ -10,7 +10,7 @@ from botocore.exceptions import ClientError
 from nestling.aws.clients import Clients, error_code, unless_duplicate, unless_missing
 from nestling.aws.stack import Stack
 from nestling.core.errors import InputError, NestlingError
-from nestling.core.settings.schema import Endpoint
+from nestling.core.settings.schema import EndpointSettings
 from nestling.core.storage.archives import digest
 from nestling.core.traffic.keys import captures
 
@@ -39,7 +39,7 @@ class EndpointState:
         """An update that failed ends in service too, on the old config."""
         return self.status == "InService" and self.config == config
 
-    def can_take(self, settings: Endpoint) -> bool:
+    def can_take(self, settings: EndpointSettings) -> bool:
         """SageMaker updates a serverless endpoint to instances, but never the other way."""
         return self.serverless or not settings.serverless_memory_mb
 
@@ -75,7 +75,7 @@ class Endpoints:
         project: str,
         config: str,
         container: "ContainerDefinitionTypeDef",
-        settings: Endpoint,
+        settings: EndpointSettings,
         capture: int = 0,
     ) -> None:
         """`capture` is a percentage of the requests."""
@@ -185,7 +185,7 @@ class SmokeTestEndpoints(Endpoints):
         return self._stack.resource(project, "trial", digest(project)[:10])
 
 
-def update_options(settings: Endpoint, running: int, alarm: str, bake_seconds: int) -> dict[str, Any]:
+def update_options(settings: EndpointSettings, running: int, alarm: str, bake_seconds: int) -> dict[str, Any]:
     """A blue/green update that `alarm` can roll back, for an endpoint that has `running` instances."""
     if settings.serverless_memory_mb:
         return {}  # SageMaker has no deployment guardrails for serverless endpoints.

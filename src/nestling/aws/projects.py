@@ -9,7 +9,7 @@ from nestling.aws.notifier import Notifier
 from nestling.core.errors import NotFoundError
 from nestling.core.history import History
 from nestling.core.settings import Layer, Settings, flatten, merge, parse_toml, resolve
-from nestling.core.settings.locks import require_unlocked
+from nestling.core.settings.schema import require_unlocked
 from nestling.core.storage import layout, names
 from nestling.core.storage.layout import ProjectKeys
 from nestling.core.storage.names import MANIFESTS

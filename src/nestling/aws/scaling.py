@@ -4,7 +4,7 @@ from typing import Any, Final
 
 from nestling.aws.clients import Clients, unless_missing
 from nestling.aws.endpoints import VARIANT
-from nestling.core.settings.schema import Endpoint
+from nestling.core.settings.schema import EndpointSettings
 
 _SERVICE: Final = "application-autoscaling"
 
@@ -13,7 +13,7 @@ class Scaling:
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
 
-    def apply(self, endpoint: str, settings: Endpoint) -> None:
+    def apply(self, endpoint: str, settings: EndpointSettings) -> None:
         if not settings.autoscaled:
             return
         self._clients[_SERVICE].register_scalable_target(

@@ -21,7 +21,7 @@ from nestling.core.labels.locating import FileStore, LocalStore
 from nestling.core.labels.reading import Reading, Role, listed, quoted
 from nestling.core.results import Result
 from nestling.core.settings import resolve
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 from nestling.core.storage.layout import S3Uri
 from nestling.core.tasks import TaskName
 from nestling.core.tasks.text import TASK_TEXTS
@@ -97,7 +97,7 @@ class SourceMethods(StackClient):
 
 
 @contextmanager
-def read_and_report(session: Session, source: str, labels: Labels) -> Iterator[Reading]:
+def read_and_report(session: Session, source: str, labels: LabelSettings) -> Iterator[Reading]:
     """Read a source and tell what was found. Upload inside the block: a zip file's images end with it."""
     with _opened(session, source, labels, to_upload=True) as reading:
         session.progress.note(_headline(reading, len(_classes(reading, labels.rename))))
@@ -107,7 +107,7 @@ def read_and_report(session: Session, source: str, labels: Labels) -> Iterator[R
 
 
 @contextmanager
-def _opened(session: Session, source: str, labels: Labels, *, to_upload: bool) -> Iterator[Reading]:
+def _opened(session: Session, source: str, labels: LabelSettings, *, to_upload: bool) -> Iterator[Reading]:
     if source.startswith("s3://"):
         yield _read_from_s3(session, source, labels)
         return
@@ -119,7 +119,7 @@ def _opened(session: Session, source: str, labels: Labels, *, to_upload: bool) -
         yield reading
 
 
-def _read_from_s3(session: Session, source: str, labels: Labels) -> Reading:
+def _read_from_s3(session: Session, source: str, labels: LabelSettings) -> Reading:
     from nestling.aws.bucket import Bucket  # A local source is read without waiting for boto3.
 
     uri, (folder, _, name) = S3Uri.parse(source), source.rpartition("/")

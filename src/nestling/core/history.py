@@ -13,8 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from nestling.core.errors import InputError
 from nestling.core.runs.steps import Step, Workflow
-from nestling.core.settings.schema import Endpoint
-from nestling.core.settings.schema import Release as ReleaseSettings
+from nestling.core.settings.schema import EndpointSettings, ReleaseSettings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.documents import Document, now
 
@@ -118,7 +117,7 @@ class Release(Workflow, VersionRecord):
     finished: datetime | None = None
     reasons: list[str] = Field(default_factory=list)
     settings: ReleaseSettings | None = None
-    endpoint: Endpoint | None = None
+    endpoint: EndpointSettings | None = None
     capture: int = 0
     """The percentage of requests that its endpoint captures."""
     compiled: str | None = None

@@ -21,7 +21,7 @@ from nestling.core.labels.locating import IMAGE_SUFFIXES
 from nestling.core.labels.writing import label_csv, manifest_line
 from nestling.core.runs.run import Plan
 from nestling.core.runs.steps import JobRef
-from nestling.core.settings.schema import Labels, Processing
+from nestling.core.settings.schema import LabelSettings, ProcessingSettings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.core.tasks import TaskName
@@ -89,7 +89,7 @@ def list_images(services: Services, source: S3Uri) -> list[BatchImage]:
 
 
 def transform(
-    services: Services, batch: Batch, hosts: Processing, waiting: Callable[[str], object]
+    services: Services, batch: Batch, hosts: ProcessingSettings, waiting: Callable[[str], object]
 ) -> BatchOutcome:
     """Run the job to its end."""
     output = batch.output
@@ -177,7 +177,7 @@ def _add_model_and_inputs(services: Services, batch: Batch, name: str) -> None:
         )
 
 
-def _request(services: Services, batch: Batch, name: str, hosts: Processing) -> Request:
+def _request(services: Services, batch: Batch, name: str, hosts: ProcessingSettings) -> Request:
     stack, uri, output = services.stack, services.bucket.uri, batch.output
     source = {"S3DataType": "ManifestFile", "S3Uri": uri(output + _INPUTS)}
     return {
@@ -258,16 +258,16 @@ def with_files(answers: list[BatchAnswer], files: Mapping[str, list[str]]) -> li
     return [(answer, file) for answer in answers for file in files.get(answer.uri, [""])]
 
 
-def to_csv(rows: list[tuple[BatchAnswer, str]], settings: Labels | None = None) -> bytes:
+def to_csv(rows: list[tuple[BatchAnswer, str]], settings: LabelSettings | None = None) -> bytes:
     """The human-annotated column makes it a safe label file."""
     return label_csv(
         ["source-ref", "label", "human-annotated", "confidence", "unknown", "error", "file", "review"],
         ([a.uri, a.label, "no", a.confidence, a.unknown, a.error, file, a.review] for a, file in rows),
-        settings or Labels(),
+        settings or LabelSettings(),
     )
 
 
-def to_manifest(answers: list[BatchAnswer], settings: Labels | None = None) -> bytes:
+def to_manifest(answers: list[BatchAnswer], settings: LabelSettings | None = None) -> bytes:
     labelled = [(answer.example, answer.probabilities) for answer in answers if answer.example]
     classes = sorted({name for example, _ in labelled for name in example.labels})
     lines = (manifest_line(e, confidence=given, classes=classes, settings=settings) for e, given in labelled)

@@ -8,7 +8,7 @@ from nestling.aws.clients import Clients
 from nestling.aws.tuning.jobs import Objective, TuningJob, with_ancestors
 from nestling.core.errors import InputError
 from nestling.core.runs.hyperparameters import encode
-from nestling.core.settings.tuning import MAX_PARENTS, MAX_TRIALS, Interval, Space, Tuning
+from nestling.core.settings.tuning import MAX_PARENTS, MAX_TRIALS, Interval, Space, TuningSettings
 from nestling.core.storage.archives import digest
 
 Request = dict[str, Any]
@@ -34,7 +34,7 @@ _COMMON_HYPERPARAMETERS = {"sagemaker_program", "sagemaker_submit_directory", "_
 
 
 def tuning_request(
-    training: Mapping[str, Any], tuning: Tuning, space: Space, parents: Sequence[str], identical: bool
+    training: Mapping[str, Any], tuning: TuningSettings, space: Space, parents: Sequence[str], identical: bool
 ) -> Request:
     """The request for a tuning job whose trials are like this training job.
 
@@ -99,7 +99,7 @@ def _ranges(space: Space) -> Request:
 def parents_for(
     clients: Clients,
     names: Sequence[str],
-    tuning: Tuning,
+    tuning: TuningSettings,
     hyperparameters: Collection[str],
     environment: Mapping[str, str] | None = None,
 ) -> list[TuningJob]:
@@ -140,7 +140,7 @@ def _environment_mismatch(job: TuningJob, ours: Mapping[str, str]) -> str:
     return ""
 
 
-def _incompatibility(job: TuningJob, tuning: Tuning, hyperparameters: set[str], room: int) -> str:
+def _incompatibility(job: TuningJob, tuning: TuningSettings, hyperparameters: set[str], room: int) -> str:
     if job.running:
         return "is still running. Wait for it to end."
     if others := job.objectives - {Objective(tuning.objective, tuning.minimises)}:

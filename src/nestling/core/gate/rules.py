@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nestling.core.gate.statistics import SIGNIFICANCE, Estimate
 from nestling.core.models.policy import CostComparison, PolicyReport, PolicyScores, PrecisionGuarantee
-from nestling.core.settings.schema import Gate
+from nestling.core.settings.schema import GateSettings
 from nestling.core.tasks.documents import BaseComparison
 from nestling.core.wording import constant_answer, format_cost, format_percent, join_few, quote_names
 
@@ -17,7 +17,7 @@ class GateCheck(NamedTuple):
     words: str
 
 
-def check_floor(name: str, estimate: Estimate, images: int, settings: Gate) -> GateCheck:
+def check_floor(name: str, estimate: Estimate, images: int, settings: GateSettings) -> GateCheck:
     # A mean that is exactly the floor can land a rounding error below it.
     passed = round(estimate.value, 9) >= settings.min_accuracy
     return GateCheck(
@@ -27,7 +27,7 @@ def check_floor(name: str, estimate: Estimate, images: int, settings: Gate) -> G
     )
 
 
-def check_recall(recalls: Mapping[str, tuple[float, int]], settings: Gate) -> Iterator[GateCheck]:
+def check_recall(recalls: Mapping[str, tuple[float, int]], settings: GateSettings) -> Iterator[GateCheck]:
     """From each class's recall and its number of test images."""
     weak = [
         f"{name!r} ({recall:.1%} of {support})"
@@ -55,7 +55,7 @@ def check_significance(comparison: str, p_worse: float, p_better: float, hidden_
     )
 
 
-def check_dataset(size: int, live: BaseComparison, settings: Gate) -> Iterator[GateCheck]:
+def check_dataset(size: int, live: BaseComparison, settings: GateSettings) -> Iterator[GateCheck]:
     """Whether the dataset has lost classes, or many images, since the live version."""
     if live.lost_classes:
         lost = f"It lacks classes that live version {live.version} has: {quote_names(live.lost_classes)}."

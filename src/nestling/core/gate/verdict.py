@@ -16,7 +16,7 @@ from nestling.core.gate.rules import (
 )
 from nestling.core.gate.statistics import GROWTHS, Estimate, rounded_up, wilson_interval
 from nestling.core.models.policy import PolicyReport
-from nestling.core.settings.schema import Gate
+from nestling.core.settings.schema import GateSettings
 from nestling.core.tasks import TASKS
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation
 from nestling.core.wording import constant_answer, format_cost
@@ -45,7 +45,7 @@ class Verdict:
         return [*self.holds, *doubts, *grounds] if self.passed else [*grounds, *doubts]
 
 
-def judge(evaluation: BaseEvaluation, settings: Gate) -> Verdict:
+def judge(evaluation: BaseEvaluation, settings: GateSettings) -> Verdict:
     task, priced = TASKS[evaluation.task], evaluation.priced
     checks = list(task.check_floors(evaluation, settings))
     if priced:
@@ -67,7 +67,7 @@ def judge(evaluation: BaseEvaluation, settings: Gate) -> Verdict:
     return Verdict(tuple(checks), tuple(filter(None, _holds(evaluation, settings))), doubt)
 
 
-def _holds(evaluation: BaseEvaluation, settings: Gate) -> Iterator[str | None]:
+def _holds(evaluation: BaseEvaluation, settings: GateSettings) -> Iterator[str | None]:
     live = evaluation.comparison.version if evaluation.comparison else None
     if evaluation.relabelled and live:
         yield too_many_changes(evaluation.relabelled, live)
@@ -83,7 +83,7 @@ def _holds(evaluation: BaseEvaluation, settings: Gate) -> Iterator[str | None]:
         yield score_regression(evaluation.best, evaluation.measure, live, settings.max_loss)
 
 
-def _power_warning(evaluation: BaseEvaluation, settings: Gate) -> str | None:
+def _power_warning(evaluation: BaseEvaluation, settings: GateSettings) -> str | None:
     """A power analysis: what the intervals leave open, and how many more objects would settle it."""
     if not evaluation.families:
         return None

@@ -16,7 +16,7 @@ from nestling.core.labels.locating import FileStore, ImageLocator, LocalStore
 from nestling.core.labels.reading import LIMITS, LabelSource, Limits, RawRow, Reading, Skipped
 from nestling.core.labels.records import document_rows, json_rows
 from nestling.core.labels.tables import lst_rows, table_rows
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 
 _FORMATS: dict[str, Callable[[TextIO, LabelSource], Iterator[RawRow | Skipped]]] = {
     ".manifest": json_rows,
@@ -38,7 +38,7 @@ def read_labels(
     *,
     base: str,
     limits: Limits = LIMITS,
-    settings: Labels | None = None,
+    settings: LabelSettings | None = None,
     store: FileStore | None = None,
     search: Sequence[str] | None = None,
 ) -> Reading:
@@ -53,7 +53,7 @@ def read_labels(
             f"{name} is not a label file. Its name must end in one of {', '.join(SUFFIXES)}. "
             "A folder or a zip file is read too, if it is on this machine."
         )
-    source = LabelSource(name, settings or Labels(), limits, can_search=store is not None)
+    source = LabelSource(name, settings or LabelSettings(), limits, can_search=store is not None)
     folders = [_as_folder(folder) for folder in ([base] if search is None else search)]
     locate = ImageLocator(source, store, _as_folder(base), folders).locate if store else None
     text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
@@ -70,7 +70,7 @@ def read_labels(
 
 def read_file(
     path: Path,
-    settings: Labels,
+    settings: LabelSettings,
     *,
     name: str = "",
     top: Path | None = None,

@@ -33,7 +33,7 @@ from nestling.core.labels.reading import (
     listed,
     quoted,
 )
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 
 _NEVER_LABELS = re.compile(r"submission|^(readme|licen[cs]e|citation|requirements)", re.IGNORECASE)
 _NAMES_A_SETTING = re.compile(r"labels\.(separator|task|group|images_root)")
@@ -49,7 +49,12 @@ _TEXT_SUFFIXES = (*SUFFIXES, ".names")
 
 @contextmanager
 def open_path(
-    path: Path, settings: Labels, *, images: bool = True, s3: FileStore | None = None, limits: Limits = LIMITS
+    path: Path,
+    settings: LabelSettings,
+    *,
+    images: bool = True,
+    s3: FileStore | None = None,
+    limits: Limits = LIMITS,
 ) -> Iterator[Reading]:
     """Reads a label file, a folder or a zip file on this machine.
 
@@ -97,12 +102,12 @@ def read_folder(
     path: Path,
     *,
     limits: Limits = LIMITS,
-    settings: Labels | None = None,
+    settings: LabelSettings | None = None,
     s3: FileStore | None = None,
     name: str = "",
 ) -> Reading:
     """Reads the label files in a folder, or else its class folders. Messages call the folder `name`."""
-    source = LabelSource(name or str(path), settings or Labels(), limits)
+    source = LabelSource(name or str(path), settings or LabelSettings(), limits)
     try:
         files = list(islice(walk(path.absolute()), limits.files + 1))
     except OSError as error:
@@ -160,7 +165,7 @@ class _FolderReader:
             if len(by_folder[folder]) <= _MOST_IN_A_FOLDER:
                 yield from by_folder[folder]
 
-    def _read_file(self, path: str, settings: Labels) -> Reading:
+    def _read_file(self, path: str, settings: LabelSettings) -> Reading:
         limits = self._source.limits
         return read_file(self._root / path, settings, name=path, top=self._root, limits=limits, s3=self._s3)
 

@@ -8,7 +8,7 @@ from typing import Literal, Self
 from nestling.core.dataset.examples import Example
 from nestling.core.dataset.splits import SPLITS, SplitName
 from nestling.core.errors import InputError
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 from nestling.core.tasks import TaskName
 
 Role = Literal["image", "class", "tag", "group", "split", "confirmed", "ignored"]
@@ -119,7 +119,7 @@ class LabelSource:
     """
 
     name: str
-    settings: Labels
+    settings: LabelSettings
     limits: Limits
     can_search: bool = False
     """Whether the files around this one can be listed, to find an image from its id."""

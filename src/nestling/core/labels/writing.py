@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from nestling.core.dataset.examples import Example
 from nestling.core.labels.ground_truth import CLASSIFICATION, MULTI_LABEL
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 from nestling.core.storage.spreadsheets import as_csv
 
 
@@ -14,7 +14,7 @@ def manifest_line(
     *,
     confidence: Mapping[str, float] | None = None,
     classes: Sequence[str] = (),
-    settings: Labels | None = None,
+    settings: LabelSettings | None = None,
 ) -> str:
     """One Ground Truth row, with no line end, that reads back as the same example.
 
@@ -47,11 +47,11 @@ def manifest_line(
     return json.dumps({key: value for key, value in row.items() if value is not None})
 
 
-def label_field(settings: Labels) -> str:
+def label_field(settings: LabelSettings) -> str:
     return settings.attribute.strip() or "label"
 
 
-def label_csv(columns: Sequence[str], rows: Iterable[Sequence[object]], settings: Labels) -> bytes:
+def label_csv(columns: Sequence[str], rows: Iterable[Sequence[object]], settings: LabelSettings) -> bytes:
     """A CSV label file whose `label` column has the project's name for it, with any group column empty."""
     label, group = label_field(settings), [name for name in [settings.group.strip()] if name]
     taken = {name.casefold() for name in (label, *group)}

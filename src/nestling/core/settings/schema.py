@@ -1,22 +1,108 @@
-"""Every setting, with its default and its limits."""
+"""Every setting, with its default and its limits, and the locks that keep a run from overriding some."""
 
-from collections.abc import Iterator
+import difflib
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from nestling.core.dataset import renames
 from nestling.core.dataset.pixel_range import checked as checked_range
+from nestling.core.errors import InputError
 from nestling.core.models.backbones import BACKBONES, DEFAULT_CONFIG, BackboneConfig, Preference
 from nestling.core.settings.decision import DecisionSettings
-from nestling.core.settings.locks import check_names
-from nestling.core.settings.sections import InstanceType, Job, Section, Share
-from nestling.core.settings.tracking import Tracking
-from nestling.core.settings.training import Training
-from nestling.core.settings.tuning import Tuning
+from nestling.core.settings.sections import InstanceType, JobSettings, Section, Share
+from nestling.core.settings.training import TrainingSettings
+from nestling.core.settings.tuning import TuningSettings
 from nestling.core.storage import released
 from nestling.core.storage.documents import Document
+from nestling.core.storage.released import RENAMED_SETTINGS
 from nestling.core.tasks import TaskName
+
+_PASSWORD = re.compile(r"://[^/@]*:[^/@]*@")
+_HAS_SCHEME = re.compile(r"[a-z][a-z0-9+]*://|arn:|databricks$")
+
+
+class TrackingJob(JobSettings):
+    instance_type: InstanceType = Field("ml.m5.large", description="The SageMaker instance type.")
+    max_minutes: int = Field(30, ge=1, le=7200, description="The job is stopped after this long.")
+
+
+class TrackingSettings(Section):
+    enabled: bool = Field(True, description="Whether runs are logged to MLflow, where there is a server.")
+    uri: str = Field(
+        "", description="A tracking URI, a SageMaker MLflow ARN, or databricks. Empty: the stack's own."
+    )
+    databricks_host: str = Field("", description="The workspace's URL, when uri is databricks.")
+    token_secret: str = Field("", description="The Secrets Manager secret, <stack>/..., that holds a token.")
+    experiment: str = Field("", max_length=500, description="The experiment's name. Empty: the project's.")
+    run_name: str = Field("", max_length=250, description="The MLflow run's name. Empty: the run's id.")
+    run_id: str = Field(
+        "", pattern=r"^[A-Za-z0-9_-]{0,256}$", description="An existing MLflow run to log into."
+    )
+    nested: bool = Field(False, description="Log into a new child of run_id, rather than into that run.")
+    tags: dict[str, str] = Field({}, description="Tags for the MLflow run.")
+    log_model: bool = Field(True, description="Whether MLflow gets a copy of the model.")
+    checkpoints: Literal["none", "best", "all"] = Field("none", description="Which checkpoints MLflow gets.")
+    checkpoint_every: int = Field(
+        1, ge=1, description="With all, the epochs from one checkpoint to the next."
+    )
+    live_after_seconds: float = Field(
+        20,
+        ge=0,
+        description="A training job that lasts longer logs as it goes. Others are logged afterwards.",
+    )
+    job: TrackingJob = TrackingJob()
+
+    # A rule of the section, not of the field, whose message would repeat the password.
+    @model_validator(mode="after")
+    def _name_a_server(self) -> Self:
+        if _PASSWORD.search(self.uri):
+            raise ValueError(
+                "uri holds a password, and settings are stored and logged. Put a token in Secrets Manager, "
+                "and name it in token_secret"
+            )
+        if self.uri and not _HAS_SCHEME.match(self.uri):
+            raise ValueError("uri must be like https://host, sqlite:////path/mlflow.db, an ARN or databricks")
+        if self.uri == "databricks" and not (self.databricks_host and self.token_secret):
+            raise ValueError("a uri of databricks needs databricks_host and token_secret")
+        return self
+
+    def server(self, stack_uri: str) -> str:
+        """The tracking URI, or "" for no tracking."""
+        return (self.uri or stack_uri) if self.enabled else ""
+
+
+# These say how to read one manifest, or what it withdraws, so nestling's own uploads must set them.
+_OF_THE_MANIFEST = {
+    *(f"labels.{name}" for name in ("attribute", "images_root", "group", "separator", "task")),
+    "dataset.drop",
+}
+
+
+def check_names(locked: Iterable[str], settings: Collection[str]) -> None:
+    """A lock with a slip in its name would hold nothing."""
+    parts = (key.split(".") for key in settings if key not in _OF_THE_MANIFEST)
+    known = {".".join(path[: end + 1]) for path in parts for end in range(len(path))}
+    for name in locked:
+        if name in _OF_THE_MANIFEST:
+            raise ValueError(f"{name} belongs to each manifest, so it cannot be locked")
+        if RENAMED_SETTINGS.get(name, name) not in known:
+            (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
+            raise ValueError(f"locked names {name}, which is no setting. The nearest is {nearest}")
+
+
+def require_unlocked(project: str, own: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
+    """Both are flat, with every setting. A run may repeat a locked value, and may never change the locks."""
+    locks = ("locked.", *(f"{RENAMED_SETTINGS.get(name, name)}." for name in own["locked"]))
+    changed = (key for key in sorted({*own, *asked} - _OF_THE_MANIFEST) if own.get(key) != asked.get(key))
+    if refused := ", ".join(key for key in changed if f"{key}.".startswith(locks)):
+        raise InputError(
+            f"Project {project} does not let a run override {refused}. Leave that out, or ask someone who "
+            f"may change the project to use `nestling settings set --project {project}`."
+        )
+
 
 if TYPE_CHECKING:
     BackboneName = str
@@ -24,7 +110,7 @@ else:
     BackboneName = Literal[*BACKBONES]
 
 
-class Labels(Section):
+class LabelSettings(Section):
     attribute: str = Field("", description="The attribute or column that holds the class, if several could.")
     images_root: str = Field(
         "", description="The folder or S3 prefix with the images, if not the manifest's."
@@ -39,7 +125,7 @@ class Labels(Section):
     )
 
 
-class Dataset(Section):
+class DatasetSettings(Section):
     mode: Literal["replace", "cumulative"] = Field(
         "replace", description="Whether a manifest is the whole dataset, or adds to the earlier ones."
     )
@@ -62,7 +148,7 @@ class SplitSettings(Section):
         return self
 
 
-class Model(Section):
+class ModelSettings(Section):
     backbone: BackboneName = Field(DEFAULT_CONFIG.backbone, description="The pretrained network.")
     prefer: Preference = Field(
         "balanced", description="With speed a run tries a cheaper pass, and with accuracy costlier ones."
@@ -79,11 +165,11 @@ class Model(Section):
         return BackboneConfig(backbone=self.backbone)
 
 
-class Processing(Job):
+class ProcessingSettings(JobSettings):
     instances: int = Field(1, ge=1, le=100, description="Hosts that share the new images.")
 
 
-class Gate(Section):
+class GateSettings(Section):
     min_accuracy: Share = Field(
         0.8, description="The floor for both accuracies or, for tags, mean average precision and macro F1."
     )
@@ -95,7 +181,7 @@ class Gate(Section):
     )
 
 
-class Release(Job):
+class ReleaseSettings(JobSettings):
     TABLE = "release"
 
     max_minutes: int = Field(30, ge=1, le=7200, description="Compiling, and verifying, stop after this long.")
@@ -106,7 +192,7 @@ class Release(Job):
     )
 
 
-class Endpoint(Section):
+class EndpointSettings(Section):
     TABLE = "endpoint"
 
     instance_type: InstanceType = Field("ml.c5.large", description="The SageMaker instance type.")
@@ -135,7 +221,7 @@ class Endpoint(Section):
         return self.max_instances > self.instances
 
 
-class Monitor(Section):
+class MonitorSettings(Section):
     capture: Share = Field(0.0, description="The share of requests that are kept for `watch` and `suggest`.")
 
     @model_validator(mode="after")
@@ -154,20 +240,20 @@ class Settings(Document, Section):
         "manual", description="Whether a version that passes the gate waits for a person."
     )
     locked: list[str] = Field([], description="Settings, or whole sections, that a run may not override.")
-    labels: Labels = Labels()
-    dataset: Dataset = Dataset()
+    labels: LabelSettings = LabelSettings()
+    dataset: DatasetSettings = DatasetSettings()
     split: SplitSettings = SplitSettings()
-    model: Model = Model()
-    processing: Processing = Processing()
-    training: Training = Training()
-    tuning: Tuning = Tuning()
-    tracking: Tracking = Tracking()
-    evaluation: Job = Job()
+    model: ModelSettings = ModelSettings()
+    processing: ProcessingSettings = ProcessingSettings()
+    training: TrainingSettings = TrainingSettings()
+    tuning: TuningSettings = TuningSettings()
+    tracking: TrackingSettings = TrackingSettings()
+    evaluation: JobSettings = JobSettings()
     decision: DecisionSettings = DecisionSettings()
-    gate: Gate = Gate()
-    release: Release = Release()
-    endpoint: Endpoint = Endpoint()
-    monitor: Monitor = Monitor()
+    gate: GateSettings = GateSettings()
+    release: ReleaseSettings = ReleaseSettings()
+    endpoint: EndpointSettings = EndpointSettings()
+    monitor: MonitorSettings = MonitorSettings()
 
     @model_validator(mode="before")
     @classmethod

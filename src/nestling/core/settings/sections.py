@@ -23,7 +23,7 @@ class Section(BaseModel):
         return data
 
 
-class Job(Section):
+class JobSettings(Section):
     instance_type: InstanceType = Field("ml.c5.2xlarge", description="The SageMaker instance type.")
     volume_gb: int = Field(30, ge=1, le=16384, description="Disk for each host.")
     max_minutes: int = Field(240, ge=1, le=7200, description="The job is stopped after this long.")

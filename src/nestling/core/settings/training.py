@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
 from nestling.core.runs.hyperparameters import encode
-from nestling.core.settings.sections import Job, Section
+from nestling.core.settings.sections import JobSettings, Section
 
 Action = Literal["off", "warn", "stop"]
 Augmentation = Literal["flip", "turn", "crop", "colour"]
@@ -31,7 +31,7 @@ def _refusal(message: str) -> PydanticCustomError:
     return PydanticCustomError("unsupported", "{message}", {"message": message})
 
 
-class Diagnostics(Section):
+class DiagnosticsSettings(Section):
     nan: Action = Field("stop", description="What to do when a loss is not finite.")
     loss_not_decreasing: Action = Field("warn", description="What to do when the training loss stalls.")
     overfitting: Action = Field("warn", description="What to do when only the training loss improves.")
@@ -45,7 +45,7 @@ class Diagnostics(Section):
     profile_steps: int = Field(0, ge=0, le=100, description="How many steps are profiled.")
 
 
-class Debugger(Section):
+class DebuggerSettings(Section):
     rules: dict[str, dict[str, str]] = Field(
         default_factory=dict, description="Debugger rules by name, each with its parameters."
     )
@@ -66,7 +66,7 @@ class Debugger(Section):
         return self
 
 
-class Training(Job):
+class TrainingSettings(JobSettings):
     mode: Literal["head", "finetune"] = Field(
         "head", description="Train a head on the frozen backbone, or go on to fine-tune its last blocks."
     )
@@ -105,8 +105,8 @@ class Training(Job):
     )
     checkpoint_seconds: int = Field(300, ge=0, description="Time between checkpoints within an epoch.")
 
-    diagnostics: Diagnostics = Diagnostics()
-    debugger: Debugger = Debugger()
+    diagnostics: DiagnosticsSettings = DiagnosticsSettings()
+    debugger: DebuggerSettings = DebuggerSettings()
 
     @property
     def reads_pixels(self) -> bool:

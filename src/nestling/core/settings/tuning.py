@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 from pydantic_core import PydanticCustomError
 
 from nestling.core.settings.sections import Section
-from nestling.core.settings.training import Training
+from nestling.core.settings.training import TrainingSettings
 
 MAX_TRIALS = 750
 MAX_PARENTS = 5
@@ -86,7 +86,7 @@ def _read_names(given: Any) -> Any:
     return given.replace(",", " ").split() if isinstance(given, str) else given
 
 
-class Tuning(Section):
+class TuningSettings(Section):
     trials: int = Field(
         1, ge=1, le=MAX_TRIALS, description="Above 1, a tuning job takes the training job's place."
     )
@@ -110,12 +110,12 @@ class Tuning(Section):
     def minimises(self) -> bool:
         return self.objective == "validation:loss"
 
-    def check(self, training: Training) -> None:
+    def check(self, training: TrainingSettings) -> None:
         """Raises ValueError if a search is asked for and cannot be run."""
         if self.trials > 1:
             self.size(self.space(training))
 
-    def space(self, training: Training) -> Space:
+    def space(self, training: TrainingSettings) -> Space:
         """The ranges that are named, or with none named, the mode's usual ones."""
         known = default_ranges(training)
         named = [name for name, given in self.ranges.items() if given is not False]
@@ -149,12 +149,12 @@ class Tuning(Section):
         return points
 
 
-def default_ranges(training: Training) -> dict[str, Interval]:
+def default_ranges(training: TrainingSettings) -> dict[str, Interval]:
     """Empty for a user's own script, whose hyperparameters are its own affair."""
     return {} if training.entry_point else _RANGES[training.mode]
 
 
-def _completed(name: str, given: Interval | Choices | bool, training: Training) -> Interval | Choices:
+def _completed(name: str, given: Interval | Choices | bool, training: TrainingSettings) -> Interval | Choices:
     known = default_ranges(training)
     if known and name not in known:
         raise ValueError(f"{training.mode} mode tunes only {', '.join(known)}. Remove it, or set it to false")
@@ -186,13 +186,13 @@ def _interval(given: Interval, usual: Interval | None) -> Interval:
     return Interval(min=low, max=high, scale=merged.scale or "linear")
 
 
-def _check_values(name: str, values: Iterable[Any], usual: Interval, training: Training) -> None:
+def _check_values(name: str, values: Iterable[Any], usual: Interval, training: TrainingSettings) -> None:
     """A value that training would refuse must not be found out by a paid trial."""
     for value in values:
         if type(value) not in ((int,) if usual.whole else (int, float)) or value < 0:
             raise ValueError(f"{value!r} is not a {'whole ' if usual.whole else ''}number of 0 or more")
-        if name in Training.model_fields:
+        if name in TrainingSettings.model_fields:
             try:
-                Training.model_validate(training.model_dump() | {name: value})
+                TrainingSettings.model_validate(training.model_dump() | {name: value})
             except ValidationError as error:
                 raise ValueError(f"it cannot be {value}. {error.errors()[0]['msg']}") from error

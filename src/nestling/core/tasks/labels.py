@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from nestling.core.dataset.examples import Example
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 from nestling.core.tasks import ByTask
 
 
@@ -29,7 +29,7 @@ class LabelRules(ABC):
     def predicted(self, prediction: Mapping[str, Any]) -> tuple[dict[str, float], float]:
         """The labels of an endpoint's prediction with their probabilities, and its overall confidence."""
 
-    def settings(self, labels: Labels) -> Labels:
+    def settings(self, labels: LabelSettings) -> LabelSettings:
         """The settings for reading more labels into a project that has this task."""
         return labels
 

@@ -1,7 +1,7 @@
 """A project has one task for life, so that its versions compare and its callers get one kind of answer."""
 
 from nestling.core.errors import InputError
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 from nestling.core.storage.documents import Document
 from nestling.core.tasks import TaskName
 from nestling.core.tasks.labels import LABEL_RULES
@@ -14,7 +14,7 @@ class ProjectTask(Document):
     run: str | None = None
 
 
-def labels_for(task: TaskName | None, labels: Labels) -> Labels:
+def labels_for(task: TaskName | None, labels: LabelSettings) -> LabelSettings:
     """The settings for reading a project's labels. `task` is None until its first run."""
     return LABEL_RULES[task].settings(labels) if task else labels
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from nestling.core.gate.rules import GateCheck
-from nestling.core.settings.schema import Gate
+from nestling.core.settings.schema import GateSettings
 from nestling.core.tasks import TaskName
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
 
@@ -31,7 +31,7 @@ class Task(ABC, Generic[Evaluated]):
         return f"Every image is labelled {classes[0]!r}."
 
     @abstractmethod
-    def check_floors(self, evaluation: Evaluated, settings: Gate) -> Iterable[GateCheck]:
+    def check_floors(self, evaluation: Evaluated, settings: GateSettings) -> Iterable[GateCheck]:
         """The gate's rules for the candidate alone, beginning with one for each judged figure."""
 
     @abstractmethod

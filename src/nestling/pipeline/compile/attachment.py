@@ -16,7 +16,7 @@ from nestling.aws.jobs import JobState
 from nestling.core.errors import InputError, NestlingError
 from nestling.core.history import Verification
 from nestling.core.runs.steps import JobRef, poll_seconds
-from nestling.core.settings.schema import Endpoint, Release
+from nestling.core.settings.schema import EndpointSettings, ReleaseSettings
 from nestling.core.storage.documents import Document
 from nestling.core.storage.layout import S3Uri
 from nestling.pipeline.jobs import code
@@ -62,7 +62,7 @@ def _key(owner: str) -> str:
 
 
 class Compilation:
-    def __init__(self, services: Services, owner: str, settings: Release) -> None:
+    def __init__(self, services: Services, owner: str, settings: ReleaseSettings) -> None:
         if owner in services.projects.names():
             raise InputError(
                 f"There is a project called {owner}, whose endpoint this would take. Change --name."
@@ -134,7 +134,11 @@ if TYPE_CHECKING:
 
 
 def deploy(
-    services: Services, owner: str, attempt: int, container: "ContainerDefinitionTypeDef", settings: Endpoint
+    services: Services,
+    owner: str,
+    attempt: int,
+    container: "ContainerDefinitionTypeDef",
+    settings: EndpointSettings,
 ) -> None:
     endpoints, config = services.endpoints, services.stack.resource(owner, attempt)
     update(services, owner, lambda record: record.configs.append(config))

@@ -11,7 +11,7 @@ from nestling.core.labels.files import read_labels
 from nestling.core.labels.reading import LIMITS, Reading, task_of
 from nestling.core.runs.run import FORCE_METADATA, MODEL_METADATA, OVERRIDES_METADATA, Run, Upload
 from nestling.core.settings import Layer, Settings, parse_toml
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 from nestling.core.storage import layout
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import ProjectKeys, RunKeys
@@ -100,7 +100,7 @@ def _classes(rows: Collection[Row]) -> set[str]:
     return {label for row in rows for label in row.labels}
 
 
-def _renamed(rows: list[Row], labels: Labels) -> list[Row]:
+def _renamed(rows: list[Row], labels: LabelSettings) -> list[Row]:
     return [row.renamed(lambda name: renamed(name, labels.rename)) for row in rows]
 
 
@@ -114,7 +114,7 @@ def _check_size(earlier: Upload, rows: dict[str, Row]) -> None:
             )
 
 
-def _read(services: Services, upload: Upload, labels: Labels) -> Reading:
+def _read(services: Services, upload: Upload, labels: LabelSettings) -> Reading:
     if labels.images_root and not labels.images_root.startswith("s3://"):
         raise InputError(
             f"labels.images_root is {labels.images_root!r}. For a manifest in S3 it must be an s3:// prefix."

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from nestling.aws.stack import Stack
 from nestling.core.runs.tracking import STACK_URI_VARIABLE
-from nestling.core.settings.sections import Job
+from nestling.core.settings.sections import JobSettings
 from nestling.core.storage.layout import S3Uri
 from nestling.pipeline.jobs.code import ARCHIVE, JOBS, SERVING
 
@@ -44,7 +44,7 @@ class Requests:
         self,
         name: str,
         module: str,
-        job: Job,
+        job: JobSettings,
         *,
         arguments: Sequence[str] = (),
         inputs: Mapping[str, str] | None = None,
@@ -85,7 +85,7 @@ class Requests:
     def training(
         self,
         name: str,
-        job: Job,
+        job: JobSettings,
         *,
         channels: Mapping[str, str],
         output: str,
@@ -124,7 +124,9 @@ class Requests:
             **self.environment,
         }
 
-    def compilation(self, name: str, job: Job, *, source: Request, target: Request, output: str) -> Request:
+    def compilation(
+        self, name: str, job: JobSettings, *, source: Request, target: Request, output: str
+    ) -> Request:
         """`source` is Neo's InputConfig, and `target` the hardware's part of its OutputConfig."""
         return {
             "CompilationJobName": name,
@@ -164,7 +166,7 @@ class Requests:
         quiet = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "NO_GCE_CHECK": "true"}
         return {"AWS_DEFAULT_REGION": self.stack.region, "TF_CPP_MIN_LOG_LEVEL": "2", **quiet, **offline}
 
-    def _cluster(self, job: Job, instances: int) -> Request:
+    def _cluster(self, job: JobSettings, instances: int) -> Request:
         return {
             "InstanceType": job.instance_type,
             "InstanceCount": instances,

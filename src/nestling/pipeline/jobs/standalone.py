@@ -12,7 +12,7 @@ from nestling.aws.clients import failure_of
 from nestling.aws.jobs import JobState
 from nestling.core.errors import InputError
 from nestling.core.runs.steps import JobRef, JobSpec, Step, Transition
-from nestling.core.settings.sections import Job
+from nestling.core.settings.sections import JobSettings
 from nestling.pipeline.jobs import code
 from nestling.pipeline.jobs.driver import JobStep, drive
 from nestling.pipeline.jobs.requests import Request, Requests
@@ -52,7 +52,7 @@ class StandaloneJob:
         name: str,
         module: str,
         arguments: Sequence[str],
-        hosts: Job,
+        hosts: JobSettings,
         instances: int = 1,
     ) -> Self:
         """A processing job that reads a stored spec. It runs today's code, as older code may lack the job."""

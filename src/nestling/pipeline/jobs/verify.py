@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nestling.aws.bucket import Bucket
 from nestling.core.history import Verification
-from nestling.core.settings.schema import Release
+from nestling.core.settings.schema import ReleaseSettings
 from nestling.core.storage import released
 from nestling.pipeline.jobs.requests import PROCESSING, Request, Requests
 
@@ -13,7 +13,7 @@ from nestling.pipeline.jobs.requests import PROCESSING, Request, Requests
 @dataclass(frozen=True)
 class VerifyJob:
     requests: Requests
-    settings: Release
+    settings: ReleaseSettings
     prefix: str
     """Where its outputs go."""
     inputs: Mapping[str, str]

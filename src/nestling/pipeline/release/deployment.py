@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from nestling.aws.endpoints import Endpoints, EndpointState
-from nestling.core.settings.schema import Endpoint
+from nestling.core.settings.schema import EndpointSettings
 
 if TYPE_CHECKING:
     from types_boto3_sagemaker.type_defs import ContainerDefinitionTypeDef
@@ -19,7 +19,7 @@ class Deployment:
     owner: str
     config: str
     container: "ContainerDefinitionTypeDef"
-    settings: Endpoint
+    settings: EndpointSettings
     capture: int = 0
 
     def send(self, state: EndpointState | None, update_options: dict[str, Any]) -> bool:

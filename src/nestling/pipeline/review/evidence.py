@@ -10,7 +10,7 @@ from nestling.core.errors import NotFoundError
 from nestling.core.gate.verdict import judge
 from nestling.core.runs.run import Plan, Run
 from nestling.core.settings import Settings, flatten
-from nestling.core.settings.schema import Gate
+from nestling.core.settings.schema import GateSettings
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import ProjectKeys, RunKeys
 from nestling.core.tasks import TASKS
@@ -130,7 +130,7 @@ class Evidence:
         }
 
 
-def _scores_with_verdict(evaluation: BaseEvaluation, gate: Gate) -> View:
+def _scores_with_verdict(evaluation: BaseEvaluation, gate: GateSettings) -> View:
     verdict = judge(evaluation, gate)
     return {
         "passed": verdict.passed,

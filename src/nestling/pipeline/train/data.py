@@ -14,7 +14,7 @@ from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import OvertakenError
 from nestling.core.models.backbones import WEIGHTS_FILE
 from nestling.core.runs.run import Plan
-from nestling.core.settings.schema import Model
+from nestling.core.settings.schema import ModelSettings
 from nestling.core.storage import released
 from nestling.pipeline.jobs.requests import Request
 from nestling.pipeline.train import records
@@ -38,7 +38,7 @@ class Prepare(RunJob):
         )
 
 
-def weights_uri(model: Model) -> str:
+def weights_uri(model: ModelSettings) -> str:
     return f"{model.weights.removesuffix(WEIGHTS_FILE).rstrip('/')}/{WEIGHTS_FILE}"
 
 

@@ -15,7 +15,7 @@ from nestling.core.runs import costs
 from nestling.core.runs.run import Plan, Run
 from nestling.core.runs.steps import ADVANCE, Failure, Transition
 from nestling.core.settings import Settings
-from nestling.core.settings.schema import Model
+from nestling.core.settings.schema import ModelSettings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri, is_uploaded_image
 from nestling.core.tasks import TASKS
@@ -128,7 +128,7 @@ def _prefer_live_model(plan: Plan, live: ModelSelection) -> None:
         plan.live_pass = live.backbone_config
 
 
-def _weights_etag(services: Services, model: Model) -> str:
+def _weights_etag(services: Services, model: ModelSettings) -> str:
     etag = ""
     if model.weights:
         if not model.weights.startswith("s3://"):

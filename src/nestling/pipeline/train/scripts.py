@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from nestling import bundles
 from nestling.aws.bucket import Bucket
 from nestling.core.errors import InputError
-from nestling.core.settings.training import Training
+from nestling.core.settings.training import TrainingSettings
 from nestling.core.storage.archives import Files, as_tar_gz
 from nestling.core.storage.layout import SCRIPT_FOLDER, RunKeys, S3Uri
 
@@ -37,7 +37,7 @@ def pack(folder: Path) -> bytes:
     return as_tar_gz(files)
 
 
-def freeze(bucket: Bucket, run: str, training: Training) -> str:
+def freeze(bucket: Bucket, run: str, training: TrainingSettings) -> str:
     """Stores the code that the run's training job will get. Returns a digest of the script's files."""
     files = _read(bucket, training.source_dir)
     if training.entry_point not in files:

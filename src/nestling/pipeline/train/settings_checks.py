@@ -4,7 +4,7 @@ import difflib
 
 from nestling.core.errors import InputError
 from nestling.core.settings import Settings
-from nestling.core.settings.schema import Endpoint
+from nestling.core.settings.schema import EndpointSettings
 from nestling.pipeline.services import Services
 
 
@@ -19,7 +19,7 @@ def check_settings(services: Services, settings: Settings) -> None:
     check_endpoint(services, settings.endpoint)
 
 
-def check_endpoint(services: Services, endpoint: Endpoint) -> None:
+def check_endpoint(services: Services, endpoint: EndpointSettings) -> None:
     _check_listed(services, "endpoint.instance_type", endpoint.instance_type, "ProductionVariantInstanceType")
     if endpoint.serverless_memory_mb and services.stack.network:
         raise InputError(

@@ -9,7 +9,7 @@ from nestling.aws.tuning.requests import BASIS, basis_of, parents_for, tuning_re
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.runs.run import Run
-from nestling.core.settings.training import Training
+from nestling.core.settings.training import TrainingSettings
 from nestling.core.settings.tuning import Space, default_ranges
 from nestling.core.storage.archives import digest
 from nestling.core.storage.documents import Document
@@ -97,7 +97,7 @@ class Tune(Train):
     def _hyperparameters(self) -> dict[str, str]:
         """Those not searched are named too, so that a warm start may search others than its parent did."""
         training = self.settings.training
-        tunable = (name for name in default_ranges(training) if name in Training.model_fields)
+        tunable = (name for name in default_ranges(training) if name in TrainingSettings.model_fields)
         return {name: json.dumps(getattr(training, name)) for name in tunable} | super()._hyperparameters()
 
     def _basis(self) -> str:

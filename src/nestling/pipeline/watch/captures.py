@@ -13,7 +13,7 @@ from nestling.core.dataset.rows import Row
 from nestling.core.errors import InputError
 from nestling.core.history import Release
 from nestling.core.runs.run import Run
-from nestling.core.settings.sections import Job
+from nestling.core.settings.sections import JobSettings
 from nestling.core.storage.documents import now
 from nestling.core.traffic import keys as layout
 from nestling.core.traffic.documents import SuggestionLabels, TrafficJobSpec, WatchState
@@ -60,7 +60,7 @@ def traffic_job(
     project: str,
     keys: CheckKeys | SuggestionKeys,
     module: str,
-    hosts: Job,
+    hosts: JobSettings,
     instances: int = 1,
 ) -> StandaloneJob:
     """The job that reads captures or suggests images, for the spec that is stored under these keys."""

@@ -16,7 +16,7 @@ from nestling.core.errors import InputError
 from nestling.core.labels.writing import label_csv, label_field
 from nestling.core.runs.run import Run
 from nestling.core.settings import Settings
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 from nestling.core.storage import layout
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import ProjectKeys, RunKeys
@@ -73,7 +73,7 @@ def _can_cache(services: Services, run: Run) -> bool:
     return all(map(services.bucket.head, (layout.backbone_graph(backbone), rich)))
 
 
-def to_csv(found: SuggestionList, copies: Mapping[str, str], settings: Labels) -> bytes:
+def to_csv(found: SuggestionList, copies: Mapping[str, str], settings: LabelSettings) -> bytes:
     """`copies` has the path of each image's copy, by its URI."""
     cell = LABEL_RULES[found.task].as_cell
     return label_csv(
@@ -83,7 +83,7 @@ def to_csv(found: SuggestionList, copies: Mapping[str, str], settings: Labels) -
     )
 
 
-def to_tasks(found: SuggestionList, copies: Mapping[str, str], settings: Labels) -> bytes:
+def to_tasks(found: SuggestionList, copies: Mapping[str, str], settings: LabelSettings) -> bytes:
     """For Label Studio, which serves the copies as local files."""
     group = {name: "" for name in [settings.group.strip()] if name}
 
@@ -101,7 +101,7 @@ def to_tasks(found: SuggestionList, copies: Mapping[str, str], settings: Labels)
     return json.dumps(list(map(task, found.images)), indent=1, ensure_ascii=False).encode()
 
 
-def to_interface(found: SuggestionList, settings: Labels) -> bytes:
+def to_interface(found: SuggestionList, settings: LabelSettings) -> bytes:
     """The labelling interface that those tasks need."""
     view, choice = Element("View"), "multiple" if LABEL_RULES[found.task].field == "labels" else "single"
     SubElement(view, "Image", name="photo", value="$image")

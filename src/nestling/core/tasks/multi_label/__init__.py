@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nestling.core.gate.rules import GateCheck, check_floor, check_recall, check_significance
-from nestling.core.settings.schema import Gate
+from nestling.core.settings.schema import GateSettings
 from nestling.core.tasks.multi_label.metrics import TagComparison, TagEvaluation, TagPrediction
 from nestling.core.tasks.task import CLOSE_CALL, Task
 
@@ -21,7 +21,7 @@ class MultiLabel(Task[TagEvaluation]):
             return "No image has a tag."
         return f"The only tag is {classes[0]!r}. Make it a class, and the images without it another."
 
-    def check_floors(self, evaluation: TagEvaluation, settings: Gate) -> Iterator[GateCheck]:
+    def check_floors(self, evaluation: TagEvaluation, settings: GateSettings) -> Iterator[GateCheck]:
         """One figure judges how the images are ranked, and the other the answers that the thresholds give."""
         scores, images = evaluation.scores, evaluation.test_images
         yield check_floor("Mean average precision", scores.mean_average_precision, images, settings)

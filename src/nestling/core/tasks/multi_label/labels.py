@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from nestling.core.dataset.examples import Example
-from nestling.core.settings.schema import Labels
+from nestling.core.settings.schema import LabelSettings
 from nestling.core.tasks.labels import LabelRules
 from nestling.core.wording import quote_names
 
@@ -28,7 +28,7 @@ class TagLabelRules(LabelRules):
         # The answer is as confident as its least sure choice, whether that gave a tag or withheld one.
         return given, min(each if tag in given else 1 - each for tag, each in probabilities.items())
 
-    def settings(self, labels: Labels) -> Labels:
+    def settings(self, labels: LabelSettings) -> LabelSettings:
         # A few more tagged images may well have one tag each. A project of classes assumes nothing, since
         # reading tags as classes would leave out every image with several.
         return labels.model_copy(update={"task": "multi-label"}) if labels.task == "auto" else labels

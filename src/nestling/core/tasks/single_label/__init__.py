@@ -5,7 +5,7 @@ from typing import Any
 
 from nestling.core.gate.rules import GateCheck, check_floor, check_recall, check_significance
 from nestling.core.gate.statistics import mcnemar_exact
-from nestling.core.settings.schema import Gate
+from nestling.core.settings.schema import GateSettings
 from nestling.core.tasks.single_label.metrics import (
     MulticlassComparison,
     MulticlassEvaluation,
@@ -20,7 +20,7 @@ class SingleLabel(Task[MulticlassEvaluation]):
     prediction = MulticlassPrediction
     exclusive_classes = True
 
-    def check_floors(self, evaluation: MulticlassEvaluation, settings: Gate) -> Iterator[GateCheck]:
+    def check_floors(self, evaluation: MulticlassEvaluation, settings: GateSettings) -> Iterator[GateCheck]:
         scores = evaluation.scores
         yield check_floor("Accuracy", scores.accuracy, evaluation.test_images, settings)
         yield check_floor("Balanced accuracy", scores.balanced_accuracy, evaluation.test_images, settings)
