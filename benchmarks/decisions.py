@@ -24,6 +24,7 @@ from nestling.core.gate.rules import check_costs, guarantee_refusal
 from nestling.core.models.policy import HeldOutImage, HeldOutSet, PolicyReport
 from nestling.core.settings import parse_assignments, resolve
 from nestling.core.settings.decision import DecisionSettings
+from nestling.core.tasks.task import TASKS
 from nestling.serving.images import Floats
 from nestling.serving.policies import softmax
 from nestling.serving.tasks.single_label import MulticlassAnswers
@@ -154,7 +155,7 @@ def main() -> None:
     options = parser.parse_args()
     decision = resolve(parse_assignments(options.set)).decision
     photos = read_photos(options)
-    decision.check(photos.classes, "single-label")
+    decision.check(photos.classes, TASKS["single-label"].exclusive_classes)
     whole = photos.as_split_sees_them
     print(f"{len(whole.labels):,} images of {len(np.unique(whole.families)):,} objects")
     judged, measured = [], []

@@ -12,6 +12,7 @@ from nestling.core.errors import InputError
 from nestling.core.gate.rules import guarantee_refusal
 from nestling.core.settings import parse_assignments, resolve
 from nestling.core.settings.decision import DecisionSettings
+from nestling.core.tasks.task import TASKS
 from nestling.serving.policies import CostMatrix, Policy
 from tests.policies.made_up import CLASSES, SHARES, draw, draw_tags
 from training.export.held_out import HeldOutAnswers
@@ -159,7 +160,7 @@ def test_moving_a_cost_moves_those_mistakes_and_no_others(focus, miss):
         costs={"crack": {"*": 70, "fine": 9}, "fine": {"stain": 4}, "*": {"stain": 30, "crack": 6}}
     )
     after = focus.repriced(before, 5, miss=miss, exclusive=True)
-    after.check(CLASSES, "single-label")
+    after.check(CLASSES, TASKS["single-label"].exclusive_classes)
     sought = np.array([(name == focus.name) != focus.others for name in CLASSES])
     moved = np.outer(sought, ~sought) if miss else np.outer(~sought, sought)
     expected = np.where(moved, 5, CostMatrix(before.costs, CLASSES).table)
@@ -184,4 +185,6 @@ def test_the_settings_that_are_shown_can_be_given_back():
 )
 def test_a_slip_in_the_settings_is_explained(setting, task, words):
     with pytest.raises(InputError, match=words):
-        resolve(parse_assignments([f"decision.{setting}"])).decision.check(CLASSES, task)
+        resolve(parse_assignments([f"decision.{setting}"])).decision.check(
+            CLASSES, TASKS[task].exclusive_classes
+        )

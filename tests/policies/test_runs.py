@@ -5,7 +5,7 @@ import pytest
 
 import nestling
 from nestling.core.storage.layout import RunKeys, S3Uri
-from nestling.core.tasks import TASKS
+from nestling.core.tasks.task import TASKS
 from nestling.pipeline.operations.prune import prune
 from nestling.pipeline.release import decisions
 from nestling.pipeline.review.evidence import Evidence

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nestling.core.tasks import TASKS
+from nestling.core.tasks.task import TASKS
 from nestling.serving.card import Calibration, Card, ModelError
 from nestling.serving.classifier import Classifier
 from nestling.serving.command import main

@@ -8,7 +8,7 @@ from sklearn import metrics
 from nestling.core.dataset.splits import DatasetRow, Span
 from nestling.core.gate.verdict import judge
 from nestling.core.settings.schema import GateSettings
-from nestling.core.tasks import TASKS
+from nestling.core.tasks.task import TASKS
 from nestling.serving.tasks.multi_label import TagAnswers
 from training.tasks.multi_label.evaluation import EVALUATOR
 

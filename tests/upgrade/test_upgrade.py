@@ -186,7 +186,9 @@ def test_a_new_run_is_approved_and_version_1_returns(before, upgraded):
     def nestling(*arguments):
         return upgraded(*arguments, "--project", PROJECT, cwd=before.folder)
 
-    run = nestling("run", write_shapes(before.folder / "most", range(28)), "--set", "release.max_drift=0.02")
+    run = nestling(
+        "run", write_shapes(before.folder / "most", range(28)), "--set", "release.max_probability_change=0.02"
+    )
     assert (run["status"], run["version"], run["baseline"]) == ("registered", 4, 1)
     earlier, now = upgraded.splits(before.runs["tuned"]), upgraded.splits(run["id"])
     # An old test image that has a relative in train does not move either. It is reported, and not scored.

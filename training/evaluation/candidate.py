@@ -12,8 +12,8 @@ import onnx
 
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary
 from nestling.core.storage.archives import as_tar, as_tar_gz
-from nestling.core.tasks import TASKS as CORE_TASKS
 from nestling.core.tasks.documents import BasePrediction, KnownAnswers, KnownImage
+from nestling.core.tasks.task import TASKS as CORE_TASKS
 from nestling.serving.answers import Answers
 from nestling.serving.card import ModelError
 from nestling.serving.engines import ORIGINAL_FILE

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from nestling.analysis.arrays import Indices
 from nestling.core.models.selection import HeadName, HeadTrial, describe_heads
-from nestling.core.tasks import TASKS
+from nestling.core.tasks.task import TASKS
 from nestling.serving.outputs import FEATURES
 from training.diagnostics.history import TrainingHistory
 from training.heads.data import FeatureSet

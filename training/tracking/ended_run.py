@@ -16,7 +16,7 @@ from nestling.core.runs.run import Run
 from nestling.core.runs.steps import JobRef
 from nestling.core.runs.tracking import TrackJobSpec
 from nestling.core.storage.layout import RunKeys
-from nestling.core.tasks import TASKS
+from nestling.core.tasks.task import TASKS
 from training.context import JobContext, say
 from training.tracking import journal
 from training.tracking.artifacts import evaluation_metrics, save_model, write_evaluation

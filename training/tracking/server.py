@@ -20,14 +20,14 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
 import mlflow
 
 from nestling.aws.clients import Clients
-from nestling.core.settings.schema import Tracking
+from nestling.core.settings.schema import TrackingSettings
 
 __all__ = ["artifact_root", "connect", "mlflow"]
 
 _SQLITE = "sqlite:///"
 
 
-def connect(clients: Clients, uri: str, settings: Tracking) -> mlflow.MlflowClient:
+def connect(clients: Clients, uri: str, settings: TrackingSettings) -> mlflow.MlflowClient:
     if settings.token_secret:
         token = (
             clients["secretsmanager"].get_secret_value(SecretId=settings.token_secret)["SecretString"].strip()

@@ -17,7 +17,7 @@ from nestling.analysis.splits.families import families_of
 from nestling.core.dataset.patches import features_key
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, SplitName
 from nestling.core.errors import NestlingError
-from nestling.core.tasks import TASKS
+from nestling.core.tasks.task import TASKS
 from nestling.core.traffic.documents import (
     CheckedImage,
     DriftCheck,

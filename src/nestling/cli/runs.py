@@ -26,8 +26,8 @@ from nestling.client.runs import RunDetails
 from nestling.core.dataset.rows import Suspect
 from nestling.core.dataset.splits import SplitName
 from nestling.core.models.selection import BackboneSelection, HeadTrial, ModelSelection
+from nestling.core.tasks.task import measure_of
 from nestling.core.tasks.text import TASK_TEXTS, TaskText, percent
-from nestling.core.wording import measure_of
 
 SHOWN = 10
 

@@ -10,8 +10,8 @@ from nestling.cli.options import Assignments, OutputFolder, Project, VersionNumb
 from nestling.cli.tables import table
 from nestling.client.compiling import Compiled
 from nestling.client.progress import bullets, status
+from nestling.core.tasks.task import measure_of
 from nestling.core.tasks.text import percent
-from nestling.core.wording import measure_of
 
 Comment = Annotated[str, typer.Option("--comment", "-m", help="Why. It is kept with the decision.")]
 

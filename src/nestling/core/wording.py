@@ -1,8 +1,6 @@
 """How names and figures are written where people read them."""
 
-from collections.abc import Iterable, Sequence
-
-from nestling.core.tasks import TASKS, TaskName
+from collections.abc import Sequence
 
 
 def join_few(items: Sequence[str], most: int = 10) -> str:
@@ -32,9 +30,3 @@ def figure_name(key: str) -> str:
 def figure_title(key: str) -> str:
     name = figure_name(key)
     return name[0].upper() + name[1:]
-
-
-def measure_of(tasks: Iterable[TaskName | None]) -> str:
-    """The heading for the headline figures of runs or versions of these tasks."""
-    measures = {TASKS[task].evaluation.measure for task in tasks if task}
-    return " or ".join(sorted(measures)) or "accuracy"

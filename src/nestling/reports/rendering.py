@@ -10,7 +10,8 @@ from typing import Any
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from nestling.core.wording import figure_name, figure_title, format_cost, measure_of
+from nestling.core.tasks.task import measure_of
+from nestling.core.wording import figure_name, figure_title, format_cost
 
 STATIC = Path(__file__).parent / "static"
 STYLES = ("base.css", "parts.css", "evidence.css")

@@ -19,7 +19,7 @@ from nestling.core.gate.rules import guarantee_refusal
 from nestling.core.models.policy import HeldOutSet
 from nestling.core.settings.decision import DecisionSettings, nearest
 from nestling.core.storage.layout import RunKeys
-from nestling.core.tasks import TASKS
+from nestling.core.tasks.task import TASKS
 from nestling.pipeline.review.views import View
 from nestling.serving.policies import Mask
 
@@ -50,7 +50,7 @@ class TradeOff:
         cls, fitter: PolicyFitter, decision: DecisionSettings, positive: PositiveClass | None = None
     ) -> Self:
         classes = fitter.about.classes
-        decision.check(classes, fitter.about.task)
+        decision.check(classes, TASKS[fitter.about.task].exclusive_classes)
         if positive and positive.name not in classes:
             raise InputError(
                 f"There is no class {positive.name!r}. Did you mean {nearest(positive.name, classes)!r}?"

@@ -13,7 +13,7 @@ from nestling.analysis.thresholds.precision import RiskCurve, risk_curve
 from nestling.core.gate.statistics import rounded_up
 from nestling.core.models.policy import HeldOutSet, PolicyScores, PrecisionGuarantee
 from nestling.core.settings.decision import DecisionSettings
-from nestling.core.tasks import TASKS
+from nestling.core.tasks.task import TASKS
 from nestling.serving.answers import Answers
 from nestling.serving.images import Floats
 from nestling.serving.policies import CostModel, Doubles, Policy, log_probabilities

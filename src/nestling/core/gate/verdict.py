@@ -17,8 +17,8 @@ from nestling.core.gate.rules import (
 from nestling.core.gate.statistics import GROWTHS, Estimate, rounded_up, wilson_interval
 from nestling.core.models.policy import PolicyReport
 from nestling.core.settings.schema import GateSettings
-from nestling.core.tasks import TASKS
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation
+from nestling.core.tasks.task import TASKS
 from nestling.core.wording import constant_answer, format_cost
 
 Question = tuple[float, str]

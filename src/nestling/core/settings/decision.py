@@ -9,7 +9,6 @@ from pydantic import AfterValidator, Field
 
 from nestling.core.errors import InputError
 from nestling.core.settings.sections import Section
-from nestling.core.tasks import TASKS, TaskName
 
 ANY = "*"
 # An endpoint holds the cost of every pair of classes, and weighs them all for each image.
@@ -46,9 +45,11 @@ class DecisionSettings(Section):
         ]
         return costs + ([f"decision.min_precision={self.min_precision:.12g}"] if self.min_precision else [])
 
-    def check(self, classes: Collection[str], task: TaskName) -> None:
-        """Raises InputError if a cost names no class, prices a right answer, or does not suit the task."""
-        exclusive = TASKS[task].exclusive_classes
+    def check(self, classes: Collection[str], exclusive: bool) -> None:
+        """Refuse a cost that names no class, prices a right answer, or does not suit the task.
+
+        `exclusive` says that an image has exactly one of the classes.
+        """
         if self.costs and exclusive and len(classes) > MAX_CLASSES:
             raise InputError(
                 f"decision.costs works with up to {MAX_CLASSES:,} classes, and there are {len(classes):,}."

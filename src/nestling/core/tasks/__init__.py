@@ -6,10 +6,7 @@ A task's code lies in folders named after it: `core/tasks/<task>/`, `training/ta
 
 from collections.abc import Iterator, Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, get_args
-
-if TYPE_CHECKING:
-    from nestling.core.tasks.task import Task
+from typing import Literal, TypeVar, cast, get_args
 
 TaskName = Literal["single-label", "multi-label"]
 TASK_NAMES: tuple[TaskName, ...] = get_args(TaskName)
@@ -39,6 +36,3 @@ class ByTask(Mapping[TaskName, Part]):
 
     def __len__(self) -> int:
         return len(TASK_NAMES)
-
-
-TASKS: "ByTask[Task[Any]]" = ByTask("nestling.core.tasks.{}", "TASK")

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from nestling.core.gate.rules import GateCheck
 from nestling.core.settings.schema import GateSettings
-from nestling.core.tasks import TaskName
+from nestling.core.tasks import ByTask, TaskName
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
 
 Evaluated = TypeVar("Evaluated", bound=BaseEvaluation)
@@ -43,3 +43,12 @@ class Task(ABC, Generic[Evaluated]):
         self, recorded: Mapping[str, float], answer: list[str] | None, prediction: Mapping[str, Any]
     ) -> str | None:
         """How an endpoint's prediction departs from a known image's probabilities and answer, if it does."""
+
+
+TASKS: ByTask[Task[Any]] = ByTask("nestling.core.tasks.{}", "TASK")
+
+
+def measure_of(tasks: Iterable[TaskName | None]) -> str:
+    """The heading for the headline figures of runs or versions of these tasks."""
+    measures = {TASKS[task].evaluation.measure for task in tasks if task}
+    return " or ".join(sorted(measures)) or "accuracy"

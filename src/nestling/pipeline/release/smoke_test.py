@@ -10,8 +10,8 @@ from nestling.aws.endpoints import Endpoints, EndpointState
 from nestling.core.errors import NestlingError, NotFoundError
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import S3Uri
-from nestling.core.tasks import TASKS
 from nestling.core.tasks.documents import KnownAnswers
+from nestling.core.tasks.task import TASKS
 from nestling.core.traffic.captures import RELEASE_CHECK
 from nestling.pipeline.release import endpoint
 from nestling.pipeline.release.deployment import Deployment

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from nestling.core.errors import NestlingError, NotFoundError
 from nestling.core.runs.steps import ADVANCE, Failure, Transition
 from nestling.core.storage.formats import DamagedError
-from nestling.core.tasks import TASKS
+from nestling.core.tasks.task import TASKS
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep, drive
 from nestling.pipeline.jobs.requests import Request
 from nestling.pipeline.jobs.verify import VerifyJob

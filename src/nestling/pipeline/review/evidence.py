@@ -13,9 +13,9 @@ from nestling.core.settings import Settings, flatten
 from nestling.core.settings.schema import GateSettings
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import ProjectKeys, RunKeys
-from nestling.core.tasks import TASKS
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
 from nestling.core.tasks.review import REVIEWS
+from nestling.core.tasks.task import TASKS
 from nestling.pipeline.review import views
 from nestling.pipeline.review.views import View
 from nestling.pipeline.services import Services

@@ -9,9 +9,10 @@ from nestling.core.history import RegisteredVersion
 from nestling.core.models.evaluations import SetDetails, SetKeys, SetResult, SetSubset
 from nestling.core.models.policy import PolicyReport
 from nestling.core.results import Result
-from nestling.core.tasks import TASKS, TaskName
+from nestling.core.tasks import TaskName
 from nestling.core.tasks.documents import BaseEvaluation
 from nestling.core.tasks.review import REVIEWS
+from nestling.core.tasks.task import TASKS
 from nestling.pipeline.review.views import EvaluationSummary, View
 
 LISTED_PROBLEMS = 100

@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field, FiniteFloat, StringConstraints, Validatio
 from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE, DiagnosticsReport
 from nestling.core.runs.run import Run
 from nestling.core.storage.documents import Document
-from nestling.core.tasks import TASKS, TaskName
+from nestling.core.tasks import TaskName
+from nestling.core.tasks.task import TASKS
 from nestling.pipeline.review.views import View
 from nestling.pipeline.services import Services
 from nestling.pipeline.train.training import training_outputs

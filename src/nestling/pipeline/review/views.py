@@ -15,7 +15,8 @@ from nestling.core.results import Result, ResultList, WorkResult
 from nestling.core.runs import run as stored
 from nestling.core.runs.run import RunFields
 from nestling.core.runs.steps import Step
-from nestling.core.tasks import TASKS, TaskName
+from nestling.core.tasks import TaskName
+from nestling.core.tasks.task import TASKS
 from nestling.pipeline.release.endpoint import live_release
 from nestling.pipeline.services import Services
 

@@ -13,7 +13,7 @@ from nestling.core.runs.run import Plan, Run
 from nestling.core.storage import released
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import RunKeys
-from nestling.core.tasks import TASKS
+from nestling.core.tasks.task import TASKS
 from nestling.pipeline.jobs.requests import Request
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services

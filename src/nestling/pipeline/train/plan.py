@@ -18,8 +18,8 @@ from nestling.core.settings import Settings
 from nestling.core.settings.schema import ModelSettings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri, is_uploaded_image
-from nestling.core.tasks import TASKS
 from nestling.core.tasks.project import ProjectTask, announcement, require_task
+from nestling.core.tasks.task import TASKS
 from nestling.pipeline.dataset import manifests
 from nestling.pipeline.jobs import code
 from nestling.pipeline.release import decisions
@@ -74,7 +74,9 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
     bucket.write(keys.data_report, report)
     report.check(settings.dataset.max_bad_share)
     _check_classes(run, rows)
-    settings.decision.check({label for row in rows for label in row.labels}, run.task)
+    settings.decision.check(
+        {label for row in rows for label in row.labels}, TASKS[run.task].exclusive_classes
+    )
     bucket.write_lines(keys.rows, Row, rows)
 
     prefix = code.publish(bucket)

@@ -18,6 +18,7 @@ from nestling.core.storage import layout, names
 from nestling.core.storage.archives import digest
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import ProjectKeys, RunKeys
+from nestling.core.tasks.task import TASKS
 from nestling.pipeline.dataset import manifests
 from nestling.pipeline.jobs import code
 from nestling.pipeline.services import Services
@@ -58,7 +59,9 @@ def only_judging(changes: Layer) -> Layer:
 def upload(services: Services, run: Run, decision: DecisionSettings, others: Layer | None = None) -> Upload:
     """Upload the manifest whose event starts the run. `others` may set how that is judged."""
     bucket, source = services.bucket, _usable(services, run)
-    decision.check(bucket.read(RunKeys(source.id).summary, DatasetSummary).classes, source.task)
+    decision.check(
+        bucket.read(RunKeys(source.id).summary, DatasetSummary).classes, TASKS[source.task].exclusive_classes
+    )
     overrides = merge({"format": 1}, only_judging(others or {})) | {"decision": decision.model_dump()}
     overrides_key = f"{layout.OVERRIDES}{digest(overrides)}.toml"
     bucket.put(overrides_key, tomli_w.dumps(overrides).encode())
@@ -76,7 +79,9 @@ def make_plan(services: Services, run: Run, named: str) -> Plan:
     asked = only_judging(manifests.overrides(services, run.manifest)[0])
     overrides = merge(earlier.overrides | {"decision": {}}, asked)
     settings = frozen.settings if frozen else _settings(services, earlier, overrides)
-    settings.decision.check(bucket.read(RunKeys(source.id).summary, DatasetSummary).classes, source.task)
+    settings.decision.check(
+        bucket.read(RunKeys(source.id).summary, DatasetSummary).classes, TASKS[source.task].exclusive_classes
+    )
     own = {
         "run": run.id,
         "manifest": run.manifest,

@@ -13,7 +13,7 @@ from nestling.core.runs.hyperparameters import encode
 from nestling.core.runs.run import Run
 from nestling.core.runs.steps import JobKind
 from nestling.core.storage.layout import RunKeys, S3Uri
-from nestling.core.tasks import TASKS
+from nestling.core.tasks.task import TASKS
 from nestling.pipeline.jobs.requests import Request, channel, metric_definition
 from nestling.pipeline.train import records
 from nestling.pipeline.train.run_job import RunJob

@@ -14,7 +14,7 @@ from nestling.core.settings.tuning import Space, default_ranges
 from nestling.core.storage.archives import digest
 from nestling.core.storage.documents import Document
 from nestling.core.storage.layout import RunKeys, S3Uri
-from nestling.core.tasks import TASKS
+from nestling.core.tasks.task import TASKS
 from nestling.pipeline.jobs.driver import JobFailedError
 from nestling.pipeline.jobs.requests import METRICS, Request
 from nestling.pipeline.services import Services

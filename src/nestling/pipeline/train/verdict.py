@@ -9,7 +9,7 @@ from nestling.core.runs.run import Plan, Run
 from nestling.core.runs.steps import ADVANCE, Failure, Transition, poll_seconds
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import RunKeys
-from nestling.core.tasks import TASKS
+from nestling.core.tasks.task import TASKS
 from nestling.pipeline.jobs.wheels import trained_container
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
