@@ -83,5 +83,7 @@ class Project(
             overrides = submit.upload_local_files(services.bucket, overrides)
             with self._session.progress.counting("Uploading", len(reading.examples)) as count:
                 examples = submit.upload_images(services.bucket, self.name, reading.examples, count)
-        upload = submit.upload_manifest(services.bucket, self.name, name, examples, overrides, force=force)
+        upload = submit.upload_manifest(
+            services.bucket, self.name, name, examples, overrides, force=force, report=reading.report(name)
+        )
         return conclude(services, await_run(services, upload), wait, self._session.progress)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import astuple
 
 from nestling.core.dataset.renames import renamed
-from nestling.core.dataset.rows import DataReport, Problem, Row
+from nestling.core.dataset.rows import DataReport, Row
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import InputError
 from nestling.core.labels.reading import Reading
@@ -50,9 +50,7 @@ def evaluate(
 ) -> SetKeys:
     """Run the job to its end. The reading's images must be in S3."""
     bucket, report, share = services.bucket, DataReport(), settings.dataset.max_bad_share
-    report.add(
-        Problem(kind="skipped", manifest=source, line=s.line, message=s.reason) for s in reading.skipped
-    )
+    report.include(reading.report(source))
     rows = with_etags(services, _rows(source, reading, _namer(services, run, settings)), report)
     report.check(share)
     spec = SetJobSpec(

@@ -15,7 +15,7 @@ from nestling.core.storage.documents import Document
 from nestling.core.storage.layout import is_uploaded_image
 
 MAX_LISTED = 10_000
-BAD_IMAGES = ("missing", "denied", "unreadable")
+UNUSABLE = ("skipped", "missing", "denied", "unreadable")
 
 
 @dataclass(slots=True, kw_only=True)
@@ -95,6 +95,12 @@ class DataReport(Document):
                 self.problems.append(problem)
         self.counts = dict(counts)
 
+    def include(self, other: "DataReport") -> None:
+        """Adds another report's problems, with those that it only counted."""
+        totals = Counter(self.counts) + Counter(other.counts)
+        self.add(other.problems)
+        self.counts = dict(totals)
+
     def summary(self) -> list[str]:
         """The warnings, and one line for each kind of problem, with its first case."""
         first = {problem.kind: problem for problem in reversed(self.problems)}
@@ -104,14 +110,16 @@ class DataReport(Document):
         ]
 
     def check(self, max_bad_share: float) -> None:
-        bad = sum(self.counts.get(kind, 0) for kind in BAD_IMAGES)
-        if bad and (bad == self.images or bad / self.images > max_bad_share):
-            problems = [problem for problem in self.problems if problem.kind in BAD_IMAGES]
+        """Refuses the data if too many of its rows were skipped, or name an image that cannot be used."""
+        bad = sum(self.counts.get(kind, 0) for kind in UNUSABLE)
+        total = self.images + self.counts.get("skipped", 0)
+        if bad and (bad == total or bad / total > max_bad_share):
+            problems = [problem for problem in self.problems if problem.kind in UNUSABLE]
             again = "upload the manifest again"
-            if any(is_uploaded_image(problem.uri or "") for problem in problems):
+            if any(p.kind == "skipped" or is_uploaded_image(p.uri or "") for p in problems):
                 again = "use `nestling run` again. A retry uploads nothing, so it would not see your changes"
             raise InputError(
-                f"{bad} of {self.images} images ({bad / self.images:.1%}) cannot be used, and "
+                f"{bad} of {total} images ({bad / total:.1%}) cannot be used, and "
                 f"dataset.max_bad_share allows {max_bad_share:.1%}. Mend or remove them, then {again}.\n"
                 + "\n".join(map(str, problems[:3]))
             )

@@ -135,7 +135,7 @@ def read_class_folders(root: Path, files: list[Parts], source: LabelSource) -> R
             else:
                 reason = place.reason if place else "is not in a class folder"
             passed_over.append(PassedOver(path, reason))
-            yield Skipped(line, f"{quoted(path)} {reason}")
+            yield Skipped(line, f"{quoted(path)} {reason}", harmless=True)
 
     _warn(classes, files, source)
     return replace(collect(rows(), source, str(root)), passed_over=passed_over)

@@ -164,7 +164,7 @@ class _Collector:
 
     def _skip_repeat(self, row: Example, first: Example) -> None:
         reason = f"repeats the image and class of line {first.line}, so it counts once"
-        self._skipped.append(Skipped(row.line, reason))
+        self._skipped.append(Skipped(row.line, reason, harmless=True))
 
     def _skip_conflicts(self, rows: list[Example], fields: tuple[str, ...]) -> bool:
         for name in fields if len(rows) > 1 else ():

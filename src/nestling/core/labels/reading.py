@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 from nestling.core.dataset.examples import Example
+from nestling.core.dataset.rows import DataReport, Problem
 from nestling.core.dataset.splits import SPLITS, SplitName
 from nestling.core.errors import InputError
 from nestling.core.settings.schema import LabelSettings
@@ -22,6 +23,8 @@ class Skipped:
 
     line: int
     reason: str
+    harmless: bool = False
+    """No labelled image is lost, as with a repeated row, so `dataset.max_bad_share` does not count it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +65,18 @@ class Reading:
         """How many images the source itself puts in each split."""
         counts = Counter(example.split for example in self.examples)
         return {split: counts[split] for split in SPLITS if counts[split]}
+
+    def report(self, name: str) -> DataReport:
+        """The warnings, the skipped rows and the files passed over, as the start of a data report."""
+        report = DataReport(images=len(self.examples), warnings=list(self.warnings))
+        report.add(
+            Problem(kind="ignored" if s.harmless else "skipped", manifest=name, line=s.line, message=s.reason)
+            for s in self.skipped
+        )
+        told = {row.reason for row in self.skipped}  # A class folder's files are its rows too.
+        if files := [f.path for f in self.passed_over if f"{quoted(f.path)} {f.reason}" not in told]:
+            report.warnings.append(f"These files of {name} were passed over: {listed(files)}.")
+        return report
 
 
 @dataclass(frozen=True, slots=True)

@@ -137,7 +137,7 @@ class _TableReader:
         self._source.count_row()
         layout = self._layout
         if cells == layout.header:
-            return Skipped(line, "repeats the header")
+            return Skipped(line, "repeats the header", harmless=True)
         cells = cells + [""] * (len(layout.names) - len(cells))
         ref = cells[layout.image]
         no_path = layout.images_have_suffixes and not is_reference(ref) and not _is_path(ref)

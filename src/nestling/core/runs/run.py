@@ -23,6 +23,8 @@ from nestling.core.tasks import DEFAULT_TASK, TaskName
 # The S3 metadata by which one upload changes its own run.
 OVERRIDES_METADATA = "nestling-overrides"
 FORCE_METADATA = "nestling-force"
+# It names the data report on the source that `nestling run` read, and rewrote as this manifest.
+READING_METADATA = "nestling-reading"
 # It names the run whose model this one gives another policy.
 MODEL_METADATA = "nestling-model-of"
 

@@ -34,6 +34,11 @@ class S3Uri(NamedTuple):
         return f"s3://{self.bucket}/{self.key}"
 
 
+def source_report(digest: str) -> str:
+    """It lies beside the overrides, which whoever uploads a manifest may write."""
+    return f"{OVERRIDES}{digest}.report.json"
+
+
 def backbone(key: str) -> str:
     return f"cache/backbones/{key}/"
 

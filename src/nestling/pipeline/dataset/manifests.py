@@ -4,12 +4,19 @@ from collections.abc import Collection, Iterator
 
 from nestling.aws.label_store import S3Store
 from nestling.core.dataset.renames import renamed
-from nestling.core.dataset.rows import DataReport, Problem, Row
+from nestling.core.dataset.rows import DataReport, Row
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.labels.classes import similar_classes
 from nestling.core.labels.files import read_labels
 from nestling.core.labels.reading import LIMITS, Reading, task_of
-from nestling.core.runs.run import FORCE_METADATA, MODEL_METADATA, OVERRIDES_METADATA, Run, Upload
+from nestling.core.runs.run import (
+    FORCE_METADATA,
+    MODEL_METADATA,
+    OVERRIDES_METADATA,
+    READING_METADATA,
+    Run,
+    Upload,
+)
 from nestling.core.settings import Layer, Settings, parse_toml
 from nestling.core.settings.schema import LabelSettings
 from nestling.core.storage import layout
@@ -61,14 +68,22 @@ def overrides(services: Services, upload: Upload) -> tuple[Layer, bool]:
     return parse_toml(services.bucket.open(key).read(), services.bucket.uri(key)), force
 
 
+def _source_report(services: Services, upload: Upload) -> DataReport:
+    """What reading the user's source warned of and skipped, where `nestling run` wrote the manifest."""
+    name = _metadata(services, upload).get(READING_METADATA)
+    return services.bucket.read(layout.source_report(name), DataReport) if name else DataReport()
+
+
 def gather(services: Services, run: Run, settings: Settings, report: DataReport) -> list[Row]:
     """Reads the run's dataset as rows, and records their task on the run."""
     fixed, name = services.projects.task(run.project), run.manifest.name
     reading = _read(services, run.manifest, labels_for(fixed, settings.labels))
     require_task(run.project, fixed, name, reading.task)
     run.task = reading.task
-    run.warn(*reading.warnings, *LABEL_RULES[reading.task].manifest_warnings(name, reading.examples))
-    report.add(Problem(kind="skipped", manifest=name, line=s.line, message=s.reason) for s in reading.skipped)
+    for found in (_source_report(services, run.manifest), reading.report(name)):
+        run.warn(*found.warnings)
+        report.include(found)
+    run.warn(*LABEL_RULES[reading.task].manifest_warnings(name, reading.examples))
     rows = _rows(run.manifest, reading)
     services.bucket.write_lines(RunKeys(run.id).labels, Row, rows)
     rows = _renamed(rows, settings.labels)

@@ -2,19 +2,23 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+import shutil
+from collections.abc import Callable, Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import BinaryIO
 
 import tomli_w
 
 from nestling.aws.bucket import Bucket
 from nestling.core.dataset.examples import Example
+from nestling.core.dataset.rows import DataReport
 from nestling.core.errors import InputError
 from nestling.core.labels.writing import manifest_line
 from nestling.core.models.backbones import WEIGHTS_FILE
-from nestling.core.runs.run import FORCE_METADATA, OVERRIDES_METADATA, Upload
+from nestling.core.runs.run import FORCE_METADATA, OVERRIDES_METADATA, READING_METADATA, Upload
 from nestling.core.settings import Layer, merge
 from nestling.core.storage import layout, names
 from nestling.core.storage.archives import digest
@@ -24,6 +28,7 @@ from nestling.pipeline.train import scripts
 
 # An uploaded manifest has whole URIs and says what each field is, whatever its source needed.
 _AS_WRITTEN = {"attribute": "", "images_root": "", "group": "", "separator": "", "task": "auto"}
+_IN_MEMORY_BYTES = 32 * 2**20
 
 
 def upload_images(
@@ -39,12 +44,12 @@ def upload_images(
             return example
         path = Path(example.uri)
         try:
-            key = f"{prefix}{_file_digest(path)}/{path.name}"
+            file = path.open("rb")
         except OSError:
             # The row stays, so that the run's data report lists it, by its line, with the other bad images.
             return replace(example, uri=bucket.uri(f"{prefix}{layout.NOT_FOUND}{path.as_posix()}"))
-        if key not in present:
-            bucket.upload(key, path)
+        with file:
+            key = _upload_by_digest(bucket, file, prefix, path.name, present)
         return replace(example, uri=bucket.uri(key))
 
     with ThreadPoolExecutor(8) as pool:
@@ -76,10 +81,9 @@ def upload_weights(bucket: Bucket, layer: Layer) -> Layer:
     path = path / WEIGHTS_FILE if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"model.weights: {path} does not exist. Name a folder that holds {WEIGHTS_FILE}.")
-    prefix = f"weights/{_file_digest(path)}/"
-    if not bucket.head(prefix + WEIGHTS_FILE):
-        bucket.upload(prefix + WEIGHTS_FILE, path)
-    return merge(layer, {"model": {"weights": bucket.uri(prefix)}})
+    with path.open("rb") as file:
+        key = _upload_by_digest(bucket, file, "weights/", WEIGHTS_FILE, set(bucket.keys("weights/")))
+    return merge(layer, {"model": {"weights": bucket.uri(key.removesuffix(WEIGHTS_FILE))}})
 
 
 def upload_manifest(
@@ -90,14 +94,18 @@ def upload_manifest(
     overrides: Layer,
     *,
     force: bool = False,
+    report: DataReport | None = None,
 ) -> Upload:
-    """Upload the manifest whose event starts the run."""
+    """Upload the manifest whose event starts the run. `report` is on the examples' source."""
     overrides = merge({"format": 1}, overrides, {"labels": _AS_WRITTEN})
     overrides_key = f"{layout.OVERRIDES}{digest(overrides)}.toml"
     bucket.put(overrides_key, tomli_w.dumps(overrides).encode())
     stem = re.sub(r"[^\w.-]+", "-", name.removesuffix(".manifest"))[:100]
     key = f"{ProjectKeys(names.check_project(project)).manifests}{now():%Y%m%dT%H%M%S}-{stem}.manifest"
     metadata = {OVERRIDES_METADATA: overrides_key, FORCE_METADATA: str(force).lower()}
+    if report and (report.counts or report.warnings):
+        metadata[READING_METADATA] = digest(report.model_dump(mode="json"))
+        bucket.write(layout.source_report(metadata[READING_METADATA]), report)
     version_id = bucket.put(key, _as_manifest(examples), Metadata=metadata)
     return Upload(project=project, bucket=bucket.name, key=key, version_id=version_id, time=now())
 
@@ -113,6 +121,13 @@ def _as_manifest(examples: Iterable[Example]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
 
 
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+def _upload_by_digest(bucket: Bucket, file: BinaryIO, prefix: str, name: str, present: Container[str]) -> str:
+    """Stores a file under its digest. A copy is hashed and sent, since the file itself may be changing."""
+    with SpooledTemporaryFile(_IN_MEMORY_BYTES) as copy:
+        shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        key = f"{prefix}{hashlib.file_digest(copy, 'sha256').hexdigest()[:16]}/{name}"
+        if key not in present:
+            copy.seek(0)
+            bucket.put(key, copy)
+    return key
