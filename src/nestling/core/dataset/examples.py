@@ -1,10 +1,26 @@
 """The record of a labelled image, which the label readers give and every later step uses or extends."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Annotated, Self, TypedDict
 
+from pydantic import AfterValidator, Field
+
 from nestling.core.dataset.splits import UNLESS_NONE, SplitName
+
+_NO_COLUMNS: dict[str, str] = {}
+
+
+def shared_columns(columns: Mapping[str, str]) -> dict[str, str]:
+    """One dictionary for all the examples with these cells, so that a million of them cost little."""
+    return _interned(tuple(columns.items())) if columns else _NO_COLUMNS
+
+
+@lru_cache(maxsize=16_384)
+def _interned(cells: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    return {sys.intern(name): sys.intern(value) for name, value in cells}
 
 
 class EncodedLabels(TypedDict):
@@ -34,6 +50,13 @@ class Example:
     """False where a model chose the labels and no person agreed."""
     tags: Annotated[tuple[str, ...] | None, UNLESS_NONE] = None
     """Sorted, and possibly empty. None for an image that has one class."""
+    columns: Annotated[
+        dict[str, str], AfterValidator(shared_columns), Field(exclude_if=lambda cells: not cells)
+    ] = field(default_factory=lambda: _NO_COLUMNS)
+    """The filled cells of the label file's other columns, such as a supplier, within the readers' `Limits`.
+
+    Examples share these dictionaries, so replace one instead of changing it.
+    """
 
     @property
     def labels(self) -> tuple[str, ...]:

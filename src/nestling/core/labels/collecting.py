@@ -1,15 +1,15 @@
 """The rules that every format shares: checked fields, one task, and one example for each image."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from nestling.core.dataset.examples import Example
+from nestling.core.dataset.examples import Example, shared_columns
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.splits import SplitName
 from nestling.core.labels.classes import ClassVocabulary, checked_name, placeholder_classes, similar_classes
 from nestling.core.labels.fields import normalised, split_of
-from nestling.core.labels.locating import UriResolver, heic_warnings
+from nestling.core.labels.locating import UriResolver, heic_warnings, is_writable
 from nestling.core.labels.reading import (
     LabelSource,
     NoLabelsError,
@@ -48,6 +48,7 @@ class _Collector:
         self._skipped: list[Skipped] = []
         self._attributes: set[str | None] = set()
         self._declared = True
+        self._kept = _KeptColumns(source)
 
     def add(self, row: RawRow | Skipped) -> None:
         if isinstance(row, Skipped):
@@ -68,6 +69,7 @@ class _Collector:
 
     def finish(self, locate: Locate | None) -> Reading:
         self._divide_cells()
+        self._kept.finish(self._rows)
         firsts, repeats = _by_image(locate(self._rows) if locate else self._rows)
         self._rows = []
         evidence = _task_evidence(firsts, repeats, declared=self._declared)
@@ -106,7 +108,8 @@ class _Collector:
             label = self._vocabulary.cell(row)
         elif not (label := "".join(self._vocabulary.names((row.label,), row))):
             raise UnusableRowError("has no label")
-        return Example(uri, label, row.line, group or None, split, row.confirmed, tags)
+        columns = self._kept.of(row.columns)
+        return Example(uri, label, row.line, group or None, split, row.confirmed, tags, columns)
 
     def _divide_cells(self) -> None:
         kept = []
@@ -192,6 +195,44 @@ class _Collector:
         if "labels." not in causes[0]:
             causes.append(locate)
         return f"{self._source.name} has no usable row. {' '.join(causes)}"
+
+
+class _KeptColumns:
+    """Chooses the cells that stay with each example, within the limits."""
+
+    def __init__(self, source: LabelSource) -> None:
+        self._source, self._limits = source, source.limits
+        self._values: dict[str, set[str]] = {}
+        self._dropped: set[str] = set()
+
+    def of(self, cells: Mapping[str, str]) -> dict[str, str]:
+        return shared_columns(
+            {name: cell for name, cell in cells.items() if cell and self._admit(name, cell)}
+        )
+
+    def _admit(self, name: str, cell: str) -> bool:
+        if not name or name in self._dropped or len(self._dropped) > self._limits.classes:
+            return False
+        values = self._values.setdefault(name, set())
+        if cell in values:
+            return True
+        values.add(cell)
+        if len(self._values) > self._limits.kept_columns or len(values) > self._limits.kept_values:
+            self._dropped.add(name)
+            del self._values[name]
+        elif max(len(name), len(cell)) <= self._limits.kept_length and is_writable(name + cell):
+            return True
+        values.remove(cell)
+        return False
+
+    def finish(self, rows: list[Example]) -> None:
+        if self._dropped:
+            for row in rows:
+                row.columns = shared_columns({n: c for n, c in row.columns.items() if n not in self._dropped})
+            self._source.warn(
+                f"Columns not kept with the images: {listed(sorted(self._dropped))}. The limits are "
+                f"{self._limits.kept_columns} columns, and {self._limits.kept_values:,} values in each."
+            )
 
 
 def _checked_split(text: str) -> SplitName | None:

@@ -80,7 +80,7 @@ class LabelStudioReader:
         ref = label_studio_reference(data.get(key, "").strip(), self._source)
         self._source.note(key, "image")
         row = RawRow(line, ref, "", min(self._controls, default=None), tags=answers.pop())
-        self._extras.fill(row, data, labelled=True)
+        self._extras.fill(row, {name: cell for name, cell in data.items() if name != key}, labelled=True)
         return row
 
     def _choices(self, line: int, annotation: dict[str, Any]) -> tuple[str, ...]:

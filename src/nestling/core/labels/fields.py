@@ -297,6 +297,8 @@ class ExtraFields:
         row.group = others[roles.group] if roles.group else ""
         row.split = others[roles.split] if roles.split else _flagged_split(roles.flags, others)
         row.confirmed = not roles.confirmed or is_confirmed(others[roles.confirmed])
+        named = roles.group if normalised(roles.group) != "group" else None  # Such as `patient`.
+        row.columns = {name: cell for name, cell in others.items() if name not in roles or name == named}
         if not self._known.issuperset(others):
             self._note_new_fields(others)
         for name, watch in self._watched.items():

@@ -303,9 +303,10 @@ def _merged_rows(
         for e in reading.examples:
             source.count_row()
             split = e.split or splits[path] or ""
-            yield RawRow(
-                before + e.line, e.uri, e.label, reading.attribute, e.group or "", split, e.confirmed, e.tags
+            raw = RawRow(
+                before + e.line, e.uri, e.label, reading.attribute, e.group or "", split, e.confirmed
             )
+            yield replace(raw, tags=e.tags, columns=e.columns)
         for row in reading.skipped:
             yield Skipped(before + row.line, f"{path} line {row.line}: {row.reason}")
         before += max(row.line for rows in (reading.examples, reading.skipped) for row in rows)

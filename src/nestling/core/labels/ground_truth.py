@@ -12,6 +12,8 @@ from nestling.core.labels.fields import as_text, is_confirmed, normalised
 from nestling.core.labels.reading import LabelSource, UnusableRowError, listed, quoted
 
 METADATA = "-metadata"
+# An example's other columns lie in one object, where no reader takes one for a label or a group.
+KEPT_COLUMNS = "nestling-columns"
 CLASSIFICATION = "groundtruth/image-classification"
 MULTI_LABEL = "groundtruth/image-classification-multilabel"
 _JOB_KEYS = {"type", "class-name", "class-map", "job-name", "human-annotated", "failure-reason"}

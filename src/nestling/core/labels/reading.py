@@ -1,7 +1,7 @@
 """What a reader gives, what it may read, and the ways in which it refuses a row or a file."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
@@ -90,6 +90,10 @@ class Limits:
     document_length: int = 50_000_000
     files: int = 2_000_000
     unpacked_bytes: int = 100 * 10**9
+    kept_columns: int = 20
+    kept_length: int = 200
+    kept_values: int = 100_000
+    """A column with more distinct values than this is not kept with the examples."""
 
 
 LIMITS = Limits()
@@ -116,6 +120,8 @@ class RawRow:
     """The label was typed into a cell, so it may be several tags, or be empty to say that there is none."""
     multi_label: bool = False
     """The record itself says that its task is multi-label."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The cells that are not its image, label, split or confirmation."""
 
 
 class UnusableRowError(Exception):

@@ -26,7 +26,13 @@ from nestling.core.labels.fields import (
     normalised,
     shapes_in,
 )
-from nestling.core.labels.ground_truth import METADATA, LabellingJobs, described_attributes, other_task
+from nestling.core.labels.ground_truth import (
+    KEPT_COLUMNS,
+    METADATA,
+    LabellingJobs,
+    described_attributes,
+    other_task,
+)
 from nestling.core.labels.locating import looks_like_image
 from nestling.core.labels.reading import LabelSource, RawRow, Skipped, UnusableRowError, listed, quoted
 from nestling.core.labels.text import json_values, require_text
@@ -175,6 +181,8 @@ class _RecordReader:
             self._source.note(name, "ignored")
         labelled = bool(attributes or self._source.attribute) or any(map(names_a_label, record))
         self._extras.fill(row, others, labelled=labelled)
+        if isinstance(kept := record.get(KEPT_COLUMNS), dict):
+            row.columns = {name: as_text(cell) for name, cell in kept.items()}
         return row
 
     def _chosen(self, record: dict[str, Any], attributes: list[str]) -> list[str]:
@@ -198,6 +206,7 @@ class _RecordReader:
         if len(candidates) != 1:
             raise UnusableRowError("has no label")
         row.attribute = candidates[0]
+        row.columns = {name: cell for name, cell in row.columns.items() if name != row.attribute}
         if not fill_labels(row, record[row.attribute], self._source):
             task = other_task(record[row.attribute]) or "other annotations"
             raise self._source.wrong_task(row.line, f"{quoted(row.attribute)} holds {task}")
@@ -208,6 +217,7 @@ class _RecordReader:
             self._ambiguity = self._ambiguity or self._source.ambiguous(row.line, flags)
         for key in flags:
             self._source.note(key, "class")
+        row.columns = {name: cell for name, cell in row.columns.items() if name not in flags}
         row.tags = tuple(key for key, marked in flags.items() if marked)
         self._defer(row)
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 
 from nestling.core.dataset.examples import Example
-from nestling.core.labels.ground_truth import CLASSIFICATION, MULTI_LABEL
+from nestling.core.labels.ground_truth import CLASSIFICATION, KEPT_COLUMNS, MULTI_LABEL
 from nestling.core.settings.schema import LabelSettings
 from nestling.core.storage.spreadsheets import as_csv
 
@@ -43,6 +43,7 @@ def manifest_line(
         },
         **({"group": example.group} if example.group is not None else {}),
         "split": example.split,
+        KEPT_COLUMNS: example.columns or None,
     }
     return json.dumps({key: value for key, value in row.items() if value is not None})
 
