@@ -97,7 +97,7 @@ class _PastSplits:
         for key in bucket.keys(keys.results):
             with suppress(*_UNREADABLE):
                 runs.add(bucket.read(key, RememberedRun).run)
-        return runs
+        return {run for run in runs if not bucket.head(RunKeys(run).origin)}  # Promoted ones split nothing.
 
     def _read(self, keys: RunKeys) -> None:
         bucket, groups = self._job.bucket, {}

@@ -149,7 +149,9 @@ def _reference(job: JobContext, predictor: Predictor) -> tuple[ImageSet, Mask]:
         patches = np.array(list(patches_of(job, rows, width, patches_from)), np.float16)
 
     dataset_classes = job.bucket.read(job.keys.summary, DatasetSummary).classes
-    stored = job.bucket.read_lines(job.keys.predictions, TASKS[job.plan.task].prediction)
+    stored = job.bucket.read_lines(
+        job.keys.own_test_predictions(job.plan.test_run), TASKS[job.plan.task].prediction
+    )
     predictions = list(islice(stored, tested))
     answered = [each.outcome().given for each in predictions]
     answered += [{dataset_classes[number] for number in row.numbers} for row in rows[tested:]]

@@ -45,6 +45,7 @@ COMMANDS = {
     "export": Command(
         "versions", "Versions", "Write a version, with a script that runs it without nestling."
     ),
+    "promote": Command("versions", "Versions", "Offer a version's very model to another project or stack."),
     "console": Command("pages", "Versions", "Open the review page."),
     "report": Command("runs", "Versions", "Write runs' evidence, or tuning charts, as one offline file."),
     "mlflow": Command("pages", "Versions", "Open MLflow, where every run is tracked."),

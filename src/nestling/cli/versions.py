@@ -7,6 +7,7 @@ import typer
 
 from nestling.cli.invocation import Invocation
 from nestling.cli.options import Assignments, OutputFolder, Project, VersionNumber, Wait, read_overrides
+from nestling.cli.runs import conclude
 from nestling.cli.tables import table
 from nestling.client.compiling import Compiled
 from nestling.client.progress import bullets, status
@@ -54,6 +55,21 @@ def releases(cli: Invocation, project: Project) -> None:
     rows = ((f"{t.astimezone():%Y-%m-%d %H:%M}", v, status(s), words) for t, v, s, words in sorted(events))
     listing = table(["time", "version", "event", ""], rows)
     cli.result(history, listing if events else "No decisions yet.")
+
+
+def promote(
+    cli: Invocation,
+    number: VersionNumber,
+    project: Project,
+    to: Annotated[str, typer.Option("--to", metavar="PROJECT", help="The project that is offered it.")],
+    to_stack: Annotated[
+        str | None, typer.Option("--to-stack", metavar="NAME", help="That project's stack, if another.")
+    ] = None,
+    wait: Wait = True,
+) -> None:
+    """Nothing is trained. That project's gate judges it, and it then awaits approval there."""
+    started = cli.project(project).promote(number, to, to_stack=to_stack, wait=wait)
+    conclude(started, wait, Invocation(cli.as_json, to_stack or cli.stack))
 
 
 def export(

@@ -11,6 +11,7 @@ from nestling.client.following import await_run
 from nestling.client.labelling import LabellingMethods
 from nestling.client.pages import MlflowMethods
 from nestling.client.predictions import PredictionMethods
+from nestling.client.promotion import PromotionMethods
 from nestling.client.runs import RunMethods, conclude
 from nestling.client.session import ProjectClient, translate_errors
 from nestling.client.sources import SourceMethods, read_and_report
@@ -50,6 +51,7 @@ class Project(
     VersionMethods,
     EvaluationMethods,
     ExportMethods,
+    PromotionMethods,
     PredictionMethods,
     LabellingMethods,
     MlflowMethods,

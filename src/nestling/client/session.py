@@ -56,6 +56,15 @@ class Session:
                 self._services = Services(clients, Stack.discover(clients, self.stack))
             return self._services
 
+    def reaching(self, other: "str | StackClient | None") -> "Session":
+        """The session for another stack, which is this one if that names no other."""
+        found = other._session if isinstance(other, StackClient) else None
+        found = found or (Session(other, self.progress, self._aws) if isinstance(other, str) else self)
+        is_same = found.stack == self.stack and (
+            found._aws is self._aws if self.stack else found.home == self.home
+        )
+        return self if is_same else found
+
 
 class StackClient:
     """The base of the methods that a connection has. A project has some of them too."""

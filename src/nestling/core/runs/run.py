@@ -25,7 +25,7 @@ OVERRIDES_METADATA = "nestling-overrides"
 FORCE_METADATA = "nestling-force"
 # It names the data report on the source that `nestling run` read, and rewrote as this manifest.
 READING_METADATA = "nestling-reading"
-# It names the run whose model this one gives another policy.
+# It names the run whose model this one gives another policy, or the copy of a promoted version.
 MODEL_METADATA = "nestling-model-of"
 
 
@@ -74,6 +74,18 @@ class Override(BaseModel):
     time: datetime
 
 
+class Origin(Document):
+    """The version that a promoted model came from."""
+
+    stack: str
+    project: str
+    version: int
+    run: str
+
+    def __str__(self) -> str:
+        return f"version {self.version} of project {self.project} in stack {self.stack}"
+
+
 class RunFields(BaseModel):
     """What users are shown of a run. Its stored record and `nestling.Run` both have these fields."""
 
@@ -114,6 +126,7 @@ class RunFields(BaseModel):
     """Why its version needs a person's approval, even where approval is automatic."""
     trained_by: str | None = None
     """The earlier run whose model this one judged again."""
+    promoted_from: Origin | None = None
     pruned: datetime | None = None
     """When `nestling prune` removed its model."""
     override: Override | None = None
@@ -202,6 +215,10 @@ class Plan(Document):
     """The backbone configurations that Select compares, by their keys. Empty if there is no choice."""
     live_pass: BackboneConfig | None = None
     """The live version's configuration, if it had the same preference."""
+    promoted: bool = False
+    """The model came whole from another project, so no policy is fitted to it."""
+    test_run: str | None = None
+    """The run on whose test images a promoted model is judged, if the project has its own."""
 
     @property
     def backbone_config(self) -> BackboneConfig:

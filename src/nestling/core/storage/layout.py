@@ -10,6 +10,7 @@ from nestling.core.storage.names import MANIFESTS, project_of
 
 OVERRIDES = "overrides/"
 PROJECTS = "projects/"
+PROMOTIONS = "promotions/"
 RUNS = "runs/"
 SCRIPTS = "scripts/"
 # Where a user's files lie within a training job's code.
@@ -135,6 +136,8 @@ class RunKeys:
         self.checkpoints = f"checkpoints/{run}/"
         self.evaluation = f"{prefix}evaluation/evaluation.json"
         self.predictions = f"{prefix}evaluation/predictions.jsonl.gz"
+        self.origin = f"{prefix}origin.json"
+        self.brought_predictions = f"{prefix}test/predictions.jsonl.gz"
         self.notable = f"{prefix}evaluation/notable.jsonl.gz"
         self.rivals = f"{prefix}evaluation/rivals.json"
         self.held_out = f"{prefix}evaluation/held-out.json"
@@ -142,6 +145,10 @@ class RunKeys:
         self.policy_model = f"{prefix}evaluation/policy/model.tar.gz"
         self.known = f"{prefix}evaluation/known.tar"
         self.neo_input = f"{prefix}evaluation/neo/model.tar.gz"
+
+    def own_test_predictions(self, test_run: str | None) -> str:
+        """The answers for the run's test split, though it may have been judged on that of `test_run`."""
+        return self.brought_predictions if test_run else self.predictions
 
     def split(self, split: SplitName, suffix: str) -> str:
         # The test split lies outside the training job's channel, so training cannot see it.

@@ -151,10 +151,13 @@ def _restart(services: Services, run: Run) -> Run:
 
 def _steps_to_redo(services: Services, run: Run) -> set[str]:
     """The steps that a retry must run again, though they had finished."""
-    for name in ("plan", "split", "train", "evaluate"):
+    # A promoted run has no job that could make its dataset or its model again.
+    for name in ("evaluate",) if run.promoted_from else ("plan", "split", "train", "evaluate"):
         if run.step(name).settled and has_lost_outputs(services, run, name):
             # What Split reads may have gone too, and the steps before it pass at once if it has not.
             return set(STEPS[0 if name == "split" else STEPS.index(name) :])
+    if run.promoted_from:
+        return set()
     if run.step("prepare").settled and not has_backbones(services.bucket, records.plan_of(services, run)):
         return {"prepare"}
     return set()

@@ -93,7 +93,7 @@ class Evaluate(RunJob):
     def collect(self, job: JobState) -> None:
         headline = self.bucket.read(self.keys.evaluation, TASKS[self.plan.task].evaluation).headline
         self.run.accuracy, self.run.interval = headline.value, (headline.low, headline.high)
-        if self.settings.decision.is_set:
+        if self.settings.decision.is_set and not self.plan.promoted:
             self.run.trained_model, self.run.model = (
                 self.run.as_trained,
                 self.bucket.uri(self.keys.policy_model),

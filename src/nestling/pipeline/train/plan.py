@@ -17,14 +17,14 @@ from nestling.core.runs.steps import ADVANCE, Failure, Transition
 from nestling.core.settings import Settings
 from nestling.core.settings.schema import ModelSettings
 from nestling.core.storage.archives import digest
-from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri, is_uploaded_image
+from nestling.core.storage.layout import PROMOTIONS, ProjectKeys, RunKeys, S3Uri, is_uploaded_image
 from nestling.core.tasks.project import ProjectTask, announcement, require_task
 from nestling.core.tasks.task import TASKS
 from nestling.pipeline.dataset import manifests
 from nestling.pipeline.jobs import code
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
-from nestling.pipeline.train import control, policies, records, scripts
+from nestling.pipeline.train import control, policies, promotion, records, scripts
 from nestling.pipeline.train.data import Process, weights_uri
 from nestling.pipeline.train.settings_checks import check_settings
 from nestling.pipeline.train.tuning import Tune
@@ -36,13 +36,19 @@ def run_step(services: Services, run: Run, caught: Failure | None) -> Transition
     step.begin()
     records.save(services, run)
     source = manifests.model_of(services, run.manifest)
-    plan, rows = (policies.make_plan(services, run, source), []) if source else make_plan(services, run)
+    is_promotion = bool(source and source.startswith(PROMOTIONS))
+    if source:
+        plan, rows = (promotion if is_promotion else policies).make_plan(services, run, source), list[Row]()
+    else:
+        plan, rows = make_plan(services, run)
     check_settings(services, plan.settings)
     if plan.settings.tuning.trials > 1 and not source:
         Tune(services, run, plan).check()
     _fix_task(services, run)
     earlier = None if plan.force else _same_as_earlier(services, plan)
-    if source:
+    if source and is_promotion:
+        promotion.take_over(services, run, source)
+    elif source:
         policies.borrow(services, run, plan, source, arrays=not earlier)
     elif not earlier:
         _estimate_cost(services, run, with_selection(services.bucket, plan), rows)

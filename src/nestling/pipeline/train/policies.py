@@ -25,6 +25,8 @@ from nestling.pipeline.services import Services
 from nestling.pipeline.train import records
 from nestling.pipeline.train.records import JUDGING, fingerprint
 
+# The settings that a model does not bring with it.
+PROJECT_SECTIONS = (*JUDGING, "tracking", "endpoint", "monitor")
 _BORROWED_STEPS = ("prepare", "process", "select", "reprocess", "split", "train")
 _OWN_FILES = ("run.json", "plan.json", "tuning.json")
 _OWN_FOLDERS = ("training/", "evaluation/", "tensorboard/", "debugger/", "tracking/")
@@ -88,6 +90,8 @@ def make_plan(services: Services, run: Run, named: str) -> Plan:
         "settings": settings,
         "overrides": overrides,
         "force": False,
+        "promoted": False,
+        "test_run": None,
         "code": code.publish(bucket),
         "fingerprint": fingerprint(earlier.model_fingerprint, settings),
     }
@@ -107,21 +111,27 @@ def borrow(services: Services, run: Run, plan: Plan, named: str, *, arrays: bool
     wanted = [name for name in files if not name.startswith((*_OWN_FILES, *_OWN_FOLDERS))]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda name: bucket.copy(theirs + name, ours + name), wanted))
+    inherit(run, source)
     run.model, run.trained_model, run.trained_by = source.as_trained, None, source.trainer
-    run.splits, run.families, run.recipe = source.splits, source.families, source.recipe
-    run.pixel_range = source.pixel_range
-    for name in _BORROWED_STEPS:
-        run.step(name).end("skipped" if source.step(name).status == "skipped" else "done", cached=True)
+    run.promoted_from = source.promoted_from
     if plan.settings.decision != services.projects.settings(run.project).decision:
         run.note(
             "Later runs take the project's own policy. To make this one that, use `nestling settings set`."
         )
 
 
+def inherit(run: Run, source: Run) -> None:
+    """Give a run the facts of another's dataset and model, and pass the steps that made them."""
+    run.splits, run.families, run.recipe = source.splits, source.families, source.recipe
+    run.pixel_range = source.pixel_range
+    for name in _BORROWED_STEPS:
+        run.step(name).end("skipped" if source.step(name).status == "skipped" else "done", cached=True)
+
+
 def _settings(services: Services, earlier: Plan, overrides: Layer) -> Settings:
     """What shaped the model stays as it was, and the policy is just what was asked for."""
     today = services.projects.run_settings(earlier.project, overrides)
-    sections = {name: getattr(today, name) for name in (*JUDGING, "tracking", "endpoint", "monitor")}
+    sections = {name: getattr(today, name) for name in PROJECT_SECTIONS}
     decision = resolve({"decision": overrides["decision"]}).decision
     return earlier.settings.model_copy(update=sections | {"decision": decision})
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 from nestling.core.errors import NestlingError
 from nestling.core.gate.verdict import judge
 from nestling.core.history import History, RegisteredVersion
-from nestling.core.runs.run import Plan, Run
+from nestling.core.runs.run import Origin, Plan, Run
 from nestling.core.runs.steps import ADVANCE, Failure, Transition, poll_seconds
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import RunKeys
+from nestling.core.tasks.documents import BaseEvaluation
 from nestling.core.tasks.task import TASKS
 from nestling.pipeline.jobs.wheels import trained_container
 from nestling.pipeline.release import decisions
@@ -26,11 +27,22 @@ def gate(services: Services, run: Run, caught: Failure | None) -> Transition:
     if evaluation.comparison is None and (hold := _uncompared(history)):
         verdict = replace(verdict, holds=(hold, *verdict.holds))
     run.reasons, run.held = verdict.reasons, list(verdict.holds)
+    if run.promoted_from:
+        run.reasons.append(_describe_promotion(run.promoted_from, evaluation))
     run.step("gate").begin()
     if verdict.passed:
         run.step("gate").end()
     records.save(services, run)
     return Transition(next="Gate", passed=verdict.passed)
+
+
+def _describe_promotion(origin: Origin, evaluation: BaseEvaluation) -> str:
+    if evaluation.on_target_images:
+        return f"It is {origin}, judged on those of this project's test images that it never learnt from."
+    return (
+        f"It is {origin}. This project has no test images that it never learnt from, so it was judged on the "
+        "test images that it brought."
+    )
 
 
 def _uncompared(history: History) -> str | None:
@@ -66,7 +78,7 @@ def register(services: Services, run: Run, caught: Failure | None) -> Transition
     plan = records.plan_of(services, run)
     if not records.has_model(services, run):
         raise NestlingError(f"{run.model} has been deleted. `nestling retry {run.id}` trains it again.")
-    if plan.settings.approval == "automatic" and not (run.override or run.held):
+    if plan.settings.approval == "automatic" and not (run.override or run.held or plan.promoted):
         return _register_and_approve(services, run, plan)
     return _registered(services, run, _add_version(services, run, plan))
 
@@ -110,6 +122,8 @@ def _add_version(services: Services, run: Run, plan: Plan) -> RegisteredVersion:
     assert run.model
     measure = TASKS[plan.task].evaluation.measure.replace(" ", "_")
     metadata = {"backbone": plan.backbone_config.backbone, measure: f"{run.accuracy:.4f}"}
+    if origin := run.promoted_from:
+        metadata["promoted_from"] = f"{origin.stack}/{origin.project}/{origin.version}"
     return services.registry.register(
         run.project,
         run.id,
