@@ -43,3 +43,12 @@ def test_the_readme_lists_every_page():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_architecture_page_names_files_that_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    paths = re.findall(r"`((?:\w+/)+(?:[\w.]+\.(?:py|yaml))?)`", page)
+    assert len(paths) > 30
+    assert [
+        p for p in paths if not any((top / p).exists() for top in (ROOT, ROOT / "src" / "nestling"))
+    ] == []
