@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from nestling import serving
+from nestling.core.models.redaction import redact_model
 from nestling.core.storage.archives import digest
 from nestling.core.tasks.documents import BaseEvaluation
 from nestling.core.tasks.review import REVIEWS
@@ -70,7 +71,7 @@ def _plot_confusion(matrix: dict[str, dict[str, int]], path: Path) -> None:
 
 
 def save_model(model: Path, destination: Path) -> None:
-    """Saves a model in MLflow's pyfunc format, which loads without nestling."""
+    """Saves a model in MLflow's pyfunc format, which loads without nestling. It redacts `model` first."""
     code = Path(serving.__file__).parent
     sources = sorted(code.rglob("*.py"))
     # Python imports a name once, so models made by different code must not share one.
@@ -81,7 +82,7 @@ def save_model(model: Path, destination: Path) -> None:
         mlflow.pyfunc.save_model(
             str(destination),
             loader_module=f"{name}.pyfunc",
-            data_path=str(model),
+            data_path=str(redact_model(model)),
             code_paths=[str(package)],
             mlflow_model=mlflow.models.Model(signature=_signature(Card.read(model))),
             pip_requirements=[f"{each}=={version(each)}" for each in _MODEL_REQUIREMENTS],

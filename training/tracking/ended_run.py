@@ -12,10 +12,12 @@ from nestling.aws.jobs import Jobs
 from nestling.aws.tuning.jobs import plain
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import NotFoundError
+from nestling.core.models.redaction import redact_text
 from nestling.core.runs.run import Run
 from nestling.core.runs.steps import JobRef
 from nestling.core.runs.tracking import TrackJobSpec
 from nestling.core.storage.layout import RunKeys
+from nestling.core.storage.sandbox import kept_copy
 from nestling.core.tasks.task import TASKS
 from training.context import JobContext, say
 from training.tracking import journal
@@ -33,7 +35,7 @@ class _TrainingJob:
     def __init__(self, job: JobContext, description: dict[str, Any], *, is_trial: bool) -> None:
         self._job, self._description, self.is_trial = job, description, is_trial
         self.name: str = description["TrainingJobName"]
-        self.model: str | None = description.get("ModelArtifacts", {}).get("S3ModelArtifacts")
+        self.model = kept_copy(description.get("ModelArtifacts", {}).get("S3ModelArtifacts", "")) or None
         self.started = milliseconds(description["CreationTime"])
         self.ended = milliseconds(description.get("TrainingEndTime") or description["CreationTime"])
         self.status = {"Completed": "FINISHED", "Failed": "FAILED"}.get(
@@ -107,7 +109,7 @@ def log_run(job: JobContext, spec: TrackJobSpec) -> None:
 def _tags(run: Run, spec: TrackJobSpec) -> dict[str, object]:
     tags = {
         "nestling.status": run.status,
-        "nestling.reasons": "\n".join(run.reasons),
+        "nestling.reasons": redact_text("\n".join(run.reasons)),
         "nestling.manifest": run.manifest.uri,
         "nestling.model": run.model,
         "nestling.reused": run.reused,

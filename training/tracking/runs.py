@@ -10,6 +10,7 @@ from pathlib import Path
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
+from nestling.core.models.redaction import redact_document, redact_text
 from nestling.core.runs.tracking import MlflowRunRef, TrackingKeys
 from nestling.core.settings import Settings, flatten
 from nestling.core.storage.archives import digest
@@ -77,6 +78,8 @@ class TrackedRun:
         self._client.log_artifact(self._id, str(path), folder)
 
     def log_folder(self, path: Path) -> None:
+        for log in filter(Path.is_file, (*path.rglob("*.log"), *path.rglob("FAILURE"))):
+            log.write_text(redact_text(log.read_text("utf-8", "replace")), "utf-8")
         self._client.log_artifacts(self._id, str(path))
 
     def reopen(self) -> None:
@@ -116,7 +119,8 @@ class MlflowRuns:
         run.log_tags(
             tracking.tags | named | {"nestling.run": self._run, "nestling.project": project_of(self._run)}
         )
-        run.log_params(flatten(self._settings.model_dump(mode="json", exclude={"format", "tracking"})))
+        settings = self._settings.model_dump(mode="json", exclude={"format", "tracking"})
+        run.log_params(flatten(redact_document(settings)))
 
     def trial(self, job: str, started: int | None = None) -> TrackedRun:
         parent, where = self.main.link, self._keys.trial(job)

@@ -3,6 +3,7 @@
 Importing this module does not import MLflow.
 """
 
+import math
 import os
 import sys
 import tarfile
@@ -142,7 +143,9 @@ class _JournalTracker(Tracker):
             self._append(JournalEntry(step=next(self._sample_steps), metrics=self._sample_host()))
 
     def _sample_and_send(self) -> None:
-        live = time.monotonic() + self._settings.live_after_seconds
+        # A user's script shares the job's role, which therefore reaches neither MLflow nor its token.
+        is_script = self._plan.settings.training.entry_point
+        live = math.inf if is_script else time.monotonic() + self._settings.live_after_seconds
         while time.monotonic() < live:
             if self._closing.wait(min(SEND_EVERY_SECONDS, live - time.monotonic())):
                 return

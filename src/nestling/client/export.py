@@ -9,6 +9,7 @@ from nestling.client.arguments import PathLike, empty_folder, version_number
 from nestling.client.session import ProjectClient, translate_errors
 from nestling.core.errors import InputError
 from nestling.core.history import RegisteredVersion, Release
+from nestling.core.models.redaction import redact_model
 from nestling.core.results import Result
 from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.pipeline.services import Services
@@ -59,6 +60,7 @@ class ExportMethods(ProjectClient):
             model, compiler = str(release.artifact), release.compiler
         with tarfile.open(fileobj=services.bucket.open(S3Uri.parse(model).key), mode="r|gz") as archive:
             archive.extractall(folder, filter=_as_a_new_file)
+        redact_model(folder)
         extras = {
             "predict.py": _SCRIPT,
             "requirements.txt": "".join(f"{name}=={installed(name)}\n" for name in _NEEDS).encode(),

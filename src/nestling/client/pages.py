@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -107,7 +108,9 @@ class MlflowMethods(StackClient):
 
     @translate_errors
     def mlflow(self, *, port: int = 0) -> MlflowPages:
-        """The pages of the stack's or project's MLflow server. A local database is served on loopback."""
+        """The pages of the stack's or project's MLflow server. A local database is served on loopback,
+        at an address that holds a secret.
+        """
         uri, url = (
             _locate(self._session.open(), self._scope)
             if self._session.stack or self._scope
@@ -116,13 +119,14 @@ class MlflowMethods(StackClient):
         if url:
             return MlflowPages(url=url, tracking_uri=uri)
         self._session.progress.note("Starting MLflow", "dim")
-        port, running = _free(port), ExitStack()
-        server = running.enter_context(_serving(uri, port, _variables(self._session)))
+        port, secret, running = _free(port), secrets.token_urlsafe(18), ExitStack()
+        server = running.enter_context(_serving(uri, port, secret, _variables(self._session)))
 
         def wait() -> None:
             raise NestlingError(f"MLflow stopped with status {server.wait()}.")
 
-        return MlflowPages(url=f"http://{LOOPBACK}:{port}", tracking_uri=uri).served_by(wait, running.close)
+        url = f"http://{LOOPBACK}:{port}/{secret}/"
+        return MlflowPages(url=url, tracking_uri=uri).served_by(wait, running.close)
 
 
 def api_url(services: Services, *, local: bool) -> str:
@@ -171,7 +175,7 @@ def _free(port: int) -> int:
 
 
 def _variables(session: Session) -> dict[str, str]:
-    """The shell's MLFLOW_ variables could move the server off loopback, or switch off its checks."""
+    """The shell's MLFLOW_ variables could switch off the server's checks."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")} | _QUIET
     if session.stack is None and laptop.is_up(session.home):  # Artifacts may lie in its bucket.
         return {
@@ -181,18 +185,22 @@ def _variables(session: Session) -> dict[str, str]:
 
 
 @contextmanager
-def _serving(uri: str, port: int, variables: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
-    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri, "--no-serve-artifacts"]
-    command += ["--host", LOOPBACK, "--port", str(port), "--workers", "1"]
+def _serving(
+    uri: str, port: int, secret: str, variables: dict[str, str]
+) -> Iterator[subprocess.Popen[bytes]]:
+    from nestling.console import mlflow_server
+
+    artifacts, variables = uri, variables | {mlflow_server.SECRET_VARIABLE: secret}
     if uri.startswith("sqlite:///"):
         database = Path(uri.removeprefix("sqlite:///"))
-        command += ["--default-artifact-root", str(database.with_name("artifacts"))]
+        artifacts = str(database.with_name("artifacts"))
         if not database.exists():
             _create_database(uri)
+    command = [sys.executable, "-m", mlflow_server.__name__, str(port), uri, artifacts]
     with tempfile.TemporaryFile() as log:
         server = subprocess.Popen(command, env=variables, stdout=log, stderr=log, start_new_session=True)
         try:
-            while not _answers(port):
+            while not _answers(port, secret):
                 if server.poll() is not None:
                     log.seek(0)
                     raise NestlingError(f"MLflow could not serve {uri}: {_last_line(log.read())}")
@@ -212,9 +220,9 @@ def _create_database(uri: str) -> None:
         raise NestlingError(f"{uri} cannot be created: {_last_line(done.stderr)}")
 
 
-def _answers(port: int) -> bool:
+def _answers(port: int, secret: str) -> bool:
     with suppress(OSError), closing(HTTPConnection(LOOPBACK, port, timeout=5)) as connection:
-        connection.request("GET", "/health")
+        connection.request("GET", f"/{secret}/health")
         return connection.getresponse().status == 200
     return False
 

@@ -1,4 +1,4 @@
-"""Keeping other sites in the same browser, and other users of the machine, out of the console.
+"""Keeping other sites in the same browser, and other users of the machine, out of the console and MLflow.
 
 The launch's secret is the first part of every path. A cookie would not do: browsers send it to every port
 of 127.0.0.1.
@@ -34,8 +34,11 @@ CHART_HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: WSGIApplication, port: int, secret: str) -> None:
-        self._app, self._secret = app, secret
+    def __init__(
+        self, app: WSGIApplication, port: int, secret: str, command: str = "console", programs: bool = False
+    ) -> None:
+        """`programs` lets a client that is no browser, and has the secret, do more than read."""
+        self._app, self._secret, self._command, self._programs = app, secret, command, programs
         self._hosts = (f"{HOST}:{port}", f"localhost:{port}")
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -49,8 +52,9 @@ class Guard:
         if host not in self._hosts:
             return f"The console answers only at {self._hosts[0]}."
         # Browsers name the origin of everything but a plain GET.
-        if origin != f"http://{host}" and (origin or request.method not in ("GET", "HEAD")):
+        needs_origin = not self._programs and request.method not in ("GET", "HEAD")
+        if origin != f"http://{host}" and (origin or needs_origin):
             return "The console answers only its own pages."
         if not hmac.compare_digest(secret.encode(), self._secret.encode()):
-            return "Open the address that `nestling console` printed. It is new at every launch."
+            return f"Open the address that `nestling {self._command}` printed. It is new at every launch."
         return None
