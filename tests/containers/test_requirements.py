@@ -63,11 +63,20 @@ def test_only_a_job_that_makes_models_installs_what_makes_them(job, monkeypatch)
 def test_a_job_that_embeds_on_a_gpu_host_installs_the_gpu_runtime_over_the_images_own(
     job, variables, expected, monkeypatch, tmp_path
 ):
-    assert bootstrap._installed("onnxruntime")  # As it is in SageMaker's image.
+    listing = (pins.HERE / "training-image.txt").read_text()
+    for name, version in re.findall(r"^([\w-]+)==(\S+)", listing, re.MULTILINE):
+        (info := tmp_path / f"{name.replace('-', '_')}-{version}.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
     (tmp_path / "nvidia-smi").touch(0o755)
+    monkeypatch.setattr("sys.path", [str(tmp_path)])  # The image's packages, in place of this environment's.
+    assert bootstrap._installed("onnxruntime")
     monkeypatch.setattr("os.environ", {"PATH": str(tmp_path), **variables})
     names = [pin.partition("==")[0] for pin in bootstrap.missing(pins.JOBS.read_text(), job)]
     assert [name for name in names if name.startswith("onnxruntime")] == expected
+
+
+def test_the_gpu_runtime_is_the_release_that_the_image_has_for_the_cpu():
+    assert bootstrap.GPU_RUNTIME.replace("-gpu", "") in (pins.HERE / "training-image.txt").read_text()
 
 
 def test_only_what_is_absent_is_installed_with_what_that_needs():

@@ -9,13 +9,18 @@ from nestling.core.models.backbones import BACKBONES, BackboneConfig
 from nestling.core.settings import resolve
 
 
-def test_a_backbones_key_names_the_cache_that_stacks_already_hold():
-    assert BackboneConfig().backbone_key() == "dinov2-small-439bb69e42"
+@pytest.mark.parametrize("name", ["dinov2-small", "dinov2-base", "resnet18", "resnet50"])
+def test_a_backbones_key_names_the_cache_that_stacks_already_hold(name):
+    assert BackboneConfig(backbone=name).backbone_key() == f"{name}-439bb69e42"
 
 
-def test_a_new_edition_of_a_backbone_does_not_reuse_the_old_ones_cache(monkeypatch):
+@pytest.mark.parametrize(
+    "change",
+    [{"edition": 99}, {"revision": "0" * 40}, {"repository": "a/b"}, {"mean": (0, 0, 0)}, {"std": (1, 1, 1)}],
+)
+def test_a_backbone_that_would_embed_differently_does_not_reuse_the_cache(monkeypatch, change):
     spec, current = BACKBONES["resnet18"], BackboneConfig(backbone="resnet18").backbone_key()
-    monkeypatch.setitem(BACKBONES, "resnet18", replace(spec, edition=spec.edition + 1))
+    monkeypatch.setitem(BACKBONES, "resnet18", replace(spec, **change))
     assert BackboneConfig(backbone="resnet18").backbone_key() != current
 
 

@@ -33,6 +33,8 @@ class Embedder:
     def __init__(self, backbone_dir: Path, config: BackboneConfig = DEFAULT_CONFIG) -> None:
         self.preprocessing = preprocessing_for(config)
         self._session = open_session(backbone_dir / GRAPH_FILE, gpu=True)
+        # ONNX Runtime falls back to the CPU without a word if CUDA cannot be loaded.
+        self.provider: str = self._session.get_providers()[0]
 
     def embed(self, pixels: Pixels) -> Floats:
         """The embedding of one image, as `images.resize` gives it."""

@@ -81,6 +81,7 @@ class _ImageProcessor:
         self._clients, self._patch_uris, self._range = job.clients, patch_uris, job.pixel_range
         job.bucket.download(layout.backbone_graph(job.plan.backbone_key), job.scratch / GRAPH_FILE)
         self._embedder = Embedder(job.scratch, job.plan.backbone_config)
+        print(f"Embedding with ONNX Runtime's {self._embedder.provider}", flush=True)
         self._vectors = [name for name in (EMBEDDING, FEATURES) if name in job.plan.backbone_config.outputs]
         self._cached, self._force = _CacheLookup(job.cache), job.plan.force
         self._cores = threading.Semaphore(cores())

@@ -41,6 +41,9 @@ def connect(clients: Clients, uri: str, settings: TrackingSettings) -> mlflow.Ml
             os.environ["MLFLOW_TRACKING_TOKEN"] = token
     if uri.startswith(_SQLITE):
         create_database(uri)
+    if uri.startswith("arn:"):
+        # SageMaker's plugin signs and routes each request by the global URI, not by the client's.
+        mlflow.set_tracking_uri(uri)
     return mlflow.MlflowClient(uri)
 
 

@@ -65,6 +65,8 @@ class Clients:
     def __getitem__(self, service: Literal["stepfunctions"]) -> "SFNClient": ...
     @overload
     def __getitem__(self, service: Literal["sts"]) -> "STSClient": ...
+    @overload
+    def __getitem__(self, service: Literal["ecr", "iam"]) -> Client: ...
     def __getitem__(self, service: str) -> Client:
         return self._open(service)
 
@@ -96,6 +98,15 @@ def is_missing(error: ClientError) -> bool:
     if code in ("ValidationException", "ValidationError"):
         return any(phrase in words for phrase in ("could not find", "does not exist", "not found"))
     return code in ("404", "NoSuchKey", "NoSuchVersion", "ExecutionDoesNotExist") or "NotFound" in code
+
+
+def is_denied(error: ClientError) -> bool:
+    return error_code(error) in ("AccessDenied", "AccessDeniedException", "AllAccessDisabled")
+
+
+def is_not_in_region(error: ClientError) -> bool:
+    """The service is there, but this region does not offer the operation."""
+    return error_code(error) == "UnknownOperationException"
 
 
 def is_duplicate(error: ClientError) -> bool:

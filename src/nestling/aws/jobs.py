@@ -7,7 +7,14 @@ from typing import Any, Literal, NamedTuple
 
 from botocore.exceptions import ClientError
 
-from nestling.aws.clients import Clients, unless_duplicate, unless_missing
+from nestling.aws.clients import (
+    Clients,
+    is_denied,
+    is_missing,
+    is_not_in_region,
+    unless_duplicate,
+    unless_missing,
+)
 from nestling.core.runs.steps import Failure, JobKind, JobRef
 
 
@@ -33,6 +40,7 @@ class JobState:
     status: Literal["running", "completed", "failed"]
     reason: str
     description: dict[str, Any]
+    """Empty if SageMaker would not describe the job."""
 
     @property
     def failure(self) -> Failure:
@@ -49,18 +57,24 @@ class Jobs:
             getattr(self._clients["sagemaker"], f"create_{_APIS[kind].operation}")(**request)
 
     def state(self, job: JobRef) -> JobState | None:
-        with unless_missing():
+        """None if there is no such job. Where Neo cannot be used, every compilation has failed."""
+        try:
             found = self._call("describe", job)
-            status = found[f"{_APIS[job.kind].field}Status"].lower()
-            if status == "completed":
-                return JobState("completed", "", found)
-            if status == "stopped":
-                return JobState("failed", "The job was stopped, by a person or by its max_minutes.", found)
-            if status == "failed":
-                reason = found.get("ExitMessage") or found.get("FailureReason") or "It gave no reason."
-                return JobState("failed", reason, found)
-            return JobState("running", "", found)
-        return None
+        except ClientError as error:
+            if job.kind == "compilation" and (is_not_in_region(error) or is_denied(error)):
+                return JobState("failed", f"Neo cannot be used in this account or region. {error}", {})
+            if is_missing(error):
+                return None
+            raise
+        status = found[f"{_APIS[job.kind].field}Status"].lower()
+        if status == "completed":
+            return JobState("completed", "", found)
+        if status == "stopped":
+            return JobState("failed", "The job was stopped, by a person or by its max_minutes.", found)
+        if status == "failed":
+            reason = found.get("ExitMessage") or found.get("FailureReason") or "It gave no reason."
+            return JobState("failed", reason, found)
+        return JobState("running", "", found)
 
     def stop(self, job: JobRef) -> None:
         try:

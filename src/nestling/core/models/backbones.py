@@ -34,7 +34,12 @@ class BackboneSpec:
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     edition: int = 2
-    """Raise it when the revision or the export changes, so that stacks prepare it, and embed, again."""
+    """Raise it when the export changes, so that stacks prepare it, and embed, again."""
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the weights' source and the input's normalisation, which both shape an embedding."""
+        return digest(self.repository, self.revision, self.mean, self.std)
 
 
 BACKBONES = {
@@ -67,6 +72,15 @@ BACKBONES = {
         port="training.backbones.resnet:resnet50",
         gflop=8.2,
     ),
+}
+
+
+# Stacks hold caches of these four under keys that leave the fingerprint out. Never change them.
+_RELEASED_FINGERPRINTS = {
+    "dinov2-small": "a20b3d85db1559872b3b",
+    "dinov2-base": "41e0e9270e3750e6ec7c",
+    "resnet18": "ea523526f8541fe4aff9",
+    "resnet50": "fb94537ba36898713beb",
 }
 
 
@@ -105,8 +119,10 @@ class BackboneConfig(BaseModel):
         """Names the prepared backbone and its embeddings. The ETag is that of a user's own weights."""
         # Defaults are left out, so that a new field does not orphan what stacks have cached.
         shape = self.model_dump(include={"size"}, exclude_defaults=True)
-        edition = backbone_named(self.backbone).edition
-        return f"{self.backbone}-{digest(weights_etag, edition, *shape.items())[:10]}"
+        spec = backbone_named(self.backbone)
+        if spec.fingerprint != _RELEASED_FINGERPRINTS.get(self.backbone):
+            shape["fingerprint"] = spec.fingerprint
+        return f"{self.backbone}-{digest(weights_etag, spec.edition, *shape.items())[:10]}"
 
 
 DEFAULT_CONFIG = BackboneConfig()

@@ -127,10 +127,12 @@ class ObjectStore:
                 self._index.query(
                     "UPDATE versions SET latest = 0 WHERE bucket = ? AND key = ? AND latest", bucket, key
                 )
-                (row,) = self._index.query(
-                    "INSERT INTO versions VALUES (NULL, ?, ?, ?, 1, ?, ?, ?, ?, ?) RETURNING *",
+                self._index.query(
+                    "INSERT INTO versions VALUES (NULL, ?, ?, ?, 1, ?, ?, ?, ?, ?)",
                     *(bucket, key, identifier, *content, time.time(), json.dumps(dict(headers))),
                 )
+                # RETURNING would need SQLite 3.35, which Ubuntu 20.04 and Debian 11 lack.
+                (row,) = self._index.query("SELECT * FROM versions WHERE sequence = last_insert_rowid()")
         except BaseException:
             self.discard(content.file)
             raise
@@ -192,12 +194,10 @@ class ObjectStore:
                 key, sequence = version.key, version.sequence
 
     def _forget(self, bucket: str, key: str, identifier: str) -> StoredVersion | None:
-        return self._first(
-            "DELETE FROM versions WHERE bucket = ? AND key = ? AND id = ? RETURNING *",
-            bucket,
-            key,
-            identifier,
-        )
+        """Call it inside a transaction."""
+        if version := self.find(bucket, key, identifier):
+            self._index.query("DELETE FROM versions WHERE sequence = ?", version.sequence)
+        return version
 
     def _first(self, statement: str, *values: Any) -> StoredVersion | None:
         rows = self._index.query(statement, *values)

@@ -78,6 +78,8 @@ class StandaloneJob:
         """The attempts so far. They are found by their names, so they need no record of their own."""
         step = Step(name=self.id)
         while state := self.services.jobs.state(attempt := self.template.next_attempt(self.services, step)):
+            if not state.description:  # SageMaker would answer alike for every later name.
+                break
             step.jobs.append(attempt)
             step.awaiting_job = state.status == "running" or (
                 state.status == "completed" and self.has_result()

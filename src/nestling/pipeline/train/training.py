@@ -55,10 +55,6 @@ class Train(RunJob):
         metrics = request["AlgorithmSpecification"]["MetricDefinitions"]
         metrics += map(metric_definition, TASKS[self.plan.task].metrics)
         request["Environment"] = self._environment()
-        request["TensorBoardOutputConfig"] = {
-            "S3OutputPath": self.bucket.uri(self.keys.tensorboard),
-            "LocalPath": TENSORBOARD,
-        }
         if self._chooses_heads() and self.bucket.head(self.keys.patch_shards):
             shards = self.bucket.uri(self.keys.patch_shards)
             request["InputDataConfig"].append(channel("patches", shards, "ManifestFile"))
@@ -67,6 +63,10 @@ class Train(RunJob):
             # The same for every attempt, so that `retry` also goes on from where the last one stopped.
             uri = self.bucket.uri(self.keys.checkpoints)
             request["CheckpointConfig"] = {"S3Uri": uri, "LocalPath": CHECKPOINTS}
+            # Step Functions fails a task on any field that it does not know, and its guide does not list
+            # this one. So it is left out of a head's job, which has no curves to write.
+            board = self.bucket.uri(self.keys.tensorboard)
+            request["TensorBoardOutputConfig"] = {"S3OutputPath": board, "LocalPath": TENSORBOARD}
         # A tuning job reuses its hosts unasked.
         if training.keep_alive_minutes and self.kind == "training":
             request["ResourceConfig"]["KeepAlivePeriodInSeconds"] = training.keep_alive_minutes * 60
