@@ -41,9 +41,8 @@ def right(count, of):
     return {(t, p, None): n for t, other in ("ab", "ba") for p, n in ((t, count), (other, of - count))}
 
 
-def growth(verdict, objects):
-    more = int(re.search(r"about ([\d,]+) more labelled objects", verdict.doubt)[1].replace(",", ""))
-    return 1 + more / (10 * sum(objects.values()))
+def objects_wanted(verdict):
+    return int(re.search(r"about ([\d,]+) labelled objects in all", verdict.doubt)[1].replace(",", ""))
 
 
 def test_more_shots_of_the_same_objects_narrow_no_interval():
@@ -72,18 +71,24 @@ def test_one_object_that_breaks_is_no_proof_of_a_worse_model():
         ({("a", "a", "a"): 10, ("b", "b", "b"): 10}, "within gate.max_loss of live version 3", True),
     ],
 )
-def test_the_objects_that_a_verdict_asks_for_settle_it_and_far_fewer_do_not(objects, question, passed):
+def test_a_small_test_is_inconclusive_and_says_so_after_the_result(objects, question, passed):
     verdict = judge(evaluation(objects, shots=6), GateSettings())
-    assert verdict.passed == passed
-    assert verdict.doubt in verdict.reasons
+    assert (verdict.passed, verdict.inconclusive) == (passed, True)
+    assert verdict.reasons[0].startswith("It passed the gate." if passed else "The gate declined it.")
+    assert verdict.doubt in verdict.reasons[1:]
     assert f"{question}: its 120 images show only 20 objects." in verdict.doubt
-    times = growth(verdict, objects)
-    assert judge(evaluation(objects, times=int(times) + 1), GateSettings()).doubt is None
-    assert judge(evaluation(objects, times=int(0.9 * times)), GateSettings()).doubt
+    grown = evaluation(objects, times=objects_wanted(verdict) / 200)
+    assert not judge(grown, GateSettings()).inconclusive
+    assert grown.headline.high - grown.headline.low < 0.11
 
 
-def test_a_figure_on_the_floor_promises_no_number():
-    assert "a hundred times as many" in judge(evaluation(right(8, 10)), GateSettings()).doubt
+def test_the_advice_does_not_move_with_the_score():
+    verdicts = [judge(evaluation(right(count, 45)), GateSettings()) for count in range(33, 40)]
+    assert set(map(objects_wanted, verdicts)) == {3000}
+
+
+def test_a_close_call_on_a_large_test_asks_for_no_more_images():
+    assert "a better model would settle it" in judge(evaluation(right(161, 200)), GateSettings()).doubt
 
 
 def test_a_clear_objection_leaves_no_doubt():

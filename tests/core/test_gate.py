@@ -83,13 +83,13 @@ def test_always_answering_the_majority_never_passes(floor):
         evaluation({("ok", "ok", None): 990, ("bad", "ok", None): 10}), GateSettings(min_accuracy=floor)
     )
     assert not verdict.passed
-    assert "The model answers 'ok' for every test image." in verdict.reasons
+    assert "The model answers 'ok' for every test image." in " ".join(verdict.reasons)
 
 
 def test_neglecting_a_rare_class_fails_on_balanced_accuracy():
     answers = {("ok", "ok", None): 990, ("bad", "ok", None): 9, ("bad", "bad", None): 1}
     (reason,) = judge(evaluation(answers), GateSettings()).reasons
-    assert reason.startswith("Balanced accuracy on 1000 test images is 55.0%")
+    assert reason.startswith("The gate declined it. Balanced accuracy on 1000 test images is 55.0%")
 
 
 def test_the_recall_floor_names_the_weak_class():

@@ -147,7 +147,7 @@ def rerun(laptop, first, *settings, status):
 def test_a_weaker_backbone_is_declined_as_worse_than_the_live_model(laptop, first, served):
     run = rerun(laptop, first, "model.backbone=resnet18", "gate.min_accuracy=0.5", status=1)
     assert run["status"] == "declined"
-    assert [reason.startswith("It is worse than live version 1") for reason in run["reasons"]] == [True]
+    assert run["reasons"][0].startswith("The gate declined it. It is worse than live version 1")
 
 
 def test_another_seed_is_not_declined(laptop, first, served):

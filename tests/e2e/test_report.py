@@ -1,5 +1,7 @@
 """The offline report, opened in Chromium with no network."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -19,7 +21,9 @@ def test_one_file_holds_the_evidence_of_several_runs(laptop, tmp_path):
         page, asked = browser.new_page(offline=True, java_script_enabled=False), []
         page.on("request", lambda request: asked.append(request.url))
         page.goto(path.as_uri())
-        for words in (*passed.reasons, *declined.reasons, "It ran out of memory.", "Validation loss is <b>"):
+        # The page gives a verdict's first sentences apart, and its result as a heading.
+        sentences = re.split(r"\. (?=[A-Z])", " ".join([*passed.reasons, *declined.reasons]))
+        for words in (*sentences, "It ran out of memory.", "Validation loss is <b>"):
             expect(page.locator("main")).to_contain_text(words)
         expect(page.locator(".chart svg")).to_have_count(4)
         cell = page.get_by_role("button", name=f"labelled {AWKWARD[0]}, answered {AWKWARD[2]}")

@@ -70,7 +70,7 @@ def test_the_endpoint_an_export_and_mlflow_give_new_images_their_tags(
 ):
     assert (first["task"], release["live"]) == ("multi-label", first["version"])
     assert "as multi-label" in first["notes"][0]
-    assert first["reasons"][0].startswith("Mean average precision")
+    assert first["reasons"][0].startswith("It passed the gate. Mean average precision")
     _, truth = write_table(tmp_path, range(800, 816))
     photos = [tmp_path / name for name in truth]
     served = [laptop.services.endpoints.predict("tags", p.read_bytes())["predictions"][0] for p in photos]

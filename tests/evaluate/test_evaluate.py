@@ -6,9 +6,12 @@ import random
 import tarfile
 
 import pytest
+import typer
 from PIL import Image
 
 import nestling
+from nestling.cli.evaluations import evaluate
+from nestling.cli.invocation import Invocation
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.gate.statistics import wilson_interval
 from nestling.core.runs.run import Plan
@@ -122,11 +125,26 @@ def test_a_bad_image_costs_its_row_up_to_the_share_allowed(project, photos, list
     assert len(project.evaluations(1)) == 1
 
 
+def test_it_fails_only_under_a_floor_that_the_caller_gives(project, jobs, photos, listed, monkeypatch):
+    project.settings.set({"gate.min_accuracy": 0.99})
+    source = listed([(photos[0][0], RED), *photos[1:]])
+    assert project.evaluate(1, source).raise_for_status().reasons == []
+    with pytest.raises(nestling.NestlingError, match=r"min_recall of 90\.0% for 'red'"):
+        project.evaluate(1, source, {"gate.min_recall": 0.9}).raise_for_status()
+
+    monkeypatch.setattr(Invocation, "project", lambda self, name: project)
+    for floor, status in ((0.9, 0), (0.95, 1)):
+        with pytest.raises(typer.Exit) as ended:
+            evaluate(Invocation(as_json=True), 1, source, "p", assignments=[f"gate.min_accuracy={floor}"])
+        assert ended.value.exit_code == status
+    assert len(jobs) == 1
+
+
 def test_what_cannot_be_scored_is_refused_before_any_upload(project, old, photos, listed):
     for number, rows, settings, words in [
         (9, photos, None, "no version 9"),
         (1, [(path, label.upper()) for path, label in photos], None, "none of version 1's classes"),
-        (1, photos, {"gate.min_accuracy": 0.5}, "gate.min_accuracy does nothing here"),
+        (1, photos, {"gate.max_loss": 0.5}, "gate.max_loss does nothing here"),
     ]:
         with pytest.raises(nestling.InputError, match=words):
             project.evaluate(number, listed(rows), settings)

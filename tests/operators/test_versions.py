@@ -48,7 +48,7 @@ def test_a_run_that_cannot_meet_the_live_version_says_so_and_waits_for_a_person(
     run = operator.run(photos=6, approval="automatic")
     assert (run.status, operator.ask()[0]) == ("registered", 1)
     assert UNCOMPARED in run.held[0]
-    assert run.held[0] in run.reasons
+    assert run.reasons[0].startswith(run.held[0])
     assert (operator.decide(2).status, operator.ask()[0]) == ("live", 2)
 
 

@@ -98,7 +98,8 @@ def test_a_tag_that_no_image_has_counts_only_by_its_false_alarms():
 def test_a_good_model_passes_on_both_floors():
     verdict = judge(evaluate(truth := tagged(200), model(truth, skill=3)), GateSettings())
     assert verdict.passed
-    assert [reason.split(" on ")[0] for reason in verdict.reasons] == ["Mean average precision", "Macro F1"]
+    leads = [reason.split(" on ")[0] for reason in verdict.reasons]
+    assert leads == ["It passed the gate. Mean average precision", "Macro F1"]
 
 
 def test_a_model_that_ranks_well_and_never_gives_a_tag_is_declined():
@@ -106,14 +107,16 @@ def test_a_model_that_ranks_well_and_never_gives_a_tag_is_declined():
     evaluation = evaluate(truth, answering(truth * [0.9, 0.9, 0.4]))
     assert evaluation.headline.value == 1
     macro, recall = judge(evaluation, GateSettings(min_recall=0.5)).reasons
-    assert macro.startswith("Macro F1 on 200 test images is 66.7%")
+    assert macro.startswith("The gate declined it. Macro F1 on 200 test images is 66.7%")
+    assert "Its weakest tag is 'tree', found in 0 of" in macro
     assert "'tree' (0.0% of" in recall
 
 
 def test_giving_every_tag_is_declined_where_it_would_meet_the_floors():
     truth = tagged(200, shares=(0.9, 0.9, 0.9))
     verdict = judge(evaluate(truth, answering(np.ones(truth.shape))), GateSettings())
-    assert verdict.reasons == ["The model gives every test image the same tags."]
+    (reason,) = verdict.reasons
+    assert "The model gives every test image the same tags." in reason
 
 
 @pytest.mark.parametrize(
@@ -125,8 +128,18 @@ def test_the_candidate_is_tested_against_the_live_version(skill, passed, words):
     evaluation = evaluate(truth, model(truth, skill), live=model(truth, 2, seed=2))
     verdict = judge(evaluation, GateSettings(min_accuracy=0))
     assert verdict.passed == passed
-    assert verdict.reasons[-1].startswith(f"It {words} live version 3")
+    assert f"It {words} live version 3" in verdict.reasons[-1 if passed else 0]
     assert evaluation.comparison.headlines[0] == evaluation.headline.value
+
+
+@pytest.mark.parametrize("fault", ["missed", "given wrongly"])
+def test_a_tag_that_gets_clearly_worse_is_declined_by_name_though_another_gets_better(fault):
+    truth = tagged(400, shares=(0.3, 0.3, 0.3))
+    ours, theirs = truth.copy(), truth.copy()
+    ours[np.flatnonzero(truth[:, 2] == (fault == "missed"))[:30], 2] ^= True
+    theirs[np.flatnonzero(truth[:, 0])[:30], 0] = False
+    (reason,) = judge(evaluate(truth, answering(ours), answering(theirs)), GateSettings()).reasons
+    assert "Its F1 is clearly worse than live version 3's for 'tree' (" in reason
 
 
 @pytest.mark.parametrize(("families", "p"), [(None, 2**-6), ([0] * 3 + [1] * 3 + [None] * 34, 2**-2)])

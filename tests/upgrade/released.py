@@ -135,6 +135,11 @@ def _goes_on(before, after):
     return isinstance(before, str) and before.endswith(".") and str(after).startswith(f"{before} ")
 
 
+def _has_other_advice(before, after):
+    """The advice that follows a warning of a small test is worded afresh too. CHANGELOG.md tells of it."""
+    return isinstance(before, str) and before.partition(". ")[0] == str(after).partition(". ")[0]
+
+
 def _is_added_step(item):
     return isinstance(item, dict) and item.get("name") in ("select", "reprocess") and not item["jobs"]
 
@@ -150,5 +155,7 @@ def differences(before, after, where=""):
     elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
         for position, pair in enumerate(zip(before, after, strict=True)):
             yield from differences(*pair, f"{where}[{position}]")
+    elif where.endswith(".doubt") and _has_other_advice(before, after):
+        return
     elif before != after and not (where.endswith(".words") and _goes_on(before, after)):
         yield f"{where} was {before!r:.300}, and is {after!r:.300}"

@@ -36,7 +36,10 @@ def evaluate(
     settings: SettingsFile = None,
     assignments: Assignments = None,
 ) -> None:
-    """It changes no split and starts no run. The result is kept with the version, in the console too."""
+    """It changes no split and starts no run. The result is kept with the version, in the console too.
+
+    To fail a build, give a floor: with --set gate.min_accuracy=0.9, a lower score exits with status 1.
+    """
     overrides = read_overrides(settings, assignments)
     found = cli.project(project).evaluate(number, source, overrides)
     tables = TASK_TEXTS[found.task].score_tables(found.scores, "images")
@@ -45,7 +48,7 @@ def evaluate(
         f"Version {found.version} on {found.source}: {found.measure} is {percent(found.accuracy)} "
         f"(95% interval {low} to {high}), on {found.images:,} images in {found.families:,} families."
     )
-    cli.result(
+    cli.conclude(
         found,
         *(line for each in tables for line in titled_table(each)),
         "",
@@ -53,6 +56,7 @@ def evaluate(
         f"Also: {other_metrics(found.scores)}; {percent(found.unknown_rate)} marked unknown.",
         *(describe_policy(found.policy) if found.policy else ()),
         *(Text(line, "yellow") for line in bullets(found.warnings)),
+        *(Text(line, "" if found.passed else "red") for line in found.reasons),
     )
 
 

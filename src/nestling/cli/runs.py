@@ -166,6 +166,8 @@ def _details(run: RunDetails) -> list[RenderableType]:
     lines += ["", *(step_line(s.name, s.status, s.seconds, s.cached) for s in run.steps)]
     for each in text.score_tables(run.scores, "test images") if run.scores else []:
         lines += titled_table(each)
+    if run.slices:
+        lines += ["", "Slices of the held-out images", _slices(run)]
     if passes := run.recipe and run.recipe.passes:
         lines += [
             "",
@@ -200,6 +202,17 @@ def _figures(run: RunDetails) -> list[str]:
     if run.accuracy is not None:
         lines += TASK_TEXTS[run.task].score_lines(percent(run.accuracy) + interval, run.scores)
     return lines
+
+
+def _slices(run: Run) -> Table:
+    rows = (
+        (
+            *(each.column, each.value, each.images, percent(each.accuracy)),
+            *(" to ".join(map(percent, each.interval)), "clearly worse" if each.worse else ""),
+        )
+        for each in run.slices
+    )
+    return table(["column", "value", "images", "right", "95% interval", ""], rows)
 
 
 def _head_trials(text: TaskText, recipe: ModelSelection) -> Table:

@@ -18,6 +18,7 @@ from nestling.core.runs import run as records
 from nestling.core.runs.steps import JobRef
 from nestling.core.settings import Layer, flatten
 from nestling.core.settings.decision import DecisionSettings
+from nestling.core.settings.schema import GateSettings
 from nestling.core.storage.names import project_of
 from nestling.pipeline import evaluations as set_evaluations
 from nestling.pipeline.dataset import submit
@@ -27,7 +28,7 @@ from nestling.pipeline.services import Services
 from nestling.pipeline.train import policies
 from nestling.pipeline.train.records import plan_of
 
-_SETTINGS = ("labels.", "evaluation.", "dataset.max_bad_share")
+_SETTINGS = ("labels.", "evaluation.", "dataset.max_bad_share", "gate.min_accuracy", "gate.min_recall")
 ModelName = int | Run | str | None
 """A version's number, or a run or its id, since a declined run has no version."""
 
@@ -73,7 +74,10 @@ class EvaluationMethods(ProjectClient):
 
     @translate_errors
     def evaluate(self, version: int | None, source: PathLike, settings: Overrides = None) -> SetEvaluation:
-        """Score a version on a labelled set. It changes no split and starts no run."""
+        """Score a version on a labelled set. It changes no split and starts no run.
+
+        With `gate.min_accuracy` or `gate.min_recall` among the settings, `passed` says whether it meets them.
+        """
         number, source = version_number(version), os.fspath(source)
         overrides = _only_those_that_apply(read_settings(settings))
         services = self._session.open()
@@ -94,7 +98,7 @@ class EvaluationMethods(ProjectClient):
             keys = set_evaluations.evaluate(
                 services, run, name, replace(reading, examples=uploaded), resolved, waiting
             )
-        return read_evaluation(services.bucket, found, keys.id)
+        return read_evaluation(services.bucket, found, keys.id, GateSettings(**overrides.get("gate", {})))
 
     @translate_errors
     def evaluations(self, version: int | None) -> ResultList[SetEvaluation]:
@@ -143,8 +147,8 @@ def _only_those_that_apply(overrides: Layer) -> Layer:
     for key in flatten(overrides):
         if not key.startswith((*_SETTINGS, "format")):
             raise InputError(
-                f"{key} does nothing here. An evaluation takes the labels and evaluation settings, and "
-                "dataset.max_bad_share."
+                f"{key} does nothing here. An evaluation takes the labels and evaluation settings, "
+                "dataset.max_bad_share, gate.min_accuracy and gate.min_recall."
             )
     return overrides
 

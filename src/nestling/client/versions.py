@@ -132,10 +132,12 @@ class VersionMethods(ProjectClient):
         services = self._session.open()
         since = _ended_releases(services, services.projects.require(self.name))
         warnings = approval_warnings(services, self.name, number) if approval == "approved" else []
+        for warning in warnings:
+            self._session.progress.note(warning, "yellow")
         decisions.decide(services, self.name, number, approval, by=services.caller(), comment=comment)
         self._session.progress.note(f"Version {number} is {approval}.")
         rollout = _follow_rollout(services, self.name, since, wait, self._session.progress)
-        return rollout.model_copy(update={"warnings": warnings, "summary": [*warnings, *rollout.summary]})
+        return rollout.model_copy(update={"warnings": warnings})
 
 
 def _first_failure(releases: list[ReleaseSummary]) -> str | None:

@@ -11,7 +11,8 @@ from scipy import sparse
 from sklearn.metrics import average_precision_score
 
 from nestling.core.dataset.splits import DatasetRow
-from nestling.core.gate.statistics import effective_sample_size
+from nestling.core.gate.evidence import ClassChange
+from nestling.core.gate.statistics import effective_sample_size, mcnemar_exact, net_changes
 from nestling.core.tasks.multi_label import metrics
 from nestling.core.tasks.multi_label.metrics import (
     PairedTest,
@@ -84,6 +85,11 @@ class TagEvaluator(Evaluator[TagPrediction]):
             broken=int((old_right & ~new_right).sum()),
             candidate=_score(predictions, answers, shared) if comparable else None,
             live=_score(predictions, baseline, shared) if comparable else None,
+            class_changes={
+                tag: _f1_change(predictions, truth[:, at], new[:, at], old[:, at])
+                for at, tag in enumerate(shared)
+                if seen[at]
+            },
             test=_permutation_test(predictions, *tested) if comparable else None,
         )
 
@@ -105,6 +111,17 @@ def _score(
     }
     thresholds = dict(zip(answers.classes, answers.thresholds or (), strict=True))
     return metrics.score(images, precisions, {tag: thresholds.get(tag, 1) for tag in tags})
+
+
+def _f1_change(predictions: Sequence[TagPrediction], truth: Mask, new: Mask, old: Mask) -> ClassChange:
+    """For one tag. Its misses and its false alarms are tested apart, so that neither hides the other."""
+    gains, p_values = (new == truth).astype(int) - (old == truth), []
+    for side in (truth, ~truth):
+        changed = np.flatnonzero(side & (new != old)).tolist()
+        families = (predictions[row].family for row in changed)
+        p_values.append(mcnemar_exact(*net_changes(gains[changed].tolist(), families)))
+    ours, theirs = (2 * (each & truth).sum() / (each.sum() + truth.sum()) for each in (new, old))
+    return ClassChange(images=truth.sum(), candidate=ours, other=theirs, p_worse=min(2 * min(p_values), 1))
 
 
 def _permutation_test(predictions: Sequence[TagPrediction], truth: Mask, new: Mask, old: Mask) -> PairedTest:

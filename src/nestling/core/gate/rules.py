@@ -17,9 +17,13 @@ class GateCheck(NamedTuple):
     words: str
 
 
-def check_floor(name: str, estimate: Estimate, images: int, settings: GateSettings) -> GateCheck:
+def meets(value: float, floor: float) -> bool:
     # A mean that is exactly the floor can land a rounding error below it.
-    passed = round(estimate.value, 9) >= settings.min_accuracy
+    return round(value, 9) >= floor
+
+
+def check_floor(name: str, estimate: Estimate, images: int, settings: GateSettings) -> GateCheck:
+    passed = meets(estimate.value, settings.min_accuracy)
     return GateCheck(
         passed,
         f"{name} on {images} test images is {estimate}, which "

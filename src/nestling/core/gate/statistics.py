@@ -45,9 +45,9 @@ def net_changes(gains: Iterable[float], families: Iterable[Family]) -> tuple[int
     return sum(net < 0 for net in nets), sum(net > 0 for net in nets)
 
 
-def rounded_up(count: float) -> int:
-    """To two significant figures."""
-    step: int = 10 ** max(len(str(int(count))) - 2, 0)
+def rounded_up(count: float, figures: int = 2) -> int:
+    """To so many significant figures."""
+    step: int = 10 ** max(len(str(int(count))) - figures, 0)
     return math.ceil(count / step) * step
 
 

@@ -1,9 +1,16 @@
 """The gate's verdict: the checks, the regression guard's holds, and the test's statistical power."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from nestling.core.gate.evidence_rules import (
+    check_class_changes,
+    check_found,
+    check_pooled,
+    describe_shrinking,
+    describe_slices,
+    evidence_holds,
+)
 from nestling.core.gate.regression import cost_regression, dropped_policy, score_regression, too_many_changes
 from nestling.core.gate.rules import (
     GateCheck,
@@ -12,63 +19,115 @@ from nestling.core.gate.rules import (
     check_dataset,
     check_floor,
     check_precision,
+    check_recall,
     guarantee_refusal,
+    meets,
 )
-from nestling.core.gate.statistics import GROWTHS, Estimate, rounded_up, wilson_interval
+from nestling.core.gate.statistics import Z_95, Estimate, rounded_up
 from nestling.core.models.policy import PolicyReport
 from nestling.core.settings.schema import GateSettings
-from nestling.core.tasks.documents import BaseComparison, BaseEvaluation
+from nestling.core.tasks.documents import BaseEvaluation
 from nestling.core.tasks.task import TASKS
 from nestling.core.wording import constant_answer, format_cost
 
-Question = tuple[float, str]
-"""How many times as large a dataset would settle it, which is 1 if it is settled, and its words."""
+# The advice on a dataset's size aims at a 95% interval that reaches this far to each side of a score of 80%.
+_MARGIN = 0.05
+_TRIALS_WANTED = Z_95**2 * 0.8 * 0.2 / _MARGIN**2
 
 
 @dataclass(frozen=True)
 class Verdict:
     checks: tuple[GateCheck, ...]
+    weakest: str
+    """A sentence on the weakest class."""
     holds: tuple[str, ...] = ()
     """Why a version that passes must wait for a person, even under automatic approval."""
     doubt: str | None = None
     """A warning of low statistical power: what the test is too small to tell."""
+    remarks: tuple[str, ...] = ()
+    """What the evidence shows that neither declines nor holds."""
 
     @property
     def passed(self) -> bool:
         return all(check.passed for check in self.checks)
 
     @property
+    def inconclusive(self) -> bool:
+        return self.doubt is not None
+
+    @property
     def reasons(self) -> list[str]:
-        """The objections or, where there are none, any holds and the grounds for passing, with any doubt."""
-        grounds = [check.words for check in self.checks if check.passed == self.passed]
-        doubts = [self.doubt] if self.doubt else []
-        return [*self.holds, *doubts, *grounds] if self.passed else [*grounds, *doubts]
+        """First the result, with its main reason and the weakest class. Then the other reasons."""
+        first, *grounds = (check.words for check in self.checks if check.passed == self.passed)
+        notes = [*self.remarks, *filter(None, [self.doubt])]
+        if not self.passed:
+            return [f"The gate declined it. {first} {self.weakest}", *grounds, *notes]
+        if self.holds:
+            return [f"{self.holds[0]} {self.weakest}", *self.holds[1:], *notes, first, *grounds]
+        return [f"It passed the gate. {first} {self.weakest}", *notes, *grounds]
 
 
 def judge(evaluation: BaseEvaluation, settings: GateSettings) -> Verdict:
-    task, priced = TASKS[evaluation.task], evaluation.priced
+    task, priced, evidence = TASKS[evaluation.task], evaluation.priced, evaluation.evidence
     checks = list(task.check_floors(evaluation, settings))
+    floors, others = checks[: len(evaluation.judged)], checks[len(evaluation.judged) :]
     if priced:
         # Costs trade accuracy away on purpose, so the floors judge the model as it answers without them.
-        checks[: len(priced.plain)] = [
+        floors = [
             check_floor(f"Without the costs, {name}", estimate, evaluation.test_images, settings)
             for name, estimate in priced.plain.items()
         ]
-        checks += check_costs(priced)
+        others += check_costs(priced)
     if evaluation.policy and evaluation.policy.decision.min_precision:
-        checks += check_precision(evaluation.policy)
+        others += check_precision(evaluation.policy)
     if live := evaluation.comparison:
-        checks += check_dataset(evaluation.dataset_size, live, settings)
-        checks += [] if priced else [task.check_against_live(live)]
-    # More images would not lift any objection but those to the judged figures, which come first.
-    is_open = all(check.passed for check in checks[len(evaluation.judged) :])
+        others += check_dataset(evaluation.dataset_size, live, settings)
+        others += [] if priced else [task.check_against_live(live)]
+        # Costs favour some classes over others on purpose, whichever of the two versions has them.
+        if not (priced or "decision.costs" in (evaluation.dropped_policy or ())):
+            others += check_class_changes(live.class_changes, live.class_measure, live.version, settings)
+    remarks: list[str] = []
+    if evidence:
+        others += check_pooled(_unpriced(evaluation), evidence.pooled, settings.min_accuracy)
+        tested = {} if priced else evaluation.recalls
+        others += check_found(tested, evidence.pooled.recalls, settings.min_accuracy)
+        remarks += describe_slices(evidence.slices)
+        scores = (*_unpriced(evaluation).values(), *evidence.pooled.judged.values())
+        is_weak = not all(meets(each.value, settings.min_accuracy) for each in scores)
+        if is_weak or any(each.recall.value == 0 for each in evidence.pooled.recalls.values()):
+            remarks += describe_shrinking(evidence.shrunk)
+    # More images would not lift any objection but those to the floors.
+    is_open = all(check.passed for check in others)
     doubts = [_power_warning(evaluation, settings), _cost_margin_warning(priced) if priced else None]
-    doubt = " ".join(filter(None, doubts if is_open else [])) or None
-    return Verdict(tuple(checks), tuple(filter(None, _holds(evaluation, settings))), doubt)
+    return Verdict(
+        checks=(*floors, *others),
+        weakest=evaluation.weakest,
+        holds=tuple(filter(None, _holds(evaluation, settings))),
+        doubt=" ".join(filter(None, doubts if is_open else [])) or None,
+        remarks=tuple(remarks),
+    )
+
+
+def check_set(evaluation: BaseEvaluation, settings: GateSettings) -> list[GateCheck]:
+    """A labelled set's scores against the floors that `settings` was given, and no default ones."""
+    checks = []
+    if "min_accuracy" in settings.model_fields_set:
+        checks += [
+            check_floor(name[0].upper() + name[1:], estimate, evaluation.test_images, settings)
+            for name, estimate in evaluation.judged.items()
+        ]
+    recalls = {name: (each.recall.value, each.images) for name, each in evaluation.recalls.items()}
+    return [*checks, *check_recall(recalls, settings)]
+
+
+def _unpriced(evaluation: BaseEvaluation) -> dict[str, Estimate]:
+    return evaluation.priced.plain if evaluation.priced else evaluation.judged
 
 
 def _holds(evaluation: BaseEvaluation, settings: GateSettings) -> Iterator[str | None]:
     live = evaluation.comparison.version if evaluation.comparison else None
+    if evaluation.evidence:
+        yield from evidence_holds(evaluation.evidence)
     if evaluation.relabelled and live:
         yield too_many_changes(evaluation.relabelled, live)
     if evaluation.dropped_policy and live:
@@ -84,53 +143,43 @@ def _holds(evaluation: BaseEvaluation, settings: GateSettings) -> Iterator[str |
 
 
 def _power_warning(evaluation: BaseEvaluation, settings: GateSettings) -> str | None:
-    """A power analysis: what the intervals leave open, and how many more objects would settle it."""
-    if not evaluation.families:
-        return None
-    judged = evaluation.priced.plain if evaluation.priced else evaluation.judged
-    # A pass is settled when every figure is clear of the floor, and a failure when one is.
-    floors = {
-        name: _floor_question(name, estimate, settings.min_accuracy) for name, estimate in judged.items()
-    }
-    failing = [floors[name] for name in judged if round(judged[name].value, 9) < settings.min_accuracy]
-    questions = [min(failing) if failing else max(floors.values())]
-    if evaluation.comparison and not (failing or evaluation.priced):
-        questions.append(_loss_question(evaluation.comparison, settings.max_loss))
-    growth = max(growth for growth, _ in questions)
-    if growth == 1:
+    """What the intervals leave open, and how large a dataset would give a useful test."""
+    if not (questions := list(_open_questions(evaluation, settings))) or not evaluation.families:
         return None
     families, images = evaluation.families, evaluation.test_images
     size = f"it has only {images:,} images"
     if families < images:
         size = f"its {images:,} images show only {families:,} object{'s' if families > 1 else ''}"
-    if math.isinf(growth):
-        advice = "The call is so close that a hundred times as many labelled objects would not settle it."
-    else:
-        more = rounded_up((growth - 1) * families * evaluation.dataset_size / images)
-        advice = f"If the figures hold, about {more:,} more labelled objects in the dataset would settle it."
-    asked = ", or ".join(words for growth, words in questions if growth > 1)
-    return f"The test is too small to tell {asked}: {size}. {advice}"
+    # The size that would settle this very question swings wildly with the score's distance from the floor.
+    # The size for a fixed margin depends only on the test's share of the dataset and on the mix of classes.
+    growth = _TRIALS_WANTED / min(each.trials for each in _unpriced(evaluation).values())
+    objects = rounded_up(growth * families * evaluation.dataset_size / images, figures=1)
+    advice = (
+        f"A dataset of about {objects:,} labelled objects in all would measure it to within "
+        f"{_MARGIN * 100:g} points."
+        if growth > 1
+        else "The call is close, so a better model would settle it sooner than more images would."
+    )
+    return f"The test is too small to tell {', or '.join(questions)}: {size}. {advice}"
 
 
-def _floor_question(name: str, estimate: Estimate, floor: float) -> Question:
-    def is_clear(times: float) -> bool:
-        low, high = wilson_interval(estimate.value, estimate.trials * times)
-        return low >= floor or high < floor
-
-    return _least_growth(is_clear), f"whether the true {name} meets gate.min_accuracy"
-
-
-def _loss_question(live: BaseComparison, max_loss: float) -> Question:
-    """A loss that is already seen to be too large is held for a person, and needs no more images."""
-    words = f"whether the model is within gate.max_loss of live version {live.version}"
-    figures = live.headlines
-    if not figures or round(figures[1] - figures[0], 9) > max_loss:
-        return 1, words
-    return _least_growth(lambda times: live.plausible_loss(times) <= max_loss), words
-
-
-def _least_growth(settles: Callable[[float], bool]) -> float:
-    return next(filter(settles, GROWTHS), math.inf)
+def _open_questions(evaluation: BaseEvaluation, settings: GateSettings) -> Iterator[str]:
+    floor, judged = settings.min_accuracy, _unpriced(evaluation)
+    pooled = evaluation.evidence.pooled.judged if evaluation.evidence else judged
+    # A failure is settled when one figure is clear of the floor, and a pass when every figure is.
+    if failing := [name for name, each in judged.items() if not meets(each.value, floor)]:
+        if all(min(judged[name].high, pooled[name].high) >= floor for name in failing):
+            yield f"whether the true {failing[0]} meets gate.min_accuracy"
+        return
+    lows = {name: max(judged[name].low, pooled[name].low) for name in judged}
+    if min(lows.values()) < floor:
+        yield f"whether the true {min(lows, key=lows.__getitem__)} meets gate.min_accuracy"
+    live = None if evaluation.priced else evaluation.comparison
+    # A loss that is already seen to be too large is held for a person, and needs no more images.
+    if live and (pair := live.headlines):
+        seen = round(pair[1] - pair[0], 9)
+        if seen <= settings.max_loss < live.plausible_loss():
+            yield f"whether the model is within gate.max_loss of live version {live.version}"
 
 
 def _cost_margin_warning(report: PolicyReport) -> str | None:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, Field, field_validator
 
 from nestling.core.dataset.splits import SPLITS, SplitName
 from nestling.core.errors import ConflictError
+from nestling.core.gate.evidence import Slice
 from nestling.core.history import History
 from nestling.core.models.backbones import BackboneConfig
 from nestling.core.models.selection import HeadName, ModelSelection
@@ -124,6 +125,10 @@ class RunFields(BaseModel):
     """The version that the candidate is compared with."""
     held: list[str] = Field(default_factory=list)
     """Why its version needs a person's approval, even where approval is automatic."""
+    inconclusive: bool = False
+    """Whether its verdict says that the test is too small to tell."""
+    slices: list[Slice] = Field(default_factory=list)
+    """Its accuracy for each value of the label file's other columns, where those have few."""
     trained_by: str | None = None
     """The earlier run whose model this one judged again."""
     promoted_from: Origin | None = None

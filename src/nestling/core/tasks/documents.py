@@ -4,9 +4,10 @@ from abc import abstractmethod
 from collections.abc import Mapping, Set
 from typing import Annotated, Any, ClassVar, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from nestling.core.dataset.splits import UNLESS_NONE, Span
+from nestling.core.gate.evidence import ClassChange, ClassRecall, GateEvidence
 from nestling.core.gate.regression import BestBaseline, LabelChanges
 from nestling.core.gate.statistics import Estimate
 from nestling.core.models.policy import PolicyReport
@@ -61,6 +62,8 @@ class BaseComparison(BaseModel):
 
     left_out: ClassVar[str] = "their images count towards accuracy"
     """What becomes of the classes that only the candidate knows."""
+    class_measure: ClassVar[str] = "recall"
+    """What the scores in `class_changes` are."""
 
     version: int
     dataset_size: int
@@ -69,6 +72,7 @@ class BaseComparison(BaseModel):
     images: int
     fixed: int
     broken: int
+    class_changes: dict[str, ClassChange] = Field(default_factory=dict)
 
     @property
     @abstractmethod
@@ -76,8 +80,8 @@ class BaseComparison(BaseModel):
         """The candidate's headline figure and the other version's, unless they share no class."""
 
     @abstractmethod
-    def plausible_loss(self, times: float = 1) -> float:
-        """The one-sided 95% bound on what the candidate loses, were the test so many times as large."""
+    def plausible_loss(self) -> float:
+        """The one-sided 95% bound on what the candidate loses."""
 
 
 class BaseEvaluation(Document):
@@ -98,6 +102,8 @@ class BaseEvaluation(Document):
     policy: Annotated[PolicyReport | None, UNLESS_NONE] = None
     dropped_policy: Annotated[list[str] | None, UNLESS_NONE] = None
     """The decision settings that the live version has, and the candidate lacks."""
+    evidence: Annotated[GateEvidence | None, UNLESS_NONE] = None
+    """None for a labelled set, and for a run of an earlier release, which keeps the verdict that it had."""
 
     @property
     def priced(self) -> PolicyReport | None:
@@ -113,6 +119,16 @@ class BaseEvaluation(Document):
     @abstractmethod
     def judged(self) -> dict[str, Estimate]:
         """The figures that must meet `gate.min_accuracy`, by name."""
+
+    @property
+    @abstractmethod
+    def recalls(self) -> dict[str, ClassRecall]:
+        """By class."""
+
+    @property
+    @abstractmethod
+    def weakest(self) -> str:
+        """A sentence that names the class with the lowest score."""
 
     @property
     @abstractmethod

@@ -137,6 +137,8 @@ def _scores_with_verdict(evaluation: BaseEvaluation, gate: GateSettings) -> View
         "checks": [check._asdict() for check in sorted(verdict.checks, key=lambda check: check.passed)],
         "holds": list(verdict.holds),
         "doubt": verdict.doubt,
+        "weakest": verdict.weakest,
+        "remarks": list(verdict.remarks),
         "best": evaluation.best and evaluation.best.model_dump(),
         "relabelled": evaluation.relabelled and evaluation.relabelled.model_dump(),
         **REVIEWS[evaluation.task].figures(evaluation),

@@ -5,10 +5,12 @@ from pydantic import Field
 from nestling.aws.bucket import Bucket
 from nestling.core.dataset.rows import Problem
 from nestling.core.errors import NotFoundError
+from nestling.core.gate.verdict import check_set
 from nestling.core.history import RegisteredVersion
 from nestling.core.models.evaluations import SetDetails, SetKeys, SetResult, SetSubset
 from nestling.core.models.policy import PolicyReport
-from nestling.core.results import Result
+from nestling.core.results import Result, WorkResult
+from nestling.core.settings.schema import GateSettings
 from nestling.core.tasks import TaskName
 from nestling.core.tasks.documents import BaseEvaluation
 from nestling.core.tasks.review import REVIEWS
@@ -54,7 +56,7 @@ class WrongAnswer(Result):
     unknown: bool
 
 
-class SetEvaluation(EvaluationSummary):
+class SetEvaluation(EvaluationSummary, WorkResult):
     """A version's scores on a labelled set, in full."""
 
     BRIEF = ("version", "source", "images", "measure", "accuracy", "interval", "warnings", "classes")
@@ -75,13 +77,23 @@ class SetEvaluation(EvaluationSummary):
     wrong: int
     mistakes: list[WrongAnswer]
     problems: list[Problem]
+    passed: bool
+    """Whether it meets the floors that this call gave, if it gave any."""
+    reasons: list[str]
+    """The floors that it misses or, if there are none, those that it meets."""
     scores: View = Field(exclude=True)
     """The figures as the console draws them."""
     pictured: list[View] = Field(exclude=True)
     """The first mistakes, with thumbnails."""
 
+    @property
+    def failure(self) -> str | None:
+        return None if self.passed else " ".join(self.reasons)
 
-def read_evaluation(bucket: Bucket, version: RegisteredVersion, id: str) -> SetEvaluation:
+
+def read_evaluation(
+    bucket: Bucket, version: RegisteredVersion, id: str, floors: GateSettings | None = None
+) -> SetEvaluation:
     keys = SetKeys(version.require_run(), id)
     if not (result := bucket.find(keys.result, SetResult)):
         raise NotFoundError(f"Version {version.number} has no evaluation {id}. Its page lists those it has.")
@@ -89,8 +101,12 @@ def read_evaluation(bucket: Bucket, version: RegisteredVersion, id: str) -> SetE
     evaluation: BaseEvaluation = bucket.read(keys.scores, TASKS[result.task].evaluation)
     review = REVIEWS[result.task]
     scores = review.figures(evaluation)
+    checks = check_set(evaluation, floors) if floors else []
+    passed = all(check.passed for check in checks)
     return SetEvaluation.of(
         result,
+        passed=passed,
+        reasons=[check.words for check in checks if check.passed == passed],
         version=version.number,
         measure=evaluation.measure,
         figures={name: scores[name]["value"] for name in scores["overall"]},

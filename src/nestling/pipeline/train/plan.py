@@ -186,6 +186,8 @@ def _digest_rows(rows: list[Row]) -> str:
     for row in sorted(rows, key=lambda row: row.uri):
         fields = (row.uri, row.etag, row.label, row.tags, row.group, row.split, row.confirmed)
         hashed.update(repr(fields).encode())
+        if row.columns:  # They make the verdict's slices.
+            hashed.update(repr(sorted(row.columns.items())).encode())
     return hashed.hexdigest()
 
 
@@ -237,6 +239,7 @@ def _reuse(services: Services, run: Run, earlier: Run) -> Transition:
     run.interval, run.families, run.recipe = earlier.interval, earlier.families, earlier.recipe
     run.held, run.trained_by, run.baseline_run = earlier.held, earlier.trained_by, earlier.baseline_run
     run.pixel_range, run.trained_model = earlier.pixel_range, earlier.trained_model
+    run.inconclusive, run.slices = earlier.inconclusive, earlier.slices
     run.finish(earlier.status, earlier.reasons)
     records.save(services, run)
     return Transition(next="Done")

@@ -27,6 +27,8 @@ def gate(services: Services, run: Run, caught: Failure | None) -> Transition:
     if evaluation.comparison is None and (hold := _uncompared(history)):
         verdict = replace(verdict, holds=(hold, *verdict.holds))
     run.reasons, run.held = verdict.reasons, list(verdict.holds)
+    run.inconclusive = verdict.inconclusive
+    run.slices = evaluation.evidence.slices if evaluation.evidence else []
     if run.promoted_from:
         run.reasons.append(_describe_promotion(run.promoted_from, evaluation))
     run.step("gate").begin()

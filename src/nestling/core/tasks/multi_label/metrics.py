@@ -1,6 +1,5 @@
 """Scores on the test split, tag by tag. Every interval counts families, not images."""
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from statistics import fmean
@@ -9,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from nestling.core.errors import InputError
+from nestling.core.gate.evidence import ClassRecall
 from nestling.core.gate.statistics import Estimate, Family, effective_sample_size
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction, PredictionOutcome
 
@@ -68,6 +68,7 @@ class TagComparison(BaseComparison):
     """An image is fixed, or broken, when its whole set of shared tags becomes right, or wrong."""
 
     left_out = "they count towards its own scores"
+    class_measure = "F1"
 
     candidate: TagScores | None
     live: TagScores | None
@@ -79,11 +80,8 @@ class TagComparison(BaseComparison):
             return None
         return self.candidate.mean_average_precision.value, self.live.mean_average_precision.value
 
-    def plausible_loss(self, times: float = 1) -> float:
-        if not (self.candidate and self.live and self.test):
-            return 0
-        seen = self.live.macro_f1.value - self.candidate.macro_f1.value
-        return seen + (self.test.largest_plausible_loss - seen) / math.sqrt(times)
+    def plausible_loss(self) -> float:
+        return self.test.largest_plausible_loss if self.test else 0
 
 
 class TagEvaluation(BaseEvaluation):
@@ -104,6 +102,19 @@ class TagEvaluation(BaseEvaluation):
     @property
     def judged(self) -> dict[str, Estimate]:
         return {self.measure: self.headline, "macro F1": self.scores.macro_f1}
+
+    @property
+    def recalls(self) -> dict[str, ClassRecall]:
+        classes = self.scores.per_class.items()
+        return {name: ClassRecall(images=each.support, recall=each.recall) for name, each in classes}
+
+    @property
+    def weakest(self) -> str:
+        tag, each = min(self.scores.per_class.items(), key=lambda item: item[1].f1.value)
+        return (
+            f"Its weakest tag is {tag!r}, found in {each.support - each.missed:,} of {each.support:,} test "
+            f"images, and wrongly given to {each.false_alarms:,}."
+        )
 
     @property
     def figures(self) -> dict[str, float]:

@@ -7,12 +7,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from nestling.core.gate.evidence import ClassChange, ClassRecall
 from nestling.core.gate.statistics import (
     Estimate,
     Family,
     Figure,
     effective_sample_size,
     largest_plausible_loss,
+    mcnemar_exact,
     net_changes,
 )
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction, PredictionOutcome
@@ -71,10 +73,10 @@ class MulticlassComparison(BaseComparison):
             return self.broken, self.fixed
         return self.families_broken, self.families_fixed
 
-    def plausible_loss(self, times: float = 1) -> float:
+    def plausible_loss(self) -> float:
         if not self.candidate:
             return 0
-        weight = times * self.candidate.accuracy.trials / self.images
+        weight = self.candidate.accuracy.trials / self.images
         return largest_plausible_loss(self.broken * weight, self.fixed * weight, self.images * weight)
 
     @property
@@ -104,6 +106,17 @@ class MulticlassEvaluation(BaseEvaluation):
     @property
     def judged(self) -> dict[str, Estimate]:
         return {self.measure: self.headline, "balanced accuracy": self.scores.balanced_accuracy}
+
+    @property
+    def recalls(self) -> dict[str, ClassRecall]:
+        classes = self.scores.per_class.items()
+        return {name: ClassRecall(images=each.support, recall=each.recall) for name, each in classes}
+
+    @property
+    def weakest(self) -> str:
+        name, each = min(self.scores.per_class.items(), key=lambda item: item[1].recall.value)
+        found = round(each.recall.value * each.support)
+        return f"Its weakest class is {name!r}, with {found:,} of {each.support:,} test images found."
 
     @property
     def figures(self) -> dict[str, float]:
@@ -162,6 +175,9 @@ def compare(
     families = [prediction.family for prediction in shared]
     gains = [(p.predicted == p.label) - (p.live_predicted == p.label) for p in shared]
     worse, better = net_changes(gains, families)
+    by_class = defaultdict(list)
+    for prediction in shared:
+        by_class[prediction.label].append(prediction)
     return MulticlassComparison(
         version=version,
         dataset_size=live_size,
@@ -172,8 +188,19 @@ def compare(
         broken=gains.count(-1),
         families_broken=worse,
         families_fixed=better,
+        class_changes={name: _recall_change(each) for name, each in sorted(by_class.items())},
         candidate=score([(p.label, p.predicted) for p in shared], families) if shared else None,
         live=score([(p.label, p.live_predicted or "") for p in shared], families) if shared else None,
+    )
+
+
+def _recall_change(of_one_class: Sequence[MulticlassPrediction]) -> ClassChange:
+    changes = net_changes((p.outcome().gain for p in of_one_class), (p.family for p in of_one_class))
+    return ClassChange(
+        images=len(of_one_class),
+        candidate=fmean(p.predicted == p.label for p in of_one_class),
+        other=fmean(p.live_predicted == p.label for p in of_one_class),
+        p_worse=mcnemar_exact(*changes),
     )
 
 
