@@ -78,7 +78,7 @@ def test_a_transform_installs_from_its_own_wheels_and_survives_a_bad_file(offlin
         refused = ask(address, b"no image")
         assert (refused.status, list(refused.json())) == (200, ["error"])
     carried = sorted(path.name.partition("-")[0] for path in (host.root / "code/wheels").iterdir())
-    assert set(carried) == {"flatbuffers", "onnxruntime", "protobuf"}
+    assert set(carried) == {"flatbuffers", "imagecodecs", "onnxruntime", "protobuf", "tifffile"}
 
 
 def test_a_batch_starts_on_a_laptop_with_no_index(laptop, offline, trained, tmp_path):

@@ -1,6 +1,9 @@
 """What a local source's reading found reaches its run, and the bytes that are hashed are those stored."""
 
 import hashlib
+import io
+
+from PIL import Image
 
 from nestling.core.dataset.examples import Example
 from nestling.core.dataset.rows import DataReport
@@ -56,3 +59,21 @@ def test_a_file_that_changes_while_it_is_uploaded_is_stored_under_its_own_digest
     (stored,) = submit.upload_images(bucket, PROJECT, [Example(str(path), "a", 1)], lambda: None)
     key = S3Uri.parse(stored.uri).key
     assert hashlib.sha256(bucket.get(key)).hexdigest()[:16] in key
+
+
+def test_no_copy_of_a_photo_has_its_metadata(operator):
+    bucket, examples, secret = operator.services.bucket, [], "52 degrees north"
+    kinds = [("JPEG", 1), ("JPEG", 6), ("MPO", 1), ("PNG", 1), ("WEBP", 1), ("TIFF", 1)]
+    for label in CLASSES[:2]:
+        for number, (format, orientation) in enumerate(kinds, start=20):
+            image, exif = Image.open(io.BytesIO(photo(label, number))), Image.Exif()
+            exif.update({0x010E: secret, 0x0112: orientation})
+            options = {"save_all": True, "append_images": [image]} if format == "MPO" else {}
+            image.save(file := io.BytesIO(), format, exif=exif, comment=secret, **options)
+            assert secret.encode() in file.getvalue()
+            operator.s3.write(key := f"photos/{label}-{number}.{format.lower()}", file.getvalue())
+            examples.append(Example(bucket.uri(key), label, len(examples) + 1))
+    run = operator.submit(examples)
+    assert sum(run.splits.values()) == len(examples), run.reasons
+    copies = b"".join(bucket.get(key) for key in (*bucket.keys("cache/"), RunKeys(run.id).known))
+    assert secret.encode() not in copies

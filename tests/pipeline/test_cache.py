@@ -1,4 +1,4 @@
-from nestling.aws.image_cache import ImageCache, Source, StoredImage
+from nestling.aws.image_cache import ImageCache, Source, StoredImage, new_shard_name
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import Span
 from nestling.core.runs.run import Plan
@@ -43,3 +43,21 @@ def test_a_format_that_an_older_release_refused_is_tried_again(services):
     refusal = "not an image in JPEG, PNG, WebP, BMP, TIFF or GIF format. Replace the file."
     cache.add_sources("first", [Source("s3://b/a.avif", "e", "hash", refusal)])
     assert cache.unprocessed(rows) == rows
+
+
+def test_only_the_tiffs_that_an_older_release_cached_are_processed_again(services):
+    def store(cache, shard, names):
+        span = Span(shard=shard, offset=0, length=0)
+        cache.add_images(shard, b"", [StoredImage(name, span, span, "") for name in names])
+        cache.add_embeddings(shard, b"", names, b"features")
+        cache.add_sources(shard, [Source(f"s3://b/{name}", "e", name) for name in names])
+
+    cache, other = ImageCache(services.bucket, "key"), ImageCache(services.bucket, "other")
+    rows = [Row(f"s3://b/{name}", "cat", 1, manifest="m", etag="e") for name in ("a.TIF", "b.jpg")]
+    store(cache, "f" * 32, ["a.TIF", "b.jpg"])
+    store(other, "e" * 32, ["a.TIF", "b.jpg"])
+    assert cache.unprocessed(rows) == rows[:1]
+    store(cache, new := new_shard_name(), ["a.TIF"])
+    assert (cache.unprocessed(rows), other.unprocessed(rows)) == ([], rows[:1])
+    assert cache.images_of(["a.TIF"])["a.TIF"].pixels.shard == new
+    assert new in next(cache.embedding_shards())[0]

@@ -7,10 +7,12 @@ import zlib
 
 import numpy as np
 import pytest
+import tifffile
+from PIL import Image
 
 from nestling.serving.bodies import read_images
 from nestling.serving.card import Card, ModelError
-from nestling.serving.images import Preprocessing, decode
+from nestling.serving.images import ImageError, Preprocessing, decode
 from tests.serving.models import encoded
 from training.data.pixel_range import levels
 
@@ -21,6 +23,9 @@ SEEN = np.dstack([GREY] * 3)
 
 def ten_bits(pixels):
     return np.rint(pixels * (1023 / 255)).astype(np.uint16)
+
+
+PLANES = np.moveaxis(ten_bits(COLOUR), -1, 0)
 
 
 def colour_png(values):
@@ -35,23 +40,9 @@ def colour_png(values):
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
 
 
-def colour_tiff(values, order, deflate):
-    data = values.astype(f"{order}u2").tobytes()
-    data = zlib.compress(data) if deflate else data
-    height, width, _ = values.shape
-    tags = {
-        256: width,
-        257: height,
-        258: 16,
-        259: 8 if deflate else 1,
-        262: 2,
-        273: 8,
-        277: 3,
-        279: len(data),
-    }
-    table = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
-    start = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(data))
-    return start + data + struct.pack(f"{order}H", len(tags)) + table + bytes(4)
+def tiff(values, **options):
+    tifffile.imwrite(buffer := io.BytesIO(), values, **options)
+    return buffer.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -74,9 +65,22 @@ def test_the_range_brings_back_the_same_grey_photo(data, pixel_range):
         pytest.param(colour_png(ten_bits(COLOUR)), id="PNG"),
         pytest.param(colour_png(np.dstack([ten_bits(COLOUR), np.full((32, 32), 65535)])), id="opaque PNG"),
         *(
-            pytest.param(colour_tiff(ten_bits(COLOUR), order, deflate), id=f"TIFF {order} {deflate}")
+            pytest.param(tiff(ten_bits(COLOUR), byteorder=order, compression=method), id=f"{order} {method}")
             for order in "<>"
-            for deflate in (False, True)
+            for method in (None, "zlib", "lzw", "packbits", "zstd")
+        ),
+        *(
+            pytest.param(tiff(values, **options), id=name)
+            for name, values, options in [
+                ("planes", PLANES, {"photometric": "rgb", "planarconfig": "separate"}),
+                ("planes of bands", PLANES, {"photometric": "minisblack", "planarconfig": "separate"}),
+                ("ImageJ's channels", PLANES, {"imagej": True, "metadata": {"axes": "CYX"}}),
+                ("bands", ten_bits(COLOUR), {"photometric": "minisblack", "planarconfig": "contig"}),
+                ("tiles", ten_bits(COLOUR), {"tile": (16, 16), "bigtiff": True}),
+                ("predictor", ten_bits(COLOUR), {"compression": "lzw", "predictor": True}),
+                ("doubles", ten_bits(COLOUR).astype(np.float64), {"photometric": "rgb"}),
+                ("infrared", ten_bits(np.dstack([COLOUR, GREY])), {}),
+            ]
         ),
     ],
 )
@@ -124,3 +128,53 @@ def test_levels_leave_out_faulty_pixels_and_those_that_were_not_measured():
     assert levels(encoded(degrees, "TIFF", tiffinfo={42113: "-7"})) == (20, 30)
     assert levels(colour_png(ten_bits(COLOUR))) == (0, 1023)
     assert levels(encoded(GREY)) is None
+
+
+@pytest.mark.parametrize(
+    ("mode", "compression"),
+    [
+        *((mode, method) for mode in ("RGB", "L") for method in ("raw", "tiff_lzw", "packbits", "jpeg")),
+        *(("1", "group4"), ("P", "tiff_lzw"), ("CMYK", "tiff_adobe_deflate"), ("YCbCr", "jpeg")),
+    ],
+)
+def test_a_tiff_that_pillow_writes_is_read_as_pillow_reads_it(mode, compression):
+    data = encoded(Image.fromarray(COLOUR).convert(mode), "TIFF", compression=compression)
+    expected = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"), int)
+    assert np.abs(np.asarray(decode(data, 32)) - expected).max() <= 1
+
+
+@pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257)])
+def test_white_is_zero_at_any_depth(scale):
+    assert np.array_equal(decode(tiff((255 - GREY) * scale, photometric="miniswhite"), 32), SEEN)
+
+
+@pytest.mark.parametrize("mark", ["unassalpha", "assocalpha", "unspecified"])
+def test_a_band_of_measurements_is_never_alpha(mark):
+    infrared = np.where(np.arange(32) < 20, 0, GREY).astype(np.uint8)  # Much of the tile has no data.
+    assert np.array_equal(decode(tiff(np.dstack([COLOUR, infrared]), extrasamples=[mark]), 32), COLOUR)
+
+
+def test_a_cut_out_is_laid_over_white():
+    mask = np.where(GREY > 99, 255, 0).astype(np.uint8)
+    seen = decode(tiff(np.dstack([COLOUR, mask])), 32)
+    assert np.array_equal(seen, np.where(mask[..., None], COLOUR, 255))
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (tiff(np.dstack([GREY] * 13), photometric="minisblack", planarconfig="contig"), "13 bands"),
+        (tiff(np.dstack([GREY] * 5)), "that many bands"),
+        (tiff(GREY.astype(np.complex64)), "complex64"),
+        (tiff(ten_bits(GREY), photometric="cfa"), "colour model CFA"),
+        (tiff(COLOUR)[:-500], "truncated"),
+        (encoded(COLOUR, "TIFF", compression="tiff_lzw")[:-500], "truncated"),
+        (bytes(128) + b"DICM" + bytes(99), "DICOM"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (encoded(COLOUR)[:20], "truncated"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_cannot_be_read_is_refused_by_its_true_cause(data, cause):
+    with pytest.raises(ImageError, match=cause):
+        decode(data, 32)

@@ -2,6 +2,7 @@ import base64
 import csv
 import io
 import json
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -207,3 +208,40 @@ def test_a_damaged_body_never_raises(served, index, position, damage):
     body, content_type = GOOD_BODIES[index]
     damaged = body[:position] + damage + body[position + len(damage) :]
     assert transform_fn(served, damaged, content_type, JSON).status_code in (200, 400, 413)
+
+
+FILE = encoded(PHOTOS[0]) + b"\0"
+TEXT = base64.b64encode(FILE).decode()
+SPELLINGS = {
+    "standard": TEXT,
+    "unpadded": TEXT.rstrip("="),
+    "URL-safe": base64.urlsafe_b64encode(FILE).decode(),
+    "in lines": base64.encodebytes(FILE).decode().replace("\n", "\r\n"),
+    "data URL": f"data:image/png;base64,{TEXT}",
+    "printed bytes": str(base64.encodebytes(FILE)),
+    "quoted": json.dumps(TEXT),
+    "percent-encoded": quote(TEXT, safe=""),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_base64_is_taken_as_people_send_it(spelling):
+    text = SPELLINGS[spelling]
+    for media_type in ("application/x-image", "image/png", "text/plain"):
+        assert np.array_equal(pixels(text.encode(), media_type), PHOTOS[:1])
+    instances = ({"b64": text}, text, {"image_bytes": {"b64": text}})
+    for document in (*({"instances": [each]} for each in instances), *instances, [text], {"images": [text]}):
+        assert np.array_equal(pixels(json.dumps(document).encode(), JSON), PHOTOS[:1])
+
+
+@pytest.mark.parametrize("top", [1, 255])
+@pytest.mark.parametrize("beyond", [1e-6, 0.004, 0.15])
+def test_a_float_a_little_outside_its_range_is_clipped(top, beyond):
+    expected, array = PHOTOS[0].copy(), PHOTOS[0] * (top / 255)
+    expected[0, 0], expected[0, 1], array[0, 0], array[0, 1] = 255, 0, top * (1 + beyond), -top * beyond
+    assert np.array_equal(pixels(npy(array), NPY), [expected])
+
+
+@pytest.mark.parametrize("array", [PHOTOS / 128, PHOTOS / 57 - 2.1, PHOTOS - 120.5, PHOTOS * 4.0])
+def test_floats_that_fit_neither_range_are_refused(served, array):
+    assert "0 to 1" in transform_fn(served, npy(array), NPY, JSON).json["error"]

@@ -8,6 +8,7 @@ import threading
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,16 +21,17 @@ from nestling.aws.image_cache import ImageCache, Source
 from nestling.core.dataset.patches import patch_sample
 from nestling.core.dataset.rows import Problem, Row
 from nestling.core.storage import layout
-from nestling.serving.images import ImageError, decode, is_deep, resize
+from nestling.serving.images import ImageError, Pixels, decode, is_deep, pixels_of, resize
 from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from nestling.serving.sessions import cores
 from training.backbones.prepared import GRAPH_FILE, Embedder
 from training.context import JobContext, say
+from training.data.metadata import without_metadata
 from training.data.originals import as_png, fetch_original, fetch_problem, thumbnail
 from training.data.shards import ImageCopies, ProcessedImage, write_shard
 
 SHARD_IMAGES = 1000
-# A file up to this size is kept as it is, being smaller than its own resized pixels.
+# A file up to this size is kept at its own size, being smaller than its own resized pixels.
 KEEP_ORIGINAL_BYTES = 150_000
 
 
@@ -124,14 +126,24 @@ class _ImageProcessor:
         if source.sha256 in self._cached.with_pixels:
             return processed
         square = Image.fromarray(pixels)
-        # A deep image is kept in eight bits, so that nothing that reads the cache needs the range.
-        keep_original = len(data) <= KEEP_ORIGINAL_BYTES and not (self._range and is_deep(data))
         copies = ImageCopies(
-            pixels=data if keep_original else as_png(square),
+            pixels=self._small_original(data, pixels) or as_png(square),
             thumbnail=thumbnail(image),
             fingerprint=base64.b64encode(fingerprint(square)).decode(),
         )
         return replace(processed, copies=copies)
+
+    def _small_original(self, data: bytes, pixels: Pixels) -> bytes | None:
+        """The file without its metadata, if it is small and still gives the same pixels."""
+        # A deep image is kept in eight bits, so that nothing that reads the cache needs the range.
+        if len(data) > KEEP_ORIGINAL_BYTES or (self._range and is_deep(data)):
+            return None
+        if (bare := without_metadata(data)) is None or bare == data:
+            return bare
+        with suppress(ImageError):  # The pixels differ where the metadata turned the photo upright.
+            if np.array_equal(pixels_of(bare, self._embedder.preprocessing), pixels):
+                return bare
+        return None
 
 
 class _CacheLookup:

@@ -11,8 +11,8 @@ from botocore.exceptions import ClientError
 
 from nestling.core.dataset.pixel_range import PixelRange, Range, choose_range
 from nestling.core.dataset.rows import Row
-from nestling.serving import depth
-from nestling.serving.images import ImageError, is_deep, low_bytes, opened, room_for
+from nestling.serving.depth import Raster
+from nestling.serving.images import ImageError, opened, room_for
 from nestling.serving.sessions import cores
 from training.context import JobContext
 from training.data.originals import fetch_original
@@ -37,15 +37,12 @@ def fix_pixel_range(job: JobContext, rows: Sequence[Row], earlier: Range | None)
 
 def levels(data: bytes) -> Range | None:
     """A deep image's darkest and brightest values, less a few dead or hot pixels."""
-    if not is_deep(data):
-        return None
-    with opened(data) as image, room_for(image):
-        colour = depth.is_deep_colour(image)
-        step = math.ceil(math.sqrt(image.width * image.height / _PIXELS_MEASURED))
-        values = np.asarray(image)[::step, ::step].astype(np.float64)
-        if colour:
-            values = (256 * values + np.asarray(low_bytes(data))[::step, ::step])[..., :3]
-        unmeasured = np.isin(values, (*_NO_DATA, depth.no_data(image)))
+    with opened(data) as file, room_for(file):
+        if not file.is_deep or not isinstance(raster := file.load(None)[0], Raster):
+            return None
+        step = math.ceil(math.sqrt(math.prod(file.size) / _PIXELS_MEASURED))
+        values = raster.values[::step, ::step].astype(np.float64)
+        unmeasured = np.isin(values, (*_NO_DATA, raster.no_data))
     values = np.sort(values[(np.abs(values) < 1e30) & ~unmeasured])
     faulty = max(2, values.size // 10_000)
     return (float(values[faulty]), float(values[-1 - faulty])) if values.size > 2 * faulty else None

@@ -3,7 +3,6 @@
 import io
 import tarfile
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nestling.analysis.arrays import Patches
-from nestling.aws.image_cache import ImageCache, Source, StoredImage
+from nestling.aws.image_cache import ImageCache, Source, StoredImage, new_shard_name
 from nestling.core.dataset.patches import features_key
 from nestling.core.dataset.splits import DatasetRow, Span
 from nestling.core.errors import NestlingError
@@ -42,7 +41,7 @@ class ProcessedImage:
 
 
 def write_shard(cache: ImageCache, results: list[ProcessedImage]) -> None:
-    shard = uuid.uuid4().hex
+    shard = new_shard_name()
     copies = {result.source.sha256: result.copies for result in results if result.copies}
     embedded = {r.source.sha256: r for r in results if r.embedding is not None}
     patches = {r.source.sha256: r.patches for r in results if r.patches}

@@ -17,7 +17,7 @@ from training.tracking.journal import JournalEntry
 from training.tracking.server import mlflow
 
 MAX_PLOTTED_CLASSES = 50
-_MODEL_REQUIREMENTS = ("mlflow", "numpy", "onnxruntime", "pandas", "pillow")
+_MODEL_REQUIREMENTS = ("imagecodecs", "mlflow", "numpy", "onnxruntime", "pandas", "pillow", "tifffile")
 
 
 def evaluation_metrics(evaluation: BaseEvaluation, milliseconds: int) -> JournalEntry:

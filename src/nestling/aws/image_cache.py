@@ -6,12 +6,15 @@ every place in a sample of them. A large image is kept only at the size that it 
 size has tables of its own. So has each pixel range, since deep images are kept in eight bits.
 
 A shard that has lost a file, or whose table is damaged, counts as absent, so its images are processed again.
+So does a TIFF in a shard from before tifffile. Where several shards have an image, the last by name wins.
 """
 
 import copy
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import uuid
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Self, TypeVar
 
 from nestling.aws.bucket import Bucket
@@ -21,6 +24,7 @@ from nestling.core.dataset.pixel_range import Range
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import Span
 from nestling.core.errors import NotFoundError
+from nestling.core.labels.locating import looks_like_image
 from nestling.core.models.backbones import SIZE
 from nestling.core.runs.run import Plan
 from nestling.core.storage import released
@@ -32,6 +36,7 @@ RECIPE = 1
 _TABLE = ".jsonl.gz"
 # Up to this many shards are looked for by name, which is quicker than listing a large cache.
 _FEW_SHARDS = 32
+_SHA256 = attrgetter("sha256")
 Line = TypeVar("Line")
 
 
@@ -60,6 +65,10 @@ class StoredPatches:
     """Of float16 values, a patch after another."""
 
 
+def new_shard_name() -> str:
+    return released.TIFFFILE_SHARDS + uuid.uuid4().hex[1:]
+
+
 class ImageCache:
     def __init__(
         self,
@@ -73,6 +82,7 @@ class ImageCache:
         """Caches that are given the same `indexes` read each index once between them."""
         self._bucket, self._indexes = bucket, {} if indexes is None else indexes
         self._shards: Collection[str] | None = None
+        self._misread: dict[str, set[str]] = {}
         # The usual size goes unnamed, since stacks already hold shards under that prefix.
         root = f"cache/recipe-{RECIPE}{'' if size == SIZE else f'-{size}px'}"
         root += f"-range-{digest(*map(float, pixel_range))[:10]}/" if pixel_range else "/"
@@ -123,29 +133,30 @@ class ImageCache:
     def sources(self, rows: Collection[Row]) -> dict[str, Source]:
         """What is known of these rows' images as they are now, by URI."""
         etags = {row.uri: row.etag for row in rows}
-        listed = self.about(etags)._scan(self._sources, Source)
+        listed = self.about(etags)._scan(self._sources, Source, _SHA256)
         known = (s for s in listed if not s.problem.startswith(released.UNREADABLE_FORMAT))
         return {s.uri: s for s in known if etags.get(s.uri) == s.etag}
 
     def images(self) -> Iterator[StoredImage]:
-        return self._scan(self.pixels_prefix, StoredImage)
+        return self._scan(self.pixels_prefix, StoredImage, _SHA256)
 
     def images_of(self, hashes: Iterable[str]) -> dict[str, StoredImage]:
-        """The cached images among these, by hash."""
+        """The cached images among these, by hash. An old version's TIFFs may be as its own run read them."""
         wanted = set(hashes)
-        return {image.sha256: image for image in self.about(wanted).images() if image.sha256 in wanted}
+        tables = self.about(wanted)._tables(self.pixels_prefix)
+        return {i.sha256: i for key in tables for i in self._read(key, StoredImage) if i.sha256 in wanted}
 
     def embedded(self) -> set[str]:
-        return set(self._scan(self._embeddings, str))
+        return set(self._scan(self._embeddings, str, str))
 
     def embedding_shards(self) -> Iterator[tuple[str, list[str]]]:
-        """Each array's key, with the hash of the image in each of its rows."""
-        for key in self._tables(self._embeddings):
+        """Each array's key, with the hash of the image in each of its rows. The winning shard is first."""
+        for key in reversed(list(self._tables(self._embeddings))):
             yield f"{key.removesuffix(_TABLE)}.npy", self._read(key, str)
 
     def patches(self) -> dict[str, Span]:
         """Where each image's patches lie, by its hash."""
-        return {line.sha256: line.span for line in self._scan(self.patches_prefix, StoredPatches)}
+        return {line.sha256: line.span for line in self._scan(self.patches_prefix, StoredPatches, _SHA256)}
 
     def unprocessed(self, rows: Collection[Row], sample: Collection[str] = ()) -> list[Row]:
         """The rows whose pixels or embedding the cache lacks. The URIs in `sample` need their patches too."""
@@ -205,9 +216,20 @@ class ImageCache:
             if whole and (wanted is None or shard.removeprefix(prefix) in wanted):
                 yield shard + _TABLE
 
-    def _scan(self, prefix: str, kind: type[Line]) -> Iterator[Line]:
+    def _scan(self, prefix: str, kind: type[Line], sha256: Callable[[Line], str]) -> Iterator[Line]:
         for key in self._tables(prefix):
-            yield from self._read(key, kind)
+            misread = self._misread_in(key.removeprefix(prefix))
+            yield from (line for line in self._read(key, kind) if sha256(line) not in misread)
+
+    def _misread_in(self, table: str) -> set[str]:
+        """The hashes of what may be TIFFs, in a shard from before tifffile. Only their names are known."""
+        if not table.startswith(released.TIFFFILE_SHARDS) and table not in self._misread:
+            self._misread[table] = {
+                source.sha256
+                for source in self._read(self._sources + table, Source)
+                if source.uri.lower().endswith((".tif", ".tiff")) or not looks_like_image(source.uri)
+            }
+        return self._misread.get(table, set())
 
     def _read(self, key: str, kind: type[Line]) -> list[Line]:
         with suppress(NotFoundError, DamagedError):

@@ -81,7 +81,7 @@ def export(
         bool, typer.Option("--compiled", help="Take the model that its release compiled, not the original.")
     ] = False,
 ) -> None:
-    """The script needs only NumPy, Pillow and ONNX Runtime."""
+    """The script needs only NumPy, Pillow, ONNX Runtime and, for TIFFs, tifffile and imagecodecs."""
     cli.result(
         cli.project(project).export(number, folder, compiled=compiled).to_dict(),
         f"Version {number} is in {folder}. To use it:",

@@ -16,6 +16,7 @@ Array = NDArray[Any]
 MIN_SIDE = 8
 # Below this, common widths of grey images (64, 256, 400) would pass for flat squares.
 MIN_FLAT_SIDE = 28
+_ROUNDED_OVERSHOOT = 0.02
 
 
 def as_batch(array: Array) -> Array:
@@ -34,10 +35,10 @@ def to_image(array: Array, pixel_range: depth.Range | None = None) -> Image.Imag
     """One flat, grey, channels-first or channels-last image. With a range, all but bytes are raw values."""
     array = _channels_last(array)
     if pixel_range and array.dtype != np.uint8:
-        pixels = depth.to_bytes(array[..., :3], pixel_range)
-    else:
-        pixels = _to_bytes(array)
-    return to_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels))
+        return depth.Raster(array[..., :3], pixel_range).to_image(None)
+    own_range = _own_range(array)
+    alpha = array[..., 3] if array.shape[-1] == 4 and depth.is_alpha(array[..., 3], own_range[1]) else None
+    return to_rgb(depth.Raster(array[..., :3], own_range, alpha).to_image(None))
 
 
 def _flat_shape(length: int) -> tuple[int, int, int] | None:
@@ -68,11 +69,18 @@ def _channels_last(array: Array) -> Array:
     return array
 
 
-def _to_bytes(array: Array) -> Array:
-    """The range is judged image by image, so that an answer never depends on its batch."""
-    low, high = array.min(), array.max()
-    if not 0 <= low <= high <= 255:
-        raise ImageError(f"pixels run from {low} to {high}: send 0 to 255, or 0 to 1, without normalising")
+def _own_range(array: Array) -> depth.Range:
+    """0 to 1, or 0 to 255. It is judged image by image, so that an answer never depends on its batch."""
+    low, high = float(array.min()), float(array.max())
+    top, slack, is_ambiguous = 255.0, 0.0, False
     if array.dtype.kind == "f":
-        array = np.rint(array.astype(np.float32) * (255 if high <= 1 else 1))
-    return array.astype(np.uint8)
+        top, has_fractions = depth.float_range(array)[1], bool((array != np.rint(array)).any())
+        # Whole numbers far past 255 are a deeper sensor's, and JSON does not tell them from floats.
+        slack = depth.OVERSHOOT if has_fractions else _ROUNDED_OVERSHOOT
+        # Standardised pixels, or those far past 1, would be answered as a black image.
+        is_ambiguous = has_fractions and top == 255 and high < (16 if low < 0 else 4)
+    if is_ambiguous or not (-slack * max(high, 1) <= low and high <= (1 + slack) * top):
+        raise ImageError(
+            f"pixels run from {low:.6g} to {high:.6g}: send 0 to 255, or 0 to 1, without normalising"
+        )
+    return 0, top

@@ -4,8 +4,10 @@ import base64
 import io
 import json
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 import numpy as np
 
@@ -19,6 +21,12 @@ MAX_IMAGES = 128
 
 # An image file's bytes, or its pixels.
 Item = bytes | Array
+
+# Either alphabet, perhaps in a data URL, in quotes, or as Python prints bytes.
+_BASE64 = re.compile(rb"""(?:b?["'])?(?:data:[^,]{0,200},)?([\w+/%-]++)(?:=|%3D)*+["']?""", re.IGNORECASE)
+_LINE_BREAKS = re.compile(rb"\s+|\\[rn]|\\(?=/)")
+# Binary files fail this at once. A plain PBM, PGM or PPM is text too.
+_STARTS_AS_TEXT = re.compile(rb"(?!P[1-3]\s)[\s!-~]{16}")
 
 
 class RequestError(ValueError):
@@ -75,7 +83,17 @@ def _split(array: Array) -> Sequence[Item]:
 
 
 def _read_file(body: bytes) -> Sequence[Item]:
-    return [body]
+    return [(_STARTS_AS_TEXT.match(body) and _from_base64(body)) or body]
+
+
+def _from_base64(text: bytes) -> bytes | None:
+    """The bytes that the text spells, with or without padding and line breaks. None if it is not base64."""
+    if not (found := _BASE64.fullmatch(_LINE_BREAKS.sub(b"", text))):
+        return None
+    try:
+        return base64.urlsafe_b64decode(unquote_to_bytes(found[1]) + b"==")
+    except ValueError:
+        return None
 
 
 def _read_npy(body: bytes) -> Sequence[Item]:
@@ -102,22 +120,32 @@ def _read_json(body: bytes) -> Sequence[Item]:
         document = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise RequestError(f"The body is not JSON: {error}.") from error
-    if isinstance(document, list):
+    if isinstance(document, list) and not (document and isinstance(_unwrapped(document[0]), str)):
         return _split(_numbers(document, "The body"))
     instances = document.get("instances") if isinstance(document, dict) else None
+    if instances is None:  # Images in base64 need no name to be told from pixels.
+        inner = _unwrapped(document)
+        listed = inner if isinstance(inner, list) else [inner]
+        instances = listed if all(isinstance(_unwrapped(each), str) for each in listed) else None
     if not isinstance(instances, list):
         raise RequestError('A JSON body must be an array of pixels, or {"instances": [image, ...]}.')
     _check_count(len(instances))
     return [_instance(value, f"Image {number}") for number, value in enumerate(instances, start=1)]
 
 
+def _unwrapped(value: Any) -> Any:
+    """What lies under `b64`, or under an object's only key, such as `image` or `image_bytes`."""
+    while isinstance(value, dict) and ("b64" in value or len(value) == 1):
+        value = value.get("b64", next(iter(value.values())))
+    return value
+
+
 def _instance(value: Any, where: str) -> Item:
-    if not isinstance(value, dict):
+    if not isinstance(value, dict | str):
         return _numbers(value, where)
-    try:
-        return base64.b64decode(value["b64"])
-    except (KeyError, TypeError, ValueError) as error:
-        raise RequestError(f'{where} must be an array, or {{"b64": an image file in base64}}.') from error
+    if isinstance(text := _unwrapped(value), str) and (data := _from_base64(text.encode(errors="replace"))):
+        return data
+    raise RequestError(f'{where} must be an array, or {{"b64": an image file in base64}}.')
 
 
 def _read_csv(body: bytes) -> Sequence[Item]:
@@ -138,6 +166,8 @@ def _numbers(values: Any, where: str) -> Array:
 _READERS: dict[str, Callable[[bytes], Sequence[Item]]] = {
     "application/x-image": _read_file,
     "application/octet-stream": _read_file,
+    "application/base64": _read_file,
+    "text/plain": _read_file,
     "application/x-npy": _read_npy,
     "application/json": _read_json,
     "text/csv": _read_csv,

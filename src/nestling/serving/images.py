@@ -2,18 +2,18 @@
 
 import io
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from . import depth, threads
-from .depth import Range
+from .depth import Range, Raster
 
 MAX_BYTES = 64 * 2**20
 MAX_PIXELS = 64_000_000
@@ -24,7 +24,21 @@ _SHRUNK_PIXELS = 4_000_000
 _STRIP_PIXELS = 1_000_000
 # EPS runs Ghostscript, icons and IPTC decode an inner image of unchecked size, and the rest need plug-ins.
 _NOT_READ = ("EPS", "ICO", "ICNS", "IPTC", "BLP", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
-_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# A PNG's bit depth and colour type, for 16 bits in several channels. Pillow keeps only their high bytes.
+_DEEP_COLOUR_PNG = (b"\x10\x02", b"\x10\x04", b"\x10\x06")
+# Why Pillow does not recognise a file, by how the file starts.
+_CAUSES = {
+    rb"\Z": "not an image, but an empty file",
+    rb"\xff\xd8|\x89PNG|GIF8|RIFF....WEBP": "corrupt or truncated image, or one of an unusual depth",
+    rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)": "a HEIC image, which must be converted to JPEG",
+    rb".{128}DICM": "a DICOM file, which must be converted to PNG or TIFF",
+    rb"\xff\x0a|....JXL ": "a JPEG XL image, which must be converted to JPEG or PNG",
+    rb"%PDF": "not an image, but a PDF document",
+    rb"version https://git-lfs": "not an image, but a Git LFS pointer to one, which `git lfs pull` fetches",
+    rb"\s*<": "not an image of pixels, but HTML, SVG or other markup",
+    rb"": "not an image in a known format, such as JPEG, PNG, WebP, AVIF or TIFF",
+}
 _one_large = threads.lock()
 
 Pixels = NDArray[np.uint8]
@@ -57,43 +71,92 @@ class Preprocessing:
     """What becomes black and white in images of more than eight bits. Without it, all of 16 bits does."""
 
 
+@dataclass(frozen=True)
+class OpenedImage:
+    """An image file whose header has been read."""
+
+    format: str
+    size: tuple[int, int]
+    is_deep: bool
+    load: Callable[[int | None], tuple[Image.Image | Raster, int]]
+    """Gives the pixels and the EXIF orientation. A JPEG may come smaller, down to the side that is given."""
+
+
 def decode(data: bytes, size: int, pixel_range: Range | None = None) -> Image.Image:
-    """The upright RGB image. A large one comes out smaller, though with no side under `size`."""
-    with opened(data) as image:
-        needs_low_bytes = pixel_range is not None and depth.is_deep_colour(image)
-        image.draft(None, (size, size))
-        with room_for(image):
-            image.load()
-            turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-            rgb = _in_strips(image, low_bytes(data) if needs_low_bytes else None, size, pixel_range)
-            if rgb is not image:
-                image.close()
-            return rgb if turn is None else rgb.transpose(turn)
+    """The upright RGB image, without metadata. A large one comes out smaller, with no side under `size`."""
+    with opened(data) as file, room_for(file):
+        source, orientation = file.load(size)
+        rgb = _in_strips(source, size, pixel_range)
+        del source  # Its memory is freed before the next large image has its turn.
+        rgb.info = {}
+        return rgb.transpose(_TURNS[orientation]) if orientation in _TURNS else rgb
 
 
 @contextmanager
-def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
+def opened(data: bytes) -> Iterator[OpenedImage]:
     """The image, within the limits and not yet loaded. Damage found inside the block is an ImageError."""
     if len(data) > MAX_BYTES:
         raise ImageError(f"too many bytes: the limit is {MAX_BYTES:,}")
-    if data[4:8] == b"ftyp" and b"avi" not in data[8:32] and data[8:12] in _HEIC_BRANDS:
-        raise ImageError("a HEIC image, which cannot be read until it is converted to JPEG")
     try:
-        image = Image.open(io.BytesIO(data), formats=formats())
-        shape = f"{image.width} x {image.height}"
-        if image.width * image.height > MAX_PIXELS:
+        file = _open_tiff(data) if data.startswith(_TIFF_SIGNATURES) else _open_with_pillow(data)
+        shape = "{} x {}".format(*file.size)
+        if math.prod(file.size) > MAX_PIXELS:
             raise ImageError(f"too many pixels: {shape}, and the limit is {MAX_PIXELS:,}")
-        if max(image.size) > MAX_SIDE:
+        if max(file.size) > MAX_SIDE:
             raise ImageError(f"too long a side: {shape}, and the limit is {MAX_SIDE:,}")
-        yield image
-    except (ImageError, MemoryError):
+        yield file
+    except (ImageError, MemoryError, ImportError):
         raise
+    except depth.UnreadableError as error:
+        raise ImageError(str(error)) from None
     except UnidentifiedImageError:
-        raise ImageError("not an image in a known format, such as JPEG, PNG, WebP, AVIF or TIFF") from None
+        cause = next(cause for start, cause in _CAUSES.items() if re.match(start, data, re.DOTALL))
+        raise ImageError(cause) from None
     except Image.DecompressionBombError:
         raise ImageError(f"too many pixels: the limit is {MAX_PIXELS:,}") from None
-    except Exception as error:  # Pillow's decoders report damage through many kinds of exception.
+    except Exception as error:  # Decoders report damage through many kinds of exception.
         raise ImageError(f"corrupt or truncated image: {error}") from error
+
+
+def _open_tiff(data: bytes) -> OpenedImage:
+    from .tiff import Tiff  # Other formats need neither tifffile nor the time that importing it takes.
+
+    tiff = Tiff(data)
+    if not tiff.needs_conversion:
+        return OpenedImage("TIFF", tiff.size, tiff.is_deep, lambda _: (tiff.read(), tiff.orientation))
+    try:
+        return _open_with_pillow(data)
+    except UnidentifiedImageError:
+        raise tiff.unsupported() from None
+
+
+def _open_with_pillow(data: bytes) -> OpenedImage:
+    unloaded = [Image.open(io.BytesIO(data), formats=formats())]
+    format, size, mode = str(unloaded[0].format), unloaded[0].size, unloaded[0].mode
+    is_deep_grey = mode == "F" or mode.startswith("I")
+    is_deep_colour = format == "PNG" and data[24:26] in _DEEP_COLOUR_PNG
+
+    def load(side: int | None) -> tuple[Image.Image | Raster, int]:
+        image = unloaded.pop()  # The caller gets the only reference, and so decides when it is freed.
+        if side:
+            image.draft(None, (side, side))
+        image.load()
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        if is_deep_grey:
+            values = np.asarray(image)[..., None]
+            return Raster(values, depth.float_range(values) if mode == "F" else (0, 65535)), orientation
+        return _read_deep_png(data) if is_deep_colour else image, orientation
+
+    return OpenedImage(format, size, is_deep_grey or is_deep_colour, load)
+
+
+def _read_deep_png(data: bytes) -> Raster:
+    from imagecodecs import png_decode
+
+    values = png_decode(data)
+    if values.shape[-1] == 3:
+        return Raster(values, (0, 65535))
+    return Raster(values[..., :-1], (0, 65535), alpha=values[..., -1])
 
 
 @cache
@@ -103,57 +166,39 @@ def formats() -> list[str]:
     return [name for name in Image.ID if name not in _NOT_READ]
 
 
-def room_for(image: Image.Image) -> AbstractContextManager[object]:
-    """Large images are decoded one at a time, however many threads there are."""
-    return _one_large if image.width * image.height > LARGE_PIXELS else nullcontext()
+def room_for(file: OpenedImage) -> AbstractContextManager[object]:
+    """Large images are decoded one at a time, however many threads there are. A JPEG is decoded small."""
+    is_large = math.prod(file.size) > LARGE_PIXELS and file.format not in ("JPEG", "MPO")
+    return _one_large if is_large else nullcontext()
 
 
 def is_deep(data: bytes) -> bool:
-    with opened(data) as image:
-        return depth.is_deep_grey(image) or depth.is_deep_colour(image)
+    with opened(data) as file:
+        return file.is_deep
 
 
-def low_bytes(data: bytes) -> Image.Image:
-    with opened(data) as image:
-        depth.take_low_bytes(image)
-        image.load()
-        return image
-
-
-def _in_strips(
-    image: Image.Image, low: Image.Image | None, size: int, pixel_range: Range | None
-) -> Image.Image:
+def _in_strips(source: Image.Image | Raster, size: int, pixel_range: Range | None) -> Image.Image:
     """Converting makes several copies, so it is done a strip at a time, and a large image is shrunk."""
-    width, height = image.size
+    width, height = source.values.shape[1::-1] if isinstance(source, Raster) else source.size
     factor = 1
     if width * height > LARGE_PIXELS:
-        factor = max(1, min(math.ceil(math.sqrt(width * height / _SHRUNK_PIXELS)), min(image.size) // size))
-    if image.mode == "RGB" and not image.has_transparency_data and low is None:
-        return image.reduce(factor) if factor > 1 else image
-    if image.mode == "F" and pixel_range is None:
-        pixel_range = (0, 1) if cast(float, image.getextrema()[1]) <= 1 else (0, 255)
+        most = min(width, height) // size
+        factor = max(1, min(math.ceil(math.sqrt(width * height / _SHRUNK_PIXELS)), most))
+    if isinstance(source, Image.Image) and source.mode == "RGB" and not source.has_transparency_data:
+        return source.reduce(factor) if factor > 1 else source
     whole = Image.new("RGB", (math.ceil(width / factor), math.ceil(height / factor)))
     rows = factor * max(1, _STRIP_PIXELS // (width * factor))
     for top in range(0, height, rows):
-        box = (0, top, width, min(top + rows, height))
-        strip = image.crop(box)
-        if low is not None and pixel_range:
-            strip = _joined(strip, low.crop(box), pixel_range)
-        whole.paste(to_rgb(strip, pixel_range).reduce(factor), (0, top // factor))
+        if isinstance(source, Raster):
+            strip = source.to_image(pixel_range, slice(top, top + rows))
+        else:
+            strip = source.crop((0, top, width, min(top + rows, height)))
+        whole.paste(to_rgb(strip).reduce(factor), (0, top // factor))
     return whole
 
 
-def _joined(high: Image.Image, low: Image.Image, pixel_range: Range) -> Image.Image:
-    pixels = np.array(high)
-    values = pixels[..., :3].astype(np.uint16) << 8 | np.asarray(low)[..., :3]
-    pixels[..., :3] = depth.to_bytes(values, pixel_range)
-    return Image.fromarray(pixels)
-
-
-def to_rgb(image: Image.Image, pixel_range: Range | None = None) -> Image.Image:
-    """Eight bits a channel, with anything transparent laid over white."""
-    if depth.is_deep_grey(image):  # Pillow's own conversion would clip, not scale.
-        image = Image.fromarray(depth.to_bytes(np.asarray(image), pixel_range or (0, 65535)))
+def to_rgb(image: Image.Image) -> Image.Image:
+    """An image of eight bits a channel, with anything transparent laid over white."""
     if image.has_transparency_data:
         overlay = image.convert("RGBA")
         image = Image.new("RGB", overlay.size, "white")

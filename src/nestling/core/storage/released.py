@@ -55,6 +55,9 @@ def plan_afresh(steps: list[Step]) -> None:
 
 # Stored for formats that have since become readable, so those images are tried again.
 UNREADABLE_FORMAT = "not an image in JPEG, PNG, WebP, BMP, TIFF or GIF format"
+# A shard whose name lacks this prefix had its TIFFs decoded by Pillow, which misreads many layouts. Such
+# names are hexadecimal, so they sort first.
+TIFFFILE_SHARDS = "t"
 
 # --- Settings, format 1: in settings.toml, overrides, plans, histories and model cards. ---
 
