@@ -81,3 +81,16 @@ def test_a_scheduled_rule_fires_and_its_queue_is_measured(stack):
     depth = ("AWS/SQS", "ApproximateNumberOfMessagesVisible")
     assert eventually(lambda: stack.statistics(*depth, QueueName="ticks")[1], 240) >= 1
     assert stack.messages("ticks")[0]["detail-type"] == "Scheduled Event"
+
+
+def test_a_deleted_log_stream_is_gone_from_the_disk(stack):
+    word, group = unique("forget"), "/aws/sagemaker/ProcessingJobs"
+    name = stack.process(f"print({word!r}.upper())")["ProcessingJobName"]
+
+    def is_on_disk():
+        return any(word.upper().encode() in path.read_bytes() for path in stack.home.glob("data/*.db*"))
+
+    assert is_on_disk()
+    (stream,) = stack["logs"].describe_log_streams(logGroupName=group, logStreamNamePrefix=name)["logStreams"]
+    stack["logs"].delete_log_stream(logGroupName=group, logStreamName=stream["logStreamName"])
+    assert not is_on_disk()

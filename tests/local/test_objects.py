@@ -112,3 +112,10 @@ def test_what_is_not_supported_is_refused_by_name(s3, at):
         s3.put_object(**at, Body=b"", Tagging="a=b")
     with pytest.raises(ClientError, match="acl"):
         s3.get_object_acl(**at)
+
+
+def test_a_deleted_version_leaves_not_even_its_key_on_the_disk(stack, s3):
+    key = unique("forget")
+    version = s3.put_object(Bucket=BUCKET, Key=key, Body=b"")["VersionId"]
+    s3.delete_object(Bucket=BUCKET, Key=key, VersionId=version)
+    assert not [path for path in stack.home.glob("data/*.db*") if key.encode() in path.read_bytes()]

@@ -67,6 +67,15 @@ def test_a_job_has_a_scrubbed_environment_and_leaves_nothing_behind(stack):
     assert eventually(lambda: gone(stray))
 
 
+def test_a_jobs_temporary_files_lie_in_the_home_and_go_with_the_job(stack):
+    job = stack.process(
+        "import os, tempfile; print(tempfile.mkstemp()[1], flush=True); os.kill(os.getpid(), 9)"
+    )
+    file = stack.home / stack.log(LOGS, job["ProcessingJobName"])[0]
+    assert file.is_relative_to(stack.home / "work")
+    assert not file.parent.exists()
+
+
 def test_one_dying_host_fails_the_job(stack):
     code = "import os, time; os.kill(os.getpid(), 9) if os.getcwd().endswith('2') else time.sleep(600)"
     assert "signal 9" in stack.process(code, hosts=2)["FailureReason"]

@@ -64,6 +64,9 @@ class Access:
         return hmac.new(self._identity.secret_key.encode(), role.encode(), hashlib.sha256).hexdigest()
 
     def _record(self, role: str, action: str, resource: str, allowed: bool) -> None:
+        if allowed and action.startswith("s3:") and "/" in resource:
+            # An object's name would outlive the object here, so only its top folder is kept.
+            resource = "/".join([*resource.split("/")[:-1][:2], "*"])
         call = (role, action, resource, allowed)
         with self._lock:
             if call in self._recorded or (allowed and len(self._recorded) >= _MOST_RECORDED):

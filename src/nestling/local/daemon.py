@@ -52,9 +52,10 @@ class Daemon:
         self._disk.adjust()
         self._cloudwatch = CloudWatch()
         self._monitoring = MonitoringJournal(home.data / "monitoring.db", self._cloudwatch)
+        self._cloudwatch.on_deletion(self._monitoring.forget)
         access = Access(home.identity(), iam.allows, home.calls)
         children = Children(home.children)
-        store = ObjectStore(home.data, buckets.Buckets(), self._disk.require_room)
+        self._store = store = ObjectStore(home.data, buckets.Buckets(), self._disk.require_room)
         objects = ObjectApi(store, access)
         self._functions = Functions(home.code, access, children, self._monitoring)
         self.sagemaker = SageMaker(
@@ -80,17 +81,19 @@ class Daemon:
             "sagemaker": self.sagemaker.handle,
             "application-autoscaling": self.sagemaker.scaling.handle,
         }
-        self.gateway = Gateway(access, objects, services, snapshots.changed)
+        self.gateway = Gateway(access, objects, services, snapshots)
 
     def start_chores(self) -> None:
         _repeat(1, self._monitoring.flush, self._cloudwatch.evaluate, self._functions.retire_idle)
         _repeat(0.25, self._disk.adjust)
-        _repeat(60, self._cloudwatch.measure_queues)
+        _repeat(60, self._cloudwatch.measure_queues, self._store.finish_purge, self._monitoring.finish_purge)
         _repeat(0.25, self._snapshots.save_if_due)
 
     def save(self) -> None:
         self._monitoring.flush()
         self._snapshots.save()
+        self._store.finish_purge()
+        self._monitoring.finish_purge()
 
 
 def _repeat(seconds: float, *chores: Callable[[], None]) -> None:

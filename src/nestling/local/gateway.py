@@ -12,6 +12,7 @@ from urllib.parse import parse_qs
 from nestling.local.access import Access
 from nestling.local.emulator import iam, server
 from nestling.local.emulator.signatures import Signature
+from nestling.local.emulator.snapshot import Snapshots
 from nestling.local.messages import Request, Response, ServiceError, as_service_error
 from nestling.local.s3.api import ObjectApi
 from nestling.local.s3.wire import xml_reply
@@ -33,9 +34,9 @@ class Gateway:
     """An ASGI application. What is not about objects or in `services` goes on to ministack."""
 
     def __init__(
-        self, access: Access, objects: ObjectApi, services: Mapping[str, Handler], changed: Callable[[], None]
+        self, access: Access, objects: ObjectApi, services: Mapping[str, Handler], snapshots: Snapshots
     ) -> None:
-        self._access, self._objects, self._services, self._changed = access, objects, services, changed
+        self._access, self._objects, self._services, self._snapshots = access, objects, services, snapshots
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         request = _request(scope)
@@ -67,7 +68,9 @@ class Gateway:
         reply = await server.forward(scope, request.body)
         operation = parameters.get("Action", [request.headers.get("x-amz-target", "").rpartition(".")[2]])[0]
         if request.method not in ("GET", "HEAD") and not _READS.match(operation):
-            self._changed()
+            self._snapshots.changed()
+        if operation == "DeleteItem":  # Once the call has returned, the item is gone from the disk too.
+            await asyncio.to_thread(self._snapshots.save)
         return reply
 
     def _refusal(self, request: Request, error: ServiceError) -> Response:

@@ -144,6 +144,14 @@ class MonitoringJournal:
             for reading in chain(embedded_readings(line), *(readings(each, line) for each in filters)):
                 self.measure(*reading)
 
+    def forget(self, group: str, stream: str | None) -> None:
+        """Remove a deleted stream's lines, or a whole group's, which a restart would otherwise bring back."""
+        self._write("DELETE FROM logs WHERE log_group = ? AND stream = COALESCE(?, stream)", group, stream)
+        self._journal.purge()
+
+    def finish_purge(self) -> None:
+        self._journal.finish_purge()
+
     def measure(
         self, namespace: str, dimensions: Mapping[str, str], values: Mapping[str, float], unit: str = "None"
     ) -> None:

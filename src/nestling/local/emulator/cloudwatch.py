@@ -41,6 +41,16 @@ class CloudWatch:
         cloudwatch_logs._filter_log_events = _filter_events
         cloudwatch_logs._get_log_events = partial(_get_events, cloudwatch_logs._get_log_events)
 
+    def on_deletion(self, forget: Callable[[str, str | None], None]) -> None:
+        """Call `forget` with the group and the stream of each deletion of logs."""
+
+        def delete(original: Callable[[Document], Any], request: Document) -> Any:
+            forget(request.get("logGroupName", ""), request.get("logStreamName"))
+            return original(request)
+
+        cloudwatch_logs._delete_log_stream = partial(delete, cloudwatch_logs._delete_log_stream)
+        cloudwatch_logs._delete_log_group = partial(delete, cloudwatch_logs._delete_log_group)
+
     def metric_filters(self, group: str) -> list[Document]:
         filters = list(cloudwatch_logs._metric_filters._data.values())
         return [each for each in filters if each["logGroupName"] == group]

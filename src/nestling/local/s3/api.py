@@ -328,6 +328,7 @@ class ObjectApi:
         if "if-match" in request.headers:
             raise _not_implemented("conditional deletes")
         removed = self._remove(request.role, bucket, key, request.parameter("versionId"))
+        self._store.purge()
         return Response(204, wire.version_headers(removed) if removed else {})
 
     def _delete_many(self, request: Request, bucket: str) -> Response:
@@ -342,6 +343,7 @@ class ObjectApi:
                 results.append(("Error", [*fields, ("Code", error.code), ("Message", error.message)]))
             else:
                 results += [] if document.findtext("{*}Quiet") == "true" else [("Deleted", fields)]
+        self._store.purge()
         return wire.xml_reply("DeleteResult", results)
 
     def _remove(self, role: str | None, bucket: str, key: str, identifier: str) -> StoredVersion | None:

@@ -157,6 +157,13 @@ class ObjectStore:
             self.discard(removed.file)
         return removed
 
+    def purge(self) -> None:
+        """Rid the index's files of the keys that have been deleted."""
+        self._index.purge()
+
+    def finish_purge(self) -> None:
+        self._index.finish_purge()
+
     def current(self, bucket: str, key: str) -> StoredVersion | None:
         return self._first(f"SELECT * FROM versions WHERE bucket = ? AND key = ? AND {_VISIBLE}", bucket, key)
 

@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -64,9 +66,12 @@ class Container:
     ) -> "ProcessGroup":
         first, *rest = map(self.rewrite, command)
         executable = sys.executable if first in ("python", "python3") else first
+        # Beside the root and not within it, since a socket's path may have only about 100 characters.
+        scratch = tempfile.mkdtemp(dir=self._cloud.work)
         environment = {
             **HUGE_PAGES,
             **self._cloud.access.environment(self._role),
+            "TMPDIR": scratch,
             **{name: self.rewrite(value) for name, value in variables.items()},
         }
         child = self._cloud.children.spawn(
@@ -78,12 +83,12 @@ class Container:
             for line in lines:
                 on_line(line)
 
-        return ProcessGroup(child, record)
+        return ProcessGroup(child, record, scratch)
 
 
 class ProcessGroup:
-    def __init__(self, child: Child, record: Callable[[list[str]], None]) -> None:
-        self._child, self._record = child, record
+    def __init__(self, child: Child, record: Callable[[list[str]], None], scratch: str) -> None:
+        self._child, self._record, self._scratch = child, record, scratch
         self.pid = child.process.pid
         self._last_lines: deque[str] = deque(maxlen=5)
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -102,8 +107,9 @@ class ProcessGroup:
         self._child.terminate()
 
     def close(self) -> None:
-        """Kill whatever is left of the group, and see its output logged."""
+        """Kill whatever is left of the group, remove its temporary files, and see its output logged."""
         self._child.kill()
+        shutil.rmtree(self._scratch, ignore_errors=True)
         self._reader.join(_LOG_DRAIN_SECONDS)
 
     def last_words(self) -> str:
