@@ -51,5 +51,5 @@ def erase(clients: Clients, bucket: str, versions: Sequence[ObjectVersion]) -> N
         for error in reply.get("Errors", []):
             raise NestlingError(
                 f"s3://{bucket}/{error['Key']} could not be removed ({error['Code']}: {error['Message']}). "
-                "Pruning needs s3:DeleteObjectVersion on the bucket. It is safe to prune again."
+                "That needs s3:DeleteObjectVersion on the bucket. It is safe to repeat the command."
             )

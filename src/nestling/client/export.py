@@ -5,6 +5,7 @@ from importlib.metadata import version as installed
 from pathlib import Path
 
 from nestling import bundles
+from nestling.aws.erased_images import erased_images
 from nestling.client.arguments import PathLike, empty_folder, version_number
 from nestling.client.session import ProjectClient, translate_errors
 from nestling.core.errors import InputError
@@ -54,6 +55,7 @@ class ExportMethods(ProjectClient):
         services = self._session.open()
         found = services.registry.version(services.projects.require(self.name), number)
         run = services.runs.get(found.require_run())
+        erased_images(services.bucket, self.name).require_unaffected(run, "exported")
         model, compiler = run.require_model(), None
         if compiled:
             release = _compiled_release(services, self.name, found)

@@ -4,10 +4,10 @@ The registry holds each version's status but not the order of decisions, so that
 share one document, so that a single conditional write can start a release for the decisions that it saw.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -19,6 +19,8 @@ from nestling.core.storage.documents import Document, now
 
 Approval = Literal["pending", "approved", "rejected"]
 ReleaseStatus = Literal["running", "live", "failed", "rolled back", "superseded"]
+# On an artifact that an erasure has rewritten, the ETags that it had before.
+FORMER_ETAGS_METADATA = "nestling-former-etags"
 RELEASE_STEPS = ("compile", "verify", "deploy", "check")
 
 
@@ -156,6 +158,15 @@ class Release(Workflow, VersionRecord):
             "superseded": "was not released",
         }
         return f"Version {self.version} {outcome[self.status]}."
+
+    def is_intact(self, head: Mapping[str, Any]) -> bool:
+        """Whether the object with this HeadObject reply is what Verify packed, less any erased images."""
+        return self.etag in (None, head["ETag"]) or self.is_rewritten(head)
+
+    def is_rewritten(self, head: Mapping[str, Any]) -> bool:
+        """Whether an erasure has changed the artifact since this release took it."""
+        former = head.get("Metadata", {}).get(FORMER_ETAGS_METADATA, "").split()
+        return self.etag.strip('"') in former if self.etag else bool(former)
 
     def owner(self, project: str) -> str:
         """Its part of its resources' names. SageMaker keeps those for ever, and numbers can start again."""

@@ -95,6 +95,22 @@ class ProjectKeys:
         return f"{PROJECTS}{self.project}/splits.ledger"
 
     @property
+    def erased(self) -> str:
+        return f"{PROJECTS}{self.project}/erased.json"
+
+    @property
+    def erasures(self) -> str:
+        """Outside the project's folders, since a receipt outlives a project that is deleted."""
+        return f"erasures/{self.project}/"
+
+    @property
+    def pending_erasures(self) -> str:
+        return f"{self.erasures}pending/"
+
+    def receipt(self, erasure: str) -> str:
+        return f"{self.erasures}{erasure}.json"
+
+    @property
     def results(self) -> str:
         return f"{PROJECTS}{self.project}/results/"
 

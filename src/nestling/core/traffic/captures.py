@@ -24,11 +24,11 @@ def read_captures(lines: Iterable[bytes]) -> Iterator[CapturedRequest]:
     """The callers' requests. A damaged line is skipped, since the others are still a fair sample."""
     for line in lines:
         with suppress(ValueError, LookupError, TypeError, AttributeError):
-            if (captured := _parse(json.loads(line))).id != RELEASE_CHECK:
+            if (captured := parse_capture(json.loads(line))).id != RELEASE_CHECK:
                 yield captured
 
 
-def _parse(record: dict[str, Any]) -> CapturedRequest:
+def parse_capture(record: dict[str, Any]) -> CapturedRequest:
     data, metadata = record["captureData"], record["eventMetadata"]
     request, response, reply = data["endpointInput"], data.get("endpointOutput", {}), {}
     if "json" in response.get("observedContentType", ""):

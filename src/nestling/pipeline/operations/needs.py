@@ -48,7 +48,7 @@ class Needs:
             *_newest(runs),
             *in_use,
         ]
-        lent = _lent(services, project)
+        lent = lent_models(services, project)
         kept = _with_sources(runs, {*filter(None, wanted), *map(_holder, lent)})
         last_live = {release.version: release for release in history.releases if release.status == "live"}
         return cls(
@@ -99,7 +99,8 @@ def _in_use(services: Services, runs: dict[str, Run]) -> set[str]:
     return {run.id for run in runs.values() if run in running or being_tracked(run) or may_be_taken(run)}
 
 
-def _lent(services: Services, project: str) -> set[str]:
+def lent_models(services: Services, project: str) -> set[str]:
+    """The keys of this project's models that other projects' runs took from a warm start."""
     others = (name for name in services.projects.names() if name != project)
     runs = (run for name in others for run in services.runs.newest_first(name) if not run.pruned)
     keys = (_key(run.as_trained) for run in runs if run.as_trained)

@@ -69,6 +69,8 @@ def _name_config(work: ReleaseExecution, state: EndpointState | None) -> None:
     release, previous = work.release, work.previous
     unchanged = previous and (previous.artifact, previous.endpoint) == (release.artifact, release.endpoint)
     unchanged = unchanged and previous and previous.capture == release.capture
+    # An erasure rewrites an artifact where it lies, and the instances must then load it again.
+    unchanged = unchanged and previous and previous.etag in (None, release.etag)
     if previous and unchanged and state and state.config == previous.config:
         release.config = previous.config
     else:

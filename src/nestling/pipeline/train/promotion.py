@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from nestling.aws.bucket import Bucket
+from nestling.aws.erased_images import erased_images
 from nestling.aws.object_versions import erase, list_versions
 from nestling.core.dataset.splits import SPLITS, DatasetRow
 from nestling.core.errors import ConflictError, InputError, NotFoundError
@@ -42,6 +43,7 @@ def offer(source: Services, project: str, number: int, target: Services, to: str
         raise InputError(f"Version {number} is already one of {project}'s. Name another project or stack.")
     run = source.runs.get(source.registry.version(project, number).require_run())
     run.require_unpruned()
+    erased_images(source.bucket, project).require_unaffected(run, "promoted")
     if not records.has_model(source, run):
         raise ConflictError(f"The model of version {number} has been deleted, so it cannot be promoted.")
     require_task(to, target.projects.task(to), f"Version {number} of {project}", run.task)
