@@ -97,7 +97,9 @@ def reports(
     for rows in sets:
         sample = LabelledSample.of(classes, whole.labels[rows, None].tolist(), whole.families[rows].tolist())
         plain, answers = (
-            MulticlassAnswers.from_probabilities(classes, given[rows], policy=each)
+            MulticlassAnswers.from_probabilities(classes, given[rows], policy=each).corrected(
+                fitted.answers.prior_correction
+            )
             for each in (None, fitted.policy)
         )
         made.append(

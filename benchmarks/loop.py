@@ -11,8 +11,9 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.photos import arguments, read_photos
 from nestling.analysis.arrays import Floats, Indices, Patches
 from nestling.core.settings import Settings
-from nestling.serving.answers import Answers, EmbeddingBank
+from nestling.serving.answers import Answers
 from nestling.serving.outputs import EMBEDDING, FEATURES
+from nestling.serving.postprocessing import EmbeddingBank
 from nestling.serving.tasks.single_label import MulticlassAnswers
 from training.export.artifact import distance_threshold
 

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from nestling.analysis.sampling import stratified_sample
-from nestling.serving.answers import EmbeddingBank
+from nestling.serving.postprocessing import EmbeddingBank
 from tests.heads.synthetic import of_embeddings
 from training.cluster import Cluster
 from training.export.artifact import distance_threshold

@@ -16,12 +16,15 @@ from nestling.core.runs.run import Plan
 from nestling.core.storage.archives import as_tar_gz
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.train import control
-from nestling.serving.card import Calibration, Card
+from nestling.serving.calibration import Calibration
+from nestling.serving.card import Card
 from nestling.serving.images import Preprocessing
 from tests.pipeline.uploads import act, upload, with_dataset
 from tests.serving.models import SIZE, colour_graph, encoded, plain
-from training.export.held_out import HELD_OUT_FILE, HeldOutAnswers
+from training.export.held_out import write_calibrated_card
+from training.heads.data import FeatureSet
 from training.jobs import evaluate
+from training.tasks import TASKS
 
 CLASSES = ["=crack()", "fine", "st.ain <b>"]
 CRACK, FINE, STAIN = CLASSES
@@ -62,7 +65,9 @@ def trained(services, name="labels.csv", skill=2.5, splits=SPLITS, tags=False, *
     np.save(array := io.BytesIO(), embeddings[-splits["test"] :])
     bucket.put(keys.split("test", ".npy"), array.getvalue())
     key = f"{keys.training}job/output/model.tar.gz"
-    bucket.put(key, _model(embeddings[: -splits["test"]], skill, task, plan.backbone_key))
+    bucket.put(
+        key, _model(embeddings[: -splits["test"]], truth[: -splits["test"]], skill, task, plan.backbone_key)
+    )
 
     def finish_training(stored):
         stored.model, stored.splits, stored.task = bucket.uri(key), splits, task
@@ -83,16 +88,18 @@ def _rows(bucket, truth, colours, tags):
     return rows
 
 
-def _model(held_out, skill, task, backbone_key):
+def _model(held_out, truth, skill, task, backbone_key):
     logits = skill * held_out
     probabilities = (expit(logits) if task == "multi-label" else softmax(logits, axis=1)).astype(np.float32)
-    held = HeldOutAnswers(np.arange(len(logits)), probabilities, np.ones(len(logits)))
+    rows = np.arange(len(logits))
+    labels = truth.astype(np.int8) if task == "multi-label" else truth.argmax(axis=1)
+    data = FeatureSet(TASKS[task], 3, labels, rows, {}, {})
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         onnx.save(colour_graph(np.eye(3) * skill), folder / "model.onnx")
-        np.savez(folder / HELD_OUT_FILE, **held._asdict())
         preprocessing = Preprocessing(SIZE, (128 / 255,) * 3, (NOISE / 255,) * 3)
-        Card(CLASSES, preprocessing, Calibration(), backbone_key, task=task).write(folder)
+        card = Card(CLASSES, preprocessing, Calibration(), backbone_key, task=task)
+        write_calibrated_card(folder, card, data, CLASSES, rows, probabilities)
         return as_tar_gz({file.name: file.read_bytes() for file in folder.iterdir()})
 
 

@@ -37,10 +37,14 @@ class Drawn(NamedTuple):
         )
         return PolicyFitter(about, self.probabilities).with_prior_correction()
 
-    def under(self, policy):
-        return answer_types()[self.task].from_probabilities(
-            CLASSES, self.probabilities, self.thresholds, policy
+    def under(self, policy, correction=None):
+        kind = answer_types()[self.task]
+        return kind.from_probabilities(CLASSES, self.probabilities, self.thresholds, policy).corrected(
+            correction
         )
+
+    def fitted_by(self, fitted):
+        return self.under(fitted.policy, fitted.answers.prior_correction)
 
 
 def draw(objects, seed=0, skill=2.5, shots=1, shares=SHARES):

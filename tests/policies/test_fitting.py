@@ -39,7 +39,7 @@ def test_answers_cost_about_as_little_as_knowing_the_true_chances_would_allow():
     ideal = Policy(CLASSES, DEAR_MISS, bias=np.log(SHARES).tolist())
     least, ours = (
         cost(FRESH, FRESH.under(ideal).labels),
-        cost(FRESH, FRESH.under(fitted.policy).labels),
+        cost(FRESH, FRESH.fitted_by(fitted).labels),
     )
     assert ours < 1.1 * least
     assert ours < 0.8 * cost(FRESH, FRESH.probabilities.argmax(axis=1))
@@ -67,10 +67,10 @@ def test_held_out_answers_stay_within_their_size(monkeypatch):
 @pytest.mark.parametrize("shots", [1, 4])
 def test_a_promise_holds_on_new_images_and_most_are_answered(shots):
     policies = (
-        draw(800, seed, shots=shots).held_out().fit(DecisionSettings(min_precision=0.98)).policy
+        draw(800, seed, shots=shots).held_out().fit(DecisionSettings(min_precision=0.98))
         for seed in range(20)
     )
-    answers = [FRESH.under(policy) for policy in policies]
+    answers = [FRESH.fitted_by(policy) for policy in policies]
     assert sum(precision(FRESH, each) >= 0.98 for each in answers) >= 19
     assert np.mean([each.review.mean() for each in answers]) < 0.2
 
@@ -116,10 +116,10 @@ def test_one_wrong_label_among_the_surest_does_not_end_the_promise():
 def test_an_answer_that_is_only_cheap_is_never_sure_and_an_unknown_image_is_reviewed():
     held = draw(2000).held_out()
     cheap, both = (
-        FRESH.under(held.fit(DecisionSettings(costs=DEAR_MISS, min_precision=p)).policy) for p in (0, 0.9)
+        FRESH.fitted_by(held.fit(DecisionSettings(costs=DEAR_MISS, min_precision=p))) for p in (0, 0.9)
     )
     assert np.array_equal(cheap.labels, both.labels)
-    overruled = both.labels != both.policy.posteriors(FRESH.probabilities).argmax(axis=1)
+    overruled = both.labels != both.probabilities.argmax(axis=1)
     assert overruled.any()
     assert both.review[overruled].all()
     assert precision(FRESH, both) >= 0.9

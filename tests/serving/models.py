@@ -7,7 +7,8 @@ import onnx
 from onnx import helper, numpy_helper
 from PIL import Image
 
-from nestling.serving.card import Calibration, Card
+from nestling.serving.calibration import Calibration
+from nestling.serving.card import Card
 from nestling.serving.images import Preprocessing
 
 CLASSES = ["red", 'grün, "hell" 緑', "=blue()"]

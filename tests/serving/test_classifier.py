@@ -10,12 +10,12 @@ import onnx
 import pytest
 
 import nestling.serving
-from nestling.serving.answers import Postprocessor
 from nestling.serving.card import Card, ModelError
 from nestling.serving.classifier import Classifier
 from nestling.serving.engines import compiler_of
 from nestling.serving.images import Preprocessing
 from nestling.serving.inference import model_fn
+from nestling.serving.postprocessing import Postprocessor
 from tests.serving.models import CLASSES, GREEN, RED, SIZE, colour_graph, encoded, plain, write_compiled
 
 LEAST_CARD = {"format": 1, "classes": CLASSES, "preprocessing": {"size": SIZE}}

@@ -135,6 +135,11 @@ def test_unconfirmed_rows_never_enter_test(pets):
     assert run(pets, second).splits == first.splits
 
 
+def test_where_a_model_gave_most_labels_some_confirmed_ones_are_kept_to_calibrate_on():
+    rows = [row(at, ("cat", "dog")[at % 2], confirmed=at < 60) for at in range(1000)]
+    assert Counter(run(rows).splits[:60]) == {"test": 40, "validation": 20}
+
+
 def test_a_small_class_is_named_and_waits_outside_the_ledger(pets):
     owls = [row(f"owl{at}", "owl") for at in range(3)]
     first = run(pets + owls[:2])

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from nestling.core.tasks.task import TASKS
-from nestling.serving.card import Calibration, Card, ModelError
+from nestling.serving.calibration import Calibration
+from nestling.serving.card import Card, ModelError
 from nestling.serving.classifier import Classifier
 from nestling.serving.command import main
 from nestling.serving.inference import model_fn, transform_fn

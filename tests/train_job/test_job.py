@@ -8,9 +8,9 @@ from PIL import Image
 
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span
 from nestling.core.settings import Settings
-from nestling.serving.answers import Postprocessor
 from nestling.serving.card import Card
 from nestling.serving.classifier import Classifier
+from nestling.serving.postprocessing import Postprocessor
 from nestling.serving.sessions import open_session
 from training.backbones.prepared import BackboneRecord, Embedder
 from training.diagnostics.history import TrainingHistory, parse_epoch

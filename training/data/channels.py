@@ -166,12 +166,16 @@ def _feature_set(folder: Path, summary: DatasetSummary, graph: Path) -> FeatureS
             np.load(folder / features_key(f"{split}.npy"), mmap_mode="r") for split in _SPLITS
         )
         vectors[FEATURES] = (train, validation)
-    hashes, families = list[str](), list[int]()
+    hashes, families, unconfirmed = list[str](), list[int](), list[int]()
     for row in _rows(folder, *_SPLITS):
+        if not row.confirmed:
+            unconfirmed.append(len(hashes))
         hashes.append(row.sha256)
         families.append(-len(hashes) if row.family is None else row.family)
     patches = _patches(folder / PATCHES_FILE, hashes, graph) if has_channel("patches") else {}
-    return FeatureSet(task, classes, np.concatenate([*labels.values()]), np.array(families), vectors, patches)
+    return FeatureSet(
+        task, classes, np.concatenate([*labels.values()]), np.array(families), vectors, patches, unconfirmed
+    )
 
 
 def _embeddings(folder: Path, split: SplitName, count: int) -> Floats:

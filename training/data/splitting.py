@@ -47,6 +47,7 @@ class AssignedImages:
             pixels=image.pixels,
             thumbnail=image.thumbnail,
             family=family,
+            confirmed=row.confirmed,
             **row.encoded(self._indices),
         )
 

@@ -44,7 +44,7 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
     uploads = [pool.submit(_write_neo_input, job, candidate.graph)]
     fitter = store_held_out(job, candidate, summary)
     if fitted := fitter.fit(decision) if fitter and decision.is_set else None:
-        candidate.adopt(fitted.policy)
+        candidate.adopt(fitted.policy, fitted.answers.prior_correction)
         uploads.append(pool.submit(_write_policy_model, job, candidate.folder))
 
     answers, size = candidate.answer_test(rows, is_candidate=True), candidate.card.preprocessing.size

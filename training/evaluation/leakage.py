@@ -11,8 +11,8 @@ from nestling.analysis.splits.families import has_relative
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, SplitName
 from nestling.core.errors import NotFoundError
-from nestling.serving.answers import unit_rows
 from nestling.serving.images import Floats
+from nestling.serving.postprocessing import unit_rows
 from training.context import JobContext, say
 from training.evaluation.predictor import PredictedImage, Predictor, embeddings_of
 

@@ -24,13 +24,15 @@ from nestling.core.dataset.splits import DatasetRow
 from nestling.core.errors import NestlingError
 from nestling.core.runs.run import Run
 from nestling.core.storage.layout import RunKeys, backbone_graph
-from nestling.serving.answers import Answers, Postprocessor
+from nestling.serving.answers import Answers
+from nestling.serving.calibration import PriorCorrection
 from nestling.serving.card import Card
 from nestling.serving.classifier import Classifier
 from nestling.serving.engines import ORIGINAL_FILE, load_engine
 from nestling.serving.images import Floats, ImageError, Pixels, decode, normalise, pixels_of, prepare, resize
 from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from nestling.serving.policies import Policy
+from nestling.serving.postprocessing import Postprocessor
 from nestling.serving.sessions import cores, open_session, ort
 from training.context import JobContext
 from training.data.originals import THUMBNAIL_SIZE, fetch_original, fetch_problem, thumbnail
@@ -149,8 +151,10 @@ def fetch_images(bucket: Bucket, rows: Sequence[DatasetRow]) -> Iterator[bytes]:
 class CachedPredictor(UnpackedModel):
     """Predicts for cached images. If the model has the run's frozen backbone, only its head need run."""
 
-    def adopt(self, policy: Policy) -> None:
-        replace(self.card, policy=policy).write(self.folder)
+    def adopt(self, policy: Policy, correction: PriorCorrection | None) -> None:
+        """`correction` is the one that the policy was fitted under, which an older model's card lacks."""
+        calibration = replace(self.card.calibration, prior_correction=correction)
+        replace(self.card, policy=policy, calibration=calibration).write(self.folder)
         self.calibrated = Postprocessor.load(self.folder)
 
     @cached_property

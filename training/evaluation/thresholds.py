@@ -9,6 +9,7 @@ import numpy as np
 from nestling.analysis.thresholds.costs import LabelledSample
 from nestling.analysis.thresholds.fitting import PolicyFitter
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary
+from nestling.core.errors import InputError
 from nestling.core.models.policy import CostComparison, HeldOutImage, HeldOutSet, PolicyReport
 from nestling.core.settings.decision import DecisionSettings
 from nestling.serving.answers import Answers
@@ -24,6 +25,13 @@ def store_held_out(job: JobContext, model: UnpackedModel, summary: DatasetSummar
     if not (job.plan.settings.decision.is_set or (model.folder / HELD_OUT_FILE).is_file()):
         return None
     held, card = HeldOutAnswers.read(model.folder), model.card
+    if not len(held.rows):
+        if job.plan.settings.decision.is_set:
+            raise InputError(
+                "A policy is fitted on held-out images whose labels a person confirmed, and this model has "
+                "none. Add some confirmed labels and run again, or unset the decision settings."
+            )
+        return None
     lines = chain(*(job.bucket.open_buffered(job.keys.split(s, ".jsonl")) for s in ("train", "validation")))
     wanted, column = set(held.rows.tolist()), {name: at for at, name in enumerate(card.classes)}
     rows = (DatasetRow.model_validate_json(line) for number, line in enumerate(lines) if number in wanted)
@@ -44,7 +52,7 @@ def store_held_out(job: JobContext, model: UnpackedModel, summary: DatasetSummar
         objects=sum((summary.families or summary.splits).values()),
         images=images,
     )
-    fitter = PolicyFitter(about, held.probabilities).with_prior_correction()
+    fitter = PolicyFitter(about, held.probabilities).with_prior_correction(card.calibration.prior_correction)
     np.save(array := io.BytesIO(), fitter.probabilities)
     job.bucket.put(job.keys.held_out_probabilities, array.getvalue())
     job.bucket.write(job.keys.held_out, fitter.about)

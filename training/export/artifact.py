@@ -11,16 +11,18 @@ import onnx
 
 from nestling.analysis.arrays import Floats, Indices
 from nestling.core.models.references import REFERENCES_FILE, Reference, References
-from nestling.serving.answers import BANK_FILE, Postprocessor, unit_rows
-from nestling.serving.card import Calibration, Card
+from nestling.serving.calibration import Calibration
+from nestling.serving.card import Card
 from nestling.serving.engines import ORIGINAL_FILE, OnnxEngine
 from nestling.serving.images import Preprocessing, normalise
 from nestling.serving.outputs import EMBEDDING, LOGITS
+from nestling.serving.postprocessing import BANK_FILE, Postprocessor, unit_rows
 from nestling.serving.sessions import cores
 from training.data.channels import Channels, ImageReader
 from training.export.graph import attach_heads
 from training.export.heatmaps import write_heatmaps
-from training.export.held_out import write_held_out
+from training.export.held_out import write_calibrated_card
+from training.heads.data import FeatureSet
 from training.heads.linear import LinearHead
 from training.tasks.task import Labels, SplitScores
 
@@ -56,7 +58,16 @@ def write_frozen_model(
         embeddings = data.read(EMBEDDING, sample)
         threshold = distance_threshold(bank, data.families[known], embeddings, data.families[sample], rate)
     card = {"preprocessing": channels.preprocessing, "backbone_key": channels.dataset.backbone_key}
-    return _write_card(folder, channels, rows, logits, threshold, lineage=channels.lineage(**lineage), **card)
+    return calibrate(
+        folder,
+        data,
+        channels.dataset.classes,
+        rows,
+        logits,
+        threshold,
+        lineage=channels.lineage(**lineage),
+        **card,
+    )
 
 
 def write_model(
@@ -80,7 +91,9 @@ def write_model(
         # No family lies in both splits, so each image counts as its own.
         threshold = distance_threshold(bank, known, outputs[EMBEDDING][sample], data.validation[sample], rate)
     card = {"preprocessing": preprocessing, "lineage": channels.lineage(**lineage)}
-    return _write_card(folder, channels, data.validation, outputs[LOGITS], threshold, **card)
+    return calibrate(
+        folder, data, channels.dataset.classes, data.validation, outputs[LOGITS], threshold, **card
+    )
 
 
 def distance_threshold(
@@ -104,26 +117,29 @@ def _write_graph(folder: Path, model: onnx.ModelProto) -> None:
     onnx.checker.check_model(folder / ORIGINAL_FILE)
 
 
-def _write_card(
+def calibrate(
     folder: Path,
-    channels: Channels,
+    data: FeatureSet,
+    classes: list[str],
     rows: Indices,
     logits: Floats,
-    unknown_threshold: float | None,
+    unknown_threshold: float | None = None,
     **fields: Any,
 ) -> tuple[float, SplitScores]:
-    """Calibrates on held-out logits, and writes the card and their probabilities."""
-    task, labels = channels.data.task, channels.data.labels[rows]
+    """Writes a card that is calibrated on held-out logits for `rows`. Returns the temperature and scores.
+
+    A model's own labels would only confirm its confidence, so just the scores, which rank models, use those.
+    """
+    task, labels, confirmed = data.task, data.labels[rows], data.is_confirmed(rows)
     temperature, scores = task.calibrate(logits, labels)
+    if not confirmed.all():
+        temperature = task.calibrate(logits[confirmed], labels[confirmed])[0] if confirmed.any() else 1.0
+    # Thresholds choose labels and promise nothing, so they take every label, as training does.
     thresholds = task.thresholds(logits / np.float32(temperature), labels)
     calibration = Calibration(temperature, unknown_threshold, thresholds)
-    Card(task=task.name, classes=channels.dataset.classes, calibration=calibration, **fields).write(folder)
-    write_held_out(
-        folder,
-        channels.data,
-        rows,
-        Postprocessor(Card.read(folder), None).postprocess({LOGITS: logits}).probabilities,
-    )
+    card = Card(task=task.name, classes=classes, calibration=calibration, **fields)
+    probabilities = Postprocessor(card, None).postprocess({LOGITS: logits}).probabilities
+    write_calibrated_card(folder, card, data, classes, rows, probabilities)
     return temperature, scores
 
 

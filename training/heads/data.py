@@ -27,6 +27,8 @@ class FeatureSet:
     """By the output's name, each split's array of shape (images, width). Only the embedding is required."""
     patches: Mapping[int, Patches]
     """By row, for the images that have them, an array of shape (patches, width)."""
+    unconfirmed: Sequence[int] = ()
+    """The rows whose labels came from a model, with no person's word on them."""
 
     @property
     def train(self) -> Indices:
@@ -53,6 +55,9 @@ class FeatureSet:
             first = at < len(train)
             values[start : start + _READ_ROWS] = np.r_[train[at[first]], validation[at[~first] - len(train)]]
         return values
+
+    def is_confirmed(self, rows: Indices) -> Mask:
+        return ~np.isin(rows, self.unconfirmed)
 
     def with_patches(self, rows: Indices) -> Indices:
         return rows[np.isin(rows, list(self.patches))]

@@ -76,7 +76,7 @@ def suggest(job: JobContext, keys: SuggestionKeys, spec: TrafficJobSpec) -> Sugg
     answers, images = pool.answers, []
     picks = pick(
         embeddings_or_scores(pool.embeddings, answers),
-        uncertainty.margins(answers.probabilities, answers.thresholds),
+        uncertainty.margins(answers.balanced_probabilities, answers.thresholds),
         answers.unknown,
         candidates=np.flatnonzero(~labelled & ~repeated),
         count=spec.count,

@@ -6,7 +6,9 @@ import sys
 from collections.abc import Sequence
 
 from nestling.core.errors import NestlingError
+from nestling.core.runs.diagnostics import Finding
 from training.data.channels import Channels
+from training.export.held_out import HeldOutAnswers
 from training.host import StoppedError, TrainingHost, channel, unquote_hyperparameters
 from training.tracking.tracker import track
 from training.train_job.outputs import recording
@@ -44,3 +46,9 @@ def _train(host: TrainingHost, arguments: Sequence[str]) -> None:
 
             with Cluster.joined() as cluster:
                 train(host, cluster, channels, monitor, arguments)
+        if host.chief and not len(HeldOutAnswers.read(host.model).rows):
+            message = (
+                "No held-out image has a label that a person confirmed, so the probabilities could not be "
+                "calibrated. Add some confirmed labels, and run again."
+            )
+            monitor.note(Finding(rule="uncalibrated", message=message))

@@ -20,7 +20,7 @@ from nestling.serving.engines import ORIGINAL_FILE
 from training.data.channels import Channels
 from training.diagnostics.history import parse_epoch
 from training.diagnostics.monitor import TrainingMonitor
-from training.export.held_out import write_held_out
+from training.export.held_out import write_calibrated_card
 from training.host import StopSignal, TrainingHost, deferring_sigterm
 from training.tasks.task import SplitScores
 
@@ -110,7 +110,7 @@ def _reason(host: TrainingHost, entry_point: str, status: int, last_lines: list[
 
 
 def _accept(folder: Path, channels: Channels, monitor: TrainingMonitor) -> SplitScores:
-    """Scores the model as the endpoint would, and adds lineage and any missing thresholds to its card."""
+    """Scores the model as the endpoint would, and completes its card's lineage and calibration."""
     if not (folder / ORIGINAL_FILE).is_file():
         raise ModelError(f"There is no {ORIGINAL_FILE} in SM_MODEL_DIR.")
     classifier, classes, task = Classifier.load(folder), channels.dataset.classes, channels.data.task
@@ -126,13 +126,14 @@ def _accept(folder: Path, channels: Channels, monitor: TrainingMonitor) -> Split
     except Exception as error:  # ONNX Runtime's errors share no narrower class.
         size = card.preprocessing.size
         raise ModelError(f"It must take float32 of shape (batch, 3, {size}, {size}): {error}") from error
-    logits = task.logits(answers.probabilities[:, [card.classes.index(name) for name in classes]])
+    probabilities = answers.balanced_probabilities
+    logits = task.logits(probabilities[:, [card.classes.index(name) for name in classes]])
     calibration = card.calibration
     if not calibration.thresholds and (fitted := task.thresholds(logits, images.labels)):
         calibration = replace(
             calibration, thresholds=tuple(fitted[classes.index(name)] for name in card.classes)
         )
-    replace(card, calibration=calibration, lineage=card.lineage | channels.lineage()).write(folder)
-    write_held_out(folder, channels.data, channels.data.validation, answers.probabilities)
+    card = replace(card, calibration=calibration, lineage=card.lineage | channels.lineage())
+    write_calibrated_card(folder, card, channels.data, classes, channels.data.validation, probabilities)
     monitor.history.temperature = calibration.temperature
     return task.score(logits, images.labels)

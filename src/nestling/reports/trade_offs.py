@@ -112,7 +112,7 @@ class TradeOff:
     def rows(self, name: ImageSet) -> list[int]:
         """The rows of the images in a set, the most confident first."""
         rows = np.flatnonzero(self.sets[name])
-        return sorted(rows.tolist(), key=lambda row: -self.fitter.probabilities[row].max())
+        return sorted(rows.tolist(), key=lambda row: -self.fitted.answers.probabilities[row].max())
 
     def facts(self, row: int) -> View:
         """An image's labels and answer, under the keys that a test image's have."""
@@ -120,7 +120,7 @@ class TradeOff:
         truth = [classes[number] for number in image.numbers]
         given = list(compress(classes, self.fitted.answers.chosen[row]))
         probabilities = {
-            name: float(self.fitter.probabilities[row, classes.index(name)]) for name in truth + given
+            name: float(self.fitted.answers.probabilities[row, classes.index(name)]) for name in truth + given
         }
         answer = TASKS[self.fitter.about.task].prediction.fields_of(truth, given, probabilities)
         return {"uri": image.uri, "unknown": False, **answer}

@@ -1,21 +1,31 @@
-"""From a graph's outputs to calibrated answers. Each module of `tasks` has one task's kind of answer."""
+"""A model's answers for some images. Each module of `tasks` has one task's kind of answer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .card import Card, ModelError
+from .calibration import Calibration, PriorCorrection
 from .images import Floats
-from .outputs import EMBEDDING, LOGITS
+from .outputs import LOGITS
 from .policies import CostModel, Doubles, Mask, Policy
 
-BANK_FILE = "reference.npy"
+
+class AnswerRules(Protocol):
+    """The part of a model's card that its answers follow."""
+
+    @property
+    def classes(self) -> list[str]: ...
+
+    @property
+    def calibration(self) -> Calibration: ...
+
+    @property
+    def policy(self) -> Policy | None: ...
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,8 @@ class Answers(ABC):
     fitted_thresholds: tuple[float, ...] | None = None
     """The card's `calibration.thresholds`."""
     policy: Policy | None = None
+    prior_correction: PriorCorrection | None = None
+    """The one that `probabilities` have been through."""
 
     is_default: ClassVar[bool] = False
     """Whether this is the task of a card that names none."""
@@ -44,7 +56,7 @@ class Answers(ABC):
 
     @classmethod
     @abstractmethod
-    def from_outputs(cls, outputs: Mapping[str, Floats], card: Card, unknown: Mask) -> Self:
+    def from_outputs(cls, outputs: Mapping[str, Floats], card: AnswerRules, unknown: Mask) -> Self:
         """The answers that a graph's named outputs give, each of which has a row for each image."""
 
     @classmethod
@@ -54,9 +66,25 @@ class Answers(ABC):
         probabilities: Floats,
         thresholds: tuple[float, ...] | None = None,
         policy: Policy | None = None,
+        prior_correction: PriorCorrection | None = None,
     ) -> Self:
         """The answers that stored probabilities give, with no image unknown."""
-        return cls(classes, probabilities, np.zeros(len(probabilities), bool), thresholds, policy)
+        unknown = np.zeros(len(probabilities), bool)
+        return cls(classes, probabilities, unknown, thresholds, policy, prior_correction)
+
+    def corrected(self, correction: PriorCorrection | None) -> Self:
+        """With a prior correction applied to probabilities that have had none."""
+        if correction is None:
+            return self
+        probabilities = correction.apply(self.probabilities).astype(np.float32)
+        return replace(self, probabilities=probabilities, prior_correction=correction)
+
+    @cached_property
+    def balanced_probabilities(self) -> Floats:
+        """As they were before any prior correction, of shape (images, classes)."""
+        if self.prior_correction is None:
+            return self.probabilities
+        return self.prior_correction.undo(self.probabilities).astype(np.float32)
 
     @staticmethod
     @abstractmethod
@@ -148,64 +176,3 @@ class Answers(ABC):
 
     def _arrays(self) -> list[str]:
         return [each.name for each in fields(self) if isinstance(getattr(self, each.name), np.ndarray)]
-
-
-def calibrated_logits(outputs: Mapping[str, Floats], card: Card) -> Doubles:
-    """The graph's logits, checked against the card and divided by its temperature."""
-    logits, classes = outputs[LOGITS], len(card.classes)
-    if logits.shape[1:] != (classes,):
-        raise ModelError(f"model.json names {classes} classes, but the logits have shape {logits.shape}.")
-    if not np.isfinite(logits).all():
-        raise ModelError("The graph gave logits that are not finite.")
-    return logits.astype(np.float64) / card.calibration.temperature
-
-
-def unit_rows(rows: NDArray[np.floating]) -> Floats:
-    wide = rows.astype(np.float32)
-    return np.asarray(wide / np.maximum(np.linalg.norm(wide, axis=-1, keepdims=True), 1e-12))
-
-
-class EmbeddingBank:
-    """Nearest-neighbour detection of out-of-distribution images, from a bank of training embeddings."""
-
-    def __init__(self, embeddings: NDArray[np.floating]) -> None:
-        self._rows = unit_rows(embeddings)
-
-    def distances(self, embeddings: Floats) -> Floats:
-        """The cosine distance from each of (images, width) embeddings to its nearest in the bank."""
-        if embeddings.shape[1:] != self._rows.shape[1:]:
-            raise ModelError(
-                f"{BANK_FILE} has shape {self._rows.shape}, which does not fit an embedding "
-                f"of shape {embeddings.shape[1:]}."
-            )
-        # Row by row and without BLAS, whose rounding depends on the batch and whose threads spin.
-        nearest = [np.einsum("bd,d->b", self._rows, row).max() for row in unit_rows(embeddings)]
-        return 1 - np.array(nearest, np.float32)
-
-
-@dataclass(frozen=True)
-class Postprocessor:
-    """All of a model but its graph: what turns the graph's outputs into answers."""
-
-    card: Card
-    bank: EmbeddingBank | None
-
-    @classmethod
-    def load(cls, folder: Path) -> "Postprocessor":
-        card = Card.read(folder)
-        if card.calibration.unknown_threshold is None:
-            return cls(card, None)
-        try:
-            return cls(card, EmbeddingBank(np.load(folder / BANK_FILE, allow_pickle=False)))
-        except (OSError, ValueError, EOFError) as error:
-            raise ModelError(f"unknown_threshold needs {BANK_FILE}, which cannot be read: {error}") from error
-
-    def postprocess(self, outputs: Mapping[str, Floats]) -> Answers:
-        """From the graph's named outputs, each of which has a row for each image."""
-        threshold = self.card.calibration.unknown_threshold
-        unknown = np.zeros(len(next(iter(outputs.values()))), bool)
-        if self.bank is not None and threshold is not None:
-            if EMBEDDING not in outputs:
-                raise ModelError("model.json sets unknown_threshold, but the graph gives no embedding.")
-            unknown = self.bank.distances(outputs[EMBEDDING]) > threshold
-        return self.card.answers.from_outputs(outputs, self.card, unknown)

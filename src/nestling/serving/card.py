@@ -5,34 +5,22 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from .answers import Answers
+from .calibration import Calibration, PriorCorrection
 from .images import Preprocessing
 from .policies import STORED_FIELDS, Policy
 from .tasks import answer_types, default_task
 
-if TYPE_CHECKING:
-    from .answers import Answers
-
 CARD_FILE = "model.json"
-FORMAT = 1
-# A reader of the first format would pass over a policy, and so give other answers.
-FORMAT_WITH_POLICY = 2
+# A card has the lowest format that holds it, since an older reader would pass over what a later one adds.
+_FORMATS = "1, or 2 with a policy, or 3 with a prior_correction; any other needs a newer nestling"
 MAX_SIZE = 2048
 
 
 class ModelError(ValueError):
     """A model's files cannot be used. The message says which file, and why."""
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """Logits are divided by `temperature`. With no `unknown_threshold`, no image is marked unknown."""
-
-    temperature: float = 1.0
-    unknown_threshold: float | None = None
-    thresholds: tuple[float, ...] | None = None
-    """For each class, the least probability at which it is given, if the task decides so."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +36,7 @@ class Card:
     policy: Policy | None = None
 
     @property
-    def answers(self) -> type["Answers"]:
+    def answers(self) -> type[Answers]:
         """Its task's kind of answer."""
         return answer_types()[self.task]
 
@@ -68,10 +56,14 @@ class Card:
         }
         calibration = document.get("calibration", {})
         thresholds = tuple(calibration.get("thresholds") or ()) or None
+        stored = calibration.get("prior_correction")
+        correction = PriorCorrection(**stored) if stored else None
         return cls(
             classes=classes,
             preprocessing=Preprocessing(**given),
-            calibration=Calibration(**calibration | {"thresholds": thresholds}),
+            calibration=Calibration(
+                **calibration | {"thresholds": thresholds, "prior_correction": correction}
+            ),
             backbone_key=document.get("backbone_key"),
             lineage=document.get("lineage", {}),
             task=document.get("task", default_task()),
@@ -79,20 +71,26 @@ class Card:
         )
 
     def write(self, folder: Path) -> None:
-        document = {"format": FORMAT, **asdict(self)}
+        document = asdict(self)
         del document["policy"]
         if self.policy:
-            document |= {"format": FORMAT_WITH_POLICY, "policy": self.policy.document()}
+            document["policy"] = self.policy.document()
         if self.answers.is_default:
             del document["task"]
-        if (
-            not self.answers.has_thresholds
-        ):  # Older readers refuse a key of calibration that they do not know.
+        # Older readers refuse a key of calibration that they do not know.
+        if not self.answers.has_thresholds:
             del document["calibration"]["thresholds"]
+        if not self.calibration.prior_correction:
+            del document["calibration"]["prior_correction"]
         if not self.preprocessing.pixel_range:
             del document["preprocessing"]["pixel_range"]
+        document = {"format": _format_of(document), **document}
         text = json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)
         (folder / CARD_FILE).write_text(text + "\n", encoding="utf-8")
+
+
+def _format_of(document: dict[str, Any]) -> int:
+    return 3 if "prior_correction" in document.get("calibration", {}) else 2 if "policy" in document else 1
 
 
 def _is_number(value: Any, above: float = -math.inf) -> bool:
@@ -119,6 +117,15 @@ def _is_thresholds(value: Any) -> bool:
     )
 
 
+def _is_correction(value: Any) -> bool:
+    return (
+        _is_section(value, PriorCorrection)
+        and _is_number(value.get("inverse_temperature"), above=0)
+        and isinstance(value.get("bias"), list)
+        and all(map(_is_number, value["bias"]))
+    )
+
+
 def _is_costs(value: Any) -> bool:
     return isinstance(value, dict) and all(
         isinstance(row, dict) and all(_is_number(cost) and cost >= 0 for cost in row.values())
@@ -130,11 +137,10 @@ def _is_section(value: Any, kind: type) -> bool:
     return isinstance(value, dict) and value.keys() <= {entry.name for entry in fields(kind)}
 
 
-_FORMATS = f"{FORMAT}, or {FORMAT_WITH_POLICY} with a policy; any other needs a newer nestling"
 _REQUIRED = ("format", "classes", "preprocessing")
 # A section's rule comes before the rules of its keys.
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "format": (lambda value: value in (FORMAT, FORMAT_WITH_POLICY), _FORMATS),
+    "format": (lambda value: value in (1, 2, 3), _FORMATS),
     "classes": (_is_classes, "a list of two or more different names"),
     "preprocessing": (
         lambda value: _is_section(value, Preprocessing),
@@ -149,11 +155,12 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "preprocessing.pixel_range": (_is_range, "two numbers, the lower first"),
     "calibration": (
         lambda value: _is_section(value, Calibration),
-        "an object of temperature, unknown_threshold and thresholds",
+        "an object of temperature, unknown_threshold, thresholds and prior_correction",
     ),
     "calibration.temperature": (lambda value: _is_number(value, above=0), "a number above 0"),
     "calibration.unknown_threshold": (lambda value: value is None or _is_number(value), "a number or null"),
     "calibration.thresholds": (_is_thresholds, "a list of numbers above 0 and at most 1"),
+    "calibration.prior_correction": (_is_correction, "an object of inverse_temperature and a list, bias"),
     "backbone_key": (lambda value: value is None or isinstance(value, str), "text or null"),
     "lineage": (lambda value: isinstance(value, dict), "an object"),
     "policy": (
@@ -181,7 +188,7 @@ def _check(document: Any) -> None:
             raise ModelError(f"{CARD_FILE} lacks {path}, which must be {wanted}.")
         if key in values and not holds(values[key]):
             raise ModelError(f"{CARD_FILE}: {path} must be {wanted}. It is {values[key]!r:.100}.")
-    if ("policy" in document) != (document["format"] == FORMAT_WITH_POLICY):
+    if document["format"] != _format_of(document):
         raise ModelError(f"{CARD_FILE}: format must be {_FORMATS}. It is {document['format']}.")
     _check_against_task(document)
 
@@ -195,6 +202,12 @@ def _check_against_task(document: dict[str, Any]) -> None:
         needed = " or ".join(name for name, answers in tasks.items() if answers.has_thresholds)
         raise ModelError(
             f"{CARD_FILE}: calibration.thresholds needs the task {needed}, and a number for each class."
+        )
+    correction = document.get("calibration", {}).get("prior_correction")
+    if correction and (tasks[task].has_thresholds or len(correction["bias"]) != len(classes)):
+        raise ModelError(
+            f"{CARD_FILE}: calibration.prior_correction needs a task that chooses one class, and a bias for "
+            "each class."
         )
     for key, count in (("offsets", len(classes)), ("sure", len(tasks[task].decisions(classes)))):
         if len(document.get("policy", {}).get(key, ())) not in (0, count):

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import threads
-from .answers import Answers, Postprocessor
+from .answers import Answers
 from .engines import NEO, Engine, compiler_of, load_engine
 from .heatmaps import Heatmaps
 from .images import Floats, Pixels, normalise, pixels_of
 from .outputs import EMBEDDING
+from .postprocessing import Postprocessor
 from .sessions import cores
 
 _IMAGES_IN_MEMORY = 128

@@ -132,6 +132,7 @@ class Policy:
     costs: Costs = field(default_factory=dict)
     inverse_temperature: float = 1.0
     bias: Sequence[float] = ()
+    """With `inverse_temperature`, the prior correction of a card of format 2. Later ones leave both unset."""
     min_precision: float = 0.0
     confidence_thresholds: Sequence[float | None] = ()
     """For each decision, the least confidence that needs no review. With None, no confidence is enough."""
@@ -147,8 +148,3 @@ class Policy:
     def cost_matrix(self) -> CostMatrix:
         """It is kept here, since it can have millions of cells and every request needs it."""
         return CostMatrix(self.costs, self.classes)
-
-    def posteriors(self, probabilities: Floats) -> Doubles:
-        """Prior correction: from probabilities that take classes to be equally common, to real ones."""
-        logits = self.inverse_temperature * log_probabilities(probabilities)
-        return softmax(logits + np.array(self.bias or 0.0))

@@ -16,16 +16,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .answers import BANK_FILE
 from .card import CARD_FILE, Card, ModelError
 from .engines import NEO, ORIGINAL_FILE, add_neo_runtime, compiler_of
 from .heatmaps import HEATMAP_FILE
 from .inference import Served, model_fn, transform_fn
+from .postprocessing import BANK_FILE
 from .sessions import cores
 
 _ORIGINAL_SAMPLE = 4
 # Other processors and releases of ONNX Runtime round differently, but by far less than this.
 _ORIGINAL_MAX_CHANGE = 0.01
+# Eight bits magnify that rounding, since an activation can land on either side of a step.
+_QUANTISED_MAX_CHANGE = 0.1
 # A policy decides on small probabilities, and was fitted to the original's. This allows only for rounding.
 _POLICY_MAX_CHANGE = 0.0001
 
@@ -93,7 +95,7 @@ def _check_original(source: Path, folder: Path, sample: Sequence[RecordedImage])
         change = compare(folder, sample).probability_change
     except Exception as error:
         raise SystemExit(f"The original model cannot be served: {error}") from error
-    if change > _ORIGINAL_MAX_CHANGE:
+    if change > (_QUANTISED_MAX_CHANGE if Card.read(folder).lineage.get("int8") else _ORIGINAL_MAX_CHANGE):
         raise SystemExit(
             f"The original model does not answer as it did in evaluation: on {len(sample)} known images "
             f"its probabilities moved by {change:.3f} on average."
@@ -163,10 +165,8 @@ def compare(model_dir: Path, known: Sequence[RecordedImage]) -> Agreement:
         given = np.array(list(pool.map(lambda image: _probabilities(model, image), known)))
     recorded = np.array([list(image.probabilities.values()) for image in known])
     card = model.classifier.card
-    ours, theirs = (
-        card.answers.from_probabilities(card.classes, each, card.calibration.thresholds, card.policy)
-        for each in (given, recorded)
-    )
+    rules = card.calibration.thresholds, card.policy, card.calibration.prior_correction
+    ours, theirs = (card.answers.from_probabilities(card.classes, each, *rules) for each in (given, recorded))
     labels, shared = ours.chosen.sum() + theirs.chosen.sum(), (ours.chosen & theirs.chosen).sum()
     return Agreement(float(2 * shared / labels) if labels else 1, float(ours.distances(theirs).mean()))
 

@@ -14,9 +14,8 @@ class TopTwoMargin(Uncertainty):
 
     def explain(self, answers: Answers, row: int) -> str:
         probabilities = answers.probabilities[row]
-        first, second = (
-            f"{answers.classes[at]} ({probabilities[at]:.0%})" for at in np.argsort(-probabilities)[:2]
-        )
+        closest = np.argsort(-answers.balanced_probabilities[row])[:2]
+        first, second = (f"{answers.classes[at]} ({probabilities[at]:.0%})" for at in closest)
         return f"It is among the least sure answers: {first} or {second}."
 
 

@@ -169,6 +169,8 @@ class _Quotas:
         self._counts: dict[str, dict[SplitName, int]] = defaultdict(lambda: dict.fromkeys(SPLITS, 0))
         self._totals: Counter[str] = Counter()
         self._families_left: Counter[str] = Counter()
+        self._confirmed: dict[str, Counter[SplitName]] = defaultdict(Counter)
+        self._guessed: set[str] = set()
 
     def add_fixed(self, image: IndexedImage, split: SplitName) -> None:
         self._totals.update(self._strata(image.example.labels))
@@ -185,6 +187,9 @@ class _Quotas:
         # These strata need each of their remaining families to fill a split that is still empty.
         urgent = [s for s in sizes if self._families_left[s] <= list(self._counts[s].values()).count(0)]
 
+        # Where a model gave most labels, test would take every confirmed one, and leave none to calibrate on.
+        to_calibrate = all_confirmed and any(map(self._lacks_confirmed_validation, sizes))
+
         def cost(split: SplitName) -> tuple[int, bool, float]:
             already_filled = sum(self._counts[stratum][split] > 0 for stratum in urgent)
             # Dividing by the totals makes a small stratum weigh as much as a large one.
@@ -192,7 +197,8 @@ class _Quotas:
                 size * (self._counts[stratum][split] + size / 2) / self._totals[stratum] ** 2
                 for stratum, size in sizes.items()
             )
-            return already_filled, split == "test" and not all_confirmed, fullness / self._shares[split]
+            unsuitable = split != "validation" if to_calibrate else split == "test" and not all_confirmed
+            return already_filled, unsuitable, fullness / self._shares[split]
 
         split = min(reversed(candidates), key=cost)
         for image in family:
@@ -201,6 +207,14 @@ class _Quotas:
             self._families_left[stratum] -= 1
         return split
 
+    def _lacks_confirmed_validation(self, stratum: str) -> bool:
+        """Whether it has labels from a model, and under a third of its confirmed ones outside test."""
+        confirmed = self._confirmed[stratum]
+        return (
+            stratum in self._guessed
+            and 2 * (confirmed["train"] + confirmed["validation"] + 1) <= confirmed["test"]
+        )
+
     def _sizes(self, family: list[IndexedImage]) -> Counter[str]:
         return Counter(stratum for image in family for stratum in self._strata(image.example.labels))
 
@@ -208,6 +222,10 @@ class _Quotas:
         """An unconfirmed image does not count in test, since it will be dropped from there."""
         for stratum in self._strata(image.example.labels):
             self._counts[stratum][split] += image.example.confirmed or split != "test"
+            if image.example.confirmed:
+                self._confirmed[stratum][split] += 1
+            else:
+                self._guessed.add(stratum)
 
 
 def _drop_unfit_for_test(

@@ -1,4 +1,4 @@
-"""Fits a policy's prior correction and confidence thresholds, on images that the model did not train on."""
+"""Fits the prior correction and a policy's thresholds, on images that the model did not train on."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,11 +15,14 @@ from nestling.core.models.policy import HeldOutSet, PolicyScores, PrecisionGuara
 from nestling.core.settings.decision import DecisionSettings
 from nestling.core.tasks.task import TASKS
 from nestling.serving.answers import Answers
+from nestling.serving.calibration import PriorCorrection
 from nestling.serving.images import Floats
 from nestling.serving.policies import CostModel, Doubles, Policy, log_probabilities
 from nestling.serving.tasks import answer_types
 
 _INVERSE_TEMPERATURES = (0.1, 10.0)
+# In log-likelihood: a ratio of 20 to 1.
+_CLEARLY_BETTER = 3.0
 
 
 class FittedPolicy(NamedTuple):
@@ -35,7 +38,7 @@ class FittedPolicy(NamedTuple):
 class PolicyFitter:
     about: HeldOutSet
     probabilities: Floats
-    """Of shape (images, classes)."""
+    """Of shape (images, classes), before the prior correction."""
 
     @cached_property
     def sample(self) -> LabelledSample:
@@ -47,20 +50,22 @@ class PolicyFitter:
     def exclusive(self) -> bool:
         return TASKS[self.about.task].exclusive_classes
 
-    def with_prior_correction(self) -> "PolicyFitter":
-        """Only classes that compete in a softmax are weighted in training, so only they need it."""
+    def with_prior_correction(self, correction: PriorCorrection | None = None) -> "PolicyFitter":
+        """With the model's own or, if it has none, one fitted here. Only classes that compete need one."""
         if not self.exclusive:
             return self
-        inverse_temperature, bias = fit_prior_correction(self.sample, self.probabilities)
-        return replace(
-            self, about=self.about.model_copy(update={"power": inverse_temperature, "offsets": bias})
-        )
+        correction = correction or fit_prior_correction(self.sample, self.probabilities)
+        stored = {"power": correction.inverse_temperature, "offsets": list(correction.bias)}
+        return replace(self, about=self.about.model_copy(update=stored))
 
     def fit(self, decision: DecisionSettings) -> FittedPolicy:
         about, sample, precision = self.about, self.sample, decision.min_precision
-        policy = Policy(about.classes, decision.costs, about.power, about.offsets, precision)
-        answer_type = answer_types()[about.task]
+        policy, answer_type = (
+            Policy(about.classes, decision.costs, min_precision=precision),
+            answer_types()[about.task],
+        )
         answers = answer_type.from_probabilities(about.classes, self.probabilities, about.thresholds, policy)
+        answers = answers.corrected(PriorCorrection(about.power, about.offsets) if about.offsets else None)
         guarantees = []
         if precision:
             confidences, wrong = (
@@ -84,26 +89,41 @@ class PolicyFitter:
         return PrecisionGuarantee(tag=name, sure=threshold, objects=curve.families, more=more)
 
 
-def fit_prior_correction(sample: LabelledSample, probabilities: Floats) -> tuple[float, list[float]]:
-    """Bias-corrected temperature scaling: the inverse temperature, and a bias for each class.
+def fit_prior_correction(
+    sample: LabelledSample, probabilities: Floats, counts: Doubles | None = None
+) -> PriorCorrection:
+    """Bias-corrected temperature scaling (Alexandari et al., 2020), of shape (images, classes).
 
-    The bias starts from Bayes' rule, as the log of each class's share, and leaves it only as far as the
-    families give evidence. No head is weighted perfectly, and a user's script may not be at all.
+    `counts` has the size of each class in the dataset, and defaults to its weight in the sample. The bias
+    starts from Bayes' rule, as the log of each class's share, and leaves it only as far as the families give
+    evidence. A class that the sample lacks keeps that start.
     """
-    families = sample.effective_size(sample.weights)
+    counts = (sample.weights @ sample.truth if counts is None else counts) + 0.5
+    bias, present = np.log(counts / counts.sum()), sample.truth.any(axis=0)
+    if present.sum() < 2:
+        return PriorCorrection(1, bias.round(6).tolist())
+    families, logs = sample.effective_size(sample.weights), log_probabilities(probabilities)[:, present]
+    weights = sample.weights * families / sample.weights.sum()
     # Laplace's rule: one more mistake than was seen, or a model that made none would be certain.
     smoothing = 1 / (families + 2)
-    counts = sample.weights @ sample.truth + 0.5
+    targets = np.where(sample.truth[:, present], 1 - smoothing, smoothing / (present.sum() - 1))
+    # A user's script may not have weighted its classes, and then its probabilities hold their shares already.
+    shifted, unshifted = (
+        _softmax_cross_entropy(each, targets)[0] @ weights for each in (logs + bias[present], logs)
+    )
+    if unshifted < shifted - _CLEARLY_BETTER:
+        bias[:] = 0
     scaling = fit_scaling(
-        log_probabilities(probabilities)[None],
-        np.where(sample.truth, 1 - smoothing, smoothing / (len(sample.classes) - 1)),
-        sample.weights * families / sample.weights.sum(),
+        logs[None],
+        targets,
+        weights,
         _softmax_cross_entropy,
         bounds=_INVERSE_TEMPERATURES,
-        bias=np.log(counts / counts.sum()),
+        bias=bias[present],
         prior=1,
     )
-    return float(scaling.scales[0].round(6)), scaling.bias.round(6).tolist()
+    bias[present] = scaling.bias
+    return PriorCorrection(float(scaling.scales[0].round(6)), bias.round(6).tolist())
 
 
 def _softmax_cross_entropy(logits: Doubles, targets: Doubles) -> tuple[Doubles, Doubles]:

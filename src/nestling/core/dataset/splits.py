@@ -33,6 +33,8 @@ class DatasetRow(BaseModel):
     thumbnail: Span
     family: int | None = None
     """The images of one object share this number. An image with None has no known relative."""
+    confirmed: Annotated[bool, Field(exclude_if=bool)] = True
+    """Whether a person gave or checked its label."""
 
     @property
     def numbers(self) -> Sequence[int]:

@@ -20,7 +20,7 @@ class HeldOutImage(BaseModel):
 
 
 class HeldOutSet(Document):
-    """`held-out.json`. Each image has a row of probabilities in `held-out.npy`."""
+    """`held-out.json`. Each image has a row of probabilities, with no prior correction, in `held-out.npy`."""
 
     task: TaskName
     classes: list[str]

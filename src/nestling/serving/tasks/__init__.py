@@ -3,14 +3,12 @@
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ..answers import Answers
+from ..answers import Answers
 
 
 @cache
-def answer_types() -> dict[str, type["Answers"]]:
+def answer_types() -> dict[str, type[Answers]]:
     """By the task's name, with the default task first."""
     found = {
         module.name.replace("_", "-"): import_module(f".{module.name}", __name__).ANSWERS

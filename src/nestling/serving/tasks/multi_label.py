@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..answers import Answers, calibrated_logits
-from ..card import Card
+from ..answers import AnswerRules, Answers
 from ..images import Floats
+from ..outputs import LOGITS
 from ..policies import BinaryCosts, Doubles, Mask
 
 
@@ -20,8 +20,9 @@ class TagAnswers(Answers):
     compared = "the tags of {} images"
 
     @classmethod
-    def from_outputs(cls, outputs: Mapping[str, Floats], card: Card, unknown: Mask) -> Self:
-        sigmoids = np.exp(-np.logaddexp(0, -calibrated_logits(outputs, card))).astype(np.float32)
+    def from_outputs(cls, outputs: Mapping[str, Floats], card: AnswerRules, unknown: Mask) -> Self:
+        logits = card.calibration.scaled(outputs[LOGITS])
+        sigmoids = np.exp(-np.logaddexp(0, -logits)).astype(np.float32)
         return cls(card.classes, sigmoids, unknown, card.calibration.thresholds, card.policy)
 
     @staticmethod

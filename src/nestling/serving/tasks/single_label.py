@@ -1,4 +1,4 @@
-"""One class for each image: the softmax's likeliest or, if costs are set, the one of least expected cost."""
+"""One class for each image: the likeliest if classes were equally common or, with costs, the cheapest."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..answers import Answers, calibrated_logits
-from ..card import Card
+from ..answers import AnswerRules, Answers
+from ..calibration import PriorCorrection
 from ..images import Floats
+from ..outputs import LOGITS
 from ..policies import CostMatrix, Doubles, Mask, Policy, softmax
 
 
@@ -19,9 +20,11 @@ class MulticlassAnswers(Answers):
     compared = "{} labels"
 
     @classmethod
-    def from_outputs(cls, outputs: Mapping[str, Floats], card: Card, unknown: Mask) -> Self:
-        probabilities = softmax(calibrated_logits(outputs, card)).astype(np.float32)
-        return cls(card.classes, probabilities, unknown, policy=card.policy)
+    def from_outputs(cls, outputs: Mapping[str, Floats], card: AnswerRules, unknown: Mask) -> Self:
+        probabilities = softmax(card.calibration.scaled(outputs[LOGITS])).astype(np.float32)
+        return cls(card.classes, probabilities, unknown, policy=card.policy).corrected(
+            card.calibration.prior_correction
+        )
 
     @staticmethod
     def decisions(classes: Sequence[str]) -> Sequence[str | None]:
@@ -31,18 +34,25 @@ class MulticlassAnswers(Answers):
     def by_decision(marks: Mask) -> Mask:
         return np.asarray(marks.any(axis=1, keepdims=True))
 
+    @cached_property
+    def _posteriors(self) -> Doubles:
+        """For the dataset's class shares. A card of format 2 has the prior correction in its policy."""
+        policy = self.policy or Policy(())
+        return PriorCorrection(policy.inverse_temperature, policy.bias).apply(self.probabilities)
+
     @property
     def decision_confidences(self) -> Doubles:
-        """An answer that is only cheap, and not the likeliest, never counts as confident."""
-        posteriors = (self.policy or Policy(())).posteriors(self.probabilities)
+        """An answer that is not the likeliest never counts as confident."""
+        posteriors = self._posteriors
         return np.where(posteriors.argmax(axis=1) == self.labels, posteriors.max(axis=1), 0)[:, None]
 
     @cached_property
     def chosen(self) -> Mask:
         if self.policy and self.policy.costs:
-            best = self.policy.cost_matrix.cheapest(self.policy.posteriors(self.probabilities))
+            best = self.policy.cost_matrix.cheapest(self._posteriors)
         else:
-            best = self.probabilities.argmax(axis=1)
+            # The likeliest class of all would seldom be a rare one.
+            best = self.balanced_probabilities.argmax(axis=1)
         return np.asarray(np.arange(len(self.classes)) == best[:, None])
 
     @property

@@ -56,6 +56,14 @@ class SingleLabel(Task[MulticlassEvaluation]):
         label = prediction["label"]
         if label in recorded and abs(recorded[label] - recorded[expected]) <= CLOSE_CALL:
             return None
+        # A rare class wins from a low probability, so a close call shows as a small move in that.
+        given = prediction.get("probabilities", {})
+        if (
+            label in recorded
+            and given.keys() == recorded.keys()
+            and 0 < round(max(abs(given[name] - recorded[name]) for name in recorded), 4) <= CLOSE_CALL
+        ):
+            return None
         return f"The endpoint answered {label!r} for a known image that this version calls {expected!r}."
 
 
