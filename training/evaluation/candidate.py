@@ -20,6 +20,7 @@ from nestling.serving.engines import ORIGINAL_FILE
 from training.context import JobContext, say
 from training.evaluation.baselines import BaselineComparison
 from training.evaluation.predictor import CachedPredictor, fetch_images
+from training.evaluation.promotion import unseen_test_images
 from training.evaluation.scoring import AnsweredImages
 from training.evaluation.thresholds import dropped_settings, score_policy, store_held_out
 from training.export.graph import static_copy
@@ -36,22 +37,28 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
     rows = list(
         map(DatasetRow.model_validate_json, job.bucket.open_buffered(job.keys.split("test", ".jsonl")))
     )
+    classes, promoted = summary.classes, job.plan.promoted
+    unseen = unseen_test_images(job, job.plan.test_run) if job.plan.test_run else None
+    if unseen and unseen[0]:
+        rows, classes = unseen
     say(f"Scoring {len(rows):,} test images")
     baselines = BaselineComparison(job, pool)
-    candidate = CachedPredictor(job, as_trained=True)
+    candidate = CachedPredictor(job, as_trained=not promoted)
     if sorted(candidate.card.classes) != summary.classes:
         raise ModelError("The classes in its model.json are not those of dataset.json.")
     uploads = [pool.submit(_write_neo_input, job, candidate.graph)]
     fitter = store_held_out(job, candidate, summary)
-    if fitted := fitter.fit(decision) if fitter and decision.is_set else None:
+    fitted = fitter.fit(decision) if fitter and decision.is_set else None
+    if fitted and not promoted:
         candidate.adopt(fitted.policy, fitted.answers.prior_correction)
         uploads.append(pool.submit(_write_policy_model, job, candidate.folder))
 
     answers, size = candidate.answer_test(rows, is_candidate=True), candidate.card.preprocessing.size
-    images = AnsweredImages(summary.task, rows, summary.classes, answers)
+    images = AnsweredImages(summary.task, rows, classes, answers)
     predictions = images.predictions()
     evaluation = images.evaluation(
         dataset_size=summary.size,
+        on_target_images=bool(unseen and unseen[0]) or None,
         inputs={"image": [1, 3, size, size]},
         **baselines.compare(images, predictions),
     )
@@ -67,7 +74,8 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
     kind = CORE_TASKS[summary.task].prediction
     job.bucket.write_lines(job.keys.predictions, kind, predictions)
     job.bucket.write_lines(job.keys.notable, kind, (p for p in predictions if p.outcome().is_notable))
-    job.bucket.put(job.keys.known, _known_images(job, images))
+    if not promoted:  # It brought its known images.
+        job.bucket.put(job.keys.known, _known_images(job, images))
     for upload in uploads:
         upload.result()
     job.bucket.write(job.keys.evaluation, evaluation)

@@ -170,7 +170,7 @@ class CachedPredictor(UnpackedModel):
         resized = preprocessing.size != plan.backbone_config.size and not (
             is_candidate and plan.settings.training.entry_point
         )
-        if resized or preprocessing.pixel_range != self._job.pixel_range:
+        if plan.test_run or resized or preprocessing.pixel_range != self._job.pixel_range:
             return self._from_originals(rows)
         if self.card.backbone_key != plan.backbone_key:
             return self._from_pixels(rows)

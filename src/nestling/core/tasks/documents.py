@@ -102,6 +102,8 @@ class BaseEvaluation(Document):
     policy: Annotated[PolicyReport | None, UNLESS_NONE] = None
     dropped_policy: Annotated[list[str] | None, UNLESS_NONE] = None
     """The decision settings that the live version has, and the candidate lacks."""
+    on_target_images: Annotated[bool | None, UNLESS_NONE] = None
+    """True for a promoted model that was scored on its new project's test images, and not on its own."""
     evidence: Annotated[GateEvidence | None, UNLESS_NONE] = None
     """None for a labelled set, and for a run of an earlier release, which keeps the verdict that it had."""
 
