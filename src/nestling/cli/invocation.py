@@ -5,10 +5,10 @@ import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
-from nestling.client.progress import Terminal
+from nestling.client.progress import PlainConsole, Terminal
 
 # The client is imported late, so that `nestling --help` does not wait for it.
 if TYPE_CHECKING:
@@ -22,8 +22,7 @@ class Invocation(Terminal):
     def __init__(self, as_json: bool, stack: str | None = None) -> None:
         super().__init__()
         self.as_json, self.stack = as_json, stack
-        # Without markup or emoji codes, so that users' text stays text.
-        self._stdout = Console(markup=False, emoji=False, highlight=False)
+        self._stdout = PlainConsole()
 
     @property
     def stack_flag(self) -> str:

@@ -14,7 +14,7 @@ from nestling.cli.invocation import Invocation
 from nestling.cli.options import OutputFolder, Project
 from nestling.cli.tables import table
 from nestling.client.labelling import FEWEST, TrafficCheck
-from nestling.client.predictions import Prediction
+from nestling.client.predictions import Prediction, Unanswered
 from nestling.client.progress import bullets
 from nestling.core.tasks.text import percent, text_for_answer
 
@@ -34,6 +34,14 @@ def predict(cli: Invocation, paths: ImagePaths, project: Project) -> None:
     text = text_for_answer(answers[0].to_dict())
     rows = ((each.path, *text.answer_cells(each.to_dict()), _remarks(each)) for each in answers)
     cli.result(answers, table(["image", *text.answer_columns, ""], rows), *source)
+    _report_unanswered(cli, answers.failed)
+
+
+def _report_unanswered(cli: Invocation, failed: list[Unanswered]) -> None:
+    for each in failed:
+        cli.note(f"{each.path}: {each.error}", "red")
+    if failed:
+        raise typer.Exit(2)
 
 
 def _remarks(prediction: Prediction) -> str:
@@ -89,6 +97,7 @@ def explain(
     )
     shown = table(["image", "class", "chance", "picture", "likest training images"], rows)
     cli.result(found, shown, f"\nExplained by version {found.version}.", *found.notes)
+    _report_unanswered(cli, found.failed)
 
 
 def label(

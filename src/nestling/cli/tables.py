@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from nestling.client.progress import printable
 from nestling.core.tasks.text import TextTable
 
 
@@ -15,10 +16,13 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     for heading in headings:
         made.add_column(heading, overflow="fold")
     for row in rows:
-        made.add_row(
-            *(cell if isinstance(cell, Text) else Text("" if cell is None else str(cell)) for cell in row)
-        )
+        made.add_row(*map(_cell, row))
     return made
+
+
+def _cell(value: object) -> Text:
+    """It is escaped here, so that its column is made wide enough."""
+    return value if isinstance(value, Text) else Text(printable("" if value is None else str(value)))
 
 
 def titled_table(text: TextTable) -> list[RenderableType]:

@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError
 from PIL import Image
 
 from nestling.aws.bucket import Bucket
+from nestling.client.arguments import find_images
 from nestling.core.errors import InputError
-from nestling.core.labels.locating import IMAGE_SUFFIXES
 from nestling.core.models.neo import Shapes
 from nestling.core.storage.archives import as_tar
 from nestling.core.storage.layout import RunKeys
@@ -80,9 +80,7 @@ class StaticGraph:
 def real_images(bucket: Bucket, model: Path, chosen: Path | None, scratch: Path) -> list[Path]:
     """The user's, or else the test images of the run that trained the model, if it ran in this stack."""
     if chosen:
-        found = sorted(path for path in chosen.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
-        if not found:
-            raise InputError(f"--images: {chosen} holds no images. Name a folder of some.")
+        found = find_images(chosen)
         return found[:: -(-len(found) // MAX_IMAGES)]
     folder = scratch / "images"
     with suppress(InputError, LookupError, TypeError, ValueError):

@@ -30,7 +30,7 @@ __all__ = ["predict"]
 if __name__ == "__main__":
     raise SystemExit(main())
 '''
-_NEEDS = ("numpy", "onnxruntime", "pillow")
+_NEEDS = ("imagecodecs", "numpy", "onnxruntime", "pillow", "tifffile")
 # A release carries these for its endpoint, and they suit only that machine.
 _FOR_THE_ENDPOINT = ("packages", "wheels")
 

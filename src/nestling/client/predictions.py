@@ -1,14 +1,21 @@
 """Predicting with an endpoint, and explaining a prediction with a heatmap and nearest neighbours."""
 
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import Field
 
 from nestling.client.arguments import Images, PathLike, collect_images, empty_folder
 from nestling.client.session import ProjectClient, translate_errors
 from nestling.core.errors import ConflictError, InputError
 from nestling.core.results import Result
+
+Answer = TypeVar("Answer")
+# A file system allows a name 255 bytes.
+_STEM_BYTES = 200
 
 
 class Prediction(Result):
@@ -29,12 +36,19 @@ class Prediction(Result):
     probabilities: dict[str, float]
 
 
+class Unanswered(Result):
+    path: str
+    error: str
+
+
 class Predictions(Result):
     """It can be indexed and looped over, as its `predictions` can."""
 
     version: int | None
     compiler: str | None
     predictions: list[Prediction]
+    failed: list[Unanswered] = Field(default_factory=list)
+    """The files that could not be used, and so have no prediction."""
 
     def __getitem__(self, index: int) -> Prediction:
         return self.predictions[index]
@@ -72,6 +86,7 @@ class Explanations(Result):
     """The heat that the pictures draw in full colour."""
     notes: list[str]
     explanations: list[Explanation]
+    failed: list[Unanswered]
 
 
 class PredictionMethods(ProjectClient):
@@ -112,14 +127,11 @@ class PredictionMethods(ProjectClient):
             (folder / name).write_bytes(data)
             return folder / name
 
-        def one(place: int, image: Path | bytes) -> Explanation:
-            path = None if isinstance(image, bytes) else image
-            try:
-                seen = explainer.explain(image if isinstance(image, bytes) else image.read_bytes(), label)
-            except InputError as error:
-                raise InputError(f"{path or f'Image {place}'}: {error}") from error
+        def one(place: int, path: Path | None, data: bytes) -> Explanation:
+            seen = explainer.explain(data, label)
             # Numbered, since photos in different folders can share a name.
-            stem = f"{place}-{path.stem:.100}" if path else str(place)
+            name = os.fsencode(path.stem[:100])[:_STEM_BYTES].decode(errors="ignore") if path else ""
+            stem = f"{place}-{name}" if path else str(place)
             similar = [
                 Similar(
                     uri=other.uri,
@@ -138,9 +150,11 @@ class PredictionMethods(ProjectClient):
                 similar=similar,
             )
 
-        explanations = [one(place, image) for place, image in enumerate(found, 1)]
+        explanations, failed = _for_each(found, one, at_once=1)
         notes = [] if explainer.scale else [NO_HEATMAP]
-        return Explanations(version=number, scale=explainer.scale, notes=notes, explanations=explanations)
+        return Explanations(
+            version=number, scale=explainer.scale, notes=notes, explanations=explanations, failed=failed
+        )
 
 
 def predict_each(
@@ -148,22 +162,40 @@ def predict_each(
 ) -> Predictions:
     """`predict` answers as the endpoint does for one image."""
 
-    def one(number: int, image: Path | bytes) -> dict[str, Any]:
+    def one(place: int, path: Path | None, data: bytes) -> tuple[Prediction, str | None]:
+        answer = predict(data)
+        about = {"path": path and str(path), "id": answer.get("id"), "version": answer["version"]}
+        return Prediction(**about, **answer["predictions"][0]), answer["compiler"]
+
+    answers, failed = _for_each(images, one, at_once)
+    last, compiler = answers[-1]
+    predictions = [prediction for prediction, _ in answers]
+    return Predictions(version=last.version, compiler=compiler, predictions=predictions, failed=failed)
+
+
+def _for_each(
+    images: list[Path | bytes], answer: Callable[[int, Path | None, bytes], Answer], at_once: int
+) -> tuple[list[Answer], list[Unanswered]]:
+    """One bad file does not stop the rest. Bad bytes do, as only their place tells which answer is whose."""
+
+    def attempt(place: int, image: Path | bytes) -> Answer | Unanswered:
+        if isinstance(image, bytes):
+            try:
+                return answer(place, None, image)
+            except InputError as error:
+                raise InputError(f"Image {place}: {error}") from error
         try:
-            return predict(image if isinstance(image, bytes) else image.read_bytes())
+            data = image.read_bytes()
+        except OSError as error:
+            return Unanswered(path=str(image), error=f"It cannot be read: {error.strerror}.")
+        try:
+            return answer(place, image, data)
         except InputError as error:
-            raise InputError(
-                f"{f'Image {number}' if isinstance(image, bytes) else image}: {error}"
-            ) from error
+            return Unanswered(path=str(image), error=str(error))
 
     with ThreadPoolExecutor(at_once) as pool:
-        answers = list(pool.map(one, range(1, len(images) + 1), images))
-    paths = (None if isinstance(image, bytes) else str(image) for image in images)
-    return Predictions(
-        version=answers[-1]["version"],
-        compiler=answers[-1]["compiler"],
-        predictions=[
-            Prediction(path=path, id=answer.get("id"), version=answer["version"], **answer["predictions"][0])
-            for path, answer in zip(paths, answers, strict=True)
-        ],
-    )
+        results = list(pool.map(attempt, range(1, len(images) + 1), images))
+    failed = [each for each in results if isinstance(each, Unanswered)]
+    if len(failed) == len(results):
+        raise InputError(f"{failed[0].path}: {failed[0].error}")
+    return [each for each in results if not isinstance(each, Unanswered)], failed

@@ -1,13 +1,15 @@
 """How a method reports what it is doing: silently, or on stderr."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol
 
 from rich import progress
-from rich.console import Console, Group
+from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.live import Live
+from rich.segment import Segment
 from rich.text import Text
 
 if TYPE_CHECKING:  # `nestling --help` does not wait for pydantic.
@@ -16,6 +18,24 @@ if TYPE_CHECKING:  # `nestling --help` does not wait for pydantic.
 
 # Where there is no terminal to redraw, a long step says how it is doing this often.
 LINE_SECONDS = 15
+# Control characters other than a tab or a line break, and the bytes of a file's name that are no text.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """With an escape in place of each character that a terminal would obey."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+class PlainConsole(Console):
+    """Prints users' text as text, with no markup, emoji codes or control characters."""
+
+    def __init__(self, *, stderr: bool = False) -> None:
+        super().__init__(markup=False, emoji=False, highlight=False, stderr=stderr, force_jupyter=False)
+
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterator[Segment]:
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else segment._replace(text=printable(segment.text))
 
 
 class StepDisplay(Protocol):
@@ -48,8 +68,7 @@ class Terminal(ProgressReporter):
     """Reports on stderr, for the command line and for `connect(progress=True)`."""
 
     def __init__(self) -> None:
-        # Without markup or emoji codes, so that users' text stays text. A notebook gets plain lines.
-        self.console = Console(markup=False, emoji=False, highlight=False, stderr=True, force_jupyter=False)
+        self.console = PlainConsole(stderr=True)
 
     def note(self, message: str, style: str = "") -> None:
         self.console.print(message, style=style, soft_wrap=True)

@@ -17,7 +17,7 @@ from nestling.aws.clients import unless_duplicate, unless_missing
 from nestling.aws.endpoints import MAX_BODY_BYTES
 from nestling.core.dataset.examples import Example
 from nestling.core.errors import InputError, NestlingError
-from nestling.core.labels.locating import IMAGE_SUFFIXES
+from nestling.core.labels.locating import IMAGE_SUFFIXES, is_clutter, looks_like_image
 from nestling.core.labels.writing import label_csv, manifest_line
 from nestling.core.runs.run import Plan
 from nestling.core.runs.steps import JobRef
@@ -79,7 +79,8 @@ class BatchOutcome(NamedTuple):
 def list_images(services: Services, source: S3Uri) -> list[BatchImage]:
     images = []
     for item in Bucket(services.clients, source.bucket).objects(source.key):
-        if item["Key"].lower().endswith(IMAGE_SUFFIXES):
+        parts = item["Key"].removeprefix(source.key).split("/")
+        if looks_like_image(item["Key"]) and not any(map(is_clutter, parts)):
             images.append(BatchImage(item["Key"], item["Size"], item["ETag"]))
         if len(images) > MAX_IMAGES:
             raise InputError(f"{source} holds over {MAX_IMAGES:,} images. Label its subfolders one by one.")

@@ -9,12 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from .answers import Answers
 from .card import ModelError
 from .classifier import Classifier
-from .images import MAX_BYTES, ImageError, formats, pixels_of
+from .folders import images_in
+from .images import MAX_BYTES, ImageError, pixels_of
 
 _BESIDE = Path(__file__).parents[1]
 
@@ -35,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             print(_describe(photo, classifier, options.json))
         except (OSError, ImageError) as error:
-            print(f"{photo}: {error}", file=sys.stderr)
+            print(f"{_printable(photo)}: {error}", file=sys.stderr)
             status = 2
     return status
 
@@ -52,11 +51,13 @@ def _model_beside() -> Classifier:
 
 def _photos(paths: Iterable[Path]) -> Iterator[Path]:
     """A folder with no photo stands for itself, so that it is reported."""
-    suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name in formats()}
-    suffixes |= {".heic", ".heif"}  # A phone's photos are refused by name, not passed over.
     for path in paths:
-        files = sorted(path.rglob("[!.]*")) if path.is_dir() else []
-        yield from [file for file in files if file.suffix.lower() in suffixes] or [path]
+        yield from (path.is_dir() and list(images_in(path))) or [path]
+
+
+def _printable(path: Path) -> str:
+    """A terminal would obey the control characters in a name."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(path))
 
 
 def _answers(photo: Path, classifier: Classifier) -> Answers:
@@ -76,5 +77,7 @@ def _describe(photo: Path, classifier: Classifier, as_json: bool) -> str:
     if as_json:
         return json.dumps(prediction)
     names = answers.chosen_classes(0)
-    line = "\t".join([str(photo), *(f"{name}\t{prediction['probabilities'][name]:.3f}" for name in names)])
+    line = "\t".join(
+        [_printable(photo), *(f"{name}\t{prediction['probabilities'][name]:.3f}" for name in names)]
+    )
     return "\t".join([line, *(mark for mark in ("unknown", "review") if prediction[mark])])

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import sys
 import threading
 import uuid
@@ -27,7 +28,7 @@ from .sessions import cores
 
 WITH_HEATMAPS = "application/vnd.nestling.heatmap+json"
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_FORMULA = re.compile(r"'*[=+\-@\t\r\n]")
 _loading = threading.Lock()
 
 
@@ -61,7 +62,7 @@ class EndpointReply:
 
 def _as_text(name: str) -> str:
     """A spreadsheet would run a name that starts like a formula."""
-    return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
+    return f"'{name}" if _FORMULA.match(name) else name
 
 
 # The first is for callers who accept anything.

@@ -13,6 +13,7 @@ from nestling.core.labels.fields import ExtraFields, as_flag, split_of
 from nestling.core.labels.locating import IMAGE_SUFFIXES, is_reference, looks_like_image
 from nestling.core.labels.reading import LabelSource, RawRow, Skipped, UnusableRowError, listed, quoted
 from nestling.core.labels.text import lines
+from nestling.core.storage.spreadsheets import unguarded
 
 _HEAD_ROWS = 200
 _FOOTERS = ("total", "totals", "grand total", "sum")
@@ -104,7 +105,7 @@ def _delimited_records(rows: Iterable[str], delimiter: str, source: LabelSource)
         for cells in reader:
             if reader.line_num > line and any(map(_SWALLOWED_ROW.search, cells)):
                 raise source.error(line, unclosed)
-            cells = [cell.strip() for cell in cells]
+            cells = [unguarded(cell.strip()) for cell in cells]
             if any(cells):
                 yield line, cells
             line, length = reader.line_num + 1, 0
