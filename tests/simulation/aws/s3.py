@@ -65,6 +65,9 @@ class S3:
     def download_file(self, bucket, key, path):
         Path(path).write_bytes(self._find(key, None, "404").data)
 
+    def copy(self, source, bucket, key, Config):
+        self.write(key, self._find(source["Key"], None, "404").data)
+
     def put_object(self, Bucket, Key, Body, IfMatch=None, IfNoneMatch=None, Metadata=None, ContentType=None):
         if IfNoneMatch and self.read(Key) is not None:
             raise refusal("PreconditionFailed")
