@@ -61,6 +61,16 @@ Parameters:
     Type: String
     Default: ""
     Description: An MLflow server's URI or SageMaker ARN, for projects that name none. Empty means no tracking.
+  SetApiLogRole:
+    Type: String
+    Default: "true"
+    AllowedValues: ["false", "true"]
+    Description: API Gateway logs with one role for the whole account and region. Say false to keep the one that it has.
+  IsDefaultStack:
+    Type: String
+    Default: "false"
+    AllowedValues: ["false", "true"]
+    Description: Whether commands reach this stack without --stack. Only `nestling up` says true.
   Tracing:
     Type: String
     Default: "false"
@@ -81,6 +91,7 @@ Conditions:
   HasBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
   HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
   Traced: !Equals [!Ref Tracing, "true"]
+  SetsApiLogRole: !Equals [!Ref SetApiLogRole, "true"]
   HasVpc: !Not [!Equals [!Ref SubnetIds, ""]]
 
 Mappings:
@@ -142,6 +153,7 @@ Globals:
         NESTLING_TRAIN_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-train
         NESTLING_RELEASE_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-release
         NESTLING_JOB_ROLE: !GetAtt JobRole.Arn
+        NESTLING_SCRIPT_ROLE: !GetAtt ScriptRole.Arn
         NESTLING_ENDPOINT_ROLE: !GetAtt EndpointRole.Arn
         NESTLING_TRAINING_REGISTRY: !Sub
           - ${Account}.dkr.ecr.${AWS::Region}.${AWS::URLSuffix}
@@ -157,6 +169,7 @@ Globals:
         NESTLING_COST_TAGS: !Ref CostTags
         NESTLING_WHEELS: !Ref WheelsPrefix
         NESTLING_MLFLOW_URI: !Ref MlflowTrackingUri
+        NESTLING_IS_DEFAULT: !Ref IsDefaultStack
 
 Resources:
   # Storage
@@ -180,6 +193,7 @@ Resources:
         BlockPublicPolicy: true
         IgnorePublicAcls: true
         RestrictPublicBuckets: true
+      LoggingConfiguration: {DestinationBucketName: !Ref AccessLogs, LogFilePrefix: bucket/}
       NotificationConfiguration:
         EventBridgeConfiguration: {EventBridgeEnabled: true}
       LifecycleConfiguration:
@@ -207,6 +221,40 @@ Resources:
             Principal: "*"
             Action: s3:*
             Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+            Condition: {Bool: {"aws:SecureTransport": "false"}}
+
+  AccessLogs:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketEncryption: # S3 cannot deliver logs to a bucket that uses KMS.
+        ServerSideEncryptionConfiguration: [{ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}}]
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      LifecycleConfiguration:
+        Rules: [{Id: old-logs, Status: Enabled, ExpirationInDays: !Ref LogRetentionDays}]
+
+  AccessLogsPolicy:
+    Type: AWS::S3::BucketPolicy
+    Properties:
+      Bucket: !Ref AccessLogs
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: logging.s3.amazonaws.com}
+            Action: s3:PutObject
+            Resource: !Sub ${AccessLogs.Arn}/bucket/*
+            Condition: {StringEquals: {"aws:SourceAccount": !Ref AWS::AccountId}}
+          - Sid: RequireTls
+            Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt AccessLogs.Arn, !Sub "${AccessLogs.Arn}/*"]
             Condition: {Bool: {"aws:SecureTransport": "false"}}
 
   # An index of the run records in the bucket. The sweep rebuilds it.
@@ -312,6 +360,9 @@ Resources:
                 - !Sub ${Bucket.Arn}/projects/*/results/*
                 - !Sub ${Bucket.Arn}/projects/*/task.json
                 - !Sub ${Bucket.Arn}/suggestions/*/labels.json
+            - Effect: Allow # It copies a script's inputs in, and removes them when the job has ended.
+              Action: [s3:AbortMultipartUpload, s3:DeleteObjectVersion, s3:PutObject]
+              Resource: !Sub ${Bucket.Arn}/checkpoints/*/sandbox-*/input/*
             - Effect: Allow # A warm start reads what its parents were tuned on.
               Action: sagemaker:ListTags
               Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:hyper-parameter-tuning-job/${AWS::StackName}-*
@@ -451,6 +502,8 @@ Resources:
               Resource:
                 - !Sub ${Bucket.Arn}/manifests/*
                 - !Sub ${Bucket.Arn}/overrides/*
+                # No route takes settings but a policy. The rest are those that an earlier run was allowed.
+                - !Sub ${Bucket.Arn}/projects/*/overrides/*
                 - !Sub ${Bucket.Arn}/projects/*/kept-labels.json
                 - !Sub ${Bucket.Arn}/suggestions/*/labels.json
             - Effect: Allow
@@ -477,6 +530,46 @@ Resources:
       OpenApiVersion: 3.0.1
       EndpointConfiguration: {Type: REGIONAL}
       Auth: {DefaultAuthorizer: AWS_IAM, InvokeRole: NONE}
+      MethodSettings:
+        - {ResourcePath: "/*", HttpMethod: "*", ThrottlingRateLimit: 100, ThrottlingBurstLimit: 200}
+      AccessLogSetting:
+        DestinationArn: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:${ApiLogs}
+        Format: >-
+          {"id": "$context.requestId", "time": "$context.requestTime", "by": "$context.identity.userArn",
+          "from": "$context.identity.sourceIp", "method": "$context.httpMethod", "path": "$context.path",
+          "status": "$context.status"}
+
+  ApiLogs:
+    Type: AWS::Logs::LogGroup
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    # A stage is refused until the account has its role, and DependsOn cannot name a conditional resource.
+    Metadata: {After: !If [SetsApiLogRole, !Ref ApiAccount, ""]}
+    Properties:
+      LogGroupName: !Sub /nestling/${AWS::StackName}/api
+      RetentionInDays: !Ref LogRetentionDays
+
+  # Both outlive the stack, since the region's other APIs may have come to log through them.
+  ApiAccount:
+    Type: AWS::ApiGateway::Account
+    Condition: SetsApiLogRole
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      CloudWatchRoleArn: !GetAtt ApiLogRole.Arn
+
+  ApiLogRole:
+    Type: AWS::IAM::Role
+    Condition: SetsApiLogRole
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: apigateway.amazonaws.com}, Action: sts:AssumeRole}
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
+      ManagedPolicyArns: [!Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AmazonAPIGatewayPushToCloudWatchLogs"]
 
   # State machines
 
@@ -527,6 +620,7 @@ Resources:
             Action: [s3:GetObject, s3:GetObjectVersion, s3:ListBucket, s3:ListBucketVersions]
             Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
           - {Effect: Allow, Action: sns:Publish, Resource: !Ref Notifications}
+          - {Effect: Allow, Action: [kms:Decrypt, kms:GenerateDataKey*], Resource: !GetAtt NotificationsKey.Arn}
           - !If
             - HasKey
             - {Effect: Allow, Action: [kms:CreateGrant, kms:Decrypt, kms:DescribeKey, kms:GenerateDataKey], Resource: !Ref KmsKeyArn}
@@ -597,7 +691,7 @@ Resources:
           - {Effect: Allow, Action: sagemaker:ListTags, Resource: "*"}
           - Effect: Allow
             Action: iam:PassRole
-            Resource: !GetAtt JobRole.Arn
+            Resource: [!GetAtt JobRole.Arn, !GetAtt ScriptRole.Arn]
             Condition: {StringEquals: {"iam:PassedToService": sagemaker.amazonaws.com}}
           - Effect: Allow
             Action: [events:DescribeRule, events:PutRule, events:PutTargets]
@@ -663,7 +757,6 @@ Resources:
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
-          - {Effect: Allow, Action: s3:ListBucket, Resource: !GetAtt Bucket.Arn}
           - Effect: Allow
             Action: [logs:CreateLogGroup, logs:CreateLogStream, logs:DescribeLogStreams, logs:PutLogEvents]
             Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/*
@@ -713,6 +806,7 @@ Resources:
             Version: "2012-10-17"
             Statement:
               - {Effect: Allow, Action: s3:GetObject, Resource: !Sub "${Bucket.Arn}/*"}
+              - {Effect: Allow, Action: s3:ListBucket, Resource: !GetAtt Bucket.Arn}
               # Split rebuilds a lost ledger from its earlier versions.
               - {Effect: Allow, Action: s3:ListBucketVersions, Resource: !GetAtt Bucket.Arn}
               - {Effect: Allow, Action: s3:GetObjectVersion, Resource: !Sub "${Bucket.Arn}/projects/*"}
@@ -761,6 +855,36 @@ Resources:
                 Action: s3:PutObject
                 Resource: [!Sub "${Bucket.Arn}/runs/*/run.json", !Sub "${Bucket.Arn}/runs/*/plan.json"]
 
+  # For the training job of a user's script. nestling.core.storage.sandbox says why this confines it.
+  ScriptRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: sagemaker.amazonaws.com}, Action: sts:AssumeRole}
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
+      ManagedPolicyArns: [!Ref ContainerPolicy]
+      Policies:
+        - PolicyName: train
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
+                Condition: {StringLike: {"s3:prefix": checkpoints/*/sandbox-*/*}}
+              - {Effect: Allow, Action: s3:GetObject, Resource: !Sub "${Bucket.Arn}/checkpoints/*/sandbox-*/*"}
+              - Effect: Allow
+                Action: [s3:AbortMultipartUpload, s3:PutObject]
+                Resource:
+                  - !Sub ${Bucket.Arn}/checkpoints/*/sandbox-*/checkpoints/*
+                  - !Sub ${Bucket.Arn}/checkpoints/*/sandbox-*/output/*
+                  - !Sub ${Bucket.Arn}/runs/*/*/tensorboard/*
+              - {Effect: Allow, Action: s3:DeleteObject, Resource: !Sub "${Bucket.Arn}/checkpoints/*/sandbox-*/checkpoints/*"}
+              # A wildcard matches slashes too, so the last grant would reach into a run's other folders.
+              - {Effect: Deny, Action: s3:PutObject, Resource: !Sub "${Bucket.Arn}/runs/*/*/*/tensorboard/*"}
+
   EndpointRole:
     Type: AWS::IAM::Role
     Properties:
@@ -778,6 +902,7 @@ Resources:
               - Effect: Allow
                 Action: s3:GetObject
                 Resource: [!Sub "${Bucket.Arn}/code/*", !Sub "${Bucket.Arn}/compiled/*", !Sub "${Bucket.Arn}/releases/*"]
+              - {Effect: Allow, Action: s3:ListBucket, Resource: !GetAtt Bucket.Arn}
               - {Effect: Allow, Action: s3:PutObject, Resource: !Sub "${Bucket.Arn}/traffic/*/captures/*"}
               - {Effect: Allow, Action: cloudwatch:DescribeAlarms, Resource: "*"} # For automatic rollback.
 
@@ -785,6 +910,29 @@ Resources:
 
   Notifications:
     Type: AWS::SNS::Topic
+    Properties:
+      KmsMasterKeyId: !Ref NotificationsKey
+
+  # Alarms cannot publish to a topic under AWS's own key for SNS, whose policy cannot name them.
+  NotificationsKey:
+    Type: AWS::KMS::Key
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      Description: !Sub Encrypts the notifications of ${AWS::StackName}
+      EnableKeyRotation: true
+      PendingWindowInDays: 7
+      KeyPolicy:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {AWS: !Sub "arn:${AWS::Partition}:iam::${AWS::AccountId}:root"}
+            Action: kms:*
+            Resource: "*"
+          - Effect: Allow
+            Principal: {Service: cloudwatch.amazonaws.com}
+            Action: [kms:Decrypt, kms:GenerateDataKey*]
+            Resource: "*"
 
   EmailSubscription:
     Type: AWS::SNS::Subscription
@@ -862,6 +1010,8 @@ Outputs:
   Bucket:
     Description: Upload manifests to manifests/<project>/ here.
     Value: !Ref Bucket
+  AccessLogs:
+    Value: !Ref AccessLogs
   ApiUrl:
     Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/v1
   NotificationTopic:

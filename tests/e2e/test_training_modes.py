@@ -112,7 +112,9 @@ def test_a_scripts_files_decide_its_digest_and_bring_their_requirements(laptop, 
 
     def freeze(**more):
         layer = {"training": {"source_dir": str(source), "entry_point": "train.py", **more}}
-        return scripts.freeze(bucket, run, resolve(submit.upload_local_files(bucket, layer)).training)
+        return scripts.freeze(
+            bucket, run, resolve(submit.upload_local_files(bucket, "scripts", layer)).training
+        )
 
     first = freeze()
     assert freeze() == first

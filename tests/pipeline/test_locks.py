@@ -1,15 +1,16 @@
 import pytest
 
 from nestling.core.errors import InputError
-from nestling.core.runs.run import OVERRIDES_METADATA
-from tests.pipeline.uploads import planned
+from nestling.core.settings import parse_toml
+from tests.permissions.owners import as_owner, plan
 
 LOCKS = ["approval", "gate", "labels", "training.hyperparameters", "release.max_drift"]
 
 
 def planned_with(services, overrides):
-    services.bucket.put("overrides/mine.toml", overrides.encode())
-    return planned(services, Metadata={OVERRIDES_METADATA: "overrides/mine.toml"})
+    """As an owner, whom locks bind too."""
+    upload = as_owner(services, parse_toml(overrides.encode(), "overrides"))
+    return plan(services, upload.key, upload.version_id)
 
 
 @pytest.fixture

@@ -57,11 +57,11 @@ def test_a_manifest_cannot_point_a_job_at_a_local_file(services):
 
 
 def test_overrides_reach_their_own_run_alone(services):
-    services.projects.change_settings("birds", {"gate": {"min_recall": 0.5}})
-    services.bucket.put("overrides/mine.toml", b"[gate]\nmin_accuracy = 0.6")
+    services.projects.change_settings("birds", {"training": {"epochs": 5}})
+    services.bucket.put("overrides/mine.toml", b"[training]\nseed = 6")
     first = planned(services, Metadata={"nestling-overrides": "overrides/mine.toml"})
-    gates = [plan_of(services, run).settings.gate for run in (first, planned(services))]
-    assert [(gate.min_accuracy, gate.min_recall) for gate in gates] == [(0.6, 0.5), (0.8, 0.5)]
+    recipes = [plan_of(services, run).settings.training for run in (first, planned(services))]
+    assert [(recipe.seed, recipe.epochs) for recipe in recipes] == [(6, 5), (0, 5)]
 
 
 def test_a_retry_keeps_the_settings_that_the_run_began_with(services):

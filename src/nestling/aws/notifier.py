@@ -1,6 +1,7 @@
 """Publishes notifications to the stack's topic, and metrics for its dashboard."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
@@ -23,6 +24,7 @@ Notification = Literal[
     "needs attention",
     "drifted",
 ]
+_COMMAND = re.compile(r"`(nestling [^`\n]+)`")
 
 
 PutMetric = Callable[[str, str, float, dict[str, str]], None]
@@ -36,13 +38,25 @@ class Notifier:
         self._clients, self._stack = clients, stack
         self._put_metric = put_metric or self._put_metric_data
 
-    def notify(self, project: str, news: Notification, headline: str, details: Iterable[str] = ()) -> None:
-        attributes = {"project": project, "news": news}
+    def notify(
+        self,
+        project: str,
+        news: Notification,
+        headline: str,
+        details: Iterable[str] = (),
+        *,
+        run: str | None = None,
+        version: int | None = None,
+    ) -> None:
+        """Each command in backticks is made to name this stack, if it needs to."""
+        fields = {"stack": self._stack.name, "project": project, "news": news, "run": run, "version": version}
+        attributes = {name: str(value) for name, value in fields.items() if value}
+        message = _COMMAND.sub(rf"`\1{self._stack.option}`", "\n\n".join([headline, *details]))
         try:
             self._clients["sns"].publish(
                 TopicArn=self._stack.topic,
                 Subject=f"{self._stack.name} {project}: {news}",
-                Message="\n\n".join([headline, *details]),
+                Message=message,
                 MessageAttributes={
                     k: {"DataType": "String", "StringValue": v} for k, v in attributes.items()
                 },

@@ -1,6 +1,7 @@
 """What the bucket keeps for each project: its settings and its history."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import tomli_w
 
@@ -8,7 +9,8 @@ from nestling.aws.bucket import Bucket
 from nestling.aws.notifier import Notifier
 from nestling.core.errors import NotFoundError
 from nestling.core.history import History
-from nestling.core.settings import Layer, Settings, flatten, merge, parse_toml, resolve
+from nestling.core.settings import Layer, Settings, flatten, parse_toml, resolve
+from nestling.core.settings.permissions import overlay
 from nestling.core.settings.schema import require_unlocked
 from nestling.core.storage import layout, names
 from nestling.core.storage.layout import ProjectKeys
@@ -37,7 +39,7 @@ class Projects:
         key = ProjectKeys(project).settings
         stored = parse_toml(self._bucket.get(key) or b"", self._bucket.uri(key))
         resolve(stored, where=self._bucket.uri(key))
-        return resolve(stored, *overrides)
+        return resolve(reduce(overlay, overrides, stored))
 
     def run_settings(self, project: str, overrides: Layer) -> Settings:
         """As `settings`, but overrides of what the project has locked are refused."""
@@ -51,7 +53,7 @@ class Projects:
 
         def apply(old: bytes | None) -> bytes:
             stored = {} if replace else parse_toml(old or b"", self._bucket.uri(key))
-            layer = merge(stored, changes)
+            layer = overlay(stored, changes)
             return tomli_w.dumps({"format": resolve(layer).format} | layer).encode()
 
         self._bucket.swap(key, apply)

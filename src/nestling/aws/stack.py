@@ -25,6 +25,7 @@ class Stack(BaseModel):
     train_machine: str
     release_machine: str
     job_role: str
+    script_role: str = ""
     endpoint_role: str
     training_registry: str
     serving_registry: str
@@ -36,6 +37,8 @@ class Stack(BaseModel):
     cost_tags: CommaList = []
     wheels: str = ""
     mlflow_uri: str = ""
+    is_default: bool = False
+    """Whether commands reach it without `--stack`."""
 
     @classmethod
     def from_environment(cls, variables: Mapping[str, str]) -> Self:
@@ -54,6 +57,11 @@ class Stack(BaseModel):
             f"There is no nestling stack {name!r} in {clients.session.region_name}. "
             "Check the name, AWS_PROFILE and AWS_DEFAULT_REGION, or deploy it with `sam deploy`."
         )
+
+    @property
+    def option(self) -> str:
+        """What a command must end with to reach this stack."""
+        return "" if self.is_default else f" --stack {self.name}"
 
     def training_image(self, instance_type: str) -> str:
         device = "gpu" if instance_type.startswith(("ml.g", "ml.p")) else "cpu"

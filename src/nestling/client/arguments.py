@@ -104,6 +104,18 @@ def collect_images(images: Images) -> list[Path | bytes]:
     return found
 
 
+def with_mlflow_variables(settings: Layer) -> Layer:
+    """A run's settings, laid over MLflow's variables. A variable never chooses where a token goes."""
+    variables = mlflow_overrides()
+    ours, uri = settings.get("tracking", {}), variables.get("tracking", {}).get("uri")
+    if uri and ours.get("token_secret") and "uri" not in ours:
+        raise InputError(
+            f"MLFLOW_TRACKING_URI, in the shell or in .env, would send tracking.token_secret to {uri}. "
+            "Give tracking.uri together with the token, or unset the variable."
+        )
+    return merge(variables, settings)
+
+
 def mlflow_overrides(environment: Mapping[str, str] = os.environ, dotenv: Path = Path(".env")) -> Layer:
     """MLflow's variables as settings for one run. The shell wins over the file, and a run's own over both."""
     text = dotenv.read_text(encoding="utf-8-sig", errors="replace") if dotenv.is_file() else ""

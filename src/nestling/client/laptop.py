@@ -17,7 +17,7 @@ from nestling.local.sessions import isolated_session
 from nestling.pipeline.services import Services
 
 STACK = "nestling"
-PARAMETERS = {"BucketName": "nestling-local", "BakeSeconds": "1"}
+PARAMETERS = {"BucketName": "nestling-local", "BakeSeconds": "1", "IsDefaultStack": "true"}
 
 
 def is_up(home: Path) -> bool:

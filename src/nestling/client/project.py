@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from nestling.client.arguments import Overrides, PathLike, mlflow_overrides, read_settings
+from nestling.client.arguments import Overrides, PathLike, read_settings, with_mlflow_variables
 from nestling.client.cleanup import CleanupMethods
 from nestling.client.evaluations import EvaluationMethods
 from nestling.client.export import ExportMethods
@@ -17,9 +17,10 @@ from nestling.client.session import ProjectClient, translate_errors
 from nestling.client.sources import SourceMethods, read_and_report
 from nestling.client.versions import VersionMethods
 from nestling.core.errors import InputError
-from nestling.core.settings import Settings, merge, resolve
+from nestling.core.settings import Settings, resolve
 from nestling.core.tasks.project import labels_for, require_task
 from nestling.pipeline.dataset import submit
+from nestling.pipeline.dataset.overrides import as_callers
 from nestling.pipeline.review.views import Run
 from nestling.pipeline.train.settings_checks import check_settings
 
@@ -41,7 +42,7 @@ class ProjectSettings(ProjectClient):
         services = self._session.open()
         projects = services.projects
         check_settings(services, resolve(changes) if reset else projects.settings(self.name, changes))
-        changes = submit.upload_local_files(services.bucket, changes)
+        changes = submit.upload_local_files(services.bucket, self.name, changes)
         return projects.change_settings(self.name, changes, replace=reset)
 
 
@@ -75,14 +76,15 @@ class Project(
         A run that is declined or fails is returned too: see its `status`, or call `raise_for_status()`.
         """
         source = os.fspath(source)
-        overrides = merge(mlflow_overrides(), read_settings(settings))
+        overrides = with_mlflow_variables(read_settings(settings))
         services = self._session.open()
         resolved = services.projects.run_settings(self.name, overrides)
         check_settings(services, resolved)
+        overrides = as_callers(services.bucket, self.name, overrides)
         task, name = services.projects.task(self.name), Path(source).absolute().name
         with read_and_report(self._session, source, labels_for(task, resolved.labels)) as reading:
             require_task(self.name, task, name, reading.task)
-            overrides = submit.upload_local_files(services.bucket, overrides)
+            overrides = submit.upload_local_files(services.bucket, self.name, overrides)
             with self._session.progress.counting("Uploading", len(reading.examples)) as count:
                 examples = submit.upload_images(services.bucket, self.name, reading.examples, count)
         upload = submit.upload_manifest(

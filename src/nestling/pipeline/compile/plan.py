@@ -15,6 +15,7 @@ from nestling.core.models.neo import Target
 from nestling.core.runs.steps import JobRef
 from nestling.core.settings import Layer, Settings, flatten, merge, resolve
 from nestling.core.storage.layout import S3Uri
+from nestling.core.storage.sandbox import kept_copy
 from nestling.pipeline.services import Services
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ def fetch(services: Services, source: str, scratch: Path) -> FetchedModel:
         raise ConflictError(
             f"Training job {source} has no model, as it is {job.status}. {job.reason}".strip()
         )
-    uri = job.description["ModelArtifacts"]["S3ModelArtifacts"]
+    uri = kept_copy(job.description["ModelArtifacts"]["S3ModelArtifacts"])
     image = job.description["AlgorithmSpecification"].get("TrainingImage", "")
     folder = _unpack(_download(services, uri, scratch), scratch / "model", uri)
     return FetchedModel(folder, dict(_TRAINING_IMAGE.findall(image)))

@@ -26,6 +26,7 @@ from nestling.core.storage.names import manifest_project
 from nestling.core.tasks import TaskName
 from nestling.core.tasks.labels import LABEL_RULES
 from nestling.core.tasks.project import labels_for, require_task
+from nestling.pipeline.dataset.overrides import owners_prefix
 from nestling.pipeline.services import Services
 from nestling.pipeline.watch.captures import record_labelled_captures
 
@@ -54,13 +55,16 @@ def model_of(services: Services, upload: Upload) -> str | None:
 
 
 def overrides(services: Services, upload: Upload) -> tuple[Layer, bool]:
-    """The settings that an upload's metadata names, and whether it forces the work to be redone."""
+    """The settings that an upload's metadata names, and whether it forces the work to be redone.
+
+    Whoever would run with them must first pass them through `overrides.as_uploads`.
+    """
     metadata = _metadata(services, upload)
     force = metadata.get(FORCE_METADATA, "").lower() == "true"
     key = metadata.get(OVERRIDES_METADATA)
     if key is None:
         return {}, force
-    if not key.startswith(layout.OVERRIDES):
+    if not key.startswith((layout.OVERRIDES, owners_prefix(upload.project))):
         raise InputError(
             f"{upload.name}: its {OVERRIDES_METADATA} metadata is {key!r}. "
             f"It must be the key of a TOML file under {layout.OVERRIDES} in the same bucket."

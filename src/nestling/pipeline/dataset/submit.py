@@ -10,20 +10,18 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import BinaryIO
 
-import tomli_w
-
 from nestling.aws.bucket import Bucket
 from nestling.core.dataset.examples import Example
 from nestling.core.dataset.rows import DataReport
 from nestling.core.errors import InputError
 from nestling.core.labels.writing import manifest_line
 from nestling.core.models.backbones import WEIGHTS_FILE
-from nestling.core.runs.run import FORCE_METADATA, OVERRIDES_METADATA, READING_METADATA, Upload
+from nestling.core.runs.run import FORCE_METADATA, READING_METADATA, Upload
 from nestling.core.settings import Layer, merge
-from nestling.core.storage import layout, names
+from nestling.core.storage import layout
 from nestling.core.storage.archives import digest
-from nestling.core.storage.documents import now
 from nestling.core.storage.layout import ProjectKeys
+from nestling.pipeline.dataset.overrides import put_manifest
 from nestling.pipeline.train import scripts
 
 # An uploaded manifest has whole URIs and says what each field is, whatever its source needed.
@@ -56,23 +54,23 @@ def upload_images(
         return list(pool.map(upload, examples))
 
 
-def upload_local_files(bucket: Bucket, layer: Layer) -> Layer:
+def upload_local_files(bucket: Bucket, project: str, layer: Layer) -> Layer:
     """The layer, with each folder that it names on this machine replaced by a copy in the bucket."""
-    return _upload_script(bucket, upload_weights(bucket, layer))
+    return _upload_script(bucket, project, upload_weights(bucket, project, layer))
 
 
-def _upload_script(bucket: Bucket, layer: Layer) -> Layer:
+def _upload_script(bucket: Bucket, project: str, layer: Layer) -> Layer:
     named = layer.get("training", {}).get("source_dir", "")
     if not named or named.startswith("s3://"):
         return layer
     archive = scripts.pack(Path(named).expanduser())
-    key = f"{layout.SCRIPTS}{hashlib.sha256(archive).hexdigest()[:16]}.tar.gz"
+    key = f"{layout.SCRIPTS}{project}/{hashlib.sha256(archive).hexdigest()[:16]}.tar.gz"
     if not bucket.head(key):
         bucket.put(key, archive)
     return merge(layer, {"training": {"source_dir": bucket.uri(key)}})
 
 
-def upload_weights(bucket: Bucket, layer: Layer) -> Layer:
+def upload_weights(bucket: Bucket, project: str, layer: Layer) -> Layer:
     """The layer, with a local `model.weights` folder replaced by its copy in the bucket."""
     named = layer.get("model", {}).get("weights", "")
     if not named or named.startswith("s3://"):
@@ -81,8 +79,9 @@ def upload_weights(bucket: Bucket, layer: Layer) -> Layer:
     path = path / WEIGHTS_FILE if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"model.weights: {path} does not exist. Name a folder that holds {WEIGHTS_FILE}.")
+    prefix = f"weights/{project}/"
     with path.open("rb") as file:
-        key = _upload_by_digest(bucket, file, "weights/", WEIGHTS_FILE, set(bucket.keys("weights/")))
+        key = _upload_by_digest(bucket, file, prefix, WEIGHTS_FILE, set(bucket.keys(prefix)))
     return merge(layer, {"model": {"weights": bucket.uri(key.removesuffix(WEIGHTS_FILE))}})
 
 
@@ -97,17 +96,13 @@ def upload_manifest(
     report: DataReport | None = None,
 ) -> Upload:
     """Upload the manifest whose event starts the run. `report` is on the examples' source."""
-    overrides = merge({"format": 1}, overrides, {"labels": _AS_WRITTEN})
-    overrides_key = f"{layout.OVERRIDES}{digest(overrides)}.toml"
-    bucket.put(overrides_key, tomli_w.dumps(overrides).encode())
+    overrides = merge(overrides, {"labels": _AS_WRITTEN})
     stem = re.sub(r"[^\w.-]+", "-", name.removesuffix(".manifest"))[:100]
-    key = f"{ProjectKeys(names.check_project(project)).manifests}{now():%Y%m%dT%H%M%S}-{stem}.manifest"
-    metadata = {OVERRIDES_METADATA: overrides_key, FORCE_METADATA: str(force).lower()}
+    metadata = {FORCE_METADATA: str(force).lower()}
     if report and (report.counts or report.warnings):
-        metadata[READING_METADATA] = digest(report.model_dump(mode="json"))
+        metadata[READING_METADATA] = f"{project}/{digest(report.model_dump(mode='json'))}"
         bucket.write(layout.source_report(metadata[READING_METADATA]), report)
-    version_id = bucket.put(key, _as_manifest(examples), Metadata=metadata)
-    return Upload(project=project, bucket=bucket.name, key=key, version_id=version_id, time=now())
+    return put_manifest(bucket, project, stem, _as_manifest(examples), overrides, metadata)
 
 
 def _as_manifest(examples: Iterable[Example]) -> bytes:

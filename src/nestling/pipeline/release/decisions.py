@@ -78,7 +78,7 @@ def observe(
     history = services.projects.update_history(project, apply)
     if history.live and history.stranded and not was_stranded:
         message = stranded_message(history.live.version, project, deleted=history.live.deleted)
-        services.notifier.notify(project, "still serving", message)
+        services.notifier.notify(project, "still serving", message, version=history.live.version)
     return history
 
 

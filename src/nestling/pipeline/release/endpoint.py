@@ -134,7 +134,9 @@ def repair(services: Services, project: str, history: History) -> str | None:
     services.projects.update_history(project, restart)
     if restarting:
         stop = f"To take it down for good, use `nestling endpoint --stop --project {project}`."
-        services.notifier.notify(project, "restoring", f"{fault} Version {wanted} is being put back.", [stop])
+        services.notifier.notify(
+            project, "restoring", f"{fault} Version {wanted} is being put back.", [stop], version=wanted
+        )
         decisions.reconcile(services, project)
     return None
 

@@ -119,7 +119,12 @@ class ReleaseExecution:
         move = self.save(Transition(next="Done" if status in ("live", "superseded") else "Failed"))
         if status in _NEWS:
             self.services.notifier.notify(
-                self.project, _NEWS[status], self.release.headline, self.release.reasons
+                self.project,
+                _NEWS[status],
+                self.release.headline,
+                self.release.reasons,
+                run=self.release.run,
+                version=self.release.version,
             )
         # Decisions made meanwhile found this release in their way.
         decisions.reconcile(self.services, self.project)

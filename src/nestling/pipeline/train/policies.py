@@ -7,19 +7,16 @@ run, whose dataset and model Plan takes over. So nothing is trained, whatever ha
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-import tomli_w
-
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import ConflictError, InputError
-from nestling.core.runs.run import MODEL_METADATA, OVERRIDES_METADATA, Plan, Run, Upload
+from nestling.core.runs.run import MODEL_METADATA, Plan, Run, Upload
 from nestling.core.settings import Layer, Settings, flatten, merge, resolve
 from nestling.core.settings.decision import DecisionSettings
-from nestling.core.storage import layout, names
-from nestling.core.storage.archives import digest
-from nestling.core.storage.documents import now
-from nestling.core.storage.layout import ProjectKeys, RunKeys
+from nestling.core.storage import names
+from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.task import TASKS
 from nestling.pipeline.dataset import manifests
+from nestling.pipeline.dataset.overrides import put_manifest
 from nestling.pipeline.jobs import code
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import records
@@ -64,13 +61,11 @@ def upload(services: Services, run: Run, decision: DecisionSettings, others: Lay
     decision.check(
         bucket.read(RunKeys(source.id).summary, DatasetSummary).classes, TASKS[source.task].exclusive_classes
     )
-    overrides = merge({"format": 1}, only_judging(others or {})) | {"decision": decision.model_dump()}
-    overrides_key = f"{layout.OVERRIDES}{digest(overrides)}.toml"
-    bucket.put(overrides_key, tomli_w.dumps(overrides).encode())
-    key = f"{ProjectKeys(run.project).manifests}{now():%Y%m%dT%H%M%S}-policy-for-{source.id}.manifest"
+    overrides = only_judging(others or {}) | {"decision": decision.model_dump()}
     body = json.dumps({"model-of": source.id, "decision": overrides["decision"]}).encode()
-    version = bucket.put(key, body, Metadata={OVERRIDES_METADATA: overrides_key, MODEL_METADATA: source.id})
-    return Upload(project=run.project, bucket=bucket.name, key=key, version_id=version, time=now())
+    return put_manifest(
+        bucket, run.project, f"policy-for-{source.id}", body, overrides, {MODEL_METADATA: source.id}
+    )
 
 
 def make_plan(services: Services, run: Run, named: str) -> Plan:
@@ -79,7 +74,7 @@ def make_plan(services: Services, run: Run, named: str) -> Plan:
     bucket, keys, source = services.bucket, RunKeys(run.id), _usable(services, services.runs.get(named))
     earlier, frozen = records.plan_of(services, source), bucket.find(keys.plan, Plan)
     asked = only_judging(manifests.overrides(services, run.manifest)[0])
-    overrides = merge(earlier.overrides | {"decision": {}}, asked)
+    overrides = frozen.overrides if frozen else merge(earlier.overrides | {"decision": {}}, asked)
     settings = frozen.settings if frozen else _settings(services, earlier, overrides)
     settings.decision.check(
         bucket.read(RunKeys(source.id).summary, DatasetSummary).classes, TASKS[source.task].exclusive_classes

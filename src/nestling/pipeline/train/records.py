@@ -78,7 +78,7 @@ def model_key(services: Services, plan: Plan) -> str:
 def finish(services: Services, run: Run, status: RunStatus, kind: Notification, headline: str) -> Transition:
     run.finish(status, run.reasons)
     save(services, run)
-    services.notifier.notify(run.project, kind, headline, run.reasons)
+    services.notifier.notify(run.project, kind, headline, run.reasons, run=run.id, version=run.version)
     return Transition(next="Failed" if status == "failed" else "Done")
 
 

@@ -11,12 +11,15 @@ from nestling.core.models.selection import SELECTION_FILE, BackboneSelection, Mo
 from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE, DiagnosticsReport
 from nestling.core.runs.hyperparameters import encode
 from nestling.core.runs.run import Run
-from nestling.core.runs.steps import JobKind
+from nestling.core.runs.steps import Failure, JobKind, Transition
 from nestling.core.storage.layout import RunKeys, S3Uri
+from nestling.core.storage.sandbox import kept_copy
 from nestling.core.tasks.task import TASKS
+from nestling.pipeline.jobs.driver import JobFailedError
 from nestling.pipeline.jobs.requests import Request, channel, metric_definition
 from nestling.pipeline.train import records
 from nestling.pipeline.train.run_job import RunJob
+from nestling.pipeline.train.sandbox import Sandbox
 
 CHECKPOINTS = "/opt/ml/checkpoints"
 TENSORBOARD = "/opt/ml/output/tensorboard"
@@ -26,6 +29,13 @@ MAX_OUTPUT_BYTES = 32 * 2**20
 
 class Train(RunJob):
     kind: ClassVar[JobKind] = "training"
+
+    def advance(self, caught: Failure | None) -> Transition:
+        try:
+            return super().advance(caught)
+        except JobFailedError:
+            self.close_sandbox()
+            raise
 
     def is_cached(self) -> bool:
         if not self.plan.model_fingerprint:
@@ -37,6 +47,7 @@ class Train(RunJob):
         return True
 
     def request(self, name: str) -> Request:
+        """For a user's script, this also copies the job's inputs to its sandbox."""
         training = self.settings.training
         channels = {
             "dataset": self.bucket.uri(self.keys.dataset),
@@ -74,10 +85,12 @@ class Train(RunJob):
             request["EnableManagedSpotTraining"] = True
             minutes = training.max_minutes + training.spot_wait_minutes
             request["StoppingCondition"]["MaxWaitTimeInSeconds"] = minutes * 60
-        return request | self._debugger()
+        request |= self._debugger()
+        return Sandbox(self.services, self.run).confine(request) if training.entry_point else request
 
     def collect(self, job: JobState) -> None:
-        self.run.model = job.description["ModelArtifacts"]["S3ModelArtifacts"]
+        self.close_sandbox()
+        self.accept(kept_copy(job.description["ModelArtifacts"]["S3ModelArtifacts"]))
         self.note_outputs()
         self.run.warn(
             *(
@@ -87,6 +100,15 @@ class Train(RunJob):
                 if rule["RuleEvaluationStatus"] == "IssuesFound"
             )
         )
+
+    def close_sandbox(self) -> None:
+        if self.settings.training.entry_point:
+            Sandbox(self.services, self.run).close()
+
+    def accept(self, model: str) -> None:
+        if self.settings.training.entry_point:
+            Sandbox(self.services, self.run).require_no_code(model)
+        self.run.model = model
 
     def note_outputs(self) -> None:
         """Note what the job behind `run.model` chose, and warn of what it found."""
@@ -108,15 +130,19 @@ class Train(RunJob):
     def _hyperparameters(self) -> dict[str, str]:
         training = self.settings.training
         values = {name: encode(value) for name, value in training.hyperparameters.items()}
-        if training.entry_point:
-            values["sagemaker_submit_directory"] = self.bucket.uri(self.keys.script)
         if training.instances > 1:
             values["sagemaker_multi_worker_mirrored_strategy_enabled"] = "true"
         return values
 
     def _pixels(self) -> Request:
-        if self.settings.training.input_mode == "File":
-            return channel("pixels", self.bucket.uri(self.keys.shards), "ManifestFile")
+        training, listed = (
+            self.settings.training,
+            channel("pixels", self.bucket.uri(self.keys.shards), "ManifestFile"),
+        )
+        if training.input_mode == "File":
+            return listed
+        if training.entry_point:  # Its sandbox holds just the listed shards, under one prefix.
+            return listed | {"InputMode": "FastFile"}
         # FastFile takes no manifest. It fetches only what is read, so the whole prefix costs nothing.
         prefix = json.load(self.bucket.open(self.keys.shards))[0]["prefix"]
         return channel("pixels", prefix) | {"InputMode": "FastFile"}

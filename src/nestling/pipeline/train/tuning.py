@@ -14,6 +14,7 @@ from nestling.core.settings.tuning import Space, default_ranges
 from nestling.core.storage.archives import digest
 from nestling.core.storage.documents import Document
 from nestling.core.storage.layout import RunKeys, S3Uri
+from nestling.core.storage.sandbox import kept_copy
 from nestling.core.tasks.task import TASKS
 from nestling.pipeline.jobs.driver import JobFailedError
 from nestling.pipeline.jobs.requests import METRICS, Request
@@ -57,12 +58,13 @@ class Tune(Train):
         return tuning_request(training, self.settings.tuning, self._space, names, identical)
 
     def collect(self, job: JobState) -> None:
+        self.close_sandbox()
         clients, tuning = self.services.clients, self.settings.tuning
         own = read_job(clients, job.description["HyperParameterTuningJobName"])
         # Scores compare only between trials on the same images, so other parents just steer the search.
         parents = [] if own.is_transfer_learning else [read_job(clients, name) for name in own.parents]
         best, value = self._best([own, *parents])
-        self.run.model = self._model_of(best)
+        self.accept(self._model_of(best))
         self.bucket.write(
             _best_trial_key(self.run.id),
             BestTrial(
@@ -147,7 +149,7 @@ class Tune(Train):
 
     def _model_of(self, trial: TuningTrial) -> str:
         described = self.services.clients["sagemaker"].describe_training_job(TrainingJobName=trial.name)
-        return described["ModelArtifacts"]["S3ModelArtifacts"]
+        return kept_copy(described["ModelArtifacts"]["S3ModelArtifacts"])
 
 
 def tuning_job_of(services: Services, run: Run) -> str | None:

@@ -5,7 +5,6 @@ A project has one pending check at most. Whoever finds it finished records it, a
 
 from collections.abc import Callable
 from datetime import timedelta
-from urllib.parse import urlencode
 
 from nestling.core.runs.steps import JobRef
 from nestling.core.storage.archives import digest
@@ -131,17 +130,17 @@ def _record(services: Services, project: str, pending: PendingCheck) -> DriftChe
     if is_ours:
         services.notifier.metric("drift", int(bool(kinds)), project=project)
     if is_news:
-        where = urlencode({"region": services.stack.region, "prefix": keys.examples})
         services.notifier.notify(
             project,
             "drifted",
             f"The last {check.captured:,} captures differ from what version {check.version} knows.",
             [
                 *check.reasons,
-                f"Examples: https://console.aws.amazon.com/s3/object/{services.bucket.name}?{where}",
+                f"Examples: {services.bucket.uri(keys.examples)}",
                 f"`nestling console` shows them under Traffic, and `nestling suggest -p {project}` chooses "
                 "some to label.",
             ],
+            version=check.version,
         )
     return check
 

@@ -1,0 +1,3 @@
+from tests.pipeline.conftest import services
+
+__all__ = ["services"]
