@@ -22,9 +22,10 @@ from nestling.core.runs.run import MODEL_METADATA, Origin, Plan, Run, Upload
 from nestling.core.storage import layout
 from nestling.core.storage.archives import digest
 from nestling.core.storage.documents import now
-from nestling.core.storage.layout import PROMOTIONS, ProjectKeys, RunKeys, S3Uri
+from nestling.core.storage.layout import PROMOTIONS, RunKeys, S3Uri
 from nestling.core.tasks.project import require_task
 from nestling.pipeline.dataset import manifests
+from nestling.pipeline.dataset.overrides import put_manifest, require_owner
 from nestling.pipeline.jobs import code
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import policies, records
@@ -41,6 +42,7 @@ def offer(source: Services, project: str, number: int, target: Services, to: str
     is_same_stack = source is target
     if is_same_stack and to == project:
         raise InputError(f"Version {number} is already one of {project}'s. Name another project or stack.")
+    require_owner(target.bucket, to)
     run = source.runs.get(source.registry.version(project, number).require_run())
     run.require_unpruned()
     erased_images(source.bucket, project).require_unaffected(run, "promoted")
@@ -65,10 +67,10 @@ def offer(source: Services, project: str, number: int, target: Services, to: str
     for name, document in ((_RECORD, run), (_PLAN, plan), (_ORIGIN, origin)):
         target.bucket.write(prefix + name, document)
 
-    key = f"{ProjectKeys(to).manifests}{now():%Y%m%dT%H%M%S}-promoted-from-{project}-{number}.manifest"
     body = json.dumps({"model-of": origin.model_dump()}).encode()
-    version = target.bucket.put(key, body, Metadata={MODEL_METADATA: prefix})
-    return Upload(project=to, bucket=target.bucket.name, key=key, version_id=version, time=now())
+    return put_manifest(
+        target.bucket, to, f"promoted-from-{project}-{number}", body, {}, {MODEL_METADATA: prefix}
+    )
 
 
 def discard_copy(services: Services, upload: Upload) -> None:
