@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import compress
 from tarfile import TarError
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from nestling.core.dataset.renames import renamed
-from nestling.core.dataset.splits import SPLITS, DatasetRow, DatasetSummary
+from nestling.core.dataset.splits import SPLITS, DatasetRow, DatasetSummary, SplitName
 from nestling.core.errors import NotFoundError
 from nestling.core.gate.regression import (
     Baseline,
@@ -24,6 +26,7 @@ from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.documents import BaseComparison, BasePrediction
 from nestling.serving.answers import Answers
 from nestling.serving.card import ModelError
+from nestling.serving.policies import Mask
 from training.context import JobContext, say
 from training.evaluation.predictor import CachedPredictor
 from training.evaluation.scoring import EVALUATORS, AnsweredImages
@@ -44,7 +47,10 @@ def _unless_lost(baseline: Baseline) -> Iterator[None]:
 
 
 class BaselineComparison:
-    """An image keeps its split for the life of the project, so no baseline trained on the test images."""
+    """Each baseline is compared only on the test images whose objects it never learnt from.
+
+    That is all of them, unless the project has been split afresh since.
+    """
 
     def __init__(self, job: JobContext, pool: ThreadPoolExecutor) -> None:
         """The baselines' models are fetched in `pool`, while the candidate is scored."""
@@ -54,7 +60,9 @@ class BaselineComparison:
         )
         self._former = (job.bucket.find(job.keys.rivals, FormerBaselines) or FormerBaselines()).former
         self.answers: dict[int, Answers] = {}
-        """Those of each version that was compared."""
+        """Those of each version that was compared, for all the test images."""
+        self.fair: dict[int, Mask] = {}
+        """For each version, the test images on which it may be compared."""
         baselines = filter(None, [self._live, *self._former])
         self._models: dict[str, Future[tuple[CachedPredictor, int]]] = {
             r.run: pool.submit(_load, job, r.run) for r in baselines
@@ -71,10 +79,12 @@ class BaselineComparison:
             for each in (live, *former)
             if each and (pair := each.headlines)
         ]
+        fair = self.fair.get(self._live.version) if self._live else None
         return {
             "comparison": live,
             "best": max(figures, key=lambda each: each.loss, default=None),
             "relabelled": changed if live else None,
+            "leaked_to_live": None if fair is None else int((~fair).sum()) or None,
         }
 
     def _compare(
@@ -82,14 +92,31 @@ class BaselineComparison:
     ) -> BaseComparison | None:
         loaded = None
         with _unless_lost(baseline):
-            loaded = self._models.pop(baseline.run).result()
+            pending = self._models.pop(baseline.run)
+            loaded = *pending.result(), self._never_learnt(baseline, images.rows)
         if not loaded:
             return None
+        model, size, fair = loaded
+        self.fair[baseline.version] = fair
+        if not fair.any():
+            return None
         say(f"Scoring version {baseline.version} on the same images")
-        model, size = loaded
         theirs = model.answer_test(images.rows, is_candidate=False)
         self.answers[baseline.version] = theirs = replace(theirs, classes=self._renamed(theirs.classes))
-        return EVALUATORS[images.task].compare(predictions, images.answers, theirs, baseline.version, size)
+        compared, ours = list(compress(predictions, fair)), images.answers.take(fair)
+        return EVALUATORS[images.task].compare(compared, ours, theirs.take(fair), baseline.version, size)
+
+    def _never_learnt(self, baseline: Baseline, rows: Sequence[DatasetRow]) -> Mask:
+        """Marks the rows that are not in the baseline's train or validation split, nor any relative."""
+        tested = {row.sha256 for row in rows}
+        theirs = (row for split in ("train", "validation") for row in self._rows(baseline.run, split))
+        learnt = tested.intersection(row.sha256 for row in theirs)
+        families = {row.family for row in rows if row.sha256 in learnt} - {None}
+        return np.array([row.sha256 not in learnt and row.family not in families for row in rows], bool)
+
+    def _rows(self, run: str, split: SplitName) -> Iterator[DatasetRow]:
+        lines = self._job.bucket.open_buffered(RunKeys(run).split(split, ".jsonl"))
+        return map(DatasetRow.model_validate_json, lines)
 
     def _changed_labels(self, live: Baseline) -> LabelChanges | None:
         before = None
@@ -106,7 +133,7 @@ class BaselineComparison:
         bucket, keys = self._job.bucket, RunKeys(run)
         classes = self._renamed(bucket.read(keys.summary, DatasetSummary).classes)
         for split in SPLITS:
-            for row in map(DatasetRow.model_validate_json, bucket.open_buffered(keys.split(split, ".jsonl"))):
+            for row in self._rows(run, split):
                 yield row.sha256, frozenset(classes[number] for number in row.numbers)
 
     def _renamed(self, classes: list[str]) -> list[str]:

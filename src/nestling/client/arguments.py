@@ -11,7 +11,7 @@ from dotenv import dotenv_values
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from nestling.core.errors import InputError
-from nestling.core.labels.locating import IMAGE_SUFFIXES
+from nestling.core.labels.locating import IMAGE_SUFFIXES, looks_like_image, walk
 from nestling.core.settings import Layer, check_layer, flatten, merge, nested, parse_toml
 
 PathLike = str | os.PathLike[str]
@@ -83,11 +83,10 @@ def find_images(path: Path) -> list[Path]:
         return [path]
     if not path.is_dir():
         raise InputError(f"{path} does not exist. Check the path.")
-    found = [
-        f
-        for f in sorted(path.rglob("*"))
-        if f.suffix.lower() in IMAGE_SUFFIXES and not f.name.startswith(".")
-    ]
+    try:
+        found = [path.joinpath(*parts) for parts in walk(path) if looks_like_image(parts[-1])]
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be read: {error.strerror}. Check the path.") from error
     if not found:
         raise InputError(f"{path} holds no file that ends in {', '.join(IMAGE_SUFFIXES)}.")
     return found

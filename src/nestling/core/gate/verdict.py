@@ -87,6 +87,12 @@ def judge(evaluation: BaseEvaluation, settings: GateSettings) -> Verdict:
         if not (priced or "decision.costs" in (evaluation.dropped_policy or ())):
             others += check_class_changes(live.class_changes, live.class_measure, live.version, settings)
     remarks: list[str] = []
+    if live and (leaked := evaluation.leaked_to_live):
+        remarks.append(
+            f"Live version {live.version} was trained on other splits, so it is compared only on the test "
+            f"images whose objects it never trained on: {evaluation.test_images - leaked:,} of "
+            f"{evaluation.test_images:,}."
+        )
     if evidence:
         others += check_pooled(_unpriced(evaluation), evidence.pooled, settings.min_accuracy)
         tested = {} if priced else evaluation.recalls

@@ -99,6 +99,8 @@ class BaseEvaluation(Document):
     comparison: BaseComparison | None = None
     best: BestBaseline | None = None
     relabelled: LabelChanges | None = None
+    leaked_to_live: Annotated[int | None, UNLESS_NONE] = None
+    """How many test images the comparison leaves out, since the live version learnt from their objects."""
     policy: Annotated[PolicyReport | None, UNLESS_NONE] = None
     dropped_policy: Annotated[list[str] | None, UNLESS_NONE] = None
     """The decision settings that the live version has, and the candidate lacks."""
