@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -89,6 +91,61 @@ def test_each_built_bundle_imports_in_a_clean_interpreter(built):
         paths = [str(built / name), str(built / "DependenciesLayer" / "python")]
         script = f"import sys; sys.path += {paths}; from {module} import {handler}"
         call(sys.executable, "-I", "-S", "-c", script, env={})
+
+
+# In Docker's place, it gives the container's name for this machine an address. No other name has one.
+CONTAINER = """
+import json, pkgutil, socket, sys, types
+container, looked_up, real = json.loads(sys.argv[1]), set(), socket.getaddrinfo
+def look_up(host, *rest):
+    looked_up.add(host)
+    return real("127.0.0.1", *rest) if host in container["hosts"] else []
+socket.getaddrinfo = look_up
+sys.path += container["folders"]
+fields = ("function_name", "memory_limit_in_mb", "invoked_function_arn", "aws_request_id")
+context = types.SimpleNamespace(**dict.fromkeys(fields, "1"))
+try:
+    outcome = pkgutil.resolve_name(container["handler"])(json.load(open(container["event"])), context)
+except Exception as error:
+    outcome = type(error).__name__
+print(json.dumps([sorted(looked_up), outcome]))
+"""
+
+
+@pytest.mark.long
+def test_sam_local_invoke_reaches_the_laptop_or_does_not_start(built, tmp_path):
+    """Docker is not used: SAM resolves each documented command, and the built bundle runs with the result."""
+    shutil.copy(ROOT / "samconfig.toml", tmp_path)
+    shutil.copytree(ROOT / "events", tmp_path / "events")
+    (tmp_path / ".aws-sam").mkdir()
+    template = (built / "template.yaml").read_text()
+    shutil.copytree(built, tmp_path / ".aws-sam/build", copy_function=os.link)
+    commands = re.findall(r"^sam (local invoke .*)$", (ROOT / "docs/aws.md").read_text(), re.MULTILINE)
+    assert len(commands) == template.count("AWS::Serverless::Function")
+    sam = [SAM.with_name("python"), Path(__file__).with_name("sam_resolver.py")]
+    refused = subprocess.run([*sam, *commands[0].split()], cwd=tmp_path, capture_output=True, text=True)
+    assert refused.returncode == 2
+    assert "local-stack.json" in refused.stderr
+
+    laptop, outcomes = Laptop(tmp_path / "home"), {}
+    try:
+        shell = os.environ | laptop("env", "--sam", cwd=tmp_path)
+        for command in commands:
+            container = call(*sam, *command.split(), cwd=tmp_path, env=shell)
+            variables = json.loads(container)["variables"]
+            printed = call(
+                sys.executable, "-I", "-S", "-c", CONTAINER, container, cwd=tmp_path, env=variables
+            )
+            hosts, outcomes[command.split()[2]] = json.loads(printed.splitlines()[-1])
+            assert hosts == ["host.docker.internal"], command
+    finally:
+        laptop("down")
+    print(outcomes)
+    assert outcomes["ApiFunction"]["statusCode"] == 200
+    assert outcomes["SweepFunction"]["started"] == []
+    assert not {"ClientError", "EndpointConnectionError", "ValidationError"} & set(
+        map(str, outcomes.values())
+    )
 
 
 @pytest.mark.long

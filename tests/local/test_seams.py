@@ -32,6 +32,7 @@ REPLACED = {
     "services.stepfunctions._fail_execution": "execution error cause",
     "services.stepfunctions._invoke_resource": "resource input_data",
     "services.stepfunctions._start_execution": "data",
+    "services.stepfunctions._validate_state_machine_definition": "data",
 }
 
 

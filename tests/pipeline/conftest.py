@@ -1,4 +1,4 @@
-"""The stack that events/env.json describes, on moto, whose state machines record executions but run none."""
+"""The stack that env.json describes, on moto, whose state machines record executions but run none."""
 
 import json
 from pathlib import Path
@@ -10,6 +10,7 @@ from moto import mock_aws
 from functions import runtime
 
 EVENTS = Path(__file__).parents[2] / "events"
+STACK_VARIABLES = json.loads(Path(__file__).with_name("env.json").read_text())["Parameters"]
 CONTEXT = SimpleNamespace(
     function_name="f", memory_limit_in_mb=512, invoked_function_arn="", aws_request_id="1"
 )
@@ -21,7 +22,7 @@ def sample(name):
 
 @pytest.fixture
 def services(monkeypatch):
-    for name, value in sample("env")["Parameters"].items():
+    for name, value in STACK_VARIABLES.items():
         monkeypatch.setenv(name, value)
     with mock_aws():
         runtime.clients.cache_clear()

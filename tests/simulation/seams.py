@@ -24,7 +24,7 @@ from nestling.core.storage import documents
 from tests.simulation import programs
 from tests.simulation.aws.session import Session
 
-_VARIABLES = json.loads((bundles.app_root() / "events" / "env.json").read_text())["Parameters"]
+_VARIABLES = json.loads((bundles.app_root() / "tests/pipeline/env.json").read_text())["Parameters"]
 _adapter = cache(TypeAdapter)
 
 

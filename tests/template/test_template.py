@@ -9,7 +9,7 @@ from cfnlint.decode import cfn_yaml
 from sagemaker.core import image_uris
 
 from nestling.aws.stack import Stack
-from tests.pipeline.conftest import sample
+from tests.pipeline.conftest import STACK_VARIABLES, sample
 from tests.template.test_state_machines import ROOT, machine
 
 TEMPLATE = cfn_yaml.load(ROOT / "template.yaml")
@@ -127,7 +127,7 @@ def test_images_are_those_that_the_sagemaker_sdk_names(region):
         f"NESTLING_{kind.upper()}_REGISTRY": f"{account}.dkr.ecr.{region}.{suffix}"
         for kind, account in TEMPLATE["Mappings"]["ImageAccounts"][region].items()
     }
-    stack = Stack.from_environment(sample("env")["Parameters"] | registries)
+    stack = Stack.from_environment(STACK_VARIABLES | registries)
     for instance in ("ml.c5.2xlarge", "ml.g5.xlarge"):
         expected = image_uris.retrieve(
             "tensorflow", region, "2.21.0", instance_type=instance, image_scope="training"

@@ -64,6 +64,7 @@ COMMANDS = {
     "up": Command("stack", "Stack", "Start the local stack."),
     "down": Command("stack", "Stack", "Stop the local stack. Everything is kept."),
     "env": Command("stack", "Stack", "Print exports that point aws, boto3 and sam at the local stack."),
+    "doctor": Command("stack", "Stack", "Check a stack's requests, quotas, images, Neo and roles."),
     "prune": Command("stack", "Stack", "Free the space that nothing needs, after a preview."),
     "destroy": Command("stack", "Stack", "Remove jobs, endpoints, alarms and captures, after a preview."),
 }

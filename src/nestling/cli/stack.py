@@ -31,10 +31,21 @@ def down(cli: Invocation) -> None:
     cli.result(done, f"The local stack {'has stopped' if done.stopped else 'was not up'}.")
 
 
-def env(cli: Invocation) -> None:
+def env(
+    cli: Invocation,
+    sam: Annotated[
+        bool, typer.Option("--sam", help="Also write the variables that `sam local` reads.")
+    ] = False,
+) -> None:
     """Use it as: eval "$(nestling env)"."""
-    variables = cli.connect().env()
+    variables = cli.connect().env(sam=sam)
     cli.result(variables, *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
+
+
+def doctor(cli: Invocation, project: AnyProject = None) -> None:
+    """It starts nothing and changes nothing. What it prints can be pasted into a bug report."""
+    found = cli.scope(project).doctor()
+    cli.conclude(found, found.summary)
 
 
 def destroy(cli: Invocation, project: AnyProject = None, yes: Yes = False) -> None:

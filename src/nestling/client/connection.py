@@ -1,5 +1,6 @@
 """`connect`, and the methods that are about a stack as a whole."""
 
+import json
 from pathlib import Path
 
 import boto3
@@ -9,6 +10,7 @@ from nestling.client.arguments import PathLike
 from nestling.client.cleanup import CleanupMethods
 from nestling.client.compiling import CompileMethods
 from nestling.client.demo import DemoMethods
+from nestling.client.doctor import DoctorMethods
 from nestling.client.pages import ConsoleMethods, MlflowMethods
 from nestling.client.progress import ProgressReporter, Terminal
 from nestling.client.project import Project
@@ -18,6 +20,10 @@ from nestling.client.sources import SourceMethods
 from nestling.core.errors import InputError
 from nestling.core.results import Result
 from nestling.local import control
+from nestling.local.home import DOCKER_HOST, LOOPBACK
+
+SAM_VARIABLES = Path(".aws-sam/local-stack.json")
+"""samconfig.toml names this file, so `sam local` refuses to start without it."""
 
 
 class Up(Result):
@@ -33,7 +39,14 @@ class Down(Result):
 
 
 class Connection(
-    SourceMethods, RunMethods, DemoMethods, CompileMethods, ConsoleMethods, MlflowMethods, CleanupMethods
+    SourceMethods,
+    RunMethods,
+    DemoMethods,
+    CompileMethods,
+    ConsoleMethods,
+    MlflowMethods,
+    CleanupMethods,
+    DoctorMethods,
 ):
     """One stack. `connect` makes it."""
 
@@ -64,9 +77,22 @@ class Connection(
         return Down(stopped=control.down(self._local_home()))
 
     @translate_errors
-    def env(self) -> dict[str, str]:
-        """The variables that point `aws`, boto3 and `sam` at the local stack. Nothing is set."""
-        return laptop.environment(self._local_home(), self._session.open())
+    def env(self, *, sam: bool = False) -> dict[str, str]:
+        """The variables that point `aws`, boto3 and `sam` at the local stack. Nothing is set.
+
+        With `sam`, it also writes the functions' variables for `sam local`, under the working folder.
+        """
+        home, services = self._local_home(), self._session.open()
+        variables = laptop.environment(home, services)
+        if sam:
+            function = services.clients["lambda"].get_function_configuration(
+                FunctionName=f"{laptop.STACK}-sweep"
+            )
+            endpoint = {"AWS_ENDPOINT_URL": variables["AWS_ENDPOINT_URL"].replace(LOOPBACK, DOCKER_HOST)}
+            document = {"Parameters": function["Environment"]["Variables"] | endpoint}
+            SAM_VARIABLES.parent.mkdir(exist_ok=True)
+            SAM_VARIABLES.write_text(json.dumps(document, indent=2))
+        return variables
 
     def _local_home(self) -> Path:
         if (stack := self._session.stack) is not None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nestling.client.arguments import Overrides, PathLike, read_settings, with_mlflow_variables
 from nestling.client.cleanup import CleanupMethods
+from nestling.client.doctor import DoctorMethods
 from nestling.client.evaluations import EvaluationMethods
 from nestling.client.export import ExportMethods
 from nestling.client.following import await_run
@@ -57,6 +58,7 @@ class Project(
     LabellingMethods,
     MlflowMethods,
     CleanupMethods,
+    DoctorMethods,
 ):
     """One classifier. It comes to exist with its first run or its first setting."""
 

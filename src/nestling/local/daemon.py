@@ -19,9 +19,10 @@ from pathlib import Path
 import uvicorn
 
 from nestling.local.access import Access
+from nestling.local.account import Account
 from nestling.local.children import Children, reap_all
 from nestling.local.disk import DiskReserve
-from nestling.local.emulator import buckets, iam, lambdas, server, states
+from nestling.local.emulator import buckets, iam, lambdas, server, states, validators
 from nestling.local.emulator.cloudwatch import CloudWatch
 from nestling.local.emulator.snapshot import Snapshots
 from nestling.local.functions import Functions
@@ -54,6 +55,7 @@ class Daemon:
         self._monitoring = MonitoringJournal(home.data / "monitoring.db", self._cloudwatch)
         self._cloudwatch.on_deletion(self._monitoring.forget)
         access = Access(home.identity(), iam.allows, home.calls)
+        account = Account(home.account, access)
         children = Children(home.children)
         self._store = store = ObjectStore(home.data, buckets.Buckets(), self._disk.require_room)
         objects = ObjectApi(store, access)
@@ -63,6 +65,7 @@ class Daemon:
                 records=Records(home.data / "sagemaker.db"),
                 storage=Storage(store, objects, access),
                 access=access,
+                account=account,
                 children=children,
                 monitoring=self._monitoring,
                 work=home.work,
@@ -75,11 +78,15 @@ class Daemon:
         buckets.install(store)
         buckets.restore(store)
         lambdas.install(self._functions)
-        states.install(StateMachineTasks(self.sagemaker, access), access, snapshots.changed)
+        tasks = StateMachineTasks(self.sagemaker, access)
+        states.install(tasks, access, snapshots.changed)
+        validators.install(tasks)
         self._monitoring.replay()
         services = {
             "sagemaker": self.sagemaker.handle,
             "application-autoscaling": self.sagemaker.scaling.handle,
+            "servicequotas": account.service_quotas,
+            "ecr": account.ecr,
         }
         self.gateway = Gateway(access, objects, services, snapshots)
 

@@ -22,9 +22,11 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 Handler = Callable[[Request], Response]
 
-_OUR_HOSTS = re.compile(r"(127\.0\.0\.1|localhost|[a-z0-9]+\.execute-api\.localhost)(:\d+)?")
+_OUR_HOSTS = re.compile(
+    r"(127\.0\.0\.1|localhost|host\.docker\.internal|[a-z0-9]+\.execute-api\.localhost)(:\d+)?"
+)
 _SIGNED_FOR = re.compile(r"/([a-z0-9-]+)/aws4_request")
-_READS = re.compile(r"(Describe|Get|List|Filter|Query|Scan|BatchGet)")
+_READS = re.compile(r"(Describe|Get|List|Filter|Query|Scan|BatchGet|Simulate|Validate)")
 _MOST_BYTES = 1 << 30
 
 log = logging.getLogger(__name__)

@@ -13,6 +13,7 @@ FORMAT = 1
 ACCOUNT = "000000000000"
 REGION = "us-east-1"
 LOOPBACK = "127.0.0.1"
+DOCKER_HOST = "host.docker.internal"  # A container's name for this machine.
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Home:
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().resolve()
         self.identity_file = self.root / "identity.json"
+        self.account = self.root / "account.toml"
         self.log = self.root / "daemon.log"
         self.data = self.root / "data"
         self.snapshot = self.root / "snapshot.json"

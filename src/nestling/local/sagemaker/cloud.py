@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nestling.local.access import Access
+from nestling.local.account import Account
 from nestling.local.children import Children
 from nestling.local.messages import Document, disk_is_full, invalid
 from nestling.local.monitoring import MonitoringJournal
@@ -23,6 +24,7 @@ class Cloud:
     records: Records
     storage: Storage
     access: Access
+    account: Account
     children: Children
     monitoring: MonitoringJournal
     work: Path

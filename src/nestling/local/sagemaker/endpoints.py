@@ -13,7 +13,6 @@ from nestling.local.messages import Document, ServiceError, as_service_error, di
 from nestling.local.sagemaker.catalogue import Operation
 from nestling.local.sagemaker.cloud import Cloud
 from nestling.local.sagemaker.fleet import Fleet, TrafficRouter
-from nestling.local.sagemaker.jobs import check_quota
 from nestling.local.sagemaker.records import ENDPOINT, ENDPOINT_CONFIG, MODEL
 from nestling.local.sagemaker.scaling import ScalingService
 from nestling.local.sagemaker.schema import accept_only
@@ -194,7 +193,10 @@ class EndpointService:
         """The configuration with its models copied in, since they may be deleted while it serves."""
         config = self._records.get(ENDPOINT_CONFIG, config_name)
         variants = [{**v, "Capture": config.get("DataCaptureConfig")} for v in config["ProductionVariants"]]
-        check_quota(sum(variant.get("InitialInstanceCount", 1) for variant in variants), "endpoint")
+        for variant in (variant for variant in variants if "InstanceType" in variant):
+            alike = (other for other in variants if other.get("InstanceType") == variant["InstanceType"])
+            instances = sum(other.get("InitialInstanceCount", 1) for other in alike)
+            self._cloud.account.require_instances(variant["InstanceType"], "endpoint", instances)
         return {
             "EndpointConfigName": config_name,
             "Variants": [

@@ -23,19 +23,6 @@ from nestling.local.sagemaker.records import COMPILATION, TRAINING, Kind
 from nestling.local.sagemaker.schema import accept_only
 from nestling.local.sagemaker.storage import Mirror
 
-_MOST_INSTANCES = 8
-
-
-def check_quota(instances: int, use: str) -> None:
-    """In SageMaker's own words, from which a caller tells whether waiting can help."""
-    if instances > _MOST_INSTANCES:
-        raise ServiceError(
-            "ResourceLimitExceeded",
-            f"The laptop's limit for one {use} is {_MOST_INSTANCES} Instances, with current utilization of 0 "
-            f"Instances and a request delta of {instances} Instances.",
-        )
-
-
 _LONGEST_REASON = 1024
 _ACTIVE = ("INPROGRESS", "STOPPING")
 
@@ -148,7 +135,7 @@ class JobService:
         job_type = self._types[kind]
         accept_only(request, job_type.accepted)
         fields = job_type.admit(self._cloud, request)
-        check_quota(job_type.hosts(request), "job")
+        self._require_quota(kind, request)
         return {**request, **fields, **_status(kind, "InProgress")}
 
     def create(self, kind: Kind, request: Document, **extra: Any) -> LocalJob:
@@ -177,6 +164,16 @@ class JobService:
             for record in self._cloud.records.all(kind):
                 if record[kind.status_field].upper() in _ACTIVE and not self.live(record[kind.arn_field]):
                     self._conclude(LocalJob(self._cloud, kind, record), "Failed", reason)
+
+    def _require_quota(self, kind: Kind, request: Document) -> None:
+        cluster = request.get("ProcessingResources", {}).get("ClusterConfig")
+        if hosts := cluster or request.get("ResourceConfig") or request.get("TransformResources"):
+            spot = "spot " if request.get("EnableManagedSpotTraining") else ""
+            uses = [f"{spot}{kind.name.removesuffix('Job').lower()} job"]
+            uses += ["training warm pool"] if hosts.get("KeepAlivePeriodInSeconds") else []
+            for use in uses:
+                count = self._types[kind].hosts(request)
+                self._cloud.account.require_instances(hosts.get("InstanceType", ""), use, count)
 
     def _stop(self, kind: Kind, request: Document) -> Document:
         record = self._cloud.records.get(kind, request[kind.name_field])

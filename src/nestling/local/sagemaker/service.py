@@ -27,7 +27,7 @@ _ATTRIBUTED = ("CreateModelPackageGroup", "CreateModelPackage", "UpdateModelPack
 class SageMaker:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
-        self.schema = cloud.schema
+        self.schema, self.account = cloud.schema, cloud.account
         self.jobs = JobService(cloud)
         self.scaling = ScalingService(cloud)
         self._endpoints = EndpointService(cloud, self.scaling)
@@ -59,6 +59,7 @@ class SageMaker:
             self._cloud.access.require(
                 role, action, resource, {"iam:PassedToService": "sagemaker.amazonaws.com"}
             )
+        self.account.admit(operation, arguments)
         if operation in _ATTRIBUTED:
             caller = {"IamIdentity": {"Arn": role or f"arn:aws:iam::{ACCOUNT}:root"}}
             arguments = {**arguments, "_Caller": caller}

@@ -26,17 +26,24 @@ class TaskFailed(Exception):
         self.name, self.cause = name, cause
 
 
+def _parse(task: str) -> tuple[str, str]:
+    """A task's operation, and its integration pattern if it has one."""
+    name, _, pattern = task.rpartition(":")[2].partition(".")
+    return name[:1].upper() + name[1:], pattern
+
+
 class StateMachineTasks:
     def __init__(self, sagemaker: SageMaker, access: Access) -> None:
         self._sagemaker, self._access = sagemaker, access
 
     def run(self, task: str, arguments: Document, role: str, abandoned: Callable[[], bool]) -> Document:
         """Run a task such as `sagemaker:createTrainingJob.sync` as the state machine's role."""
-        name, _, pattern = task.rpartition(":")[2].partition(".")
-        operation = name[:1].upper() + name[1:]
+        operation, pattern = _parse(task)
         if pattern and (pattern != "sync" or operation not in _WAITABLE):
             raise TaskFailed("States.Runtime", f"Step Functions has no task {task}.")
         try:
+            if unknown := self._unknown_fields(arguments):
+                raise TaskFailed("States.Runtime", unknown[0])
             if pattern:
                 return self._run_job(operation, arguments, role, abandoned)
             return self._sagemaker.call(operation, arguments, role, milliseconds=True)
@@ -44,6 +51,18 @@ class StateMachineTasks:
             raise
         except Exception as error:
             raise self._named(as_service_error(error), sdk=task.startswith("aws-sdk:")) from error
+
+    def faults(self, task: str, arguments: Document) -> list[str]:
+        """What is wrong with a task's arguments, found without running it."""
+        try:
+            self._sagemaker.schema.check(_parse(task)[0], arguments)
+        except ServiceError as error:
+            return [error.message]
+        return self._unknown_fields(arguments)
+
+    def _unknown_fields(self, arguments: Document) -> list[str]:
+        names = self._sagemaker.account.unknown_fields(arguments)
+        return [f'The field "{name}" is not supported by Step Functions' for name in names]
 
     def _run_job(
         self, operation: str, arguments: Document, role: str, abandoned: Callable[[], bool]
