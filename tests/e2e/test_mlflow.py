@@ -86,7 +86,7 @@ def test_a_server_gets_nested_trials_and_a_model_that_answers_as_the_endpoint(
     found = client.search_runs([client.get_experiment_by_name("geometry").experiment_id])
     (parent,) = [each for each in found if "mlflow.parentRunId" not in each.data.tags]
     trials = [each for each in found if each.data.tags.get("mlflow.parentRunId") == parent.info.run_id]
-    assert len(trials) == len({trial.data.params["l2"] for trial in trials}) == 2
+    assert len(trials) == len({trial.data.params["l2"] for trial in trials}) == 3  # One is untuned.
     assert {each.info.status for each in found} == {"FINISHED"}
     for trial in trials:
         assert len(client.get_metric_history(trial.info.run_id, "validation:loss")) > 1

@@ -64,6 +64,7 @@ def test_the_best_trial_is_evaluated_although_another_fails(laptop, searched):
     (warning,) = [each for each in searched.warnings if "trials failed" in each]
     assert warning.startswith(f"1 of 3 trials failed. {trials['unlucky'].name}")
     assert "no such bias" in warning
+    assert any("untuned model could not be trained" in each for each in searched.warnings)
 
 
 def test_a_warm_start_keeps_a_better_parent_and_is_charted_with_it(laptop, tune, searched):

@@ -165,11 +165,14 @@ def _write_logs(job: JobContext, run: Run, folder: Path) -> None:
 
 
 def _training_jobs(job: JobContext, run: Run) -> Iterator[_TrainingJob]:
-    """Every attempt and trial, oldest first. Each one's files last until the next is asked for."""
+    """Every attempt and trial, oldest first. Each one's files last until the next is asked for.
+
+    In a search, the untuned model's job counts as a trial.
+    """
     for attempt in run.step("train").jobs:
         for name in _trials(job, attempt.name) if attempt.kind == "tuning" else [attempt.name]:
             if state := Jobs(job.clients).state(JobRef(kind="training", name=name)):
-                training = _TrainingJob(job, state.description, is_trial=attempt.kind == "tuning")
+                training = _TrainingJob(job, state.description, is_trial=job.plan.settings.tuning.trials > 1)
                 yield training
                 shutil.rmtree(training.folder, ignore_errors=True)
 

@@ -1,4 +1,4 @@
-"""Tune: the tuning job that takes the training job's place, and the choice of its best trial."""
+"""Tune: the untuned model's training job, then a tuning job, and the choice of the best model of all."""
 
 import json
 from functools import cached_property
@@ -9,6 +9,7 @@ from nestling.aws.tuning.requests import BASIS, basis_of, parents_for, tuning_re
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.runs.run import Run
+from nestling.core.runs.steps import Failure, Step, Transition
 from nestling.core.settings.training import TrainingSettings
 from nestling.core.settings.tuning import Space, default_ranges
 from nestling.core.storage.archives import digest
@@ -16,14 +17,15 @@ from nestling.core.storage.documents import Document
 from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.core.storage.sandbox import kept_copy
 from nestling.core.tasks.task import TASKS
-from nestling.pipeline.jobs.driver import JobFailedError
+from nestling.pipeline.jobs.driver import JobFailedError, JobStep, drive
 from nestling.pipeline.jobs.requests import METRICS, Request
 from nestling.pipeline.services import Services
+from nestling.pipeline.train import records
 from nestling.pipeline.train.training import Train
 
 
 class BestTrial(Document):
-    """`tuning.json`: the trial whose model went on to evaluation."""
+    """`tuning.json`: the best trial, whose model went on to evaluation if it beat the untuned one."""
 
     job: str
     trial: str
@@ -48,6 +50,21 @@ class Tune(Train):
                 "Choose another."
             )
         self._parents()
+
+    def advance(self, caught: Failure | None) -> Transition:
+        """A search cannot be made to try the usual settings, so a plain training job comes first."""
+        step = self.run.step("train")
+        if _is_searching(step) or (not (step.awaiting_job or self.plan.force) and self.is_cached()):
+            return super().advance(caught)
+        untuned = JobStep("training", self.run.id, Train(self.services, self.run, self.plan).request, "Train")
+        try:
+            if isinstance(outcome := drive(self.services, step, untuned, caught), Transition):
+                records.save(self.services, self.run)
+                return outcome
+        except JobFailedError as failure:
+            self.run.warn(f"The untuned model could not be trained, so only the trials compete. {failure}")
+        step.awaiting_job = False
+        return super().advance(None)
 
     def request(self, name: str) -> Request:
         training, parents, basis = super().request(name), self._parents(), self._basis()
@@ -79,7 +96,15 @@ class Tune(Train):
             self.run.warn(
                 f"{len(failed)} of {len(own.trials)} trials failed. {failed[0].name}: {failed[0].reason}"
             )
-        if best.job != own.name:
+        model, untuned = self._untuned() or (None, value)
+        objective = Objective(tuning.objective, tuning.minimises)
+        if model and objective.cost(untuned) <= objective.cost(value):
+            self.run.model = model
+            self.run.warn(
+                f"No trial beat the untuned model, so this run goes on with that. Its {tuning.objective} is "
+                f"{untuned:.4g}, and the best trial's {value:.4g}."
+            )
+        elif best.job != own.name:
             self.run.warn(
                 f"No new trial beat {best.name}, of the warm start, so this run goes on with its model."
             )
@@ -147,9 +172,25 @@ class Tune(Train):
             f"No trial of {jobs[0].name} ran to its end. If training.max_minutes stopped them, raise it."
         )
 
+    def _untuned(self) -> tuple[str, float] | None:
+        """The untuned model and its objective, if its job got that far."""
+        jobs = [job for job in self.run.step("train").jobs if job.kind == "training"]
+        if jobs and (state := self.services.jobs.state(jobs[-1])) and state.status == "completed":
+            for metric in state.description.get("FinalMetricDataList", []):
+                if metric["MetricName"] == self.settings.tuning.objective:
+                    return state.description["ModelArtifacts"]["S3ModelArtifacts"], metric["Value"]
+        return None
+
     def _model_of(self, trial: TuningTrial) -> str:
         described = self.services.clients["sagemaker"].describe_training_job(TrainingJobName=trial.name)
         return kept_copy(described["ModelArtifacts"]["S3ModelArtifacts"])
+
+
+def _is_searching(step: Step) -> bool:
+    """A step that starts afresh keeps the jobs of its earlier tries, which may have had other data."""
+    return (
+        bool(step.jobs) and step.jobs[-1].kind == "tuning" and (step.awaiting_job or step.status == "running")
+    )
 
 
 def tuning_job_of(services: Services, run: Run) -> str | None:
