@@ -25,6 +25,7 @@ def test_versions_of_two_sizes_are_compared_and_served(laptop, tmp_path):
     assert done.stderr.index("As model.prefer is speed") < done.stderr.index("  process")
     assert "The recipe is resnet18 at 112 px" in done.stdout
     (quick,) = laptop("runs", "-p", "sizes")
+    assert "no matrix product" in quick["recipe"]["quantisation"]
     assert "resnet18 at 112 px (kept)" in laptop.call("show", quick["id"]).stdout
     assert laptop("predict", tmp_path / "circle/0.bmp", "-p", "sizes")["predictions"][0]["label"] == "circle"
 

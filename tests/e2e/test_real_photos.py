@@ -76,7 +76,8 @@ def test_the_compiled_model_names_its_test_birds_and_finds_them_familiar(laptop,
     unknown = sum(answer["predictions"][0]["unknown"] for answer, _ in answers) / len(answers)
     print(f"\nthrough the endpoint: {right:.1%} right and {unknown:.1%} unknown of {len(answers)}")
     print(laptop.services.projects.history("birds").live.verification)
-    assert {(answer["version"], "int8" in answer["compiler"]) for answer, _ in answers} == {(1, True)}
+    assert {(answer["version"], "int8" in answer["compiler"]) for answer, _ in answers} == {(1, False)}
+    assert right == pytest.approx(first.accuracy)
     assert right >= 0.87
     assert unknown <= 0.07
 

@@ -27,7 +27,7 @@ def tiny_model():
     ).SerializeToString()
 
 
-def compiled(stack, files=None, given=None, **output):
+def compiled(stack, files=None, given=None, tags=(), **output):
     name = unique()
     source = stack.put(uri(name, "model.tar.gz"), tarred(files or {"model.onnx": tiny_model()}))
     stack["sagemaker"].create_compilation_job(
@@ -41,6 +41,7 @@ def compiled(stack, files=None, given=None, **output):
         },
         OutputConfig={"S3OutputLocation": uri(name), "TargetDevice": "ml_c5", **output},
         StoppingCondition={"MaxRuntimeInSeconds": 600},
+        Tags=list(tags),
     )
     return stack.settled("CompilationJob", name)
 
@@ -48,7 +49,9 @@ def compiled(stack, files=None, given=None, **output):
 @pytest.mark.parametrize(
     ("options", "steps", "tolerance"),
     [
-        ({}, "graph optimisation, dynamic int8", 0.1),
+        ({"CompilerOptions": '{"precision": "int8"}'}, "graph optimisation, dynamic int8", 0.1),
+        ({"tags": [{"Key": "precision", "Value": "int8"}]}, "graph optimisation, dynamic int8", 0.1),
+        ({}, "graph optimisation", 1e-5),
         ({"CompilerOptions": '{"precision": "fp32"}'}, "graph optimisation", 1e-5),
     ],
 )

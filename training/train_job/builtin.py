@@ -19,6 +19,7 @@ from training.cluster import Cluster
 from training.data.channels import Channels
 from training.diagnostics.monitor import TrainingMonitor
 from training.export.artifact import write_frozen_model
+from training.export.quantisation import SAMPLE, quantise_if_alike
 from training.heads.linear import LinearHead
 from training.heads.probe import LinearProbe
 from training.heads.selection import SelectedHeads, select_heads
@@ -35,7 +36,8 @@ def train(
     data, (settings, l2) = channels.data, _with_hyperparameters(channels.plan.settings.training, arguments)
     probe = LinearProbe(data, l2, settings.label_smoothing, cluster)
     selected, curves = select_heads(data, probe, settings.seed, tuple(channels.plan.live_heads))
-    _write_selection(host, channels, selected)
+    selection = _selection(channels, selected)
+    _write_selection(host, selection)
     monitor.tracker.params({"l2": curves.l2, "heads": "+".join(selected.trainers)})
     monitor.history = history = curves.model_copy(update={"mode": settings.mode, "epochs": []})
     # Before fine-tuning, since the other hosts leave when that ends, and fitting the probe needs them.
@@ -49,25 +51,34 @@ def train(
         start = selected.fit(data.train)
         logits = _validation_logits(channels, start)
         history.temperature, history.validation = data.task.calibrate(logits, data.labels[data.validation])
-        if finetune(host, cluster, channels, settings, start, monitor):
-            return
+        finetuned = finetune(host, cluster, channels, settings, start, monitor)
     else:
+        finetuned = False
         for epoch in curves.epochs:
             epoch.announce()
             monitor.add(epoch)
         weights = b"".join(head.kernel.tobytes() + head.bias.tobytes() for head in heads)
         print(f"{host.name} has weights {cluster.agree('weights', weights)}", flush=True)
-    if host.chief:
+    if host.chief and not finetuned:
         lineage = {"l2": history.l2, "heads": list(selected.trainers)}
         history.temperature, scores = write_frozen_model(
             host.model, channels, heads, final.rows, final.ensemble.logits, head=lineage
         )
         if settings.mode == "head":
             history.validation = scores
+    if host.chief and channels.plan.settings.model.prefer == "speed":
+        rows, images = (
+            data.stratified_sample(data.validation, SAMPLE) - len(data.train),
+            channels.images("validation"),
+        )
+        selection.quantisation = quantise_if_alike(
+            host.model, [images.pixels(row, channels.preprocessing) for row in rows]
+        )
+        _write_selection(host, selection)
 
 
-def _write_selection(host: TrainingHost, channels: Channels, selected: SelectedHeads) -> None:
-    selection = ModelSelection(
+def _selection(channels: Channels, selected: SelectedHeads) -> ModelSelection:
+    return ModelSelection(
         backbone=channels.backbone.name,
         size=channels.config.size,
         heads=list(selected.trainers),
@@ -75,6 +86,9 @@ def _write_selection(host: TrainingHost, channels: Channels, selected: SelectedH
         tried=selected.tried,
         images=len(selected.rows),
     )
+
+
+def _write_selection(host: TrainingHost, selection: ModelSelection) -> None:
     print(selection.summary, flush=True)
     (host.output / SELECTION_FILE).write_text(selection.model_dump_json(indent=2), "utf-8")
 

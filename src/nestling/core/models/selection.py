@@ -1,12 +1,13 @@
 """Model selection: the backbone configurations and heads that a run compares, and those that it kept."""
 
 from collections.abc import Collection
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, computed_field
 
 from nestling.core.dataset.patches import balanced_sample
 from nestling.core.dataset.rows import Row
+from nestling.core.dataset.splits import UNLESS_NONE
 from nestling.core.models.backbones import SIZE, BackboneConfig, Preference
 from nestling.core.settings import Settings
 from nestling.core.storage.documents import Document
@@ -83,6 +84,8 @@ class ModelSelection(Document):
     """How many of the train and validation images the scores are from."""
     passes: BackboneSelection | None = None
     """How the backbone and size were chosen, if `model.prefer` left them open."""
+    quantisation: Annotated[str | None, UNLESS_NONE] = None
+    """Whether the graph was quantised, and why, if `model.prefer` asked for speed."""
 
     @property
     def backbone_config(self) -> BackboneConfig:
@@ -92,7 +95,7 @@ class ModelSelection(Document):
     @property
     def summary(self) -> str:
         words = f"The recipe is {self.backbone_config}, with {describe_heads(self.heads)}. {self.why}"
-        return f"{words} {self.passes.why}" if self.passes else words
+        return " ".join(filter(None, [words, self.passes.why if self.passes else "", self.quantisation]))
 
 
 LARGER = "dinov2-base"

@@ -1,6 +1,6 @@
 """Optimises the one ONNX model in ./input into ./output, or says why not in ./failure.
 
-Arguments: the input shapes as JSON, and the precision (int8 or fp32).
+Arguments: the input shapes as JSON, and the precision (fp32 or int8).
 """
 
 import json

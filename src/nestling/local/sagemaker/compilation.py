@@ -28,10 +28,12 @@ def _json_object(holder: Document, field: str) -> Document:
         raise invalid(f"{field} must be a JSON object.") from error
 
 
-def _precision(output: Document) -> str:
-    options = _json_object(output, "CompilerOptions")
+def _precision(request: Document) -> str:
+    """Neo would refuse the option, and passes over a tag. A request that is meant for both uses the tag."""
+    tagged = {tag["Key"]: tag["Value"] for tag in request.get("Tags", []) if tag["Key"] == "precision"}
+    options = tagged | _json_object(request["OutputConfig"], "CompilerOptions")
     accept_only(options, "CompilerOptions.precision", "CompilerOptions.")
-    return choose(options, "precision", "int8", "fp32")
+    return choose(options, "precision", "fp32", "int8")
 
 
 def _target(output: Document) -> str:
@@ -56,7 +58,7 @@ def _admit(cloud: Cloud, request: Document) -> Document:
         raise invalid('DataInputConfig must give each input its shape, as in {"input": [1, 3, 224, 224]}.')
     split(request["OutputConfig"]["S3OutputLocation"])
     _target(request["OutputConfig"])
-    _precision(request["OutputConfig"])
+    _precision(request)
     return {"FailureReason": "", "ModelArtifacts": {"S3ModelArtifacts": ""}}
 
 
@@ -65,7 +67,7 @@ def _run(job: LocalJob) -> None:
     hosts = Hosts(job)
     container = hosts.container("compiler")
     job.cloud.storage.unpack(role, model["S3Uri"], container.root / "input")
-    command = [*program("compile_onnx"), model["DataInputConfig"], _precision(output)]
+    command = [*program("compile_onnx"), model["DataInputConfig"], _precision(job.record)]
     with hosts.running():
         hosts.add(container, container.start(command, {}))
         failed = hosts.wait()

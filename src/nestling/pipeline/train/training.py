@@ -69,8 +69,10 @@ class Train(RunJob):
         if self._chooses_heads() and self.bucket.head(self.keys.patch_shards):
             shards = self.bucket.uri(self.keys.patch_shards)
             request["InputDataConfig"].append(channel("patches", shards, "ManifestFile"))
-        if training.reads_pixels:
+        # A quantised graph is checked on some validation images.
+        if training.reads_pixels or self.settings.model.prefer == "speed":
             request["InputDataConfig"].append(self._pixels())
+        if training.reads_pixels:
             # The same for every attempt, so that `retry` also goes on from where the last one stopped.
             uri = self.bucket.uri(self.keys.checkpoints)
             request["CheckpointConfig"] = {"S3Uri": uri, "LocalPath": CHECKPOINTS}
