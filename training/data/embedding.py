@@ -17,6 +17,7 @@ from botocore.exceptions import ClientError
 from PIL import Image
 
 from nestling.analysis.splits.duplicates import fingerprint
+from nestling.aws.erased_images import erased_images
 from nestling.aws.image_cache import ImageCache, Source
 from nestling.core.dataset.patches import patch_sample
 from nestling.core.dataset.rows import Problem, Row
@@ -86,6 +87,7 @@ class _ImageProcessor:
         print(f"Embedding with ONNX Runtime's {self._embedder.provider}", flush=True)
         self._vectors = [name for name in (EMBEDDING, FEATURES) if name in job.plan.backbone_config.outputs]
         self._cached, self._force = _CacheLookup(job.cache), job.plan.force
+        self._erased = erased_images(job.bucket, job.plan.project).hashes
         self._cores = threading.Semaphore(cores())
 
     def process(self, row: Row) -> ProcessedImage | Problem:
@@ -94,6 +96,8 @@ class _ImageProcessor:
         except ClientError as error:
             return fetch_problem(row, error)
         source = Source(row.uri, row.etag, hashlib.sha256(data).hexdigest())
+        if source.sha256 in self._erased:
+            return ProcessedImage(source)  # Split leaves it out.
         if not self._force:
             self._cached.look_up(source.sha256)
         if source.sha256 in self._cached.with_pixels and not self._missing_outputs(source):

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import Field
 
-from nestling.core.dataset.rows import Problem, Row
+from nestling.core.dataset.rows import DataReport, Problem, Row
 from nestling.core.errors import ConflictError
 from nestling.core.runs.run import Run
 from nestling.core.storage.archives import digest
@@ -28,7 +28,14 @@ class ErasedImages(Document):
         """Whether Plan can tell that a row's image is erased. A name counts only if it holds nothing else."""
         if row.etag:
             return row.etag in self.etags
-        return bool(self.hashes) and (f"/{PLACEHOLDER}/" in row.uri or digest(row.uri) in self.uri_digests)
+        return f"/{PLACEHOLDER}/" in row.uri or digest(row.uri) in self.uri_digests
+
+    def leave_out(self, rows: list[Row], report: DataReport) -> list[Row]:
+        """The other rows, which must have their ETags. The erased ones are added to `report`."""
+        if not (self.hashes or self.etags):
+            return rows
+        report.add(erased_problem(row) for row in rows if self.covers(row))
+        return [row for row in rows if not self.covers(row)]
 
     def require_unaffected(self, run: Run, action: str) -> None:
         """Refuse to pass on a model that learnt from erased images. `action` is such as "exported"."""

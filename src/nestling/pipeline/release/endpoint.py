@@ -102,7 +102,7 @@ def _fault(services: Services, project: str, history: History, state: EndpointSt
     if state.status == "Failed":
         return f"Endpoint {name} has failed. {state.reason}"
     head = services.bucket.head(S3Uri.parse(live.artifact).key)
-    if not head or live.etag not in (None, head["ETag"]):
+    if not (head and live.is_intact(head)):
         return f"{live.artifact}, which each new instance of {name} loads, has been deleted or changed."
     scales = live.endpoint and live.endpoint.autoscaled
     if scales and history.releases[-1].status != "live" and not services.scaling.targets(name):

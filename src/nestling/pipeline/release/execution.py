@@ -84,10 +84,14 @@ class ReleaseExecution:
         head = self.services.bucket.head(S3Uri.parse(uri).key) if uri else None
         return head["ETag"] if head else None
 
+    def has_artifact(self, release: Release) -> bool:
+        head = self.services.bucket.head(S3Uri.parse(release.artifact).key) if release.artifact else None
+        return head is not None and release.is_intact(head)
+
     def container(self) -> "ContainerDefinitionTypeDef":
         """What an endpoint is to load, if that is still what Verify packed."""
-        release, etag = self.release, self.etag(self.release.artifact)
-        if not (release.artifact and etag) or release.etag not in (None, etag):
+        release = self.release
+        if not (release.artifact and self.has_artifact(release)):
             raise NestlingError(
                 f"{release.artifact} was deleted or changed during the release. To build it afresh: "
                 f"`nestling approve {release.version} --project {self.project}`."
@@ -197,8 +201,7 @@ def _already_shipped(work: ReleaseExecution, can_build: bool) -> Release | None:
     # An older nestling could hand a deleted version's artifact to the next holder of its number.
     if not last or last.artifact in {each.artifact for each in work.history.releases if each.deleted}:
         return None
-    etag = work.etag(last.artifact)
-    if etag is None or last.etag not in (None, etag):
+    if not work.has_artifact(last):
         release.note(
             f"{last.artifact} has been deleted or changed since it was live, so it is not used again."
         )
