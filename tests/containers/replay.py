@@ -48,9 +48,9 @@ class Container:
         variables = {
             **environment.scrubbed(),
             **self.laptop.env,
+            "PIP_CONFIG_FILE": os.devnull,
             **{name: self.inside(value) for name, value in variables.items()},
             "PATH": os.pathsep.join(map(str, [self.image, tools()[1], os.defpath])),
-            "PIP_CONFIG_FILE": os.devnull,
             "SAGEMAKER_BASE_DIR": str(self.root),
         }
         with (self.root / "log").open("w") as log:

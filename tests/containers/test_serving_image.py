@@ -50,9 +50,12 @@ def test_a_release_starts_with_nothing_to_fetch_and_loads_its_model_once(offline
     artifact = verifier.root / "processing/artifact/model.tar.gz"
     with tarfile.open(artifact) as archive:
         assert not [name for name in archive.getnames() if name.endswith(".whl")]
+        assert not [member.name for member in archive if not member.mode & 0o004]
 
     host = container("serving")
-    with host.serving(artifact, requests.container("s3://unread/a", 7)["Environment"]) as (server, address):
+    # As on serverless, pip has nowhere to install. Even root cannot make a folder inside a file.
+    variables = {**requests.container("s3://unread/a", 7)["Environment"], "PIP_PREFIX": f"{artifact}/venv"}
+    with host.serving(artifact, variables) as (server, address):
         answered, wanted = labels_at_once(address)
         assert answered == wanted
         assert urllib3.request("GET", f"{address}/ping").status == 200

@@ -117,4 +117,5 @@ def test_installed_packages_travel_in_place_of_the_wheels(verify, tmp_path, monk
         (tmp_path / name).touch()
     monkeypatch.setenv("NESTLING_PACKAGES", str(tmp_path / "installed"))
     _, shipped = verify(None, f"--wheels={tmp_path / 'staged'}")
-    assert sorted(shipped) == sorted([*ORIGINAL_FILES, "packages", "packages/a.py"])
+    packages = (f"packages/{name}" for name in ("a.py", "inference.py", "pip.conf"))
+    assert sorted(shipped) == sorted([*ORIGINAL_FILES, "packages", *packages])

@@ -30,6 +30,16 @@ _ORIGINAL_MAX_CHANGE = 0.01
 _QUANTISED_MAX_CHANGE = 0.1
 # A policy decides on small probabilities, and was fitted to the original's. This allows only for rounding.
 _POLICY_MAX_CHANGE = 0.0001
+# The image runs `pip install` on the serving code at every start, but a serverless container cannot write to
+# the image's environment. With these files among the packages, pip only checks and the code runs in place.
+_NO_INSTALL = {
+    "pip.conf": "[install]\ndry-run = true\n",
+    "inference.py": (
+        "import pathlib, sys\n"
+        "sys.path.append(str(pathlib.Path(__file__).parents[2] / 'code'))\n"
+        "from training.serving.inference import model_fn, transform_fn\n"
+    ),
+}
 
 
 class RecordedImage(NamedTuple):
@@ -192,12 +202,20 @@ def _pack(model: Path, wheels: Path | None, destination: Path) -> None:
     # Weights do not compress.
     with tarfile.open(destination / "model.tar.gz", "w:gz", compresslevel=0) as archive:
         for path in sorted(model.iterdir()):
-            archive.add(path, path.name)
+            archive.add(path, path.name, filter=_readable_by_all)
         # What this job had to install, ready to import: an endpoint then starts with nothing to fetch.
         if packages := os.environ.get("NESTLING_PACKAGES"):
-            archive.add(packages, "packages")
+            for name, text in _NO_INSTALL.items():
+                Path(packages, name).write_text(text)
+            archive.add(packages, "packages", filter=_readable_by_all)
         elif wheels:
-            archive.add(wheels.resolve(), "wheels")
+            archive.add(wheels.resolve(), "wheels", filter=_readable_by_all)
+
+
+def _readable_by_all(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """A serverless container does not run as the files' owner."""
+    member.mode |= 0o555 if member.isdir() else 0o444
+    return member
 
 
 if __name__ == "__main__":

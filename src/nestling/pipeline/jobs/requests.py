@@ -151,6 +151,7 @@ class Requests:
                 "SAGEMAKER_MODEL_SERVER_WORKERS": "1",
                 # What Verify installed, so that pip finds nothing left to fetch.
                 "PYTHONPATH": "/opt/ml/model/packages",
+                "PIP_CONFIG_FILE": "/opt/ml/model/packages/pip.conf",
                 # To pip, false turns isolation off. The code is then built with the image's own setuptools.
                 "PIP_NO_BUILD_ISOLATION": "false",
                 "PIP_DISABLE_PIP_VERSION_CHECK": "1",
