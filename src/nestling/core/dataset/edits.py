@@ -141,11 +141,3 @@ class EditLog(Document):
     def remove(self, edits: Collection[Edit]) -> None:
         times = {edit.time for edit in edits}
         self.edits = [edit for edit in self.edits if not (edit.time in times and edit in edits)]
-
-    def forget(self, hashes: Collection[str], etags: Collection[str], uris: Collection[str]) -> None:
-        """Removes every edit of these images."""
-        self.edits = [
-            edit
-            for edit in self.edits
-            if not (edit.sha256 in hashes or edit.uri in uris or any(etag in etags for etag in edit.etags))
-        ]
