@@ -357,6 +357,7 @@ Resources:
               Action: s3:PutObject
               Resource:
                 - !Sub ${Bucket.Arn}/code/*
+                - !Sub ${Bucket.Arn}/projects/*/edits.json.gz
                 - !Sub ${Bucket.Arn}/projects/*/results/*
                 - !Sub ${Bucket.Arn}/projects/*/task.json
                 - !Sub ${Bucket.Arn}/suggestions/*/labels.json
@@ -504,7 +505,7 @@ Resources:
                 - !Sub ${Bucket.Arn}/overrides/*
                 # No route takes settings but a policy. The rest are those that an earlier run was allowed.
                 - !Sub ${Bucket.Arn}/projects/*/overrides/*
-                - !Sub ${Bucket.Arn}/projects/*/kept-labels.json
+                - !Sub ${Bucket.Arn}/projects/*/edits.json.gz
                 - !Sub ${Bucket.Arn}/suggestions/*/labels.json
             - Effect: Allow
               Action: sagemaker:UpdateModelPackage
@@ -820,6 +821,7 @@ Resources:
                   - !Sub ${Bucket.Arn}/evaluations/*/output/*
                   - !Sub ${Bucket.Arn}/images/*/captured-*
                   - !Sub ${Bucket.Arn}/mlflow/*
+                  - !Sub ${Bucket.Arn}/projects/*/hashes.json
                   - !Sub ${Bucket.Arn}/projects/*/splits.ledger
                   - !Sub ${Bucket.Arn}/releases/*
                   - !Sub ${Bucket.Arn}/runs/*

@@ -3,16 +3,22 @@
 from pydantic import Field
 
 from functions.api.routing import RequestModel, Routes
-from functions.runtime import services
+from functions.runtime import logger, services
 from nestling.core.errors import InputError
 from nestling.core.history import Approval, VersionSnapshot
+from nestling.core.runs.run import Plan
+from nestling.core.storage.layout import RunKeys
+from nestling.pipeline.dataset import corrections
+from nestling.pipeline.dataset.changes import planned_runs
 from nestling.pipeline.release.decisions import MAX_COMMENT, decide
 from nestling.pipeline.release.endpoint import require_endpoint
 from nestling.pipeline.review import projects, views
+from nestling.pipeline.review.edits import EditSummary
 from nestling.pipeline.review.images import MAX_PHOTO_BYTES
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.set_evaluations import read_evaluation
 from nestling.pipeline.review.views import DecisionSummary, ReleaseSummary, View, approval_warnings
+from nestling.pipeline.train import control
 
 routes = Routes(__name__)
 
@@ -20,6 +26,14 @@ routes = Routes(__name__)
 class DecisionBody(RequestModel):
     comment: str = Field(default="", max_length=MAX_COMMENT)
     seen: VersionSnapshot | None = None
+
+
+class UndoBody(RequestModel):
+    uris: list[str] = Field(min_length=1, max_length=1000)
+
+
+class EditQuery(Paging):
+    uri: str | None = None
 
 
 class PredictBody(RequestModel):
@@ -39,6 +53,30 @@ def get_project(project: str) -> View:
 @routes.get("/projects/{project}/runs")
 def list_runs(project: str) -> View:
     return projects.run_page(services(), _known(project), routes.query(Paging))
+
+
+@routes.post("/projects/{project}/runs")
+def train(project: str) -> views.Run:
+    last = next(planned_runs(services(), _known(project)), None)
+    plan = last and services().bucket.find(RunKeys(last.id).plan, Plan)
+    upload = corrections.train_again(services(), project, plan.overrides if plan else {})
+    logger.info("A run was asked for", by=routes.caller(), manifest=upload.uri)
+    return views.Run.of(control.on_object(services(), upload.key, upload.version_id))
+
+
+@routes.get("/projects/{project}/edits")
+def list_edits(project: str) -> View:
+    query, edits = routes.query(EditQuery), corrections.standing_edits(services(), _known(project))
+    found = [edit for edit in edits if query.uri in (None, edit.uri)]
+    return query.backwards(found, lambda shown: list(map(EditSummary.of, shown)))
+
+
+@routes.post("/projects/{project}/edits/undo")
+def undo_edits(project: str) -> View:
+    images = list(map(corrections.NamedImage, routes.body(UndoBody).uris))
+    undone = corrections.undo(services(), _known(project), images)
+    logger.info("Edits were undone", by=routes.caller(), project=project, images=len(undone))
+    return {"undone": list(map(EditSummary.of, undone))}
 
 
 @routes.get("/projects/{project}/versions")

@@ -4,11 +4,13 @@ from pydantic import Field
 
 from functions.api.routing import ImageUri, RequestModel, Routes
 from functions.runtime import logger, services
+from nestling.core.dataset.edits import Edit
 from nestling.core.settings.decision import DecisionSettings
 from nestling.pipeline.dataset import corrections
 from nestling.pipeline.dataset.corrections import Correction
 from nestling.pipeline.release.decisions import MAX_COMMENT
 from nestling.pipeline.review import images
+from nestling.pipeline.review.edits import EditSummary
 from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.runs import run_detail, step_log
@@ -72,11 +74,24 @@ def get_image(run: str) -> View:
     return images.full_image(Evidence(services(), run), routes.query(ImageUri).uri)
 
 
+@routes.post("/runs/{run}/edits")
+def edit(run: str) -> View:
+    return {"edits": list(map(EditSummary.of, _record(Evidence(services(), run))))}
+
+
+def _record(evidence: Evidence) -> list[Edit]:
+    edits = corrections.correct(
+        services(), evidence, routes.body(CorrectionsBody).corrections, routes.caller()
+    )
+    logger.info("Labels were corrected", by=routes.caller(), run=evidence.run.id, images=len(edits))
+    return edits
+
+
 @routes.post("/runs/{run}/corrections")
 def correct(run: str) -> Run:
-    asked = routes.body(CorrectionsBody).corrections
-    upload = corrections.correct(Evidence(services(), run), asked)
-    logger.info("Labels were corrected", by=routes.caller(), run=run, manifest=upload.uri, images=len(asked))
+    _record(evidence := Evidence(services(), run))
+    overrides = evidence.plan.overrides if evidence.plan else {}
+    upload = corrections.train_again(services(), evidence.run.project, overrides)
     # The upload's event starts the same run. Not waiting for it lets the caller follow the run at once.
     started = control.on_object(services(), upload.key, upload.version_id)
     assert started
@@ -86,7 +101,7 @@ def correct(run: str) -> Run:
 @routes.post("/runs/{run}/keep")
 def keep(run: str) -> View:
     asked = routes.body(KeepBody)
-    Evidence(services(), run).keep(asked.uri, asked.keep)
+    corrections.keep(services(), Evidence(services(), run), asked.uri, routes.caller(), keep=asked.keep)
     return asked.model_dump()
 
 

@@ -48,7 +48,7 @@ def get_picture(project: str, id: str) -> View:
 @routes.post("/projects/{project}/suggestions/{id}/labels")
 def save_labels(project: str, id: str) -> Run:
     given = routes.body(LabelsBody).images
-    upload = labels.save(services().bucket, _known(project), id, given)
+    upload = labels.save(services(), _known(project), id, given, routes.caller())
     logger.info("Suggestions were labelled", by=routes.caller(), manifest=upload.uri, images=len(given))
     return Run.of(control.on_object(services(), upload.key, upload.version_id))
 

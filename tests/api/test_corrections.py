@@ -29,7 +29,7 @@ def start(services):
         for line, number in enumerate([*numbers, *copies], start=1):
             services.bucket.put(f"images/{number}", str(0 if number in copies else number).encode())
             uri = services.bucket.uri(f"images/{number}")
-            examples.append(Example(uri, "ab"[number % 2], line * 2, f"g{number}", "train", confirmed=False))
+            examples.append(Example(uri, "ab"[number % 2], line * 2, f"g{number}", "train"))
         upload = upload_manifest(services.bucket, "p", name, examples, overrides)
         run = control.on_object(services, upload.key, upload.version_id)
         return run, planned(services, run.id)[1]
@@ -45,7 +45,7 @@ def test_only_the_corrected_rows_change_and_the_original_stays(call, services, s
 
     plan, after = planned(services, started["id"])
     assert (started["status"], plan.settings.gate.min_accuracy) == ("running", 0.5)
-    expected = {name: (r.label, r.line, r.group, r.split, False) for name, r in before.items() if name != "3"}
+    expected = {name: (r.label, r.line, r.group, r.split, True) for name, r in before.items() if name != "3"}
     expected["2"] = ("b", 6, "g2", "train", True)
     assert {name: (r.label, r.line, r.group, r.split, r.confirmed) for name, r in after.items()} == expected
     assert services.bucket.get(run.manifest.key) == original
@@ -70,7 +70,7 @@ def test_in_cumulative_mode_corrections_to_earlier_manifests_outlast_later_uploa
     for after in (planned(services, started["id"])[1], start("d-later", [40], CUMULATIVE)[1]):
         assert before.keys() - after.keys() == {"3", "31"}
         assert after["2"].label == "b"
-    assert "3" in start("e-again", [3], CUMULATIVE)[1]
+    assert "3" not in start("e-again", [3], CUMULATIVE)[1]
 
 
 def test_a_bad_correction_writes_nothing(call, services, start):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from nestling.core.labels.files import read_labels
 from nestling.pipeline.review.evidence import Evidence
 from nestling.reports.offline import render_report
 from tests.api.records import add_evaluated_run, answers
@@ -58,14 +57,14 @@ def test_the_offline_report_carries_each_tags_mistakes(services, run):
     assert "Balanced accuracy" not in page
 
 
-def test_a_tag_is_added_or_removed_and_the_other_rows_stay(call, services, run):
+def test_a_tag_is_added_or_removed_by_an_edit(call, services, run):
     changes = {1: ["c", "a"], 2: [], 3: ["b"]}
     corrections = [
         {"uri": services.bucket.uri(f"images/p/{n}.jpg"), "labels": to} for n, to in changes.items()
     ]
-    manifest = call("POST", f"/runs/{run}/corrections", {"corrections": corrections})["manifest"]
-    reading = read_labels(services.bucket.open_buffered(manifest["key"]), "a.manifest", base="")
-    assert ["".join(e.tags) for e in reading.examples] == ["ac", "", "b", *(tags for tags, *_ in MEETING[3:])]
+    call("POST", f"/runs/{run}/corrections", {"corrections": corrections})
+    edits = call("GET", "/projects/p/edits")
+    assert (lines(edits), [edit["labels"] for edit in edits["items"]]) == ([3, 2, 1], [["b"], [], ["a", "c"]])
 
 
 def test_a_correction_must_suit_the_runs_task(call, services, run):

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from nestling.core.labels.files import read_labels
+from nestling.pipeline.dataset.corrections import standing_edits
 from tests.api.records import AWKWARD
 from tests.api.tagged import add_tagged_run
 from tests.e2e.shapes import draw, write_shapes
@@ -53,6 +53,6 @@ def test_a_tags_mistakes_open_and_its_images_are_retagged(laptop, console, page)
     expect(page.locator("output")).to_have_text("2 to change, 0 to drop")
     page.get_by_role("button", name="Submit and start a run").click()
     page.wait_for_url(lambda url: not url.endswith("/labels"))
-    manifest = laptop.ended(page.url.rpartition("/")[2]).manifest
-    reading = read_labels(laptop.services.bucket.open_buffered(manifest.key), manifest.name, base="")
-    assert [example.tags for example in reading.examples[-2:]] == [(MARKUP,), (FORMULA, "sea")]
+    laptop.ended(page.url.rpartition("/")[2])
+    edits = sorted(standing_edits(laptop.services, run.project), key=lambda edit: edit.uri)
+    assert [edit.labels for edit in edits] == [(MARKUP,), (FORMULA, "sea")]

@@ -9,14 +9,15 @@ import pytest
 from PIL import Image
 
 from nestling import InputError
-from nestling.core.dataset.rows import DataReport
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.gate.statistics import wilson_interval
 from nestling.core.labels.folders import open_path
 from nestling.core.settings.schema import LabelSettings
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.dataset import manifests
+from nestling.pipeline.dataset.current import project_dataset
 from nestling.pipeline.train import control
+from nestling.pipeline.train.plan import make_plan
 from tests.loop.conftest import ordinary, photo
 from tests.upgrade.frozen import RUNS
 
@@ -75,9 +76,7 @@ def test_the_label_file_and_label_studios_export_go_back_in(project, send, tmp_p
         ]
 
 
-def test_saving_starts_a_cumulative_run_and_random_captures_measure_accuracy(
-    project, old, send, call, tmp_path
-):
+def test_saving_adds_to_the_dataset_and_random_captures_measure_accuracy(project, old, send, call, tmp_path):
     send(ordinary(range(500, 512)))
     found = project.suggest(output=tmp_path, count=30)
     address, (hard, *_, first, second, _) = f"/projects/old/suggestions/{found.id}", found.images
@@ -94,7 +93,7 @@ def test_saving_starts_a_cumulative_run_and_random_captures_measure_accuracy(
     saved = call("POST", f"{address}/labels", {"images": [{"uri": u, "labels": g} for u, g in given.items()]})
     run = old.runs.get(saved["id"])
     settings = old.projects.settings("old", manifests.overrides(old, run.manifest)[0])
-    rows = {row.uri: row for row in manifests.gather(old, run, settings, DataReport())}
+    rows = {row.uri: row for row in project_dataset(old, "old", settings, run).listed}
     assert len(rows) > 3
     assert [(rows[uri].split, rows[uri].confirmed) for uri in given] == [
         ("train", True),
@@ -114,7 +113,8 @@ def test_saving_starts_a_cumulative_run_and_random_captures_measure_accuracy(
         csv.writer(file).writerows(table)
     key = "manifests/old/checked.csv"
     run = control.on_object(old, key, old.bucket.put(key, found.csv.read_bytes()))
-    manifests.gather(old, run, old.projects.settings("old"), DataReport())
+    with pytest.raises(InputError, match="no person confirmed are left out: 29"):
+        make_plan(old, run)
     assert measured()[:2] == (3, 2 / 3)
     more = project.suggest(output=tmp_path / "more", count=100).images
     assert (len(more), {each.uri for each in more} & given.keys()) == (36 - 4, set())

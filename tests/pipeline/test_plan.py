@@ -108,10 +108,19 @@ def test_cumulative_mode_adds_to_earlier_manifests_and_the_newest_label_wins(ser
     upload(
         services, {"jay-0.jpg": "wren", "jay-1.jpg": "wren"}
     )  # Overwrites the first, and is not yet planned.
-    planned(services, {}, name="empty.csv")
     newest = planned(services, {"jay-1.jpg": "jay", "new.jpg": "jay"}, name="week-3.csv")
     assert rows(services, newest) == BIRDS | {"jay-0.jpg": "wren", "new.jpg": "jay"}
-    assert "empty.csv" in newest.warnings[0]
+
+
+def test_an_earlier_manifest_that_cannot_be_read_fails_the_run_until_it_is_mended(services):
+    services.projects.change_settings("birds", {"dataset": {"mode": "cumulative"}})
+    planned(services)
+    planned(services, {}, name="week-2.csv")
+    run = planned(services, {"new.jpg": "jay"}, name="week-3.csv")
+    assert run.status == "failed"
+    assert "manifests/birds/week-2.csv, which cannot be read" in run.reasons[0]
+    mended = planned(services, {"late.jpg": "wren"}, name="week-2.csv")
+    assert rows(services, mended) == BIRDS | {"new.jpg": "jay", "late.jpg": "wren"}
 
 
 def test_a_models_label_does_not_replace_a_persons(services):

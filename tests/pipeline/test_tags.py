@@ -59,6 +59,19 @@ def test_a_newer_manifest_replaces_an_images_tags_and_renames_reach_the_older(se
     assert "first to use 'boat', so the 11 images from earlier manifests" in run.warnings[-1]
 
 
+def test_a_tag_that_older_images_are_taken_to_lack_holds_every_run_until_they_are_listed_again(services):
+    def holds(labels, name):
+        return services.bucket.read(RunKeys(planned(services, labels, name=name).id).plan, Plan).holds
+
+    services.projects.change_settings("birds", {"dataset": {"mode": "cumulative"}})
+    assert holds(SCENES, "1.csv") == []
+    assert (
+        "2.csv is the first to use 'boat'" in holds({f"b{n}.jpg": "boat|sea" for n in range(3)}, "2.csv")[0]
+    )
+    assert "2.csv is the first to use 'boat'" in holds({"later.jpg": "sea|sun"}, "3.csv")[0]
+    assert holds(SCENES, "4.csv") == []
+
+
 @pytest.mark.parametrize(
     ("before", "after", "images", "hold"),
     [

@@ -12,7 +12,7 @@ import pytest
 
 from nestling.aws.image_cache import Source, StoredImage, StoredPatches
 from nestling.core.dataset.patches import PatchIndex
-from nestling.core.dataset.rows import DataReport, KeptLabels, Problem, Row
+from nestling.core.dataset.rows import DataReport, Problem, Row
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.gate.regression import FormerBaselines
 from nestling.core.history import History, Verification
@@ -33,6 +33,7 @@ from nestling.core.traffic.documents import (
     TrafficJobSpec,
     WatchState,
 )
+from nestling.pipeline.dataset.released_edits import KeptLabels
 from nestling.pipeline.train.tuning import BestTrial
 from tests.upgrade.frozen import FORMAT_1, FORMAT_2
 from tests.upgrade.released import differences

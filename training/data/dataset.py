@@ -102,6 +102,7 @@ def _audit(job: JobContext, dataset: AssignedImages, embeddings: Floats, report:
             line=row.line,
             label=row.label,
             tags=row.tags,
+            etag=row.etag,
             suggested=suggested,
             score=score,
             pixels=image.pixels,

@@ -36,7 +36,7 @@ def with_edits(job: JobContext, readable: Sequence[Readable], report: DataReport
 
 def _of_disagreeing_copies(readable: Sequence[Readable]) -> dict[str, str]:
     first: dict[str, Row] = {}
-    etags = defaultdict(set)
+    etags = defaultdict[str, set[str]](set)
     for row, image in readable:
         other = first.setdefault(image.sha256, row)
         if other.etag != row.etag and other.label != row.label:

@@ -17,6 +17,7 @@ from nestling.core.storage.layout import ProjectKeys
 from nestling.core.tasks.split_rules import SPLIT_RULES
 from nestling.serving.outputs import EMBEDDING, FEATURES
 from training.context import JobContext, say
+from training.data.edits import with_edits
 from training.data.ledger import open_ledger
 from training.data.shards import gather_embeddings
 
@@ -64,7 +65,7 @@ def data_report(job: JobContext) -> Iterator[DataReport]:
 
 def assign_splits(job: JobContext, report: DataReport) -> AssignedImages:
     """Images that are unreadable or left out are added to `report`."""
-    readable = _with_newest_labels(_readable(job, report))
+    readable = _with_newest_labels(with_edits(job, _readable(job, report), report))
     report.check(job.plan.settings.dataset.max_bad_share)
     say(f"Splitting {len(readable):,} images")
     assignment = _commit(job, readable, report)

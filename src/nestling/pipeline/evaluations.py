@@ -17,10 +17,10 @@ from nestling.core.settings import Settings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import RunKeys
 from nestling.core.wording import quote_names
+from nestling.pipeline.dataset.identity import with_etags
 from nestling.pipeline.jobs import code
 from nestling.pipeline.jobs.standalone import OnJob, StandaloneJob
 from nestling.pipeline.services import Services
-from nestling.pipeline.train.plan import with_etags
 
 
 def check(services: Services, run: Run, source: str, reading: Reading, settings: Settings) -> None:

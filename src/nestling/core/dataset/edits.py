@@ -76,7 +76,7 @@ class Edit:
 
 
 class KnownHashes(Document):
-    """`hashes.json`: the images whose ETag alone would hide that they are copies, or that they were edited."""
+    """`hashes.json`: the images whose ETag alone would hide that they are copies, or are edited."""
 
     by_etag: dict[str, str] = Field(default_factory=dict)
 

@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Annotated, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from nestling.core.dataset.examples import Example
 from nestling.core.dataset.splits import UNLESS_NONE, Span
@@ -24,8 +23,10 @@ class Row(Example):
 
     manifest: str
     age: int = 0
-    """0 for the run's own manifest, and higher for older ones in cumulative mode."""
+    """0 for the run's own upload, and higher for older ones."""
     etag: str = ""
+    listed_as: Annotated[tuple[str, ...] | None, UNLESS_NONE] = None
+    """The labels that its manifest gives it, where a person has edited the image."""
 
     @classmethod
     def of(cls, example: Example, manifest: str) -> Self:
@@ -41,6 +42,22 @@ class Row(Example):
 
     def problem(self, kind: str, message: str) -> "Problem":
         return Problem(kind=kind, manifest=self.manifest, line=self.line, uri=self.uri, message=message)
+
+
+class Changes(BaseModel):
+    """How many images a run's dataset has gained, lost and relabelled."""
+
+    added: int = 0
+    removed: int = 0
+    relabelled: int = 0
+    since: str | None = None
+    """The run that it is compared with. None for a project's first."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def summary(self) -> str:
+        counts = f"{self.added:,} added, {self.removed:,} removed, {self.relabelled:,} relabelled"
+        return f"Images since run {self.since}: {counts}." if self.since else f"Images: {counts}."
 
 
 class Problem(BaseModel):
@@ -70,6 +87,7 @@ class Suspect(BaseModel):
     pixels: Span
     thumbnail: Span
     tags: Annotated[list[str] | None, UNLESS_NONE] = None
+    etag: str = ""
 
     @property
     def labels(self) -> list[str]:
@@ -101,12 +119,13 @@ class DataReport(Document):
         self.add(other.problems)
         self.counts = dict(totals)
 
-    def summary(self) -> list[str]:
-        """The warnings, and one line for each kind of problem, with its first case."""
+    def summary(self, only: str | None = None) -> list[str]:
+        """The warnings, and one line for each kind of problem, or `only` for one, with its first case."""
         first = {problem.kind: problem for problem in reversed(self.problems)}
         return self.warnings + [
             f"{kind.replace('_', ' ').capitalize()} ({count} in the data report): {first[kind]}"
             for kind, count in self.counts.items()
+            if only in (None, kind)
         ]
 
     def check(self, max_bad_share: float) -> None:
@@ -130,24 +149,3 @@ def access_denied(bucket: str) -> str:
         f"the stack may not read it. Add {bucket} to the stack's ImageBuckets parameter and deploy again; "
         "if another account owns the bucket, its policy must allow the stack's roles too."
     )
-
-
-class KeptLabel(BaseModel):
-    label: str
-    time: datetime
-
-
-class KeptLabels(Document):
-    """The doubted labels that a person has looked at and kept, so that later runs do not ask again."""
-
-    images: dict[str, KeptLabel] = Field(default_factory=dict)
-    """By URI."""
-
-    def since(self, image: Suspect) -> datetime | None:
-        """When it was kept. An image that has had another label since is in doubt again."""
-        kept = self.images.get(image.uri)
-        return kept.time if kept and kept.label == image.label else None
-
-    def not_before(self, time: datetime, images: list[Suspect]) -> list[Suspect]:
-        """Those kept later stay, so that a run's list does not shift under its reviewer."""
-        return [image for image in images if (self.since(image) or time) >= time]

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, field_validator
 
+from nestling.core.dataset.rows import Changes
 from nestling.core.dataset.splits import SPLITS, SplitName
 from nestling.core.errors import ConflictError
 from nestling.core.gate.evidence import Slice
@@ -28,6 +29,8 @@ FORCE_METADATA = "nestling-force"
 READING_METADATA = "nestling-reading"
 # It names the run whose model this one gives another policy, or the copy of a promoted version.
 MODEL_METADATA = "nestling-model-of"
+# It marks an upload that lists no image, and asks for a run of the dataset as it stands.
+DATASET_METADATA = "nestling-dataset"
 
 
 class Upload(BaseModel):
@@ -104,6 +107,8 @@ class RunFields(BaseModel):
     forecast: str | None = None
     """What `model.prefer` will cost, said before any job starts."""
     estimate: RunCost | None = None
+    changes: Changes | None = None
+    """What its dataset has gained, lost and relabelled since the run before it."""
     version: int | None = None
     reused: str | None = None
     """The earlier run whose result this one names."""
@@ -220,6 +225,8 @@ class Plan(Document):
     """The backbone configurations that Select compares, by their keys. Empty if there is no choice."""
     live_pass: BackboneConfig | None = None
     """The live version's configuration, if it had the same preference."""
+    holds: list[str] = Field(default_factory=list)
+    """What Plan found in the dataset that needs a person to approve the model."""
     promoted: bool = False
     """The model came whole from another project, so no policy is fitted to it."""
     test_run: str | None = None

@@ -129,7 +129,10 @@ class DatasetSettings(Section):
     mode: Literal["replace", "cumulative"] = Field(
         "replace", description="Whether a manifest is the whole dataset, or adds to the earlier ones."
     )
-    drop: list[str] = Field([], description="In cumulative mode, URIs to withdraw from earlier manifests.")
+    drop: list[str] = Field([], description="The S3 URIs of images to leave out, with their copies.")
+    train_on_guesses: bool = Field(
+        False, description="Whether to train on labels that a model gave and no person confirmed."
+    )
     max_bad_share: Share = Field(0.05, description="The share of images that may be missing or unreadable.")
     pixel_range: Annotated[list[float], AfterValidator(checked_range)] = Field(
         [], description="Black and white in images of more than 8 bits, if not found from the images."

@@ -87,6 +87,14 @@ class ProjectKeys:
         return f"{PROJECTS}{self.project}/task.json"
 
     @property
+    def edits(self) -> str:
+        return f"{PROJECTS}{self.project}/edits.json.gz"
+
+    @property
+    def hashes(self) -> str:
+        return f"{PROJECTS}{self.project}/hashes.json"
+
+    @property
     def kept_labels(self) -> str:
         return f"{PROJECTS}{self.project}/kept-labels.json"
 
@@ -136,6 +144,7 @@ class RunKeys:
         self.plan = f"{prefix}plan.json"
         self.labels = f"{prefix}labels.jsonl.gz"
         self.rows = f"{prefix}rows.jsonl.gz"
+        self.edits = f"{prefix}edits.jsonl.gz"
         self.unread = f"{prefix}unread/"
         self.pixel_range = f"{prefix}pixel-range.json"
         self.backbone_selection = f"{prefix}passes.json"

@@ -37,8 +37,8 @@ class LabelRules(ABC):
         """What a run says of the examples in its own manifest."""
         return []
 
-    def new_class_warnings(self, manifest: str, new: Collection[str], older_images: int) -> list[str]:
-        """What a cumulative run says when its manifest has classes that the earlier ones lack."""
+    def new_class_doubts(self, manifest: str, new: Collection[str], older_images: int) -> list[str]:
+        """Why a model needs approval when some of its images were labelled before a class was first used."""
         return []
 
 

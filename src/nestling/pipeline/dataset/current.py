@@ -14,7 +14,7 @@ from nestling.core.runs.run import Run
 from nestling.core.settings import Settings
 from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.core.tasks import TaskName
-from nestling.core.tasks.labels import LABEL_RULES
+from nestling.core.tasks.labels import LABEL_RULES, LabelRules
 from nestling.core.wording import quote_names
 from nestling.pipeline.dataset import edit_log, identity
 from nestling.pipeline.dataset.manifests import Manifests, read_manifests
@@ -51,7 +51,8 @@ def project_dataset(services: Services, project: str, settings: Settings, run: R
     others = [*(edit.uri for edit in standing if edit.adds), *filter(_is_uri, manifests.dropped)]
     listing = identity.set_etags(services, manifests.rows, others)
 
-    rows, added = _with_edits(manifests, edits, standing, listing, report)
+    assert manifests.task
+    rows, added = _with_edits(manifests, LABEL_RULES[manifests.task], edits, standing, listing, report)
     listed = manifests.rows + added
     _check_drops(services, project, settings, listed, listing, hashes)
     rows = _without_drops(rows, manifests.dropped, listing, hashes)
@@ -66,7 +67,12 @@ def project_dataset(services: Services, project: str, settings: Settings, run: R
 
 
 def _with_edits(
-    manifests: Manifests, edits: Edits, standing: list[Edit], listing: Listing, report: DataReport
+    manifests: Manifests,
+    rules: LabelRules,
+    edits: Edits,
+    standing: list[Edit],
+    listing: Listing,
+    report: DataReport,
 ) -> tuple[list[Row], list[Row]]:
     """The edited rows, and those among them that only an edit lists."""
     # An image that has been deleted has no bytes to follow, and a drop must still spare its row the report.
@@ -84,7 +90,7 @@ def _with_edits(
     added = []
     for line, edit in enumerate(unlisted.values(), start=1):
         labels = edit.was[-1] if edit.kind == "drop" else edit.labels
-        example = LABEL_RULES[manifests.task].labelled(Example(edit.uri, "", line, split=edit.split), labels)
+        example = rules.labelled(Example(edit.uri, "", line, split=edit.split), labels)
         added.append(row := Row.of(example, QUEUE))
         # Other bytes at the same URI are not the image that was labelled, which is then missing.
         etag = listing.etags.get(edit.uri, "")
@@ -149,10 +155,14 @@ def _leave_out_guesses(dataset: Dataset) -> None:
     confirmed = [row for row in dataset.rows if row.confirmed]
     dataset.rows, dataset.guesses = confirmed, len(dataset.rows) - len(confirmed)
     if dataset.guesses:
-        dataset.warnings.append(
-            f"Labels that a model guessed and no person confirmed are left out: {dataset.guesses:,}. Mark "
-            'those that you have checked as human-annotated "yes", or set dataset.train_on_guesses=true.'
-        )
+        dataset.warnings.append(leaving_out(dataset.guesses))
+
+
+def leaving_out(guesses: int) -> str:
+    return (
+        f"Labels that a model guessed and no person confirmed are left out: {guesses:,}. Mark those that "
+        'you have checked as human-annotated "yes", or set dataset.train_on_guesses=true.'
+    )
 
 
 def _with_best_labels(rows: list[Row], hashes: Mapping[str, str]) -> list[Row]:

@@ -38,7 +38,7 @@ def update(services: Services, project: str, change: Callable[[EditLog], object]
 
 
 def _open(services: Services, project: str, stored: bytes | None) -> EditLog:
-    """Nothing else holds people's edits, so an object that is lost or damaged comes back from its versions."""
+    """Nothing else holds people's edits, so a lost or damaged object comes back from its versions."""
     bucket, key, damage = services.bucket, ProjectKeys(project).edits, None
     if stored is not None:
         try:

@@ -50,7 +50,7 @@ def known_hashes(services: Services, project: str) -> dict[str, str]:
 def cache_of(services: Services, run: Run) -> ImageCache | None:
     """The part of the cache that the run's Process step filled."""
     plan = services.bucket.find(RunKeys(run.id).plan, Plan)
-    return plan and ImageCache.of(services.bucket, plan, run.pixel_range)
+    return ImageCache.of(services.bucket, plan, run.pixel_range) if plan else None
 
 
 def cached_hashes(services: Services, run: Run, rows: Collection[Row]) -> dict[str, str]:

@@ -1,6 +1,7 @@
-"""Reading a run's manifest, and in cumulative mode those before it, into rows."""
+"""Reading a project's newest manifest, and in cumulative mode those before it, into rows."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 
 from nestling.aws.label_store import S3Store
 from nestling.core.dataset.renames import renamed
@@ -10,6 +11,7 @@ from nestling.core.labels.classes import similar_classes
 from nestling.core.labels.files import read_labels
 from nestling.core.labels.reading import LIMITS, Reading, task_of
 from nestling.core.runs.run import (
+    DATASET_METADATA,
     FORCE_METADATA,
     MODEL_METADATA,
     OVERRIDES_METADATA,
@@ -17,7 +19,7 @@ from nestling.core.runs.run import (
     Run,
     Upload,
 )
-from nestling.core.settings import Layer, Settings, parse_toml
+from nestling.core.settings import Layer, Settings, parse_toml, resolve
 from nestling.core.settings.schema import LabelSettings
 from nestling.core.storage import layout
 from nestling.core.storage.formats import DamagedError
@@ -28,7 +30,6 @@ from nestling.core.tasks.labels import LABEL_RULES
 from nestling.core.tasks.project import labels_for, require_task
 from nestling.pipeline.dataset.overrides import owners_prefix
 from nestling.pipeline.services import Services
-from nestling.pipeline.watch.captures import record_labelled_captures
 
 
 def uploads(services: Services, project: str) -> Iterator[Upload]:
@@ -78,41 +79,129 @@ def _source_report(services: Services, upload: Upload) -> DataReport:
     return services.bucket.read(layout.source_report(name), DataReport) if name else DataReport()
 
 
-def gather(services: Services, run: Run, settings: Settings, report: DataReport) -> list[Row]:
-    """Reads the run's dataset as rows, and records their task on the run."""
-    fixed, name = services.projects.task(run.project), run.manifest.name
-    reading = _read(services, run.manifest, labels_for(fixed, settings.labels))
-    require_task(run.project, fixed, name, reading.task)
-    run.task = reading.task
-    for found in (_source_report(services, run.manifest), reading.report(name)):
-        run.warn(*found.warnings)
-        report.include(found)
-    run.warn(*LABEL_RULES[reading.task].manifest_warnings(name, reading.examples))
+@dataclass
+class Manifests:
+    """What the manifests that count say together."""
+
+    task: TaskName | None = None
+    """None only until a manifest has been read."""
+    rows: list[Row] = field(default_factory=list)
+    """One for each URI, with its classes renamed."""
+    uploads: list[Upload] = field(default_factory=list)
+    """Newest first. A row's `age` is an index into this list."""
+    dropped: dict[str, int] = field(default_factory=dict)
+    """For each entry of a `dataset.drop`, the age of the newest upload that has it."""
+    first_used: dict[str, int] = field(default_factory=dict)
+    """For each class, the age of the oldest upload that has it."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_manifests(
+    services: Services,
+    project: str,
+    settings: Settings,
+    run: Run | None,
+    report: DataReport,
+    passed_over: Collection[str] = (),
+) -> Manifests:
+    """The run's own manifest, or without one the newest, and in cumulative mode those before it.
+
+    The earlier manifests whose keys are in `passed_over` count only if the project has no other.
+    """
+    found = Manifests(services.projects.task(project), dropped=dict.fromkeys(settings.dataset.drop, 0))
+    newest: dict[str, Row] = {}
+    mode: str | None = None
+    if run and _lists_images(services, run.manifest):
+        mode = settings.dataset.mode
+        _merge(found, newest, run.manifest, _own_rows(services, run, settings, found, report), settings)
+    elif run:
+        mode = _asked(services, run.manifest).get("mode")
+        found.uploads.append(run.manifest)
+    earlier = (
+        () if mode == "replace" and newest else _read_earlier(services, project, run, found, passed_over)
+    )
+    for upload, asked, rows in earlier:
+        # With no manifest of its own, a run takes the dataset in the mode that it was last put together in.
+        mode = mode or asked.get("mode") or (settings.dataset.mode if rows else None)
+        for uri in asked.get("drop", []):
+            found.dropped.setdefault(uri, len(found.uploads))
+        _merge(found, newest, upload, rows, settings)
+        _check_size(upload, len(newest), len(found.first_used))
+        if mode == "replace" and rows:
+            break
+    if not newest and passed_over:
+        return read_manifests(services, project, settings, run, report)
+    if not newest:
+        raise InputError(
+            f"{project} has no manifest, so it has no dataset yet. Give `nestling run` a source."
+        )
+    found.rows = list(newest.values())
+    if mode == "cumulative":
+        found.warnings += similar_classes(_classes(found.rows))
+    return found
+
+
+def _read_earlier(
+    services: Services, project: str, run: Run | None, found: Manifests, passed_over: Collection[str]
+) -> Iterator[tuple[Upload, Layer, list[Row]]]:
+    """Each earlier upload with its `dataset` settings and its rows, newest first."""
+    for earlier, is_overwritten in _earlier(services, project, run):
+        upload = earlier.manifest
+        if upload.key in passed_over or model_of(services, upload):
+            continue
+        try:
+            rows = _stored_rows(services, upload, found.task) if _lists_images(services, upload) else []
+            asked = _asked(services, upload)
+        except InputError as error:
+            if is_overwritten and earlier.step("plan").status != "done":
+                continue  # Its run was refused, and it has been mended under the same name.
+            raise InputError(
+                f"The dataset includes {upload.uri}, which cannot be read. Upload a mended file under that "
+                f"name, or delete it. {error}"
+            ) from error
+        yield upload, asked, rows
+
+
+def _lists_images(services: Services, upload: Upload) -> bool:
+    """False for an upload that only asks for a run of the dataset as it stands."""
+    return DATASET_METADATA not in _metadata(services, upload)
+
+
+def _asked(services: Services, upload: Upload) -> Layer:
+    """The upload's own `dataset` settings."""
+    layer = overrides(services, upload)[0]
+    asked = resolve({"dataset": layer.get("dataset", {})}, where=upload.name).dataset
+    return asked.model_dump(include=set(layer.get("dataset", {})))
+
+
+def _own_rows(
+    services: Services, run: Run, settings: Settings, found: Manifests, report: DataReport
+) -> list[Row]:
+    """Reads the run's manifest, and stores that reading for later runs."""
+    name = run.manifest.name
+    reading = _read(services, run.manifest, labels_for(found.task, settings.labels))
+    require_task(run.project, found.task, name, reading.task)
+    for part in (_source_report(services, run.manifest), reading.report(name)):
+        found.warnings += part.warnings
+        report.include(part)
+    found.warnings += LABEL_RULES[reading.task].manifest_warnings(name, reading.examples)
     rows = _rows(run.manifest, reading)
     services.bucket.write_lines(RunKeys(run.id).labels, Row, rows)
-    rows = _renamed(rows, settings.labels)
-    record_labelled_captures(services.bucket, run.project, rows)
-    if settings.dataset.mode == "replace":
-        return rows
-    newest, dropped = {row.uri: row for row in rows}, set(settings.dataset.drop)
-    new = _classes(rows)
-    labelled = (upload for upload in _earlier(services, run) if not model_of(services, upload))
-    for age, upload in enumerate(labelled, start=1):
-        try:
-            for row in _renamed(_stored_rows(services, upload, run.task), settings.labels):
-                row.age = age
-                new.difference_update(row.labels)
-                if row.uri not in dropped:
-                    newest[row.uri] = min(newest.get(row.uri, row), row, key=Row.precedence)
-            # What an upload withdrew stays out of every later run, until a newer manifest lists it again.
-            dropped.update(overrides(services, upload)[0].get("dataset", {}).get("drop", []))
-        except InputError as error:
-            run.warn(f"An earlier manifest adds nothing, as it cannot be read. {error}")
-        _check_size(upload, newest)
-    run.warn(*similar_classes(_classes(newest.values())))
-    if new and (older := sum(row.age > 0 for row in newest.values())):
-        run.warn(*LABEL_RULES[reading.task].new_class_warnings(name, new, older))
-    return list(newest.values())
+    return rows
+
+
+def _merge(
+    found: Manifests, newest: dict[str, Row], upload: Upload, rows: list[Row], settings: Settings
+) -> None:
+    """Adds the rows of an upload that is older than any so far to `newest`, which has them by URI."""
+    age, rows = len(found.uploads), _renamed(rows, settings.labels)
+    found.uploads.append(upload)
+    found.task = found.task or (task_of(rows[0]) if rows else None)
+    found.first_used |= dict.fromkeys(_classes(rows), age)
+    for row in rows:
+        row.age = age
+        if (newer := newest.setdefault(row.uri, row)) is not row and row.precedence() < newer.precedence():
+            newest[row.uri] = row
 
 
 def _classes(rows: Collection[Row]) -> set[str]:
@@ -123,9 +212,8 @@ def _renamed(rows: list[Row], labels: LabelSettings) -> list[Row]:
     return [row.renamed(lambda name: renamed(name, labels.rename)) for row in rows]
 
 
-def _check_size(earlier: Upload, rows: dict[str, Row]) -> None:
-    classes = _classes(rows.values())
-    for what, found, limit in (("images", len(rows), LIMITS.rows), ("classes", len(classes), LIMITS.classes)):
+def _check_size(earlier: Upload, images: int, classes: int) -> None:
+    for what, found, limit in (("images", images, LIMITS.rows), ("classes", classes, LIMITS.classes)):
         if found > limit:
             raise InputError(
                 f"With {earlier.name}, the cumulative dataset has {found:,} {what}, and the limit is "
@@ -148,18 +236,26 @@ def _rows(upload: Upload, reading: Reading) -> list[Row]:
     return [Row.of(example, name) for example in reading.examples]
 
 
-def _earlier(services: Services, run: Run) -> list[Upload]:
-    """The earlier uploads, newest first. They are listed from the bucket, as an event may be late."""
-    known = {other.id: other for other in services.runs.newest_first(run.project)}
-    deleted = {each: services.runs.deleted(each) for each in services.runs.deleted_ids(run.project)}
+def _earlier(services: Services, project: str, run: Run | None) -> Iterator[tuple[Run, bool]]:
+    """The earlier uploads' runs, newest first, each with whether a newer upload has its key.
+
+    They are listed from the bucket, as an event may be late.
+    """
+    known = {other.id: other for other in services.runs.newest_first(project)}
+    deleted = {each: services.runs.deleted(each) for each in services.runs.deleted_ids(project)}
     withdrawn = {each for each, record in deleted.items() if record and record.status == "cancelled"}
-    standing = (upload for upload in uploads(services, run.project) if upload.run_id not in withdrawn)
+    standing = (upload for upload in uploads(services, project) if upload.run_id not in withdrawn)
     others = (known.get(upload.run_id) or Run.of(upload) for upload in standing)
-    earlier = (o for o in others if o.id != run.id and o.status != "cancelled" and o.order[0] <= run.order[0])
-    return [other.manifest for other in sorted(earlier, key=lambda other: other.order, reverse=True)]
+    seen = {run.manifest.key} if run else set()
+    for other in sorted(others, key=lambda other: other.order, reverse=True):
+        if other.status != "cancelled" and (
+            not run or (other.id != run.id and other.order[0] <= run.order[0])
+        ):
+            yield other, other.manifest.key in seen
+            seen.add(other.manifest.key)
 
 
-def _stored_rows(services: Services, upload: Upload, task: TaskName) -> list[Row]:
+def _stored_rows(services: Services, upload: Upload, task: TaskName | None) -> list[Row]:
     """A manifest as its own run read it, so that later settings cannot change its meaning."""
     try:
         rows = list(services.bucket.read_lines(RunKeys(upload.run_id).labels, Row))

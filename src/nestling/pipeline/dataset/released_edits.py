@@ -103,7 +103,9 @@ def _rows(services: Services, key: str) -> dict[str, Row]:
 
 def _edit(kind: EditKind, row: Row, time: datetime) -> Edit:
     labels = () if kind == "drop" else row.labels
-    return Edit(kind=kind, uri=row.uri, etags=(row.etag,), labels=labels, was=(row.labels,), by=_BY, time=time)
+    return Edit(
+        kind=kind, uri=row.uri, etags=(row.etag,), labels=labels, was=(row.labels,), by=_BY, time=time
+    )
 
 
 def _hashed(services: Services, run: Run, edits: list[Edit]) -> list[Edit]:

@@ -16,7 +16,7 @@ from nestling.core.dataset.rows import DataReport
 from nestling.core.errors import InputError
 from nestling.core.labels.writing import manifest_line
 from nestling.core.models.backbones import WEIGHTS_FILE
-from nestling.core.runs.run import FORCE_METADATA, READING_METADATA, Upload
+from nestling.core.runs.run import DATASET_METADATA, FORCE_METADATA, READING_METADATA, Upload
 from nestling.core.settings import Layer, merge
 from nestling.core.storage import layout
 from nestling.core.storage.archives import digest
@@ -103,6 +103,12 @@ def upload_manifest(
         metadata[READING_METADATA] = f"{project}/{digest(report.model_dump(mode='json'))}"
         bucket.write(layout.source_report(metadata[READING_METADATA]), report)
     return put_manifest(bucket, project, stem, _as_manifest(examples), overrides, metadata)
+
+
+def upload_rerun(bucket: Bucket, project: str, overrides: Layer, *, force: bool = False) -> Upload:
+    """Upload a manifest that lists no image, whose event starts a run of the dataset as it stands."""
+    metadata = {FORCE_METADATA: str(force).lower(), DATASET_METADATA: "true"}
+    return put_manifest(bucket, project, "dataset", b'{"dataset": "as it stands"}', overrides, metadata)
 
 
 def _as_manifest(examples: Iterable[Example]) -> bytes:

@@ -1,21 +1,22 @@
 """What a run left in the bucket for a reviewer. A part that it has not reached is None."""
 
+from datetime import datetime
 from functools import cached_property
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.plans import with_selection
-from nestling.core.dataset.rows import DataReport, KeptLabel, KeptLabels
+from nestling.core.dataset.edits import Edit, Labels
+from nestling.core.dataset.rows import DataReport, Suspect
 from nestling.core.dataset.splits import DatasetSummary
-from nestling.core.errors import NotFoundError
 from nestling.core.gate.verdict import judge
 from nestling.core.runs.run import Plan, Run
 from nestling.core.settings import Settings, flatten
 from nestling.core.settings.schema import GateSettings
-from nestling.core.storage.documents import now
-from nestling.core.storage.layout import ProjectKeys, RunKeys
+from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.documents import BaseEvaluation, BasePrediction
 from nestling.core.tasks.review import REVIEWS
 from nestling.core.tasks.task import TASKS
+from nestling.pipeline.dataset import edit_log
 from nestling.pipeline.review import views
 from nestling.pipeline.review.views import View
 from nestling.pipeline.services import Services
@@ -24,6 +25,7 @@ from nestling.pipeline.train.tuning import tuning_job_of
 
 class Evidence:
     def __init__(self, services: Services, run_id: str) -> None:
+        self._services = services
         self.bucket: Bucket = services.bucket
         self.run: Run = services.runs.get(run_id)
         self.tuning_job = tuning_job_of(services, self.run)
@@ -46,26 +48,26 @@ class Evidence:
     def data_report(self) -> DataReport:
         """Without the flagged images that a person chose to keep before the run began."""
         report = self.bucket.find(self._keys.data_report, DataReport) or DataReport()
-        report.suspects = self.kept.not_before(self.run.created, report.suspects)
-        report.outliers = self.kept.not_before(self.run.created, report.outliers)
+        began = self.run.created
+        # Those kept later stay, so that a run's list does not shift under its reviewer.
+        for images in (report.suspects, report.outliers):
+            images[:] = [each for each in images if (self.kept_since(each) or began) >= began]
         return report
 
     @cached_property
-    def kept(self) -> KeptLabels:
-        return self.bucket.find(ProjectKeys(self.run.project).kept_labels, KeptLabels) or KeptLabels()
+    def confirmations(self) -> list[Edit]:
+        return [
+            edit for edit in edit_log.load(self._services, self.run.project).edits if edit.kind == "confirm"
+        ]
 
-    def keep(self, uri: str, keep: bool) -> None:
-        report = self.data_report
-        image = next((each for each in (*report.suspects, *report.outliers) if each.uri == uri), None)
-        if not image:
-            raise NotFoundError(f"{uri!r} is not among the images that run {self.run.id} doubts.")
+    def kept_since(self, image: Suspect) -> datetime | None:
+        """When a person confirmed its labels. An image that has had others since is in doubt again."""
+        return self._kept.get((image.etag or image.uri, tuple(image.labels)))
 
-        def change(kept: KeptLabels) -> None:
-            kept.images.pop(uri, None)
-            if keep:
-                kept.images[uri] = KeptLabel(label=image.label, time=now())
-
-        self.bucket.update(ProjectKeys(self.run.project).kept_labels, KeptLabels, change, KeptLabels)
+    @cached_property
+    def _kept(self) -> dict[tuple[str, Labels], datetime]:
+        # An older run's report has no ETags.
+        return {(name, e.labels): e.time for e in self.confirmations[::-1] for name in (e.uri, *e.etags)}
 
     @cached_property
     def predictions(self) -> list[BasePrediction]:

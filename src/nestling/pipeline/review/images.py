@@ -6,12 +6,16 @@ A caller names a set or an image's URI. Where its bytes lie comes only from the 
 import base64
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Literal
+
+from pydantic_core import to_json
 
 from nestling.aws.bucket import Bucket
 from nestling.core.dataset.rows import Suspect
-from nestling.core.dataset.splits import Span
+from nestling.core.dataset.splits import DatasetRow, Span
 from nestling.core.errors import NotFoundError
+from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.documents import BasePrediction
 from nestling.core.tasks.review import REVIEWS
 from nestling.pipeline.review.evidence import Evidence
@@ -40,7 +44,21 @@ def full_image(evidence: Evidence, uri: str) -> View:
     for image in _cheapest_first(evidence, uri):
         if image.uri == uri:
             return _facts(image) | {"image": _encoded(evidence.bucket, image.pixels)}
-    raise NotFoundError(f"{uri!r} is not among the test images or the audit's of run {evidence.run.id}.")
+    if (dataset := evidence.dataset) and (row := _training_image(evidence, uri)):
+        names = [dataset.classes[number] for number in row.numbers]
+        labels = {"label": "|".join(names)} | ({} if row.tags is None else {"labels": names})
+        return {"uri": uri, **labels, "image": _encoded(evidence.bucket, row.pixels)}
+    raise NotFoundError(f"{uri!r} is not among the images of run {evidence.run.id}.")
+
+
+def _training_image(evidence: Evidence, uri: str) -> DatasetRow | None:
+    keys, text = RunKeys(evidence.run.reused or evidence.run.id), to_json(uri)
+    for split in ("train", "validation"):
+        with suppress(NotFoundError), evidence.bucket.open_buffered(keys.split(split, ".jsonl")) as lines:
+            rows = (DatasetRow.model_validate_json(line) for line in lines if text in line)
+            if row := next((row for row in rows if row.uri == uri), None):
+                return row
+    return None
 
 
 def _cheapest_first(evidence: Evidence, uri: str) -> Iterator[Image]:
@@ -81,7 +99,7 @@ def _matches(image: Image, query: ImageQuery) -> bool:
 
 def _with_thumbnails(evidence: Evidence, images: Sequence[Image]) -> list[View]:
     def view(image: Image) -> View:
-        kept = {"kept": bool(evidence.kept.since(image))} if isinstance(image, Suspect) else {}
+        kept = {"kept": bool(evidence.kept_since(image))} if isinstance(image, Suspect) else {}
         return _facts(image) | kept | {"thumbnail": _encoded(evidence.bucket, image.thumbnail)}
 
     with ThreadPoolExecutor(8) as pool:

@@ -2,11 +2,12 @@
 
 import hashlib
 from collections import Counter
+from dataclasses import replace
 
 from nestling.aws.bucket import Bucket
-from nestling.aws.etags import list_etags
 from nestling.aws.plans import has_backbones, with_selection
-from nestling.core.dataset.rows import DataReport, Row, access_denied
+from nestling.core.dataset.edits import OVERRULED, Edit
+from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import too_small
 from nestling.core.errors import InputError
 from nestling.core.models.backbones import BackboneConfig
@@ -17,10 +18,12 @@ from nestling.core.runs.steps import ADVANCE, Failure, Transition
 from nestling.core.settings import Settings
 from nestling.core.settings.schema import ModelSettings
 from nestling.core.storage.archives import digest
-from nestling.core.storage.layout import PROMOTIONS, ProjectKeys, RunKeys, S3Uri, is_uploaded_image
+from nestling.core.storage.layout import PROMOTIONS, ProjectKeys, RunKeys, S3Uri
 from nestling.core.tasks.project import ProjectTask, announcement, require_task
 from nestling.core.tasks.task import TASKS
 from nestling.pipeline.dataset import manifests
+from nestling.pipeline.dataset.changes import changes_since_last_run
+from nestling.pipeline.dataset.current import Dataset, leaving_out, project_dataset
 from nestling.pipeline.jobs import code
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
@@ -28,6 +31,7 @@ from nestling.pipeline.train import control, policies, promotion, records, scrip
 from nestling.pipeline.train.data import Process, weights_uri
 from nestling.pipeline.train.settings_checks import check_settings
 from nestling.pipeline.train.tuning import Tune
+from nestling.pipeline.watch.captures import record_labelled_captures
 
 
 def run_step(services: Services, run: Run, caught: Failure | None) -> Transition:
@@ -74,19 +78,23 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
     backbone_key = settings.model.backbone_config.backbone_key(etag)
     script = settings.training.entry_point and scripts.freeze(bucket, run.id, settings.training)
 
-    report = DataReport()
-    rows = with_etags(services, manifests.gather(services, run, settings, report), report)
+    dataset = project_dataset(services, run.project, settings, run)
+    rows, report, edits, run.task = dataset.rows, dataset.report, _for_split(dataset.edits), dataset.task
+    run.warn(*dataset.warnings, *report.summary(only=OVERRULED))
+    run.changes = changes_since_last_run(services, run, rows)
+    record_labelled_captures(bucket, run.project, rows)
     bucket.write(keys.plan_report, report)  # Split starts from this copy, however often it is retried.
     bucket.write(keys.data_report, report)
     report.check(settings.dataset.max_bad_share)
-    _check_classes(run, rows)
+    _check_classes(run, dataset)
     settings.decision.check(
         {label for row in rows for label in row.labels}, TASKS[run.task].exclusive_classes
     )
     bucket.write_lines(keys.rows, Row, rows)
+    bucket.write_lines(keys.edits, Edit, edits)
 
     prefix = code.publish(bucket)
-    model = digest(_digest_rows(rows), _model_settings(settings), backbone_key, prefix, script, *passes)
+    model = digest(_digest_dataset(dataset), _model_settings(settings), backbone_key, prefix, script, *passes)
     plan = Plan(
         run=run.id,
         project=run.project,
@@ -100,6 +108,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
         model_fingerprint=model,
         task=run.task,
         passes=passes,
+        holds=dataset.holds,
     )
     if frozen:
         plan.live_heads, plan.live_pass = frozen.live_heads, frozen.live_pass
@@ -151,39 +160,27 @@ def _weights_etag(services: Services, model: ModelSettings) -> str:
     return etag
 
 
-def with_etags(services: Services, rows: list[Row], report: DataReport) -> list[Row]:
-    listing = list_etags(services.clients, (row.uri for row in rows))
-    report.images = len(rows)
-    for row in rows:
-        row.etag = listing.etags.get(row.uri, "")
-    absent = ((row, S3Uri.parse(row.uri).bucket) for row in rows if not row.etag)
-    report.add(
-        row.problem("denied", access_denied(bucket))
-        if bucket in listing.denied_buckets
-        else row.problem("missing", _why_missing(row))
-        for row, bucket in absent
-    )
-    return [row for row in rows if row.etag]
+def _for_split(edits: list[Edit]) -> list[Edit]:
+    """Split finds copies by their hashes, so it needs no image's name."""
+    return [replace(edit, uri="") for edit in edits if edit.sha256]
 
 
-def _why_missing(row: Row) -> str:
-    if is_uploaded_image(row.uri):
-        return "it was not uploaded, or has been deleted. Mend the file or the line, then use `nestling run`."
-    return "there is no such image. Upload it, or remove the line."
-
-
-def _check_classes(run: Run, rows: list[Row]) -> None:
-    counts = Counter(label for row in rows for label in row.labels)
+def _check_classes(run: Run, dataset: Dataset) -> None:
+    counts = Counter(label for row in dataset.rows for label in row.labels)
     small = too_small(counts)
     if len(counts) - len(small) < 2:
         found = " ".join(small[:10]) or TASKS[run.task].explain_too_few(list(counts))
+        found = leaving_out(dataset.guesses) if dataset.guesses else found
         raise InputError(f"{run.manifest.name}: a classifier needs two classes with enough images. {found}")
 
 
-def _digest_rows(rows: list[Row]) -> str:
-    """Where a row stands in the manifest does not matter."""
-    hashed = hashlib.sha256()
-    for row in sorted(rows, key=lambda row: row.uri):
+def _digest_dataset(dataset: Dataset) -> str:
+    """Where a row stands in the manifest does not matter, nor who made an edit and when."""
+    hashed = hashlib.sha256(b"held" if dataset.holds else b"")
+    # The rows do not show an edit that only Split will apply, to a copy that has another ETag.
+    changing = (edit for edit in dataset.edits if edit.kind != "confirm" or edit.was != (edit.labels,))
+    hashed.update(repr(sorted((e.sha256, e.kind, e.labels, e.was) for e in changing if e.sha256)).encode())
+    for row in sorted(dataset.rows, key=lambda row: row.uri):
         fields = (row.uri, row.etag, row.label, row.tags, row.group, row.split, row.confirmed)
         hashed.update(repr(fields).encode())
         if row.columns:  # They make the verdict's slices.

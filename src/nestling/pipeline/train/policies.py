@@ -7,6 +7,7 @@ run, whose dataset and model Plan takes over. So nothing is trained, whatever ha
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+from nestling.core.dataset.rows import Changes
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import ConflictError, InputError
 from nestling.core.runs.run import MODEL_METADATA, Plan, Run, Upload
@@ -90,7 +91,7 @@ def make_plan(services: Services, run: Run, named: str) -> Plan:
         "code": code.publish(bucket),
         "fingerprint": fingerprint(earlier.model_fingerprint, settings),
     }
-    plan, run.task = earlier.model_copy(update=own), source.task
+    plan, run.task, run.changes = earlier.model_copy(update=own), source.task, Changes(since=source.id)
     bucket.write(keys.plan, plan)
     return plan
 

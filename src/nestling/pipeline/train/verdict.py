@@ -26,6 +26,7 @@ def gate(services: Services, run: Run, caught: Failure | None) -> Transition:
     verdict = judge(evaluation, records.plan_of(services, run).settings.gate)
     if evaluation.comparison is None and (hold := _uncompared(history)):
         verdict = replace(verdict, holds=(hold, *verdict.holds))
+    verdict = replace(verdict, holds=(*verdict.holds, *records.plan_of(services, run).holds))
     run.reasons, run.held = verdict.reasons, list(verdict.holds)
     run.inconclusive = verdict.inconclusive
     run.slices = evaluation.evidence.slices if evaluation.evidence else []

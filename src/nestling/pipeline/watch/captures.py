@@ -4,7 +4,7 @@ This is done here and not by a rule of the bucket, so that it holds on a laptop 
 """
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from nestling.aws.bucket import Bucket
@@ -129,3 +129,13 @@ def record_labels(bucket: Bucket, project: str, labels: dict[str, list[str]]) ->
             lambda stored: stored.labels.update(labels),
             SuggestionLabels,
         )
+
+
+def forget_labels(bucket: Bucket, project: str, uris: Collection[str]) -> None:
+    """The images may then be suggested again."""
+
+    def forget(stored: SuggestionLabels) -> None:
+        stored.labels = {uri: labels for uri, labels in stored.labels.items() if uri not in uris}
+
+    if uris:
+        bucket.update(layout.given(project), SuggestionLabels, forget, SuggestionLabels)

@@ -2,23 +2,27 @@
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from pydantic import BaseModel, ConfigDict
 
 from nestling.aws.bucket import Bucket
+from nestling.aws.etags import list_etags
 from nestling.core.dataset.examples import Example
+from nestling.core.dataset.rows import Row
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.gate.statistics import Estimate
 from nestling.core.labels.classes import checked_name
 from nestling.core.labels.reading import LIMITS, UnusableRowError
 from nestling.core.runs.run import Plan, Upload
-from nestling.core.settings import merge
 from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.labels import LABEL_RULES
 from nestling.core.traffic import keys as layout
 from nestling.core.traffic.documents import SuggestionList
 from nestling.core.traffic.keys import SuggestionKeys
-from nestling.pipeline.dataset.submit import upload_manifest
+from nestling.pipeline.dataset import corrections
+from nestling.pipeline.dataset.current import QUEUE
+from nestling.pipeline.services import Services
 from nestling.pipeline.watch.captures import record_labels
 
 MOST_LISTS = 50
@@ -56,8 +60,9 @@ def newest(bucket: Bucket, project: str) -> list[SuggestionList]:
         return list(pool.map(lambda each: bucket.read(each["Key"], SuggestionList), stored[:MOST_LISTS]))
 
 
-def save(bucket: Bucket, project: str, id: str, labels: Sequence[SuggestedImageLabel]) -> Upload:
-    """Upload the manifest of a cumulative run, with the overrides of the version that chose the images."""
+def save(services: Services, project: str, id: str, labels: Sequence[SuggestedImageLabel], by: str) -> Upload:
+    """Add the images to the dataset as edits, and start a run with the suggesting version's overrides."""
+    bucket = services.bucket
     suggestions = read(bucket, project, id)
     images, examples = {image.uri: image for image in suggestions.images}, dict[str, Example]()
     for line, label in enumerate(labels, start=1):
@@ -67,11 +72,24 @@ def save(bucket: Bucket, project: str, id: str, labels: Sequence[SuggestedImageL
             raise InputError(f"{label.uri} is labelled twice. Give each image once.")
         example = Example(label.uri, "", line, split=images[label.uri].split)
         examples[label.uri] = LABEL_RULES[suggestions.task].labelled(example, _names(label))
-    overrides = bucket.read(RunKeys(suggestions.run).plan, Plan).overrides
-    overrides = merge(overrides, {"dataset": {"mode": "cumulative", "drop": []}})
-    upload = upload_manifest(bucket, project, f"suggestions-{id}", examples.values(), overrides)
+    rows = [Row.of(example, QUEUE) for example in examples.values()]
+    # The images of a folder or a prefix have the ETags that they had when they were chosen.
+    chosen = bucket.read_lines(SuggestionKeys(project, id).rows, Row)
+    etags = {row.uri: row.etag for row in chosen if row.uri in examples}
+    etags |= list_etags(services.clients, examples.keys() - etags.keys()).etags
+    for row in rows:
+        if not (etag := etags.get(row.uri)):
+            raise InputError(f"{row.uri} has been deleted since it was suggested. Leave it out.")
+        row.etag = etag
+    edits = corrections.edits_of(
+        services, services.runs.get(suggestions.run), [(r, r.labels) for r in rows], by
+    )
+    added = [replace(e, kind="label", adds=True, split=row.split) for e, row in zip(edits, rows, strict=True)]
+    corrections.record(services, project, added)
     record_labels(bucket, project, {uri: list(example.labels) for uri, example in examples.items()})
-    return upload
+    return corrections.train_again(
+        services, project, bucket.read(RunKeys(suggestions.run).plan, Plan).overrides
+    )
 
 
 def live_accuracy(lists: Iterable[SuggestionList], labels: dict[str, list[str]]) -> list[LiveAccuracy]:

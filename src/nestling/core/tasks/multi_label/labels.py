@@ -38,7 +38,7 @@ class TagLabelRules(LabelRules):
             return []
         return [f"Every image in {manifest} has exactly one tag. Each is taken to lack all the other tags."]
 
-    def new_class_warnings(self, manifest: str, new: Collection[str], older_images: int) -> list[str]:
+    def new_class_doubts(self, manifest: str, new: Collection[str], older_images: int) -> list[str]:
         return [
             f"{manifest} is the first to use {quote_names(sorted(new))}, so the {older_images:,} images from "
             "earlier manifests are taken to lack those tags. List again any that should have them."
