@@ -51,7 +51,9 @@ def test_fine_tuning_learns_what_the_frozen_backbone_cannot_see(healthy, channel
     answers = classifier.predict(images.pixels(row, Preprocessing()) for row in range(len(images)))
     assert np.mean(answers.labels == images.labels) == history.validation.accuracy
     assert answers.unknown.mean() <= 0.02
-    assert HeldOutAnswers.read(healthy.model).probabilities == pytest.approx(answers.probabilities, abs=1e-4)
+    assert HeldOutAnswers.read(healthy.model).probabilities == pytest.approx(
+        answers.balanced_probabilities, abs=1e-4
+    )
     card = classifier.card
     assert (card.backbone_key, card.calibration.temperature) == (None, history.temperature)
     assert card.calibration.unknown_threshold is not None
