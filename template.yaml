@@ -822,7 +822,7 @@ Resources:
                   - !Sub ${Bucket.Arn}/images/*/captured-*
                   - !Sub ${Bucket.Arn}/mlflow/*
                   - !Sub ${Bucket.Arn}/projects/*/hashes.json
-                  - !Sub ${Bucket.Arn}/projects/*/splits.ledger
+                  - !Sub ${Bucket.Arn}/projects/*/splits*.ledger
                   - !Sub ${Bucket.Arn}/releases/*
                   - !Sub ${Bucket.Arn}/runs/*
                   - !Sub ${Bucket.Arn}/suggestions/*/output/*

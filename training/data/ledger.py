@@ -11,7 +11,7 @@ from nestling.analysis.splits.ledger import IMAGE, MEMBER, Ledger, group_key
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import SPLITS, DatasetRow
 from nestling.core.errors import InputError, NotFoundError
-from nestling.core.runs.run import RememberedRun
+from nestling.core.runs.run import Plan, RememberedRun
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import ProjectKeys, RunKeys
 from nestling.core.storage.names import is_run
@@ -20,12 +20,16 @@ from training.context import JobContext
 _UNREADABLE = (NotFoundError, DamagedError, ValidationError)
 
 
+def ledger_key(job: JobContext) -> str:
+    return ProjectKeys(job.plan.project).ledger_of(job.plan.split_round)
+
+
 def open_ledger(job: JobContext, stored: bytes | None) -> tuple[Ledger, list[str]]:
     """The ledger, and warnings if it had to be restored or rebuilt, in which case the caller stores it."""
     if stored is not None:
         with suppress(DamagedError):
             return Ledger.from_bytes(stored), []
-    key = ProjectKeys(job.plan.project).ledger
+    key = ledger_key(job)
     earlier, past = _last_readable(job, key), _PastSplits(job)
     ledger = past.added_to(earlier or Ledger.empty())
     lead = f"The split ledger, {job.bucket.uri(key)}, was missing or damaged."
@@ -51,7 +55,7 @@ def _last_readable(job: JobContext, key: str) -> Ledger | None:
 
 
 class _PastSplits:
-    """The split and the groups of each image in the datasets of the project's runs."""
+    """The split and the groups of each image in the datasets of the runs that share this ledger."""
 
     def __init__(self, job: JobContext) -> None:
         self._job = job
@@ -59,7 +63,7 @@ class _PastSplits:
         self._groups: dict[str, set[int]] = defaultdict(set)
         self.lost: list[str] = []
         """The runs that made a dataset which can no longer be read."""
-        for run in sorted(self._runs()):
+        for run in filter(self._shares_ledger, sorted(self._runs())):
             try:
                 self._read(RunKeys(run))
             except _UNREADABLE:
@@ -98,6 +102,13 @@ class _PastSplits:
             with suppress(*_UNREADABLE):
                 runs.add(bucket.read(key, RememberedRun).run)
         return {run for run in runs if not bucket.head(RunKeys(run).origin)}  # Promoted ones split nothing.
+
+    def _shares_ledger(self, run: str) -> bool:
+        """Once a project has been split afresh, the splits of the runs before that must stay forgotten."""
+        if ours := self._job.plan.split_round:
+            with suppress(*_UNREADABLE):
+                return self._job.bucket.read(RunKeys(run).plan, Plan).split_round == ours
+        return not ours
 
     def _read(self, keys: RunKeys) -> None:
         bucket, groups = self._job.bucket, {}

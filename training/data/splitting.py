@@ -13,12 +13,11 @@ from nestling.aws.image_cache import StoredImage
 from nestling.core.dataset.rows import DataReport, Problem, Row
 from nestling.core.dataset.splits import DatasetRow, SplitName
 from nestling.core.errors import NestlingError
-from nestling.core.storage.layout import ProjectKeys
 from nestling.core.tasks.split_rules import SPLIT_RULES
 from nestling.serving.outputs import EMBEDDING, FEATURES
 from training.context import JobContext, say
 from training.data.edits import with_edits
-from training.data.ledger import open_ledger
+from training.data.ledger import ledger_key, open_ledger
 from training.data.shards import gather_embeddings
 
 
@@ -125,6 +124,6 @@ def _commit(job: JobContext, readable: Sequence[_Readable], report: DataReport) 
         assignment = assign(rows, ledger, job.plan.settings.split, SPLIT_RULES[job.plan.task], edges)
         return assignment.ledger.to_bytes() if assignment.changed or report.warnings else None
 
-    job.bucket.swap(ProjectKeys(job.plan.project).ledger, extend)
+    job.bucket.swap(ledger_key(job), extend)
     assert assignment is not None
     return assignment

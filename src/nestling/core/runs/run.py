@@ -225,6 +225,8 @@ class Plan(Document):
     """The backbone configurations that Select compares, by their keys. Empty if there is no choice."""
     live_pass: BackboneConfig | None = None
     """The live version's configuration, if it had the same preference."""
+    split_round: int = 0
+    """How many times the project had been split afresh, which names the run's ledger."""
     holds: list[str] = Field(default_factory=list)
     """What Plan found in the dataset that needs a person to approve the model."""
     promoted: bool = False

@@ -118,6 +118,14 @@ class ProjectKeys:
     def receipt(self, erasure: str) -> str:
         return f"{self.erasures}{erasure}.json"
 
+    def ledger_of(self, split_round: int) -> str:
+        """Each `nestling resplit` starts another ledger, so that nothing can restore the splits before it."""
+        return f"{PROJECTS}{self.project}/splits-{split_round}.ledger" if split_round else self.ledger
+
+    @property
+    def resplits(self) -> str:
+        return f"{PROJECTS}{self.project}/resplits.json"
+
     @property
     def results(self) -> str:
         return f"{PROJECTS}{self.project}/results/"

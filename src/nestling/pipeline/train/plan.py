@@ -21,7 +21,7 @@ from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import PROMOTIONS, ProjectKeys, RunKeys, S3Uri
 from nestling.core.tasks.project import ProjectTask, announcement, require_task
 from nestling.core.tasks.task import TASKS
-from nestling.pipeline.dataset import manifests
+from nestling.pipeline.dataset import manifests, resplits
 from nestling.pipeline.dataset.changes import changes_since_last_run
 from nestling.pipeline.dataset.current import Dataset, leaving_out, project_dataset
 from nestling.pipeline.jobs import code
@@ -93,8 +93,16 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
     bucket.write_lines(keys.rows, Row, rows)
     bucket.write_lines(keys.edits, Edit, edits)
 
-    prefix = code.publish(bucket)
-    model = digest(_digest_dataset(dataset), _model_settings(settings), backbone_key, prefix, script, *passes)
+    prefix, split_round = code.publish(bucket), resplits.split_round(bucket, run.project)
+    model = digest(
+        _digest_dataset(dataset),
+        _model_settings(settings),
+        backbone_key,
+        prefix,
+        script,
+        split_round,
+        *passes,
+    )
     plan = Plan(
         run=run.id,
         project=run.project,
@@ -108,6 +116,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
         model_fingerprint=model,
         task=run.task,
         passes=passes,
+        split_round=split_round,
         holds=dataset.holds,
     )
     if frozen:

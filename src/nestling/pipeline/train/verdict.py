@@ -24,7 +24,7 @@ def gate(services: Services, run: Run, caught: Failure | None) -> Transition:
         return _evaluate_again(services, run)
     evaluation = services.bucket.read(RunKeys(run.id).evaluation, TASKS[run.task].evaluation)
     verdict = judge(evaluation, records.plan_of(services, run).settings.gate)
-    if evaluation.comparison is None and (hold := _uncompared(history)):
+    if evaluation.comparison is None and (hold := _uncompared(history, evaluation)):
         verdict = replace(verdict, holds=(hold, *verdict.holds))
     verdict = replace(verdict, holds=(*verdict.holds, *records.plan_of(services, run).holds))
     run.reasons, run.held = verdict.reasons, list(verdict.holds)
@@ -48,9 +48,11 @@ def _describe_promotion(origin: Origin, evaluation: BaseEvaluation) -> str:
     )
 
 
-def _uncompared(history: History) -> str | None:
+def _uncompared(history: History, evaluation: BaseEvaluation) -> str | None:
     """Nothing shows that the candidate is as good as what it would displace, so a person must decide."""
-    if live := history.baseline():
+    if (live := history.baseline()) and evaluation.leaked_to_live:
+        which = f"{live}, which was trained on other splits: it trained on the object of every test image"
+    elif live:
         which = f"{live}, whose run or model has been deleted or damaged"
     elif history.live:
         which = f"{history.live.version}, which has been deleted from the registry"
