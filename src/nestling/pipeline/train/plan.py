@@ -24,6 +24,7 @@ from nestling.core.tasks.task import TASKS
 from nestling.pipeline.dataset import manifests, resplits
 from nestling.pipeline.dataset.changes import changes_since_last_run
 from nestling.pipeline.dataset.current import Dataset, leaving_out, project_dataset
+from nestling.pipeline.dataset.overrides import as_uploads, require_owners
 from nestling.pipeline.jobs import code
 from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
@@ -40,6 +41,8 @@ def run_step(services: Services, run: Run, caught: Failure | None) -> Transition
     step.begin()
     records.save(services, run)
     source = manifests.model_of(services, run.manifest)
+    if source and not services.bucket.head(RunKeys(run.id).plan):
+        require_owners(services.bucket, run.manifest)
     is_promotion = bool(source and source.startswith(PROMOTIONS))
     if source:
         plan, rows = (promotion if is_promotion else policies).make_plan(services, run, source), list[Row]()
@@ -68,6 +71,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
     bucket, keys = services.bucket, RunKeys(run.id)
     overrides, force = manifests.overrides(services, run.manifest)
     frozen = bucket.find(keys.plan, Plan)
+    overrides = frozen.overrides if frozen else as_uploads(bucket, run.manifest, overrides)
     settings = frozen.settings if frozen else services.projects.run_settings(run.project, overrides)
     if "endpoint" in overrides and settings.endpoint != services.projects.settings(run.project).endpoint:
         run.warn("Endpoint settings belong to the project, so this run's do nothing. Use `settings set`.")

@@ -145,7 +145,7 @@ def _registered(services: Services, run: Run, version: RegisteredVersion) -> Tra
     headline = f"Run {run.id} registered version {version.number}"
     if version.approval == "approved":
         return records.finish(services, run, "registered", "approved", f"{headline} and approved it.")
-    command = f"nestling approve {version.number} --project {run.project} --stack {services.stack.name}"
+    command = f"nestling approve {version.number} --project {run.project}{services.stack.option}"
     return records.finish(
         services, run, "registered", "awaiting approval", f"{headline}. To release it: {command}"
     )
