@@ -1,11 +1,12 @@
 """Split constraints: which images must share a split, and which are left out to prevent data leakage.
 
-Declared groups and near duplicates are must-link constraints. The similarity graph's edges are weaker, and
-yield to declared groups and to the cap on a family's size. The ledger outranks both: its images never move.
+Declared groups are must-link constraints. So are near duplicates, unless their groups or their labels differ,
+or they would swallow a class. The similarity graph's edges are weaker, and yield to the cap on a family's
+size too. The ledger outranks them all: its images never move.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -24,6 +25,8 @@ from nestling.core.tasks.split_rules import SplitRules
 _MAX_DISTANCE_ACROSS_SPLITS = 0.6
 # Once such clear edges reach this share of the test split, it is known to leak, and every edge is used.
 _LEAKY_SHARE = 0.1
+# So many near duplicates, if they are over this share of a class, are more likely a steady camera's.
+_CROWD_IMAGES, _CROWD_SHARE = 5, 0.9
 
 FindingKind = Literal[
     "duplicate",
@@ -102,6 +105,13 @@ class ImageIndex:
     def sha256(self, image: int) -> bytes:
         return bytes(self.table["sha256"][image].tobytes())
 
+    def labels_differ(self, first: int, second: int) -> bool:
+        """Whether both are in this run, with labels that conflict and have no class in common."""
+        if first not in self.present or second not in self.present:
+            return False
+        ours, theirs = self.example(first).labels, self.example(second).labels
+        return self.rules.conflict(ours, theirs) and set(ours).isdisjoint(theirs)
+
     def is_new(self, image: int) -> bool:
         return image >= len(self.ledger)
 
@@ -147,6 +157,49 @@ class ImageIndex:
         )
         groups = {group_key(each.group) for each in copies.values() if each.group}
         return IndexedImage(first, copies[first], requested, tuple(sorted(groups)))
+
+
+class NearDuplicates:
+    """Sorts the pairs of near duplicates by what they mean for the split.
+
+    Under a steady camera, different parts make near duplicates. Likeness must then neither overrule what
+    people said of the images, nor put a whole class in one split, which would leave it out of the model.
+    """
+
+    def __init__(self, index: ImageIndex) -> None:
+        groups = defaultdict(set)
+        for image, group in index.memberships(index.present):
+            groups[image].add(group)
+        self.pairs: list[list[int]] = [
+            [first, second]
+            for first, second in duplicates.near_duplicates(index.table["fingerprint"]).tolist()
+            if not (first in groups and second in groups and groups[first].isdisjoint(groups[second]))
+        ]
+        """All but those whose declared groups differ."""
+        agreeing = [pair for pair in self.pairs if not index.labels_differ(*pair)]
+        crowded = self._crowded(index, agreeing)
+        self.linked = [pair for pair in agreeing if pair[0] not in crowded]
+        """Those that must share a split."""
+        self.divided = [pair for pair in agreeing if pair[0] in crowded]
+        """Those that may be parted, so that their class can fill every split."""
+
+    @staticmethod
+    def _crowded(index: ImageIndex, pairs: list[list[int]]) -> set[int]:
+        """The images of the connected sets that hold nearly all of a class, or leave it too few to split."""
+        components = duplicates.components(np.array(pairs, np.intp).reshape(-1, 2), len(index.table))
+        if np.bincount(components).max(initial=0) < _CROWD_IMAGES:
+            return set()
+        by_class: dict[str, Counter[int]] = defaultdict(Counter)
+        for image, indexed in index.present.items():
+            for name in indexed.example.labels:
+                by_class[name][int(components[image])] += 1
+        crowds = [
+            component
+            for sizes in by_class.values()
+            for component, size in sizes.most_common(len(SPLITS))
+            if size >= _CROWD_IMAGES and (len(sizes) < len(SPLITS) or size > _CROWD_SHARE * sizes.total())
+        ]
+        return set(np.flatnonzero(np.isin(components, crowds)).tolist())
 
 
 class MustLinkGraph:
@@ -256,6 +309,7 @@ class FamilyConstraints:
         """For each image that the similarity graph joined to others, the closest of them."""
         self._index, included = index, must_link.included
         self._over_cap: dict[str, Edge] = {}
+        self._divided: list[list[int]] = []
         self._families = Families(
             [index.example(image).labels if image in included else () for image in range(len(index.table))]
         )
@@ -288,22 +342,54 @@ class FamilyConstraints:
         """From the hash of the family's oldest image, so it lasts from run to run. It fits a double."""
         return int.from_bytes(self._index.sha256(self._families.find(image))[:6])
 
+    def report_leaking_classes(self, splits: Mapping[int, SplitName], divided: list[list[int]]) -> None:
+        """Reports each class most of whose test images were parted from relatives in the other splits.
+
+        `divided` are the near duplicates that were not kept together.
+        """
+        if not (divided := [*divided, *self._divided]):
+            return
+        pairs = np.array([*divided, *([image, self._families.find(image)] for image in splits)])
+        objects = duplicates.components(pairs, len(self._index.table)).tolist()
+        trained: dict[tuple[str, int], int] = {}
+        tested = defaultdict(list)
+        for image, split in sorted(splits.items()):
+            for name in self._index.example(image).labels:
+                if split == "test":
+                    tested[name].append(image)
+                else:
+                    trained[name, objects[image]] = image
+        for name, images in sorted(tested.items()):
+            leaked = [image for image in images if (name, objects[image]) in trained]
+            if len(leaked) >= len(images) / 2:
+                message = (
+                    f"Class {name!r} seems to show too few objects to test on new ones: {len(leaked):,} of "
+                    f"its {len(images):,} test images, such as this, have a relative outside the test. Add "
+                    "images of other objects or, if these do show different ones, say so in labels.group."
+                )
+                self._index.report(leaked[0], "flatters_test", message, trained[name, objects[leaked[0]]])
+
     def _leaks(self, test: list[int]) -> dict[int, SplitName]:
         """The test images whose family reaches into another split, each with that split."""
         splits = {image: self._family_splits[self._families.find(image)] for image in test}
         return {image: split for image, split in splits.items() if split != "test"}
 
     def _merge(self, graph: list[Edge], max_distance_across_splits: float) -> None:
-        families = self._families
+        index, families = self._index, self._families
         for edge in graph:
             ends = {families.find(edge.first), families.find(edge.second)}
             splits = {self._family_splits[family] for family in ends if family in self._family_splits}
             if len(ends) == 1 or families.cannot_link(edge.first, edge.second):
                 continue
-            if len(splits) > 1 and edge.distance > max_distance_across_splits:
+            # Look-alikes with different labels may share a split, but none is moved or left out for that.
+            is_placed = len(splits) > 1 or any(index.present[image].requested for image in edge[:2])
+            if is_placed and index.labels_differ(edge.first, edge.second):
                 continue
             if name := families.class_over_cap(edge.first, edge.second):
                 self._over_cap.setdefault(name, edge)
+                self._divided.append([edge.first, edge.second])
+                continue
+            if len(splits) > 1 and edge.distance > max_distance_across_splits:
                 continue
             families.union(edge.first, edge.second)
             if splits:
@@ -311,7 +397,7 @@ class FamilyConstraints:
             self.relative_of.setdefault(edge.first, edge.second)
             self.relative_of.setdefault(edge.second, edge.first)
             message = "This image seems to show the same object as another, so they count as one family."
-            self._index.report(edge.second, "relative", message, edge.first)
+            index.report(edge.second, "relative", message, edge.first)
 
     def _report_over_cap(self) -> None:
         for name, edge in self._over_cap.items():

@@ -39,6 +39,8 @@ _MIN_SIMILARITY = 0.5
 # The largest thumbnail residual of a near duplicate, from the most lenient level to the strictest.
 _MAX_RESIDUALS = np.array([0.25, 0.045, 0.02, 0.01])
 _MAX_COMPONENT = 50
+# Of a thumbnail's 255 levels, which span its own contrast.
+_MAX_COPY_LEVELS = 2
 # The similarity of unrelated images has a standard deviation of 1/32, so chance rarely reaches this.
 _LOOK_ALIKE_SIMILARITY, _LOOK_ALIKE_SAMPLE = 0.1, 1024
 _CURVE_TERMS, _MIN_CELLS = 5, 32
@@ -82,10 +84,21 @@ def near_duplicates(fingerprints: Fingerprints) -> Indices:
     while True:
         matches = pairs[residuals <= _MAX_RESIDUALS[strictness[pairs].max(axis=1)]]
         # A long chain of matches is a run of look-alikes, which would drag a whole class into one split.
-        chained = _component_sizes(matches, len(hashes)) > _MAX_COMPONENT
+        component = components(matches, len(hashes))
+        chained = np.bincount(component)[component] > _MAX_COMPONENT
         if not (tighten := chained & (strictness < len(_MAX_RESIDUALS) - 1)).any():
             return np.asarray(not_blank[matches])
         strictness += tighten
+
+
+def copies(fingerprints: Fingerprints) -> Indices:
+    """The near duplicates that differ nowhere by more than saving a file again would make them.
+
+    A small mark on a known part leaves a near duplicate, but changes the thumbnail's cells around it.
+    """
+    pairs = near_duplicates(fingerprints)
+    first, second = (fingerprints[rows, _THUMBNAIL].astype(np.int16) for rows in pairs.T)
+    return np.asarray(pairs[np.abs(first - second).max(axis=1) <= _MAX_COPY_LEVELS])
 
 
 def _has_look_alikes(hashes: Hashes, rows: Indices) -> Mask:
@@ -99,10 +112,10 @@ def _has_look_alikes(hashes: Hashes, rows: Indices) -> Mask:
     return result
 
 
-def _component_sizes(pairs: Indices, count: int) -> Indices:
+def components(pairs: Indices, count: int) -> Indices:
+    """The number of each row's connected component. `pairs` has shape (pairs, 2)."""
     graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
-    _, component = connected_components(graph, directed=False)
-    return np.asarray(np.bincount(component)[component])
+    return np.asarray(connected_components(graph, directed=False)[1])
 
 
 def _candidate_pairs(hashes: Hashes) -> Indices:
