@@ -36,6 +36,15 @@ def test_a_class_that_collapses_is_declined_by_name_though_the_whole_is_no_worse
     )
 
 
+def test_one_of_twenty_small_classes_can_be_clearly_worse():
+    steady = {(name, name, name): 9 for name in "bcdefghijklmnopqrst"}
+    traded = {("b", "c", "b"): 2, ("c", "c", "b"): 4, ("d", "d", "b"): 3}
+    fallen = {("a", "a", "a"): 3, ("a", "b", "a"): 6}
+    assert (
+        "for 'a' (33.3% against" in verdict(steady | traded | fallen, live="abcdefghijklmnopqrst").reasons[0]
+    )
+
+
 def test_a_small_loss_in_a_large_class_is_no_objection_if_another_gains():
     answers = {("a", "a", "a"): 980, ("a", "b", "a"): 20, ("b", "b", "b"): 80, ("b", "b", "a"): 20}
     assert verdict(answers, live="ab").passed

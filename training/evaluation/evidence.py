@@ -36,7 +36,8 @@ def gather_evidence(
     scores, uris = pooled.evaluation(), {row.uri for row in pooled.rows}
     sizes: Counter[str] = Counter()
     columns: dict[str, Columns] = {}
-    for row in job.bucket.read_lines(job.keys.rows, Row):
+    # A promoted model brings no manifest's rows.
+    for row in () if job.plan.promoted else job.bucket.read_lines(job.keys.rows, Row):
         sizes.update(row.labels)
         if row.uri in uris:
             columns[row.uri] = row.columns

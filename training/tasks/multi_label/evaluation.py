@@ -115,13 +115,18 @@ def _score(
 
 def _f1_change(predictions: Sequence[TagPrediction], truth: Mask, new: Mask, old: Mask) -> ClassChange:
     """For one tag. Its misses and its false alarms are tested apart, so that neither hides the other."""
-    gains, p_values = (new == truth).astype(int) - (old == truth), []
+    gains, sides = (new == truth).astype(int) - (old == truth), []
     for side in (truth, ~truth):
-        changed = np.flatnonzero(side & (new != old)).tolist()
-        families = (predictions[row].family for row in changed)
-        p_values.append(mcnemar_exact(*net_changes(gains[changed].tolist(), families)))
+        rows = np.flatnonzero(side & (new != old)).tolist()
+        sides.append(net_changes(gains[rows].tolist(), (predictions[row].family for row in rows)))
     ours, theirs = (2 * (each & truth).sum() / (each.sum() + truth.sum()) for each in (new, old))
-    return ClassChange(images=truth.sum(), candidate=ours, other=theirs, p_worse=min(2 * min(p_values), 1))
+    return ClassChange(
+        images=truth.sum(),
+        candidate=ours,
+        other=theirs,
+        changed=max(map(sum, sides)),
+        p_worse=min(2 * min(mcnemar_exact(*changes) for changes in sides), 1),
+    )
 
 
 def _permutation_test(predictions: Sequence[TagPrediction], truth: Mask, new: Mask, old: Mask) -> PairedTest:

@@ -16,6 +16,8 @@ class ClassChange(BaseModel):
     images: int
     candidate: float
     other: float
+    changed: int
+    """How many families got better or worse."""
     p_worse: float
     """From an exact McNemar test over families, before any correction."""
 

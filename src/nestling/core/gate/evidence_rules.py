@@ -1,14 +1,14 @@
 """The gate's rules on each class, on all the held-out answers, and on how the dataset was split.
 
-A rule that is applied to every class has Bonferroni's correction, so that chance breaks it no more often
-among twenty small classes than among two.
+A rule that is applied to every class is corrected for multiple comparisons, so that chance breaks it no more
+often among twenty small classes than among two.
 """
 
 from collections.abc import Iterator, Mapping
 
 from nestling.core.gate.evidence import ClassChange, ClassRecall, GateEvidence, PooledScores, Slice
 from nestling.core.gate.rules import GateCheck, meets
-from nestling.core.gate.statistics import SIGNIFICANCE, Estimate
+from nestling.core.gate.statistics import SIGNIFICANCE, Estimate, tarone_level
 from nestling.core.settings.schema import GateSettings
 from nestling.core.wording import join_few, quote_names
 
@@ -51,11 +51,11 @@ def check_class_changes(
     changes: Mapping[str, ClassChange], measure: str, live: int, settings: GateSettings
 ) -> Iterator[GateCheck]:
     """Declines a class whose loss is both over `gate.max_loss` and significant."""
+    level = tarone_level([each.changed for each in changes.values()])
     worse = [
         f"{name!r} ({each.candidate:.1%} against {each.other:.1%} on {each.images:,} test images)"
         for name, each in sorted(changes.items(), key=lambda item: item[1].p_worse)
-        if round(each.other - each.candidate, 9) > settings.max_loss
-        and each.p_worse <= SIGNIFICANCE / len(changes)
+        if round(each.other - each.candidate, 9) > settings.max_loss and each.p_worse <= level
     ]
     if worse:
         yield GateCheck(

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from statistics import NormalDist
 from typing import Literal, Self
 
@@ -67,6 +67,18 @@ def mcnemar_exact(broken: int, fixed: int) -> float:
         tail += ways
         ways = ways * (changed - count) // (count + 1)
     return tail / (1 << changed)
+
+
+def tarone_level(changed: Sequence[int]) -> float:
+    """The significance level for each of several exact McNemar tests, given their numbers of changes.
+
+    Tarone's correction is Bonferroni's, without the tests that have too few changes ever to be significant.
+    It counts at least three tests, if there are so many, since retraining always moves some class a little.
+    """
+    tests = min(len(changed), 3) or 1
+    while sum(0.5**count <= SIGNIFICANCE / tests for count in changed) > tests:
+        tests += 1
+    return SIGNIFICANCE / tests
 
 
 def largest_plausible_loss(broken: float, fixed: float, images: float) -> float:

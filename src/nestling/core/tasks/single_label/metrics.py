@@ -200,6 +200,7 @@ def _recall_change(of_one_class: Sequence[MulticlassPrediction]) -> ClassChange:
         images=len(of_one_class),
         candidate=fmean(p.predicted == p.label for p in of_one_class),
         other=fmean(p.live_predicted == p.label for p in of_one_class),
+        changed=sum(changes),
         p_worse=mcnemar_exact(*changes),
     )
 
