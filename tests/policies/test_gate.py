@@ -55,7 +55,7 @@ def test_a_less_accurate_model_that_costs_less_passes_and_is_not_held():
     assert (
         judge(priced(counts), GateSettings(min_accuracy=0.99))
         .reasons[0]
-        .startswith("Without the costs, accuracy")
+        .startswith("The gate declined it. Without the costs, accuracy")
     )
 
 
@@ -67,7 +67,7 @@ def test_a_more_accurate_model_that_costs_more_is_declined():
         ("bad", "ok", "bad"): 10,
     }
     (reason,) = judge(priced(counts), NO_FLOOR).reasons
-    assert reason.startswith("It costs more than live version 3: 0.5 an image against 0.02")
+    assert "It costs more than live version 3: 0.5 an image against 0.02" in reason
     # If the ten misses are photos of one tile, they prove nothing, and a person decides.
     verdict = judge(priced(counts, shots=10), NO_FLOOR)
     assert verdict.passed
@@ -84,7 +84,7 @@ def test_a_constant_answer_that_costs_less_on_either_set_declines_it():
     assert "one more mistake that costs 50 would reverse that" in judge(lucky, NO_FLOOR).doubt
     lucky.policy.held_out = dear.policy.test
     (reason,) = judge(lucky, NO_FLOOR).reasons
-    assert reason.startswith("On 100 held-out images")
+    assert "On 100 held-out images" in reason
 
 
 def test_a_class_that_the_live_version_lacks_is_left_out_of_the_comparison():

@@ -61,11 +61,11 @@ def test_the_same_file_counts_once_and_is_left_out_if_its_labels_conflict(pets):
     assert [at for at, split in enumerate(result.splits) if split is None] == [1, 40, 41]
 
 
-def test_near_duplicates_with_conflicting_labels_stay_together_and_are_reported(pets):
+def test_near_duplicates_with_conflicting_labels_are_both_used_and_reported(pets):
     result = run([*pets, row("copy", "dog", picture=0)])
     [(one, kind, other)] = findings(result)
     assert (kind, {one, other}) == ("conflicting_labels", {0, 40})
-    assert result.splits[0] == result.splits[40] is not None
+    assert None not in result.splits
 
 
 def test_new_images_follow_relatives_that_are_absent(pets):

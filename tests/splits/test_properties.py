@@ -9,7 +9,7 @@ from tests.splits.made_up import row, run
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
-# Files 0 to 39 show pictures 0 to 24, so some are near duplicates.
+# Files 0 to 39 show pictures 0 to 24, so some are near duplicates, which may differ in label or group.
 ROWS = st.lists(
     st.tuples(
         st.integers(0, 39),
@@ -40,22 +40,25 @@ def used(rows, result):
 def test_no_history_of_runs_moves_an_image_or_lets_relatives_straddle(history):
     # The plain images come first, so that every later run has two classes to train.
     before = run(rows_of([]))
-    ever = defaultdict(set)
+    ever, grouped = defaultdict(set), set()
     for seed, drawn in enumerate(history):
         rows = rows_of(drawn)
         result = run(rows, before, seed=seed)
         assert result.changed == (result.ledger.to_bytes() != before.ledger.to_bytes())
         before = result
         reported = {finding.row for finding in result.findings}
-        groups, classes = defaultdict(set), defaultdict(set)
+        groups, classes, pictures = defaultdict(set), defaultdict(set), defaultdict(set)
+        grouped |= {each.sha256 for each in rows if each.example.group}
         for at, (each, split) in enumerate(zip(rows, result.splits, strict=True)):
             assert split or at in reported
             assert each.example.confirmed or split != "test"
             if split:
-                ever[each.fingerprint].add(split)
+                ever[each.sha256].add(split)
+                if each.sha256 not in grouped:
+                    pictures[each.fingerprint, each.example.label].add(split)
                 groups[each.example.group or at].add(split)
                 classes[each.example.label].add(split)
-        assert all(len(splits) == 1 for splits in [*ever.values(), *groups.values()])
+        assert all(len(splits) == 1 for splits in [*ever.values(), *groups.values(), *pictures.values()])
         assert all(splits == set(SPLITS) for splits in classes.values())
         assert len(used(rows, result)) == sum(map(bool, result.splits))
 

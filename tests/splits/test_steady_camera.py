@@ -90,7 +90,9 @@ def test_one_video_for_each_class_is_known_to_leak_in_every_run(videos):
                 vectors[rows[-1].sha256] = frame = frame + 0.1 * normal(label, video, number)
     edges = similarity_edges(rows, lambda hashes: np.array([vectors[each] for each in hashes]))
     first = run(rows, None, edges)
-    assert leaking(rows, first) == leaking(rows, run(rows, first, edges)) == (["a", "b"] if videos == 1 else [])
+    assert (
+        leaking(rows, first) == leaking(rows, run(rows, first, edges)) == (["a", "b"] if videos == 1 else [])
+    )
 
 
 def test_a_spot_on_a_known_image_makes_a_near_duplicate_but_no_copy():

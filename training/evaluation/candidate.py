@@ -19,6 +19,7 @@ from nestling.serving.card import ModelError
 from nestling.serving.engines import ORIGINAL_FILE
 from training.context import JobContext, say
 from training.evaluation.baselines import BaselineComparison
+from training.evaluation.evidence import gather_evidence
 from training.evaluation.predictor import CachedPredictor, fetch_images
 from training.evaluation.promotion import unseen_test_images
 from training.evaluation.scoring import AnsweredImages
@@ -62,6 +63,7 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
         inputs={"image": [1, 3, size, size]},
         **baselines.compare(images, predictions),
     )
+    evaluation.evidence = gather_evidence(job, images, fitter, size)
     live = evaluation.comparison.version if evaluation.comparison else None
     if live:
         evaluation.dropped_policy = dropped_settings(answers, baselines.answers[live]) or None

@@ -182,7 +182,7 @@ def _require_images(readable: int, offered: int) -> None:
 
 
 def _labelled_and_repeated(job: JobContext, pool: UnlabelledPool) -> tuple[Mask, Mask]:
-    """Which images duplicate one that is labelled already, and which an earlier one of the pool."""
+    """Which images are copies of one that is labelled already, and which of an earlier one of the pool."""
     ledger, _ = open_ledger(job, job.bucket.get(ProjectKeys(job.plan.project).ledger))
     in_ledger = {each.tobytes().hex() for each in ledger.images["sha256"]}
     labelled = np.array([sha256 in in_ledger for sha256 in pool.hashes]) | _awaiting_a_run(job, pool)
@@ -191,7 +191,7 @@ def _labelled_and_repeated(job: JobContext, pool: UnlabelledPool) -> tuple[Mask,
     rest = np.flatnonzero(~repeated & ~labelled)
     fingerprints = np.frombuffer(b"".join(pool.fingerprints), np.uint8).reshape(-1, duplicates.SIZE)[rest]
     # After the subtraction, the ledger's images have negative numbers.
-    pairs = duplicates.near_duplicates(np.r_[ledger.images["fingerprint"], fingerprints]) - len(ledger)
+    pairs = duplicates.copies(np.r_[ledger.images["fingerprint"], fingerprints]) - len(ledger)
     first, second = pairs[pairs[:, 1] >= 0].T
     labelled[rest[second[first < 0]]] = True
     repeated[rest[second]] = True

@@ -18,9 +18,9 @@ from nestling.analysis.splits.constraints import (
     ImageIndex,
     IndexedImage,
     MustLinkGraph,
+    NearDuplicates,
     SplitFinding,
 )
-from nestling.analysis.splits.duplicates import near_duplicates
 from nestling.analysis.splits.ledger import Ledger
 from nestling.core.dataset.splits import SPLITS, SplitName, too_small
 from nestling.core.errors import InputError
@@ -55,9 +55,9 @@ def assign(
 ) -> Assignment:
     """Gives each row its split. It is a pure function, whose result does not depend on the order of rows."""
     index = ImageIndex(rows, ledger, rules)
-    pairs = near_duplicates(index.table["fingerprint"]).tolist()
-    _report_near_duplicates(index, pairs)
-    must_link = MustLinkGraph(index, pairs)
+    duplicates = NearDuplicates(index)
+    _report_near_duplicates(index, duplicates)
+    must_link = MustLinkGraph(index, duplicates.linked)
     families = FamilyConstraints(index, must_link, edges)
     included = (each for image, each in index.present.items() if image in must_link.included)
     requests = _SplitRequests(included, rules)
@@ -67,6 +67,7 @@ def assign(
     _drop_or_keep_leaked(index, families, splits)
     classes = _drop_small_classes(index, splits)
     _report_unmet_requests(index, families, requests, splits)
+    families.report_leaking_classes(splits, duplicates.divided)
 
     row_splits: list[SplitName | None] = [None] * len(rows)
     row_families: list[int | None] = [None] * len(rows)
@@ -305,14 +306,17 @@ def _why_too_small(name: str, size: int, missing: list[SplitName]) -> str:
     )
 
 
-def _report_near_duplicates(index: ImageIndex, pairs: list[list[int]]) -> None:
+def _report_near_duplicates(index: ImageIndex, duplicates: NearDuplicates) -> None:
     """One finding for each image at most, as a burst of n photos has far more than n pairs."""
-    agreeing: dict[int, int] = {}
-    conflicting: dict[int, int] = {}
-    for first, second in pairs:
-        if first in index.present and second in index.present:
-            conflict = index.rules.conflict(index.example(first).labels, index.example(second).labels)
-            (conflicting if conflict else agreeing)[second] = first
+    present = index.present
+    agreeing = {second: first for first, second in duplicates.linked if first in present}
+    conflicting = {
+        second: first
+        for first, second in duplicates.pairs
+        if first in present
+        and second in present
+        and index.rules.conflict(index.example(first).labels, index.example(second).labels)
+    }
     for image, other in conflicting.items():
         message = (
             f"This image is labelled {index.example(image).label!r}, and a near duplicate of it "
