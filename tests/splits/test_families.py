@@ -183,7 +183,8 @@ def test_a_doubtful_link_costs_a_test_image_only_where_the_splits_are_seen_to_le
     rows = [row(at, "ab"[at % 2]) for at in range(200)]
     old = run(rows)
     train, test = (
-        [i.sha256 for i, s in zip(rows, old.splits, strict=True) if s == n] for n in ("train", "test")
+        [i.sha256 for i, s in zip(rows[::2], old.splits[::2], strict=True) if s == n]
+        for n in ("train", "test")
     )
     edges = [(train[at], test[at], 0.2 if at < clear else 0.9) for at in range(10)]
     assert kinds(run(rows, old, edges))["left_out_of_test"] == left_out

@@ -63,7 +63,8 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
         inputs={"image": [1, 3, size, size]},
         **baselines.compare(images, predictions),
     )
-    evaluation.evidence = gather_evidence(job, images, fitter, size)
+    # What a promoted model did at its origin says nothing of this project's images.
+    evaluation.evidence = gather_evidence(job, images, None if evaluation.on_target_images else fitter, size)
     live = evaluation.comparison.version if evaluation.comparison else None
     if live:
         evaluation.dropped_policy = dropped_settings(answers, baselines.answers[live]) or None
