@@ -15,13 +15,14 @@ from nestling.core.dataset.examples import Example
 from tests.splits.made_up import edited, row, run
 from tests.splits.test_families import normal, vector
 
-SCENE = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(224, 224)), 4) * 500 + 128
+TEXTURE = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(224, 224)), 2)
+SCENE = 60 * TEXTURE + np.linspace(30, 220, 224)
 
 
 def shot(label, number):
-    """The one scene, shifted by a small fraction of a pixel, with sensor noise and any defect."""
+    """The one scene, shifted by up to a quarter of a pixel, with sensor noise and any defect."""
     chance = np.random.default_rng([len(label), number])
-    pixels = ndimage.shift(SCENE, chance.uniform(-0.04, 0.04, 2), order=1, mode="nearest")
+    pixels = ndimage.shift(SCENE, chance.uniform(-0.25, 0.25, 2), order=1, mode="nearest")
     image = Image.fromarray((pixels + chance.normal(0, 2, SCENE.shape)).clip(0, 255).astype(np.uint8))
     x, y = chance.integers(20, 170, 2).tolist()
     if label == "spot":

@@ -88,7 +88,7 @@ class TagEvaluator(Evaluator[TagPrediction]):
             class_changes={
                 tag: _f1_change(predictions, truth[:, at], new[:, at], old[:, at])
                 for at, tag in enumerate(shared)
-                if seen[at]
+                if truth[:, at].any()
             },
             test=_permutation_test(predictions, *tested) if comparable else None,
         )
