@@ -24,7 +24,7 @@ def test_the_endpoint_a_batch_evaluate_and_an_export_answer_as_the_verdict_saw(
     settings = (f"model.prefer={prefer}", f"model.backbone={backbone}", "tracking.enabled=false")
     run = laptop("run", photos, *project, *(word for each in settings for word in ("--set", each)))
     assert ("It is quantised" in run["recipe"]["summary"]) == (prefer == "speed")
-    assert "int8" not in laptop("approve", 1, *project)["compiler"]
+    assert (laptop("approve", 1, *project)["compiler"] is None) == (prefer == "speed")
 
     judged = list(bucket.read_lines(RunKeys(run["id"]).predictions, TASKS[run["task"]].prediction))
     # Each is filed under the label that it was given, so that `evaluate` must find no mistake.

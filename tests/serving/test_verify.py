@@ -1,11 +1,13 @@
 import io
 import json
 import tarfile
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 
+from nestling.serving.card import Card
 from nestling.serving.classifier import Classifier
 from nestling.serving.verify import main
 from tests.serving.models import BLUE, CLASSES, GREEN, RED, colour_graph, encoded, plain, write_compiled
@@ -89,6 +91,13 @@ def test_its_log_has_no_line_for_each_known_image(verify, capsys):
     verify()
     printed, warned = capsys.readouterr()
     assert (printed.splitlines()[1:], warned) == (["The model was not compiled."], "")
+
+
+def test_a_quantised_model_ships_as_it_was_judged(verify, model_dir, tmp_path):
+    replace(Card.read(model_dir), lineage={"int8": True}).write(model_dir)
+    report, shipped = verify(files_in(write_compiled(tmp_path / "output")))
+    assert (report["compiled"], "model.onnx" in shipped) == (False, True)
+    assert "quantised" in report["reason"]
 
 
 def test_wheels_travel_in_the_artifact(verify, tmp_path):

@@ -77,7 +77,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sample = known[:_ORIGINAL_SAMPLE]
         _check_original(options.original, original, sample)
         verification = VerificationReport(False, "The model was not compiled.", len(sample))
-        if options.compiled:
+        if options.compiled and _is_quantised(original):
+            reason = "The model is quantised, and ships as it was judged: compiling would change its answers."
+            verification = VerificationReport(False, reason, len(sample))
+        elif options.compiled:
             verification = _judge_compiled(options, original, compiled, known)
         _pack(compiled if verification.compiled else original, options.wheels, options.artifact)
     report = json.dumps({"format": 1, **asdict(verification)}, indent=2)
@@ -99,13 +102,17 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
+def _is_quantised(model: Path) -> bool:
+    return bool(Card.read(model).lineage.get("int8"))
+
+
 def _check_original(source: Path, folder: Path, sample: Sequence[RecordedImage]) -> None:
     try:
         _unpack(source, folder)
         change = compare(folder, sample).probability_change
     except Exception as error:
         raise SystemExit(f"The original model cannot be served: {error}") from error
-    if change > (_QUANTISED_MAX_CHANGE if Card.read(folder).lineage.get("int8") else _ORIGINAL_MAX_CHANGE):
+    if change > (_QUANTISED_MAX_CHANGE if _is_quantised(folder) else _ORIGINAL_MAX_CHANGE):
         raise SystemExit(
             f"The original model does not answer as it did in evaluation: on {len(sample)} known images "
             f"its probabilities moved by {change:.3f} on average."
