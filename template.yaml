@@ -143,8 +143,10 @@ Globals:
     LoggingConfig:
       LogGroup: !Ref FunctionLogs
     Environment:
-      # nestling.aws.stack.Stack reads these.
       Variables:
+        # boto3 ignores this while it is empty. It is declared since `sam local` passes on no other variables.
+        AWS_ENDPOINT_URL: ""
+        # nestling.aws.stack.Stack reads the rest.
         NESTLING_NAME: !Ref AWS::StackName
         NESTLING_REGION: !Ref AWS::Region
         NESTLING_BUCKET: !Ref Bucket

@@ -117,7 +117,7 @@ def test_a_vpc_is_refused_without_the_two_subnets_that_an_endpoint_needs(subnets
 
 def test_the_functions_are_told_every_field_of_the_stack():
     told = TEMPLATE["Globals"]["Function"]["Environment"]["Variables"]
-    assert set(told) == {f"NESTLING_{field.upper()}" for field in Stack.model_fields}
+    assert set(told) - {"AWS_ENDPOINT_URL"} == {f"NESTLING_{field.upper()}" for field in Stack.model_fields}
 
 
 @pytest.mark.parametrize("region", TEMPLATE["Mappings"]["ImageAccounts"])
