@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from nestling.analysis.splits.assignment import Assignment, assign
 from nestling.analysis.splits.constraints import HashedExample, similarity_edges
+from nestling.aws.erased_images import erased_images
 from nestling.aws.image_cache import StoredImage
+from nestling.core.dataset.erasures import erased_problem
 from nestling.core.dataset.rows import DataReport, Problem, Row
 from nestling.core.dataset.splits import DatasetRow, SplitName
 from nestling.core.errors import NestlingError
@@ -89,11 +91,13 @@ def _readable(job: JobContext, report: DataReport) -> list[_Readable]:
     unread = {
         p.uri: p for key in job.bucket.keys(job.keys.unread) for p in job.bucket.read_lines(key, Problem)
     }
-    readable = []
+    readable, erased = [], erased_images(job.bucket, job.plan.project).hashes
     for row in rows:
         source = sources.get(row.uri)
         if source is None:
             report.add([unread.get(row.uri) or row.problem("missing", "it has gone from the cache.")])
+        elif source.sha256 in erased:
+            report.add([erased_problem(row)])
         elif source.problem:
             report.add([row.problem("unreadable", source.problem)])
         elif source.sha256 not in images:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from nestling.aws.erased_images import erased_images
 from nestling.aws.etags import Listing
 from nestling.core.dataset.edits import Edit, Edits, edited
 from nestling.core.dataset.examples import Example
@@ -50,6 +51,7 @@ def project_dataset(services: Services, project: str, settings: Settings, run: R
     standing = edits.standing
     others = [*(edit.uri for edit in standing if edit.adds), *filter(_is_uri, manifests.dropped)]
     listing = identity.set_etags(services, manifests.rows, others)
+    manifests.rows = erased_images(services.bucket, project).leave_out(manifests.rows, report)
 
     assert manifests.task
     rows, added = _with_edits(manifests, LABEL_RULES[manifests.task], edits, standing, listing, report)

@@ -7,6 +7,7 @@ run, whose dataset and model Plan takes over. So nothing is trained, whatever ha
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+from nestling.aws.erased_images import erased_images
 from nestling.core.dataset.rows import Changes
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import ConflictError, InputError
@@ -135,6 +136,7 @@ def _settings(services: Services, earlier: Plan, overrides: Layer) -> Settings:
 def _usable(services: Services, run: Run) -> Run:
     source = judged_run(services, run)
     source.require_unpruned()
+    erased_images(services.bucket, run.project).require_unaffected(source, "given another policy")
     if not records.has_model(services, source):
         raise ConflictError(f"The model of run {source.id} has been deleted. Use `nestling run` again.")
     return source
