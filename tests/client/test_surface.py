@@ -78,8 +78,8 @@ def test_a_slip_is_explained_before_a_stack_starts(idle, call, words):
 
 
 def test_check_needs_no_stack_and_prints_nothing(idle, tmp_path, capfd):
-    found = idle.check(write_shapes(tmp_path / "shapes", range(2), ("circle", "stripes")))
-    assert (found.examples, found.classes) == (4, {"circle": 2, "stripes": 2})
+    found = idle.check(write_shapes(tmp_path / "shapes", range(3), ("circle", "stripes")))
+    assert (found.examples, found.classes) == (6, {"circle": 3, "stripes": 3})
     assert capfd.readouterr() == ("", "")
 
 

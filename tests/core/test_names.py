@@ -66,7 +66,7 @@ def test_a_manifest_outside_a_projects_folder_is_refused(key):
 
 
 def test_every_kind_of_file_that_can_be_read_starts_a_run():
-    assert set(MANIFEST_SUFFIXES) == set(SUFFIXES)
+    assert {*MANIFEST_SUFFIXES, ".parquet"} == set(SUFFIXES)
 
 
 def test_keys_are_literal():

@@ -68,20 +68,14 @@ def test_a_one_hot_table_keeps_its_split_and_group(read):
     ]
 
 
-def test_folds_are_not_guessed_at(read):
-    reading = read(table("label,fold", "cat,0", "dog,1"), "a.csv")
-    assert (reading.splits, reading.columns["fold"]) == ({}, "ignored")
-    assert reading.warnings[0].startswith("'fold' is not used")
-
-
 @pytest.mark.parametrize("name", ["patient", "Lot No.", "Tile ID", "tile", "videoId", "bottle_id", "id"])
-def test_an_unused_group_column_is_pointed_out(read, name):
-    values = [*range(300), 0]
+def test_an_unused_group_column_is_refused_until_it_is_named(read, name):
+    values = [*range(150)] * 2
     text = table(f"label,{name}", *(f"cat,{value}" for value in values))
     records = [{"image": f"{at}.jpg", "label": "cat", name: value} for at, value in enumerate(values)]
     for content, file in ((text, "a.csv"), (records, "a.jsonl")):
-        (warning,) = read(content, file).warnings
-        assert f"labels.group={name!r}" in warning
+        with pytest.raises(InputError, match=f"--set '?labels.group={name}"):
+            read(content, file)
         grouped = read(content, file, group=name.upper())
         assert ([e.group for e in grouped.examples], grouped.warnings) == (list(map(str, values)), [])
 
@@ -128,11 +122,6 @@ def test_lists_with_spaces_between_path_and_class(read, text, expected):
 def test_flags_may_be_written_as_numpy_and_spreadsheets_write_numbers(read, no, yes):
     reading = read(f"image,cat,dog\na.jpg,{yes},{no}\nb.jpg,{no},{yes}\n", "a.csv")
     assert [example.label for example in reading.examples] == ["cat", "dog"]
-
-
-def test_a_column_that_names_a_split_in_only_some_rows_is_pointed_out(read):
-    reading = read("image,label,set\na.jpg,cat,learn\nb.jpg,dog,learn\nc.jpg,dog,test\n", "a.csv")
-    assert reading.warnings[0].startswith("'set' is not used. If it divides the images")
 
 
 def test_a_misspelt_split_in_a_vertex_list_costs_its_row_and_is_no_tag(read):

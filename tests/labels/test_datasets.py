@@ -158,8 +158,7 @@ def test_a_label_file_that_needs_a_setting_is_not_passed_over(folder):
     [
         "image,photographer\n" + "".join(f"{name},Ann\n" for name in images("cat") | images("dog")),
         "image,author,licence\ncat/1.jpg,Ann,MIT\n",
-        "image,label\ncat/1.jpg,dog\n",
-        "image,xmin,ymin\ncat/1.jpg,1,1\n",
+        "image,label\ncat/1.jpg,cat\n",
     ],
 )
 def test_other_tables_beside_class_folders_do_not_replace_them(folder, text):
@@ -168,6 +167,13 @@ def test_other_tables_beside_class_folders_do_not_replace_them(folder, text):
         {"cat": 3, "dog": 3},
         ["table.csv"],
     )
+
+
+def test_a_short_table_that_contradicts_class_folders_is_asked_about(folder):
+    root = folder({"table.csv": "image,label\ncat/1.jpg,dog\n"}, images("cat"), images("dog"))
+    with pytest.raises(InputError, match=r"labels\.ignore=table\.csv"):
+        read(root)
+    assert read(root, table="table.csv").classes == {"dog": 1}
 
 
 def zipped(path, files):
@@ -221,7 +227,7 @@ def test_a_map_names_numbers_that_a_spreadsheet_wrote_above_its_total(folder):
     assert read(root).classes == {"cat": 1, "dog": 2}
 
 
-def test_lists_that_give_a_split_and_no_classes_are_pointed_out(folder):
+def test_lists_that_give_a_split_and_no_classes_are_used(folder):
     lists = {"meta/train.txt": "cat/1\ndog/2\n", "meta/test.txt": "dog/3\n"}
     reading = read(folder(lists, images("images/cat"), images("images/dog")))
-    assert "The split in 'meta/test.txt', 'meta/train.txt' is not kept" in reading.warnings[0]
+    assert reading.splits == {"train": 2, "test": 1}

@@ -14,7 +14,7 @@ def test_clutter_is_ignored_and_strays_are_listed(folder):
         *("cat/1.JPG", "cat/._1.JPG", "cat/Thumbs.db", "cat/notes.txt", "dog/2024/1.png", "docs/a.pdf"),
         *("__MACOSX/cat/1.JPG", ".cache/1.jpg", "stray.jpg"),
     )
-    reading = read_folder(root)
+    reading = read_folder(root, settings=LabelSettings(group="none"))
     assert [(e.uri, e.label, e.line) for e in reading.examples] == [
         (f"{root}/cat/1.JPG", "cat", 1),
         (f"{root}/dog/2024/1.png", "dog", 4),
@@ -23,10 +23,6 @@ def test_clutter_is_ignored_and_strays_are_listed(folder):
         "'cat/notes.txt' is not an image",
         "'docs/a.pdf' is not an image",
         "'stray.jpg' is not in a class folder",
-    ]
-    assert reading.warnings == [
-        "Folders inside a class folder are not classes: 'dog/2024/1.png' is of the class 'dog'.",
-        "These folders hold no images, so they are not classes: 'docs'.",
     ]
 
 
@@ -159,7 +155,11 @@ def test_a_class_called_train_may_have_folders_and_be_split(folder):
     root = folder(
         *photos(*(f"a/{name}/{when}" for name in ("bus", "car", "train") for when in ("day", "night")))
     )
-    assert read_folder(root / "a").classes == {"bus": 8, "car": 8, "train": 8}
+    assert read_folder(root / "a", settings=LabelSettings(group="none")).classes == {
+        "bus": 8,
+        "car": 8,
+        "train": 8,
+    }
     folder(*photos("b/train/train", "b/train/bus", "b/test/train"))
     reading = read_folder(root / "b")
     assert (reading.classes, reading.splits) == ({"bus": 4, "train": 8}, {"train": 8, "test": 4})

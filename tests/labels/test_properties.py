@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from unicodedata import normalize
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from nestling.core.dataset.examples import Example
 from nestling.core.errors import InputError
+from nestling.core.labels.classes import PLACEHOLDERS, similar_classes
 from nestling.core.labels.files import SUFFIXES
 from nestling.core.labels.writing import manifest_line
 
@@ -25,6 +26,12 @@ def names(exclude=""):
     )
 
 
+def are_distinct(classes):
+    """No reading gives two spellings of one name, a placeholder or a spreadsheet's error."""
+    classes = list(classes)
+    return not similar_classes(classes) and not any(n[0] == "#" or n.lower() in PLACEHOLDERS for n in classes)
+
+
 def examples(label=None):
     one = st.builds(
         Example,
@@ -35,7 +42,8 @@ def examples(label=None):
         split=st.sampled_from([None, "train", "validation", "test"]),
         confirmed=st.booleans(),
     )
-    return st.lists(one, min_size=1, max_size=6, unique_by=lambda example: example.uri)
+    several = st.lists(one, min_size=1, max_size=6, unique_by=lambda example: example.uri)
+    return several.filter(lambda found: are_distinct(example.label for example in found))
 
 
 @seeded
@@ -50,13 +58,14 @@ def test_written_rows_read_back_unchanged(read, written):
 def test_written_tags_read_back_unchanged(read, single, tags):
     written = [replace(e, line=at + 1).with_tags(tags[at]) for at, e in enumerate(single)]
     classes = sorted({tag for example in written for tag in example.tags})
+    assume(are_distinct(classes))
     reading = read("\n".join(manifest_line(example, classes=classes) for example in written))
     assert (reading.task, reading.examples) == ("multi-label", written)
 
 
 @seeded
 @given(
-    examples(names(exclude="[{(|;,+ ")),
+    examples(names(exclude="[{(|;,+ /&")),
     st.sampled_from(",;\t"),
     st.permutations(["image", "label", "group", "split"]),
     st.sampled_from(["\n", "\r\n", "\r\n\r\n"]),

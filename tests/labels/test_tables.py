@@ -28,19 +28,18 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
 
 def test_class_names_are_never_interpreted(read):
     names = ["007", "NA", "None", "1e3", "=1+1", "<b>", "TRUE", "Jay, Blue"]
-    reading = read("".join(f'{at}.jpg,"{name}"\n' for at, name in enumerate(names)), "a.csv")
+    reading = read("".join(f'{at}.jpg,"{name}"\n' for at, name in enumerate(names)), "a.csv", blank="NA")
     assert [example.label for example in reading.examples] == names
-    assert [warning[:4] for warning in reading.warnings] == ["'NA'"]
 
 
 def test_group_split_and_confirmation_columns(read):
-    text = "image,Label,Group,SPLIT,human-annotated\na.jpg,x,p1,Val.,no\nb.jpg,x,,,\nc.jpg,x,p2,holdout,yes\n"
+    text = "image,Label,Group,SPLIT,human-annotated\na.jpg,x,p1,Val.,no\nb.jpg,x,,,\nc.jpg,x,p2,spare,yes\n"
     reading = read(text, "a.csv")
     assert [(e.group, e.split, e.confirmed) for e in reading.examples] == [
         ("p1", "validation", False),
         (None, None, True),
     ]
-    assert reading.skipped[0].reason == "the split 'holdout' is not train, validation or test"
+    assert reading.skipped[0].reason.startswith("the split 'spare' is not train, validation or test")
 
 
 def test_a_split_column_needs_no_header(read):

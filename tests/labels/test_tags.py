@@ -103,7 +103,6 @@ def test_a_stray_conflict_does_not_change_the_task(read, text):
     assert (reading.task, reading.classes) == ("single-label", {"cat": 20, "dog": 20})
     assert all(example.tags is None for example in reading.examples)
     assert "conflicting labels" in reading.skipped[0].reason
-    assert "labels.task" in reading.warnings[0]
     assert read(text, "a.csv", task="multi-label").examples[-1].tags == ("cat", "dog")
 
 

@@ -11,7 +11,7 @@ from nestling.core.tasks.text import TASK_TEXTS
 def check(
     cli: Invocation, source: Source, settings: SettingsFile = None, assignments: Assignments = None
 ) -> None:
-    """The exit status is 2 if no row is usable, or no local image exists. Only an S3 URI needs a stack."""
+    """The exit status is 2 if a run would refuse these labels. Only an S3 URI needs a stack."""
     # Not through `connect`, so that a local source is read without waiting for boto3.
     found = SourceMethods(Session(cli.stack, cli)).check(source, read_overrides(settings, assignments))
     noun = TASK_TEXTS[found.task].label_noun

@@ -35,7 +35,9 @@ class PlainConsole(Console):
 
     def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterator[Segment]:
         for segment in super().render(renderable, options):
-            yield segment if segment.control else segment._replace(text=printable(segment.text))
+            # What the terminal's encoding lacks is shown as an escape.
+            text = printable(segment.text).encode(self.encoding, "backslashreplace").decode(self.encoding)
+            yield segment if segment.control else segment._replace(text=text)
 
 
 class StepDisplay(Protocol):

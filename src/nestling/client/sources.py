@@ -13,6 +13,7 @@ from nestling.client.arguments import Overrides, PathLike, read_settings
 from nestling.client.progress import bullets
 from nestling.client.session import Session, StackClient, translate_errors
 from nestling.core.dataset.renames import renamed
+from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import SplitName, too_small
 from nestling.core.errors import InputError
 from nestling.core.labels.files import read_labels
@@ -21,7 +22,7 @@ from nestling.core.labels.locating import FileStore, LocalStore
 from nestling.core.labels.reading import Reading, Role, listed, quoted
 from nestling.core.results import Result
 from nestling.core.settings import resolve
-from nestling.core.settings.schema import LabelSettings
+from nestling.core.settings.schema import DatasetSettings, LabelSettings
 from nestling.core.storage.layout import S3Uri
 from nestling.core.tasks import TaskName
 from nestling.core.tasks.text import TASK_TEXTS
@@ -67,9 +68,11 @@ class SourceMethods(StackClient):
     @translate_errors
     def check(self, source: PathLike, settings: Overrides = None) -> SourceCheck:
         """Read a source's labels, and open no image. Only an S3 URI needs a stack."""
-        labels = resolve(read_settings(settings)).labels
+        resolved = resolve(read_settings(settings))
+        labels = resolved.labels
         with _opened(self._session, os.fspath(source), labels, to_upload=False) as reading:
             classes = _classes(reading, labels.rename)
+        _require_trainable(reading, classes, Path(source).name, resolved.dataset)
         warnings = reading.warnings + too_small(classes)
         warnings += [
             f"labels.rename has {old!r}, which is not a class of this source."
@@ -93,6 +96,22 @@ class SourceMethods(StackClient):
                 *_understood(reading),
                 *bullets(_left_out(reading) + warnings),
             ],
+        )
+
+
+def _require_trainable(
+    reading: Reading, classes: dict[str, int], name: str, dataset: DatasetSettings
+) -> None:
+    """Refuses what a run would. In cumulative mode, earlier manifests may bring the other classes."""
+    report = reading.report(name)
+    report.add(Row.of(each, name).problem("missing", "it does not exist") for each in reading.missing)
+    report.check(dataset.max_bad_share)
+    small = too_small(classes)
+    if len(classes) - len(small) < 2 and dataset.mode == "replace":
+        found = " ".join([_headline(reading, len(classes)), *small[:SHOWN]])
+        raise InputError(
+            f"{name}: a classifier needs two classes with enough images. {found} "
+            "If this source adds to earlier ones, set dataset.mode=cumulative."
         )
 
 

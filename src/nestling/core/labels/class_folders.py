@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 
 from nestling.core.dataset.splits import SplitName
@@ -12,9 +11,11 @@ from nestling.core.labels.collecting import collect
 from nestling.core.labels.fields import MASK_WORDS, names_masks, normalised, split_in, split_of, words_of
 from nestling.core.labels.locating import IMAGE_SUFFIXES, looks_like_image
 from nestling.core.labels.reading import LabelSource, PassedOver, RawRow, Reading, Skipped, listed, quoted
+from nestling.core.settings.schema import NO_GROUP
 
 Parts = tuple[str, ...]
 
+GROUP_FOLDER = "folder"
 MASK_REASON = "is the mask of a photo, or a second copy of one"
 
 _CONTAINER = re.compile(
@@ -110,13 +111,13 @@ def read_class_folders(root: Path, files: list[Parts], source: LabelSource) -> R
     masks = set(find_masks(ImageTree.of(files)))
     tree = ImageTree.of(parts for parts in files if parts not in masks)
     places = {place.folder.parts: place for place in _classify_folders(tree, source)}
-    classes = [place for place in places.values() if isinstance(place, ClassFolder)]
-    if not classes:
+    if not any(isinstance(place, ClassFolder) for place in places.values()):
         raise InputError(
             f"{source.name} has no images in class folders. Arrange them as FOLDER/<class>/<image>, with "
             f"names that end like {', '.join(IMAGE_SUFFIXES[:4])}, or give a label file instead."
         )
     passed_over = []
+    nested: dict[ClassFolder, tuple[str, str]] = {}
 
     def rows() -> Iterator[RawRow | Skipped]:
         for line, parts in enumerate(files, 1):
@@ -130,43 +131,44 @@ def read_class_folders(root: Path, files: list[Parts], source: LabelSource) -> R
                 reason = MASK_REASON
             elif isinstance(place, ClassFolder):
                 source.count_row()
-                yield RawRow(line, f"{root}/{path}", place.name, split=place.split or "")
+                inner = [name for name in parts[len(place.folder.parts) : -1] if not _is_wrapper(name, place)]
+                if inner:
+                    nested.setdefault(place, (inner[0], path))
+                group = inner[0] if inner and source.settings.group_column == GROUP_FOLDER else ""
+                yield RawRow(line, f"{root}/{path}", place.name, None, group, place.split or "")
                 continue
             else:
                 reason = place.reason if place else "is not in a class folder"
             passed_over.append(PassedOver(path, reason))
             yield Skipped(line, f"{quoted(path)} {reason}", harmless=True)
+        if nested:
+            _settle_inner_folders(*next(iter(nested.items())), source)
 
-    _warn(classes, files, source)
     return replace(collect(rows(), source, str(root)), passed_over=passed_over)
 
 
-def _warn(classes: list[ClassFolder], files: list[Parts], source: LabelSource) -> None:
-    used = {place.folder for place in classes}
-    nested = ((inner, place) for place in classes for inner in place.folder.folders if inner not in used)
-    for inner, place in islice(nested, 1):
-        path = "/".join(next(inner.files()))
-        source.warn(
-            f"Folders inside a class folder are not classes: "
-            f"{quoted(path)} is of the class {quoted(place.name)}."
+def _is_wrapper(name: str, place: ClassFolder) -> bool:
+    return name == place.name or normalised(name) in _PHOTOS
+
+
+def _settle_inner_folders(place: ClassFolder, inner: tuple[str, str], source: LabelSource) -> None:
+    """Folders inside a class folder may be finer classes, or hold one object each, or mean nothing."""
+    (name, path), level = inner, len(place.folder.parts)
+    if source.settings.group_column == GROUP_FOLDER:
+        source.note(GROUP_FOLDER, "group")
+    elif not (source.settings.group or source.attribute or source.stored):
+        raise source.question(
+            f"{source.name} has folders inside its class folders, as in {quoted(path)}. If each holds one "
+            f"object, set labels.group={GROUP_FOLDER}. If they are the classes, set labels.attribute to "
+            f"{level + 1}. If they mean nothing, set labels.group=none.",
+            group=GROUP_FOLDER if re.search(r"\d", name) else NO_GROUP,
         )
-    parents = {place.folder.parts[:-1] for place in classes if place.folder.name == place.name}
-    with_images = {parts[:n] for parts in files if looks_like_image(parts[-1]) for n in range(len(parts))}
-    folders = {
-        parts[: len(parent) + 1]
-        for parent in parents
-        for parts in files
-        if parts[:-2][: len(parent)] == parent and len(parts) > len(parent) + 1
-    }
-    if empty := sorted(parts[-1] for parts in folders - with_images):
-        source.warn(f"These folders hold no images, so they are not classes: {listed(empty)}.")
-    if source.settings.group:
-        source.warn("labels.group does nothing here, as class folders have no columns. Use a label file.")
 
 
 def _classify_folders(root: ImageTree, source: LabelSource) -> list[ClassFolder | UnusedFolder]:
     """Sorts subfolders into classes and unused ones. A number in `labels.attribute` is the classes' depth."""
     if source.attribute.isdecimal():
+        source.use("attribute")
         return list(_at_level(root, int(source.attribute), None))
     found = list(_classify(root, source))
     # A set whose only labelled part is called `train` has not been split at all.
@@ -303,9 +305,11 @@ def _as_classes(
         inner = {} if split else _split_names(child)
         yield from (ClassFolder(part, child.name, name) for part, name in inner.items())
         yield ClassFolder(child, child.name, split)
-        if split_of(child.name) == "test" and not split:
-            source.warn(
-                f"{quoted(child.path)} is read as a class. If its images have no labels, move it away."
+        if split_of(child.name) == "test" and not (split or source.stored):
+            raise source.question(
+                f"{quoted(child.path)} lies among the class folders of {source.name}. If it is a class, set "
+                f"labels.attribute to {len(child.parts)}, its depth. If it is not, name it in labels.ignore.",
+                ignore=child.path,
             )
 
 
@@ -347,10 +351,11 @@ def _require_class_names(parent: ImageTree, folders: list[ImageTree], source: La
     shared = {name for name in shared if not split_in(name)}
     unnumbered = not any(re.search(r"\d", name) for name in shared)
     if len(shared) > 1 and ((len(shared) > len(folders) and unnumbered) or not (plain_names or divided)):
-        raise InputError(
+        raise source.question(
             f"The classes of {where} could be {listed(names)}, or the folders inside each of those "
             f"({listed(sorted(shared))}). Set labels.attribute to their depth, {level} or {level + 1}, or "
-            "give one of the outer folders instead."
+            "give one of the outer folders instead.",
+            attribute=str(level + 1),
         )
 
 

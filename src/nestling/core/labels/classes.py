@@ -29,9 +29,10 @@ _LONGEST_LIST = 20_000
 _LONGEST_CELL = 2048
 
 _NEED_NO_SETTING = "|;"
-_NEED_THE_SETTING = ",+ "
+_NEED_THE_SETTING = ",+ /&"
 
-_PLACEHOLDERS = {"na", "n/a", "#n/a", "nan", "null", "-", "--", "?", "tbd", "unlabelled", "unlabeled"}
+PLACEHOLDERS = {"na", "n/a", "nan", "null", "-", "--", "?", "tbd", "unlabelled", "unlabeled"}
+_SPREADSHEET_ERROR = re.compile(r"#(N/?[AVD]|[^\W\d][\w/¡¿]*[!?]|#+)|Err:\d+", re.IGNORECASE)
 
 _CLASS_NUMBER = re.compile(r"\d{1,9}|n\d{8}")
 _MAP_SUFFIXES = (".json", ".txt", ".csv", ".tsv", ".names")
@@ -126,7 +127,6 @@ class ClassVocabulary:
         self._divided: dict[str, tuple[str, ...]] = {}
         self._separators: tuple[str, ...] | None = None
         self._origin: str | None = None
-        self.trimmed: set[str] = set()
 
     def names(self, written: tuple[str, ...], row: RawRow) -> tuple[str, ...]:
         """The checked names, sorted, with no repeats and no blanks."""
@@ -139,8 +139,6 @@ class ClassVocabulary:
         if (cell := self._cells.get(row.label)) is None:
             self._origin = row.attribute
             cell = self._cells[row.label] = checked_name(row.label, "class name", _LONGEST_CELL)
-            if cell and row.label != row.label.strip():
-                self.trimmed.add(cell)
             self._first_lines.setdefault(cell, row.line)
             if self._separators is not None:
                 self.divide(cell)
@@ -166,7 +164,8 @@ class ClassVocabulary:
     def _admit(self, written: Iterable[str], line: int) -> tuple[str, ...]:
         limits = self._source.limits
         checked = {text: checked_name(text, "class name", limits.name_length) for text in written}
-        self.trimmed.update(name for text, name in checked.items() if name and text != text.strip())
+        if not self._source.stored and (error := next(filter(_SPREADSHEET_ERROR.fullmatch, checked), None)):
+            raise UnusableRowError(f"has a spreadsheet's error, {quoted(error)}, in place of a label")
         names = {self._names.setdefault(name, name) for name in checked.values() if name}
         if len(self._names) > limits.classes:
             origin = f" in {quoted(self._origin)}" if self._origin else ""
@@ -191,12 +190,13 @@ def _find_separators(cells: Mapping[str, int], source: LabelSource) -> tuple[str
     used = [mark for mark in _NEED_NO_SETTING if any(mark in cell for cell in cells)]
     if found := tuple(mark for mark in used if source.wants_tags or _parts_recur(cells, mark)):
         return found
-    for mark in _NEED_THE_SETTING:
+    for mark in _NEED_THE_SETTING[: 3 if source.stored else None]:
         if cell := _list_of_others(cells, mark):
             raise source.error(
                 cells[cell],
                 f"{quoted(cell)} looks like several tags. If it is, set labels.separator={mark!r}. "
                 "If it is the name of one class, set labels.task to single-label.",
+                separator=mark,
             )
     if cell := next((cell for cell in cells if any(mark in cell for mark in _NEED_NO_SETTING)), None):
         source.warn(f"{quoted(cell)} is read as one class. If it lists tags, set labels.separator.")
@@ -232,34 +232,41 @@ def _list_of_others(cells: Collection[str], mark: str) -> str | None:
         shared = sum(counts[part] > 1 for part in found)
         optional = any(found - {part} in known or frozenset([part]) in known for part in found)
         # A comma is rare in a name, so less is asked of it.
-        enough = len(found) if mark == " " else 1
+        enough = len(found) if mark in " /&" else 1
         return len(found) > 1 and shared >= enough and (optional or not movable.isdisjoint(found))
 
     lists = [cell for cell in several if is_list(frozenset(parts[cell]))]
     return lists[0] if 2 * len(lists) >= len(several) > 0 else None
 
 
-def similar_classes(names: Iterable[str]) -> list[str]:
-    """One warning for each set of names that differ only in case, spacing or punctuation."""
+def _spellings(names: Iterable[str]) -> list[list[str]]:
+    """Each set of names that differ only in case, spacing or punctuation."""
     spellings = defaultdict(list)
     for name in sorted(set(names)):
         # A spreadsheet writes the class 1 as 1.0 in some rows, and a typist ends some with a full stop.
-        folded = re.sub(r"\.0*$", "", unicodedata.normalize("NFKC", name).casefold())
-        spellings[re.sub(r"[\s_\u200b\ufeff]|(?<=\w)-(?=\w)", "", folded)].append(name)
+        plain = re.sub(r"\.0*$|[\u200b\ufeff]", "", whole_number(unicodedata.normalize("NFKC", name)))
+        # The letters `a` and `A` are two classes, and so are `1-2` and `12`.
+        words = re.sub(r"(?<=[^\W\d])[\s_-]+(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d])", "", plain)
+        spellings[words.casefold() if len(words) > 1 else words].append(name)
+    return [alike for alike in spellings.values() if len(alike) > 1]
+
+
+def similar_classes(names: Iterable[str]) -> list[str]:
+    """Warnings for the spellings that stay apart, as those of two manifests do."""
     return [
         f"The classes {listed(alike)} differ only in case, spacing or punctuation, and are kept apart. "
-        "If they are one class, spell them the same."
-        for alike in spellings.values()
-        if len(alike) > 1
+        "If they are one class, merge them with labels.rename."
+        for alike in _spellings(names)
     ]
 
 
-def placeholder_classes(names: Iterable[str]) -> list[str]:
-    return [
-        f"{quoted(name)} is read as a class. If it means that an image has no label, leave the label empty."
-        for name in sorted(names)
-        if name.casefold() in _PLACEHOLDERS
-    ]
+def one_spelling(counts: Mapping[str, int], keep: Collection[str] = ()) -> dict[str, str]:
+    """Maps each rarer spelling of a class to the commonest. The names in `keep` stay, and are preferred."""
+    merged: dict[str, str] = {}
+    for alike in _spellings(counts):
+        best = max(alike, key=lambda name: (name in keep, counts[name], name.isascii(), -len(name)))
+        merged |= {name: best for name in alike if name != best and name not in keep}
+    return merged
 
 
 def apply_class_map(reading: Reading, store: FileStore, folders: Iterable[str], limits: Limits) -> Reading:

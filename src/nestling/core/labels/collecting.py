@@ -1,16 +1,19 @@
 """The rules that every format shares: checked fields, one task, and one example for each image."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from nestling.core.dataset.examples import Example, shared_columns
-from nestling.core.dataset.renames import renamed
+from nestling.core.dataset.examples import Example
 from nestling.core.dataset.splits import SplitName
-from nestling.core.labels.classes import ClassVocabulary, checked_name, placeholder_classes, similar_classes
+from nestling.core.errors import InputError
+from nestling.core.labels import fields
+from nestling.core.labels.accounting import OtherColumns
+from nestling.core.labels.classes import PLACEHOLDERS, ClassVocabulary, checked_name, one_spelling
 from nestling.core.labels.fields import normalised, split_of
-from nestling.core.labels.locating import UriResolver, heic_warnings, is_writable
+from nestling.core.labels.locating import UriResolver, heic_warnings
 from nestling.core.labels.reading import (
+    HarmlessTableError,
     LabelSource,
     NoLabelsError,
     RawRow,
@@ -21,6 +24,8 @@ from nestling.core.labels.reading import (
     quoted,
 )
 from nestling.core.tasks import TaskName
+
+_BLANK = "has no label. If a blank stands for a class, name it, as in labels.blank=ok"
 
 Locate = Callable[[list[Example]], list[Example]]
 
@@ -48,12 +53,25 @@ class _Collector:
         self._skipped: list[Skipped] = []
         self._attributes: set[str | None] = set()
         self._declared = True
-        self._kept = _KeptColumns(source)
+        self._others = OtherColumns(source)
 
     def add(self, row: RawRow | Skipped) -> None:
         if isinstance(row, Skipped):
             self._skipped.append(row)
             return
+        source = self._source
+        unwanted = row.label.casefold() in PLACEHOLDERS and source.names("ignore", row.label)
+        if unwanted or self._others.meets("where", row) is False:
+            self._skipped.append(Skipped(row.line, "is left out by the settings", harmless=True))
+            return
+        if (tested := self._others.meets("test", row)) is not None:
+            row.split = "test" if tested else row.split or "train"
+        if source.settings.blank and row.confirmed and not (row.label.strip() or row.tags):
+            row.label, row.tags = source.settings.blank, None
+        if row.free_text and source.settings.separator:
+            source.use("separator")
+        if source.settings.images_root and not row.ref.startswith("s3://"):
+            source.use("images_root")
         try:
             example = self._checked(row)
         except UnusableRowError as reason:
@@ -69,7 +87,11 @@ class _Collector:
 
     def finish(self, locate: Locate | None) -> Reading:
         self._divide_cells()
-        self._kept.finish(self._rows)
+        if not self._source.stored:
+            self._merge_spellings()
+            self._require_labels()
+        self._require_group()
+        self._others.finish(self._rows)
         firsts, repeats = _by_image(locate(self._rows) if locate else self._rows)
         self._rows = []
         evidence = _task_evidence(firsts, repeats, declared=self._declared)
@@ -79,22 +101,15 @@ class _Collector:
         classes = {name for example in examples for name in example.labels}
         # A manifest of corrections may do nothing but take tags away.
         if not examples or not (classes or self._declared):
-            raise NoLabelsError(self._why_nothing_is_usable(examples))
-        if task == "single-label" and (lines := evidence.listed + evidence.disputed):
-            self._source.warn(
-                f"Images listed with conflicting labels are left out: {len(set(lines)):,}, the first on line "
-                f"{min(lines)}. Keep one label for each or, if they are tags, set labels.task to multi-label."
-            )
-        final = {renamed(name, self._source.settings.rename) for name in classes}
-        warnings = [*self._source.warnings, *similar_classes(final), *placeholder_classes(final)]
-        warnings += heic_warnings(example.uri for example in examples)
-        if trimmed := self._vocabulary.trimmed & classes:
-            warnings.append(f"Spacing around these class names was dropped: {listed(sorted(trimmed))}.")
+            raise self._nothing_is_usable(examples)
+        warnings = self._source.warnings + heic_warnings(example.uri for example in examples)
         attribute = self._attributes.pop() if len(self._attributes) == 1 else None
         columns = {
             name: "tag" if role == "class" and task == "multi-label" else role
             for name, role in self._source.columns.items()
         }
+        if attribute and fields.matching_names(self._source.attribute, [attribute]):
+            self._source.use("attribute")
         return Reading(examples, self._skipped, warnings, attribute, task, columns)
 
     def _checked(self, row: RawRow) -> Example:
@@ -108,8 +123,55 @@ class _Collector:
             label = self._vocabulary.cell(row)
         elif not (label := "".join(self._vocabulary.names((row.label,), row))):
             raise UnusableRowError("has no label")
-        columns = self._kept.of(row.columns)
+        columns = self._others.add(row, uri)
         return Example(uri, label, row.line, group or None, split, row.confirmed, tags, columns)
+
+    def _merge_spellings(self) -> None:
+        renames = self._source.settings.rename
+        counts = Counter(name for row in self._rows for name in _names(row))
+        if merged := one_spelling(counts, {*renames, *renames.values()}):
+            self._rows = [row.renamed(lambda name: merged.get(name, name)) for row in self._rows]
+            pairs = ", ".join(f"{quoted(old)} as {quoted(new)}" for old, new in list(merged.items())[:12])
+            self._source.warn(
+                f"Spellings of one name are one class: {pairs}. To keep two apart, rename both."
+            )
+
+    def _require_labels(self) -> None:
+        """Refuses classes that are dates, ids or a camera's name, or that may stand for a missing label."""
+        source, guessed = self._source, self._source.guessed
+        names = list({row.label: None for row in self._rows if row.label})
+        headless = self._attributes == {None} and "image" in source.columns.values() and not source.attribute
+        harmless = fields.is_harmless(guessed) or ((guessed or headless) and fields.are_dates(names))
+        unique = len(names) > max(5, 0.9 * len(self._rows))
+        if harmless or (guessed and (unique or fields.is_id(guessed) or fields.names_a_group(guessed))):
+            column = guessed or next(name for name, role in source.columns.items() if role == "class")
+            message = f"{source.name}: no column looks like labels. If {quoted(column)} holds them, say so."
+            raise source.question(
+                message, HarmlessTableError if harmless else NoLabelsError, attribute=column
+            )
+        meant = {source.settings.blank, *source.settings.rename}
+        if not source.is_ours and (
+            found := [n for n in names if n.casefold() in PLACEHOLDERS and n not in meant]
+        ):
+            raise source.question(
+                f"{source.name}: {listed(found)} may mean that an image has no label. To leave those images "
+                "out, name it in labels.ignore. If it is a class, name it in labels.blank.",
+                ignore=",".join(found),
+            )
+
+    def _require_group(self) -> None:
+        source, wanted = self._source, self._source.settings.group_column
+        groups = [name for name, role in source.columns.items() if role == "group"]
+        if (
+            wanted
+            and self._rows
+            and not fields.matching_names(wanted, groups)
+            and not (groups and source.is_ours)
+        ):
+            raise InputError(
+                f"{source.name} has no column {quoted(wanted)}. Set labels.group to one that it has "
+                f"({listed(source.columns) or 'it has no columns'}), or to none."
+            )
 
     def _divide_cells(self) -> None:
         kept = []
@@ -152,7 +214,7 @@ class _Collector:
     def _merge_classes(self, rows: list[Example]) -> Example | None:
         if len(rows) == 1 and rows[0].label:
             return rows[0]
-        self._skipped.extend(Skipped(row.line, "has no label") for row in rows if not _names(row))
+        self._skipped.extend(Skipped(row.line, _BLANK) for row in rows if not _names(row))
         rows = [row for row in rows if _names(row)]
         if several := next((row for row in rows if len(row.labels) > 1), None):
             reason = f"the image has conflicting labels on line {several.line}: {listed(several.labels)}"
@@ -169,8 +231,8 @@ class _Collector:
         reason = f"repeats the image and class of line {first.line}, so it counts once"
         self._skipped.append(Skipped(row.line, reason, harmless=True))
 
-    def _skip_conflicts(self, rows: list[Example], fields: tuple[str, ...]) -> bool:
-        for name in fields if len(rows) > 1 else ():
+    def _skip_conflicts(self, rows: list[Example], names: tuple[str, ...]) -> bool:
+        for name in names if len(rows) > 1 else ():
             lines = {value: row.line for row in reversed(rows) if (value := getattr(row, name))}
             if len(lines) > 1:
                 first, second = sorted(lines, key=lines.__getitem__)[:2]
@@ -182,11 +244,11 @@ class _Collector:
                 return True
         return False
 
-    def _why_nothing_is_usable(self, untagged: list[Example]) -> str:
+    def _nothing_is_usable(self, untagged: list[Example]) -> InputError:
         locate = "Each row needs an image and one class, such as: photos/jay.jpg,Blue Jay (in a .csv file)."
         skipped = self._skipped + [Skipped(example.line, "has no label") for example in untagged]
         if not skipped:
-            return f"{self._source.name} is empty: it lists no images. {locate}"
+            return NoLabelsError(f"{self._source.name} is empty: it lists no images. {locate}")
         causes = []
         for reason, count in Counter(row.reason for row in skipped).most_common(3):
             line = next(row.line for row in skipped if row.reason == reason)
@@ -194,50 +256,15 @@ class _Collector:
             causes.append(f"Line {line}{more}: {reason.rstrip('.')}.")
         if "labels." not in causes[0]:
             causes.append(locate)
-        return f"{self._source.name} has no usable row. {' '.join(causes)}"
-
-
-class _KeptColumns:
-    """Chooses the cells that stay with each example, within the limits."""
-
-    def __init__(self, source: LabelSource) -> None:
-        self._source, self._limits = source, source.limits
-        self._values: dict[str, set[str]] = {}
-        self._dropped: set[str] = set()
-
-    def of(self, cells: Mapping[str, str]) -> dict[str, str]:
-        return shared_columns(
-            {name: cell for name, cell in cells.items() if cell and self._admit(name, cell)}
-        )
-
-    def _admit(self, name: str, cell: str) -> bool:
-        if not name or name in self._dropped or len(self._dropped) > self._limits.classes:
-            return False
-        values = self._values.setdefault(name, set())
-        if cell in values:
-            return True
-        values.add(cell)
-        if len(self._values) > self._limits.kept_columns or len(values) > self._limits.kept_values:
-            self._dropped.add(name)
-            del self._values[name]
-        elif max(len(name), len(cell)) <= self._limits.kept_length and is_writable(name + cell):
-            return True
-        values.remove(cell)
-        return False
-
-    def finish(self, rows: list[Example]) -> None:
-        if self._dropped:
-            for row in rows:
-                row.columns = shared_columns({n: c for n, c in row.columns.items() if n not in self._dropped})
-            self._source.warn(
-                f"Columns not kept with the images: {listed(sorted(self._dropped))}. The limits are "
-                f"{self._limits.kept_columns} columns, and {self._limits.kept_values:,} values in each."
-            )
+        message = f"{self._source.name} has no usable row. {' '.join(causes)}"
+        if "labels.images_root" in causes[0] and self._source.can_search:
+            return self._source.question(message, images_root=".")
+        return NoLabelsError(message)
 
 
 def _checked_split(text: str) -> SplitName | None:
     if (split := split_of(text)) is None and normalised(text) not in ("", "unassigned"):
-        raise UnusableRowError(f"the split {quoted(text)} is not train, validation or test")
+        raise UnusableRowError(f"the split {quoted(text)} is not train, validation or test (see labels.test)")
     return split
 
 
@@ -308,18 +335,21 @@ def _choose_task(found: TaskEvidence, source: LabelSource) -> TaskName:
     if source.settings.task != "auto":
         return source.settings.task
     # Writing two labels in one row takes intent, while a second row comes of any careless merge.
-    lists = found.many(found.listed, 2, 0.02) or found.many(found.listed, 1, 0.25)
+    lists = found.many(found.listed, 3, 0.1) or found.many(found.listed, 1, 0.25)
+    lists |= source.stored and found.many(found.listed, 2, 0.02)
     rows = found.many(found.disputed, 5, 0.15) and len(found.disputed) > len(found.agreed)
     if source.wants_tags or found.declared or lists or rows:
         return "multi-label"
     for lines, at_least, share, what in (
+        (found.listed, 2, 0.0, "have several labels, and the others have one"),
         (found.disputed, 10, 0.05, "are listed under several classes"),
         (found.untagged, 3, 0.1, "have no class, and the others have one"),
     ):
-        if found.many(lines, at_least, share):
+        if found.many(lines, at_least, share) and not source.stored:
             raise source.error(
                 min(lines),
                 f"this image and {len(lines) - 1:,} more {what}. If the labels are tags, set labels.task to "
                 "multi-label. To leave these images out, set it to single-label.",
+                task="multi-label" if found.many(lines, 2, 0.05) else "single-label",
             )
     return "single-label"

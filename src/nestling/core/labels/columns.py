@@ -11,8 +11,10 @@ from nestling.core.labels.fields import (
     as_flag,
     find_roles,
     is_bookkeeping,
+    is_harmless,
     is_id,
     is_known_field,
+    is_spoken_for,
     label_candidates,
     matching_names,
     names_a_group,
@@ -23,7 +25,7 @@ from nestling.core.labels.fields import (
     whole_number,
 )
 from nestling.core.labels.locating import IMAGE_SUFFIXES, is_reference, looks_like_image
-from nestling.core.labels.reading import LabelSource, NoLabelsError, listed, quoted
+from nestling.core.labels.reading import HarmlessTableError, LabelSource, NoLabelsError, listed, quoted
 
 # One cell holds the label; each of several columns is a yes or a no; or each of several cells is a name.
 LabelForm = Literal["cell", "flags", "names"]
@@ -40,7 +42,8 @@ class TableLayout:
     first_line: int
     header: list[str]
     names: list[str]
-    image: int
+    image: list[int]
+    """The columns that make up the path."""
     labels: list[int]
     form: LabelForm
     open_ended: bool
@@ -81,6 +84,11 @@ def find_header(head: list[TableRecord]) -> tuple[int, list[str]]:
     return (wide[-1] + 1, rows[wide[-1]]) if wide else (data[0], [])
 
 
+def path_in(cells: list[str], columns: list[int]) -> str:
+    *folders, name = (cells[at] if at < len(cells) else "" for at in columns)
+    return name and "/".join([*(folder.rstrip("/\\") for folder in folders if folder), name])
+
+
 def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
@@ -90,6 +98,7 @@ class _LayoutFinder:
         self._line, self._header, self._source = line, header, source
         width = len(header) or max(map(len, body))
         self._names = header or [str(at + 1) for at in range(width)]
+        self._folders: list[int] = []
         # A footer, such as a row of totals, says nothing of what the columns hold.
         self._body = [cells for cells in body if any(map(is_reference, cells))] or body
         self._cells = [[row[at] for row in self._body if at < len(row) and row[at]] for at in range(width)]
@@ -101,11 +110,12 @@ class _LayoutFinder:
         drawn = (name for name in self._header if name not in worn)
         if not source.attribute and (shapes := shapes_in(drawn)):
             raise source.wrong_task(self._line, shapes)
-        image = self._image_column()
-        chosen = self._chosen_columns() if source.attribute else []
+        *self._folders, image = self._path_columns()
+        chosen = sorted(set(self._chosen_columns("attribute"))) if source.attribute else []
         free = [at for at in range(len(names)) if at != image and at not in chosen]
         roles, in_doubt = self._roles(free, labelled=bool(chosen) or any(map(names_a_label, names)))
-        unclaimed = [at for at in free if names[at] not in roles]
+        unclaimed = [at for at in free if names[at] not in roles and not is_spoken_for(names[at], source)]
+        unclaimed = [at for at in unclaimed if at not in self._folders] or unclaimed
         labels, form = self._form(chosen) if chosen else self._guess_labels(unclaimed)
         source.note(names[image], "image")
         for at in labels:
@@ -117,7 +127,7 @@ class _LayoutFinder:
             first_line=first_line,
             header=self._header,
             names=names,
-            image=image,
+            image=[*self._folders, image],
             labels=labels,
             form=form,
             open_ended=takes_more and labels[-1] == len(names) - 1,
@@ -129,24 +139,45 @@ class _LayoutFinder:
             images_have_suffixes=2 * sum(map(looks_like_image, images)) > len(images),
         )
 
-    def _image_column(self) -> int:
-        names = self._names
+    def _path_columns(self) -> list[int]:
+        """The columns of `labels.image`, or else those that lead to files: one, or a folder and a name."""
+        source, names = self._source, self._names
+        if source.settings.image and ("source-ref" not in names or source.settings.image in names):
+            return self._chosen_columns("image")
         counts = [sum(map(is_reference, cells)) for cells in self._cells]
-        found = [at for at, count in enumerate(counts) if 2 * count > max(counts)]
+        found = [
+            at for at, n in enumerate(counts) if 2 * n > max(counts) and not is_spoken_for(names[at], source)
+        ]
+        best = self._image_column(found)
+        bare = best in found and not any("/" in cell or "\\" in cell for cell in self._cells[best])
+        folders = [at for at, cells in enumerate(self._cells[:30]) if bare and cells and not counts[at]]
+        pairs = [
+            [at, best] for at in folders if not (names_a_label(names[at]) or split_of(self._cells[at][0]))
+        ]
+        if names[best] == "source-ref" or (len(found) < 2 and not pairs):
+            return [best]
+        sample, singles = (
+            self._body[:: len(self._body) // 5 + 1],
+            [[best], *([a] for a in found if a != best)],
+        )
+        tries = [(c, False) for c in singles + pairs] + [(c, True) for c in singles if len(singles) > 1]
+        return next(
+            (c for c, search in tries if source.finds([path_in(r, c) for r in sample], search)), [best]
+        )
+
+    def _image_column(self, found: list[int]) -> int:
+        names = self._names
         for name in IMAGE_NAMES + (IMAGE_IDS if self._source.can_search else ()):
             for at in found or range(len(names)):
                 if normalised(names[at]) == name:
                     return at
-        if len(found) == 1:
-            return found[0]
-        mend = "Add a header that calls the right column 'image'."
         if found:
-            raise self._source.error(
-                self._line, f"several columns name images ({listed(names[at] for at in found)}). {mend}"
-            )
+            return found[0]
         endings = ", ".join(IMAGE_SUFFIXES[:4])
         raise self._source.no_labels(
-            self._line, f"no column names images: no cell starts with s3:// or ends like {endings}. {mend}"
+            self._line,
+            f"no column names images: no cell starts with s3:// or ends like {endings}. Set labels.image to "
+            "the right column. If another table has the paths, read it, and name this in labels.join.",
         )
 
     def _roles(self, free: list[int], *, labelled: bool) -> tuple[FieldRoles, bool]:
@@ -154,12 +185,16 @@ class _LayoutFinder:
         roles = find_roles(columns, self._source, labelled=labelled)
         if not self._header and 0 in free and self._starts_as_vertex_does():
             roles.split = self._names[0]
-        unclaimed = [name for name, cells in columns.items() if cells and name not in roles]
+        unclaimed = [
+            n for n, c in columns.items() if c and n not in roles and not is_spoken_for(n, self._source)
+        ]
         if roles.split or roles.flags or not (labelled or len(label_candidates(unclaimed)) > 1):
             return roles, False
         for name in unclaimed:
             splits = {split_of(cell) for cell in columns[name] if normalised(cell) != "unassigned"}
-            if name and splits and None not in splits and not names_a_label(name):
+            # Edge Impulse has its splits in `category`, beside `label`.
+            spare = not names_a_label(name) or sum(map(names_a_label, unclaimed)) > 1
+            if name and splits and None not in splits and spare:
                 roles.split = name
                 return roles, splits == {"train"}
         return roles, False
@@ -171,14 +206,13 @@ class _LayoutFinder:
             any(map(split_of, first)) and any(row[1].startswith("gs://") for row in self._body if row[1:])
         )
 
-    def _chosen_columns(self) -> list[int]:
-        wanted = self._source.attribute
-        whole = "," not in wanted or matching_names(wanted, self._names)
-        return sorted(
-            {self._column_named(name.strip()) for name in ([wanted] if whole else wanted.split(","))}
-        )
+    def _chosen_columns(self, setting: str) -> list[int]:
+        wanted = getattr(self._source.settings, setting).strip()
+        self._source.use(setting)
+        parts = [wanted] if matching_names(wanted, self._names) else wanted.split(",")
+        return [self._column_named(name.strip(), setting) for name in parts]
 
-    def _column_named(self, wanted: str) -> int:
+    def _column_named(self, wanted: str, setting: str) -> int:
         matches = matching_names(wanted, self._names)
         found = [at for at, name in enumerate(self._names) if name in matches]
         numbers = [str(at + 1) for at in range(len(self._names))]
@@ -189,7 +223,7 @@ class _LayoutFinder:
         raise self._source.error(
             self._line,
             f"{'several columns are' if found else 'no column is'} called {quoted(wanted)}. "
-            f"Set labels.attribute to one of {listed(self._names)}, or to a column's number.",
+            f"Set labels.{setting} to one of {listed(self._names)}, or to a column's number.",
         )
 
     def _form(self, chosen: list[int]) -> tuple[list[int], LabelForm]:
@@ -212,7 +246,11 @@ class _LayoutFinder:
         if several := self._multi_column_labels([at for at in free if not is_bookkeeping(names[at])]):
             return several
         if len(candidates) > 1:
-            raise self._source.ambiguous(self._line, candidates, tags=True)
+            likeliest = names[self._likeliest([at for at in named if names[at] in candidates])]
+            if not all(is_harmless(name) for name in candidates):
+                raise self._source.ambiguous(self._line, candidates, likeliest=likeliest)
+            message = f"{self._source.name}: no column looks like labels, unless labels.attribute names one."
+            raise self._source.question(message, HarmlessTableError, attribute=likeliest)
         if not candidates:
             raise self._source.no_labels(
                 self._line,
@@ -221,6 +259,16 @@ class _LayoutFinder:
             )
         self._source.warn_of_guess(candidates[0])
         return [names.index(candidates[0])], "cell"
+
+    def _likeliest(self, columns: list[int]) -> int:
+        """The last of the columns that look most like labels: words that repeat, and are no ids or dates."""
+
+        def rank(at: int) -> tuple[bool, ...]:
+            name, cells = self._names[at], self._cells[at]
+            plain = not (is_id(name) or names_a_group(name) or is_harmless(name, cells))
+            return plain, 1 < len(set(cells)) < len(cells), any(map(str.isalpha, "".join(cells[:5])))
+
+        return max(reversed(columns), key=rank)
 
     def _may_be_label(self, at: int) -> bool:
         return bool(self._cells[at]) and not all(map(is_reference, self._cells[at]))
@@ -268,4 +316,5 @@ class _LayoutFinder:
             self._line,
             f"there is no header, and the class could be in any of the columns {choices}. "
             f"Set labels.attribute to the right number or, if they are tags, {tags}.",
+            attribute=str(self._likeliest(filled[::-1]) + 1),
         )

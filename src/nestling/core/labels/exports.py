@@ -6,7 +6,7 @@ from typing import Any, TextIO
 from urllib.parse import unquote
 from xml.parsers import expat
 
-from nestling.core.labels.fields import IMAGE_NAMES, ExtraFields, as_text, matching_names, normalised
+from nestling.core.labels.fields import IMAGE_NAMES, as_text, fill_record, matching_names, normalised
 from nestling.core.labels.locating import looks_like_image
 from nestling.core.labels.reading import LabelSource, RawRow, Skipped, UnusableRowError, listed, quoted
 from nestling.core.labels.text import objects_in, require_text
@@ -59,9 +59,8 @@ def label_studio_reference(ref: str, source: LabelSource) -> str:
 class LabelStudioReader:
     """Reads the tasks of Label Studio's JSON export."""
 
-    def __init__(self, source: LabelSource, extras: ExtraFields) -> None:
+    def __init__(self, source: LabelSource) -> None:
         self._source = source
-        self._extras = extras
         self._controls: set[str] = set()
 
     def row(self, line: int, task: dict[str, Any]) -> RawRow:
@@ -76,11 +75,11 @@ class LabelStudioReader:
             shown = sorted(map("|".join, answers))
             raise UnusableRowError(f"has annotations with conflicting labels: {listed(shown)}")
         data = {key: as_text(value) for key, value in task["data"].items()}
-        key = _image_key(data)
+        key = next((key for key in data if self._source.names("image", key)), "") or _image_key(data)
         ref = label_studio_reference(data.get(key, "").strip(), self._source)
         self._source.note(key, "image")
         row = RawRow(line, ref, "", min(self._controls, default=None), tags=answers.pop())
-        self._extras.fill(row, {name: cell for name, cell in data.items() if name != key}, labelled=True)
+        fill_record(row, {name: cell for name, cell in data.items() if name != key}, self._source)
         return row
 
     def _choices(self, line: int, annotation: dict[str, Any]) -> tuple[str, ...]:
@@ -126,7 +125,7 @@ def is_vertex_item(record: dict[str, Any]) -> bool:
     return "imageGcsUri" in record or "image_gcs_uri" in record
 
 
-def vertex_row(line: int, record: dict[str, Any], source: LabelSource, extras: ExtraFields) -> RawRow:
+def vertex_row(line: int, record: dict[str, Any], source: LabelSource) -> RawRow:
     """Reads an item of Vertex AI's JSON Lines import and export files."""
     keys = {normalised(key): key for key in record}
     key = keys.get("classificationannotation") or keys.get("classificationannotations")
@@ -144,7 +143,7 @@ def vertex_row(line: int, record: dict[str, Any], source: LabelSource, extras: E
     found = RawRow(line, as_text(record[keys["imagegcsuri"]]), "", key, tags=tags)
     labels = record.get(keys.get("dataitemresourcelabels", ""))
     others = labels.items() if isinstance(labels, dict) else ()
-    extras.fill(found, {"ml_use" if k == _ML_USE else k: as_text(v) for k, v in others}, labelled=True)
+    fill_record(found, {"ml_use" if k == _ML_USE else k: as_text(v) for k, v in others}, source)
     return found
 
 
@@ -174,7 +173,6 @@ class CocoReader:
             source.warn(f"Annotations with {shape} are ignored: only those of a whole image are read.")
 
     def rows(self) -> Iterator[RawRow | Skipped]:
-        extras = ExtraFields(self._source)
         self._source.note("file_name", "image")
         for line, image in enumerate(self._images, 1):
             self._source.count_row()
@@ -184,9 +182,8 @@ class CocoReader:
                 continue
             row = RawRow(line, as_text(image.get("file_name")), "", "categories", free_text=not numbers)
             row.tags = tuple(self._names.get(number, number) for number in numbers) or None
-            extras.fill(row, {k: as_text(v) for k, v in image.items() if k != "file_name"}, labelled=True)
+            fill_record(row, {k: as_text(v) for k, v in image.items() if k != "file_name"}, self._source)
             yield row
-        extras.finish()
 
 
 def _is_drawn(shape: object) -> bool:
@@ -206,10 +203,10 @@ def cvat_rows(text: TextIO, source: LabelSource) -> Iterator[RawRow | Skipped]:
 class _CvatReader:
     def __init__(self, source: LabelSource) -> None:
         self._source = source
-        self._extras = ExtraFields(source)
         self._parser = expat.ParserCreate()
         self._parser.StartElementHandler = self._open
         self._parser.EndElementHandler = self._close
+        self._parser.CharacterDataHandler = self._text
         self._parser.StartDoctypeDeclHandler = self._refuse_doctype
         self._depth = 0
         self._since_element = 0
@@ -217,6 +214,9 @@ class _CvatReader:
         self._done: list[RawRow] = []
         self._shape: tuple[int, str] | None = None
         self._tagged = False
+        self._fields: dict[str, str] = {}
+        """The image's own XML attributes, and the `attribute` elements of its tags."""
+        self._in_tag, self._field = False, ""
 
     def feed(self, piece: str) -> list[RawRow]:
         require_text(piece, self._parser.CurrentLineNumber, self._source)
@@ -235,7 +235,6 @@ class _CvatReader:
         if self._shape and not self._tagged:
             line, name = self._shape
             raise self._source.wrong_task(line, f"this CVAT file holds shapes ({name}) and no tags")
-        self._extras.finish()
 
     def _open(self, name: str, attributes: dict[str, str]) -> None:
         self._depth += 1
@@ -249,16 +248,29 @@ class _CvatReader:
             self._source.note("name", "image")
             self._image = RawRow(line, attributes.pop("name", ""), "", "tag", free_text=True)
             attributes.pop("task_id", None)
-            self._extras.fill(self._image, attributes, labelled=True)
+            self._fields = attributes
+        elif self._in_tag and name == "attribute":
+            self._field = attributes.get("name", "")
+            self._fields[self._field] = f"{self._fields[self._field]}|" if self._field in self._fields else ""
         elif self._depth == 3 and name == "tag" and self._image:
             self._image.tags = (*(self._image.tags or ()), attributes.get("label", ""))
-            self._image.free_text, self._tagged = False, True
+            self._image.free_text, self._tagged, self._in_tag = False, True, True
         elif name in _CVAT_SHAPES and (self._image or self._depth == 2):
             self._shape = self._shape or (line, name)
 
-    def _close(self, _name: str) -> None:
+    def _text(self, text: str) -> None:
+        if self._field:
+            self._fields[self._field] += text
+
+    def _close(self, name: str) -> None:
         self._depth -= 1
+        self._in_tag, self._field = self._in_tag and name != "tag", ""
         if self._depth == 1 and self._image:
+            if (wanted := self._source.attribute) not in ("", "tag"):
+                found = matching_names(wanted, self._fields)
+                self._image.label = "|".join(map(self._fields.pop, found))
+                self._image.tags, self._image.free_text, self._image.attribute = None, True, wanted
+            fill_record(self._image, self._fields, self._source)
             self._done.append(self._image)
             self._image = None
 

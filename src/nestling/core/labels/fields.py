@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from nestling.core.dataset.splits import SplitName
-from nestling.core.errors import InputError
-from nestling.core.labels.reading import LabelSource, RawRow, listed, quoted
+from nestling.core.labels.reading import LabelSource, RawRow
+from nestling.core.settings.schema import NO_GROUP
 
 # Where a file has several, the one that says most about the image's place comes first.
 IMAGE_NAMES = (
@@ -39,7 +39,7 @@ _SPLIT_WORDS: dict[str, SplitName] = {
     **dict.fromkeys(("train", "training", "trainval", "trn"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval"), "validation"),
     # Sets that spell `evaluation` out have it beside `training` and `validation`.
-    **dict.fromkeys(("test", "testing", "tst", "evaluation"), "test"),
+    **dict.fromkeys(("test", "testing", "tst", "evaluation", "holdout", "heldout"), "test"),
 }
 _SPLIT_FILLERS = (
     *("set", "sets", "dataset", "data", "split", "image", "images", "img", "imgs", "list"),
@@ -74,12 +74,32 @@ _SPLIT_COLUMNS = {
 _GROUP_WORDS = {
     *("patient", "subject", "person", "participant", "case", "study", "lesion", "slide", "specimen"),
     *("lot", "batch", "tile", "wafer", "serial", "board", "panel", "video", "clip", "sequence", "session"),
-    *("individual", "group", "family", "plot"),
+    *("individual", "group", "plot"),
 }
 _ID_WORDS = {"id", "ids", "uid", "uuid", "no", "nr", "num", "number", "code", "key", "name"}
 _NOT_GROUPS = {"annotator", "annotation", "worker", "labeler", "labeller", "job", "project", "license"}
-_MOST_WATCHED = 8
-_MOST_VALUES = 50_000
+# A column with one of these words tells how, when, where or by whom an image was made.
+_HARMLESS_WORDS = _NOT_GROUPS | {
+    *(
+        "width",
+        "height",
+        "size",
+        "bytes",
+        "resolution",
+        "format",
+        "extension",
+        "channels",
+        "url",
+        "thumbnail",
+    ),
+    *("date", "time", "datetime", "timestamp", "taken", "created", "updated", "year", "month", "hour"),
+    *("camera", "device", "scanner", "lens", "exposure", "iso", "flash", "site", "supplier", "age", "sex"),
+    *("author", "photographer", "credit", "licence", "reviewer", "note", "notes", "comment", "comments"),
+    *("gender", "latitude", "longitude", "lat", "lon", "score", "confidence"),
+}
+_HARMLESS_LAST = {"w", "h", "x", "y", "day", "source", "by", "mask"}
+_DATE = re.compile(r"\d{1,4}([-/.:])(\d\d?|[A-Za-z]{3})\1\d{1,4}([T ].*)?|\d\d?:\d\d")
+_MEASURE = re.compile(r"-?\d*[.,]\d+|\d+ ?(x ?\d+|[kKmM]i?B)")
 
 MASK_WORDS = {"gt", "gts", "groundtruth", "segmentation", "segmentations", "annotations", "trimaps"}
 _PERHAPS_MASKS = {"mask", "masks", "seg", "segs", "label", "labels", "annotation"}
@@ -149,7 +169,8 @@ def as_flag(text: str) -> bool | None:
 
 
 def is_confirmed(human_annotated: object) -> bool:
-    return str(human_annotated).strip().casefold() not in ("no", "false", "0")
+    """A blank says nothing against a label. Any word but a yes does."""
+    return as_flag(as_text(human_annotated).strip() or "yes") is True
 
 
 def as_text(value: object) -> str:
@@ -216,12 +237,13 @@ def find_roles(columns: Mapping[str, Sequence[str]], source: LabelSource, *, lab
     `labelled` says that the class is known to be elsewhere.
     """
     roles = FieldRoles()
-    if wanted := source.settings.group:
+    if wanted := source.settings.group_column:
         roles.group = next(iter(matching_names(wanted, columns)), "")
+    columns = {name: cells for name, cells in columns.items() if not is_spoken_for(name, source)}
     for name, cells in columns.items():
         if name == roles.group or names_a_label(name):
             continue
-        if normalised(name) == "group" and not wanted:
+        if normalised(name) == "group" and not roles.group and source.settings.group.strip() != NO_GROUP:
             roles.group = name
         elif normalised(name) == "humanannotated":
             roles.confirmed = name
@@ -230,6 +252,25 @@ def find_roles(columns: Mapping[str, Sequence[str]], source: LabelSource, *, lab
     if not roles.split:
         roles.flags = _split_flags({n: c for n, c in columns.items() if n not in roles}, labelled=labelled)
     return roles
+
+
+def is_spoken_for(name: str, source: LabelSource) -> bool:
+    """Whether a setting ignores this column or chooses rows by it, so that it plays no other part."""
+    tested = (column for key in ("where", "test") for column, _, _ in source.settings.conditions(key))
+    return source.names("ignore", name) or any(matching_names(column, [name]) for column in tested)
+
+
+def are_dates(cells: Sequence[str]) -> bool:
+    return 2 * sum(bool(_DATE.fullmatch(cell)) for cell in cells[:50]) > len(cells[:50])
+
+
+def is_harmless(name: str, cells: Sequence[str] = ()) -> bool:
+    """Whether a column holds such things as a size, a date or a camera."""
+    words = [word for word in words_of(name) if not word.isdigit()] or [""]
+    measures = sum(bool(_MEASURE.fullmatch(whole_number(cell))) for cell in cells[:50])
+    by_cells = words[-1] not in _ID_WORDS and (are_dates(cells) or 2 * measures > len(cells[:50]))
+    by_name = not _HARMLESS_WORDS.isdisjoint(words) or words[-1] in _HARMLESS_LAST
+    return (by_name or by_cells) and not names_a_group(name)
 
 
 def names_a_group(name: str) -> bool:
@@ -263,89 +304,32 @@ def _split_flags(columns: Mapping[str, Sequence[str]], *, labelled: bool) -> dic
     return {name: split for name, split in marking.items() if asks[name]}
 
 
-@dataclass
-class _RepeatDetector:
-    """An ignored field, followed to see whether it ties images together."""
-
-    images: dict[str, str] = field(default_factory=dict)
-    repeats: bool = False
-
-    def observe(self, value: str, row: RawRow) -> None:
-        if len(self.images) < _MOST_VALUES and len(value) < 256:
-            self.repeats |= self.images.setdefault(value, row.ref) != row.ref
-
-
-class ExtraFields:
-    """Fills in each row's group, split and confirmation, and warns of unused fields that may matter."""
-
-    def __init__(self, source: LabelSource) -> None:
-        self._source = source
-        self._known: set[str] = set()
-        self._watched: dict[str, _RepeatDetector] = {}
-        self._splitting: set[str] = set()
-        self._may_split: list[str] = []
-
-    def fill(self, row: RawRow, others: Mapping[str, str], *, labelled: bool) -> None:
-        """For a JSON record, whose keys may differ from every other's."""
-        if others:
-            columns = {name: [value] if value else [] for name, value in others.items()}
-            roles = find_roles(columns, self._source, labelled=labelled)
-            roles.note(self._source)
-            self.apply(row, roles, others)
-
-    def apply(self, row: RawRow, roles: FieldRoles, others: Mapping[str, str]) -> None:
-        row.group = others[roles.group] if roles.group else ""
-        row.split = others[roles.split] if roles.split else _flagged_split(roles.flags, others)
-        row.confirmed = not roles.confirmed or is_confirmed(others[roles.confirmed])
-        named = roles.group if normalised(roles.group) != "group" else None  # Such as `patient`.
-        row.columns = {name: cell for name, cell in others.items() if name not in roles or name == named}
-        if not self._known.issuperset(others):
-            self._note_new_fields(others)
-        for name, watch in self._watched.items():
-            if value := others.get(name):
-                watch.observe(value, row)
-        self._splitting.update(name for name in self._may_split if split_of(others.get(name, "")))
-
-    def finish(self) -> None:
-        source = self._source
-        ignored = [name for name, role in source.columns.items() if role == "ignored"]
-        if source.settings.group and "group" not in source.columns.values() and source.columns:
-            raise InputError(
-                f"{source.name} has no column {quoted(source.settings.group)}. Set labels.group to one that "
-                f"it has ({listed(source.columns)}), or leave it empty."
-            )
-        if "group" not in source.columns.values():
-            for name in ignored:
-                watch = self._watched.get(name)
-                if watch and watch.images and (names_a_group(name) or watch.repeats):
-                    source.warn(
-                        f"{quoted(name)} looks as if it names the object in each image, and is not used. If "
-                        f"it does, set labels.group={quoted(name)}, so that no object is both trained and "
-                        "tested on."
-                    )
-        if "split" not in source.columns.values():
-            for name in filter(self._splitting.__contains__, ignored):
-                source.warn(
-                    f"{quoted(name)} is not used. If it divides the images, call it 'split' and have it say "
-                    "train, validation or test."
-                )
-
-    def _note_new_fields(self, others: Mapping[str, str]) -> None:
-        for name in others:
-            if name in self._known or len(self._known) > self._source.limits.classes:
-                continue
-            self._known.add(name)
-            self._source.note(name, "ignored")
-            if (names_a_group(name) or is_id(name)) and len(self._watched) < _MOST_WATCHED:
-                self._watched[name] = _RepeatDetector()
-            if split_in(name) or split_in(others[name]) or _names_a_partition(name):
-                self._splitting.add(name)
-            elif names_a_split_column(name):
-                self._may_split.append(name)
+def fill_record(
+    row: RawRow, others: Mapping[str, str], source: LabelSource, *, labelled: bool = True
+) -> None:
+    """Fills in a row from a record's other keys, which may differ from every other record's."""
+    if others:
+        source.require_few_columns(row.line, len(others))
+        roles = find_roles(
+            {n: [cell] if cell else [] for n, cell in others.items()}, source, labelled=labelled
+        )
+        roles.note(source)
+        fill_row(row, roles, others, source)
 
 
-def _names_a_partition(name: str) -> bool:
-    return not {"split", "partition", "subset", "fold"}.isdisjoint(words_of(name))
+def fill_row(row: RawRow, roles: FieldRoles, others: Mapping[str, str], source: LabelSource) -> None:
+    """Gives a row its group, its split, its confirmation and its other cells."""
+    row.group = others[roles.group] if roles.group else ""
+    row.split = others[roles.split] if roles.split else _flagged_split(roles.flags, others)
+    row.confirmed = not roles.confirmed or is_confirmed(others[roles.confirmed])
+    named = roles.group if normalised(roles.group) != "group" else None  # Such as `patient`.
+    row.columns = {name: cell for name, cell in others.items() if name not in roles or name == named}
+    for name in [name for name in others if name not in source.columns]:
+        source.note(name, "ignored")
+
+
+def names_a_partition(name: str) -> bool:
+    return not {"split", "partition", "subset", "fold", "kfold"}.isdisjoint(words_of(name))
 
 
 def _flagged_split(flags: Mapping[str, SplitName], others: Mapping[str, str]) -> str:

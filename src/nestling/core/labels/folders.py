@@ -3,14 +3,16 @@
 import lzma
 import os
 import re
+import shlex
 import shutil
 import tempfile
 import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -19,10 +21,12 @@ from nestling.core.errors import InputError
 from nestling.core.labels.class_folders import MASK_REASON, ImageTree, Parts, find_masks, read_class_folders
 from nestling.core.labels.collecting import collect
 from nestling.core.labels.fields import names_a_label, split_of_path
-from nestling.core.labels.files import SUFFIXES, read_file
-from nestling.core.labels.locating import FileStore, is_clutter, looks_like_image, walk
+from nestling.core.labels.files import SUFFIXES, TABLE_SUFFIXES, read_file, table_in
+from nestling.core.labels.joins import joined
+from nestling.core.labels.locating import FileStore, LocalStore, is_clutter, looks_like_image, walk
 from nestling.core.labels.reading import (
     LIMITS,
+    HarmlessTableError,
     LabelSource,
     Limits,
     NoLabelsError,
@@ -30,15 +34,21 @@ from nestling.core.labels.reading import (
     RawRow,
     Reading,
     Skipped,
+    UnsettledError,
+    WrongTaskError,
     listed,
     quoted,
 )
+from nestling.core.labels.sheets import BINARY_SUFFIXES
 from nestling.core.settings.schema import LabelSettings
 
 _NEVER_LABELS = re.compile(r"submission|^(readme|licen[cs]e|citation|requirements)", re.IGNORECASE)
-_NAMES_A_SETTING = re.compile(r"labels\.(separator|task|group|images_root)")
-# More than this in one folder describe an image each, as boxes and captions do.
-_MOST_IN_A_FOLDER = 30
+_OTHER_FORMATS = re.compile(
+    r"(label|annot|truth).*\.(mat|np[yz]|pkl|h5|feather|arrow|db|sqlite|numbers|gz)$", re.I
+)
+_CLASS_LIST = re.compile(r"^(?!.*image).*(class|categor|synset|words|names|dict|map)[^/]*$", re.IGNORECASE)
+_WORD = re.compile(r"""[^\s,;|"'/\\<>:=]+""")
+_MOST_JOINED = 8
 _MOST_TRIED = 1_000
 
 # Photos hardly compress, and tables or blank masks some hundreds of times at most.
@@ -114,123 +124,225 @@ def read_folder(
         raise InputError(f"{error.filename} cannot be read: {error.strerror}. Check the path.") from None
     if len(files) > limits.files:
         raise InputError(f"{source.name} has more than {limits.files:,} files, which is the limit.")
-    return _FolderReader(Path(os.path.normpath(path.absolute())), files, source, s3).read()
+    if source.settings.ignore:
+        files = [
+            p for p in files if not any(source.names("ignore", "/".join(p[: n + 1])) for n in range(len(p)))
+        ]
+    reading = _FolderReader(Path(os.path.normpath(path.absolute())), files, source, s3).read()
+    replace(source, columns=reading.columns).require_effect()
+    return reading
 
 
 class _FolderReader:
+    """Accounts for each table in a folder: it is read, joined, a split's list, harmless, or asked about."""
+
     def __init__(self, root: Path, files: list[Parts], source: LabelSource, s3: FileStore | None) -> None:
         self._root, self._files, self._source, self._s3 = root, files, source, s3
+        self._images = ["/".join(parts) for parts in files if looks_like_image(parts[-1])]
         self._readings: dict[str, Reading] = {}
         self._refused: dict[str, InputError] = {}
         self._reasons: dict[str, str] = {}
 
     def read(self) -> Reading:
-        for path in islice(self._candidates(), _MOST_TRIED):
-            self._try(path)
+        tables, sidecars = self._candidates()
+        for path in tables:
+            self._try(path, self._source.settings)
         self._drop_class_maps()
-        by_folders: Reading | InputError
-        try:
-            source = replace(self._source.with_settings(images_root=""), warnings=[])
-            by_folders = read_class_folders(self._root, self._files, source)
-        except InputError as error:
-            by_folders = error
-        usable = by_folders if isinstance(by_folders, Reading) and len(by_folders.classes) > 1 else None
-        self._raise_what_must_be_settled(usable)
-        if usable:
-            self._drop_side_files(usable)
+        self._join_tables()
         if self._readings:
-            return self._read_label_files()
-        if isinstance(by_folders, InputError):
-            raise InputError(" ".join([str(by_folders), *map(str, islice(self._refused.values(), 3))]))
-        passed_over = [replace(p, reason=self._reasons.get(p.path, p.reason)) for p in by_folders.passed_over]
-        warnings = [
-            f"The classes are the folders' names, and {quoted(path)} is not used. {error}"
-            for path, error in self._refused.items()
-            if not isinstance(error, NoLabelsError)
-        ]
-        lists = [path for path in self._refused if split_of_path(path.rpartition("/")[2])]
-        if lists and not by_folders.splits:
-            warnings.append(
-                f"The split in {listed(lists, 3)} is not kept. To keep it, make one table with the columns "
-                "image, label and split."
+            self._weigh_against_class_folders()
+        splits = self._split_lists()
+        self._require_understood()
+        if self._readings:
+            return _with_splits(self._read_label_files(), splits)
+        if 2 * len(sidecars) >= len(self._images) > 0:
+            raise self._source.question(
+                f"{self._source.name} has a file for each image, such as {quoted(sidecars[0])}. If they "
+                "are label files, make one table of them. If not, name them in labels.ignore.",
+                ignore=",".join(sorted({f"*{Path(path).suffix}" for path in sidecars})),
             )
-        return replace(by_folders, passed_over=passed_over, warnings=by_folders.warnings + warnings[:3])
+        source = self._source.with_settings(images_root="")
+        reading = read_class_folders(self._root, self._files, source)
+        passed_over = [replace(p, reason=self._reasons.get(p.path, p.reason)) for p in reading.passed_over]
+        return _with_splits(replace(reading, passed_over=passed_over), splits)
 
-    def _candidates(self) -> Iterator[str]:
-        by_folder = defaultdict(list)
-        for parts in self._files:
-            if parts[-1].lower().endswith(SUFFIXES) and not _NEVER_LABELS.search(parts[-1]):
-                by_folder[parts[:-1]].append("/".join(parts))
-        for folder in sorted(by_folder, key=len):
-            if len(by_folder[folder]) <= _MOST_IN_A_FOLDER:
-                yield from by_folder[folder]
+    def _candidates(self) -> tuple[list[str], list[str]]:
+        """The files that may be label files, and those that describe one image each, as captions do."""
+        source, names = self._source, {form for path in self._images for form in _names_of(path)}
+        paths = [
+            "/".join(parts)
+            for parts in self._files
+            if (parts[-1].lower().endswith(SUFFIXES) or _OTHER_FORMATS.search(parts[-1]))
+            and not _NEVER_LABELS.search(parts[-1])
+        ]
+        if chosen := [path for path in paths if source.names("table", path)]:
+            return chosen, []
+        sidecars = [path for path in paths if _names_of(path)[1] in names]
+        joins = {Path(entry).name for entry in source.settings.entries("join")}
+        others = set(sidecars if len(sidecars) > 2 else ())
+        tables = [path for path in paths if path not in others and Path(path).name not in joins]
+        if len(tables) > _MOST_TRIED:
+            raise InputError(
+                f"{source.name} has over {_MOST_TRIED:,} tables. Leave some out with labels.ignore."
+            )
+        return sorted(tables, key=lambda path: path.count("/")), sorted(others)
 
     def _read_file(self, path: str, settings: LabelSettings) -> Reading:
-        limits = self._source.limits
-        return read_file(self._root / path, settings, name=path, top=self._root, limits=limits, s3=self._s3)
+        read = partial(read_file, top=self._root, limits=self._source.limits, used=self._source.used)
+        return read(self._root / path, settings, name=path, s3=self._s3)
 
-    def _try(self, path: str) -> None:
+    def _try(self, path: str, settings: LabelSettings) -> None:
+        self._refused.pop(path, None)
         try:
-            reading = self._read_file(path, self._source.settings)
+            self._readings[path] = reading = self._read_file(path, settings)
+            if len(reading.missing) == len(reading.examples):
+                raise NoLabelsError(
+                    f"None of the images of {path} exists, such as {reading.missing[0].uri}. Set "
+                    "labels.images_root to the folder that holds them, or labels.image to the right column."
+                )
         except InputError as error:
-            self._refused[path] = error
-            self._reasons[path] = f"gives no labels: {error}"
+            self._refuse(path, error)
+
+    def _refuse(self, path: str, error: InputError) -> None:
+        self._readings.pop(path, None)
+        self._refused[path], self._reasons[path] = error, f"gives no labels: {str(error).splitlines()[0]}"
+
+    def _bytes(self, path: str, most: int) -> bytes:
+        return LocalStore().read(str(self._root / path), most)
+
+    def _mentions_images(self, path: str) -> bool:
+        """Whether the start of a file names images of this folder. One that is not text is assumed to."""
+        if path.lower().endswith(BINARY_SUFFIXES) or not path.lower().endswith(SUFFIXES):
+            return True
+        text = self._bytes(path, 100_000).replace(b"\0", b"").decode(errors="replace").casefold()
+        words = {word for word in _WORD.findall(text) if not (word.isdigit() and _CLASS_LIST.search(path))}
+        found = sum(not words.isdisjoint(_names_of(image)) for image in self._images)
+        return found > 1 and 2 * found >= min(len(self._images), text.count("\n"), 100)
+
+    def _join_tables(self) -> None:
+        """Joins to each label file, or else to the first table of images, those that share an id with it."""
+        source = self._source
+        tables = [
+            path
+            for path, error in self._refused.items()
+            if path.lower().endswith(TABLE_SUFFIXES) and not isinstance(error, WrongTaskError)
+        ]
+        sides = [path for path in tables if not split_of_path(path) and not _CLASS_LIST.search(path)]
+        if source.settings.join or not sides or len(tables) + len(self._readings) > _MOST_JOINED:
             return
-        if len(reading.missing) < len(reading.examples):
-            self._readings[path] = reading
-        else:
-            self._reasons[path] = "names no image that exists"
-            self._refused[path] = NoLabelsError(
-                f"None of the images of {path} exists, such as {reading.missing[0].uri}. "
-                "Set labels.images_root to the folder that holds them."
-            )
+        cells = {}
+        for path in [*(path for path in self._readings if path.lower().endswith(TABLE_SUFFIXES)), *tables]:
+            with suppress(InputError):
+                cells[path] = table_in(self._bytes(path, source.limits.table_bytes), path, source)
+        pictured = (p for p in cells if any(looks_like_image(c) for _, row in cells[p][:9] for c in row))
+        for main in [path for path in self._readings if path in cells] or list(pictured)[:1]:
+            joins = []
+            for side in (side for side in sides if side != main and side in cells):
+                with suppress(InputError):
+                    joined(cells[main], cells[side], side, replace(source, warnings=[]))
+                    joins.append(os.path.relpath(side, Path(main).parent))
+                    self._refused.pop(side, None)
+            if joins:
+                self._try(main, source.with_settings(join=",".join(joins)).settings)
 
     def _drop_class_maps(self) -> None:
-        """Drops maps of class names, as `categories.csv` with its ids can pass for a label file."""
+        """Drops what describes the classes: maps of their names, and a table with one picture of each."""
         maps = {name for reading in self._readings.values() for name in reading.files[1:]}
-        for path in [path for path in self._readings if path.rpartition("/")[2] in maps]:
-            del self._readings[path]
-
-    def _raise_what_must_be_settled(self, by_folders: Reading | None) -> None:
-        """Raises the error of a file that needs only a setting or a repair, as its labels would be lost."""
-        attribute = self._source.attribute
-        for path, error in self._refused.items():
-            if isinstance(error, NoLabelsError):
-                continue
-            if self._readings:
-                matters = (
-                    split_of_path(path) not in (None, *map(split_of_path, self._readings)) and not attribute
-                )
-            else:
-                matters = bool(
-                    not by_folders
-                    or _NAMES_A_SETTING.search(str(error))
-                    or (attribute and not attribute.isdecimal())
-                )
-            if matters:
-                raise error
-
-    def _drop_side_files(self, by_folders: Reading) -> None:
-        """Drops the tables beside class folders that may list credits, or a model's few mistakes."""
-        folders = {example.uri: example.label for example in by_folders.examples}
+        classes = [r.classes.keys() for r in self._readings.values() if len(r.examples) > 2 * len(r.classes)]
         for path, reading in list(self._readings.items()):
-            named = self._source.attribute or not reading.attribute or names_a_label(reading.attribute)
-            pairs = {(folders.get(example.uri), example.label) for example in reading.examples}
-            agrees = len(pairs) == len(reading.classes) == len(dict(pairs))
-            if not (named or agrees or "source-ref" in reading.columns):
-                self._reasons[path] = "has no column of labels. To read one, set labels.attribute"
+            alone = set(reading.classes.values()) == {1} and not split_of_path(path)
+            if path.rpartition("/")[2] in maps or (alone and reading.classes.keys() in classes):
                 del self._readings[path]
-        listed = {example.uri for reading in self._readings.values() for example in reading.examples}
-        if self._readings and 2 * len(listed) < len(folders):
-            for path in self._readings:
-                self._reasons[path] = "lists under half of the images. To read it, give it as the source"
-            self._readings = {}
+                self._reasons[path] = "describes the classes"
+
+    def _weigh_against_class_folders(self) -> None:
+        """Adds the splits that only class folders label, and asks about a table that disagrees."""
+        source = LabelSource(self._source.name, LabelSettings(), self._source.limits, stored=True)
+        try:
+            folders = read_class_folders(self._root, self._files, source)
+        except InputError:
+            return
+        labels = {e.uri: e.label for reading in self._readings.values() for e in reading.examples}
+        covered, parts = set(map(split_of_path, self._readings)), defaultdict(list)
+        for example in folders.examples:
+            split = split_of_path(example.uri.removeprefix(f"{self._root}/").rpartition("/")[0] + "/")
+            if split and example.uri not in labels and covered.isdisjoint((None, split)):
+                parts[split].append(example)
+        if parts and not folders.classes.keys().isdisjoint(labels.values()):
+            self._readings |= {f"{s}/": Reading(part, [], [], None) for s, part in parts.items()}
+        elif len(folders.classes) > 1:
+            by_folder = {example.uri: example.label for example in folders.examples}
+            for path, reading in list(self._readings.items()):
+                pairs = {(by_folder.get(example.uri), example.label) for example in reading.examples}
+                named = self._source.attribute or not reading.attribute or names_a_label(reading.attribute)
+                agrees = len(pairs) == len(reading.classes) == len(dict(pairs))
+                doubt = f"The classes could be the names of the folders, or those in {quoted(path)}."
+                if 2 * len(labels) < len(by_folder) and not self._source.names("table", path):
+                    why = (
+                        "It lists under half of the images. To read it all the same, name it in labels.table."
+                    )
+                    same = all(folder == label for folder, label in pairs) and not reading.splits
+                    kind = HarmlessTableError if same else UnsettledError
+                    self._refuse(path, self._source.question(f"{doubt} {why}", kind, ignore=path))
+                elif not (named or agrees or "source-ref" in reading.columns):
+                    why = "For the folders, name the file in labels.ignore."
+                    raise self._source.question(f"{doubt} {why}", attribute=reading.attribute or "")
+
+    def _split_lists(self) -> dict[str, SplitName]:
+        """The split of each image that a file such as test.txt lists, by its URI."""
+        lists = {
+            path: split
+            for path, error in self._refused.items()
+            if isinstance(error, NoLabelsError) and (split := split_of_path(path.rpartition("/")[2]))
+        }
+        images = defaultdict(list)
+        for image in self._images if lists else ():
+            for parts in (image.split("/"), image.rpartition(".")[0].split("/")):
+                for start in range(len(parts)):
+                    images["/".join(parts[start:])].append(f"{self._root}/{image}")
+        splits: dict[str, SplitName] = {}
+        for path, split in lists.items():
+            with suppress(InputError):
+                rows = table_in(self._bytes(path, self._source.limits.table_bytes), path, self._source)
+                if not isinstance(self._refused[path], HarmlessTableError) and any(
+                    any(r[1:]) for _, r in rows
+                ):
+                    continue
+                found = [m[0] for _, row in rows if len(m := images[row[0].removeprefix("./")]) == 1]
+                # A list that contradicts another stays unread, and is asked about.
+                if len(found) >= max(1, 0.9 * (len(rows) - 1)) and {splits.get(u) for u in found} <= {
+                    None,
+                    split,
+                }:
+                    splits |= dict.fromkeys(found, split)
+                    del self._refused[path]
+                    self._reasons[path] = f"lists the {split} split"
+        return splits if set(splits.values()) != {"train"} else {}
+
+    def _require_understood(self) -> None:
+        """Refuses the folder if a file that was not read could hold labels, groups or splits."""
+        for path, error in sorted(
+            self._refused.items(), key=lambda item: not isinstance(item[1], UnsettledError)
+        ):
+            if self._readings and isinstance(error, NoLabelsError):
+                # A competition's test table lists images that have no labels.
+                matters = not isinstance(error, WrongTaskError) and split_of_path(path) != "test"
+                matters = matters and not _OTHER_FORMATS.search(path) and self._mentions_images(path)
+            else:
+                is_table = path.lower().endswith((".csv", ".tsv")) and not _CLASS_LIST.search(path)
+                matters = (is_table and not self._readings) or self._mentions_images(path)
+            if isinstance(error, UnsettledError) and (matters or not self._readings or split_of_path(path)):
+                raise error
+            if matters and not isinstance(error, HarmlessTableError):
+                first, *rest = str(error).splitlines()
+                way = f"If {quoted(path)} does not matter, set {shlex.quote(f'labels.ignore={path}')}."
+                raise InputError("\n".join([f"{first} {way}", *rest]))
 
     def _read_label_files(self) -> Reading:
         readings = self._readings
         if len({reading.task for reading in readings.values()}) > 1:
             settings = self._source.with_settings(task="multi-label").settings
-            readings = {path: self._read_file(path, settings) for path in readings}
+            readings = {p: self._read_file(p, settings) if r.files else r for p, r in readings.items()}
         reading = _merge_readings(readings, self._source, self._root)
         used = {example.uri for example in reading.examples}
         read = {name.rpartition("/")[2] for name in reading.files if name not in readings}
@@ -252,6 +364,18 @@ class _FolderReader:
         return replace(reading, passed_over=passed_over)
 
 
+def _names_of(path: str) -> tuple[str, str]:
+    """A file's name, with and without its ending, as one word of a text would give it."""
+    name = re.split(r"[/\s]", path)[-1].casefold()
+    return name, name.rpartition(".")[0]
+
+
+def _with_splits(reading: Reading, splits: dict[str, SplitName]) -> Reading:
+    for example in reading.examples if splits else ():
+        example.split = example.split or splits.get(example.uri)
+    return reading
+
+
 def _merge_readings(readings: dict[str, Reading], source: LabelSource, root: Path) -> Reading:
     """Joins label files that are parts of one dataset, such as train.csv and test.csv.
 
@@ -260,9 +384,10 @@ def _merge_readings(readings: dict[str, Reading], source: LabelSource, root: Pat
     readings = _distinct(readings)
     splits = {path: split_of_path(path, exact=len(readings) == 1) for path in readings}
     by_split = None not in splits.values() and len(set(splits.values())) == len(splits)
-    if len(readings) > 1 and not by_split and not _one_in_each_folder(readings):
-        raise InputError(
-            f"{source.name} holds several label files ({listed(readings)}). Give the right one as the source."
+    if len(readings) > 1 and not by_split and not _are_parts(readings):
+        raise source.question(
+            f"{source.name} holds several label files ({listed(readings)}). Choose with labels.table.",
+            table=max(readings, key=lambda path: len(readings[path].examples)),
         )
     # A set whose only labelled part is called `train` has not been split at all.
     if set(splits.values()) <= {"train", None}:
@@ -270,13 +395,14 @@ def _merge_readings(readings: dict[str, Reading], source: LabelSource, root: Pat
     parts = list(readings.values())
     if len(parts) == 1 and not any(splits.values()):
         return parts[0]
-    whole = source.with_settings(task=parts[0].task)
+    # Each part has been filtered already. Only together may their columns show a group.
+    whole = source.with_settings(task=max(p.task for p in parts if p.files), where="", test="")
+    whole = replace(whole, columns={name: role for part in parts for name, role in part.columns.items()})
     reading = collect(_merged_rows(readings, splits, whole), whole, str(root))
     absent = {example.uri for part in parts for example in part.missing}
     return replace(
         reading,
         warnings=list(dict.fromkeys(text for part in (*parts, reading) for text in part.warnings)),
-        columns={name: role for part in parts for name, role in part.columns.items()},
         files=list(dict.fromkeys(name for part in parts for name in part.files)),
         missing=[example for example in reading.examples if example.uri in absent],
     )
@@ -290,9 +416,10 @@ def _distinct(readings: dict[str, Reading]) -> dict[str, Reading]:
     return {path: readings[path] for path in seen.values()}
 
 
-def _one_in_each_folder(readings: dict[str, Reading]) -> bool:
+def _are_parts(readings: dict[str, Reading]) -> bool:
+    """Whether the files have the same columns, and no image in common."""
     refs = [example.uri for reading in readings.values() for example in reading.examples]
-    return len({path.rpartition("/")[2] for path in readings}) == 1 and len(set(refs)) == len(refs)
+    return len({frozenset(r.columns) for r in readings.values()}) == 1 and len(set(refs)) == len(refs)
 
 
 def _merged_rows(
@@ -308,7 +435,7 @@ def _merged_rows(
             )
             yield replace(raw, tags=e.tags, columns=e.columns)
         for row in reading.skipped:
-            yield Skipped(before + row.line, f"{path} line {row.line}: {row.reason}")
+            yield Skipped(before + row.line, f"{path} line {row.line}: {row.reason}", row.harmless)
         before += max(row.line for rows in (reading.examples, reading.skipped) for row in rows)
 
 
@@ -356,6 +483,8 @@ def _members(archive: zipfile.ZipFile, path: Path, limits: Limits) -> dict[tuple
         parts = tuple(part for part in name.split("/") if part not in ("", "."))
         if name.startswith("/") or ".." in parts:
             raise InputError(f"{path} holds {quoted(name)}, which leads out of it. Get a sound copy.")
+        if len(parts) > limits.depth:
+            raise InputError(f"{path} has folders more than {limits.depth} deep, which is the limit.")
         if member.flag_bits & 1:
             raise InputError(f"{path} has a password. Unpack it yourself, and give the folder.")
         if parts and not name.endswith("/") and not any(map(is_clutter, parts)):

@@ -1,8 +1,10 @@
 """What a reader gives, what it may read, and the ways in which it refuses a row or a file."""
 
+import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Literal, Self
 
 from nestling.core.dataset.examples import Example
@@ -12,9 +14,10 @@ from nestling.core.errors import InputError
 from nestling.core.settings.schema import LabelSettings
 from nestling.core.tasks import TaskName
 
-Role = Literal["image", "class", "tag", "group", "split", "confirmed", "ignored"]
+Role = Literal["image", "class", "tag", "group", "split", "confirmed", "filter", "ignored"]
 
-_MOST_COLUMNS_SHOWN = 2_000
+# What `label` and `suggest` write beside each image's label.
+_OUR_COLUMNS = {"confidence", "unknown", "error", "file", "review", "reason", "group", "split"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,9 +89,12 @@ class Limits:
     rows: int = 1_000_000
     line_length: int = 1_000_000
     classes: int = 1_000
+    columns: int = 2_000
     name_length: int = 256
     document_length: int = 50_000_000
+    table_bytes: int = 500_000_000
     files: int = 2_000_000
+    depth: int = 100
     unpacked_bytes: int = 100 * 10**9
     kept_columns: int = 20
     kept_length: int = 200
@@ -132,6 +138,18 @@ class NoLabelsError(InputError):
     """The file gives no class to any whole image, so a folder that holds it can be read without it."""
 
 
+class WrongTaskError(NoLabelsError):
+    """The file holds boxes, masks or other shapes."""
+
+
+class HarmlessTableError(NoLabelsError):
+    """The table holds only such things as credits, sizes and dates."""
+
+
+class UnsettledError(InputError):
+    """The source could mean two things. The message ends with a line of settings that chooses one."""
+
+
 @dataclass
 class LabelSource:
     """The file or folder being read: its settings, its columns' roles and its warnings.
@@ -147,6 +165,57 @@ class LabelSource:
     columns: dict[str, Role] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     rows: int = 0
+    stored: bool = False
+    """A project has accepted this file already, so nothing is asked and its names stay as written."""
+    used: set[tuple[str, str]] = field(default_factory=set)
+    """Each setting that has had an effect, with the entry that had it."""
+    finds: Callable[[list[str], bool], bool] = lambda refs, search: False
+    """Whether most of a few references lead to files, as they are written or after a search."""
+    guessed: str = ""
+    """The column that is taken for the labels only because no other is left."""
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it has only the columns that nestling writes, which read alike under any settings."""
+        others = (name.removeprefix("nestling-") for name, role in self.columns.items() if role == "ignored")
+        return "source-ref" in self.columns and _OUR_COLUMNS.issuperset(others)
+
+    def names(self, setting: str, name: str) -> bool:
+        """Whether an entry of a setting, in which `*` stands for any text, is this name."""
+        name = name.strip().casefold()
+        entries = self.settings.entries(setting)
+        found = [e for e in entries if e.casefold() == name or ("*" in e and fnmatchcase(name, e.casefold()))]
+        self.used.update((setting, entry) for entry in found)
+        return bool(found)
+
+    def require_effect(self) -> None:
+        """Refuses a setting that changed nothing, as whoever gave it believes that it did."""
+        for setting, entry in [] if self.stored or self.is_ours else self.settings.given():
+            if (setting, entry) not in self.used:
+                found = f" Its columns are {listed(self.columns)}." if self.columns else ""
+                raise InputError(
+                    f"labels.{setting} is {quoted(entry)}, which has no effect on {self.name}. "
+                    f"Correct the setting, or leave it empty.{found}"
+                )
+
+    def use(self, setting: str) -> None:
+        self.used.update(pair for pair in self.settings.given() if pair[0] == setting)
+
+    def question(
+        self, message: str, kind: type[InputError] = UnsettledError, /, **settings: str
+    ) -> InputError:
+        """A refusal that ends with the settings for the likeliest reading."""
+        for name in settings.keys() & {"ignore", "where"}:
+            settings[name] = ",".join([*self.settings.entries(name), settings[name]])
+        line = " ".join(f"--set {shlex.quote(f'labels.{name}={value}')}" for name, value in settings.items())
+        shown = "".join(letter if letter.isprintable() else "*" for letter in line)
+        return kind(f"{message}\nSuggested settings: {shown}")
+
+    def require_few_columns(self, line: int, count: int) -> None:
+        if count > self.limits.columns:
+            raise self.error(
+                line, f"there are more than {self.limits.columns:,} columns, which is the limit."
+            )
 
     @property
     def attribute(self) -> str:
@@ -159,7 +228,7 @@ class LabelSource:
 
     def note(self, column: str, role: Role) -> None:
         """Records a column's role. A column that any row uses is not an ignored one."""
-        if self.columns.get(column, "ignored") == "ignored" and len(self.columns) < _MOST_COLUMNS_SHOWN:
+        if self.columns.get(column, "ignored") == "ignored" and len(self.columns) < self.limits.columns:
             self.columns[column[: self.limits.name_length]] = role
 
     def count_row(self) -> None:
@@ -174,13 +243,15 @@ class LabelSource:
             self.warnings.append(warning)
 
     def warn_of_guess(self, attribute: str) -> None:
+        self.guessed = attribute
         self.warn(f"The classes are read from {quoted(attribute)}, as nothing else could hold them.")
 
     def with_settings(self, **changes: str) -> Self:
         return replace(self, settings=self.settings.model_copy(update=changes))
 
-    def error(self, line: int, message: str) -> InputError:
-        return InputError(f"{self.name} line {line}: {message}")
+    def error(self, line: int, message: str, **settings: str) -> InputError:
+        message = f"{self.name} line {max(line, 1)}: {message}"
+        return self.question(message, UnsettledError, **settings) if settings else InputError(message)
 
     def no_labels(self, line: int, message: str) -> InputError:
         return NoLabelsError(f"{self.name} line {line}: {message}")
@@ -193,19 +264,17 @@ class LabelSource:
         )
 
     def wrong_task(self, line: int, found: str) -> InputError:
-        return self.no_labels(
-            line,
-            f"{found}, which is the wrong task: nestling learns classes or tags for whole images. "
-            "Give each image those or, if one attribute already does, name it in labels.attribute.",
+        return WrongTaskError(
+            f"{self.name} line {line}: {found}, which is the wrong task: nestling learns classes or tags for "
+            "whole images. Give each image those or, if one attribute does, name it in labels.attribute."
         )
 
-    def ambiguous(self, line: int, names: Iterable[str], why: str = "", *, tags: bool = False) -> InputError:
-        several = ", or to several that are tags, with commas between them" if tags else ""
-        return self.error(
-            line,
-            f"the class could be in any of {listed(names)}{why}. "
-            f"Set labels.attribute to the right one{several}.",
-        )
+    def ambiguous(self, line: int, names: Iterable[str], why: str = "", *, likeliest: str = "") -> InputError:
+        """`likeliest` is given for a table, whose tags may lie in several columns."""
+        names = list(names)
+        several = ", or to several that are tags, with commas between them" if likeliest else ""
+        message = f"the class could be in any of {listed(names)}{why}. Set labels.attribute to the right one"
+        return self.error(line, f"{message}{several}.", attribute=likeliest or names[-1])
 
 
 def quoted(text: str) -> str:

@@ -18,8 +18,9 @@ from nestling.core.labels.exports import (
 from nestling.core.labels.fields import (
     IMAGE_IDS,
     IMAGE_NAMES,
-    ExtraFields,
     as_text,
+    fill_record,
+    is_spoken_for,
     label_candidates,
     matching_names,
     names_a_label,
@@ -33,39 +34,43 @@ from nestling.core.labels.ground_truth import (
     described_attributes,
     other_task,
 )
-from nestling.core.labels.locating import looks_like_image
+from nestling.core.labels.locating import is_reference, looks_like_image
 from nestling.core.labels.reading import LabelSource, RawRow, Skipped, UnusableRowError, listed, quoted
+from nestling.core.labels.sheets import chosen_table, document_tables
+from nestling.core.labels.tables import table_rows
 from nestling.core.labels.text import json_values, require_text
 
 _MOST_KEYS_REMEMBERED = 100
 _LONGEST_KEPT = 2048
 
 _FIRST_KEY = re.compile(r'\s*\{\s*"([^"]*)"')
-_COCO_PART = re.compile(r'"(info|licenses|images|annotations|categories)"\s*:\s*[\[{]')
-_RECORD = re.compile(r'"(source-ref|data)"\s*:')
 
 
 def document_rows(text: TextIO, source: LabelSource) -> Iterator[RawRow | Skipped]:
-    """The rows of a .json file: a COCO document, a map from image to labels, or a series of records.
+    """The rows of a .json file: a COCO document, a map from image to labels, or records.
 
     In a single document, a row's line is its image's place, counted from 1.
     """
     start = text.read(4096)
     key = _FIRST_KEY.match(start)
-    if key and (looks_like_image(key[1]) or (_COCO_PART.search(start) and not _RECORD.search(start))):
+    # JSON Lines show themselves by a second record, and may be far longer than a document.
+    if key and not re.search(r"\}\s*\n\s*\{", start):
         start += text.read(source.limits.document_length)
         document = _parse_document(start, source)
         if "images" in document and "annotations" in document:
             return CocoReader(document, source).rows()
-        if document and looks_like_image(key[1]):
-            return _mapping_rows(document, source)
+        document = {"labels": document} if document and looks_like_image(key[1]) else document
+        is_task = is_label_studio_task(document) and "annotations" in document
+        is_record = is_task or any(map(is_reference, map(as_text, document.values())))
+        if not is_record and (tables := document_tables(document, source)):
+            return table_rows(chosen_table(tables, source), source)
     return json_rows(text, source, start)
 
 
 def _parse_document(whole: str, source: LabelSource) -> dict[str, Any]:
     require_text(whole, 1, source)
     try:
-        document: dict[str, Any] = json.JSONDecoder().raw_decode(whole.lstrip())[0]
+        document, end = json.JSONDecoder().raw_decode(whole := whole.strip())
     except (ValueError, RecursionError):
         if len(whole) <= source.limits.document_length:
             return {}
@@ -75,16 +80,7 @@ def _parse_document(whole: str, source: LabelSource) -> dict[str, Any]:
             f"{source.name} is one JSON document of over {source.limits.document_length:,} characters, which "
             "is the limit. Save it as CSV or JSON Lines, with a row for each image."
         ) from None
-    return document
-
-
-def _mapping_rows(document: dict[str, Any], source: LabelSource) -> Iterator[RawRow | Skipped]:
-    for line, (ref, value) in enumerate(document.items(), 1):
-        source.count_row()
-        row = RawRow(line, ref, "")
-        if not fill_labels(row, value, source):
-            raise source.wrong_task(line, f"{quoted(ref)} has boxes or other annotations")
-        yield row
+    return dict(document) if end == len(whole) else {}
 
 
 def json_rows(text: TextIO, source: LabelSource, start: str = "") -> Iterator[RawRow | Skipped]:
@@ -112,8 +108,7 @@ class _RecordReader:
     def __init__(self, source: LabelSource) -> None:
         self._source = source
         self._jobs = LabellingJobs(source)
-        self._extras = ExtraFields(source)
-        self._tasks = LabelStudioReader(source, self._extras)
+        self._tasks = LabelStudioReader(source)
         self._deferred: list[RawRow] = []
         self._ambiguity: InputError | None = None
         self._from_jobs = False
@@ -128,7 +123,7 @@ class _RecordReader:
             return self._tasks.row(line, record)
         if is_vertex_item(record):
             self._attribute_seen = True
-            return vertex_row(line, record, self._source, self._extras)
+            return vertex_row(line, record, self._source)
         if "images" in record and "annotations" in record:
             raise self._source.no_labels(line, "this is a COCO document. Give it a name that ends in .json.")
         attributes = described_attributes(record)
@@ -149,7 +144,6 @@ class _RecordReader:
 
     def finish(self) -> Iterator[RawRow | Skipped]:
         self._jobs.finish()
-        self._extras.finish()
         if self._source.attribute and self._keys and not self._attribute_seen:
             raise InputError(
                 f"{self._source.name} has no attribute {quoted(self._source.attribute)}. "
@@ -167,8 +161,15 @@ class _RecordReader:
     def _unlabelled_row(self, line: int, record: dict[str, Any], attributes: list[str]) -> RawRow:
         keys = {normalised(key): key for key, value in record.items() if not isinstance(value, dict)}
         names = IMAGE_NAMES + (IMAGE_IDS if self._source.can_search and not attributes else ())
-        key = next((keys[name] for name in names if name in keys), "")
-        if not (ref := as_text(record.get(key))):
+        parts = [k for name in self._source.settings.entries("image") for k in matching_names(name, record)]
+        self._source.used.update(("image", e) for e in self._source.settings.entries("image") if parts)
+        by_value = (name for name in keys.values() if is_reference(as_text(record[name])))
+        key = (
+            parts[-1]
+            if parts
+            else next((keys[name] for name in names if name in keys), "") or next(by_value, "")
+        )
+        if not (ref := "/".join(filter(None, (as_text(record.get(name)) for name in parts or [key])))):
             kind = "holds text (source), not an image" if "source" in keys else "names no image"
             raise UnusableRowError(f"{kind}: it has no source-ref")
         if "annotationid" in keys:
@@ -180,7 +181,7 @@ class _RecordReader:
             others.pop(name, None)
             self._source.note(name, "ignored")
         labelled = bool(attributes or self._source.attribute) or any(map(names_a_label, record))
-        self._extras.fill(row, others, labelled=labelled)
+        fill_record(row, others, self._source, labelled=labelled)
         if isinstance(kept := record.get(KEPT_COLUMNS), dict):
             row.columns = {name: as_text(cell) for name, cell in kept.items()}
         return row
@@ -229,6 +230,7 @@ class _RecordReader:
             key
             for key, value in record.items()
             if self._source.columns.get(key) not in ("image", "group", "split")
+            and not (is_spoken_for(key, self._source) or self._source.names("image", key))
             and (
                 not isinstance(value, dict | list)
                 or names_a_label(key)

@@ -7,11 +7,11 @@ from itertools import chain, islice
 from typing import TextIO
 
 from nestling.core.labels.classes import fill_labels
-from nestling.core.labels.columns import TableLayout, TableRecord, find_header, find_layout
+from nestling.core.labels.columns import TableLayout, TableRecord, find_header, find_layout, path_in
 from nestling.core.labels.exports import label_studio_reference
-from nestling.core.labels.fields import ExtraFields, as_flag, split_of
+from nestling.core.labels.fields import as_flag, fill_row, split_of
 from nestling.core.labels.locating import IMAGE_SUFFIXES, is_reference, looks_like_image
-from nestling.core.labels.reading import LabelSource, RawRow, Skipped, UnusableRowError, listed, quoted
+from nestling.core.labels.reading import LabelSource, RawRow, Skipped, UnusableRowError, quoted
 from nestling.core.labels.text import lines
 from nestling.core.storage.spreadsheets import unguarded
 
@@ -21,22 +21,34 @@ _LST_ROW = re.compile(r"\d+\s+((?:-?\d+(?:\.\d*)?\s+)+)(.+)")
 _SWALLOWED_ROW = re.compile(rf"(?i)\n.*({'|'.join(map(re.escape, IMAGE_SUFFIXES))}) *[,;\t|]")
 
 
-def table_rows(text: TextIO, source: LabelSource) -> Iterator[RawRow | Skipped]:
-    """The rows of a delimited table, whose delimiter and layout are found from its first lines."""
-    rest = lines(text, source)
+def delimited_records(text: TextIO, source: LabelSource, start: str = "") -> Iterator[TableRecord]:
+    """The cells of a delimited table, whose delimiter is found from its first lines."""
+    rest = lines(text, source, start)
     first = _first_lines(rest, source)
     delimiter = _delimiter(first)
     records = _delimited_records(chain(first, rest), delimiter, source)
     head, records = _peek(records)
     if not head:
-        return
-    head, records = _peek(_rejoined(head, records, source) if delimiter == " " else _aligned(head, records))
-    yield from _TableReader(find_layout(head, source), source).rows(records)
+        return records
+    return _rejoined(head, records, source) if delimiter == " " else _aligned(head, records)
+
+
+def table_rows(records: Iterable[TableRecord], source: LabelSource) -> Iterator[RawRow | Skipped]:
+    """The rows of a table, whose layout is found from its first records."""
+    head, records = _peek(iter(records))
+    if head:
+        source.require_few_columns(head[0][0], max(len(cells) for _, cells in head))
+        yield from _TableReader(find_layout(head, source), source).rows(records)
 
 
 def lst_rows(text: TextIO, source: LabelSource) -> Iterator[RawRow | Skipped]:
-    """The rows of a .lst file, each an index, a class number or tag flags, and a path."""
-    for line, content in enumerate(lines(text, source), 1):
+    """The rows of a .lst file, each an index, a class number or tag flags, and a path. Others are tables."""
+    start = text.read(4096)
+    written = [row.strip() for row in start.splitlines()]
+    if any(map(looks_like_image, start.split())) and not any(map(_LST_ROW.fullmatch, written)):
+        yield from table_rows(delimited_records(text, source, start), source)
+        return
+    for line, content in enumerate(lines(text, source, start), 1):
         if not content.strip():
             continue
         source.count_row()
@@ -117,10 +129,8 @@ class _TableReader:
     def __init__(self, layout: TableLayout, source: LabelSource) -> None:
         self._layout = layout
         self._source = source
-        self._extras = ExtraFields(source)
         self._attribute = layout.names[layout.labels[0]] if layout.header and layout.form == "cell" else None
         self._from_label_studio = "annotation_id" in layout.header
-        self._unmarked = set(layout.labels) if layout.form == "flags" else set()
 
     def rows(self, records: Iterator[TableRecord]) -> Iterator[RawRow | Skipped]:
         rows: Iterable[RawRow | Skipped] = (
@@ -129,10 +139,6 @@ class _TableReader:
         if self._layout.split_in_doubt:
             rows = self._drop_false_split(list(rows))
         yield from rows
-        self._extras.finish()
-        if self._unmarked:
-            names = (self._layout.names[at] for at in sorted(self._unmarked))
-            self._source.warn(f"These columns mark no image, so they are not classes: {listed(names)}.")
 
     def _row(self, line: int, cells: list[str]) -> RawRow | Skipped:
         self._source.count_row()
@@ -140,10 +146,11 @@ class _TableReader:
         if cells == layout.header:
             return Skipped(line, "repeats the header", harmless=True)
         cells = cells + [""] * (len(layout.names) - len(cells))
-        ref = cells[layout.image]
+        ref = path_in(cells, layout.image)
         no_path = layout.images_have_suffixes and not is_reference(ref) and not _is_path(ref)
-        if (ref and no_path) or ref.casefold() in _FOOTERS:
-            return Skipped(line, f"{quoted(ref)} is not the name of an image")
+        is_footer = ref.casefold().rstrip(":") in _FOOTERS or (no_path and sum(map(bool, cells)) == 1)
+        if (ref and no_path) or is_footer:
+            return Skipped(line, f"{quoted(ref)} is not the name of an image", harmless=is_footer)
         if self._from_label_studio:
             ref = label_studio_reference(ref, self._source)
         row = RawRow(line, ref, "", self._attribute)
@@ -151,7 +158,7 @@ class _TableReader:
             self._label(row, cells)
         except UnusableRowError as reason:
             return Skipped(line, str(reason))
-        self._extras.apply(row, layout.extras, {layout.names[at]: cells[at] for at in layout.others})
+        fill_row(row, layout.extras, {layout.names[at]: cells[at] for at in layout.others}, self._source)
         return row
 
     def _label(self, row: RawRow, cells: list[str]) -> None:
@@ -174,8 +181,6 @@ class _TableReader:
         marked = as_flag(cell) if cell else False
         if marked is None:
             raise UnusableRowError(f"{quoted(self._layout.names[at])} holds {quoted(cell)}, not a 0 or a 1")
-        if marked:
-            self._unmarked.discard(at)
         return marked
 
     def _drop_false_split(self, rows: list[RawRow | Skipped]) -> list[RawRow | Skipped]:

@@ -15,13 +15,17 @@ _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 def lines(text: TextIO, source: LabelSource, start: str = "") -> Iterator[str]:
     """Every line, with its line end. `start` is text already taken from the stream."""
-    limit = source.limits.line_length
+    limit, blank = source.limits.line_length, 0
     *whole, unfinished = start.split("\n")
     taken = [*(line + "\n" for line in whole), unfinished + text.readline(limit + 1)]
     for number, line in enumerate(chain(taken, iter(lambda: text.readline(limit + 1), "")), 1):
         require_text(line, number, source)
         if len(line) - line.endswith("\n") > limit:
             raise source.too_long(number)
+        # Our manifests keep each row on its source's line, so a hundred blank lines to a row are in order.
+        blank += not line.strip(" \t\n,;|")
+        if blank > source.limits.files + 100 * (number - blank):
+            raise source.error(number, f"over {source.limits.files:,} lines are blank, which is the limit.")
         # Joining files that each begin with a byte order mark leaves marks inside.
         yield line.removeprefix("\ufeff")
 
@@ -36,7 +40,7 @@ def json_values(text: TextIO, source: LabelSource, start: str = "") -> Iterator[
 
 def require_text(text: str, line: int, source: LabelSource) -> None:
     if (not text.isascii() or "\x00" in text) and (found := _NOT_TEXT.search(text)):
-        raise source.no_labels(
+        raise source.error(
             line + text.count("\n", 0, found.start()),
             "this is not UTF-8 text. Save the file with the UTF-8 encoding (in Excel, as CSV UTF-8).",
         )

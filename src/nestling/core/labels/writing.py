@@ -33,7 +33,7 @@ def manifest_line(
         confidences = {"confidence": confidence[example.label]}
     field = label_field(settings) if settings else "label"
     row = {
-        **({settings.group.strip(): example.group or ""} if settings and settings.group.strip() else {}),
+        **({settings.group_column: example.group or ""} if settings and settings.group_column else {}),
         "source-ref": example.uri,
         field: value,
         f"{field}-metadata": {
@@ -54,7 +54,7 @@ def label_field(settings: LabelSettings) -> str:
 
 def label_csv(columns: Sequence[str], rows: Iterable[Sequence[object]], settings: LabelSettings) -> bytes:
     """A CSV label file whose `label` column has the project's name for it, with any group column empty."""
-    label, group = label_field(settings), [name for name in [settings.group.strip()] if name]
+    label, group = label_field(settings), [name for name in [settings.group_column] if name]
     taken = {name.casefold() for name in (label, *group)}
     names = [label if name == "label" else f"nestling-{name}" if name in taken else name for name in columns]
     return as_csv([*names, *group], ([*row, *[""] * len(group)] for row in rows))

@@ -24,6 +24,8 @@ def parse_toml(data: bytes, where: str) -> Layer:
         return with_new_names(tomllib.loads(data.decode("utf-8-sig")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{where} is not valid TOML in UTF-8: {error}.") from error
+    except RecursionError:
+        raise InputError(f"{where} is nested too deeply. No setting needs more than a few levels.") from None
 
 
 def parse_assignments(assignments: Iterable[str]) -> Layer:
@@ -60,6 +62,8 @@ def _value(key: str, text: str) -> Any:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return text
+    except RecursionError:
+        raise InputError(f"settings: the value of {key} is nested too deeply.") from None
     default = "" if key.startswith(_RENAME) else _defaults().get(key)
     # An attribute may well be called 2024-01-01 or true.
     return text if isinstance(default, str) and not isinstance(value, str) else value

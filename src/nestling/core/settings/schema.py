@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -74,9 +75,13 @@ class TrackingSettings(Section):
         return (self.uri or stack_uri) if self.enabled else ""
 
 
+NO_GROUP = "none"
+_LISTS = ("image", "join", "table", "ignore")
+_CONDITIONS = ("where", "test")
+READING_SETTINGS = ("attribute", "images_root", "group", "separator", "blank", *_LISTS, *_CONDITIONS)
 # These say how to read one manifest, or what it withdraws, so nestling's own uploads must set them.
 _OF_THE_MANIFEST = {
-    *(f"labels.{name}" for name in ("attribute", "images_root", "group", "separator", "task")),
+    *(f"labels.{name}" for name in (*READING_SETTINGS, "task")),
     "dataset.drop",
 }
 
@@ -110,12 +115,37 @@ else:
     BackboneName = Literal[*BACKBONES]
 
 
+@lru_cache(maxsize=64)
+def _entries(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
+
+
+@lru_cache(maxsize=64)
+def _conditions(text: str) -> tuple[tuple[str, bool, str], ...]:
+    parts = [entry.partition("=") for entry in _entries(text)]
+    if not all(column and equals for column, equals, _ in parts):
+        raise ValueError("Write COLUMN=VALUE or COLUMN!=VALUE, with commas between conditions")
+    return tuple((name.removesuffix("!").strip(), name[-1] != "!", value.strip()) for name, _, value in parts)
+
+
+Conditions = Annotated[str, AfterValidator(lambda text: text if _conditions(text) else "")]
+
+
 class LabelSettings(Section):
     attribute: str = Field("", description="The attribute or column that holds the class, if several could.")
     images_root: str = Field(
         "", description="The folder or S3 prefix with the images, if not the manifest's."
     )
-    group: str = Field("", description="The column that names each image's object, if not called group.")
+    image: str = Field("", description="The column with each image's path, or several to join with slashes.")
+    group: str = Field(
+        "", description="The column that names each image's object, or none if no column does."
+    )
+    table: str = Field("", description="The file, sheet or JSON key with the labels, if several could be.")
+    join: str = Field("", description="Tables beside the label file, to join to it by an id.")
+    ignore: str = Field("", description="Columns, files and folders that do not matter, with commas between.")
+    where: Conditions = Field("", description="Read only the rows where COLUMN=VALUE, or COLUMN!=VALUE.")
+    test: Conditions = Field("", description="A condition, like where, that the rows of the test split meet.")
+    blank: str = Field("", description="The class of the images whose label is blank.")
     separator: str = Field("", max_length=8, description="What divides the tags in a cell, such as a space.")
     task: Literal["auto", TaskName] = Field(
         "auto", description="Whether an image has one class or any number of tags, if the file leaves doubt."
@@ -123,6 +153,30 @@ class LabelSettings(Section):
     rename: Annotated[dict[str, str], AfterValidator(renames.checked)] = Field(
         {}, description="New names for classes, by their old ones. Two with one new name are merged."
     )
+
+    @property
+    def group_column(self) -> str:
+        return "" if self.group.strip() == NO_GROUP else self.group.strip()
+
+    def entries(self, setting: str) -> tuple[str, ...]:
+        """The parts of a setting that is a list with commas."""
+        return _entries(getattr(self, setting))
+
+    def conditions(self, setting: str) -> tuple[tuple[str, bool, str], ...]:
+        """Each condition's column, whether its cell must equal the value or differ from it, and the value."""
+        return _conditions(getattr(self, setting))
+
+    def given(self) -> list[tuple[str, str]]:
+        """The settings that must have an effect on a source, each with one of its entries."""
+        return [
+            *(
+                (name, value)
+                for name in ("attribute", "images_root", "separator")
+                if (value := getattr(self, name))
+            ),
+            *((name, entry) for name in _LISTS for entry in self.entries(name)),
+            *((name, column) for name in _CONDITIONS for column, _, _ in self.conditions(name)),
+        ]
 
 
 class DatasetSettings(Section):

@@ -64,8 +64,11 @@ def resource_name(stack: str, *parts: str | int, limit: int = 63) -> str:
 
 
 MANIFESTS = "manifests/"
-# The label reader's own, which a test holds them to.
-MANIFEST_SUFFIXES = (".manifest", ".jsonl", ".json", ".csv", ".tsv", ".lst", ".txt", ".xml")
+# The label reader's own, which a test holds them to, less Parquet, whose library is too large for Lambda.
+MANIFEST_SUFFIXES = (
+    *(".manifest", ".jsonl", ".json", ".labels", ".csv", ".tsv", ".lst", ".txt", ".xml"),
+    *(".xlsx", ".xlsm", ".xls", ".ods"),
+)
 # Text that comes with a dataset and lists no images.
 _NOTES = re.compile(r"(readme|licen[cs]e|citation|notes?|class(es|.?names)|synsets?)\b.*\.txt", re.IGNORECASE)
 # A labelling job writes these under <its output path>/<job name>/ while it works.

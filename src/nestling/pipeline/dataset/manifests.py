@@ -150,7 +150,7 @@ def _read_earlier(
         if upload.key in passed_over or model_of(services, upload):
             continue
         try:
-            rows = _stored_rows(services, upload, found.task) if _lists_images(services, upload) else []
+            rows = _stored_rows(services, earlier, found.task) if _lists_images(services, upload) else []
             asked = _asked(services, upload)
         except InputError as error:
             if is_overwritten and earlier.step("plan").status != "done":
@@ -221,14 +221,15 @@ def _check_size(earlier: Upload, images: int, classes: int) -> None:
             )
 
 
-def _read(services: Services, upload: Upload, labels: LabelSettings) -> Reading:
+def _read(services: Services, upload: Upload, labels: LabelSettings, *, stored: bool = False) -> Reading:
     if labels.images_root and not labels.images_root.startswith("s3://"):
         raise InputError(
             f"labels.images_root is {labels.images_root!r}. For a manifest in S3 it must be an s3:// prefix."
         )
     body = services.bucket.open_buffered(upload.key, VersionId=upload.version_id)
     base = labels.images_root or upload.uri.rpartition("/")[0]
-    return read_labels(body, upload.name, base=base, settings=labels, store=S3Store(services.clients))
+    store = S3Store(services.clients)
+    return read_labels(body, upload.name, base=base, settings=labels, store=store, stored=stored)
 
 
 def _rows(upload: Upload, reading: Reading) -> list[Row]:
@@ -255,13 +256,16 @@ def _earlier(services: Services, project: str, run: Run | None) -> Iterator[tupl
             seen.add(other.manifest.key)
 
 
-def _stored_rows(services: Services, upload: Upload, task: TaskName | None) -> list[Row]:
+def _stored_rows(services: Services, run: Run, task: TaskName | None) -> list[Row]:
     """A manifest as its own run read it, so that later settings cannot change its meaning."""
+    upload = run.manifest
     try:
         rows = list(services.bucket.read_lines(RunKeys(upload.run_id).labels, Row))
     except (NotFoundError, DamagedError):
         settings = services.projects.settings(upload.project, overrides(services, upload)[0])
-        rows = _rows(upload, _read(services, upload, labels_for(task, settings.labels)))
+        deleted = services.runs.deleted(run.id)
+        accepted = deleted.status != "failed" if deleted else run.step("plan").status == "done"
+        rows = _rows(upload, _read(services, upload, labels_for(task, settings.labels), stored=accepted))
     if rows:  # Its run may have been refused, or have failed before it could fix the task.
         require_task(upload.project, task, upload.name, task_of(rows[0]))
     return rows

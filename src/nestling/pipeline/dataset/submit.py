@@ -18,6 +18,7 @@ from nestling.core.labels.writing import manifest_line
 from nestling.core.models.backbones import WEIGHTS_FILE
 from nestling.core.runs.run import DATASET_METADATA, FORCE_METADATA, READING_METADATA, Upload
 from nestling.core.settings import Layer, merge
+from nestling.core.settings.schema import READING_SETTINGS
 from nestling.core.storage import layout
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import ProjectKeys
@@ -25,7 +26,7 @@ from nestling.pipeline.dataset.overrides import put_manifest
 from nestling.pipeline.train import scripts
 
 # An uploaded manifest has whole URIs and says what each field is, whatever its source needed.
-_AS_WRITTEN = {"attribute": "", "images_root": "", "group": "", "separator": "", "task": "auto"}
+_AS_WRITTEN = dict.fromkeys(READING_SETTINGS, "") | {"task": "auto"}
 _IN_MEMORY_BYTES = 32 * 2**20
 
 

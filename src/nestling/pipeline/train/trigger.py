@@ -7,12 +7,15 @@ from typing import Any
 
 from nestling.aws.clients import Clients, unless_missing
 from nestling.aws.executions import Executions
+from nestling.core.errors import InputError
 from nestling.core.storage import names
 from nestling.core.storage.names import manifest_project
 
 
 def trigger(clients: Clients, machine_arn: str, bucket: str, key: str, version_id: str | None) -> str | None:
     """The run's id, or None if there is no such manifest."""
+    if key.startswith(names.MANIFESTS) and key.lower().endswith(".parquet"):
+        raise InputError(f"The stack cannot read Parquet. Give s3://{bucket}/{key} to `nestling run`.")
     if project := manifest_project(key):
         with unless_missing():
             version: dict[str, Any] = {"VersionId": version_id} if version_id else {}

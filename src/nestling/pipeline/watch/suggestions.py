@@ -85,7 +85,7 @@ def to_csv(found: SuggestionList, copies: Mapping[str, str], settings: LabelSett
 
 def to_tasks(found: SuggestionList, copies: Mapping[str, str], settings: LabelSettings) -> bytes:
     """For Label Studio, which serves the copies as local files."""
-    group = {name: "" for name in [settings.group.strip()] if name}
+    group = {name: "" for name in [settings.group_column] if name}
 
     def task(image: SuggestedImage) -> dict[str, object]:
         address = f"/data/local-files/?d={quote(copies[image.uri])}" if image.uri in copies else image.uri
