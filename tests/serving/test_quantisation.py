@@ -1,10 +1,12 @@
-"""Quantising happens before a model is judged, and only if it leaves the answers nearly alike."""
+"""Quantising happens before a model is judged, and compiling changes answers only for those who allow it."""
 
 from dataclasses import replace
 
 import numpy as np
 import onnx
+import pytest
 
+from nestling.core.settings import resolve
 from nestling.serving.card import Card
 from nestling.serving.classifier import Classifier
 from tests.serving.models import BLUE, GREEN, RED, colour_graph, plain
@@ -26,3 +28,19 @@ def test_a_model_whose_answers_need_more_than_eight_bits_is_left_as_it_is(model_
     before = {file: file.read_bytes() for file in model_dir.iterdir()}
     assert quantise_if_alike(model_dir, [plain((0, 200, 1))] * 3).startswith("It is not quantised, as int8")
     assert {file: file.read_bytes() for file in model_dir.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, (1, 0.001, False)),
+        ({"target": "ml_m5"}, (1, 0.001, False)),
+        ({"min_agreement": 0.9}, (0.9, 0.05, True)),
+        ({"max_drift": 0.04}, (0.97, 0.04, True)),
+        ({"min_agreement": 1, "max_probability_change": 0}, (1, 0, False)),
+    ],
+)
+def test_compiling_may_change_answers_only_if_a_tolerance_is_set(given, expected):
+    settings = resolve({"release": given})
+    for release in (settings.release, resolve(settings.as_json()).release):
+        assert (release.min_agreement, release.max_probability_change, release.tolerates_int8) == expected

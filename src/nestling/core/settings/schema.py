@@ -238,15 +238,33 @@ class GateSettings(Section):
     )
 
 
+# Evaluate reads features that were cached in float16, so even an exact compiler differs a little from it.
+ROUNDING = 0.001
+_INT8_TOLERANCES = {"min_agreement": 0.97, "max_probability_change": 0.05}
+
+
 class ReleaseSettings(JobSettings):
     TABLE = "release"
 
     max_minutes: int = Field(30, ge=1, le=7200, description="Compiling, and verifying, stop after this long.")
     target: str = Field("ml_c5", pattern=r"^[a-z0-9_]+$", description="A Neo target, or none.")
-    min_agreement: Share = Field(0.97, description="The share of labels that compiling must leave the same.")
+    min_agreement: Share = Field(1.0, description="The share of labels that compiling must leave the same.")
     max_probability_change: Share = Field(
-        0.05, description="How far compiling may move the probabilities, on average."
+        ROUNDING, description="How far compiling may move the probabilities, on average."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_tolerances(cls, data: Any) -> Any:
+        """Setting one tolerance accepts a compiler that changes answers, which the other must not forbid."""
+        if isinstance(data, dict):
+            data = released.with_new_names({cls.TABLE: data})[cls.TABLE]
+            return _INT8_TOLERANCES | data if data.keys() & _INT8_TOLERANCES.keys() else data
+        return data
+
+    @property
+    def tolerates_int8(self) -> bool:
+        return self.max_probability_change > ROUNDING
 
 
 class EndpointSettings(Section):

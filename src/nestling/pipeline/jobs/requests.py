@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from nestling.aws.stack import Stack
 from nestling.core.runs.tracking import STACK_URI_VARIABLE
+from nestling.core.settings.schema import ReleaseSettings
 from nestling.core.settings.sections import JobSettings
 from nestling.core.storage.layout import S3Uri
 from nestling.pipeline.jobs.code import ARCHIVE, JOBS, SERVING
@@ -125,16 +126,18 @@ class Requests:
         }
 
     def compilation(
-        self, name: str, job: JobSettings, *, source: Request, target: Request, output: str
+        self, name: str, job: ReleaseSettings, *, source: Request, target: Request, output: str
     ) -> Request:
         """`source` is Neo's InputConfig, and `target` the hardware's part of its OutputConfig."""
+        # Neo has no such option for a CPU, and would refuse one. A tag asks any compiler that has.
+        precision = [{"Key": "precision", "Value": "int8"}] if job.tolerates_int8 else []
         return {
             "CompilationJobName": name,
             "RoleArn": self.stack.job_role,
             "InputConfig": source,
             "OutputConfig": {"S3OutputLocation": output, **target, **self.stack.encryption("KmsKeyId")},
             "StoppingCondition": {"MaxRuntimeInSeconds": job.max_minutes * 60},
-            "Tags": self.stack.tags(self.project),
+            "Tags": [*self.stack.tags(self.project), *precision],
             **self.stack.network,
         }
 
