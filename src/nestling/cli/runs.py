@@ -16,7 +16,6 @@ from nestling.cli.options import (
     Project,
     RunId,
     SettingsFile,
-    Source,
     Wait,
     read_overrides,
 )
@@ -34,14 +33,16 @@ SHOWN = 10
 
 def run(
     cli: Invocation,
-    source: Source,
     project: Project,
+    source: Annotated[
+        str | None, typer.Argument(help="A label file or its S3 URI, a dataset's folder, or a zip file.")
+    ] = None,
     settings: SettingsFile = None,
     assignments: Assignments = None,
     force: Annotated[bool, typer.Option("--force", help="Redo all the work, cached or not.")] = False,
     wait: Wait = True,
 ) -> None:
-    """--settings and --set apply to this run alone."""
+    """With no source, it trains on the dataset as it stands. --settings and --set apply to this run alone."""
     overrides = read_overrides(settings, assignments)
     started = cli.project(project).run(source, overrides, force=force, wait=wait)
     conclude(started, wait, cli)
@@ -140,6 +141,7 @@ def outcome(run: Run, cli: Invocation) -> list[RenderableType]:
     elif run.trained_by:
         lines.append(f"It judged the model of run {run.trained_by} again, as nothing that shapes it changed.")
     lines += bullets([*run.reasons, *([run.recipe.summary] if run.recipe else []), *run.notes])
+    lines += bullets([run.changes.summary] if run.changes else [])
     if run.status == "running":
         lines += bullets(filter(None, [run.estimate.summary if run.estimate else "", run.forecast]))
     if run.override:

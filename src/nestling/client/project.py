@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nestling.client.arguments import Overrides, PathLike, read_settings, with_mlflow_variables
 from nestling.client.cleanup import CleanupMethods
+from nestling.client.dataset import DatasetMethods
 from nestling.client.doctor import DoctorMethods
 from nestling.client.evaluations import EvaluationMethods
 from nestling.client.export import ExportMethods
@@ -20,7 +21,7 @@ from nestling.client.versions import VersionMethods
 from nestling.core.errors import InputError
 from nestling.core.settings import Settings, resolve
 from nestling.core.tasks.project import labels_for, require_task
-from nestling.pipeline.dataset import submit
+from nestling.pipeline.dataset import manifests, submit
 from nestling.pipeline.dataset.overrides import as_callers
 from nestling.pipeline.review.views import Run
 from nestling.pipeline.train.settings_checks import check_settings
@@ -49,6 +50,7 @@ class ProjectSettings(ProjectClient):
 
 class Project(
     SourceMethods,
+    DatasetMethods,
     RunMethods,
     VersionMethods,
     EvaluationMethods,
@@ -71,18 +73,30 @@ class Project(
 
     @translate_errors
     def run(
-        self, source: PathLike, settings: Overrides = None, *, force: bool = False, wait: bool = True
+        self,
+        source: PathLike | None = None,
+        settings: Overrides = None,
+        *,
+        force: bool = False,
+        wait: bool = True,
     ) -> Run:
         """Upload a source, and follow the run that it starts. The settings apply to this run alone.
 
+        With no source, it trains on the dataset as it stands.
         A run that is declined or fails is returned too: see its `status`, or call `raise_for_status()`.
         """
-        source = os.fspath(source)
         overrides = with_mlflow_variables(read_settings(settings))
         services = self._session.open()
         resolved = services.projects.run_settings(self.name, overrides)
         check_settings(services, resolved)
         overrides = as_callers(services.bucket, self.name, overrides)
+        if source is None:
+            if next(manifests.uploads(services, self.name), None) is None:
+                raise InputError(f"{self.name} has no dataset yet. Give `nestling run` a source.")
+            overrides = submit.upload_local_files(services.bucket, self.name, overrides)
+            upload = submit.upload_rerun(services.bucket, self.name, overrides, force=force)
+            return conclude(services, await_run(services, upload), wait, self._session.progress)
+        source = os.fspath(source)
         task, name = services.projects.task(self.name), Path(source).absolute().name
         with read_and_report(self._session, source, labels_for(task, resolved.labels)) as reading:
             require_task(self.name, task, name, reading.task)

@@ -48,6 +48,22 @@ def decisions(project: str) -> str:
     return _tab("decisions", project, page=listing("projects", project, "decisions"))
 
 
+@pages.get("/projects/<project>/edits")
+def edits(project: str) -> str:
+    return _tab("edits", project, page=listing("projects", project, "edits"))
+
+
+@pages.post("/projects/<project>/edits/undo")
+def undo(project: str) -> Response:
+    api().post("projects", project, "edits", "undo", uris=[request.form["uri"]])
+    return redirect(url_for(".edits", project=project), 303)
+
+
+@pages.post("/projects/<project>/runs")
+def train(project: str) -> Response:
+    return redirect(url_for("runs.show", run=api().post("projects", project, "runs")["id"]), 303)
+
+
 @pages.get("/projects/<project>/try")
 def try_it(project: str) -> str:
     return _tab("try_it", project)
@@ -69,6 +85,7 @@ def predict(project: str) -> str:
         task=answering["task"] or DEFAULT_TASK,
         answer=answer,
         explanation=run and photos.explain(run, data, answer["predictions"][0]["label"]),
+        run=run,
         name=photo.filename,
         # A browser shows such an image nearly black, or not at all.
         seen=deep and photos.for_browser(sent, pixel_range),

@@ -57,8 +57,31 @@ def images(run: str) -> str:
 @pages.get("/image")
 def image(run: str) -> str:
     found = api().get("runs", run, "image", uri=request.args["uri"])
-    picture = photos.for_browser(found["image"])
-    return render_template("console/image.html", run=run, task=_task(run), image=found, picture=picture)
+    report, edits = (
+        api().get("runs", run, "report"),
+        api().get("projects", project_of(run), "edits", uri=found["uri"]),
+    )
+    return render_template(
+        "console/image.html",
+        run=report["run"],
+        classes=report["data"]["classes"],
+        image=found,
+        picture=photos.for_browser(found["image"]),
+        edit=next(iter(edits["items"]), None),
+    )
+
+
+@pages.post("/image/<any(label, drop, undo):verb>")
+def edit(run: str, verb: str) -> Response:
+    uri, labels = request.form["uri"], list(filter(None, request.form.getlist("labels")))
+    if verb == "undo":
+        api().post("projects", project_of(run), "edits", "undo", uris=[uri])
+    else:
+        change = {"drop": True} if verb == "drop" else REVIEWS[_task(run)].correction(labels)
+        if "" in change.values():
+            raise InputError("Choose a class first.")
+        api().post("runs", run, "edits", corrections=[{"uri": uri} | change])
+    return redirect(url_for(".image", run=run, uri=uri), 303)
 
 
 @pages.get("/explanation")
@@ -66,7 +89,7 @@ def explanation(run: str) -> str:
     found = api().get("runs", run, "image", uri=request.args["uri"])
     label = request.args.get("label") or found.get("suggested")
     shown = photos.explain(run, base64.b64decode(found["image"]), label, found["uri"])
-    return render_part("console/explanation.html", explanation=shown)
+    return render_part("console/explanation.html", run=run, explanation=shown)
 
 
 @pages.get("/training")
