@@ -69,7 +69,7 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
     if live:
         evaluation.dropped_policy = dropped_settings(answers, baselines.answers[live]) or None
     if fitted:
-        evaluation.policy = report = score_policy(decision, images, baselines.answers, live)
+        evaluation.policy = report = score_policy(decision, images, baselines.answers, live, baselines.fair)
         report.plain = images.without_policy().evaluation().judged
         report.held_out, report.promises = fitted.scores, fitted.guarantees
 

@@ -64,10 +64,18 @@ def score_policy(
     images: AnsweredImages,
     baselines: Mapping[int, Answers],
     live: int | None = None,
+    fair: Mapping[int, Mask] | None = None,
 ) -> PolicyReport:
-    """The policy's cost and precision on the images, and its cost beside that of each baseline version."""
+    """The policy's cost and precision on the images, and its cost beside that of each baseline version.
+
+    `fair` marks the images on which each baseline may be compared.
+    """
     (sample, costs), answers = _sample_and_costs(decision, images), images.answers
-    found = (_compare_costs(decision, images, theirs, version) for version, theirs in baselines.items())
+    found = (
+        _compare_costs(decision, images.take(rows), baselines[version].take(rows), version)
+        for version, rows in (fair or {}).items()
+        if version in baselines
+    )
     comparisons = list(filter(None, found)) if decision.costs else []
     return PolicyReport(
         decision=decision,

@@ -261,7 +261,7 @@ def _drop_or_keep_leaked(index: ImageIndex, families: FamilyConstraints, splits:
             tested.update(untested)
             message = (
                 f"{reason}. It is used, since class {untested[0]!r} has no other test image, so its "
-                "figures are too good. Add images of new objects, or split afresh in a new project."
+                "figures are too good. Add images of new objects, or use `nestling resplit`."
             )
             index.report(image, "flatters_test", message, relative)
         else:
@@ -290,8 +290,14 @@ def _drop_small_classes(index: ImageIndex, splits: ImageSplits) -> list[str]:
             f"Training needs at least {index.rules.min_classes} classes with an image in each split, "
             f"and there {'is 1' if kept else 'are none'}."
         )
+        tied = {finding.row for finding in index.findings if finding.kind == "ties_splits"}
         causes = Counter(f.message for f in index.findings if f.kind in ("ties_splits", "conflicting_labels"))
         details = [f"{count:,} of the images: {message}" for message, count in causes.most_common(1)]
+        if any(not index.is_new(image) for image in index.present if index.present[image].row in tied):
+            problems = [
+                "The project's images were split before these groups or duplicates were known, and an image "
+                "keeps its split. To split them afresh, use `nestling resplit`, and then run again."
+            ]
         raise InputError(" ".join([headline, *(problems[:5] or ["Add images of another class."]), *details]))
     return kept
 

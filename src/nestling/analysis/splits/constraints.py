@@ -283,6 +283,8 @@ class MustLinkGraph:
     def _leave_out(self, image: int, reason: str, other: int) -> None:
         self._left_out.add(image)
         message = f"{reason}. It would tie two splits, so it is left out."
+        if not self._index.is_new(image):
+            message += " `nestling resplit` splits the project afresh."
         self._index.report(image, "ties_splits", message, other)
 
 
