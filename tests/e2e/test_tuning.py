@@ -70,7 +70,7 @@ def test_the_best_trial_is_evaluated_although_another_fails(laptop, searched):
 def test_a_warm_start_keeps_a_better_parent_and_is_charted_with_it(laptop, tune, searched):
     warmed = tune(f"warm_start={searched.id}", "ranges.bias={min=3.0, max=5.0}")
     parent, job = job_of(laptop, searched), job_of(laptop, warmed)
-    assert (job.parents, job.transfers) == ([parent.name], False)
+    assert (job.parents, job.is_transfer_learning) == ([parent.name], False)
     assert (warmed.status, warmed.model) == ("declined", searched.model)
     assert any("No new trial beat" in warning for warning in warmed.warnings)
 
@@ -100,5 +100,5 @@ def test_after_new_images_a_heads_parent_only_steers_the_search(laptop, shapes, 
     settings = [f"tuning.warm_start={parent.name}", "tuning.ranges.l2=[1.0, 3.0]"]
     warmed = run(laptop, write_shapes(tmp_path, seeds=range(24)), "steered", settings, status=0)
     job = job_of(laptop, warmed)
-    assert (job.parents, job.transfers) == ([parent.name], True)
+    assert (job.parents, job.is_transfer_learning) == ([parent.name], True)
     assert best_trial(laptop.services, warmed).job == job.name
