@@ -15,7 +15,7 @@ from nestling.analysis.splits import duplicates
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import DatasetRow, Span
 from nestling.core.errors import NestlingError
-from nestling.core.storage.layout import ProjectKeys, S3Uri
+from nestling.core.storage.layout import S3Uri
 from nestling.core.traffic import keys as layout
 from nestling.core.traffic.documents import (
     SuggestedImage,
@@ -30,7 +30,7 @@ from nestling.serving.card import Card
 from nestling.serving.images import decode, opened
 from training.context import JobContext, say
 from training.data.embedding import cache_rows
-from training.data.ledger import open_ledger
+from training.data.ledger import ledger_key, open_ledger
 from training.data.originals import thumbnail
 from training.data.shards import gather_embeddings
 from training.evaluation.predictor import CachedPredictor, Predictor, embeddings_of
@@ -183,7 +183,7 @@ def _require_images(readable: int, offered: int) -> None:
 
 def _labelled_and_repeated(job: JobContext, pool: UnlabelledPool) -> tuple[Mask, Mask]:
     """Which images are copies of one that is labelled already, and which of an earlier one of the pool."""
-    ledger, _ = open_ledger(job, job.bucket.get(ProjectKeys(job.plan.project).ledger))
+    ledger, _ = open_ledger(job, job.bucket.get(ledger_key(job)))
     in_ledger = {each.tobytes().hex() for each in ledger.images["sha256"]}
     labelled = np.array([sha256 in in_ledger for sha256 in pool.hashes]) | _awaiting_a_run(job, pool)
     repeated = np.ones(len(labelled), bool)

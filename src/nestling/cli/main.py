@@ -37,6 +37,7 @@ COMMANDS = {
     "register": Command("runs", "Runs", "Register a declined run anyway, with a recorded reason."),
     "dataset": Command("dataset", "Runs", "Show a project's dataset, or write it as a label file."),
     "correct": Command("dataset", "Runs", "Relabel or drop images for every later run, or undo that."),
+    "resplit": Command("runs", "Runs", "Have the next run split the images afresh, after a preview."),
     "versions": Command("versions", "Versions", "List a project's versions."),
     "approve": Command("versions", "Versions", "Approve a version, and follow its release."),
     "reject": Command("versions", "Versions", "Reject a version. If it is live, the one before it returns."),

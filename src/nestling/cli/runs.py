@@ -1,5 +1,6 @@
 """Commands that start, list, steer and report on runs, and a run in words."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,7 @@ from nestling.cli.options import (
     RunId,
     SettingsFile,
     Wait,
+    Yes,
     read_overrides,
 )
 from nestling.cli.tables import heading, table, titled_table
@@ -86,6 +88,20 @@ def logs(
 def retry(cli: Invocation, run_id: RunId, wait: Wait = True) -> None:
     """The run keeps the settings that it began with."""
     conclude(cli.connect().retry(run_id, wait=wait), wait, cli)
+
+
+def resplit(cli: Invocation, project: Project, yes: Yes = False) -> None:
+    """Use it after setting labels.group. With neither --yes nor a terminal to ask at, it only previews."""
+    owner = cli.project(project)
+    found = owner.resplit(yes=yes)
+    for line in bullets(found.costs):
+        cli.note(line)
+    if found.costs and not yes and sys.stdin.isatty() and typer.confirm("Split it afresh?", err=True):
+        found = owner.resplit(yes=True)
+    if found.has_splits and not found.done:
+        cli.result(found, "Nothing was changed: add --yes.")
+    else:
+        cli.result(found, f"The next run of {project} draws new splits. Start it with `nestling run`.")
 
 
 def cancel(cli: Invocation, run_id: RunId) -> None:

@@ -14,6 +14,7 @@ from nestling.client.labelling import LabellingMethods
 from nestling.client.pages import MlflowMethods
 from nestling.client.predictions import PredictionMethods
 from nestling.client.promotion import PromotionMethods
+from nestling.client.resplit import ResplitMethods
 from nestling.client.runs import RunMethods, conclude
 from nestling.client.session import ProjectClient, translate_errors
 from nestling.client.sources import SourceMethods, read_and_report
@@ -60,6 +61,7 @@ class Project(
     LabellingMethods,
     MlflowMethods,
     CleanupMethods,
+    ResplitMethods,
     DoctorMethods,
 ):
     """One classifier. It comes to exist with its first run or its first setting."""

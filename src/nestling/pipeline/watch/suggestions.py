@@ -51,7 +51,8 @@ def suggest(
     else:
         why = "Nothing has been captured yet." if release.capture else captures.how_to_capture(project)
         raise InputError(f"{why} Or name a folder or an S3 prefix to choose from.")
-    labelled = [(bucket.head(key) or {}).get("ETag") for key in (ProjectKeys(project).ledger, given(project))]
+    ledger = ProjectKeys(project).ledger_of(read_plan(bucket, run.id).split_round)
+    labelled = [(bucket.head(key) or {}).get("ETag") for key in (ledger, given(project))]
     inputs = spec.model_dump(mode="json"), list(map(astuple, rows)), labelled, code.publish(bucket)
     keys = SuggestionKeys(project, digest(*inputs)[:ID_LENGTH])
     if not bucket.head(keys.result):
