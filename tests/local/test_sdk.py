@@ -15,6 +15,7 @@ from sagemaker.core import resources
 
 for kind, name in json.loads(sys.argv[1]).items():
     resource = getattr(resources, kind).get(name)
+    resource.refresh()
     print("described", kind)
 print("answered", json.load(resource.invoke(body=b"wren", content_type="text/csv").body)["text"])
 """

@@ -71,7 +71,7 @@ class RegistryService:
                 **request,
                 "CreatedBy": caller,
                 "LastModifiedBy": caller,
-                "ModelPackageName": name,
+                # As on AWS, a versioned package has no ModelPackageName. The SDK would describe it by that.
                 "ModelPackageGroupName": name,
                 "ModelPackageVersion": version,
                 "ModelPackageStatus": "Completed",
