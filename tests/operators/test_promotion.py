@@ -8,6 +8,7 @@ from nestling.core.runs.run import MODEL_METADATA
 from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.core.tasks.task import TASKS
 from nestling.pipeline.dataset import submit
+from nestling.pipeline.dataset.overrides import put_manifest
 from nestling.pipeline.release import decisions
 from nestling.pipeline.train import promotion
 from tests.operators.conftest import PROJECT
@@ -99,7 +100,5 @@ def test_a_version_is_not_promoted_to_its_own_project(operator):
 
 def test_an_upload_cannot_take_what_was_offered_to_another_project(operator):
     metadata = {MODEL_METADATA: "promotions/prod/0123456789abcdef/"}
-    operator.do(
-        lambda: operator.services.bucket.put(f"manifests/{PROJECT}/a.manifest", b"", Metadata=metadata)
-    )
+    operator.do(lambda: put_manifest(operator.services.bucket, PROJECT, "a", b"", {}, metadata))
     assert "names another project's files" in operator.runs[-1].reasons[0]
