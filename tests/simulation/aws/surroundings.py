@@ -43,8 +43,11 @@ class Surroundings:
     def describe_log_streams(self, **request):
         return {"logStreams": []}
 
+    def filter_log_events(self, **request):
+        return {"events": []}
+
     def _accept(self, **request):
         return {}
 
     put_metric_data = put_scaling_policy = _accept
-    create_log_group = put_retention_policy = put_metric_filter = _accept
+    create_log_group = delete_log_group = put_retention_policy = put_metric_filter = _accept

@@ -1,6 +1,7 @@
 """Reading a project's newest manifest, and in cumulative mode those before it, into rows."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from nestling.aws.label_store import S3Store
@@ -25,17 +26,23 @@ from nestling.core.storage import layout
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import ProjectKeys, RunKeys
 from nestling.core.storage.names import manifest_project
-from nestling.core.tasks import TaskName
+from nestling.core.tasks import DEFAULT_TASK, TaskName
 from nestling.core.tasks.labels import LABEL_RULES
 from nestling.core.tasks.project import labels_for, require_task
+from nestling.pipeline.dataset import stand_ins
 from nestling.pipeline.dataset.overrides import owners_prefix
 from nestling.pipeline.services import Services
 
 
 def uploads(services: Services, project: str) -> Iterator[Upload]:
     """Every version of every manifest that the project still has."""
-    for version in services.bucket.versions(ProjectKeys(project).manifests):
-        if manifest_project(version["Key"]):
+    versions = list(services.bucket.versions(ProjectKeys(project).manifests))
+    whole = {(version["Key"], version["VersionId"]) for version in versions}
+    for version in versions:
+        if version["IsLatest"] and (upload := stand_ins.upload_of(services.bucket, project, version["Key"])):
+            if (upload.key, upload.version_id) not in whole:
+                yield upload
+        elif manifest_project(version["Key"]):
             yield Upload(
                 project=project,
                 bucket=services.bucket.name,
@@ -46,7 +53,8 @@ def uploads(services: Services, project: str) -> Iterator[Upload]:
 
 
 def _metadata(services: Services, upload: Upload) -> dict[str, str]:
-    head = services.bucket.head(upload.key, VersionId=upload.version_id) or {}
+    bucket = services.bucket
+    head = bucket.head(upload.key, VersionId=upload.version_id) or bucket.head(stand_ins.key_of(upload)) or {}
     return {name.lower(): value for name, value in head.get("Metadata", {}).items()}
 
 
@@ -226,7 +234,13 @@ def _read(services: Services, upload: Upload, labels: LabelSettings, *, stored: 
         raise InputError(
             f"labels.images_root is {labels.images_root!r}. For a manifest in S3 it must be an s3:// prefix."
         )
-    body = services.bucket.open_buffered(upload.key, VersionId=upload.version_id)
+    try:
+        body = services.bucket.open_buffered(upload.key, VersionId=upload.version_id)
+    except NotFoundError:
+        if (rows := stand_ins.rows_of(services.bucket, upload)) is None:
+            raise
+        task = task_of(rows[0]) if rows else services.projects.task(upload.project) or DEFAULT_TASK
+        return Reading(list(rows), [], [], None, task)
     base = labels.images_root or upload.uri.rpartition("/")[0]
     store = S3Store(services.clients)
     return read_labels(body, upload.name, base=base, settings=labels, store=store, stored=stored)
@@ -254,6 +268,13 @@ def _earlier(services: Services, project: str, run: Run | None) -> Iterator[tupl
         ):
             yield other, other.manifest.key in seen
             seen.add(other.manifest.key)
+
+
+def rows_if_readable(services: Services, upload: Upload) -> list[Row]:
+    with suppress(InputError):
+        if _lists_images(services, upload) and not model_of(services, upload):
+            return _stored_rows(services, Run.of(upload), None)
+    return []
 
 
 def _stored_rows(services: Services, run: Run, task: TaskName | None) -> list[Row]:

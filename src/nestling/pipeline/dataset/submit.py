@@ -11,6 +11,8 @@ from tempfile import SpooledTemporaryFile
 from typing import BinaryIO
 
 from nestling.aws.bucket import Bucket
+from nestling.aws.erased_images import erased_images
+from nestling.core.dataset.erasures import PLACEHOLDER
 from nestling.core.dataset.examples import Example
 from nestling.core.dataset.rows import DataReport
 from nestling.core.errors import InputError
@@ -36,6 +38,7 @@ def upload_images(
     """The examples with S3 references. Keys hold a digest, so no upload replaces an earlier run's image."""
     prefix = ProjectKeys(project).images
     present = set(bucket.keys(prefix))
+    erased = erased_images(bucket, project).hashes
 
     def upload(example: Example) -> Example:
         on_image()
@@ -48,6 +51,10 @@ def upload_images(
             # The row stays, so that the run's data report lists it, by its line, with the other bad images.
             return replace(example, uri=bucket.uri(f"{prefix}{layout.NOT_FOUND}{path.as_posix()}"))
         with file:
+            if erased and (sha256 := hashlib.sha256(path.read_bytes()).hexdigest()) in erased:
+                # Its row stays for the run to tell of, with neither its name nor its columns.
+                uri = bucket.uri(f"{prefix}{PLACEHOLDER}/{sha256[:16]}-{example.line}")
+                return replace(example, uri=uri, group=None, columns={})
             key = _upload_by_digest(bucket, file, prefix, path.name, present)
         return replace(example, uri=bucket.uri(key))
 
