@@ -125,7 +125,9 @@ def api_says(release, laptop, runs):
 
 
 # CHANGELOG.md tells users of this one.
-RENAMED = {"max_drift": "max_probability_change"}
+RENAMED = {"max_drift": "max_probability_change", "release.max_drift": "release.max_probability_change"}
+# A run lists the settings that differ from today's defaults, and CHANGELOG.md tells of new ones for these.
+NEW_DEFAULTS = {"release.max_drift", "release.max_probability_change", "release.min_agreement"}
 # These served only the job that Process and Split once shared, and no output ever had them.
 RETIRED = {"can_share_job", "earlier_seconds"}
 
@@ -148,6 +150,8 @@ def differences(before, after, where=""):
     """Where `after` has lost or changed something that `before` said. It may say more."""
     if where.endswith(".steps"):
         before, after = ([step for step in steps if not _is_added_step(step)] for steps in (before, after))
+    if where.endswith(".changed_settings"):
+        before, after = ([key for key in keys if key not in NEW_DEFAULTS] for keys in (before, after))
     if isinstance(before, dict) and isinstance(after, dict):
         for key in before.keys() - RETIRED:
             name = RENAMED.get(key, key) if key not in after else key
