@@ -12,6 +12,7 @@ import numpy as np
 from nestling.analysis.active_learning import pick
 from nestling.analysis.arrays import Floats, Mask
 from nestling.analysis.splits import duplicates
+from nestling.aws.erased_images import erased_images
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import DatasetRow, Span
 from nestling.core.errors import NestlingError
@@ -185,6 +186,7 @@ def _labelled_and_repeated(job: JobContext, pool: UnlabelledPool) -> tuple[Mask,
     """Which images are copies of one that is labelled already, and which of an earlier one of the pool."""
     ledger, _ = open_ledger(job, job.bucket.get(ledger_key(job)))
     in_ledger = {each.tobytes().hex() for each in ledger.images["sha256"]}
+    in_ledger |= erased_images(job.bucket, job.plan.project).hashes  # A caller may send one again.
     labelled = np.array([sha256 in in_ledger for sha256 in pool.hashes]) | _awaiting_a_run(job, pool)
     repeated = np.ones(len(labelled), bool)
     repeated[np.unique(pool.hashes, return_index=True)[1]] = False

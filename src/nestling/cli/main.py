@@ -69,6 +69,7 @@ COMMANDS = {
     "env": Command("stack", "Stack", "Print exports that point aws, boto3 and sam at the local stack."),
     "doctor": Command("stack", "Stack", "Check a stack's requests, quotas, images, Neo and roles."),
     "prune": Command("stack", "Stack", "Free the space that nothing needs, after a preview."),
+    "erase": Command("erasing", "Stack", "Remove every copy of some images, or a project, after a preview."),
     "destroy": Command("stack", "Stack", "Remove jobs, endpoints, alarms and captures, after a preview."),
 }
 _WITHOUT_STACK = ("sample", "up", "down", "env")

@@ -7,6 +7,7 @@ from nestling.client.arguments import Overrides, PathLike, read_settings, with_m
 from nestling.client.cleanup import CleanupMethods
 from nestling.client.dataset import DatasetMethods
 from nestling.client.doctor import DoctorMethods
+from nestling.client.erasing import ErasingMethods
 from nestling.client.evaluations import EvaluationMethods
 from nestling.client.export import ExportMethods
 from nestling.client.following import await_run
@@ -61,6 +62,7 @@ class Project(
     LabellingMethods,
     MlflowMethods,
     CleanupMethods,
+    ErasingMethods,
     ResplitMethods,
     DoctorMethods,
 ):
