@@ -104,10 +104,7 @@ socket.getaddrinfo = look_up
 sys.path += container["folders"]
 fields = ("function_name", "memory_limit_in_mb", "invoked_function_arn", "aws_request_id")
 context = types.SimpleNamespace(**dict.fromkeys(fields, "1"))
-try:
-    outcome = pkgutil.resolve_name(container["handler"])(json.load(open(container["event"])), context)
-except Exception as error:
-    outcome = type(error).__name__
+outcome = pkgutil.resolve_name(container["handler"])(json.load(open(container["event"])), context)
 print(json.dumps([sorted(looked_up), outcome]))
 """
 
@@ -140,12 +137,8 @@ def test_sam_local_invoke_reaches_the_laptop_or_does_not_start(built, tmp_path):
             assert hosts == ["host.docker.internal"], command
     finally:
         laptop("down")
-    print(outcomes)
     assert outcomes["ApiFunction"]["statusCode"] == 200
     assert outcomes["SweepFunction"]["started"] == []
-    assert not {"ClientError", "EndpointConnectionError", "ValidationError"} & set(
-        map(str, outcomes.values())
-    )
 
 
 @pytest.mark.long

@@ -4,6 +4,7 @@ import re
 from fnmatch import fnmatch
 from importlib.metadata import version
 
+import boto3
 import pytest
 from cfnlint.decode import cfn_yaml
 from sagemaker.core import image_uris
@@ -113,6 +114,12 @@ def test_what_aws_does_with_a_callers_rights_is_granted(holder, action, resource
 )
 def test_a_vpc_is_refused_without_the_two_subnets_that_an_endpoint_needs(subnets, taken):
     assert bool(re.fullmatch(TEMPLATE["Parameters"]["SubnetIds"]["AllowedPattern"], subnets)) == taken
+
+
+def test_the_endpoint_variable_that_sam_local_needs_changes_nothing_on_aws(monkeypatch):
+    told = TEMPLATE["Globals"]["Function"]["Environment"]["Variables"]
+    monkeypatch.setenv("AWS_ENDPOINT_URL", told["AWS_ENDPOINT_URL"])
+    assert boto3.Session().client("sns").meta.endpoint_url == "https://sns.us-east-1.amazonaws.com"
 
 
 def test_the_functions_are_told_every_field_of_the_stack():
