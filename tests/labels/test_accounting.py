@@ -179,7 +179,9 @@ def test_our_own_table_reads_under_any_of_a_projects_settings(read):
     settings = {"group": "none", "image": "a,b", "join": "x.csv", "where": "k=1", "ignore": "fold"}
     names = ["source-ref", "label", "human-annotated", "confidence", "unknown", "review"]
     rows = [[f"s3://b/{n}.jpg", "NA", "no", n % 2, n < 5, n > 9] for n in range(40)]
-    assert read(label_csv(names, rows, LabelSettings(**settings)), "a.csv", **settings).classes == {"NA": 40}
+    unanswered = ["s3://b/broken.jpg", "", "no", "", "", ""]
+    reading = read(label_csv(names, [*rows, unanswered], LabelSettings(**settings)), "a.csv", **settings)
+    assert (reading.classes, reading.report("a.csv").counts) == ({"NA": 40}, {"ignored": 1})
 
 
 def test_a_stored_manifest_is_read_as_it_was(table):

@@ -25,17 +25,18 @@ def first_step(services, run):
     return services.runs.get(run)
 
 
-def test_a_manifest_outside_a_projects_folder_is_announced(services):
+@pytest.mark.parametrize(
+    ("key", "advice"),
+    [("My Birds/labels.csv", "cannot be a project's name"), ("birds/labels.parquet", "cannot read Parquet")],
+)
+def test_an_upload_that_can_start_no_run_is_announced(services, key, advice):
     url = services.clients["sqs"].create_queue(QueueName="news")["QueueUrl"]
     queue = "arn:aws:sqs:us-east-1:123456789012:news"
     services.clients["sns"].subscribe(TopicArn=services.stack.topic, Protocol="sqs", Endpoint=queue)
     event = sample("on_manifest")
-    event["detail"]["object"]["key"] = "manifests/My Birds/labels.csv"
+    event["detail"]["object"]["key"] = f"manifests/{key}"
     assert on_manifest.handler(event, CONTEXT) == {"run": None}
-    assert (
-        "cannot be a project's name"
-        in services.clients["sqs"].receive_message(QueueUrl=url)["Messages"][0]["Body"]
-    )
+    assert advice in services.clients["sqs"].receive_message(QueueUrl=url)["Messages"][0]["Body"]
 
 
 def test_an_upload_starts_one_run_however_often_its_event_comes(services):

@@ -5,6 +5,7 @@ from nestling.core.dataset.rows import DataReport
 from nestling.core.runs.run import Plan
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.train import control
+from tests.labels.test_accounting import workbook
 from tests.pipeline.uploads import BIRDS, act, planned, rows, upload
 
 
@@ -48,10 +49,20 @@ def test_fewer_than_two_usable_classes_fail_in_plan(services, labels, message):
 
 
 def test_a_manifest_cannot_point_a_job_at_a_local_file(services):
+    services.projects.change_settings("birds", {"dataset": {"max_bad_share": 0.1}})
     run = upload(services)
     listed = services.bucket.get(run.manifest.key) + b"\n/etc/hosts.png,jay\nfile:///etc/hosts.png,jay"
     key = "manifests/birds/local.csv"
     run = control.on_object(services, key, services.bucket.put(key, listed))
+    act(run, "plan")
+    assert rows(services, run) == BIRDS
+
+
+def test_a_workbook_may_be_uploaded_as_it_is(services):
+    upload(services)
+    table = [[services.bucket.uri(f"photos/{image}"), label] for image, label in BIRDS.items()]
+    key = "manifests/birds/labels.xlsx"
+    run = control.on_object(services, key, services.bucket.put(key, workbook(Birds=table)))
     act(run, "plan")
     assert rows(services, run) == BIRDS
 
@@ -110,6 +121,16 @@ def test_cumulative_mode_adds_to_earlier_manifests_and_the_newest_label_wins(ser
     )  # Overwrites the first, and is not yet planned.
     newest = planned(services, {"jay-1.jpg": "jay", "new.jpg": "jay"}, name="week-3.csv")
     assert rows(services, newest) == BIRDS | {"jay-0.jpg": "wren", "new.jpg": "jay"}
+
+
+def test_a_manifest_that_was_accepted_is_read_as_it_was_even_without_its_runs_copy(services):
+    services.projects.change_settings("birds", {"dataset": {"mode": "cumulative"}})
+    old = BIRDS | {"odd.jpg": "NA"}
+    refused = planned(services, old, name="old.csv")
+    assert "labels.ignore=NA" in refused.reasons[0]
+    # An earlier release accepted such a file.
+    services.runs.update(refused.id, lambda run: run.step("plan").end())
+    assert rows(services, planned(services, name="new.csv")) == old
 
 
 def test_an_earlier_manifest_that_cannot_be_read_fails_the_run_until_it_is_mended(services):

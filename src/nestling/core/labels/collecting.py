@@ -75,7 +75,8 @@ class _Collector:
         try:
             example = self._checked(row)
         except UnusableRowError as reason:
-            self._skipped.append(Skipped(row.line, str(reason)))
+            # An image that a model could not answer, as `label` lists it, had no label to lose.
+            self._skipped.append(Skipped(row.line, str(reason), not (row.confirmed or row.label or row.tags)))
             return
         self._rows.append(example)
         self._free_text.append(row.free_text)
