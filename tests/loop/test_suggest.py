@@ -6,7 +6,7 @@ import json
 from xml.etree import ElementTree
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from nestling import InputError
 from nestling.core.dataset.splits import DatasetRow
@@ -52,6 +52,18 @@ def test_a_folder_gives_a_new_class_first_and_nothing_labelled_or_twice(project,
     everything = project.suggest(folder, output=tmp_path / "all", count=100)
     assert (len(everything.images), everything.labelled, everything.unreadable) == (38, 2, 1)
     assert not [each.file for each in everything.images if "known" in each.file]
+
+
+def test_a_known_image_with_a_new_spot_is_offered(project, old, tmp_path):
+    image = Image.open(io.BytesIO(trained_on(old))).resize((224, 224), Image.Resampling.BICUBIC)
+    (folder := tmp_path / "new").mkdir()
+    image.save(folder / "same.png")
+    ImageDraw.Draw(image).ellipse(
+        (100, 100, 114, 114), fill=tuple(c - 15 for c in image.getpixel((107, 107)))
+    )
+    image.save(folder / "spot.png")
+    found = project.suggest(folder, output=tmp_path / "out")
+    assert (found.labelled, ["spot" in each.file for each in found.images]) == (1, [True])
 
 
 @pytest.mark.parametrize("settings", [{}, {"attribute": "defect type", "group": "tile"}], ids=str)
