@@ -159,6 +159,11 @@ class ImageIndex:
         return IndexedImage(first, copies[first], requested, tuple(sorted(groups)))
 
 
+def _has_too_few_objects(sizes: Counter[int]) -> bool:
+    """Whether a class whose objects have so many images each is nearly all one, or cannot fill the splits."""
+    return len(sizes) < len(SPLITS) or max(sizes.values()) > _CROWD_SHARE * sizes.total()
+
+
 class NearDuplicates:
     """Sorts the pairs of near duplicates by what they mean for the split.
 
@@ -195,9 +200,9 @@ class NearDuplicates:
                 by_class[name][int(components[image])] += 1
         crowds = [
             component
-            for sizes in by_class.values()
-            for component, size in sizes.most_common(len(SPLITS))
-            if size >= _CROWD_IMAGES and (len(sizes) < len(SPLITS) or size > _CROWD_SHARE * sizes.total())
+            for sizes in filter(_has_too_few_objects, by_class.values())
+            for component, size in sizes.items()
+            if size >= _CROWD_IMAGES
         ]
         return set(np.flatnonzero(np.isin(components, crowds)).tolist())
 
@@ -311,7 +316,7 @@ class FamilyConstraints:
         """For each image that the similarity graph joined to others, the closest of them."""
         self._index, included = index, must_link.included
         self._over_cap: dict[str, Edge] = {}
-        self._divided: list[list[int]] = []
+        self._divided: list[Edge] = []
         self._families = Families(
             [index.example(image).labels if image in included else () for image in range(len(index.table))]
         )
@@ -349,27 +354,32 @@ class FamilyConstraints:
 
         `divided` are the near duplicates that were not kept together.
         """
-        if not (divided := [*divided, *self._divided]):
+        if not (divided or self._divided):
             return
-        pairs = np.array([*divided, *([image, self._families.find(image)] for image in splits)])
-        objects = duplicates.components(pairs, len(self._index.table)).tolist()
-        trained: dict[tuple[str, int], int] = {}
-        tested = defaultdict(list)
-        for image, split in sorted(splits.items()):
+
+        def objects_within(distance: float) -> list[int]:
+            pairs = [[edge.first, edge.second] for edge in self._divided if edge.distance <= distance]
+            pairs += ([image, self._families.find(image)] for image in splits)
+            return list(map(int, duplicates.components(np.array(divided + pairs), len(self._index.table))))
+
+        surely, perhaps = objects_within(_MAX_DISTANCE_ACROSS_SPLITS), objects_within(1)
+        members = defaultdict(list)
+        for image in sorted(splits):
             for name in self._index.example(image).labels:
-                if split == "test":
-                    tested[name].append(image)
-                else:
-                    trained[name, objects[image]] = image
-        for name, images in sorted(tested.items()):
-            leaked = [image for image in images if (name, objects[image]) in trained]
-            if len(leaked) >= len(images) / 2:
+                members[name].append(image)
+        for name, images in sorted(members.items()):
+            # Doubtful edges can chain half of a class of simple drawings, but not nearly all of it.
+            objects = perhaps if _has_too_few_objects(Counter(perhaps[image] for image in images)) else surely
+            trained = {objects[image]: image for image in images if splits[image] != "test"}
+            tested = [image for image in images if splits[image] == "test"]
+            leaked = [image for image in tested if objects[image] in trained]
+            if leaked and len(leaked) >= len(tested) / 2:
                 message = (
                     f"Class {name!r} seems to show too few objects to test on new ones: {len(leaked):,} of "
-                    f"its {len(images):,} test images, such as this, have a relative outside the test. Add "
+                    f"its {len(tested):,} test images, such as this, have a relative outside the test. Add "
                     "images of other objects or, if these do show different ones, say so in labels.group."
                 )
-                self._index.report(leaked[0], "flatters_test", message, trained[name, objects[leaked[0]]])
+                self._index.report(leaked[0], "flatters_test", message, trained[objects[leaked[0]]])
 
     def _leaks(self, test: list[int]) -> dict[int, SplitName]:
         """The test images whose family reaches into another split, each with that split."""
@@ -389,7 +399,7 @@ class FamilyConstraints:
                 continue
             if name := families.class_over_cap(edge.first, edge.second):
                 self._over_cap.setdefault(name, edge)
-                self._divided.append([edge.first, edge.second])
+                self._divided.append(edge)
                 continue
             if len(splits) > 1 and edge.distance > max_distance_across_splits:
                 continue
