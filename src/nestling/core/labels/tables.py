@@ -1,12 +1,14 @@
 """Reads CSV and TSV tables, and the .lst files of SageMaker's built-in image classifier."""
 
 import csv
+import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import TextIO
 
-from nestling.core.labels.classes import fill_labels
+from nestling.core.labels.classes import fill_labels, is_names
 from nestling.core.labels.columns import TableLayout, TableRecord, find_header, find_layout, path_in
 from nestling.core.labels.exports import label_studio_reference
 from nestling.core.labels.fields import as_flag, fill_row, split_of
@@ -131,6 +133,7 @@ class _TableReader:
         self._source = source
         self._attribute = layout.names[layout.labels[0]] if layout.header and layout.form == "cell" else None
         self._from_label_studio = "annotation_id" in layout.header
+        self._from_nestling = {"source-ref", "human-annotated", "file"}.issubset(layout.header)
 
     def rows(self, records: Iterator[TableRecord]) -> Iterator[RawRow | Skipped]:
         rows: Iterable[RawRow | Skipped] = (
@@ -174,8 +177,20 @@ class _TableReader:
             row.tags = tuple(layout.names[at] for at in layout.labels if self._is_marked(at, cells[at]))
         elif layout.form == "names" or any(beyond):
             row.tags = (*(cells[at] for at in layout.labels), *beyond)
-        else:
+        elif not (self._from_nestling and self._fill_as_written(row, cells[layout.labels[0]])):
             fill_labels(row, cells[layout.labels[0]], self._source)
+
+    def _fill_as_written(self, row: RawRow, cell: str) -> bool:
+        """nestling writes tags as a JSON list and a class as it is, so neither needs a guess."""
+        with suppress(ValueError, RecursionError):
+            if is_names(names := json.loads(cell)):
+                row.tags = tuple(names)
+                return True
+        # A person may have typed other tags over the list, or mended it badly.
+        if self._source.wants_tags or cell.startswith(('["', "['")):
+            return False
+        row.label = cell
+        return True
 
     def _is_marked(self, at: int, cell: str) -> bool:
         marked = as_flag(cell) if cell else False
