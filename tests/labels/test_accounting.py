@@ -195,7 +195,7 @@ ROWS = [["image", "label"], *([path, CLASSES[n % 2]] for n, path in enumerate(SI
 TEXT = "".join(",".join(row) + "\n" for row in ROWS)
 
 
-def workbook(**sheets):
+def workbook(merged="Z1:Z1", **sheets):
     """The least that is an .xlsx file."""
     office = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 
@@ -210,6 +210,7 @@ def workbook(**sheets):
             else f'<c t="inlineStr"><is><t>{value}</t></is></c>'
         )
 
+    merges = f'<mergeCells><mergeCell ref="{merged}"/></mergeCells>'
     with zipfile.ZipFile(file := io.BytesIO(), "w") as book:
         names = "".join(f'<sheet name="{name}" r:id="worksheets/{name}.xml"/>' for name in sheets)
         book.writestr("_rels/.rels", links("officeDocument", "xl/workbook.xml"))
@@ -220,7 +221,7 @@ def workbook(**sheets):
         for name, rows in sheets.items():
             cells = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in rows)
             book.writestr(
-                f"xl/worksheets/{name}.xml", f"<worksheet><sheetData>{cells}</sheetData></worksheet>"
+                f"xl/worksheets/{name}.xml", f"<worksheet><sheetData>{cells}</sheetData>{merges}</worksheet>"
             )
     return file.getvalue()
 
@@ -283,6 +284,12 @@ def test_sheets_are_splits_or_one_is_chosen(read):
     with pytest.raises(InputError, match=r"--set labels\.table=v1"):
         read(book, "a.xlsx")
     assert read(book, "a.xlsx", table="v2").classes == {"7": 1}
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows(read):
+    rows = [["image", "label", "patient"], ["a.jpg", "ok", 7], ["b.jpg", "ok"], ["c.jpg", "ok"]]
+    found = read(workbook("C2:C3", Data=rows), "a.xlsx", group="patient").examples
+    assert [example.group for example in found] == ["7", "7", None]
 
 
 def test_a_second_column_of_images_that_exist_is_asked_about(folder):

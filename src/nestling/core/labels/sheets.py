@@ -13,8 +13,7 @@ from nestling.core.labels.locating import is_reference
 from nestling.core.labels.reading import LabelSource, listed
 from nestling.core.storage.spreadsheets import unguarded
 
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
-BINARY_SUFFIXES = (*WORKBOOK_SUFFIXES, ".parquet")
+BINARY_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 
 
 def binary_records(data: bytes, name: str, source: LabelSource) -> list[TableRecord]:
@@ -25,23 +24,25 @@ def binary_records(data: bytes, name: str, source: LabelSource) -> list[TableRec
         if max(len(data), sum(member.file_size for member in packed)) > most:
             raise ValueError(f"it holds over {most:,} bytes, which is the limit")
         file.seek(0)
-        tables = _sheets(file) if name.lower().endswith(WORKBOOK_SUFFIXES) else _parquet(file, source)
+        suffix = name.lower().rpartition(".")[2]
+        tables = _parquet(file, source) if suffix == "parquet" else _sheets(file, merges=suffix != "ods")
     except Exception as error:  # Each library has errors of its own for a damaged file.
         raise InputError(f"{name} cannot be read ({error}). Save it again, or as CSV UTF-8.") from None
     return chosen_table(tables, source)
 
 
-def _sheets(file: io.BytesIO) -> dict[str, list[TableRecord]]:
+def _sheets(file: io.BytesIO, *, merges: bool) -> dict[str, list[TableRecord]]:
     from python_calamine import CalamineWorkbook
 
-    book = CalamineWorkbook.from_filelike(file)
-    sheets = {
-        name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names
-    }
-    return {
-        name: [(line, cells) for line, row in enumerate(rows, 1) if any(cells := list(map(_cell, row)))]
-        for name, rows in sheets.items()
-    }
+    book, tables = CalamineWorkbook.from_filelike(file), {}
+    for sheet in (book.get_sheet_by_name(name, load_merged_cells=merges) for name in book.sheet_names):
+        rows = [list(map(_cell, row)) for row in sheet.to_python(skip_empty_area=False)]
+        # A cell that is merged down several rows, such as a patient's, belongs to each of them.
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
+        tables[sheet.name] = [(line, cells) for line, cells in enumerate(rows, 1) if any(cells)]
+    return tables
 
 
 def _parquet(file: io.BytesIO, source: LabelSource) -> dict[str, list[TableRecord]]:
