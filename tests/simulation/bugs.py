@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from nestling.analysis.splits.ledger import Ledger
+from nestling.aws.bucket import Bucket
 from nestling.core.history import History, VersionRecord
 from nestling.core.runs.steps import Failure
 
@@ -33,7 +34,18 @@ def _overlook_a_lost_ledger(patch):
     patch.setattr("training.data.splitting.open_ledger", open_ledger)
 
 
+def _overwrite_other_writers(patch):
+    """Edits are stored without a condition, so of two people who save at once, one undoes the other."""
+    swap = Bucket.swap
+
+    def overwrite(bucket, key, change):
+        return bucket.put(key, change(bucket.get(key))) if "/edits." in key else swap(bucket, key, change)
+
+    patch.setattr(Bucket, "swap", overwrite)
+
+
 BUGS = {
+    "second-tab": _overwrite_other_writers,
     "by-number": _know_versions_by_number,
     "by-words": _classify_by_words,
     "lost-ledger": _overlook_a_lost_ledger,

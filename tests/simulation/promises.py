@@ -4,6 +4,7 @@ from collections import Counter
 
 from nestling.core.errors import NestlingError
 from tests.simulation.acts import PROJECTS, project_of
+from tests.simulation.edits import lost_edits
 
 
 class BrokenPromise(Exception):
@@ -18,6 +19,7 @@ SERVES_APPROVED = "The endpoint serves the version last approved and not rejecte
 NO_LEAK = "No test image is trained on"
 NOT_STUCK = "Nothing is stuck without saying so"
 NO_WRONG_ANSWERS = "A model that answers wrongly takes no traffic"
+NO_LOST_EDIT = "No acknowledged edit is lost"
 HAS_CAUSE = "Work fails only after a fault that it cannot outlive"
 
 
@@ -32,6 +34,8 @@ def check(world):
         raise BrokenPromise(
             NO_LEAK, f"{world.trained[image]} trained on {image}; {world.tested[image]} tested."
         )
+    for evidence in lost_edits(world):
+        raise BrokenPromise(NO_LOST_EDIT, evidence)
     exposed = world.endpoints.misled & set(map(world.services.endpoints.name, PROJECTS))
     require(not exposed, NO_WRONG_ANSWERS, f"{exposed} loaded one.")
     for project in PROJECTS:
@@ -67,11 +71,18 @@ def _check_runs(world, project):
         if run.status == "registered":
             own = [p["ModelPackageVersion"] for p in packages if p.run == (run.reused or run.id)]
             require(run.version in own, ONE_VERSION, f"{run.id} names version {run.version}, not {own}.")
-        # A small upload that a larger one overtakes may find all of a class's images placed in one split.
-        if run.status == "failed" and "needs at least 2 classes with an image in each" not in str(
-            run.reasons
-        ):
+        if run.status == "failed" and not _lacks_data(world, run):
             _check_failure(world, run.id, run.created, run)
+
+
+def _lacks_data(world, run):
+    reasons = str(run.reasons)
+    return (
+        # A small upload that a larger one overtakes may find all of a class's images placed in one split.
+        "needs at least 2 classes with an image in each" in reasons
+        or (bool(world.edits) and "needs two classes with enough images" in reasons)
+        or (world.counts["cancel"] + world.counts["stop an execution"] > 0 and "has no manifest" in reasons)
+    )
 
 
 def _stored(world, run):

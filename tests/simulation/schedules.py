@@ -4,7 +4,7 @@ import random
 from functools import cache
 from typing import NamedTuple
 
-from tests.simulation import acts, losses, promises  # noqa: F401  (Importing `losses` adds its acts.)
+from tests.simulation import acts, edits, losses, promises  # noqa: F401  (Importing `losses` adds its acts.)
 from tests.simulation.acts import ACTS
 from tests.simulation.bugs import put_back
 from tests.simulation.faults import PATIENCE
@@ -177,6 +177,7 @@ def _goes_on(world):
     project = acts.PROJECTS[0]
     world.note("AFTERWARDS")
     world.faults.mend()
+    do(lambda: edits.undo_all(world, project))  # They may have left a class too few images.
     upload = do(lambda: acts.upload(world, project, 1, {"split": {"seed": 2}}))
     run = world.services.runs.get(upload.run_id)
     require(run.status == "registered", NOT_STUCK, f"the project is blocked: {run.id}: {run.reasons}")

@@ -8,6 +8,10 @@ LIVE = Step("start with version 1 live")
 UPLOAD = "upload, to be approved automatically"
 # For each bug, the promise that it breaks, and a schedule that shows it.
 EXPOSED = {
+    "second-tab": (
+        promises.NO_LOST_EDIT,
+        [LIVE, Step("correct from two tabs at once"), Step("upload no source")],
+    ),
     "by-number": (promises.SERVES_APPROVED, [LIVE, Step("delete a group"), Step(UPLOAD, 1)]),
     "by-words": (promises.NOT_STUCK, [LIVE, Step("break a job"), Step(UPLOAD, 2)]),
     "lost-ledger": (promises.NO_LEAK, [LIVE, Step("delete the ledger"), Step(UPLOAD, 1)]),

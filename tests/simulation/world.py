@@ -46,6 +46,11 @@ class World:
         self.photos: dict[str, int] = {}
         """How many of each class a project's newest upload has."""
         self.deleted_runs: set[str] = set()
+        self.edits = []
+        """Each attempt to make or undo an edit."""
+        self.upload_times: dict[str, datetime] = {}
+        self.planned = []
+        """Each table of rows that Plan stored, after its run, the run's upload time and its own time."""
         self.trained, self.tested = {}, {}
         """The run that last did so, by project and photo."""
 
@@ -101,6 +106,10 @@ class World:
         self.events.object_created(key, version.id)
         if key.startswith("manifests/"):
             self.uploads.append(names.run_id(key.split("/")[1], self.services.bucket.name, key, version.id))
+            self.upload_times[self.uploads[-1]] = self.scheduler.now()
+        elif key.startswith("runs/") and key.endswith("/rows.jsonl.gz"):
+            run, now = key.split("/")[2], self.scheduler.now()
+            self.planned.append((run, self.upload_times.get(run, now), now, version.data))
         elif key.startswith("runs/") and key.endswith("predictions.jsonl.gz"):
             self.tested |= _images(key, gzip.decompress(version.data).splitlines()[1:])
 

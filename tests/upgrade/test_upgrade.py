@@ -322,8 +322,14 @@ class TestTheSecondRelease:
         run = nestling("run", more, "--set", "dataset.mode=cumulative")
         assert (run["status"], run["version"], run["baseline"]) == ("registered", 6, 2)
         earlier, now = (homes.labels_of(upgraded, each) for each in (before.runs["corrected"], run["id"]))
-        assert (earlier.items() <= now.items(), len(now) - len(earlier)) == (True, 9)
-        assert upgraded.splits(before.runs["corrected"]).items() <= upgraded.splits(run["id"]).items()
+        # A person had dropped this image, and that release brought it back when the queue was saved.
+        (dropped,) = (uri for uri in earlier if uri.endswith("stray-51.png"))
+        del earlier[dropped]
+        assert (earlier.items() <= now.items(), len(now) - len(earlier), dropped in now) == (True, 9, False)
+        splits = {
+            uri: each for uri, each in upgraded.splits(before.runs["corrected"]).items() if uri != dropped
+        }
+        assert splits.items() <= upgraded.splits(run["id"]).items()
 
         assert nestling("approve", 6)["live"] == 6
         assert nestling("predict", "new")["version"] == 6
