@@ -19,7 +19,8 @@ A, B = CLASSES[:2]
 def sent_in_parts(operator, photos):
     """Examples of these photos, given as (class drawn, number, label), under new keys and ETags."""
     for drawn, number, label in photos:
-        operator.s3.write(key := f"parts/{drawn}-{number}.png", photo(drawn, number)).etag = f'"{key}-2"'
+        key = f"parts/{drawn}-{number}.png"
+        operator.s3.write(key, photo(drawn, number)).etag = f'"{key}-2"'
         yield Example(operator.services.bucket.uri(key), label, 1)
 
 
