@@ -49,7 +49,10 @@ def test_an_edit_follows_the_bytes_to_another_etag(operator):
 
 def test_settling_copies_with_different_etags_is_a_new_run(operator):
     cumulative = {"dataset": {"mode": "cumulative"}}
-    mistaken = operator.submit(list(sent_in_parts(operator, [(A, 0, B)])), **cumulative)
-    right = Example(operator.services.bucket.uri(f"photos/{A}-0.png"), A, 1)
-    settled = operator.submit([right], **cumulative)
+    trained = operator.s3.read(RunKeys(operator.runs[0].id).split("train", ".jsonl")).splitlines()
+    uri = next(row["uri"] for row in map(json.loads, trained) if row["label"] == 0)
+    number = int(uri.removesuffix(".png").rpartition("-")[2])
+    mistaken = operator.submit(list(sent_in_parts(operator, [(A, number, B)])), **cumulative)
+    assert mistaken.status == "registered", mistaken.reasons
+    settled = operator.submit([Example(uri, A, 1)], **cumulative)
     assert (settled.reused != mistaken.id, settled.changes.relabelled) == (True, 1)
