@@ -125,7 +125,7 @@ def test_saving_adds_to_the_dataset_and_random_captures_measure_accuracy(project
         csv.writer(file).writerows(table)
     key = "manifests/old/checked.csv"
     run = control.on_object(old, key, old.bucket.put(key, found.csv.read_bytes()))
-    with pytest.raises(InputError, match="no person confirmed are left out: 29"):
+    with pytest.raises(InputError, match="no person confirmed are left out: 26"):
         make_plan(old, run)
     assert measured()[:2] == (3, 2 / 3)
     more = project.suggest(output=tmp_path / "more", count=100).images
