@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -28,10 +29,11 @@ def dataset(
     """It is the project's manifests, by dataset.mode, with people's edits laid over them."""
     found = cli.project(project).dataset(output)
     title = Text(f"Edits, newest first: {min(found.edits, SHOWN)} of {found.edits:,}", "bold")
+    edits: list[RenderableType] = ["", title, _edits(found.newest_edits)]
     cli.result(
         found,
         table([TASK_TEXTS[found.task].label_noun, "images"], found.classes.items()),
-        *(["", title, _edits(found.newest_edits)] if found.edits else []),
+        *(edits if found.edits else []),
         "",
         f"Images: {found.examples:,}. Edits: {found.edits:,}.",
         *(Text(line, "yellow") for line in bullets(found.warnings)),

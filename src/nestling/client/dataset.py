@@ -96,7 +96,7 @@ class DatasetMethods(ProjectClient):
         given = list(map(os.fspath, [images] if isinstance(images, str | os.PathLike) else images))
         if not given:
             raise InputError("Name at least one image, by its file or its S3 URI.")
-        names = [n for e in given for n in ([e] if e.startswith("s3://") else map(str, find_images(Path(e))))]
+        names = [name for each in given for name in _names_in(each)]
         services = self._session.open()
         services.projects.require(self.name)
         with ThreadPoolExecutor(8) as pool:
@@ -108,6 +108,10 @@ class DatasetMethods(ProjectClient):
             done = corrections.correct_images(services, self.name, named, labels, services.caller())
         shown, count = list(map(EditSummary.of, done)), len(corrections.standing_edits(services, self.name))
         return Corrections(edits=count, recorded=[] if undo else shown, undone=shown if undo else [])
+
+
+def _names_in(place: str) -> list[str]:
+    return [place] if place.startswith("s3://") else list(map(str, find_images(Path(place))))
 
 
 def _identified(services: Services, name: str) -> NamedImage:
