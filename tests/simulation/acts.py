@@ -1,5 +1,6 @@
 """What people do, through the use cases that the CLI and the console call, or behind nestling's back."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -7,6 +8,8 @@ from typing import Any
 
 from nestling.core.dataset.examples import Example
 from nestling.pipeline.dataset import submit
+from nestling.pipeline.erasure.erase import erase_images
+from nestling.pipeline.erasure.survey import Selection
 from nestling.pipeline.operations.prune import prune
 from nestling.pipeline.release import decisions, endpoint
 from nestling.pipeline.train import control
@@ -16,6 +19,7 @@ from tests.simulation.programs import CLASSES, photo
 PROJECTS = ("parts", "parts-b")
 # Every upload is a small dataset of its own, so the gate must not mind one that is smaller than the last.
 SETTINGS = {"gate": {"max_shrink": 1, "allow_lost_classes": True}, "model": {"backbone": "resnet18"}}
+WITHDRAWN = "withdrawn.png"
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,11 @@ def upload(world, project, pick, overrides, force=False):
         if world.s3.read(key) is None:
             world.s3.write(key, photo(label, number))
         examples.append(Example(bucket.uri(key), label, len(examples) + 1))
+    # Nobody takes it off the list, so each upload after its erasure brings it back.
+    if world.s3.read(f"photos/{WITHDRAWN}") is None:
+        world.s3.write(f"photos/{WITHDRAWN}", photo(CLASSES[0], 50))
+    uri, columns = bucket.uri(f"photos/{WITHDRAWN}"), {"supplier": "acme"}
+    examples.append(Example(uri, CLASSES[0], len(examples) + 1, split="train", columns=columns))
     return submit.upload_manifest(bucket, project, "parts", examples, SETTINGS | overrides, force=force)
 
 
@@ -167,6 +176,15 @@ def prune_stack(world, stack, pick):
         prune(world.services, remove=True)
     finally:
         world.prunes.append((began, world.scheduler.now()))
+
+
+@act("erase", 2, lambda world: sorted(world.photos))
+def erase(world, project, pick):
+    by_bytes = Selection(hashes=[hashlib.sha256(photo(CLASSES[0], 50)).hexdigest()])
+    erase_images(
+        world.services, project, Selection(where={"supplier": "acme"}) if pick % 2 else by_bytes, remove=True
+    )
+    world.erased.add((project, WITHDRAWN))
 
 
 @act("sweep", 4, lambda world: ["the stack"])

@@ -17,6 +17,7 @@ NO_CRASH = "No code raises an error that has no words for people"
 ONE_VERSION = "An upload has one run, and at most one version"
 SERVES_APPROVED = "The endpoint serves the version last approved and not rejected"
 NO_LEAK = "No test image is trained on"
+STAYS_ERASED = "No erased image is used again"
 NOT_STUCK = "Nothing is stuck without saying so"
 NO_WRONG_ANSWERS = "A model that answers wrongly takes no traffic"
 NO_LOST_EDIT = "No acknowledged edit is lost"
@@ -36,6 +37,7 @@ def check(world):
         )
     for evidence in lost_edits(world):
         raise BrokenPromise(NO_LOST_EDIT, evidence)
+    require(not world.used_again, STAYS_ERASED, world.used_again)
     exposed = world.endpoints.misled & set(map(world.services.endpoints.name, PROJECTS))
     require(not exposed, NO_WRONG_ANSWERS, f"{exposed} loaded one.")
     for project in PROJECTS:

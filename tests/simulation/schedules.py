@@ -69,7 +69,7 @@ def play(steps, bug=None):
                 _take(world, step)
             _settle(world)
             promises.check(world)
-            if world.harms or world.prunes:
+            if world.harms or world.prunes or world.erased:
                 _goes_on(world)
         except BrokenPromise as error:
             broken = error

@@ -23,7 +23,7 @@ from tests.simulation.aws.table import Table
 from tests.simulation.faults import Faults
 from tests.simulation.scheduler import Killed, Scheduler
 
-_READS = ("get_", "head_", "list_", "describe_", "query", "download_", "invoke_")
+_READS = ("get_", "head_", "list_", "describe_", "query", "filter_", "download_", "invoke_")
 _TELLING = ("publish", "put_metric_data")
 # A state is tried five times, so this many deaths and refusals can fail its work.
 _SETBACKS_OUTLIVED = 4
@@ -53,6 +53,9 @@ class World:
         """Each table of rows that Plan stored, after its run, the run's upload time and its own time."""
         self.trained, self.tested = {}, {}
         """The run that last did so, by project and photo."""
+        self.erased: set[tuple[str, str]] = set()
+        """By project and photo, from when the command that erased it returned."""
+        self.used_again: list[str] = []
 
     def copy(self):
         """Of a world at rest. What can no longer change is shared, as copying it would take long."""
@@ -104,20 +107,24 @@ class World:
 
     def on_object(self, key, version):
         self.events.object_created(key, version.id)
-        if key.startswith("manifests/"):
+        if names.manifest_project(key):
             self.uploads.append(names.run_id(key.split("/")[1], self.services.bucket.name, key, version.id))
             self.upload_times[self.uploads[-1]] = self.scheduler.now()
         elif key.startswith("runs/") and key.endswith("/rows.jsonl.gz"):
             run, now = key.split("/")[2], self.scheduler.now()
             self.planned.append((run, self.upload_times.get(run, now), now, version.data))
         elif key.startswith("runs/") and key.endswith("predictions.jsonl.gz"):
-            self.tested |= _images(key, gzip.decompress(version.data).splitlines()[1:])
+            self.tested |= self._use(_images(key, gzip.decompress(version.data).splitlines()[1:]))
 
     def on_training(self, uri, dataset):
         lines = (
             line for name, data in dataset.items() if name.endswith(".jsonl") for line in data.splitlines()
         )
-        self.trained |= _images(uri.split("/", 3)[3], lines)
+        self.trained |= self._use(_images(uri.split("/", 3)[3], lines))
+
+    def _use(self, images):
+        self.used_again += [f"{run} used {image}" for image, run in images.items() if image in self.erased]
+        return images
 
     def _method(self, service, operation):
         fakes = {
