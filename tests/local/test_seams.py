@@ -19,6 +19,8 @@ REPLACED = {
     "services.cloudformation.provisioners.s3_bucket_name_conflict": "name",
     "services.cloudwatch._evaluate_alarm": "alarm",
     "services.cloudwatch._evict_old_metrics": "",
+    "services.cloudwatch_logs._delete_log_group": "data",
+    "services.cloudwatch_logs._delete_log_stream": "data",
     "services.cloudwatch_logs._filter_log_events": "data",
     "services.cloudwatch_logs._get_log_events": "data",
     "services.eventbridge._dispatch_to_lambda": "arn payload",

@@ -44,7 +44,13 @@ def _overwrite_other_writers(patch):
     patch.setattr(Bucket, "swap", overwrite)
 
 
+def _keep_no_hashes(patch):
+    """An erasure removes the images, and the next upload brings them back."""
+    patch.setattr("nestling.pipeline.erasure.erase._Eraser._remember", lambda eraser: None)
+
+
 BUGS = {
+    "no-hashes": _keep_no_hashes,
     "second-tab": _overwrite_other_writers,
     "by-number": _know_versions_by_number,
     "by-words": _classify_by_words,

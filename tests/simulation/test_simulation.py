@@ -8,6 +8,7 @@ LIVE = Step("start with version 1 live")
 UPLOAD = "upload, to be approved automatically"
 # For each bug, the promise that it breaks, and a schedule that shows it.
 EXPOSED = {
+    "no-hashes": (promises.STAYS_ERASED, [LIVE, Step("erase", 1), Step(UPLOAD, 1)]),
     "second-tab": (
         promises.NO_LOST_EDIT,
         [LIVE, Step("correct from two tabs at once"), Step("upload no source")],
