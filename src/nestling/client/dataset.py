@@ -93,7 +93,7 @@ class DatasetMethods(ProjectClient):
         """
         if [label is not None, drop, undo].count(True) != 1:
             raise InputError("Give exactly one of --label, --drop and --undo.")
-        given = list(map(os.fspath, [images] if isinstance(images, str | os.PathLike) else images))
+        given = [os.fspath(each) for each in ([images] if isinstance(images, str | os.PathLike) else images)]
         if not given:
             raise InputError("Name at least one image, by its file or its S3 URI.")
         names = [name for each in given for name in _names_in(each)]
