@@ -2,8 +2,8 @@
 
 python -m benchmarks.many_edits [--rows N] [--edits N] [--repeats N]
 
-It runs Plan's own code in one process, on the simulation's in-memory AWS, so the network and the parsing of
-S3's listings cost nothing. They take the same time with edits as without, so a stack shows a smaller share.
+Each measurement runs Plan's own code in a fresh process, on the simulation's in-memory AWS, so the network
+and the parsing of S3's listings cost nothing. Edits do not add to those, so a stack shows a smaller share.
 """
 
 import argparse
@@ -12,6 +12,8 @@ import hashlib
 import tempfile
 import time
 from bisect import bisect_right
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks.million_rows import CLASSES, made_up_image, write_files
@@ -47,7 +49,7 @@ def made_up_edit(row: int) -> Edit:
     )
 
 
-def plan_seconds(manifest: bytes, rows: int, edits: int) -> tuple[float, int]:
+def plan_seconds(manifest: Path, rows: int, edits: int) -> tuple[float, int]:
     """The CPU seconds that a project's first Plan takes, and how many rows it keeps."""
     listing = [{"Key": key, "ETag": etag_of(key)} for key in sorted(made_up_image(r)[0] for r in range(rows))]
     world = World()
@@ -62,7 +64,7 @@ def plan_seconds(manifest: bytes, rows: int, edits: int) -> tuple[float, int]:
     world.s3.list_objects_v2 = list_objects
     with pointed_at(world):
         services, key = world.services, f"manifests/{PROJECT}/a.manifest"
-        run = Run.of(control.find_upload(services, key, services.bucket.put(key, manifest)))
+        run = Run.of(control.find_upload(services, key, services.bucket.put(key, manifest.read_bytes())))
         if edits:
             corrections.record(services, PROJECT, list(map(made_up_edit, range(0, rows, rows // edits))))
         gc.collect()
@@ -79,12 +81,12 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         write_files(Path(scratch), options.rows, PHOTOS)
-        manifest = (Path(scratch) / "a.manifest").read_bytes()
-    best = {}
-    for edits in (0, options.edits) * options.repeats:
-        seconds, kept = plan_seconds(manifest, options.rows, edits)
-        best[edits] = min(seconds, best.get(edits, seconds))
-        print(f"{options.rows:,} rows, {edits:,} edits: {seconds:.1f} CPU s, {kept:,} rows kept", flush=True)
+        manifest, best = Path(scratch) / "a.manifest", {}
+        for edits in (0, options.edits) * options.repeats:
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                seconds, kept = pool.submit(plan_seconds, manifest, options.rows, edits).result()
+            best[edits] = min(seconds, best.get(edits, seconds))
+            print(f"{edits:,} edits: {seconds:.1f} CPU s, {kept:,} of {options.rows:,} rows kept", flush=True)
     print(f"The edits add {best[options.edits] / best[0] - 1:.1%}.")
 
 

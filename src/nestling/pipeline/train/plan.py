@@ -2,7 +2,6 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import replace
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.plans import has_backbones, with_selection
@@ -83,7 +82,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
     script = settings.training.entry_point and scripts.freeze(bucket, run.id, settings.training)
 
     dataset = project_dataset(services, run.project, settings, run)
-    rows, report, edits, run.task = dataset.rows, dataset.report, _for_split(dataset.edits), dataset.task
+    rows, report, run.task = dataset.rows, dataset.report, dataset.task
     run.warn(*dataset.warnings, *report.summary(only=OVERRULED))
     run.changes = changes_since_last_run(services, run, rows)
     record_labelled_captures(bucket, run.project, rows)
@@ -95,7 +94,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
         {label for row in rows for label in row.labels}, TASKS[run.task].exclusive_classes
     )
     bucket.write_lines(keys.rows, Row, rows)
-    bucket.write_lines(keys.edits, Edit, edits)
+    bucket.write_lines(keys.edits, Edit, dataset.edits)
 
     prefix, split_round = code.publish(bucket), resplits.split_round(bucket, run.project)
     model = digest(
@@ -171,11 +170,6 @@ def _weights_etag(services: Services, model: ModelSettings) -> str:
             raise InputError(f"model.weights: {weights_uri(model)} does not exist. Upload it, or unset this.")
         etag = head["ETag"]
     return etag
-
-
-def _for_split(edits: list[Edit]) -> list[Edit]:
-    """Split finds copies by their hashes, so it needs no image's name."""
-    return [replace(edit, uri="") for edit in edits if edit.sha256]
 
 
 def _check_classes(run: Run, dataset: Dataset) -> None:
