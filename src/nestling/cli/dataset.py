@@ -1,6 +1,5 @@
 """Commands that show and correct a project's dataset."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -12,9 +11,9 @@ from rich.text import Text
 from nestling.cli.invocation import Invocation
 from nestling.cli.options import Project
 from nestling.cli.tables import heading, table
+from nestling.client.dataset import Corrections, ProjectDataset
 from nestling.client.progress import bullets
 from nestling.core.tasks.text import TASK_TEXTS
-from nestling.pipeline.review.edits import EditSummary
 
 SHOWN = 10
 
@@ -29,7 +28,7 @@ def dataset(
     """It is the project's manifests, by dataset.mode, with people's edits laid over them."""
     found = cli.project(project).dataset(output)
     title = Text(f"Edits, newest first: {min(found.edits, SHOWN)} of {found.edits:,}", "bold")
-    edits: list[RenderableType] = ["", title, _edits(found.newest_edits)]
+    edits: list[RenderableType] = ["", title, _edits(found)]
     cli.result(
         found,
         table([TASK_TEXTS[found.task].label_noun, "images"], found.classes.items()),
@@ -57,13 +56,14 @@ def correct(
     cli.result(
         done,
         heading("Undone" if undo else "Recorded", len(edits), SHOWN),
-        _edits(edits),
+        _edits(done),
         "",
         f"To train on the dataset as it stands: nestling run -p {project}{cli.stack_flag}",
     )
 
 
-def _edits(edits: Sequence[EditSummary]) -> Table:
+def _edits(result: ProjectDataset | Corrections) -> Table:
+    edits = result.newest_edits if isinstance(result, ProjectDataset) else result.undone or result.recorded
     rows = (
         (
             e.uri.rpartition("/")[2],

@@ -11,7 +11,7 @@ const nearing = new IntersectionObserver(
       load(target, target.dataset.load);
     }
   },
-  { rootMargin: "600px" },
+  { rootMargin: "600px", scrollMargin: "600px" },
 );
 
 export function activate(root) {
