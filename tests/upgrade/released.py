@@ -130,6 +130,8 @@ RENAMED = {"max_drift": "max_probability_change", "release.max_drift": "release.
 NEW_DEFAULTS = {"release.max_drift", "release.max_probability_change", "release.min_agreement"}
 # These served only the job that Process and Split once shared, and no output ever had them.
 RETIRED = {"can_share_job", "earlier_seconds"}
+# This told the console which settings to list only once, and the API's page never showed it.
+RETIRED |= {"renamed_settings"}
 
 
 def _goes_on(before, after):
