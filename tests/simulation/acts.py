@@ -181,9 +181,11 @@ def prune_stack(world, stack, pick):
 @act("erase", 2, lambda world: sorted(world.photos))
 def erase(world, project, pick):
     by_bytes = Selection(hashes=[hashlib.sha256(photo(CLASSES[0], 50)).hexdigest()])
-    erase_images(
-        world.services, project, Selection(where={"supplier": "acme"}) if pick % 2 else by_bytes, remove=True
-    )
+    selection, began = Selection(where={"supplier": "acme"}) if pick % 2 else by_bytes, world.scheduler.now()
+    try:
+        erase_images(world.services, project, selection, remove=True)
+    finally:
+        world.erasures.append((project, began.replace(microsecond=0), world.scheduler.now()))
     world.erased.add((project, WITHDRAWN))
 
 

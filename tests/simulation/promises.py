@@ -74,7 +74,13 @@ def _check_runs(world, project):
             own = [p["ModelPackageVersion"] for p in packages if p.run == (run.reused or run.id)]
             require(run.version in own, ONE_VERSION, f"{run.id} names version {run.version}, not {own}.")
         if run.status == "failed" and not _lacks_data(world, run):
-            _check_failure(world, run.id, run.created, run)
+            _check_failure(world, run.id, run.created, run, _met_an_erasure(world, run))
+
+
+def _met_an_erasure(world, run):
+    """It was uploaded while another project was erasing an image that it lists, as docs/erasing.md warns."""
+    times = ((began, ended) for project, began, ended in world.erasures if project != run.project)
+    return any(began <= run.manifest.time <= ended for began, ended in times)
 
 
 def _lacks_data(world, run):
@@ -116,10 +122,10 @@ def _was_let_go(world, package):
     )
 
 
-def _check_failure(world, name, began, work, has_lost_its_model=False):
+def _check_failure(world, name, began, work, is_excused=False):
     require(work.reasons, NOT_STUCK, f"{name} failed, and gives no reason.")
     harmed = any(began <= time <= work.finished for time in world.harms)
-    require(harmed or has_lost_its_model, HAS_CAUSE, f"{name}: {work.reasons}")
+    require(harmed or is_excused, HAS_CAUSE, f"{name}: {work.reasons}")
 
 
 def _check_endpoint(world, project, own):

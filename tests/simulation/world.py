@@ -55,6 +55,8 @@ class World:
         """The run that last did so, by project and photo."""
         self.erased: set[tuple[str, str]] = set()
         """By project and photo, from when the command that erased it returned."""
+        self.erasures: list[tuple[str, datetime, datetime]] = []
+        """Each one's project, and when it began and ended."""
         self.used_again: list[str] = []
 
     def copy(self):

@@ -26,7 +26,14 @@ from nestling.pipeline import batch as batches
 from nestling.pipeline.dataset import edit_log
 from nestling.pipeline.erasure.redaction import Redactor
 from nestling.pipeline.erasure.storage import PROJECT_FOLDERS, BucketEraser
-from nestling.pipeline.erasure.survey import Erasure, Selection, Survey, records_in, versions_under
+from nestling.pipeline.erasure.survey import (
+    Erasure,
+    Selection,
+    Survey,
+    records_in,
+    unplanned_uploads,
+    versions_under,
+)
 from nestling.pipeline.erasure.tracking import TrackedRuns
 from nestling.pipeline.jobs.standalone import running_jobs
 from nestling.pipeline.operations import needs, teardown
@@ -113,7 +120,10 @@ class _Eraser:
             self._wait("the work under way to end", self._is_quiet)
         else:
             raise NestlingError("New copies of the images kept arriving. Erase again once they have stopped.")
-        eraser.erase_shared()
+        # Another project may have begun to use the images while this waited.
+        Survey(services, self._project).add_others(erasure)
+        self._save()
+        BucketEraser(services, erasure).erase_shared()
         tracked = TrackedRuns(services, self._project)
         tracked.redact(self._redactor)
         eraser.redact(tracked.in_bucket())
@@ -176,15 +186,18 @@ class _Eraser:
     def _is_quiet(self) -> bool:
         """Cancel the runs that have the images. Returns whether no work is left that could copy them."""
         services, project, busy = self._services, self._project, False
+        for upload in unplanned_uploads(services, project):
+            with suppress(NotFoundError, DamagedError):  # Its event may be late, or its execution lost.
+                if (waiting := services.runs.create(Run.of(upload))).status == "running":
+                    control.recover(services, waiting)
+                    busy = True
         for run in services.runs.newest_first(project):
             is_going = services.train_machine.status(control.execution_name(run)) == "RUNNING"
             if run.status != "running":
                 steps = [*run.steps, run.tracking.step] if run.status == "cancelled" or is_going else []
                 states = (services.jobs.state(step.jobs[-1]) for step in steps if step.jobs)
                 busy |= is_going or any(state and state.status == "running" for state in states)
-            elif not run.step("plan").settled:
-                busy |= is_going
-            elif self._has_images(run):
+            elif run.step("plan").settled and self._has_images(run):
                 busy = True
                 self._erasure.stopped.add(run.id)
                 self._save()

@@ -46,6 +46,7 @@ from nestling.pipeline.erasure.survey import (
     batch_inputs,
     captured_images,
     read_version,
+    unplanned_uploads,
     versions_under,
 )
 from nestling.pipeline.services import Services
@@ -125,9 +126,11 @@ class BucketEraser:
         """A version that names an image gives way to a stand-in, since a new version would start a run."""
         listed = [version for version in self._list(self._keys.manifests) if not version.marker]
         standing = {(u.key, u.version_id): u for u in manifests.uploads(self._services, self._project)}
+        waiting = {(u.key, u.version_id) for u in unplanned_uploads(self._services, self._project)}
+        self._changed |= bool(waiting)  # Plan must see the very bytes, to tell whether an owner sent them.
         names = {_file_name(uri) for uri in self._traces.uris}
         for version in listed:
-            if (version.key, version.id) in self._clean or not manifest_project(version.key):
+            if (version.key, version.id) in self._clean | waiting or not manifest_project(version.key):
                 continue
             upload, data = standing.get((version.key, version.id)), read_version(self._bucket, version)
             rows = manifests.rows_if_readable(self._services, upload) if upload else []

@@ -25,6 +25,7 @@ from nestling.core.dataset.erasures import PLACEHOLDER, Receipt
 from nestling.core.dataset.rows import Row
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.models.references import REFERENCES_FILE
+from nestling.core.runs.run import Upload
 from nestling.core.storage.archives import digest
 from nestling.core.storage.documents import Document
 from nestling.core.storage.formats import DamagedError
@@ -106,6 +107,18 @@ def records_in(bucket: Bucket, version: ObjectVersion) -> Iterator[dict[str, Any
         yield from map(
             json.loads, (gzip.decompress(data) if version.key.endswith(".gz") else data).splitlines()
         )
+
+
+def unplanned_uploads(services: Services, project: str) -> list[Upload]:
+    """Those whose run has yet to start, or to finish reading them."""
+    runs = {run.id: run for run in services.runs.newest_first(project)}
+
+    def is_waiting(run_id: str) -> bool:
+        if run := runs.get(run_id):
+            return run.status == "running" and not run.step("plan").settled
+        return not services.runs.was_deleted(run_id)
+
+    return [upload for upload in manifests.uploads(services, project) if is_waiting(upload.run_id)]
 
 
 def batch_inputs(bucket: Bucket, version: ObjectVersion) -> list[str]:
@@ -214,7 +227,7 @@ class Survey:
         outside = sorted(uri for uri in traces.uris & images.now.keys() if not uri.startswith(ours))
         erasure = Erasure(receipt=receipt, traces=traces, others=Others(), outside=outside)
         receipt.outside = len(outside)
-        self._add_others(erasure, images.hashes)
+        self.add_others(erasure, images.hashes)
         self.add_models(erasure)
         return erasure
 
@@ -323,12 +336,17 @@ class Survey:
                 if any(map(redactor.is_image, files)):
                     traces.requests.add(request)
 
-    def _add_others(self, erasure: Erasure, hashes: Mapping[str, str]) -> None:
-        traces = erasure.traces
+    def add_others(self, erasure: Erasure, hashes: Mapping[str, str] | None = None) -> None:
+        """Note what other projects use of the images, or are about to. `hashes` are by ETag."""
+        traces, hashes = erasure.traces, hashes or {source.etag: source.sha256 for source in self._sources}
         for project in self._services.projects.names():
             if project == self._project:
                 continue
             theirs, shared = _Images(self._services, project, hashes), set()
+            waiting = unplanned_uploads(self._services, project)
+            theirs.look_up(
+                {r.uri for each in waiting for r in manifests.rows_if_readable(self._services, each)}
+            )
             for uri in theirs.etags:
                 shared |= theirs.hashes_of(uri) & traces.hashes
             if shared:
