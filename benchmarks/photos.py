@@ -104,7 +104,7 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("source", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--group", default="")
+    parser.add_argument("--group", default="none")
     return parser
 
 

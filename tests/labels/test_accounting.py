@@ -58,7 +58,8 @@ def table(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["patient", "MRN", "part_no", "Patienten-Nr", "患者", "source_image", "it's a part"]
+    "name",
+    ["patient", "MRN", "part_no", "Patienten-Nr", "患者", "source_image", "it's a part", "site_visit_id"],
 )
 @pytest.mark.parametrize("beside", [{}, {"Group": lambda n: ("treated", "control")[n < 200]}])
 def test_a_column_of_many_small_sets_is_the_group_or_is_said_not_to_be(table, name, beside):
@@ -78,6 +79,8 @@ def test_sizes_dates_and_cameras_raise_no_question(table):
         width=lambda n: draw(600, 660),
         Aufnahme=lambda n: f"2024-03-{draw(1, 29):02}",
         camera=lambda n: f"cam{draw(20)}",
+        camera_id=lambda n: draw(40),
+        filesize_kb=lambda n: draw(100, 160),
         line=lambda n: "ABC"[draw(3)],
         weight=lambda n: draw(50) / 10 + 0.05,
         id=str,
@@ -93,11 +96,16 @@ def test_sizes_dates_and_cameras_raise_no_question(table):
         ("excluded", "x", ""),
         ("DeleteFlag", "TRUE", "FALSE"),
         ("qc", "rejected", "fine"),
+        ("incorrect", 1, 0),
+        ("not_valid", "yes", "no"),
+        ("Unverified", 1, 0),
+        ("deleted_at", "2024-01-02", ""),
     ],
 )
 def test_rows_that_a_flag_rules_out_are_not_learnt(table, name, no, yes):
     reading, _ = follow(table(**{name: lambda n: yes if n % 4 else no}))
     assert len(reading.examples) == 300
+    assert reading.skipped[0].line == 2
     reading.report("a.csv").check(0)
 
 
@@ -105,6 +113,8 @@ def test_rows_that_a_flag_rules_out_are_not_learnt(table, name, no, yes):
     ("name", "cell"),
     [
         ("second_opinion", lambda n: CLASSES[n % 2]),
+        ("annotator_2", lambda n: CLASSES[n % 2]),
+        ("reviewer_label", lambda n: "abc"[n % 3]),
         ("final label", lambda n: "abc"[n % 3]),
         ("blurry", lambda n: n % 2),
         ("fold", lambda n: n % 5),
@@ -133,7 +143,7 @@ def test_blank_labels_count_as_bad_until_they_are_named(table):
 
 
 def test_a_spreadsheets_error_is_no_class_and_a_placeholder_is_asked_about(table):
-    odd = dict(enumerate(["#REF!", "#N/A", "#DIV/0!", "#NAME?", "#WERT!", "n/a", "?"]))
+    odd = dict(enumerate(["#REF!", "#N/A", "#DIV/0!", "#NAME?", "#WERT!", "#¡REF!", "n/a", "?"]))
     reading, added = follow(table(label=lambda n: odd.get(n, CLASSES[n % 2])))
     assert (set(reading.classes), added) == (set(CLASSES), ["labels.ignore=n/a,?"])
 
@@ -204,6 +214,8 @@ def workbook(merged="Z1:Z1", **sheets):
         return f"<Relationships>{''.join(each)}</Relationships>"
 
     def cell(value):
+        if str(value).startswith("#"):
+            return f'<c t="e"><v>{value}</v></c>'
         return (
             f"<c><v>{value}</v></c>"
             if isinstance(value, int)
@@ -263,6 +275,9 @@ def test_labels_beside_folders_of_sites_are_read(folder, way):
         ("a.txt", TEXT.encode("utf-16")),
         ("a.xlsx", b"PK broken"),
         ("labels.mat", b"MATLAB"),
+        ("a.xlsb", b"PK"),
+        ("labels.yaml", TEXT.replace(",", ": ").encode()),
+        ("a.tab", TEXT.replace(",", "\t").encode()),
         ("a.csv", TEXT.replace("label", "finding").encode()),
         ("a.csv", b"hospital,finding\nLeeds,ok\nYork,crack\n"),
     ],
@@ -273,6 +288,20 @@ def test_folders_are_never_the_fallback_for_a_file_that_was_not_understood(folde
     with pytest.raises(InputError, match=name):
         read_path(root)
     assert list(read_path(root, f"labels.ignore={name}").classes) == ["Leeds", "York"]
+
+
+def test_checksums_and_scripts_beside_class_folders_need_no_setting(folder):
+    sums = "".join(f"{n + 10:032x}  {path}\n" for n, path in enumerate(SITES))
+    root = folder(*SITES, {"md5sums.txt": sums, "make_labels.py": "print(1)"})
+    assert list(read_path(root).classes) == ["Leeds", "York"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"blank": "ok"}, {"task": "multi-label"}, {"separator": "/"}])
+def test_a_workbooks_error_is_neither_a_blank_nor_a_class(read, settings):
+    rows = [["image", "label"], ["a.jpg", "crack"], ["b.jpg", "#REF!"], ["c.jpg", "#N/A"]]
+    reading = read(workbook(Data=rows), "a.xlsx", **settings)
+    assert (len(reading.examples), reading.classes) == (1, {"crack": 1})
+    assert ["spreadsheet's error" in row.reason and not row.harmless for row in reading.skipped] == [True] * 2
 
 
 def test_sheets_are_splits_or_one_is_chosen(read):

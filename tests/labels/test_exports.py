@@ -109,6 +109,12 @@ def test_cvat_tags_and_subsets(read):
     assert [skipped.line for skipped in reading.skipped] == [5]
 
 
+@pytest.mark.parametrize("line_end", ["", "\n", "\n\n"])
+def test_a_cvat_file_gives_every_image_wherever_its_lines_end(read, line_end):
+    text = cvat(*[f'width="9"{line_end} height="9"{line_end}><tag label="cat"/>'] * 1500)
+    assert read(text if line_end else text.replace("\n", ""), "a.xml").classes == {"cat": 1500}
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [

@@ -13,9 +13,10 @@ from nestling.core.labels.fields import as_flag, normalised, split_of, words_of
 from nestling.core.labels.locating import is_reference, is_writable
 from nestling.core.labels.reading import LabelSource, RawRow, listed, quoted
 
-_EXCLUDES = re.compile("exclu|delet|ignor|skip|discard|reject|remov|invalid|absent|negat|bad$|corrupt|unusab")
 _INCLUDES = re.compile("confiden|presen|keep|includ|usable|^use$|valid|verified|accept|approv|correct")
-_LABEL_WORDS = {"label", "labels", "class", "category", "tags", "target", "truth", "diagnosis", "species"}
+_EXCLUDES = re.compile(
+    f"exclu|delet|ignor|skip|discard|reject|remov|absent|negat|bad$|corrupt|(not|un|in|dis)({_INCLUDES.pattern})"
+)
 
 
 @dataclass
@@ -136,6 +137,8 @@ class OtherColumns:
         is_flag, harmless = states == {True, False}, fields.is_harmless(name, values)
         if is_flag and (_EXCLUDES.search(key) or _INCLUDES.search(key)):
             return "may rule some rows out", "where", f"{name}={int(not _EXCLUDES.search(key))}"
+        if _EXCLUDES.search(key) and "" in column.images and fields.are_stamps(values):  # `deleted_at`
+            return "may rule some rows out", "where", f"{name}="
         verdicts = [v for v in values if v.isalpha() and _EXCLUDES.match(v.casefold()) and v not in classes]
         if verdicts and column.varies and len(values) < 8:
             return "may rule some rows out", "where", ",".join(f"{name}!={value}" for value in verdicts)
@@ -147,10 +150,9 @@ class OtherColumns:
         if not (harmless or source.settings.image) and source.finds(column.other_files, False):
             image = next((name for name, role in source.columns.items() if role == "image"), name)
             return "names other images. Set labels.image to the column to learn from", "image", image
-        if harmless or source.attribute or not column.varies:
-            return None
         repeats = 2 * sum(value in classes and not value.isdigit() for value in values) > len(values)
-        if is_flag or repeats or not _LABEL_WORDS.isdisjoint(words_of(name)):
+        suspect = not harmless and (is_flag or not fields.LABEL_WORDS.isdisjoint(words_of(name)))
+        if (repeats or suspect) and column.varies and not source.attribute:
             return "may be the label (set labels.attribute) or rule rows out (labels.where)", "ignore", name
         return None
 
@@ -171,9 +173,8 @@ class OtherColumns:
             return {name: (f"{doubt}. If no column does, set labels.group=none", "group", name)}
         few = 0 < len(groups) < 5 and len(self._images) >= 5 * max(len(groups), 2)
         if few and "split" not in self._source.columns.values() and not self._source.is_ours:
-            return {
-                "group": ("has too few values to name objects, unless labels.group says so", "group", "none")
-            }
+            doubt = "has too few values to name objects, unless labels.group says so"
+            return {"group": (doubt, "group", "none")}
         return {}
 
 

@@ -22,16 +22,7 @@ _CONTAINER = re.compile(
     r"(.*(images|imgs|photos|dataset|data)|image|img|pictures|files|raw|all|archive)(part)?\d*"
     r"|(part|batch|chunk|shard|fold|folder)\d+"
 )
-_UNLABELLED = {
-    "pred",
-    "predict",
-    "prediction",
-    "predictions",
-    "inference",
-    "unlabeled",
-    "unlabelled",
-    "unsorted",
-}
+_UNLABELLED = re.compile("pred(ict(ions?)?)?|inference|unlabell?ed|unsorted")
 _DOCUMENTS = {
     *("doc", "docs", "documentation", "assets", "figures", "figs", "readme", "cover", "media", "static"),
     *("sample", "samples", "examples", "preview", "previews", "thumbnails", "screenshots"),
@@ -94,107 +85,83 @@ class ImageTree:
 
 
 @dataclass(frozen=True)
-class ClassFolder:
+class Place:
+    """What a folder's images are: those of a class, or else passed over for a reason."""
+
     folder: ImageTree
-    name: str
+    label: str = ""
     split: SplitName | None = None
-
-
-@dataclass(frozen=True)
-class UnusedFolder:
-    folder: ImageTree
-    reason: str
+    reason: str = ""
 
 
 def read_class_folders(root: Path, files: list[Parts], source: LabelSource) -> Reading:
     """Reads folders' names as classes. An example's `line` is its file's place in the sorted listing."""
     masks = set(find_masks(ImageTree.of(files)))
     tree = ImageTree.of(parts for parts in files if parts not in masks)
-    places = {place.folder.parts: place for place in _classify_folders(tree, source)}
-    if not any(isinstance(place, ClassFolder) for place in places.values()):
+    if source.attribute.isdecimal():  # The classes' depth.
+        source.use("attribute")
+        found = list(_at_level(tree, int(source.attribute), None))
+    else:
+        found = list(_classify(tree, source))
+        # A set whose only labelled part is called `train` has not been split at all.
+        if {place.split for place in found if place.label} == {"train"}:
+            found = [replace(place, split=None) for place in found]
+    if not any(place.label for place in found):
         raise InputError(
             f"{source.name} has no images in class folders. Arrange them as FOLDER/<class>/<image>, with "
             f"names that end like {', '.join(IMAGE_SUFFIXES[:4])}, or give a label file instead."
         )
+    places = {place.folder.parts: place for place in [Place(tree, reason="is not in a class folder"), *found]}
     passed_over = []
-    nested: dict[ClassFolder, tuple[str, str]] = {}
 
     def rows() -> Iterator[RawRow | Skipped]:
         for line, parts in enumerate(files, 1):
             path = "/".join(parts)
-            place = next(
-                (places[parts[:n]] for n in range(len(parts) - 1, 0, -1) if parts[:n] in places), None
-            )
-            if not looks_like_image(path):
-                reason = "is not an image"
-            elif parts in masks:
-                reason = MASK_REASON
-            elif isinstance(place, ClassFolder):
-                source.count_row()
-                inner = [name for name in parts[len(place.folder.parts) : -1] if not _is_wrapper(name, place)]
-                if inner:
-                    nested.setdefault(place, (inner[0], path))
-                group = inner[0] if inner and source.settings.group_column == GROUP_FOLDER else ""
-                yield RawRow(line, f"{root}/{path}", place.name, None, group, place.split or "")
-                continue
+            place = next(places[parts[:n]] for n in reversed(range(len(parts))) if parts[:n] in places)
+            reason = MASK_REASON if parts in masks else place.reason
+            if reason := reason if looks_like_image(path) else "is not an image":
+                passed_over.append(PassedOver(path, reason))
+                yield Skipped(line, f"{quoted(path)} {reason}", harmless=True)
             else:
-                reason = place.reason if place else "is not in a class folder"
-            passed_over.append(PassedOver(path, reason))
-            yield Skipped(line, f"{quoted(path)} {reason}", harmless=True)
-        if nested:
-            _settle_inner_folders(*next(iter(nested.items())), source)
+                source.count_row()
+                group = _inner_group(parts, place, source)
+                yield RawRow(line, f"{root}/{path}", place.label, None, group, place.split or "")
 
     return replace(collect(rows(), source, str(root)), passed_over=passed_over)
 
 
-def _is_wrapper(name: str, place: ClassFolder) -> bool:
-    return name == place.name or normalised(name) in _PHOTOS
-
-
-def _settle_inner_folders(place: ClassFolder, inner: tuple[str, str], source: LabelSource) -> None:
-    """Folders inside a class folder may be finer classes, or hold one object each, or mean nothing."""
-    (name, path), level = inner, len(place.folder.parts)
-    if source.settings.group_column == GROUP_FOLDER:
+def _inner_group(parts: Parts, place: Place, source: LabelSource) -> str:
+    """An image's group. Folders inside a class may be finer classes, or hold one object each, or neither."""
+    level = len(place.folder.parts)
+    inner = [name for name in parts[level:-1] if name != place.label and normalised(name) not in _PHOTOS]
+    if inner and source.settings.group_column == GROUP_FOLDER:
         source.note(GROUP_FOLDER, "group")
-    elif not (source.settings.group or source.attribute or source.stored):
+        return inner[0]
+    if inner and not (source.settings.group or source.attribute or source.stored):
         raise source.question(
-            f"{source.name} has folders inside its class folders, as in {quoted(path)}. If each holds one "
-            f"object, set labels.group={GROUP_FOLDER}. If they are the classes, set labels.attribute to "
-            f"{level + 1}. If they mean nothing, set labels.group=none.",
-            group=GROUP_FOLDER if re.search(r"\d", name) else NO_GROUP,
+            f"{source.name} has folders inside its class folders, as in {quoted('/'.join(parts))}. If each "
+            f"holds one object, set labels.group={GROUP_FOLDER}. If they are the classes, set "
+            f"labels.attribute to {level + 1}. If they mean nothing, set labels.group=none.",
+            group=GROUP_FOLDER if re.search(r"\d", inner[0]) else NO_GROUP,
         )
+    return ""
 
 
-def _classify_folders(root: ImageTree, source: LabelSource) -> list[ClassFolder | UnusedFolder]:
-    """Sorts subfolders into classes and unused ones. A number in `labels.attribute` is the classes' depth."""
-    if source.attribute.isdecimal():
-        source.use("attribute")
-        return list(_at_level(root, int(source.attribute), None))
-    found = list(_classify(root, source))
-    # A set whose only labelled part is called `train` has not been split at all.
-    if {place.split for place in found if isinstance(place, ClassFolder)} == {"train"}:
-        return [
-            ClassFolder(place.folder, place.name) if isinstance(place, ClassFolder) else place
-            for place in found
-        ]
-    return found
-
-
-def _at_level(folder: ImageTree, level: int, split: SplitName | None) -> Iterator[ClassFolder]:
+def _at_level(folder: ImageTree, level: int, split: SplitName | None) -> Iterator[Place]:
     for child in folder.folders:
         if level <= 1:
-            yield ClassFolder(child, child.name, split)
+            yield Place(child, child.name, split)
         else:
             yield from _at_level(child, level - 1, split_in(child.name) or split)
 
 
-def _classify(folder: ImageTree, source: LabelSource) -> Iterator[ClassFolder | UnusedFolder]:
+def _classify(folder: ImageTree, source: LabelSource) -> Iterator[Place]:
     if splits := _split_folders(folder):
         yield from _by_split(folder, splits, source)
     elif inner := _dataset_folder(folder):
         yield from _classify(inner, source)
         reason = f"is outside the dataset's folder, {quoted(inner.path)}"
-        yield from (UnusedFolder(other, reason) for other in folder.folders if other is not inner)
+        yield from (Place(other, reason=reason) for other in folder.folders if other is not inner)
     else:
         yield from _as_classes(folder, None, source)
 
@@ -204,7 +171,7 @@ def _is_container(name: str) -> bool:
 
 
 def _is_unlabelled(name: str) -> bool:
-    return not _UNLABELLED.isdisjoint(words_of(name))
+    return any(map(_UNLABELLED.fullmatch, words_of(name)))
 
 
 def _is_incidental(folder: ImageTree) -> bool:
@@ -215,7 +182,7 @@ def _split_names(folder: ImageTree) -> dict[ImageTree, SplitName]:
     """The subfolders named as splits: `seg_train` beside `seg_test`, not `toy_train` beside `test_tube`."""
 
     def rest(name: str) -> tuple[str, ...]:
-        return tuple(word for word in words_of(name) if not split_in(word) and word not in _UNLABELLED)
+        return tuple(word for word in words_of(name) if not split_in(word) and not _is_unlabelled(word))
 
     named = {child: split for child in folder.folders if (split := split_in(child.name))}
     others = [*named, *(child for child in folder.folders if _is_unlabelled(child.name))]
@@ -260,17 +227,15 @@ def _class_folders(split: ImageTree) -> list[ImageTree]:
     return [] if all(_is_container(child.name) for child in found) else found
 
 
-def _by_split(
-    folder: ImageTree, splits: dict[ImageTree, SplitName], source: LabelSource
-) -> Iterator[ClassFolder | UnusedFolder]:
+def _by_split(folder: ImageTree, splits: dict[ImageTree, SplitName], source: LabelSource) -> Iterator[Place]:
     trained = {c.name for child, split in splits.items() if split == "train" for c in _class_folders(child)}
     for child in folder.folders:
         names = {inner.name for inner in _class_folders(child)}
         if child not in splits:
-            yield UnusedFolder(child, "is outside the train, validation and test folders")
+            yield Place(child, reason="is outside the train, validation and test folders")
         # Some loaders need a class folder, so unlabelled images come inside one such as test/unknown.
         elif not names or (trained and len(names) == 1 and names.isdisjoint(trained)):
-            yield UnusedFolder(child, f"has no label: {quoted(child.path)} is not divided into the classes")
+            yield Place(child, reason=f"has no label: {quoted(child.path)} is not divided into the classes")
         else:
             yield from _as_classes(_inside(child), splits[child], source)
 
@@ -283,28 +248,22 @@ def _dataset_folder(folder: ImageTree) -> ImageTree | None:
     others = [other for other in folder.folders if other is not inner and not _is_incidental(other)]
     if not others:
         return inner
-    whole = _split_folders(inner) or (len(_class_folders(inner)) > 1 and _is_container(inner.name))
-    stray = (
-        sum(other.size for other in others) <= min(_STRAY, inner.size // 4) and len(_class_folders(inner)) > 1
-    )
+    has_classes = len(_class_folders(inner)) > 1
+    whole = _split_folders(inner) or (has_classes and _is_container(inner.name))
+    stray = has_classes and sum(other.size for other in others) <= min(_STRAY, inner.size // 4)
     return inner if stray or (whole and all(other.is_flat for other in others)) else None
 
 
-def _as_classes(
-    folder: ImageTree, split: SplitName | None, source: LabelSource
-) -> Iterator[ClassFolder | UnusedFolder]:
-    classes = []
-    for child in folder.folders:
-        if reason := _why_no_class(child, folder):
-            yield UnusedFolder(child, reason)
-        else:
-            classes.append(child)
+def _as_classes(folder: ImageTree, split: SplitName | None, source: LabelSource) -> Iterator[Place]:
+    reasons = {child: _why_no_class(child, folder) for child in folder.folders}
+    yield from (Place(child, reason=reason) for child, reason in reasons.items() if reason)
+    classes = [child for child, reason in reasons.items() if not reason]
     _require_class_names(folder, classes, source)
     for child in classes:
         # <class>/train/<image> is the other way round to lay out splits.
         inner = {} if split else _split_names(child)
-        yield from (ClassFolder(part, child.name, name) for part, name in inner.items())
-        yield ClassFolder(child, child.name, split)
+        yield from (Place(part, child.name, name) for part, name in inner.items())
+        yield Place(child, child.name, split)
         if split_of(child.name) == "test" and not (split or source.stored):
             raise source.question(
                 f"{quoted(child.path)} lies among the class folders of {source.name}. If it is a class, set "
@@ -316,10 +275,7 @@ def _as_classes(
 def _why_no_class(child: ImageTree, parent: ImageTree) -> str | None:
     if len(parent.children) < 3:
         return None
-    if (
-        not child.is_flat
-        and sum(name in parent.children for name in child.children if name != child.name) > 1
-    ):
+    if not child.is_flat and len((child.children.keys() - {child.name}) & parent.children.keys()) > 1:
         return f"is in {quoted(child.path)}, which repeats the class folders"
     tests = split_of(child.name) == "test" and re.search("set|data|im", normalised(child.name))
     if tests or (_is_unlabelled(child.name) and len(words_of(child.name)) < 3):
@@ -334,14 +290,12 @@ def _require_class_names(parent: ImageTree, folders: list[ImageTree], source: La
     names = [folder.name for folder in folders]
     splits = _split_names(parent)
     level = len(parent.parts) + 1
-    plain_names = [
-        f for f in folders if f not in splits and not _is_container(f.name) and not _is_incidental(f)
-    ]
+    plain = any(not (f in splits or _is_container(f.name) or _is_incidental(f)) for f in folders)
     # `cat_images` and `dog_images` are classes, and `images_1` and `images_2` are not.
     stems = {re.sub(r"\d+", "", normalised(folder.name)) for folder in folders if folder not in splits}
     divided = len(stems) > 1 and not splits and not {"images", "image"} & stems
     undivided = not any(map(_class_folders, folders))
-    if folders and not plain_names and not divided and undivided and names != ["train"]:
+    if folders and not plain and not divided and undivided and names != ["train"]:
         raise InputError(
             f"The folders of {where} ({listed(names)}) are not classes. Give the label file instead, or make "
             f"a folder for each class. Boxes and masks are the wrong task. If they are classes, set "
@@ -350,7 +304,7 @@ def _require_class_names(parent: ImageTree, folders: list[ImageTree], source: La
     shared = set.intersection(*(set(folder.children) for folder in folders)) if len(folders) > 1 else set()
     shared = {name for name in shared if not split_in(name)}
     unnumbered = not any(re.search(r"\d", name) for name in shared)
-    if len(shared) > 1 and ((len(shared) > len(folders) and unnumbered) or not (plain_names or divided)):
+    if len(shared) > 1 and ((len(shared) > len(folders) and unnumbered) or not (plain or divided)):
         raise source.question(
             f"The classes of {where} could be {listed(names)}, or the folders inside each of those "
             f"({listed(sorted(shared))}). Set labels.attribute to their depth, {level} or {level + 1}, or "
@@ -387,9 +341,8 @@ def _beside_photos(images: list[str]) -> set[str]:
     jpegs = {_stem(name) for name in images if name.lower().endswith((".jpg", ".jpeg"))}
     twins = {name for name in images if name.lower().endswith(".png") and _stem(name) in jpegs}
     pngs = sum(name.lower().endswith(".png") for name in images)
-    return (
-        masks | twins if len(twins) > 1 and len(twins) >= 0.9 * max(pngs - len(masks), len(jpegs)) else masks
-    )
+    paired = len(twins) >= max(2, 0.9 * (pngs - len(masks)), 0.9 * len(jpegs))
+    return masks | twins if paired else masks
 
 
 def _holds_masks(folder: ImageTree, parent: ImageTree) -> bool:

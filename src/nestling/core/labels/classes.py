@@ -5,22 +5,15 @@ import json
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, TypeGuard
 
 from nestling.core.labels.fields import as_text, whole_number, words_of
 from nestling.core.labels.locating import FileStore, is_writable, looks_like_image
-from nestling.core.labels.reading import (
-    LabelSource,
-    Limits,
-    RawRow,
-    Reading,
-    UnusableRowError,
-    listed,
-    quoted,
-)
+from nestling.core.labels.reading import LabelSource, RawRow, Reading, UnusableRowError, listed, quoted
 
 _QUOTED_LIST = re.compile(r"""\[\s*(['"{\[].*)?\]|\(\s*['"].*\)|\{\s*['"].*\}""", re.DOTALL)
 _BARE_LIST = re.compile(r"\[([^\[\]'\"]*,[^\[\]'\"]*|[-\d.\s]+)\]")
@@ -32,11 +25,14 @@ _NEED_NO_SETTING = "|;"
 _NEED_THE_SETTING = ",+ /&"
 
 PLACEHOLDERS = {"na", "n/a", "nan", "null", "-", "--", "?", "tbd", "unlabelled", "unlabeled"}
-_SPREADSHEET_ERROR = re.compile(r"#(N/?[AVD]|[^\W\d][\w/¡¿]*[!?]|#+)|Err:\d+", re.IGNORECASE)
+_SPREADSHEET_ERROR = re.compile(
+    r"#(N/?[AVD]|[^\W\d]/[^\W\d]|GETTING_DATA|[^\s\d][\w/]*[!?]|#+)|Err:\d+", re.IGNORECASE
+)
 
 _CLASS_NUMBER = re.compile(r"\d{1,9}|n\d{8}")
-_MAP_SUFFIXES = (".json", ".txt", ".csv", ".tsv", ".names")
-_MAP_NAME = re.compile(r"class|label|categor|name|map|synset|words|dict|idx|index")
+_MAP_NAME = re.compile(
+    r"(?i)(class|label|categor|name|map|synset|words|dict|idx|index).*\.(json|txt|[ct]sv)$|\.names$"
+)
 _MAP_SEPARATOR = re.compile(r"\s*[,;:\t]\s*|\s+")
 _LARGEST_MAP = 4_000_000
 _MOST_MAPS_TRIED = 20
@@ -64,26 +60,20 @@ def is_names(value: object) -> bool:
 def _fill_from_json(row: RawRow, value: object, source: LabelSource) -> bool:
     if isinstance(value, dict) and "choices" in value:
         value = value["choices"]
-    if not isinstance(value, dict | list):
-        row.label = as_text(value)
-    elif isinstance(value, dict):
-        if not all(isinstance(mark, int | float) and mark in (0, 1) for mark in value.values()):
-            return False
+    if isinstance(value, dict) and all(mark in (0, 1) for mark in value.values()):
         row.tags = tuple(as_text(name) for name, mark in value.items() if mark)
     elif is_flat(value):
-        row.tags = tuple(map(as_text, value))
-        _require_names(row, row.tags, source)
-    return not isinstance(value, list) or is_flat(value)
-
-
-def _require_names(row: RawRow, tags: tuple[str, ...], source: LabelSource) -> None:
-    numbers = all(re.fullmatch(r"-?\d+(\.\d+)?|true|false", tag) for tag in tags)
-    if numbers and (len(set(tags)) < len(tags) or not all(tag.isdigit() for tag in tags)):
-        raise source.error(
-            row.line,
-            f"the label {quoted(', '.join(tags))} is a list of flags, scores or coordinates. "
-            "List the names of the image's tags, or give each tag a column of its own.",
-        )
+        tags = row.tags = tuple(map(as_text, value))
+        numbers = all(re.fullmatch(r"-?\d+(\.\d+)?|true|false", tag) for tag in tags)
+        if numbers and (len(set(tags)) < len(tags) or not all(tag.isdigit() for tag in tags)):
+            raise source.error(
+                row.line,
+                f"the label {quoted(', '.join(tags))} is a list of flags, scores or coordinates. "
+                "List the names of the image's tags, or give each tag a column of its own.",
+            )
+    else:
+        row.label = as_text(value)
+    return row.tags is not None or not isinstance(value, dict | list)
 
 
 @lru_cache(maxsize=4096)
@@ -143,28 +133,26 @@ class ClassVocabulary:
             if self._separators is not None:
                 self.divide(cell)
             elif len(self._cells) > self._source.limits.classes:
-                self._divide_all()
+                for known in self._first_lines:
+                    with suppress(UnusableRowError):
+                        self.divide(known)
         return cell
 
     def divide(self, cell: str) -> tuple[str, ...]:
         if self._separators is None:
             self._separators = _find_separators(self._first_lines, self._source)
         if (names := self._divided.get(cell)) is None:
-            names = self._admit(_parts_of(cell, self._separators), self._first_lines[cell])
-            self._divided[cell] = names
+            parts = [cell] if self._is_error(cell) else _parts_of(cell, self._separators)
+            names = self._divided[cell] = self._admit(parts, self._first_lines[cell])
         return names
 
-    def _divide_all(self) -> None:
-        for cell in self._first_lines:
-            try:
-                self.divide(cell)
-            except UnusableRowError:
-                continue
+    def _is_error(self, text: str) -> bool:
+        return not self._source.stored and bool(_SPREADSHEET_ERROR.fullmatch(text))
 
     def _admit(self, written: Iterable[str], line: int) -> tuple[str, ...]:
         limits = self._source.limits
         checked = {text: checked_name(text, "class name", limits.name_length) for text in written}
-        if not self._source.stored and (error := next(filter(_SPREADSHEET_ERROR.fullmatch, checked), None)):
+        if error := next(filter(self._is_error, checked), None):
             raise UnusableRowError(f"has a spreadsheet's error, {quoted(error)}, in place of a label")
         names = {self._names.setdefault(name, name) for name in checked.values() if name}
         if len(self._names) > limits.classes:
@@ -269,16 +257,18 @@ def one_spelling(counts: Mapping[str, int], keep: Collection[str] = ()) -> dict[
     return merged
 
 
-def apply_class_map(reading: Reading, store: FileStore, folders: Iterable[str], limits: Limits) -> Reading:
+def apply_class_map(reading: Reading, store: FileStore, folders: Iterable[str], longest: int) -> Reading:
     """Names numbered classes from a nearby file, such as `label_map.json` or `classes.txt`."""
     numbers = set(map(whole_number, reading.classes))
     if not numbers or not all(map(_CLASS_NUMBER.fullmatch, numbers)):
         return reading
-    maps, unfit = {}, []
-    for name, ref in list(_map_candidates(store, folders, reading.files))[:_MOST_MAPS_TRIED]:
+    own, maps, unfit = {path.rpartition("/")[2] for path in reading.files}, {}, []
+    near = ((name, folder) for folder in dict.fromkeys(folders) for name in store.files(folder, deep=False))
+    likely = [(n, f) for n, f in near if _MAP_NAME.search(n) and "image" not in words_of(n) and n not in own]
+    for name, folder in likely[:_MOST_MAPS_TRIED]:
         try:
-            found = _parse_map(store.read(ref, _LARGEST_MAP).decode("utf-8-sig"), name, numbers)
-            names = {n: checked_name(found.get(n, ""), "name", limits.name_length) for n in numbers}
+            found = _parse_map(store.read(folder + name, _LARGEST_MAP).decode("utf-8-sig"), name, numbers)
+            names = {n: checked_name(found.get(n, ""), "name", longest) for n in numbers}
         except (ValueError, RecursionError, UnusableRowError):
             unfit.append(name)
             continue
@@ -286,33 +276,18 @@ def apply_class_map(reading: Reading, store: FileStore, folders: Iterable[str], 
             maps[name] = names
         elif any(names.values()):
             unfit.append(name)
-    chosen = next(iter(maps), None)
-    if chosen is None or any(names != maps[chosen] for names in maps.values()):
-        if not maps and not unfit:
-            return reading
+    chosen, names = next(iter(maps.items()), ("", {}))
+    if chosen and all(other == names for other in maps.values()):
+        examples = [e.renamed(lambda number: names[whole_number(number)]) for e in reading.examples]
+        reading = replace(reading, examples=examples, files=[*reading.files, chosen])
+        first = min(numbers)
+        reading.warnings.append(
+            f"The classes are named by {quoted(chosen)}: {first} is {quoted(names[first])}."
+        )
+    elif maps or unfit:
         why = "disagree" if maps else "do not match them one for one"
-        warning = f"The classes stay numbers, as the names in {listed(maps or unfit)} {why}."
-        return replace(reading, warnings=[*reading.warnings, warning])
-    first, names = min(numbers), maps[chosen]
-    warning = f"The classes are named by {quoted(chosen)}: {first} is {quoted(maps[chosen][first])}."
-    return replace(
-        reading,
-        examples=[e.renamed(lambda number: names[whole_number(number)]) for e in reading.examples],
-        files=[*reading.files, chosen],
-        warnings=[*reading.warnings, warning],
-    )
-
-
-def _map_candidates(store: FileStore, folders: Iterable[str], used: list[str]) -> Iterator[tuple[str, str]]:
-    own = {path.rpartition("/")[2] for path in used}
-    for folder in dict.fromkeys(folders):
-        for name in store.files(folder, deep=False):
-            lower = name.lower()
-            is_likely = (
-                lower.endswith(_MAP_SUFFIXES) and _MAP_NAME.search(lower) and "image" not in words_of(name)
-            )
-            if is_likely and name not in own:
-                yield name, folder + name
+        reading.warnings.append(f"The classes stay numbers, as the names in {listed(maps or unfit)} {why}.")
+    return reading
 
 
 def _parse_map(text: str, name: str, numbers: set[str]) -> dict[str, str]:
@@ -341,7 +316,7 @@ def _pair(line: str) -> tuple[str, str] | None:
 
 def _from_json(value: object, numbers: set[str]) -> dict[str, str]:
     if isinstance(value, list):
-        if all(isinstance(part, str) for part in value):
+        if is_names(value):
             return _by_position(value, numbers)
         return {as_text(p.get("id")): as_text(p.get("name")) for p in value if isinstance(p, dict)}
     if not isinstance(value, dict) or any(map(looks_like_image, value)):

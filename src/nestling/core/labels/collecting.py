@@ -2,10 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from nestling.core.dataset.examples import Example
-from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
 from nestling.core.labels import fields
 from nestling.core.labels.accounting import OtherColumns
@@ -95,9 +94,11 @@ class _Collector:
         self._others.finish(self._rows)
         firsts, repeats = _by_image(locate(self._rows) if locate else self._rows)
         self._rows = []
-        evidence = _task_evidence(firsts, repeats, declared=self._declared)
-        task = _choose_task(evidence, self._source)
-        examples = self._one_for_each_image(firsts, repeats, task)
+        task = _choose_task(firsts, repeats, self._source, declared=self._declared)
+        merge = self._merge_tags if task == "multi-label" else self._merge_classes
+        # Each row is let go as it is merged, so that a million images are not held twice.
+        merged = (merge(repeats.get(uri) or [firsts.pop(uri)]) for uri in list(firsts))
+        examples = sorted(filter(None, merged), key=lambda example: example.line)
         self._skipped.sort(key=lambda skipped: skipped.line)
         classes = {name for example in examples for name in example.labels}
         # A manifest of corrections may do nothing but take tags away.
@@ -115,7 +116,9 @@ class _Collector:
 
     def _checked(self, row: RawRow) -> Example:
         uri = self._resolver.resolve(row.ref.strip())
-        split = _checked_split(row.split) if row.split else None
+        if (split := split_of(row.split)) is None and normalised(row.split) not in ("", "unassigned"):
+            reason = f"the split {quoted(row.split)} is not train, validation or test (see labels.test)"
+            raise UnusableRowError(reason)
         group = checked_name(row.group, "group", self._source.limits.name_length) if row.group else ""
         label, tags = "", None
         if row.tags is not None:
@@ -142,7 +145,7 @@ class _Collector:
         source, guessed = self._source, self._source.guessed
         names = list({row.label: None for row in self._rows if row.label})
         headless = self._attributes == {None} and "image" in source.columns.values() and not source.attribute
-        harmless = fields.is_harmless(guessed) or ((guessed or headless) and fields.are_dates(names))
+        harmless = fields.is_harmless(guessed) or ((guessed or headless) and fields.are_stamps(names))
         unique = len(names) > max(5, 0.9 * len(self._rows))
         if harmless or (guessed and (unique or fields.is_id(guessed) or fields.names_a_group(guessed))):
             column = guessed or next(name for name, role in source.columns.items() if role == "class")
@@ -151,9 +154,8 @@ class _Collector:
                 message, HarmlessTableError if harmless else NoLabelsError, attribute=column
             )
         meant = {source.settings.blank, *source.settings.rename}
-        if not source.is_ours and (
-            found := [n for n in names if n.casefold() in PLACEHOLDERS and n not in meant]
-        ):
+        found = [name for name in names if name.casefold() in PLACEHOLDERS and name not in meant]
+        if found and not source.is_ours:
             raise source.question(
                 f"{source.name}: {listed(found)} may mean that an image has no label. To leave those images "
                 "out, name it in labels.ignore. If it is a class, name it in labels.blank.",
@@ -163,12 +165,8 @@ class _Collector:
     def _require_group(self) -> None:
         source, wanted = self._source, self._source.settings.group_column
         groups = [name for name, role in source.columns.items() if role == "group"]
-        if (
-            wanted
-            and self._rows
-            and not fields.matching_names(wanted, groups)
-            and not (groups and source.is_ours)
-        ):
+        found = fields.matching_names(wanted, groups) or (groups and source.is_ours)
+        if wanted and self._rows and not found:
             raise InputError(
                 f"{source.name} has no column {quoted(wanted)}. Set labels.group to one that it has "
                 f"({listed(source.columns) or 'it has no columns'}), or to none."
@@ -184,20 +182,6 @@ class _Collector:
             else:
                 kept.append(row if names == row.labels else replace(row, label="", tags=names))
         self._rows = kept
-
-    def _one_for_each_image(
-        self, firsts: dict[str, Example], repeats: dict[str, list[Example]], task: TaskName
-    ) -> list[Example]:
-        settle = self._merge_tags if task == "multi-label" else self._merge_classes
-        examples = []
-        while firsts:
-            uri, first = firsts.popitem()
-            if example := settle(repeats.get(uri) or [first]):
-                examples.append(example)
-        # A JSON array may have every row on one line, so the order within a line matters too.
-        examples.reverse()
-        examples.sort(key=lambda example: example.line)
-        return examples
 
     def _merge_tags(self, rows: list[Example]) -> Example | None:
         if self._skip_conflicts(rows, ("split", "group")):
@@ -263,12 +247,6 @@ class _Collector:
         return NoLabelsError(message)
 
 
-def _checked_split(text: str) -> SplitName | None:
-    if (split := split_of(text)) is None and normalised(text) not in ("", "unassigned"):
-        raise UnusableRowError(f"the split {quoted(text)} is not train, validation or test (see labels.test)")
-    return split
-
-
 def _names(row: Example) -> tuple[str, ...]:
     return row.labels if row.label or row.tags else ()
 
@@ -295,62 +273,43 @@ def _by_image(rows: list[Example]) -> tuple[dict[str, Example], dict[str, list[E
     return firsts, repeats
 
 
-@dataclass
-class TaskEvidence:
-    """The images with several labels or none. Each list has the first line of every image of its kind."""
-
-    images: int = 0
-    declared: bool = False
-    listed: list[int] = field(default_factory=list)
-    """One row gives the image several labels."""
-    disputed: list[int] = field(default_factory=list)
-    """Its rows give it different labels."""
-    agreed: list[int] = field(default_factory=list)
-    """Its rows give it the same label, as the votes of several people do, and a row for each tag does not."""
-    untagged: list[int] = field(default_factory=list)
-    """Its row holds an empty list, or nothing but zeros."""
-
-    def many(self, lines: list[int], at_least: int, share: float) -> bool:
-        return len(lines) >= max(at_least, share * self.images)
-
-
-def _task_evidence(
-    firsts: dict[str, Example], repeats: dict[str, list[Example]], *, declared: bool
-) -> TaskEvidence:
-    found = TaskEvidence(declared=declared)
-    for uri, first in firsts.items():
-        rows = repeats.get(uri) or [first]
-        answers = [names for row in rows if (names := _names(row))]
-        found.images += bool(answers) or first.tags is not None
-        if any(len(names) > 1 for names in answers):
-            found.listed.append(rows[0].line)
-        elif len(answers) > 1:
-            (found.disputed if len(set(answers)) > 1 else found.agreed).append(rows[0].line)
-        elif not answers and first.tags is not None:
-            found.untagged.append(rows[0].line)
-    return found
-
-
-def _choose_task(found: TaskEvidence, source: LabelSource) -> TaskName:
+def _choose_task(
+    firsts: dict[str, Example], repeats: dict[str, list[Example]], source: LabelSource, *, declared: bool
+) -> TaskName:
     """Decides whether images with several labels, or none, are slips or show that the labels are tags."""
     if source.settings.task != "auto":
         return source.settings.task
+    images, several, untagged = 0, [], []  # Each list has the first line of every image of its kind.
+    disputed: list[int] = []
+    agreed: list[int] = []  # The votes of several people agree, and the rows of an image's tags do not.
+    for uri, first in firsts.items():
+        rows = repeats.get(uri) or [first]
+        answers = [names for row in rows if (names := _names(row))]
+        images += bool(answers) or first.tags is not None
+        if any(len(names) > 1 for names in answers):
+            several.append(rows[0].line)
+        elif len(answers) > 1:
+            (disputed if len(set(answers)) > 1 else agreed).append(rows[0].line)
+        elif not answers and first.tags is not None:
+            untagged.append(rows[0].line)
+
+    def many(lines: list[int], at_least: int, share: float) -> bool:
+        return len(lines) >= max(at_least, share * images)
+
     # Writing two labels in one row takes intent, while a second row comes of any careless merge.
-    lists = found.many(found.listed, 3, 0.1) or found.many(found.listed, 1, 0.25)
-    lists |= source.stored and found.many(found.listed, 2, 0.02)
-    rows = found.many(found.disputed, 5, 0.15) and len(found.disputed) > len(found.agreed)
-    if source.wants_tags or found.declared or lists or rows:
+    lists = many(several, 3, 0.1) or many(several, 1, 0.25) or (source.stored and many(several, 2, 0.02))
+    if source.wants_tags or declared or lists or (many(disputed, 5, 0.15) and len(disputed) > len(agreed)):
         return "multi-label"
     for lines, at_least, share, what in (
-        (found.listed, 2, 0.0, "have several labels, and the others have one"),
-        (found.disputed, 10, 0.05, "are listed under several classes"),
-        (found.untagged, 3, 0.1, "have no class, and the others have one"),
+        (several, 2, 0.0, "have several labels, and the others have one"),
+        (disputed, 10, 0.05, "are listed under several classes"),
+        (untagged, 3, 0.1, "have no class, and the others have one"),
     ):
-        if found.many(lines, at_least, share) and not source.stored:
+        if many(lines, at_least, share) and not source.stored:
             raise source.error(
                 min(lines),
                 f"this image and {len(lines) - 1:,} more {what}. If the labels are tags, set labels.task to "
                 "multi-label. To leave these images out, set it to single-label.",
-                task="multi-label" if found.many(lines, 2, 0.05) else "single-label",
+                task="multi-label" if many(lines, 2, 0.05) else "single-label",
             )
     return "single-label"

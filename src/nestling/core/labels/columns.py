@@ -1,7 +1,7 @@
 """Finds a table's header, and the role of each column."""
 
 import re
-from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Literal
 
 from nestling.core.labels.fields import (
@@ -20,7 +20,7 @@ from nestling.core.labels.fields import (
     names_a_group,
     names_a_label,
     normalised,
-    shapes_in,
+    require_no_shapes,
     split_of,
     whole_number,
 )
@@ -33,37 +33,6 @@ _NUMBERED = re.compile(r"(label|tag|class|category)\d+")
 _FRACTION = re.compile(r"-?\d*\.\d+")
 
 TableRecord = tuple[int, list[str]]
-
-
-@dataclass(frozen=True)
-class TableLayout:
-    """The role of each of a table's columns, counted from 0. With no header, their names are numbers."""
-
-    first_line: int
-    header: list[str]
-    names: list[str]
-    image: list[int]
-    """The columns that make up the path."""
-    labels: list[int]
-    form: LabelForm
-    open_ended: bool
-    """Cells past the last column are more tags."""
-    others: list[int]
-    extras: FieldRoles
-    split_in_doubt: bool
-    images_have_suffixes: bool
-
-
-def find_layout(head: list[TableRecord], source: LabelSource) -> TableLayout:
-    """Works out from a table's first rows what each column holds."""
-    start, header = find_header(head)
-    if start == len(head):
-        raise NoLabelsError(
-            f"{source.name} is empty: it has a header but lists no images. Add a row for each."
-        )
-    line = head[max(start - 1, 0) if header else start][0]
-    body = [cells for _, cells in head[start:] if cells != header]
-    return _LayoutFinder(line, header, body, source).layout(first_line=head[start][0])
 
 
 def find_header(head: list[TableRecord]) -> tuple[int, list[str]]:
@@ -93,55 +62,72 @@ def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
-class _LayoutFinder:
-    def __init__(self, line: int, header: list[str], body: list[list[str]], source: LabelSource) -> None:
-        self._line, self._header, self._source = line, header, source
+def take_path(cells: dict[str, str], names: tuple[str, ...], source: LabelSource) -> str:
+    """Removes a record's image: that of `labels.image`, of the first of `names`, or of any reference."""
+    if parts := [key for entry in source.settings.entries("image") for key in matching_names(entry, cells)]:
+        source.use("image")
+    keys = {normalised(key): key for key in cells}
+    found = chain((keys[n] for n in names if n in keys), (key for key in cells if is_reference(cells[key])))
+    if not (parts := parts or list(islice(found, 1))):
+        return ""
+    source.note(parts[-1], "image")
+    return "/".join(filter(None, [*map(cells.get, parts[:-1]), cells.pop(parts[-1])]))
+
+
+class TableLayout:
+    """The role of each of a table's columns, counted from 0, as its first rows show it.
+
+    `image` has the columns that make up the path. With no header, the columns' `names` are numbers.
+    """
+
+    def __init__(self, head: list[TableRecord], source: LabelSource) -> None:
+        start, header = find_header(head)
+        if start == len(head):
+            raise NoLabelsError(
+                f"{source.name} is empty: it has a header and no rows. Add one for each image."
+            )
+        self._source, self._line = source, head[start - bool(header)][0]
+        body = [cells for _, cells in head[start:] if cells != header]
         width = len(header) or max(map(len, body))
-        self._names = header or [str(at + 1) for at in range(width)]
-        self._folders: list[int] = []
+        names = self.names = header or [str(at + 1) for at in range(width)]
+        self.header, self.first_line = header, head[start][0]
         # A footer, such as a row of totals, says nothing of what the columns hold.
         self._body = [cells for cells in body if any(map(is_reference, cells))] or body
         self._cells = [[row[at] for row in self._body if at < len(row) and row[at]] for at in range(width)]
+        if not source.attribute:
+            # A column of zeros and ones that is called `mask` is a class.
+            drawn = (n for at, n in enumerate(header) if normalised(n) != "mask" or not self._is_flag(at))
+            require_no_shapes(drawn, self._line, source)
 
-    def layout(self, first_line: int) -> TableLayout:
-        source, names = self._source, self._names
-        # A column of zeros and ones that is called `mask` is a class.
-        worn = [name for at, name in enumerate(names) if normalised(name) == "mask" and self._is_flag(at)]
-        drawn = (name for name in self._header if name not in worn)
-        if not source.attribute and (shapes := shapes_in(drawn)):
-            raise source.wrong_task(self._line, shapes)
-        *self._folders, image = self._path_columns()
-        chosen = sorted(set(self._chosen_columns("attribute"))) if source.attribute else []
-        free = [at for at in range(len(names)) if at != image and at not in chosen]
-        roles, in_doubt = self._roles(free, labelled=bool(chosen) or any(map(names_a_label, names)))
-        unclaimed = [at for at in free if names[at] not in roles and not is_spoken_for(names[at], source)]
-        unclaimed = [at for at in unclaimed if at not in self._folders] or unclaimed
-        labels, form = self._form(chosen) if chosen else self._guess_labels(unclaimed)
-        source.note(names[image], "image")
-        for at in labels:
-            source.note(names[at], "class")
-        roles.note(source)
-        images, others = self._cells[image], [at for at in free if at not in labels]
-        takes_more = form == "names" or (form == "cell" and source.wants_tags)
-        return TableLayout(
-            first_line=first_line,
-            header=self._header,
-            names=names,
-            image=[*self._folders, image],
-            labels=labels,
-            form=form,
-            open_ended=takes_more and labels[-1] == len(names) - 1,
-            others=[
-                at for at in others if self._cells[at] or names[at] in roles or (self._header and names[at])
-            ],
-            extras=roles,
-            split_in_doubt=in_doubt,
-            images_have_suffixes=2 * sum(map(looks_like_image, images)) > len(images),
+        *folders, image = self.image = self._path_columns()
+        self.images_have_suffixes = 2 * sum(map(looks_like_image, self._cells[image])) > len(
+            self._cells[image]
         )
+        chosen = sorted(set(self._chosen_columns("attribute"))) if source.attribute else []
+        free = [at for at in range(width) if at != image and at not in chosen]
+        self.roles, self.split_in_doubt = self._roles(
+            free, labelled=any(map(names_a_label, names)) or bool(chosen)
+        )
+        unclaimed = [
+            at for at in free if names[at] not in self.roles and not is_spoken_for(names[at], source)
+        ]
+        unclaimed = [at for at in unclaimed if at not in folders] or unclaimed
+        self.labels, self.form = self._form(chosen) if chosen else self._guess_labels(unclaimed)
+        others = [at for at in free if at not in self.labels]
+        self.others = [
+            at for at in others if self._cells[at] or names[at] in self.roles or (header and names[at])
+        ]
+        takes_more = self.form == "names" or (self.form == "cell" and source.wants_tags)
+        self.open_ended = takes_more and self.labels[-1] == width - 1
+        """Cells past the last column are more tags."""
+        source.note(names[image], "image")
+        for at in self.labels:
+            source.note(names[at], "class")
+        self.roles.note(source)
 
     def _path_columns(self) -> list[int]:
         """The columns of `labels.image`, or else those that lead to files: one, or a folder and a name."""
-        source, names = self._source, self._names
+        source, names = self._source, self.names
         if source.settings.image and ("source-ref" not in names or source.settings.image in names):
             return self._chosen_columns("image")
         counts = [sum(map(is_reference, cells)) for cells in self._cells]
@@ -151,22 +137,19 @@ class _LayoutFinder:
         best = self._image_column(found)
         bare = best in found and not any("/" in cell or "\\" in cell for cell in self._cells[best])
         folders = [at for at, cells in enumerate(self._cells[:30]) if bare and cells and not counts[at]]
-        pairs = [
-            [at, best] for at in folders if not (names_a_label(names[at]) or split_of(self._cells[at][0]))
-        ]
-        if names[best] == "source-ref" or (len(found) < 2 and not pairs):
+        folders = [at for at in folders if not (names_a_label(names[at]) or split_of(self._cells[at][0]))]
+        singles = [[best], *([at] for at in found if at != best)]
+        if names[best] == "source-ref" or (len(found) < 2 and not folders):
             return [best]
-        sample, singles = (
-            self._body[:: len(self._body) // 5 + 1],
-            [[best], *([a] for a in found if a != best)],
-        )
-        tries = [(c, False) for c in singles + pairs] + [(c, True) for c in singles if len(singles) > 1]
-        return next(
-            (c for c, search in tries if source.finds([path_in(r, c) for r in sample], search)), [best]
-        )
+        sample = self._body[:: len(self._body) // 5 + 1]
+        tries = [(columns, False) for columns in singles + [[at, best] for at in folders]]
+        for columns, search in tries + [(columns, True) for columns in singles if len(singles) > 1]:
+            if source.finds([path_in(cells, columns) for cells in sample], search):
+                return columns
+        return [best]
 
     def _image_column(self, found: list[int]) -> int:
-        names = self._names
+        names = self.names
         for name in IMAGE_NAMES + (IMAGE_IDS if self._source.can_search else ()):
             for at in found or range(len(names)):
                 if normalised(names[at]) == name:
@@ -181,13 +164,11 @@ class _LayoutFinder:
         )
 
     def _roles(self, free: list[int], *, labelled: bool) -> tuple[FieldRoles, bool]:
-        columns = {self._names[at]: self._cells[at] for at in free}
+        columns = {self.names[at]: self._cells[at] for at in free}
         roles = find_roles(columns, self._source, labelled=labelled)
-        if not self._header and 0 in free and self._starts_as_vertex_does():
-            roles.split = self._names[0]
-        unclaimed = [
-            n for n, c in columns.items() if c and n not in roles and not is_spoken_for(n, self._source)
-        ]
+        if not self.header and 0 in free and self._starts_as_vertex_does():
+            roles.split = self.names[0]
+        unclaimed = [n for n in columns if columns[n] and not (n in roles or is_spoken_for(n, self._source))]
         if roles.split or roles.flags or not (labelled or len(label_candidates(unclaimed)) > 1):
             return roles, False
         for name in unclaimed:
@@ -201,44 +182,41 @@ class _LayoutFinder:
 
     def _starts_as_vertex_does(self) -> bool:
         """Whether the first column is Vertex AI's optional split, which perhaps only later rows fill."""
-        first = self._cells[0]
-        return not first or (
-            any(map(split_of, first)) and any(row[1].startswith("gs://") for row in self._body if row[1:])
-        )
+        in_cloud = any(row[1].startswith("gs://") for row in self._body if row[1:])
+        return not self._cells[0] or (in_cloud and any(map(split_of, self._cells[0])))
 
     def _chosen_columns(self, setting: str) -> list[int]:
         wanted = getattr(self._source.settings, setting).strip()
         self._source.use(setting)
-        parts = [wanted] if matching_names(wanted, self._names) else wanted.split(",")
+        parts = [wanted] if matching_names(wanted, self.names) else wanted.split(",")
         return [self._column_named(name.strip(), setting) for name in parts]
 
     def _column_named(self, wanted: str, setting: str) -> int:
-        matches = matching_names(wanted, self._names)
-        found = [at for at, name in enumerate(self._names) if name in matches]
-        numbers = [str(at + 1) for at in range(len(self._names))]
+        matches = matching_names(wanted, self.names)
+        found = [at for at, name in enumerate(self.names) if name in matches]
         if len(found) == 1:
             return found[0]
-        if wanted in numbers:
-            return numbers.index(wanted)
+        if wanted.isdecimal() and 0 < int(wanted) <= len(self.names):
+            return int(wanted) - 1
         raise self._source.error(
             self._line,
             f"{'several columns are' if found else 'no column is'} called {quoted(wanted)}. "
-            f"Set labels.{setting} to one of {listed(self._names)}, or to a column's number.",
+            f"Set labels.{setting} to one of {listed(self.names)}, or to a column's number.",
         )
 
     def _form(self, chosen: list[int]) -> tuple[list[int], LabelForm]:
         if len(chosen) == 1:
             return chosen, "cell"
-        return chosen, "flags" if self._header and all(map(self._is_flag, chosen)) else "names"
+        return chosen, "flags" if self.header and all(map(self._is_flag, chosen)) else "names"
 
     def _is_flag(self, at: int) -> bool:
         cells = self._cells[at]
         return sum(as_flag(cell) is None for cell in cells) <= len(cells) // 20
 
     def _guess_labels(self, free: list[int]) -> tuple[list[int], LabelForm]:
-        if not self._header:
+        if not self.header:
             return self._guess_without_header(free)
-        names = self._names
+        names = self.names
         named = [at for at in free if names_a_label(names[at]) or self._may_be_label(at)]
         candidates = label_candidates(names[at] for at in named)
         if len(candidates) == 1 and names_a_label(candidates[0]):
@@ -264,7 +242,7 @@ class _LayoutFinder:
         """The last of the columns that look most like labels: words that repeat, and are no ids or dates."""
 
         def rank(at: int) -> tuple[bool, ...]:
-            name, cells = self._names[at], self._cells[at]
+            name, cells = self.names[at], self._cells[at]
             plain = not (is_id(name) or names_a_group(name) or is_harmless(name, cells))
             return plain, 1 < len(set(cells)) < len(cells), any(map(str.isalpha, "".join(cells[:5])))
 
@@ -275,7 +253,7 @@ class _LayoutFinder:
 
     def _multi_column_labels(self, free: list[int]) -> tuple[list[int], LabelForm] | None:
         """The columns of a one-hot or many-hot table, or ones such as `label1` and `label2`."""
-        names = self._names
+        names = self.names
         flags = [at for at in free if self._is_flag(at) and not is_id(names[at])]
         rest = [at for at in free if at not in flags and self._may_be_label(at)]
         rest = [at for at in rest if not is_id(names[at]) and not names_a_group(names[at])]

@@ -48,57 +48,30 @@ _SPLIT_FILLERS = (
 _SPLIT_SPELLINGS = {
     word + filler: split for word, split in _SPLIT_WORDS.items() for filler in ("", *_SPLIT_FILLERS[:9])
 }
-_SPLIT_COLUMN_WORDS = {
-    "split",
-    "splits",
-    "set",
-    "subset",
-    "dataset",
-    "datasets",
-    "partition",
-    "usage",
-    "fold",
-}
-_SPLIT_COLUMNS = {
-    "mluse",
-    "use",
-    "phase",
-    "stage",
-    "mode",
-    "purpose",
-    "traintest",
-    "trainvaltest",
-    "trainortest",
-}
+_PARTITION_WORDS = {"split", "splits", "partition", "subset", "fold", "kfold"}
+# A column with one of these names is a split only if its cells say so too.
+_SPLIT_COLUMN_WORDS = _PARTITION_WORDS | {"set", "dataset", "datasets", "usage"}
+_SPLIT_COLUMN = re.compile("(ml)?use|phase|stage|mode|purpose|train(val|or)?test")
 
-_GROUP_WORDS = {
-    *("patient", "subject", "person", "participant", "case", "study", "lesion", "slide", "specimen"),
-    *("lot", "batch", "tile", "wafer", "serial", "board", "panel", "video", "clip", "sequence", "session"),
-    *("individual", "group", "plot"),
-}
-_ID_WORDS = {"id", "ids", "uid", "uuid", "no", "nr", "num", "number", "code", "key", "name"}
+_GROUP_WORDS = (
+    "patient|subject|person|participant|case|study|lesion|slide|specimen|individual|group|plot|"
+    "lot|batch|tile|wafer|serial|board|panel|video|clip|sequence|session"
+)
+_ID_WORDS = ("id", "ids", "uid", "uuid", "no", "nr", "num", "number", "code", "key", "name")
+_GROUP_NAME = re.compile(f"{_GROUP_WORDS}|.*({_GROUP_WORDS})({'|'.join(_ID_WORDS)})")
 _NOT_GROUPS = {"annotator", "annotation", "worker", "labeler", "labeller", "job", "project", "license"}
+LABEL_WORDS = {"label", "labels", "class", "category", "tags", "target", "truth", "diagnosis", "species"}
 # A column with one of these words tells how, when, where or by whom an image was made.
 _HARMLESS_WORDS = _NOT_GROUPS | {
-    *(
-        "width",
-        "height",
-        "size",
-        "bytes",
-        "resolution",
-        "format",
-        "extension",
-        "channels",
-        "url",
-        "thumbnail",
-    ),
+    *("width", "height", "size", "filesize", "bytes", "resolution", "format", "extension", "channels"),
+    *("url", "thumbnail", "brightness", "temperature"),
     *("date", "time", "datetime", "timestamp", "taken", "created", "updated", "year", "month", "hour"),
     *("camera", "device", "scanner", "lens", "exposure", "iso", "flash", "site", "supplier", "age", "sex"),
     *("author", "photographer", "credit", "licence", "reviewer", "note", "notes", "comment", "comments"),
     *("gender", "latitude", "longitude", "lat", "lon", "score", "confidence"),
 }
 _HARMLESS_LAST = {"w", "h", "x", "y", "day", "source", "by", "mask"}
-_DATE = re.compile(r"\d{1,4}([-/.:])(\d\d?|[A-Za-z]{3})\1\d{1,4}([T ].*)?|\d\d?:\d\d")
+_STAMP = re.compile(r"\d{1,4}([-/.:])(\d\d?|[A-Za-z]{3})\1\d{1,4}([T ].*)?|\d\d?:\d\d|[\da-f]{32,128}")
 _MEASURE = re.compile(r"-?\d*[.,]\d+|\d+ ?(x ?\d+|[kKmM]i?B)")
 
 MASK_WORDS = {"gt", "gts", "groundtruth", "segmentation", "segmentations", "annotations", "trimaps"}
@@ -148,12 +121,11 @@ def matching_names(attribute: str, names: Iterable[str]) -> list[str]:
     return [name for name in alike if name == wanted] or alike
 
 
-def shapes_in(names: Iterable[str]) -> str | None:
-    """Says which field belongs to a detection or segmentation task, if one does."""
+def require_no_shapes(names: Iterable[str], line: int, source: LabelSource) -> None:
+    """Refuses a file that has a field of a detection or segmentation task."""
     for name in names:
         if shape := _SHAPES.get(normalised(name)):
-            return f"{name.strip()!r} holds {shape}"
-    return None
+            raise source.wrong_task(line, f"{name.strip()!r} holds {shape}")
 
 
 @lru_cache(maxsize=2048)
@@ -199,7 +171,7 @@ def split_in(name: str) -> SplitName | None:
 
 
 def names_a_split_column(name: str) -> bool:
-    return normalised(name) in _SPLIT_COLUMNS or not _SPLIT_COLUMN_WORDS.isdisjoint(words_of(name))
+    return bool(_SPLIT_COLUMN.fullmatch(normalised(name)) or _SPLIT_COLUMN_WORDS.intersection(words_of(name)))
 
 
 def split_of_path(path: str, *, exact: bool = False) -> SplitName | None:
@@ -260,27 +232,25 @@ def is_spoken_for(name: str, source: LabelSource) -> bool:
     return source.names("ignore", name) or any(matching_names(column, [name]) for column in tested)
 
 
-def are_dates(cells: Sequence[str]) -> bool:
-    return 2 * sum(bool(_DATE.fullmatch(cell)) for cell in cells[:50]) > len(cells[:50])
+def are_stamps(cells: Sequence[str]) -> bool:
+    """Whether most of the cells are dates, times or checksums."""
+    return 2 * sum(bool(_STAMP.fullmatch(cell)) for cell in cells[:50]) > len(cells[:50])
 
 
 def is_harmless(name: str, cells: Sequence[str] = ()) -> bool:
     """Whether a column holds such things as a size, a date or a camera."""
     words = [word for word in words_of(name) if not word.isdigit()] or [""]
+    # `site_visit_id` is about the visit, and `reviewer_label` about the label.
+    if words[-1] in _ID_WORDS or words[-1] in LABEL_WORDS:
+        return words[-1] in _ID_WORDS and not _HARMLESS_WORDS.isdisjoint(words[-2:])
     measures = sum(bool(_MEASURE.fullmatch(whole_number(cell))) for cell in cells[:50])
-    by_cells = words[-1] not in _ID_WORDS and (are_dates(cells) or 2 * measures > len(cells[:50]))
     by_name = not _HARMLESS_WORDS.isdisjoint(words) or words[-1] in _HARMLESS_LAST
-    return (by_name or by_cells) and not names_a_group(name)
+    return (by_name or are_stamps(cells) or 2 * measures > len(cells[:50])) and not names_a_group(name)
 
 
 def names_a_group(name: str) -> bool:
     """Whether a field names the object in each image, as `Tile ID` does and `patient_age` does not."""
-    name = normalised(name)
-    return any(
-        name.endswith(word + ending) and (ending or name == word)
-        for word in _GROUP_WORDS
-        for ending in ("", *_ID_WORDS)
-    )
+    return bool(_GROUP_NAME.fullmatch(normalised(name)))
 
 
 def is_id(name: str) -> bool:
@@ -310,9 +280,8 @@ def fill_record(
     """Fills in a row from a record's other keys, which may differ from every other record's."""
     if others:
         source.require_few_columns(row.line, len(others))
-        roles = find_roles(
-            {n: [cell] if cell else [] for n, cell in others.items()}, source, labelled=labelled
-        )
+        columns = {name: [cell] if cell else [] for name, cell in others.items()}
+        roles = find_roles(columns, source, labelled=labelled)
         roles.note(source)
         fill_row(row, roles, others, source)
 
@@ -329,7 +298,7 @@ def fill_row(row: RawRow, roles: FieldRoles, others: Mapping[str, str], source: 
 
 
 def names_a_partition(name: str) -> bool:
-    return not {"split", "partition", "subset", "fold", "kfold"}.isdisjoint(words_of(name))
+    return not _PARTITION_WORDS.isdisjoint(words_of(name))
 
 
 def _flagged_split(flags: Mapping[str, SplitName], others: Mapping[str, str]) -> str:

@@ -43,6 +43,7 @@ _FORMATS: dict[str, Callable[[TextIO, LabelSource], Iterator[RawRow | Skipped]]]
 }
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *BINARY_SUFFIXES)
 SUFFIXES = (*_FORMATS, *TABLE_SUFFIXES)
+_decoded = partial(io.TextIOWrapper, encoding="utf-8-sig", errors="surrogateescape")
 _BESIDE_THE_IMAGES = {"annotations", "labels", "lists", "meta", "metadata", "splits", "imagesets"}
 
 
@@ -71,22 +72,18 @@ def read_labels(
             f"{name} is not a label file. Its name must end in one of {', '.join(SUFFIXES)}. "
             "A folder or a zip file is read too, if it is on this machine."
         )
-    source = LabelSource(
-        name, settings or LabelSettings(), limits, can_search=store is not None, stored=stored
-    )
+    source = LabelSource(name, settings or LabelSettings(), limits, can_search=bool(store), stored=stored)
     source.used = set() if used is None else used
-    folders = [_as_folder(folder) for folder in ([base] if search is None else search)]
-    locate = ImageLocator(source, store, _as_folder(base), folders).locate if store else None
+    folders, locate = [_as_folder(folder) for folder in ([base] if search is None else search)], None
     if store:
+        locate = ImageLocator(source, store, _as_folder(base), folders).locate
         source.finds = partial(_finds, replace(source, warnings=[]), store, _as_folder(base), folders)
     home = home or (store or FileStore(), _as_folder(base))
-    text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
+    text = _decoded(stream)
     try:
         rows = reader(text, source) if reader else table_rows(_with_joins(text, source, *home), source)
         reading = collect(rows, source, base, locate)
-        reading = replace(
-            reading, files=[name, *(entry for key, entry in sorted(source.used) if key == "join")]
-        )
+        reading.files.extend([name, *(entry for key, entry in sorted(source.used) if key == "join")])
     finally:
         # The stream is the caller's to close.
         text.detach()
@@ -94,25 +91,24 @@ def read_labels(
         source.require_effect()
     # A labelling job's classes have their names already, even if those are numbers.
     if store and "source-ref" not in reading.columns:
-        return apply_class_map(reading, store, folders, limits)
+        return apply_class_map(reading, store, folders, limits.name_length)
     return reading
 
 
 def table_in(data: bytes, name: str, source: LabelSource) -> list[TableRecord]:
     """All the cells of a table that is read beside another."""
-    source = LabelSource(name, LabelSettings(), source.limits)
-    if name.lower().endswith(BINARY_SUFFIXES):
-        return binary_records(data, name, source)
-    text = io.StringIO(data.decode("utf-8-sig", "surrogateescape"), newline=None)
-    return list(islice(delimited_records(text, source), source.limits.rows + 1))
+    records = _records(_decoded(io.BytesIO(data)), LabelSource(name, LabelSettings(), source.limits))
+    return list(islice(records, source.limits.rows + 1))
+
+
+def _records(text: TextIO, source: LabelSource) -> Iterable[TableRecord]:
+    if source.name.lower().endswith(BINARY_SUFFIXES):
+        return binary_records(text.buffer.read(source.limits.table_bytes + 1), source.name, source)
+    return delimited_records(text, source)
 
 
 def _with_joins(text: TextIO, source: LabelSource, store: FileStore, home: str) -> Iterable[TableRecord]:
-    records: Iterable[TableRecord]
-    if source.name.lower().endswith(BINARY_SUFFIXES):
-        records = binary_records(text.buffer.read(source.limits.table_bytes + 1), source.name, source)
-    else:
-        records = delimited_records(text, source)
+    records = _records(text, source)
     for name in source.settings.entries("join"):
         records = list(islice(records, source.limits.rows + 2))
         if data := store.read(home + name, source.limits.table_bytes):
@@ -156,7 +152,7 @@ def read_file(
             raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
         if store is not disk:
             return reading
-        reading = apply_class_map(reading, disk, [_as_folder(str(home))], limits) if root else reading
+        reading = apply_class_map(reading, disk, [f"{home}/"], limits.name_length) if root else reading
         local = (example for example in reading.examples if not example.uri.startswith("s3://"))
         return replace(reading, missing=[example for example in local if not disk.exists(example.uri)])
 

@@ -20,6 +20,7 @@ from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
 from nestling.core.labels.class_folders import MASK_REASON, ImageTree, Parts, find_masks, read_class_folders
 from nestling.core.labels.collecting import collect
+from nestling.core.labels.columns import TableRecord
 from nestling.core.labels.fields import names_a_label, split_of_path
 from nestling.core.labels.files import SUFFIXES, TABLE_SUFFIXES, read_file, table_in
 from nestling.core.labels.joins import joined
@@ -43,9 +44,11 @@ from nestling.core.labels.sheets import BINARY_SUFFIXES
 from nestling.core.settings.schema import LabelSettings
 
 _NEVER_LABELS = re.compile(r"submission|^(readme|licen[cs]e|citation|requirements)", re.IGNORECASE)
-_OTHER_FORMATS = re.compile(
-    r"(label|annot|truth).*\.(mat|np[yz]|pkl|h5|feather|arrow|db|sqlite|numbers|gz)$", re.I
+# Files that no reader opens may hold labels too. Those in the first formats cannot even be searched.
+_OPAQUE = re.compile(
+    r"(?i)(label|annot|truth).*\.(mat|np[yz]|pkl|h5|feather|arrow|db|sqlite|gz)$|\.(xlsb|numbers)$"
 )
+_UNREAD = re.compile(r"(?i)label|annot|truth|\.(ndjson|tab|names)$")
 _CLASS_LIST = re.compile(r"^(?!.*image).*(class|categor|synset|words|names|dict|map)[^/]*$", re.IGNORECASE)
 _WORD = re.compile(r"""[^\s,;|"'/\\<>:=]+""")
 _MOST_JOINED = 8
@@ -54,7 +57,6 @@ _MOST_TRIED = 1_000
 # Photos hardly compress, and tables or blank masks some hundreds of times at most.
 _MOST_COMPRESSION = 200
 _ALWAYS_ALLOWED = 200 * 10**6
-_TEXT_SUFFIXES = (*SUFFIXES, ".names")
 
 
 @contextmanager
@@ -153,27 +155,26 @@ class _FolderReader:
             self._weigh_against_class_folders()
         splits = self._split_lists()
         self._require_understood()
-        if self._readings:
-            return _with_splits(self._read_label_files(), splits)
+        reading = self._read_label_files() if self._readings else self._read_class_folders(sidecars)
+        for example in reading.examples if splits else ():
+            example.split = example.split or splits.get(example.uri)
+        passed_over = [replace(p, reason=self._reasons.get(p.path, p.reason)) for p in reading.passed_over]
+        return replace(reading, passed_over=passed_over)
+
+    def _read_class_folders(self, sidecars: list[str]) -> Reading:
         if 2 * len(sidecars) >= len(self._images) > 0:
             raise self._source.question(
                 f"{self._source.name} has a file for each image, such as {quoted(sidecars[0])}. If they "
                 "are label files, make one table of them. If not, name them in labels.ignore.",
                 ignore=",".join(sorted({f"*{Path(path).suffix}" for path in sidecars})),
             )
-        source = self._source.with_settings(images_root="")
-        reading = read_class_folders(self._root, self._files, source)
-        passed_over = [replace(p, reason=self._reasons.get(p.path, p.reason)) for p in reading.passed_over]
-        return _with_splits(replace(reading, passed_over=passed_over), splits)
+        return read_class_folders(self._root, self._files, self._source.with_settings(images_root=""))
 
     def _candidates(self) -> tuple[list[str], list[str]]:
         """The files that may be label files, and those that describe one image each, as captions do."""
         source, names = self._source, {form for path in self._images for form in _names_of(path)}
         paths = [
-            "/".join(parts)
-            for parts in self._files
-            if (parts[-1].lower().endswith(SUFFIXES) or _OTHER_FORMATS.search(parts[-1]))
-            and not _NEVER_LABELS.search(parts[-1])
+            "/".join(p) for p in self._files if _may_hold_labels(p[-1]) and not _NEVER_LABELS.search(p[-1])
         ]
         if chosen := [path for path in paths if source.names("table", path)]:
             return chosen, []
@@ -207,14 +208,19 @@ class _FolderReader:
         self._readings.pop(path, None)
         self._refused[path], self._reasons[path] = error, f"gives no labels: {str(error).splitlines()[0]}"
 
-    def _bytes(self, path: str, most: int) -> bytes:
-        return LocalStore().read(str(self._root / path), most)
+    def _cells(self, path: str) -> list[TableRecord]:
+        """A table's cells, or none if it cannot be read."""
+        with suppress(InputError):
+            data = LocalStore().read(f"{self._root}/{path}", self._source.limits.table_bytes)
+            return table_in(data, path, self._source)
+        return []
 
     def _mentions_images(self, path: str) -> bool:
         """Whether the start of a file names images of this folder. One that is not text is assumed to."""
-        if path.lower().endswith(BINARY_SUFFIXES) or not path.lower().endswith(SUFFIXES):
+        if path.lower().endswith(BINARY_SUFFIXES) or _OPAQUE.search(path.rpartition("/")[2]):
             return True
-        text = self._bytes(path, 100_000).replace(b"\0", b"").decode(errors="replace").casefold()
+        start = LocalStore().read(f"{self._root}/{path}", 100_000)
+        text = start.replace(b"\0", b"").decode(errors="replace").casefold()
         words = {word for word in _WORD.findall(text) if not (word.isdigit() and _CLASS_LIST.search(path))}
         found = sum(not words.isdisjoint(_names_of(image)) for image in self._images)
         return found > 1 and 2 * found >= min(len(self._images), text.count("\n"), 100)
@@ -222,18 +228,13 @@ class _FolderReader:
     def _join_tables(self) -> None:
         """Joins to each label file, or else to the first table of images, those that share an id with it."""
         source = self._source
-        tables = [
-            path
-            for path, error in self._refused.items()
-            if path.lower().endswith(TABLE_SUFFIXES) and not isinstance(error, WrongTaskError)
-        ]
+        tables = [path for path, error in self._refused.items() if not isinstance(error, WrongTaskError)]
+        tables = [path for path in tables if path.lower().endswith(TABLE_SUFFIXES)]
         sides = [path for path in tables if not split_of_path(path) and not _CLASS_LIST.search(path)]
         if source.settings.join or not sides or len(tables) + len(self._readings) > _MOST_JOINED:
             return
-        cells = {}
-        for path in [*(path for path in self._readings if path.lower().endswith(TABLE_SUFFIXES)), *tables]:
-            with suppress(InputError):
-                cells[path] = table_in(self._bytes(path, source.limits.table_bytes), path, source)
+        read = [path for path in self._readings if path.lower().endswith(TABLE_SUFFIXES)]
+        cells = {path: rows for path in read + tables if (rows := self._cells(path))}
         pictured = (p for p in cells if any(looks_like_image(c) for _, row in cells[p][:9] for c in row))
         for main in [path for path in self._readings if path in cells] or list(pictured)[:1]:
             joins = []
@@ -278,9 +279,7 @@ class _FolderReader:
                 agrees = len(pairs) == len(reading.classes) == len(dict(pairs))
                 doubt = f"The classes could be the names of the folders, or those in {quoted(path)}."
                 if 2 * len(labels) < len(by_folder) and not self._source.names("table", path):
-                    why = (
-                        "It lists under half of the images. To read it all the same, name it in labels.table."
-                    )
+                    why = "It lists under half of the images. To read it anyway, name it in labels.table."
                     same = all(folder == label for folder, label in pairs) and not reading.splits
                     kind = HarmlessTableError if same else UnsettledError
                     self._refuse(path, self._source.question(f"{doubt} {why}", kind, ignore=path))
@@ -302,32 +301,27 @@ class _FolderReader:
                     images["/".join(parts[start:])].append(f"{self._root}/{image}")
         splits: dict[str, SplitName] = {}
         for path, split in lists.items():
-            with suppress(InputError):
-                rows = table_in(self._bytes(path, self._source.limits.table_bytes), path, self._source)
-                if not isinstance(self._refused[path], HarmlessTableError) and any(
-                    any(r[1:]) for _, r in rows
-                ):
-                    continue
-                found = [m[0] for _, row in rows if len(m := images[row[0].removeprefix("./")]) == 1]
-                # A list that contradicts another stays unread, and is asked about.
-                if len(found) >= max(1, 0.9 * (len(rows) - 1)) and {splits.get(u) for u in found} <= {
-                    None,
-                    split,
-                }:
-                    splits |= dict.fromkeys(found, split)
-                    del self._refused[path]
-                    self._reasons[path] = f"lists the {split} split"
+            rows = self._cells(path)
+            if any(any(row[1:]) for _, row in rows) and not isinstance(
+                self._refused[path], HarmlessTableError
+            ):
+                continue
+            found = [m[0] for _, row in rows if len(m := images[row[0].removeprefix("./")]) == 1]
+            # A list that contradicts another stays unread, and is asked about.
+            agrees = all(splits.get(uri, split) == split for uri in found)
+            if agrees and len(found) >= max(1, 0.9 * (len(rows) - 1)):
+                splits |= dict.fromkeys(found, split)
+                del self._refused[path]
+                self._reasons[path] = f"lists the {split} split"
         return splits if set(splits.values()) != {"train"} else {}
 
     def _require_understood(self) -> None:
         """Refuses the folder if a file that was not read could hold labels, groups or splits."""
-        for path, error in sorted(
-            self._refused.items(), key=lambda item: not isinstance(item[1], UnsettledError)
-        ):
+        for path, error in sorted(self._refused.items(), key=lambda i: not isinstance(i[1], UnsettledError)):
             if self._readings and isinstance(error, NoLabelsError):
                 # A competition's test table lists images that have no labels.
                 matters = not isinstance(error, WrongTaskError) and split_of_path(path) != "test"
-                matters = matters and not _OTHER_FORMATS.search(path) and self._mentions_images(path)
+                matters = matters and self._mentions_images(path)
             else:
                 is_table = path.lower().endswith((".csv", ".tsv")) and not _CLASS_LIST.search(path)
                 matters = (is_table and not self._readings) or self._mentions_images(path)
@@ -360,20 +354,19 @@ class _FolderReader:
                 reason = "is a competition's form for answers, whose labels are made up"
             else:
                 reason = "is not an image or a label file"
-            passed_over.append(PassedOver(path, self._reasons.get(path, reason)))
+            passed_over.append(PassedOver(path, reason))
         return replace(reading, passed_over=passed_over)
+
+
+def _may_hold_labels(name: str) -> bool:
+    known = name.lower().endswith(SUFFIXES) or _OPAQUE.search(name)
+    return bool(known or (_UNREAD.search(name) and not looks_like_image(name)))
 
 
 def _names_of(path: str) -> tuple[str, str]:
     """A file's name, with and without its ending, as one word of a text would give it."""
     name = re.split(r"[/\s]", path)[-1].casefold()
     return name, name.rpartition(".")[0]
-
-
-def _with_splits(reading: Reading, splits: dict[str, SplitName]) -> Reading:
-    for example in reading.examples if splits else ():
-        example.split = example.split or splits.get(example.uri)
-    return reading
 
 
 def _merge_readings(readings: dict[str, Reading], source: LabelSource, root: Path) -> Reading:
@@ -430,10 +423,8 @@ def _merged_rows(
         for e in reading.examples:
             source.count_row()
             split = e.split or splits[path] or ""
-            raw = RawRow(
-                before + e.line, e.uri, e.label, reading.attribute, e.group or "", split, e.confirmed
-            )
-            yield replace(raw, tags=e.tags, columns=e.columns)
+            raw = RawRow(before + e.line, e.uri, e.label, reading.attribute, e.group or "", split)
+            yield replace(raw, confirmed=e.confirmed, tags=e.tags, columns=e.columns)
         for row in reading.skipped:
             yield Skipped(before + row.line, f"{path} line {row.line}: {row.reason}", row.harmless)
         before += max(row.line for rows in (reading.examples, reading.skipped) for row in rows)
@@ -445,17 +436,20 @@ def _unpack(path: Path, folder: Path, limits: Limits, *, images: bool) -> None:
         with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
             members = _members(archive, path, limits)
             needed = {
-                member
-                for member in members.values()
-                if member.filename.lower().endswith(_TEXT_SUFFIXES)
-                or (images and looks_like_image(member.filename))
+                parts: member.file_size
+                for parts, member in members.items()
+                if (images if looks_like_image(parts[-1]) else _may_hold_labels(parts[-1]))
             }
-            _require_room(path, folder, sum(member.file_size for member in needed))
+            if (size := sum(needed.values())) > (free := shutil.disk_usage(folder).free):
+                raise InputError(
+                    f"{path} unpacks to {size:,} bytes, and {folder.parent} has {free:,} free. "
+                    "Make room, or set TMPDIR to a larger disk."
+                )
             for parts, member in members.items():
                 target = folder.joinpath(*parts)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with target.open("xb") as file:
-                    if member in needed:
+                    if parts in needed:
                         # A member that holds more than it declares is cut off there, and fails its checksum.
                         with archive.open(member) as packed:
                             shutil.copyfileobj(packed, file)
@@ -490,11 +484,3 @@ def _members(archive: zipfile.ZipFile, path: Path, limits: Limits) -> dict[tuple
         if parts and not name.endswith("/") and not any(map(is_clutter, parts)):
             members[parts] = member
     return members
-
-
-def _require_room(path: Path, folder: Path, size: int) -> None:
-    if size > (free := shutil.disk_usage(folder).free):
-        raise InputError(
-            f"{path} unpacks to {size:,} bytes, and {folder.parent} has {free:,} free. "
-            "Make room, or set TMPDIR to a larger disk."
-        )

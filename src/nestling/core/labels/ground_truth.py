@@ -77,11 +77,9 @@ class LabellingJobs:
         self._chained: set[str] = set()
 
     def label_of(self, line: int, record: dict[str, Any], attributes: list[str]) -> JobLabel:
-        job_labels = [job_label for attribute in attributes if (job_label := _class_label(record, attribute))]
+        job_labels = [found for name in attributes if (found := _class_label(record, name))]
         if not job_labels or self._source.wants_tags:
-            job_labels = [
-                job_label for name in attributes if (job_label := _tag_label(record, name))
-            ] or job_labels
+            job_labels = [found for name in attributes if (found := _tag_label(record, name))] or job_labels
         if not job_labels:
             raise self._no_label_error(line, record, attributes)
         for job_label in job_labels:
@@ -116,21 +114,18 @@ class LabellingJobs:
                 "newest label of each is used. Set labels.attribute to use one job's labels only."
             )
 
-    def _remember(self, job_label: JobLabel) -> None:
+    def _remember(self, label: JobLabel) -> None:
         # A file may invent an attribute or a number for every row, and must not fill the memory that way.
-        if max(len(self._names), len(self._classes)) > 10 * self._source.limits.classes:
+        most, longest = self._source.limits.classes, self._source.limits.name_length
+        too_long = max(map(len, (label.attribute, label.name, label.value))) > longest
+        if too_long or max(len(self._names), len(self._classes)) > 10 * most:
             return
-        if (
-            max(len(job_label.attribute), len(job_label.name), len(job_label.value))
-            > self._source.limits.name_length
-        ):
-            return
-        classes = self._classes[job_label.attribute]
-        if job_label.tags and len(classes) <= self._source.limits.classes:
-            classes.update(tag for tag in job_label.tags if len(tag) <= self._source.limits.name_length)
-        if job_label.name:
-            classes.add(job_label.name)
-            self._names[job_label.attribute, job_label.value].add(job_label.name)
+        classes = self._classes[label.attribute]
+        if label.tags and len(classes) <= most:
+            classes.update(tag for tag in label.tags if len(tag) <= longest)
+        if label.name:
+            classes.add(label.name)
+            self._names[label.attribute, label.value].add(label.name)
 
     def _newest(self, line: int, job_labels: list[JobLabel]) -> JobLabel:
         if len({job_label.label for job_label in job_labels}) == 1:
@@ -145,9 +140,7 @@ class LabellingJobs:
         if len({job_label.label for job_label in newest}) > 1:
             why = ", and no creation-date says which is newest"
             raise self._source.ambiguous(line, (job_label.attribute for job_label in newest), why)
-        self._chained.update(
-            job_label.attribute for job_label in job_labels if job_label.attribute in self._classes
-        )
+        self._chained.update(self._classes.keys() & {job_label.attribute for job_label in job_labels})
         return newest[0]
 
     def _no_label_error(self, line: int, record: dict[str, Any], attributes: list[str]) -> Exception:
@@ -164,13 +157,10 @@ class LabellingJobs:
 
 def other_task(value: object, kind: str = "") -> str | None:
     """What a label holds, if that is neither a class nor tags."""
-    if value is None:
-        return None
-    if task := next((task for word, task in _OTHER_TASKS.items() if word in kind), None):
-        return task
-    if is_flat(value):
-        return None
-    return "boxes, masks or other annotations" if value and isinstance(value, dict | list) else None
+    if value is not None and (tasks := [task for word, task in _OTHER_TASKS.items() if word in kind]):
+        return tasks[0]
+    is_nested = value and isinstance(value, dict | list) and not is_flat(value)
+    return "boxes, masks or other annotations" if is_nested else None
 
 
 def _kind(metadata: dict[str, Any]) -> str:
@@ -205,16 +195,10 @@ def _tag_label(record: dict[str, Any], attribute: str) -> JobLabel | None:
 
 def _from_one_job(job_labels: list[JobLabel]) -> bool:
     """Whether the labels are one job's tags. Rekognition writes an attribute for each, like a chained job."""
-    if all(
-        job_label.name and normalised(job_label.attribute).endswith(normalised(job_label.name))
-        for job_label in job_labels
-    ):
-        stems = {
-            (normalised(job_label.attribute).removesuffix(normalised(job_label.name)), job_label.value)
-            for job_label in job_labels
-        }
-        if len(stems) == 1:
-            return True
+    named = [(normalised(each.attribute), normalised(each.name), each) for each in job_labels]
+    stems = {(attribute.removesuffix(name), each.value) for attribute, name, each in named}
+    if len(stems) == 1 and all(each.name and attribute.endswith(name) for attribute, name, each in named):
+        return True
     jobs = {as_text(job_label.metadata.get("job-name")) for job_label in job_labels}
     dates = [date for job_label in job_labels if (date := job_label.created)]
     return len(jobs) == 1 and bool(jobs.pop()) and (not dates or max(dates) - min(dates) < _ONE_SITTING)

@@ -81,19 +81,17 @@ class UriResolver:
         if scheme := _SCHEME.match(ref):
             return self._uri(ref, (scheme[1] or scheme[2]).lower())
         if _WINDOWS_ROOT.match(ref):
-            return self._copy(
-                _WINDOWS_ROOT.sub("", ref, count=1), f"a Windows path is not followed; {_NAME_THE_COPY}"
-            )
+            return self._copy(_WINDOWS_ROOT.sub("", ref, count=1), "a Windows path is not followed")
         return self._absolute(ref) if ref.startswith("/") else self._relative(ref)
 
     def _copy(self, path: str, otherwise: str) -> str:
         if not self._named:
-            raise UnusableRowError(otherwise)
+            raise UnusableRowError(f"{otherwise}; {_NAME_THE_COPY}")
         return self._relative(path.lstrip("/\\"))
 
     def _absolute(self, path: str) -> str:
         if self._in_s3:
-            return self._copy(path, f"it names a local file, and the images are in S3; {_NAME_THE_COPY}")
+            return self._copy(path, "it names a local file, and the images are in S3")
         return self._local(path)
 
     def _relative(self, ref: str) -> str:
@@ -110,7 +108,7 @@ class UriResolver:
         path = ref.partition("://")[2].partition("/")[2]
         if scheme.startswith("http"):
             path = unquote(re.split("[?#]", path)[0])
-        return self._copy(path, f"{scheme}: references are not fetched; {_NAME_THE_COPY}")
+        return self._copy(path, f"{scheme}: references are not fetched")
 
     def _local(self, path: str) -> str:
         if len(path) > _MAX_KEY_BYTES or not is_writable(path):
@@ -233,7 +231,9 @@ class ImageLocator:
             present = {folder + path for paths in files.values() for path in paths} if self._in_s3 else set()
             wanted = {at: rows[at] for at in lost if rows[at].uri not in present}
             if len(wanted) < len(ours):
-                found = self._respelled(wanted, files) if folder == self._base else {}
+                # Some images are where they should be, so the others can only be spelt otherwise.
+                keys = {at: self._key(row) for at, row in wanted.items() if folder == self._base}
+                found = {at: self._only_path(rows[at], files[k]) for at, k in keys.items() if k in files}
             else:
                 found = self._moved(wanted, files)
             for at, path in found.items():
@@ -259,13 +259,6 @@ class ImageLocator:
     def _key(self, row: Example) -> str:
         return _folded(row.uri.removeprefix(self._base).lstrip("/"))
 
-    def _respelled(self, rows: dict[int, Example], files: dict[str, list[str]]) -> dict[int, str]:
-        return {
-            at: self._only_path(row, paths)
-            for at, row in rows.items()
-            if (paths := files.get(self._key(row)))
-        }
-
     def _only_path(self, row: Example, paths: list[str]) -> str:
         if len(paths) > 1:
             raise self._source.error(
@@ -286,59 +279,44 @@ class ImageLocator:
                     for at, row in part.items()
                 }
                 rewrites = _rewrites(keys, files, may_drop=not in_class_folders)
-                for rewrite in self._choose_rewrites(
-                    rewrites, len(part), split or split_of_path(self._source.name)
-                ):
+                for rewrite in self._choose_rewrites(rewrites, len(part), split):
                     used.append(rewrite)
-                    found |= {
-                        at: self._only_path(rows[at], files[key]) for at, key in rewrites[rewrite].items()
-                    }
-            if 2 * len(found) >= len(rows) or (found and used == [PathRewrite()] and not in_class_folders):
-                self._warn_if_moved(used, found)
+                    found |= {at: self._only_path(rows[at], files[k]) for at, k in rewrites[rewrite].items()}
+            if 2 * len(found) >= len(rows) or (used == [PathRewrite()] and not in_class_folders):
+                if set(used) != {PathRewrite()} and not self._source.settings.images_root:
+                    self._source.warn(
+                        f"The images of {self._source.name} were found by their names, as in "
+                        f"{quoted(found[min(found)])}. If those are the wrong ones, set labels.images_root."
+                    )
                 return found
         return {}
 
-    def _choose_rewrites(
-        self, rewrites: Rewrites, rows: int, split: SplitName | None
-    ) -> Iterator[PathRewrite]:
+    def _choose_rewrites(self, rewrites: Rewrites, rows: int, split: SplitName | None) -> list[PathRewrite]:
         """Every rewrite whose folder holds other images, and the best of those that hold the same ones."""
-
-        def rank(rewrite: PathRewrite) -> tuple[bool, bool, bool, bool]:
+        name, ranks, chosen = self._source.name, {}, []
+        for rewrite, found in rewrites.items():
             named = split_of_path(rewrite.added)
-            fits = named == (split or "train")
-            return 2 * len(rewrites[rewrite]) >= rows, not rewrite.added, fits, named is None
-
+            fits = named == (split or split_of_path(name) or "train")
+            ranks[rewrite] = (2 * len(found) >= rows, not rewrite.added, fits, named is None)
         owners: dict[int, PathRewrite] = {}
         taken: set[str] = set()
-        for rewrite in sorted(
-            rewrites, key=lambda rewrite: (rank(rewrite), len(rewrites[rewrite])), reverse=True
-        ):
-            owner = next((owners[at] for at in rewrites[rewrite] if at in owners), None)
-            if owner is None and taken.isdisjoint(rewrites[rewrite].values()):
-                owners |= dict.fromkeys(rewrites[rewrite], rewrite)
-                taken.update(rewrites[rewrite].values())
-                yield rewrite
+        for rewrite, found in sorted(rewrites.items(), key=lambda r: (ranks[r[0]], len(r[1])), reverse=True):
+            owner = next((owners[at] for at in found if at in owners), None)
+            if owner is None and taken.isdisjoint(found.values()):
+                owners |= dict.fromkeys(found, rewrite)
+                taken.update(found.values())
+                chosen.append(rewrite)
             elif owner is None:
                 raise InputError(
-                    f"{self._source.name} names images of one name in several folders, and those folders are "
+                    f"{name} names images of one name in several folders, and those folders are "
                     "not here. Set labels.images_root to the folder that holds them."
                 )
-            elif (
-                rank(owner) == rank(rewrite)
-                and len(rewrites[rewrite]) >= 0.9 * len(rewrites[owner])
-                and rank(rewrite)[0]
-            ):
+            elif ranks[owner] == ranks[rewrite] and len(found) >= max(0.9 * len(rewrites[owner]), rows / 2):
                 raise InputError(
-                    f"The images of {self._source.name} could be those in {quoted(owner.added)} or in "
+                    f"The images of {name} could be those in {quoted(owner.added)} or in "
                     f"{quoted(rewrite.added)}. Set labels.images_root to the right folder."
                 )
-
-    def _warn_if_moved(self, used: Iterable[PathRewrite], found: dict[int, str]) -> None:
-        if not self._source.settings.images_root and any(rewrite != PathRewrite() for rewrite in used):
-            self._source.warn(
-                f"The images of {self._source.name} were found by their names, as in "
-                f"{quoted(found[min(found)])}. If those are the wrong ones, set labels.images_root."
-            )
+        return chosen
 
 
 def _folded(path: str) -> str:

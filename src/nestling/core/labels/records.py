@@ -7,9 +7,10 @@ from typing import Any, TextIO
 
 from nestling.core.errors import InputError
 from nestling.core.labels.classes import fill_labels, is_names
+from nestling.core.labels.columns import take_path
 from nestling.core.labels.exports import (
-    CocoReader,
     LabelStudioReader,
+    coco_rows,
     is_label_studio_task,
     is_vertex_item,
     label_studio_reference,
@@ -25,22 +26,15 @@ from nestling.core.labels.fields import (
     matching_names,
     names_a_label,
     normalised,
-    shapes_in,
+    require_no_shapes,
 )
-from nestling.core.labels.ground_truth import (
-    KEPT_COLUMNS,
-    METADATA,
-    LabellingJobs,
-    described_attributes,
-    other_task,
-)
+from nestling.core.labels.ground_truth import KEPT_COLUMNS, LabellingJobs, described_attributes, other_task
 from nestling.core.labels.locating import is_reference, looks_like_image
 from nestling.core.labels.reading import LabelSource, RawRow, Skipped, UnusableRowError, listed, quoted
 from nestling.core.labels.sheets import chosen_table, document_tables
 from nestling.core.labels.tables import table_rows
 from nestling.core.labels.text import json_values, require_text
 
-_MOST_KEYS_REMEMBERED = 100
 _LONGEST_KEPT = 2048
 
 _FIRST_KEY = re.compile(r'\s*\{\s*"([^"]*)"')
@@ -58,7 +52,7 @@ def document_rows(text: TextIO, source: LabelSource) -> Iterator[RawRow | Skippe
         start += text.read(source.limits.document_length)
         document = _parse_document(start, source)
         if "images" in document and "annotations" in document:
-            return CocoReader(document, source).rows()
+            return coco_rows(document, source)
         document = {"labels": document} if document and looks_like_image(key[1]) else document
         is_task = is_label_studio_task(document) and "annotations" in document
         is_record = is_task or any(map(is_reference, map(as_text, document.values())))
@@ -112,42 +106,48 @@ class _RecordReader:
         self._deferred: list[RawRow] = []
         self._ambiguity: InputError | None = None
         self._from_jobs = False
-        self._keys: dict[str, None] = {}
-        self._attribute_seen = False
+        self._has_attribute: bool | None = None
+        """Whether a record has had `labels.attribute`. None until one has been asked."""
 
     def read(self, line: int, record: object) -> RawRow | None:
         if not isinstance(record, dict):
             raise UnusableRowError("has no label, as it is not a JSON object")
         if is_label_studio_task(record):
-            self._attribute_seen = True
             return self._tasks.row(line, record)
         if is_vertex_item(record):
-            self._attribute_seen = True
             return vertex_row(line, record, self._source)
         if "images" in record and "annotations" in record:
             raise self._source.no_labels(line, "this is a COCO document. Give it a name that ends in .json.")
         attributes = described_attributes(record)
         row = self._unlabelled_row(line, record, attributes)
         self._from_jobs |= bool(attributes)
-        if self._source.attribute:
-            attributes = self._chosen(record, attributes)
-        if not attributes:
+        if wanted := self._source.attribute:
+            self._has_attribute = self._has_attribute or bool(matching_names(wanted, [*record, *attributes]))
+            attributes = matching_names(wanted, attributes)
+        if attributes:
+            job_label = self._jobs.label_of(line, record, attributes)
+            row.label, row.attribute, row.confirmed = (
+                job_label.label,
+                job_label.attribute,
+                job_label.confirmed,
+            )
+            row.tags, row.multi_label = job_label.tags, job_label.multi_label
+            if job_label.name or job_label.tags is not None:
+                return row
+        else:
             self._read_plain(row, record)
-            return None
-        job_label = self._jobs.label_of(line, record, attributes)
-        row.label, row.attribute, row.confirmed = job_label.label, job_label.attribute, job_label.confirmed
-        row.tags, row.multi_label = job_label.tags, job_label.multi_label
-        if job_label.name or job_label.tags is not None:
-            return row
-        self._defer(row)
+        if max(map(len, (row.ref, row.label, row.group, row.split, row.attribute or ""))) > _LONGEST_KEPT:
+            raise UnusableRowError(f"has a field of over {_LONGEST_KEPT:,} characters")
+        self._deferred.append(row)
         return None
 
     def finish(self) -> Iterator[RawRow | Skipped]:
         self._jobs.finish()
-        if self._source.attribute and self._keys and not self._attribute_seen:
+        if self._has_attribute is False:
+            keys = (name for name, role in self._source.columns.items() if role != "image")
             raise InputError(
                 f"{self._source.name} has no attribute {quoted(self._source.attribute)}. "
-                f"Set labels.attribute to one that it has ({listed(self._keys)}), or leave it empty."
+                f"Set labels.attribute to one that it has ({listed(keys)}), or leave it empty."
             )
         if not self._from_jobs:
             self._require_one_attribute()
@@ -159,90 +159,55 @@ class _RecordReader:
                 yield Skipped(row.line, str(reason))
 
     def _unlabelled_row(self, line: int, record: dict[str, Any], attributes: list[str]) -> RawRow:
-        keys = {normalised(key): key for key, value in record.items() if not isinstance(value, dict)}
-        names = IMAGE_NAMES + (IMAGE_IDS if self._source.can_search and not attributes else ())
-        parts = [k for name in self._source.settings.entries("image") for k in matching_names(name, record)]
-        self._source.used.update(("image", e) for e in self._source.settings.entries("image") if parts)
-        by_value = (name for name in keys.values() if is_reference(as_text(record[name])))
-        key = (
-            parts[-1]
-            if parts
-            else next((keys[name] for name in names if name in keys), "") or next(by_value, "")
-        )
-        if not (ref := "/".join(filter(None, (as_text(record.get(name)) for name in parts or [key])))):
+        source = self._source
+        others = {key: as_text(value) for key, value in record.items() if not isinstance(value, dict)}
+        keys = set(map(normalised, others))
+        names = IMAGE_NAMES + (IMAGE_IDS if source.can_search and not attributes else ())
+        if not (ref := take_path(others, names, source)):
             kind = "holds text (source), not an image" if "source" in keys else "names no image"
             raise UnusableRowError(f"{kind}: it has no source-ref")
-        if "annotationid" in keys:
-            ref = label_studio_reference(ref, self._source)
-        self._source.note(key, "image")
-        row = RawRow(line, ref, "")
-        others = {name: as_text(record[name]) for name in keys.values() if name != key}
-        for name in (*attributes, *matching_names(self._source.attribute, others)):
+        row = RawRow(line, label_studio_reference(ref, source) if "annotationid" in keys else ref, "")
+        for name in (*attributes, *matching_names(source.attribute, others)):
             others.pop(name, None)
-            self._source.note(name, "ignored")
-        labelled = bool(attributes or self._source.attribute) or any(map(names_a_label, record))
-        fill_record(row, others, self._source, labelled=labelled)
+            source.note(name, "ignored")
+        labelled = bool(attributes or source.attribute) or any(map(names_a_label, record))
+        fill_record(row, others, source, labelled=labelled)
         if isinstance(kept := record.get(KEPT_COLUMNS), dict):
             row.columns = {name: as_text(cell) for name, cell in kept.items()}
         return row
 
-    def _chosen(self, record: dict[str, Any], attributes: list[str]) -> list[str]:
-        if not self._attribute_seen:
-            self._attribute_seen = bool(matching_names(self._source.attribute, [*record, *attributes]))
-            if len(self._keys) < _MOST_KEYS_REMEMBERED:
-                names = (key for key in record if not key.endswith(METADATA) and key != "source-ref")
-                self._keys.update(dict.fromkeys(names))
-        return matching_names(self._source.attribute, attributes)
-
     def _read_plain(self, row: RawRow, record: dict[str, Any]) -> None:
-        if self._source.attribute:
-            candidates = matching_names(self._source.attribute, record)
-        else:
-            candidates = self._candidates(row.line, record)
-        if len(candidates) > 1 and all(map(_is_flag, (record[key] for key in candidates))):
-            self._read_flags(row, {key: bool(record[key]) for key in candidates})
-            return
-        if len(candidates) > 1:
-            self._ambiguity = self._ambiguity or self._source.ambiguous(row.line, candidates)
-        if len(candidates) != 1:
+        source = self._source
+        keys = matching_names(source.attribute, record) if source.attribute else self._candidates(row, record)
+        flags = len(keys) > 1 and all(record[key] in (0, 1) for key in keys)
+        if len(keys) > 1 and (not flags or any(map(names_a_label, keys))):
+            self._ambiguity = self._ambiguity or source.ambiguous(row.line, keys)
+        row.columns = {name: cell for name, cell in row.columns.items() if name not in keys}
+        if flags:
+            row.tags = tuple(key for key in keys if record[key])
+            for key in keys:
+                source.note(key, "class")
+        elif len(keys) != 1:
             raise UnusableRowError("has no label")
-        row.attribute = candidates[0]
-        row.columns = {name: cell for name, cell in row.columns.items() if name != row.attribute}
-        if not fill_labels(row, record[row.attribute], self._source):
-            task = other_task(record[row.attribute]) or "other annotations"
-            raise self._source.wrong_task(row.line, f"{quoted(row.attribute)} holds {task}")
-        self._defer(row)
+        elif fill_labels(row, record[keys[0]], source):
+            row.attribute = keys[0]
+        else:
+            task = other_task(record[keys[0]]) or "other annotations"
+            raise source.wrong_task(row.line, f"{quoted(keys[0])} holds {task}")
 
-    def _read_flags(self, row: RawRow, flags: dict[str, bool]) -> None:
-        if any(map(names_a_label, flags)):
-            self._ambiguity = self._ambiguity or self._source.ambiguous(row.line, flags)
-        for key in flags:
-            self._source.note(key, "class")
-        row.columns = {name: cell for name, cell in row.columns.items() if name not in flags}
-        row.tags = tuple(key for key, marked in flags.items() if marked)
-        self._defer(row)
-
-    def _candidates(self, line: int, record: dict[str, Any]) -> list[str]:
-        if shapes := shapes_in(record):
-            raise self._source.wrong_task(line, shapes)
+    def _candidates(self, row: RawRow, record: dict[str, Any]) -> list[str]:
+        require_no_shapes(record, row.line, self._source)
         # `metadata` and the like hold objects and are no labels; an object under a label's name is one.
+        plain = {
+            key for key, value in record.items() if is_names(value) or not isinstance(value, dict | list)
+        }
         return label_candidates(
             key
-            for key, value in record.items()
+            for key in record
             if self._source.columns.get(key) not in ("image", "group", "split")
             and not (is_spoken_for(key, self._source) or self._source.names("image", key))
-            and (
-                not isinstance(value, dict | list)
-                or names_a_label(key)
-                or key == "annotations"
-                or is_names(value)
-            )
+            and (key in plain or names_a_label(key) or key == "annotations")
         )
-
-    def _defer(self, row: RawRow) -> None:
-        if max(map(len, (row.ref, row.label, row.group, row.split, row.attribute or ""))) > _LONGEST_KEPT:
-            raise UnusableRowError(f"has a field of over {_LONGEST_KEPT:,} characters")
-        self._deferred.append(row)
 
     def _require_one_attribute(self) -> None:
         if self._ambiguity:
@@ -262,7 +227,3 @@ class _RecordReader:
             self._source.warn_of_guess(attribute)
         row.label = self._jobs.name_of(attribute, row.label)
         return row
-
-
-def _is_flag(value: object) -> bool:
-    return isinstance(value, int | float) and value in (0, 1)

@@ -32,11 +32,13 @@ def binary_records(data: bytes, name: str, source: LabelSource) -> list[TableRec
 
 
 def _sheets(file: io.BytesIO, *, merges: bool) -> dict[str, list[TableRecord]]:
-    from python_calamine import CalamineWorkbook
+    from python_calamine import CalamineWorkbook, CellError
 
     book, tables = CalamineWorkbook.from_filelike(file), {}
     for sheet in (book.get_sheet_by_name(name, load_merged_cells=merges) for name in book.sheet_names):
-        rows = [list(map(_cell, row)) for row in sheet.to_python(skip_empty_area=False)]
+        # An error such as #REF! keeps its text, as a blank may stand for a class.
+        values = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        rows = [[v.value if isinstance(v, CellError) else _cell(v) for v in row] for row in values]
         # A cell that is merged down several rows, such as a patient's, belongs to each of them.
         for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
             for row in rows[top + 1 : bottom + 1]:

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import TextIO
 
 from nestling.core.labels.classes import fill_labels, is_names
-from nestling.core.labels.columns import TableLayout, TableRecord, find_header, find_layout, path_in
+from nestling.core.labels.columns import TableLayout, TableRecord, find_header, path_in
 from nestling.core.labels.exports import label_studio_reference
 from nestling.core.labels.fields import as_flag, fill_row, split_of
 from nestling.core.labels.locating import IMAGE_SUFFIXES, is_reference, looks_like_image
@@ -30,8 +30,6 @@ def delimited_records(text: TextIO, source: LabelSource, start: str = "") -> Ite
     delimiter = _delimiter(first)
     records = _delimited_records(chain(first, rest), delimiter, source)
     head, records = _peek(records)
-    if not head:
-        return records
     return _rejoined(head, records, source) if delimiter == " " else _aligned(head, records)
 
 
@@ -40,7 +38,7 @@ def table_rows(records: Iterable[TableRecord], source: LabelSource) -> Iterator[
     head, records = _peek(iter(records))
     if head:
         source.require_few_columns(head[0][0], max(len(cells) for _, cells in head))
-        yield from _TableReader(find_layout(head, source), source).rows(records)
+        yield from _TableReader(TableLayout(head, source), source).rows(records)
 
 
 def lst_rows(text: TextIO, source: LabelSource) -> Iterator[RawRow | Skipped]:
@@ -135,13 +133,9 @@ class _TableReader:
         self._from_label_studio = "annotation_id" in layout.header
         self._from_nestling = {"source-ref", "human-annotated", "file"}.issubset(layout.header)
 
-    def rows(self, records: Iterator[TableRecord]) -> Iterator[RawRow | Skipped]:
-        rows: Iterable[RawRow | Skipped] = (
-            self._row(line, cells) for line, cells in records if line >= self._layout.first_line
-        )
-        if self._layout.split_in_doubt:
-            rows = self._drop_false_split(list(rows))
-        yield from rows
+    def rows(self, records: Iterator[TableRecord]) -> Iterable[RawRow | Skipped]:
+        rows = (self._row(line, cells) for line, cells in records if line >= self._layout.first_line)
+        return self._drop_false_split(list(rows)) if self._layout.split_in_doubt else rows
 
     def _row(self, line: int, cells: list[str]) -> RawRow | Skipped:
         self._source.count_row()
@@ -161,7 +155,7 @@ class _TableReader:
             self._label(row, cells)
         except UnusableRowError as reason:
             return Skipped(line, str(reason))
-        fill_row(row, layout.extras, {layout.names[at]: cells[at] for at in layout.others}, self._source)
+        fill_row(row, layout.roles, {layout.names[at]: cells[at] for at in layout.others}, self._source)
         return row
 
     def _label(self, row: RawRow, cells: list[str]) -> None:
@@ -202,7 +196,7 @@ class _TableReader:
         """Ignores a column that began with only `train` but holds other words, as one about vehicles does."""
         filled = [row for row in rows if isinstance(row, RawRow) and row.split]
         if not all(split_of(row.split) for row in filled):
-            self._source.columns[self._layout.extras.split] = "ignored"
+            self._source.columns[self._layout.roles.split] = "ignored"
             for row in filled:
                 row.split = ""
         return rows
@@ -216,10 +210,9 @@ def _is_path(text: str) -> bool:
 def _aligned(head: list[TableRecord], records: Iterator[TableRecord]) -> Iterator[TableRecord]:
     """Gives an empty split to the rows that lack one, as any row of a Vertex AI list may start with one."""
     rows = [cells for _, cells in head]
-    optional = any(cells[0].startswith("gs://") for cells in rows) or (
-        any(is_reference(cells[0]) for cells in rows) and any(map(_starts_with_split, rows))
-    )
-    if not optional or find_header(head)[1]:
+    with_split = any(len(cells) > 2 and split_of(cells[0]) and is_reference(cells[1]) for cells in rows)
+    starts = [cells[0] for cells in rows if is_reference(cells[0])]
+    if not any(with_split or ref.startswith("gs://") for ref in starts) or find_header(head)[1]:
         return records
     return ((line, ["", *cells] if is_reference(cells[0]) else cells) for line, cells in records)
 
@@ -246,10 +239,6 @@ def _rejoined(
         return ([" ".join(path)] if whole_path else path) + ([" ".join(rest)] if whole_class else rest)
 
     return ((line, join(cells)) for line, cells in records)
-
-
-def _starts_with_split(cells: list[str]) -> bool:
-    return len(cells) > 2 and split_of(cells[0]) is not None and is_reference(cells[1])
 
 
 def _around_image(cells: list[str]) -> tuple[list[str], list[str]] | None:

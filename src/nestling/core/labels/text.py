@@ -10,7 +10,7 @@ from nestling.core.labels.reading import LabelSource, Skipped
 
 # The stream is decoded with surrogateescape, so that bytes that are not UTF-8 can be given a line number.
 _NOT_TEXT = re.compile("[\x00\udc80-\udcff]")
-_BETWEEN_VALUES = re.compile(r"[\s,]*")
+_BETWEEN_VALUES = re.compile(r"[\s,]+")
 
 
 def lines(text: TextIO, source: LabelSource, start: str = "") -> Iterator[str]:
@@ -34,7 +34,7 @@ def json_values(text: TextIO, source: LabelSource, start: str = "") -> Iterator[
     """Each row of JSON Lines, of one array, or of a series of indented objects, with its first line."""
     start += text.read(4096)
     if re.match(r"\s*(\[\s*([{\"\]]|$)|\{[ \t]*\n)", start):
-        return _JsonStream(text, source, start).read()
+        return _json_stream(text, source, start)
     return _json_lines(lines(text, source, start), source)
 
 
@@ -54,82 +54,47 @@ def _json_lines(rows: Iterator[str], source: LabelSource) -> Iterator[tuple[int,
         try:
             value = json.loads(row.removesuffix(","))
         except (ValueError, RecursionError) as error:
-            yield Skipped(number, f"is not valid JSON ({_cause(error)})")
+            column = f" at column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
+            yield Skipped(number, f"is not valid JSON ({_cause(error)}{column})")
         else:
             yield number, value
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"{error.msg.removesuffix(' at')} at column {error.colno}"
-    return "a value is too large or too deeply nested"
+    return getattr(error, "msg", "a value is too large or too deeply nested").removesuffix(" at")
 
 
-class _JsonStream:
+def _json_stream(text: TextIO, source: LabelSource, window: str) -> Iterator[tuple[int, object]]:
     """Decodes values one at a time from a window on the text, as an export may be one very long line."""
-
-    def __init__(self, text: TextIO, source: LabelSource, start: str) -> None:
-        require_text(start, 1, source)
-        self._text = text
-        self._source = source
-        self._window = start
-        self._at = 0
-        self._line = 1
-        self._ended = False
-        self._decoder = json.JSONDecoder()
-
-    def read(self) -> Iterator[tuple[int, object]]:
-        in_array = False
-        while following := self._peek():
-            if following == ("]" if in_array else "["):
-                in_array = not in_array
-                self._advance(self._at + 1)
-            else:
-                self._source.count_row()
-                yield self._line, self._value()
-        if in_array:
-            raise self._source.error(self._line, "the file ends inside its JSON array. Export it again.")
-
-    def _peek(self) -> str:
-        while True:
-            self._fill()
-            gap = _BETWEEN_VALUES.match(self._window, self._at)
-            if gap is None or gap.end() == self._at:
-                return self._window[self._at : self._at + 1]
-            self._advance(gap.end())
-
-    def _value(self) -> object:
-        limit = self._source.limits.line_length
-        try:
-            value, end = self._decoder.raw_decode(self._window, self._at)
-        except (ValueError, RecursionError) as error:
-            raise self._undecodable(error) from None
-        if end - self._at > limit:
-            raise self._source.too_long(self._line)
-        self._advance(end)
-        return value
-
-    def _undecodable(self, error: Exception) -> Exception:
-        line, cause = self._line, _cause(error)
-        if isinstance(error, json.JSONDecodeError):
-            cut_off = error.pos - self._at >= self._source.limits.line_length or "Unterminated" in error.msg
-            if cut_off and not self._ended:
-                return self._source.too_long(line)
-            line += self._window.count("\n", self._at, error.pos)
-            cause = error.msg.removesuffix(" at")
-        return self._source.error(line, f"this is not valid JSON ({cause}). Mend it, or export it again.")
-
-    def _advance(self, to: int) -> None:
-        self._line += self._window.count("\n", self._at, to)
-        self._at = to
-
-    def _fill(self) -> None:
-        limit = self._source.limits.line_length
-        if not self._ended and len(self._window) - self._at <= limit:
-            more = self._text.read(2 * limit)
-            self._ended = len(more) < 2 * limit
-            self._window, self._at = self._window[self._at :] + more, 0
-            require_text(self._window, self._line, self._source)
+    limit, decoder = source.limits.line_length, json.JSONDecoder()
+    line, at, ended, in_array = 1, 0, False, False
+    require_text(window, line, source)
+    while at < len(window) or not ended:
+        if not ended and len(window) - at <= limit:
+            more = text.read(2 * limit)
+            window, at, ended = window[at:] + more, 0, len(more) < 2 * limit
+            require_text(window, line, source)
+            continue
+        if gap := _BETWEEN_VALUES.match(window, at):
+            end = gap.end()
+        elif window[at] == ("]" if in_array else "["):
+            in_array, end = not in_array, at + 1
+        else:
+            source.count_row()
+            try:
+                value, end = decoder.raw_decode(window, at)
+            except (ValueError, RecursionError) as error:
+                end, cause = getattr(error, "pos", at), _cause(error)
+                if not ended and (end - at >= limit or "Unterminated" in cause):
+                    raise source.too_long(line) from None
+                problem = f"this is not valid JSON ({cause}). Mend it, or export it again."
+                raise source.error(line + window.count("\n", at, end), problem) from None
+            if end - at > limit:
+                raise source.too_long(line)
+            yield line, value
+        line, at = line + window.count("\n", at, end), end
+    if in_array:
+        raise source.error(line, "the file ends inside its JSON array. Export it again.")
 
 
 def objects_in(value: object) -> list[dict[str, Any]]:
