@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field, field_validator
 
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.rows import DataReport, Row
 from nestling.core.dataset.splits import SplitName
+from nestling.core.storage import formats
 from nestling.core.storage.documents import Document
 from nestling.core.wording import quote_names
 
@@ -122,12 +123,22 @@ def edited(row: Row, edit: Edit, uploaded: datetime, report: DataReport) -> Row 
     return changed
 
 
-class EditLog(Document):
-    """`edits.json.gz`: a project's edits, oldest first. Undoing one takes it out."""
+class EditLog(BaseModel):
+    """`edits.json.gz`: a project's edits, oldest first. Undoing one takes it out.
 
+    It is no `Document`, whose hook for migrations makes 100,000 edits nearly four times as slow to read.
+    """
+
+    format: int = 1
     edits: list[Edit] = Field(default_factory=list)
     migrated: list[str] = Field(default_factory=list)
     """The keys of the manifests that an earlier release wrote for its corrections, which are edits here."""
+
+    @field_validator("format")
+    @classmethod
+    def _refuse_a_newer(cls, stored: int) -> int:
+        formats.migrations_since(cls, stored)
+        return stored
 
     def add(self, edits: Iterable[Edit]) -> None:
         """An edit that is there already is not added again, as a write whose answer was lost is repeated."""
