@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from botocore.exceptions import ClientError
@@ -79,6 +80,7 @@ class BucketEraser:
         self._replace_manifests()
         self._redact_records()
         self._delete_batches()
+        self._restore_ledgers()
         listed = self._list(
             *(f"{folder}/{project}/" for folder in PROJECT_FOLDERS), f"checkpoints/{project}-"
         )
@@ -192,6 +194,21 @@ class BucketEraser:
             if split and any(erased):
                 kept = [DatasetRow(**r) for r, gone in zip(records, erased, strict=True) if not gone]
                 self._rewrite(self._versions_of(keys.summary), partial(_recounted, split, kept), purge=True)
+
+    def _restore_ledgers(self) -> None:
+        """A lost or damaged ledger comes back from its earlier versions, which are about to go."""
+
+        def newest_sound(key: str, stored: bytes | None) -> bytes | None:
+            earlier = (read_version(self._bucket, v) for v in self._versions_of(key) if not v.marker)
+            for data in chain([stored or b""], earlier):
+                with suppress(DamagedError):
+                    Ledger.from_bytes(data)
+                    return data
+            return None
+
+        listed = self._list(f"{layout.PROJECTS}{self._project}/")
+        for key in sorted({version.key for version in listed if version.key.endswith(".ledger")}):
+            self._bucket.swap(key, partial(newest_sound, key))
 
     def _ledger(self, data: bytes) -> bytes:
         """A fingerprint is a tiny picture. The hash and the split stay, to hold its group in place."""
