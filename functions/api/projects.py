@@ -6,8 +6,6 @@ from functions.api.routing import RequestModel, Routes
 from functions.runtime import logger, services
 from nestling.core.errors import InputError
 from nestling.core.history import Approval, VersionSnapshot
-from nestling.core.runs.run import Plan
-from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.dataset import corrections
 from nestling.pipeline.dataset.changes import planned_runs
 from nestling.pipeline.release.decisions import MAX_COMMENT, decide
@@ -58,8 +56,7 @@ def list_runs(project: str) -> View:
 @routes.post("/projects/{project}/runs")
 def train(project: str) -> views.Run:
     last = next(planned_runs(services(), _known(project)), None)
-    plan = last and services().bucket.find(RunKeys(last.id).plan, Plan)
-    upload = corrections.train_again(services(), project, plan.overrides if plan else {})
+    upload = corrections.train_again(services(), project, last)
     logger.info("A run was asked for", by=routes.caller(), manifest=upload.uri)
     return views.Run.of(control.on_object(services(), upload.key, upload.version_id))
 

@@ -90,8 +90,7 @@ def _record(evidence: Evidence) -> list[Edit]:
 @routes.post("/runs/{run}/corrections")
 def correct(run: str) -> Run:
     _record(evidence := Evidence(services(), run))
-    overrides = evidence.plan.overrides if evidence.plan else {}
-    upload = corrections.train_again(services(), evidence.run.project, overrides)
+    upload = corrections.train_again(services(), evidence.run.project, evidence.run)
     # The upload's event starts the same run. Not waiting for it lets the caller follow the run at once.
     started = control.on_object(services(), upload.key, upload.version_id)
     assert started

@@ -1,19 +1,23 @@
 """What operators do behind nestling's back, played one case at a time on the simulation's in-memory AWS."""
 
+import json
 from functools import cache
 
+import numpy as np
 import pytest
 
 from nestling.core.dataset.examples import Example
-from nestling.core.storage.layout import ProjectKeys, RunKeys
+from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri
 from nestling.pipeline.dataset import submit
 from nestling.pipeline.operations.sweep import sweep
 from nestling.pipeline.release import decisions
 from nestling.pipeline.train import control
+from tests.simulation import programs
 from tests.simulation.acts import SETTINGS
 from tests.simulation.programs import CLASSES, photo
 from tests.simulation.seams import pointed_at
 from tests.simulation.world import World
+from training.export.held_out import HELD_OUT_FILE
 
 PROJECT = "parts"
 KEYS = ProjectKeys(PROJECT)
@@ -113,3 +117,18 @@ def operator():
     """Of a project whose one run made version 1, which is live."""
     with pointed_at(_with_version_1_live().copy()) as world:
         yield Operator(world)
+
+
+@pytest.fixture
+def held_out(operator, monkeypatch):
+    """The models that are trained from here on keep held-out answers, so they can be given a policy."""
+    train = programs._train
+
+    def with_answers(world, request, scratch):
+        lines = world.s3.read(S3Uri.parse(programs.inputs(request)["dataset"]).key + "train.jsonl")
+        labels = [json.loads(line)["label"] for line in lines.splitlines()]
+        answers = {"rows": np.arange(len(labels)), "probabilities": 0.01 + 0.98 * np.eye(2)[labels]}
+        np.savez(scratch / HELD_OUT_FILE, **answers, weights=np.ones(len(labels)))
+        return train(world, request, scratch)
+
+    monkeypatch.setattr(programs, "_train", with_answers)

@@ -2,14 +2,18 @@
 
 import json
 
+from botocore.exceptions import ClientError
+
 from nestling.core.dataset.examples import Example
 from nestling.core.dataset.splits import SPLITS
+from nestling.core.settings.decision import DecisionSettings
 from nestling.core.storage.layout import RunKeys
 from nestling.pipeline.dataset import corrections
 from nestling.pipeline.dataset.corrections import Correction
 from nestling.pipeline.dataset.current import project_dataset
 from nestling.pipeline.review import images
 from nestling.pipeline.review.evidence import Evidence
+from nestling.pipeline.train import policies, records
 from tests.operators.conftest import PROJECT
 from tests.simulation.programs import CLASSES, photo
 
@@ -56,3 +60,28 @@ def test_settling_copies_with_different_etags_is_a_new_run(operator):
     assert mistaken.status == "registered", mistaken.reasons
     settled = operator.submit([Example(uri, A, 1)], **cumulative)
     assert (settled.reused != mistaken.id, settled.changes.relabelled) == (True, 1)
+
+
+def test_an_owners_overrides_are_not_carried_to_images_that_came_later(operator, held_out):
+    services, reviewed = operator.services, operator.run(photos=6, approval="automatic")
+
+    def carried(run):
+        upload = operator.do(lambda: corrections.train_again(services, PROJECT, run))
+        return records.plan_of(services, services.runs.get(upload.run_id)).settings
+
+    assert carried(reviewed).approval == "automatic"
+    operator.run(photos=7, split={"seed": 7})
+    decision = DecisionSettings(costs={A: {B: 2}})
+    priced = services.runs.get(operator.do(lambda: policies.upload(services, reviewed, decision)).run_id)
+    for run, policy in ((reviewed, DecisionSettings()), (priced, decision)):
+        settings = carried(run)
+        assert (settings.approval, settings.split.seed, settings.decision) == ("manual", 7, policy)
+
+
+def test_an_owner_who_may_not_read_the_run_index_gets_the_dataset(operator, monkeypatch):
+    def denied(*_):
+        raise ClientError({"Error": {"Code": "AccessDeniedException"}}, "Query")
+
+    services = operator.services
+    monkeypatch.setattr(type(services.runs), "_query", denied)
+    assert len(project_dataset(services, PROJECT, services.projects.settings(PROJECT)).rows) == 10

@@ -11,6 +11,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from nestling.analysis.splits.ledger import Ledger
 from nestling.aws.erased_images import erased_images
 from nestling.core.dataset.edits import Edit
 from nestling.core.dataset.examples import Example
@@ -127,6 +128,16 @@ def test_nothing_is_left_of_a_supplier_and_the_project_goes_on(operator):
     assert left(operator, wanted) == {}
 
 
+def test_a_readers_warning_loses_the_local_path_of_an_erased_image(operator):
+    wanted, bucket = needles(operator), operator.services.bucket
+    report = DataReport(warnings=["It's found by name, as in '/data/acme-1.png', and in 'birch.png'."])
+    listed = examples(operator)
+    operator.do(lambda: submit.upload_manifest(bucket, PROJECT, "p", listed, SETTINGS, report=report))
+    erase(operator)
+    assert left(operator, wanted) == {}
+    assert "It's found by name, as in erased-image, and in 'birch.png'." in operator.runs[-1].warnings
+
+
 def test_a_version_that_learnt_from_them_cannot_leave(operator):
     erase(operator, Selection(hashes=[sha256(THEIRS["acme-3.png"])]))
     first = operator.runs[0]
@@ -207,6 +218,14 @@ def test_originals_in_a_users_own_bucket_are_left_and_listed(operator):
     assert (found.images, found.outside) == (1, ["s3://mine/own/acme-1.png"])
     places = left(operator, {"name": b"acme-1", "bytes": THEIRS["acme-1.png"]})
     assert [place.split()[0] for place in places] == ["own/acme-1.png"]
+
+
+def test_a_deleted_ledger_is_restored_before_its_earlier_versions_go(operator):
+    operator.delete(KEYS.ledger)
+    erase(operator)
+    (stored,) = (version.data for version in operator.s3.versions[KEYS.ledger] if version.data)
+    fingerprints = Ledger.from_bytes(stored).images["fingerprint"]
+    assert (len(fingerprints), fingerprints.any(axis=1).sum()) == (14, 10)
 
 
 def test_their_edits_go_and_the_others_stay(operator):

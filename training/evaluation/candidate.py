@@ -35,7 +35,7 @@ MAX_PROBABILITIES = 1_000_000
 def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
     """`pool` moves whole models about, which takes longer than scoring does."""
     summary, decision = job.bucket.read(job.keys.summary, DatasetSummary), job.plan.settings.decision
-    rows = list(
+    rows = own_rows = list(
         map(DatasetRow.model_validate_json, job.bucket.open_buffered(job.keys.split("test", ".jsonl")))
     )
     classes, promoted = summary.classes, job.plan.promoted
@@ -64,7 +64,10 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
         **baselines.compare(images, predictions),
     )
     # What a promoted model did at its origin says nothing of this project's images.
-    evaluation.evidence = gather_evidence(job, images, None if evaluation.on_target_images else fitter, size)
+    if evaluation.on_target_images:
+        evaluation.evidence = gather_evidence(job, images, None, size, job.plan.test_run)
+    else:
+        evaluation.evidence = gather_evidence(job, images, fitter, size)
     live = evaluation.comparison.version if evaluation.comparison else None
     if live:
         evaluation.dropped_policy = dropped_settings(answers, baselines.answers[live]) or None
@@ -78,7 +81,11 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
     job.bucket.write_lines(job.keys.predictions, kind, predictions)
     job.bucket.write_lines(job.keys.notable, kind, (p for p in predictions if p.outcome().is_notable))
     if not promoted:  # It brought its known images.
-        job.bucket.put(job.keys.known, _known_images(job, images))
+        own = images
+        if evaluation.on_target_images:  # The cache may hold those at another size than this model's.
+            answered = candidate.answer_test(own_rows, is_candidate=True)
+            own = AnsweredImages(summary.task, own_rows, summary.classes, answered)
+        job.bucket.put(job.keys.known, _known_images(job, own))
     for upload in uploads:
         upload.result()
     job.bucket.write(job.keys.evaluation, evaluation)

@@ -14,6 +14,7 @@ from nestling.core.dataset.rows import DataReport, Row
 from nestling.core.dataset.splits import MIN_IMAGES, DatasetRow
 from nestling.core.gate.evidence import GateEvidence, PooledScores, Slice
 from nestling.core.gate.statistics import SIGNIFICANCE, Estimate, Family, effective_sample_size, family_sizes
+from nestling.core.storage.layout import RunKeys
 from nestling.serving.images import ImageError, opened
 from training.context import JobContext
 from training.data.originals import fetch_original
@@ -29,16 +30,24 @@ Columns = Mapping[str, str]
 
 
 def gather_evidence(
-    job: JobContext, tested: AnsweredImages, held_out: PolicyFitter | None, input_size: int
+    job: JobContext,
+    tested: AnsweredImages,
+    held_out: PolicyFitter | None,
+    input_size: int,
+    test_run: str | None = None,
 ) -> GateEvidence:
-    """`held_out` has the model's out-of-fold answers, if it has any. Answers are judged without a policy."""
+    """`held_out` has the model's out-of-fold answers, if it has any. Answers are judged without a policy.
+
+    `test_run` is the run whose images were tested, if they are not the job's own.
+    """
     pooled = _pooled(job, tested.without_policy(), held_out)
     scores, uris = pooled.evaluation(), {row.uri for row in pooled.rows}
     sizes: Counter[str] = Counter()
     columns: dict[str, Columns] = {}
+    listed = RunKeys(test_run).rows if test_run else job.keys.rows
     # A promoted model brings no manifest's rows.
-    for row in () if job.plan.promoted else job.bucket.read_lines(job.keys.rows, Row):
-        sizes.update(row.labels)
+    for row in job.bucket.read_lines(listed, Row) if test_run or not job.bucket.head(job.keys.origin) else ():
+        sizes.update(() if test_run else row.labels)
         if row.uri in uris:
             columns[row.uri] = row.columns
     lacked = sizes.keys() - set(tested.classes)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from botocore.exceptions import ClientError
 
 from nestling.aws.bucket import Bucket
-from nestling.aws.clients import Clients, error_code, is_missing, unless_missing
+from nestling.aws.clients import Clients, error_code, is_denied, is_missing, unless_missing
 from nestling.aws.notifier import Notifier
 from nestling.core.errors import NotFoundError, OvertakenError
 from nestling.core.runs.run import Run, RunStatus
@@ -135,10 +135,13 @@ class RunRecords:
         return (entry.run for entry in self.entries(project, after) if entry.run)
 
     def entries(self, project: str, after: str | None = None) -> Iterator[IndexEntry]:
-        """If the table itself has been deleted, the bucket's records serve instead, though slowly."""
-        with unless_missing():
+        """If the table has been deleted or may not be read, the bucket's records serve, though slowly."""
+        try:
             yield from self._query(project, after)
             return
+        except ClientError as error:
+            if not (is_missing(error) or is_denied(error)):
+                raise
         runs = []
         for run_id in self.stored_ids(project):
             with suppress(formats.DamagedError):

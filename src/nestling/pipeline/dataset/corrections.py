@@ -14,14 +14,15 @@ from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import ConflictError, InputError, NotFoundError
-from nestling.core.runs.run import Run, Upload
+from nestling.core.runs.run import Plan, Run, Upload
 from nestling.core.settings import Layer
+from nestling.core.settings.permissions import uploaders_part
 from nestling.core.storage.documents import now
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import RunKeys, is_uploaded_image
 from nestling.core.tasks.labels import LABEL_RULES
 from nestling.core.wording import quote_names
-from nestling.pipeline.dataset import edit_log, identity
+from nestling.pipeline.dataset import edit_log, identity, manifests
 from nestling.pipeline.dataset.changes import planned_runs
 from nestling.pipeline.dataset.current import project_dataset
 from nestling.pipeline.dataset.submit import upload_rerun
@@ -157,12 +158,35 @@ def standing_edits(services: Services, project: str) -> list[Edit]:
     return Edits(edit_log.load(services, project).edits).standing
 
 
-def train_again(services: Services, project: str, overrides: Layer) -> Upload:
-    """Start a run of the dataset as it stands, with an earlier run's overrides less its mode and drops."""
+def train_again(services: Services, project: str, earlier: Run | None) -> Upload:
+    """Start a run of the dataset as it stands, with an earlier run's overrides less its mode and drops.
+
+    An owner's overrides were given for that run's images. If a manifest has come since, its overrides count
+    instead, with the earlier run's policy, which any reviewer may choose.
+    """
+    overrides = _overrides(services, earlier)
+    policy = {name: value for name, value in overrides.items() if name == "decision"}
+    if earlier and uploaders_part(overrides) | policy != overrides:
+        newest, reader = manifests.newest_listing(services, project), _reader(services, earlier)
+        if newest and not (reader and reader.order >= newest.order):
+            overrides = _overrides(services, newest) | policy
     dataset = {
         key: value for key, value in overrides.get("dataset", {}).items() if key not in ("mode", "drop")
     }
     return upload_rerun(services.bucket, project, overrides | {"dataset": dataset})
+
+
+def _overrides(services: Services, run: Run | None) -> Layer:
+    """Only those that Plan accepted."""
+    plan = services.bucket.find(RunKeys(run.id).plan, Plan) if run else None
+    return plan.overrides if plan else {}
+
+
+def _reader(services: Services, run: Run | None) -> Run | None:
+    """The run that read the manifests for this one's model, if the project has it."""
+    while run and (named := manifests.model_of(services, run.manifest)):
+        run = None if run.promoted_from else services.runs.find(named)
+    return run
 
 
 def _queued(edits: Iterable[Edit]) -> set[str]:

@@ -270,6 +270,13 @@ def _earlier(services: Services, project: str, run: Run | None) -> Iterator[tupl
             seen.add(other.manifest.key)
 
 
+def newest_listing(services: Services, project: str) -> Run | None:
+    """The run of the newest upload that lists images."""
+    runs = (run for run, _ in _earlier(services, project, None))
+    listing = (r for r in runs if _lists_images(services, r.manifest) and not model_of(services, r.manifest))
+    return next(listing, None)
+
+
 def rows_if_readable(services: Services, upload: Upload) -> list[Row]:
     with suppress(InputError):
         if _lists_images(services, upload) and not model_of(services, upload):

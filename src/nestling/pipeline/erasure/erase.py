@@ -14,6 +14,7 @@ from nestling.aws.clients import unless_missing
 from nestling.aws.log_streams import LogStreams
 from nestling.aws.object_versions import erase
 from nestling.core.dataset.erasures import ErasedImages
+from nestling.core.dataset.splits import SPLITS
 from nestling.core.errors import ConflictError, NestlingError, NotFoundError
 from nestling.core.runs.run import Run
 from nestling.core.storage import names
@@ -205,6 +206,8 @@ class _Eraser:
                     control.cancel(
                         services, run.id, "Some of its images are being erased. It then starts again."
                     )
+            elif run.promoted_from:  # It is judged on another run's test images.
+                busy |= is_going
         folders = (f"{folder}/{project}/" for folder in ("evaluations", "suggestions", "traffic"))
         states = (services.jobs.state(job) for job in batches.unfinished(services, project))
         return not (
@@ -215,7 +218,9 @@ class _Eraser:
         )
 
     def _has_images(self, run: Run) -> bool:
-        rows = (v for v in versions_under(self._services, RunKeys(run.id).rows) if v.latest and not v.marker)
+        keys = RunKeys(run.id)
+        tables = [keys.split(split, ".jsonl") for split in SPLITS] if run.promoted_from else [keys.rows]
+        rows = (v for v in versions_under(self._services, *tables) if v.latest and not v.marker)
         return any(
             self._redactor.is_record(row) for version in rows for row in records_in(self._bucket, version)
         )

@@ -30,6 +30,8 @@ from nestling.serving.postprocessing import BANK_FILE, unit_rows
 _OPAQUE = (".npy", ".npz", ".f16", ".onnx", ".safetensors", ".keras", ".h5", ".so", ".whl", ".zip")
 _UNREADABLE = (ValueError, EOFError, OSError, zlib.error, tarfile.TarError)
 _SCHEME = re.compile("s3://")
+# The label readers quote a file by the path that it had before it was uploaded.
+_QUOTED = re.compile(r"(?<!\w)'(?:[^'\n]*[/\\])?([^'\n/\\]+)'(?!\w)")
 _NAME_GOES_ON = re.compile(r"[\w/-]|\.\w")
 
 
@@ -100,7 +102,8 @@ class Redactor:
                 ):
                     parts += [text[done:start], PLACEHOLDER]
                     done = end
-        return "".join([*parts, text[done:]])
+        text = "".join([*parts, text[done:]])
+        return _QUOTED.sub(self._quoted, text) if "'" in text else text
 
     def value(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -177,6 +180,13 @@ class Redactor:
                     member.pax_headers = {k: v for k, v in member.pax_headers.items() if k != "size"}
                     archive.addfile(member, io.BytesIO(content))
         return buffer.getvalue()
+
+    def _quoted(self, found: re.Match[str]) -> str:
+        return PLACEHOLDER if found[1] in self._file_names else found[0]
+
+    @cached_property
+    def _file_names(self) -> set[str]:
+        return {uri.rpartition("/")[2] for uri in self.traces.uris}
 
     @cached_property
     def _spellings(self) -> set[str]:

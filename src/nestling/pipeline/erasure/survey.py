@@ -347,12 +347,19 @@ class Survey:
             theirs.look_up(
                 {r.uri for each in waiting for r in manifests.rows_if_readable(self._services, each)}
             )
-            for uri in theirs.etags:
+            # What it has erased too stayed only for this project's sake.
+            erased = erased_images(self._bucket, project)
+            used = {
+                uri
+                for uri in theirs.etags
+                if theirs.in_datasets.get(uri) or digest(uri) not in erased.uri_digests
+            }
+            for uri in used:
                 shared |= theirs.hashes_of(uri) & traces.hashes
             if shared:
                 erasure.receipt.shared[project] = len(shared)
             erasure.others.hashes |= shared
-            erasure.others.uris |= traces.uris & theirs.etags.keys()
+            erasure.others.uris |= traces.uris & used
 
     def _bank_rows(self, redactor: Redactor, model: ObjectVersion) -> set[str]:
         """A fine-tuned model's embeddings are its own, and its copies do not say whose each row is."""

@@ -51,11 +51,12 @@ class Needs:
         lent = lent_models(services, project)
         kept = _with_sources(runs, {*filter(None, wanted), *map(_holder, lent)})
         last_live = {release.version: release for release in history.releases if release.status == "live"}
+        models = (uri for run in runs.values() if run.id in kept for uri in (run.model, run.trained_model))
         return cls(
             runs=runs,
             kept=kept,
             in_use=in_use,
-            models=lent | {_key(r.as_trained) for r in runs.values() if r.id in kept and r.as_trained},
+            models=lent | {_key(uri) for uri in models if uri},
             spent={release.number for release in history.releases if release.status != "running"},
             served={_key(release.artifact) for release in serving if release.artifact},
             shipped={_key(r.artifact): run_of[n] for n, r in last_live.items() if r.artifact and n in run_of},

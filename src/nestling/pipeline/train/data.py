@@ -88,8 +88,9 @@ class Process(RunJob):
 
     @cached_property
     def _earlier_range(self) -> Range | None:
-        """The pixel range of the newest other run that finished Process."""
-        others = (run for run in self.services.runs.newest_first(self.run.project) if run.id != self.run.id)
+        """The pixel range of the newest other run that finished Process on the project's own images."""
+        runs = self.services.runs.newest_first(self.run.project)
+        others = (run for run in runs if run.id != self.run.id and not run.promoted_from)
         return next((run.pixel_range for run in others if run.step("process").status == "done"), None)
 
 

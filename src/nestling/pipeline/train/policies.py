@@ -15,6 +15,7 @@ from nestling.core.runs.run import MODEL_METADATA, Plan, Run, Upload
 from nestling.core.settings import Layer, Settings, flatten, merge, resolve
 from nestling.core.settings.decision import DecisionSettings
 from nestling.core.storage import names
+from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.task import TASKS
 from nestling.pipeline.dataset import manifests
@@ -81,6 +82,9 @@ def make_plan(services: Services, run: Run, named: str) -> Plan:
     settings.decision.check(
         bucket.read(RunKeys(source.id).summary, DatasetSummary).classes, TASKS[source.task].exclusive_classes
     )
+    # A promoted model has no fingerprint, and its project may have other test images than those it brought.
+    test_run = newest_own_dataset(services, run.project) if source.promoted_from else None
+    model = digest(source.trainer, test_run) if source.promoted_from else earlier.model_fingerprint
     own = {
         "run": run.id,
         "manifest": run.manifest,
@@ -88,9 +92,9 @@ def make_plan(services: Services, run: Run, named: str) -> Plan:
         "overrides": overrides,
         "force": False,
         "promoted": False,
-        "test_run": None,
+        "test_run": test_run,
         "code": code.publish(bucket),
-        "fingerprint": fingerprint(earlier.model_fingerprint, settings),
+        "fingerprint": fingerprint(model, settings),
     }
     plan, run.task, run.changes = earlier.model_copy(update=own), source.task, Changes(since=source.id)
     bucket.write(keys.plan, plan)
@@ -123,6 +127,15 @@ def inherit(run: Run, source: Run) -> None:
     run.pixel_range = source.pixel_range
     for name in _BORROWED_STEPS:
         run.step(name).end("skipped" if source.step(name).status == "skipped" else "done", cached=True)
+
+
+def newest_own_dataset(services: Services, project: str) -> str | None:
+    """The newest run that split the project's own images, and still has its test split."""
+    for run in services.runs.newest_first(project):
+        is_own = run.step("split").status == "done" and not (run.promoted_from or run.reused)
+        if is_own and services.bucket.head(RunKeys(run.id).split("test", ".jsonl")):
+            return run.id
+    return None
 
 
 def _settings(services: Services, earlier: Plan, overrides: Layer) -> Settings:

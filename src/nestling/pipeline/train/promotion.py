@@ -9,7 +9,7 @@ import io
 import json
 import tarfile
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from nestling.core.storage.archives import digest
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import PROMOTIONS, RunKeys, S3Uri
 from nestling.core.tasks.project import require_task
-from nestling.pipeline.dataset import manifests
+from nestling.pipeline.dataset import manifests, resplits
 from nestling.pipeline.dataset.overrides import put_manifest, require_owner
 from nestling.pipeline.jobs import code
 from nestling.pipeline.services import Services
@@ -49,6 +49,12 @@ def offer(source: Services, project: str, number: int, target: Services, to: str
     if not records.has_model(source, run):
         raise ConflictError(f"The model of version {number} has been deleted, so it cannot be promoted.")
     require_task(to, target.projects.task(to), f"Version {number} of {project}", run.task)
+    erased = erased_images(target.bucket, to).hashes
+    if erased and (count := sum(row.sha256 in erased for row in _rows(source.bucket, run.id))):
+        raise ConflictError(
+            f"The dataset of version {number} has images that {to} has erased ({count:,}), so it cannot be "
+            f"promoted there. Erase them in {project} too, and train a version without them."
+        )
 
     keys, plan = RunKeys(run.id), records.plan_of(source, run)
     origin = Origin(stack=source.stack.name, project=project, version=number, run=run.id)
@@ -91,7 +97,7 @@ def make_plan(services: Services, run: Run, prefix: str) -> Plan:
     # The policy is in the model's bytes, so it comes along.
     sections = {name: getattr(own, name) for name in (*policies.PROJECT_SECTIONS, "labels", "locked")}
     settings = earlier.settings.model_copy(update=sections | {"decision": earlier.settings.decision})
-    test_run = _newest_own_dataset(services, run.project)
+    test_run = policies.newest_own_dataset(services, run.project)
     plan = Plan(
         run=run.id,
         project=run.project,
@@ -104,6 +110,7 @@ def make_plan(services: Services, run: Run, prefix: str) -> Plan:
         passes=earlier.passes,
         fingerprint=records.fingerprint(digest(origin.model_dump(), test_run), settings),
         task=earlier.task,
+        split_round=resplits.split_round(bucket, run.project),
         promoted=True,
         test_run=test_run,
     )
@@ -126,13 +133,10 @@ def take_over(services: Services, run: Run, prefix: str) -> None:
     run.trained_model = bucket.uri(keys.prefix + _TRAINED_MODEL) if source.trained_model else None
 
 
-def _newest_own_dataset(services: Services, project: str) -> str | None:
-    """The newest run that split the project's own images, and still has its test split."""
-    for run in services.runs.newest_first(project):
-        is_own = run.step("split").status == "done" and not (run.promoted_from or run.reused)
-        if is_own and services.bucket.head(RunKeys(run.id).split("test", ".jsonl")):
-            return run.id
-    return None
+def _rows(bucket: Bucket, run: str) -> Iterator[DatasetRow]:
+    for split in SPLITS:
+        lines = bucket.open_buffered(RunKeys(run).split(split, ".jsonl"))
+        yield from map(DatasetRow.model_validate_json, lines)
 
 
 def _copier(source: Bucket, target: Bucket) -> Callable[[str, str], None]:
@@ -152,10 +156,8 @@ def _copy_cached_files(source: Bucket, target: Bucket, plan: Plan) -> None:
         for key in sorted(source.keys(layout.backbone(plan.backbone_key)), key=marker.__eq__):
             copy(key, key)
     wanted: dict[str, set[str]] = {}
-    for split in SPLITS:
-        for line in source.open_buffered(RunKeys(plan.run).split(split, ".jsonl")):
-            row = DatasetRow.model_validate_json(line)
-            wanted.setdefault(row.pixels.shard, set()).add(row.sha256)
+    for row in _rows(source, plan.run):
+        wanted.setdefault(row.pixels.shard, set()).add(row.sha256)
     for key, hashes in wanted.items():
         _copy_images(source, target, key, hashes)
 

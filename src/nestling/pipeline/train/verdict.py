@@ -83,7 +83,7 @@ def register(services: Services, run: Run, caught: Failure | None) -> Transition
     plan = records.plan_of(services, run)
     if not records.has_model(services, run):
         raise NestlingError(f"{run.model} has been deleted. `nestling retry {run.id}` trains it again.")
-    if plan.settings.approval == "automatic" and not (run.override or run.held or plan.promoted):
+    if plan.settings.approval == "automatic" and not (run.override or run.held or run.promoted_from):
         return _register_and_approve(services, run, plan)
     return _registered(services, run, _add_version(services, run, plan))
 

@@ -14,8 +14,7 @@ from nestling.core.errors import InputError, NotFoundError
 from nestling.core.gate.statistics import Estimate
 from nestling.core.labels.classes import checked_name
 from nestling.core.labels.reading import LIMITS, UnusableRowError
-from nestling.core.runs.run import Plan, Upload
-from nestling.core.storage.layout import RunKeys
+from nestling.core.runs.run import Upload
 from nestling.core.tasks.labels import LABEL_RULES
 from nestling.core.traffic import keys as layout
 from nestling.core.traffic.documents import SuggestionList
@@ -81,15 +80,12 @@ def save(services: Services, project: str, id: str, labels: Sequence[SuggestedIm
         if not (etag := etags.get(row.uri)):
             raise InputError(f"{row.uri} has been deleted since it was suggested. Leave it out.")
         row.etag = etag
-    edits = corrections.edits_of(
-        services, services.runs.get(suggestions.run), [(r, r.labels) for r in rows], by
-    )
+    run = services.runs.get(suggestions.run)
+    edits = corrections.edits_of(services, run, [(row, row.labels) for row in rows], by)
     added = [replace(e, kind="label", adds=True, split=row.split) for e, row in zip(edits, rows, strict=True)]
     corrections.record(services, project, added)
     record_labels(bucket, project, {uri: list(example.labels) for uri, example in examples.items()})
-    return corrections.train_again(
-        services, project, bucket.read(RunKeys(suggestions.run).plan, Plan).overrides
-    )
+    return corrections.train_again(services, project, run)
 
 
 def live_accuracy(lists: Iterable[SuggestionList], labels: dict[str, list[str]]) -> list[LiveAccuracy]:
