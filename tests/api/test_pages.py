@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from nestling.core.labels.files import read_labels
 from nestling.core.tasks import DEFAULT_TASK, TASK_NAMES
+from nestling.pipeline.dataset.corrections import standing_edits
 from nestling.reports import rendering
 from tests.api.conftest import console_over
 from tests.api.records import add_evaluated_run, answers
@@ -57,8 +57,8 @@ def test_a_runs_pages_show_its_tasks_evidence_and_relabel_an_image(services, cal
     image = call("GET", f"/runs/{run}/images?label=a&limit=1")["items"][0]["uri"]
     form = {"card": "1", "1": "change", "uri-1": image, "labels-1": ["b", ""]}
     started = services.runs.get(console.post(f"/runs/{run}/labels", data=form).location.rpartition("/")[2])
-    written = read_labels(services.bucket.open_buffered(started.manifest.key), "a.manifest", base="")
-    assert [list(each.labels) for each in written.examples if each.uri == image] == [["b"]]
+    assert started.id != run
+    assert [(edit.uri, edit.labels) for edit in standing_edits(services, "p")] == [(image, ("b",))]
 
 
 @pytest.mark.parametrize(
