@@ -54,32 +54,35 @@ def test_swapped_classes_wait_for_a_person_but_merged_ones_are_compared_and_rele
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
+@pytest.mark.parametrize("name", ["beans", "birds"])
 def test_labels_that_get_a_little_worse_each_time_do_not_wear_the_live_model_down(
-    laptop, shared_data, upload
+    laptop, shared_data, upload, name
 ):
-    photos = random.Random(0).sample(sorted((shared_data / "beans").glob("*/*")), 400)
+    photos, project = random.Random(0).sample(sorted((shared_data / name).glob("*/*")), 400), f"worn-{name}"
     classes, chance = sorted({path.parent.name for path in photos}), random.Random(1)
     test = [(path, path.parent.name, "test") for path in photos[:120]]
     true = [(path, path.parent.name, "") for path in photos[120:]]
     wrong = [(path, chance.choice([c for c in classes if c != label]), "") for path, label, _ in true]
-    first = upload("worn", [*test, *true], "gate.min_accuracy=0.3", "split.test=0.01")
+    first = upload(project, [*test, *true], "gate.min_accuracy=0.3", "split.test=0.01")
     for step in range(1, 7):
         spoilt = round(0.08 * step * len(true))
         command = (
-            "worn",
+            project,
             [*test, *wrong[:spoilt], *true[spoilt:]],
             "gate.min_accuracy=0.3",
             "split.test=0.01",
         )
         run = upload(*command, status=None)
-        print(step, run["status"], run["accuracy"], run["held"], live(laptop, "worn")["accuracy"])
-    assert first["accuracy"] - live(laptop, "worn")["accuracy"] <= 0.05
+        print(step, run["status"], run["accuracy"], run["held"], live(laptop, project)["accuracy"])
+    assert first["accuracy"] - live(laptop, project)["accuracy"] <= 0.05
 
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
-def test_a_dataset_that_grows_honestly_is_released_unattended(laptop, shared_data, upload):
-    photos = random.Random(0).sample(sorted((shared_data / "beans").glob("*/*")), 400)
-    for count in (200, 300, 400):
-        run = upload("grown", [(path, path.parent.name) for path in photos[:count]], "gate.min_accuracy=0.5")
+@pytest.mark.parametrize(("name", "counts"), [("beans", (200, 300, 400)), ("birds", (600, 900, 1185))])
+def test_a_dataset_that_grows_honestly_is_released_unattended(laptop, shared_data, upload, name, counts):
+    photos = random.Random(0).sample(sorted((shared_data / name).glob("*/*")), counts[-1])
+    for count in counts:
+        rows = [(path, path.parent.name) for path in photos[:count]]
+        run = upload(f"grown-{name}", rows, "gate.min_accuracy=0.5")
         assert (run["held"], run["release"]["status"]) == ([], "live")

@@ -150,7 +150,8 @@ def test_work_that_the_old_definitions_started_is_finished_by_todays(upgraded, u
     assert (ended.status, ended.version, ended.recoveries) == ("registered", 1, 1)
     assert eventually(lambda: upgraded.services.runs.get(run).tracking.mlflow)
     (release,) = settled(upgraded, "releasing").releases
-    assert (release.status, release.recoveries) == ("live", 1)
+    # It needs no new execution if it had reached Deploy, which every definition asks for by that name.
+    assert (release.status, release.recoveries <= 1) == ("live", True)
     upgraded("destroy", "--project", "releasing", "--yes")
 
 
