@@ -224,7 +224,10 @@ def test_pruning_during_a_run_frees_the_disk_and_leaves_every_way_back(before, u
     assert files.keys() <= on_disk().keys()
     pruned = nestling("prune", "--yes")
     freed = sum(files[name] for name in files.keys() - on_disk().keys())
-    assert freed == pruned["bytes"] == preview["bytes"]
+    assert freed == pruned["bytes"]
+    # On a busy machine the run can reach its verdict in between, which frees the run before it too.
+    assert all(item in pruned["items"] for item in preview["items"])
+    assert pruned["bytes"] == preview["bytes"] or upgraded.services.runs.get(run).step("gate").settled
     assert {f"run {before.runs[name]}" for name in ("rejected", "declined", "tuned")} <= {
         item["name"] for item in pruned["items"]
     }
