@@ -77,3 +77,21 @@ def test_no_copy_of_a_photo_has_its_metadata(operator):
     assert sum(run.splits.values()) == len(examples), run.reasons
     copies = b"".join(bucket.get(key) for key in (*bucket.keys("cache/"), RunKeys(run.id).known))
     assert secret.encode() not in copies
+
+
+def test_an_upload_whose_answer_is_lost_starts_one_run(operator):
+    for write in range(3):  # The question of who owns the project, the overrides, and the manifest.
+        operator.world.faults.set("repeat a write", write)
+    run = operator.run(photos=6, approval="automatic")
+    assert (run.status, operator.runs[1:]) == ("registered", [run])
+
+
+def test_uploads_of_one_name_in_one_second_each_have_their_run(operator):
+    def twice():
+        return [submit.upload_rerun(operator.services.bucket, PROJECT, SETTINGS) for _ in range(2)]
+
+    first, second = operator.do(twice)
+    assert second.name == first.name.replace(".manifest", "-2.manifest")
+    assert {run.id: run.status for run in operator.runs[1:]} == dict.fromkeys(
+        [first.run_id, second.run_id], "registered"
+    )

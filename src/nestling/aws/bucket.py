@@ -6,8 +6,9 @@ import random
 import tarfile
 import tempfile
 import time
+import uuid
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -31,6 +32,7 @@ Model = TypeVar("Model", bound=BaseModel)
 Line = TypeVar("Line")
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
 _SWAP_ATTEMPTS = 40
+_WRITER_METADATA = "nestling-writer"
 # One request carries at most 5 GB, which a million embeddings can exceed.
 PART_BYTES = 128 * 2**20
 
@@ -70,6 +72,22 @@ class Bucket:
     def put(self, key: str, body: bytes | IO[bytes], **options: Any) -> str:
         """Returns the new object's version id."""
         return str(self._s3.put_object(Bucket=self.name, Key=key, Body=body, **options).get("VersionId"))
+
+    def put_once(self, key: str, body: bytes, metadata: Mapping[str, str]) -> str | None:
+        """Create an object, and return its version id, or None if another writer has the key.
+
+        botocore sends a request again when its answer is lost, so a plain put can make two versions.
+        """
+        writer = uuid.uuid4().hex
+        for _ in range(_SWAP_ATTEMPTS):
+            try:
+                return self.put(key, body, IfNoneMatch="*", Metadata={**metadata, _WRITER_METADATA: writer})
+            except ClientError as error:
+                if error_code(error) not in _LOST_RACE:
+                    raise
+            if head := self.head(key):
+                return str(head["VersionId"]) if writer in head["Metadata"].values() else None
+        raise NestlingError(f"{self.uri(key)} kept changing while it was being written. Try again.")
 
     def upload(self, key: str, path: Path) -> None:
         with path.open("rb") as body:

@@ -7,7 +7,7 @@ project's settings, under a key that names one manifest and its bytes, and they 
 import hashlib
 import uuid
 from collections.abc import Mapping
-from itertools import dropwhile
+from itertools import chain, count, dropwhile
 
 import tomli_w
 from botocore.exceptions import ClientError
@@ -36,19 +36,22 @@ def put_manifest(
 ) -> Upload:
     """Upload the overrides, and then the manifest whose event starts their run."""
     overrides = merge({"format": 1}, overrides)
-    name = f"{now():%Y%m%dT%H%M%S}-{name}.manifest"
-    key = ProjectKeys(names.check_project(project)).manifests + name
+    folder = ProjectKeys(names.check_project(project)).manifests
     if MODEL_METADATA in metadata:
         require_owner(bucket, project)
     else:
         overrides = as_callers(bucket, project, overrides)
-    if MODEL_METADATA in metadata or uploaders_part(overrides) != overrides:
-        place = f"{_folder(project, name)}{hashlib.sha256(body).hexdigest()}-{uuid.uuid4().hex}.toml"
-    else:
-        place = f"{layout.OVERRIDES}{project}/{digest(overrides)}.toml"
-    bucket.put(place, tomli_w.dumps(overrides).encode())
-    version_id = bucket.put(key, body, Metadata={**metadata, OVERRIDES_METADATA: place})
-    return Upload(project=project, bucket=bucket.name, key=key, version_id=version_id, time=now())
+    # Each version of a manifest starts a run, so an upload takes a name that no other has.
+    stem, suffixes = f"{now():%Y%m%dT%H%M%S}-{name}", chain([""], map("-{}".format, count(2)))
+    while True:
+        name = f"{stem}{next(suffixes)}.manifest"
+        if MODEL_METADATA in metadata or uploaders_part(overrides) != overrides:
+            place = f"{_folder(project, name)}{hashlib.sha256(body).hexdigest()}-{uuid.uuid4().hex}.toml"
+        else:
+            place = f"{layout.OVERRIDES}{project}/{digest(overrides)}.toml"
+        bucket.put(place, tomli_w.dumps(overrides).encode())
+        if version_id := bucket.put_once(key := folder + name, body, {**metadata, OVERRIDES_METADATA: place}):
+            return Upload(project=project, bucket=bucket.name, key=key, version_id=version_id, time=now())
 
 
 def require_owner(bucket: Bucket, project: str) -> None:
