@@ -53,7 +53,7 @@ def test_a_first_run_has_no_ledger_to_miss(operator):
 
 @pytest.mark.parametrize("lost", ["cache/", "dataset", "training", "plan"])
 def test_a_retry_makes_again_what_finished_steps_have_lost(operator, lost):
-    operator.world.faults.set("break a job", 2)
+    operator.world.faults.set("break a job", ["process", "split", "train", "evaluate"].index("evaluate"))
     run = operator.run(photos=6)
     assert (run.status, run.step("evaluate").status) == ("failed", "failed")
     operator.world.faults.mend()
