@@ -6,7 +6,7 @@ from nestling.core.errors import ConflictError
 from nestling.core.history import VersionSnapshot
 from nestling.pipeline.release import decisions, endpoint
 from nestling.pipeline.release.endpoint import serving_of
-from tests.operators.conftest import PROJECT
+from tests.operators.conftest import KEYS, PROJECT
 
 
 def standing(operator):
@@ -70,3 +70,36 @@ def test_decisions_that_cancel_out_still_count_as_a_change(operator):
     operator.decide(2, "rejected")
     with pytest.raises(ConflictError, match="Version 2 is now rejected"):
         approve(operator, 2, saw)
+
+
+def test_the_sweep_gives_up_on_an_artifact_that_cannot_be_built_and_says_so_once(operator):
+    run_files = {key: operator.s3.read(key) for key in operator.s3.under("runs/")}
+    operator.delete("runs/")
+    operator.delete("releases/")
+    for _ in range(6):
+        troubles = operator.sweep().troubles
+        operator.world.scheduler.run(3600)
+    assert [release.status for release in operator.history.releases] == ["live", *["failed"] * 3]
+    assert "It cannot be built without" in troubles[0]
+    assert operator.told("the sweep has stopped trying") == 1
+    for key, data in run_files.items():
+        operator.s3.write(key, data)
+    operator.do(lambda: endpoint.start(operator.services, PROJECT))
+    assert (operator.history.releases[-1].status, operator.sweep().troubles) == ("live", [])
+
+
+def test_a_rejected_version_is_taken_down_if_the_live_one_cannot_be_put_back(operator):
+    operator.run(photos=6)
+    decisions.decide(operator.services, PROJECT, 2, "approved", by="me")
+    operator.world.events.send("sweep", {})
+    while not operator.history.releases[-1].sent or operator.history.releases[-1].version != 2:
+        operator.world.scheduler.run(0.2)
+    operator.delete_run(operator.runs[0])
+    operator.delete(KEYS.release(1))
+    operator.decide(2, "rejected")
+    assert operator.ask()[0] == 2
+    for _ in range(5):
+        operator.world.scheduler.run(3600)
+        operator.sweep()
+    assert operator.services.endpoints.state(PROJECT) is None
+    assert operator.told("Version 1 could not be put back") == 1

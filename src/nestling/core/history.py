@@ -215,6 +215,12 @@ class History(Document):
     def releases_of(self, version: int) -> list[Release]:
         return [release for release in self.releases if release.version == version and not release.deleted]
 
+    def failures_since_live(self, version: int) -> list[Release]:
+        """The version's releases that have failed since any release last went live."""
+        after = self.last_live.number if self.last_live else 0
+        later = (release for release in self.releases_of(version) if release.number > after)
+        return [release for release in later if release.status in ("failed", "rolled back")]
+
     @property
     def records(self) -> list[Decision | Release]:
         return [*self.decisions, *self.releases]

@@ -65,6 +65,7 @@ def remove_smoke_tests(services: Services, project: str, finished: Release | Non
 
 
 _REPAIR_INTERVAL = timedelta(minutes=30)
+_REPAIR_ATTEMPTS = 3
 
 
 def clean_up(services: Services, project: str, serving: Release | None) -> None:
@@ -116,12 +117,13 @@ def repair(services: Services, project: str, history: History) -> str | None:
     if not (fault := _fault(services, project, history, state)):
         return None
     last, wanted, restarting = history.releases[-1], history.wanted(), False
-    if wanted is None:
+    # A release already waits out a lack of capacity, so one that keeps failing needs a person.
+    if wanted is None or len(history.failures_since_live(wanted)) >= _REPAIR_ATTEMPTS:
         served = {release.config for release in history.releases if release.status == "live"}
         if state and state.config in {release.config for release in history.releases} - served:
             remove_endpoint(services, project)  # Its release failed, and could not take it down.
             return None
-        return f"{fault} No approved version can take its place: `nestling approve N --project {project}`."
+        return f"{fault} {_remedy(project, history, wanted)}"
     if last.status != "live" and history.restarted and now() - history.restarted < _REPAIR_INTERVAL:
         return None
 
@@ -139,6 +141,16 @@ def repair(services: Services, project: str, history: History) -> str | None:
         )
         decisions.reconcile(services, project)
     return None
+
+
+def _remedy(project: str, history: History, wanted: int | None) -> str:
+    if wanted is None:
+        return f"No approved version can take its place: `nestling approve N --project {project}`."
+    reasons = " ".join(history.failures_since_live(wanted)[-1].reasons)
+    return (
+        f"Version {wanted} could not be put back, and the sweep has stopped trying. {reasons} "
+        f"To try again: `nestling endpoint --start --project {project}`."
+    )
 
 
 def stop(services: Services, project: str) -> None:
