@@ -3,7 +3,7 @@
 from collections import Counter
 
 from nestling.core.errors import NestlingError
-from tests.simulation.acts import PROJECTS, project_of
+from tests.simulation.acts import PROJECTS, WITHDRAWN, project_of
 from tests.simulation.edits import lost_edits
 
 
@@ -78,9 +78,9 @@ def _check_runs(world, project):
 
 
 def _met_an_erasure(world, run):
-    """It was uploaded while another project was erasing an image that it lists, as docs/erasing.md warns."""
+    """It names an image that another project was erasing as it was uploaded. See docs/erasing.md."""
     times = ((began, ended) for project, began, ended in world.erasures if project != run.project)
-    return any(began <= run.manifest.time <= ended for began, ended in times)
+    return WITHDRAWN in str(run.reasons) and any(began <= run.manifest.time <= end for began, end in times)
 
 
 def _lacks_data(world, run):
