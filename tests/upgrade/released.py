@@ -128,6 +128,7 @@ def api_says(release, laptop, runs):
 RENAMED = {"max_drift": "max_probability_change", "release.max_drift": "release.max_probability_change"}
 # A run lists the settings that differ from today's defaults, and CHANGELOG.md tells of new ones for these.
 NEW_DEFAULTS = {"release.max_drift", "release.max_probability_change", "release.min_agreement"}
+_OLD_AND_NEW_DEFAULTS = ((0.97, 1), (0.05, 0.001))
 # These served only the job that Process and Split once shared, and no output ever had them.
 RETIRED = {"can_share_job", "earlier_seconds"}
 # This told the console which settings to list only once, and the API's page never showed it.
@@ -161,6 +162,8 @@ def differences(before, after, where=""):
     elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
         for position, pair in enumerate(zip(before, after, strict=True)):
             yield from differences(*pair, f"{where}[{position}]")
+    elif "settings show.release." in where and (before, after) in _OLD_AND_NEW_DEFAULTS:
+        return
     elif where.endswith(".doubt") and _has_other_advice(before, after):
         return
     elif before != after and not (where.endswith(".words") and _goes_on(before, after)):
