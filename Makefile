@@ -15,10 +15,10 @@ test: install $(SAM)
 	$(PARALLEL)
 
 test-ci: install $(SAM)
-	$(PARALLEL) -m "not long or ci"
+	$(PARALLEL) -m ci
 
 test-long: install $(SAM)
-	$(BIN)/pytest -m long
+	$(PARALLEL) -m "long and not ci"
 
 # A fixed order of sets makes a seed play alike in every process, and idle threads would only spin.
 simulate: install

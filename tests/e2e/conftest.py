@@ -1,9 +1,19 @@
 import os
+from pathlib import Path
 
 import pytest
 
 from tests.e2e.laptop import FAST, Laptop
 from tests.e2e.shapes import write_shapes
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`make test` takes one run from upload to endpoint, and leaves the rest of this folder to CI."""
+    for item in items:
+        is_here = item.path.parent == Path(__file__).parent
+        if is_here and item.path.name != "test_main_job.py" and not item.get_closest_marker("long"):
+            item.add_marker(pytest.mark.ci)
 
 
 @pytest.fixture(scope="session")

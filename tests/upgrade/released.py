@@ -145,6 +145,14 @@ def _has_other_advice(before, after):
     return isinstance(before, str) and before.partition(". ")[0] == str(after).partition(". ")[0]
 
 
+def _is_intended(before, after, where):
+    if where.endswith(".doubt"):
+        return _has_other_advice(before, after)
+    if where.endswith(".words"):
+        return _goes_on(before, after)
+    return "settings show.release." in where and (before, after) in _OLD_AND_NEW_DEFAULTS
+
+
 def _is_added_step(item):
     return isinstance(item, dict) and item.get("name") in ("select", "reprocess") and not item["jobs"]
 
@@ -162,9 +170,5 @@ def differences(before, after, where=""):
     elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
         for position, pair in enumerate(zip(before, after, strict=True)):
             yield from differences(*pair, f"{where}[{position}]")
-    elif "settings show.release." in where and (before, after) in _OLD_AND_NEW_DEFAULTS:
-        return
-    elif where.endswith(".doubt") and _has_other_advice(before, after):
-        return
-    elif before != after and not (where.endswith(".words") and _goes_on(before, after)):
+    elif before != after and not _is_intended(before, after, where):
         yield f"{where} was {before!r:.300}, and is {after!r:.300}"
