@@ -15,6 +15,7 @@ import nestling.local
 PACKAGE = Path(nestling.local.__file__).parent
 # What the adapter replaces, and the parameters that ministack passes to it.
 REPLACED = {
+    "services.apigateway_v1._iam_caller_identity": "headers query_params",
     "services.cloudformation.provisioners._sfn_definition": "props",
     "services.cloudformation.provisioners.s3_bucket_name_conflict": "name",
     "services.cloudwatch._evaluate_alarm": "alarm",

@@ -8,11 +8,13 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from nestling.aws.clients import unless_missing
 from nestling.local import control
 from nestling.local.environment import Application
+from nestling.serving.card import Card
 from tests.e2e.laptop import FAST, Laptop, eventually
 from tests.e2e.releasing import settled
 from tests.e2e.shapes import CLASSES, write_shapes
@@ -340,13 +342,17 @@ class TestTheSecondRelease:
         assert nestling("reject", 6)["live"] == 2
         assert list(differences(before.commands["predict"], nestling("predict", "new"))) == []
 
-    def test_an_old_model_takes_a_new_policy(self, before, nestling):
+    def test_an_old_model_takes_a_new_policy(self, before, nestling, tmp_path):
         run = nestling("policy", 1, "--set", "decision.costs.*.red=1000")
         assert run["status"] == "registered"
         assert nestling("approve", run["version"])["live"] == run["version"]
         answers = nestling("predict", "new")["predictions"]
+        # The new version is the same model, with its probabilities calibrated for the class shares.
+        nestling("export", run["version"], "-o", tmp_path / "export")
+        correction = Card.read(tmp_path / "export").calibration.prior_correction
         for was, now in zip(before.commands["predict"]["predictions"], answers, strict=True):
-            assert now["probabilities"] == pytest.approx(was["probabilities"], abs=1e-4)
+            (undone,) = correction.undo(np.array([list(now["probabilities"].values())]))
+            assert list(undone) == pytest.approx(list(was["probabilities"].values()), abs=1e-4)
         # At that cost no answer is sure enough to be red.
         assert "red" in [each["label"] for each in before.commands["predict"]["predictions"]]
         assert "red" not in [each["label"] for each in answers]

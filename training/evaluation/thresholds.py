@@ -68,13 +68,13 @@ def score_policy(
 ) -> PolicyReport:
     """The policy's cost and precision on the images, and its cost beside that of each baseline version.
 
-    `fair` marks the images on which each baseline may be compared.
+    `fair` marks the images on which each baseline may be compared, if not on all.
     """
     (sample, costs), answers = _sample_and_costs(decision, images), images.answers
+    every = np.ones(len(images.rows), bool)
+    masks = {version: (fair or {}).get(version, every) for version in baselines}
     found = (
-        _compare_costs(decision, images.take(rows), baselines[version].take(rows), version)
-        for version, rows in (fair or {}).items()
-        if version in baselines
+        _compare_costs(decision, images.take(rows), baselines[v].take(rows), v) for v, rows in masks.items()
     )
     comparisons = list(filter(None, found)) if decision.costs else []
     return PolicyReport(

@@ -77,6 +77,7 @@ class Daemon:
         )
         buckets.install(store)
         buckets.restore(store)
+        iam.install()
         lambdas.install(self._functions)
         tasks = StateMachineTasks(self.sagemaker, access)
         states.install(tasks, access, snapshots.changed)

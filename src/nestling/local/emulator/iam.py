@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Mapping
+from typing import cast
 
 from ministack import app
 from ministack.core import iam_actions, iam_evaluator
-from ministack.services import iam
+from ministack.services import apigateway_v1, iam
 
 from nestling.local.home import ACCOUNT, REGION
 from nestling.local.messages import Document, Request, Response, ServiceError
@@ -13,6 +14,22 @@ from nestling.local.messages import Document, Request, Response, ServiceError
 
 def _name(role: str) -> str:
     return role.rpartition("/")[2]
+
+
+def install() -> None:
+    """Have API Gateway name a caller who acts as a role. ministack knows only the keys that it gave out."""
+    known = apigateway_v1._iam_caller_identity
+
+    def identity(headers: Mapping[str, str], query_params: Document) -> Document | None:
+        # The gateway has checked the signature, whose secret follows from this token.
+        if role := headers.get("x-amz-security-token"):
+            return {
+                "accountId": ACCOUNT,
+                "userArn": f"arn:aws:sts::{ACCOUNT}:assumed-role/{_name(role)}/laptop",
+            }
+        return cast(Document | None, known(headers, query_params))
+
+    apigateway_v1._iam_caller_identity = identity
 
 
 def role_exists(role: str) -> bool:
