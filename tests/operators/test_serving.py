@@ -103,3 +103,12 @@ def test_a_rejected_version_is_taken_down_if_the_live_one_cannot_be_put_back(ope
         operator.sweep()
     assert operator.services.endpoints.state(PROJECT) is None
     assert operator.told("Version 1 could not be put back") == 1
+
+
+def test_a_release_outlives_requests_that_are_sent_twice(operator, monkeypatch):
+    operator.run(photos=6)
+    monkeypatch.setattr(operator.world.faults, "fires", lambda name: name == "repeat a write")
+    assert (operator.decide(2).status, operator.ask()[0]) == ("live", 2)
+    operator.do(lambda: endpoint.stop(operator.services, PROJECT))
+    operator.do(lambda: endpoint.remove_endpoint(operator.services, PROJECT))
+    assert operator.services.endpoints.state(PROJECT) is None

@@ -1,7 +1,8 @@
 """A project's endpoint, with the configs and models behind it."""
 
 import json
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -30,6 +31,8 @@ class EndpointState:
     instances: int
     reason: str
     serverless: bool = False
+    pending: str | None = None
+    """The config that an update is moving it to."""
 
     @property
     def serving(self) -> bool:
@@ -67,6 +70,7 @@ class Endpoints:
                 instances=sum(v.get("CurrentInstanceCount", 0) for v in found.get("ProductionVariants", [])),
                 reason=found.get("FailureReason", ""),
                 serverless=any("CurrentServerlessConfig" in v for v in found.get("ProductionVariants", [])),
+                pending=found.get("PendingDeploymentSummary", {}).get("EndpointConfigName"),
             )
         return None
 
@@ -142,13 +146,24 @@ class Endpoints:
             )
 
     def update(self, project: str, config: str, options: dict[str, Any]) -> None:
-        self._clients["sagemaker"].update_endpoint(
-            EndpointName=self.name(project), EndpointConfigName=config, **options
-        )
+        with self._unless_begun(project, lambda state: state.pending == config):
+            self._clients["sagemaker"].update_endpoint(
+                EndpointName=self.name(project), EndpointConfigName=config, **options
+            )
 
     def delete(self, project: str) -> None:
-        with unless_missing():
+        with self._unless_begun(project, lambda state: state.status == "Deleting"), unless_missing():
             self._clients["sagemaker"].delete_endpoint(EndpointName=self.name(project))
+
+    @contextmanager
+    def _unless_begun(self, project: str, has_begun: Callable[[EndpointState], bool]) -> Iterator[None]:
+        """botocore repeats a request whose answer was lost, and the endpoint is then busy with the first."""
+        try:
+            yield
+        except ClientError as error:
+            state = self.state(project) if error_code(error) == "ValidationException" else None
+            if not (state and has_begun(state)):
+                raise
 
     def predict(self, project: str, image: bytes, id: str | None = None) -> dict[str, Any]:
         """The endpoint's JSON answer for one image."""

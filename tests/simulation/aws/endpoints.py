@@ -15,6 +15,7 @@ class Endpoint:
     config: str
     server: programs.Server | None = None
     reason: str = ""
+    pending: str = ""
 
 
 class Endpoints:
@@ -69,7 +70,7 @@ class Endpoints:
         ):
             if alarm["AlarmName"] not in self._world.surroundings.alarms:
                 raise invalid(f"The alarm {alarm['AlarmName']} of AutoRollbackConfiguration does not exist.")
-        endpoint.status, endpoint.reason = "Updating", ""
+        endpoint.status, endpoint.reason, endpoint.pending = "Updating", "", EndpointConfigName
         self._later(lambda: self._move(EndpointName, EndpointConfigName, container))
 
     def delete_endpoint(self, EndpointName):
@@ -79,12 +80,14 @@ class Endpoints:
     def describe_endpoint(self, EndpointName):
         endpoint = _find(self.all, "endpoint", EndpointName)
         variants = [{"VariantName": "AllTraffic", "CurrentInstanceCount": 1}] if endpoint.server else []
+        pending = {"PendingDeploymentSummary": {"EndpointConfigName": endpoint.pending}}
         return {
             "EndpointArn": arn("endpoint", EndpointName),
             "EndpointStatus": endpoint.status,
             "EndpointConfigName": endpoint.config,
             "ProductionVariants": variants,
             **({"FailureReason": endpoint.reason} if endpoint.reason else {}),
+            **(pending if endpoint.status == "Updating" else {}),
         }
 
     def invoke_endpoint(self, EndpointName, Body, ContentType, Accept, InferenceId=None):
