@@ -21,7 +21,7 @@ from nestling.core.models.policy import HeldOutSet
 from nestling.core.models.selection import BackboneSelection
 from nestling.core.runs.run import Plan, RememberedRun, Run
 from nestling.core.runs.tracking import MlflowRunRef, TrackJobSpec
-from nestling.core.storage import formats, released
+from nestling.core.storage import formats
 from nestling.core.tasks.multi_label.metrics import TagEvaluation, TagPrediction
 from nestling.core.tasks.project import ProjectTask
 from nestling.core.tasks.single_label.metrics import MulticlassEvaluation, MulticlassPrediction
@@ -100,15 +100,10 @@ def files(pattern):
 
 
 def plain(value):
-    """As JSON holds it, with every setting under its old names too."""
+    """As JSON holds it."""
     if is_dataclass(value):
         return json.loads(json.dumps(asdict(value), default=lambda model: model.model_dump()))
-    fields = value.model_dump(mode="json", by_alias=True)
-    if isinstance(value, Plan):
-        fields |= {name: released.with_old_names(fields[name]) for name in ("settings", "overrides")}
-    for release in fields.get("releases", []):
-        release["settings"] = released.with_old_names({"release": release["settings"]})["release"]
-    return fields
+    return value.model_dump(mode="json", by_alias=True)
 
 
 def migrated(kind, fields):

@@ -28,7 +28,7 @@ _USES = {
 }
 
 
-class Limits(BaseModel):
+class AccountLimits(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     format: Literal[1] = 1
@@ -49,11 +49,11 @@ class Account:
         self._file, self._access = file, access
 
     @property
-    def limits(self) -> Limits:
+    def limits(self) -> AccountLimits:
         try:
-            return Limits.model_validate(tomllib.loads(self._file.read_text()))
+            return AccountLimits.model_validate(tomllib.loads(self._file.read_text()))
         except FileNotFoundError:
-            return Limits()
+            return AccountLimits()
         except ValueError as error:
             raise invalid(f"{self._file} cannot be read. Mend it or delete it. {error}") from error
 

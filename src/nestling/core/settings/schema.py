@@ -208,7 +208,7 @@ class SplitSettings(Section):
 class ModelSettings(Section):
     backbone: BackboneName = Field(DEFAULT_CONFIG.backbone, description="The pretrained network.")
     prefer: Preference = Field(
-        "balanced", description="With speed a run tries a cheaper pass, and with accuracy costlier ones."
+        "balanced", description="With speed a run tries a cheaper backbone, and with accuracy costlier ones."
     )
     weights: str = Field(
         "", description="An S3 prefix or, from the CLI, a folder with model.safetensors. Empty: Hugging Face."

@@ -81,16 +81,6 @@ def with_new_names(layer: Mapping[str, Any]) -> dict[str, Any]:
     return renamed
 
 
-def with_old_names(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Each setting under its old names too, for the programs that read it there."""
-    both = copy.deepcopy(dict(settings))
-    for old, new in RENAMED_SETTINGS.items():
-        table, name = _place(both, new)
-        if name in table:
-            _set_default(both, old, table[name])
-    return both
-
-
 def _place(layer: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
     """The table that would hold a dotted key, or an empty one, and the key's last part."""
     *path, name = key.split(".")
