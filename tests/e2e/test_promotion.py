@@ -27,7 +27,8 @@ def test_it_answers_identically_there_and_is_explained_watched_and_shown(
 
     photos = write_shapes(tmp_path / "new", range(500, 520))
     here, there = laptop("predict", photos, "-p", "shapes"), other("predict", photos, "-p", "prod")
-    assert here["predictions"] == there["predictions"]
+    for ours, theirs in zip(here["predictions"], there["predictions"], strict=True):
+        assert ours | {"id": None} == theirs | {"id": None}  # Each request has an id of its own.
 
     (explained,) = other("explain", photos / "circle" / "500.png", "-p", "prod", "-o", tmp_path / "why")[
         "explanations"
