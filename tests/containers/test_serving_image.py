@@ -17,7 +17,7 @@ from nestling.pipeline.jobs.verify import VerifyJob
 from nestling.pipeline.jobs.wheels import trained_container
 from tests.e2e.shapes import CLASSES, draw, write_shapes
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.long, pytest.mark.ci, pytest.mark.timeout(1800)]
 
 
 def encoded(name):

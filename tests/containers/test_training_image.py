@@ -16,7 +16,7 @@ from nestling.serving.images import resize
 from tests.e2e.laptop import FAST, eventually
 from tests.e2e.shapes import CLASSES, draw
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.long, pytest.mark.ci, pytest.mark.timeout(1800)]
 
 TEXTS = {
     "spaced": "two words",

@@ -9,7 +9,7 @@ from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.core.tasks.task import TASKS
 from tests.e2e.shapes import write_shapes
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.ci]
 
 
 @pytest.mark.parametrize(("prefer", "backbone"), [("balanced", "resnet18"), ("speed", "dinov2-small")])

@@ -8,7 +8,7 @@ from tests.e2e.laptop import FAST, Laptop
 from tests.e2e.test_console import browser, serving_console  # noqa: F401
 from tests.upgrade.planted import convolutional_network, plant, write_colours
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.ci]
 
 
 @pytest.fixture

@@ -53,6 +53,7 @@ def derived(bucket, run):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_no_file_of_the_home_keeps_an_erased_supplier_and_the_project_goes_on(own_laptop, tmp_path):
     laptop, photos = own_laptop, write_colours(tmp_path / "photos", range(16))
 

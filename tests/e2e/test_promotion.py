@@ -6,7 +6,7 @@ import nestling
 from tests.e2e.laptop import Laptop, eventually
 from tests.e2e.shapes import write_shapes
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.ci]
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import pytest
 from tests.e2e.laptop import Laptop
 from tests.e2e.test_installed import ROOT, UV, call, wheel  # noqa: F401
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(3000)]
+pytestmark = [pytest.mark.long, pytest.mark.ci, pytest.mark.timeout(3000)]
 
 
 @pytest.fixture(scope="module")
