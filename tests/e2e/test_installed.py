@@ -53,6 +53,7 @@ def test_the_wheel_carries_the_whole_application(wheel):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_works_installed_outside_the_checkout(source, wheel, shapes, tmp_path):
@@ -110,6 +111,7 @@ print(json.dumps([sorted(looked_up), outcome]))
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_sam_local_invoke_reaches_the_laptop_or_does_not_start(built, tmp_path):
     """Docker is not used: SAM resolves each documented command, and the built bundle runs with the result."""
     shutil.copy(ROOT / "samconfig.toml", tmp_path)
@@ -142,6 +144,7 @@ def test_sam_local_invoke_reaches_the_laptop_or_does_not_start(built, tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_sam_deploy_makes_a_stack_that_the_cli_drives(built, laptop, shapes):
     """With a company's parameters, which must reach every job and endpoint."""
     env, clients = os.environ | laptop.env, laptop.clients
