@@ -91,3 +91,10 @@ def test_several_choices_are_tags_and_only_an_annotated_task_can_have_none(expor
     )
     assert [example.tags for example in reading.examples] == [("cat", "dog"), ()]
     assert [skipped.reason for skipped in reading.skipped] == ["has no label"]
+
+
+def test_the_reasons_that_suggest_gave_are_not_taken_for_groups(export):
+    tasks = [task(f"{n}.jpg", annotation(choice("cat" if n % 3 else "dog"))) for n in range(80)]
+    for number, each in enumerate(tasks):
+        each["data"]["reason"] = f"The model is only {50 + number // 2}% sure."
+    assert len(export(*tasks).examples) == 80

@@ -68,7 +68,7 @@ _HARMLESS_WORDS = _NOT_GROUPS | {
     *("date", "time", "datetime", "timestamp", "taken", "created", "updated", "year", "month", "hour"),
     *("camera", "device", "scanner", "lens", "exposure", "iso", "flash", "site", "supplier", "age", "sex"),
     *("author", "photographer", "credit", "licence", "reviewer", "note", "notes", "comment", "comments"),
-    *("gender", "latitude", "longitude", "lat", "lon", "score", "confidence"),
+    *("gender", "latitude", "longitude", "lat", "lon", "score", "confidence", "reason"),
 }
 _HARMLESS_LAST = {"w", "h", "x", "y", "day", "source", "by", "mask"}
 _STAMP = re.compile(r"\d{1,4}([-/.:])(\d\d?|[A-Za-z]{3})\1\d{1,4}([T ].*)?|\d\d?:\d\d|[\da-f]{32,128}")
