@@ -48,7 +48,7 @@ class Explainer:
         folder = bucket.unpack(artifact, Path(self._scratch.name))
         self._classifier = Classifier.load(folder)
         self.classes: list[str] = self._classifier.card.classes
-        self.scale = self._classifier.heatmaps.scale if self._classifier.heatmaps else None
+        self.scale = self._classifier.heat_scale
         self._references: list[Reference] = []
         if (folder / REFERENCES_FILE).is_file():
             self._references = References.model_validate_json((folder / REFERENCES_FILE).read_bytes()).images

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .calibration import Calibration, PriorCorrection
+from .calibration import Calibration, DetectorCard, PriorCorrection
 from .images import Floats
 from .outputs import LOGITS
 from .policies import CostModel, Doubles, Mask, Policy
@@ -26,6 +26,9 @@ class AnswerRules(Protocol):
 
     @property
     def policy(self) -> Policy | None: ...
+
+    @property
+    def detector(self) -> DetectorCard | None: ...
 
 
 @dataclass(frozen=True)

@@ -38,3 +38,17 @@ class Calibration:
 
     def scaled(self, logits: Floats) -> Doubles:
         return logits.astype(np.float64) / self.temperature
+
+
+@dataclass(frozen=True)
+class DetectorCard:
+    """`detector` in model.json: how to read the graph's `anomaly_score`."""
+
+    normal: str | None
+    """The class that the memory holds. With None it holds every class, and only marks images unknown."""
+    threshold: float
+    """An image with a higher score is flagged."""
+    rate: float
+    """The share of new good images that are expected to be flagged, at most."""
+    families: int
+    """How many good families the threshold was set on."""

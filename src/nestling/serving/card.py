@@ -8,14 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from .answers import Answers
-from .calibration import Calibration, PriorCorrection
+from .calibration import Calibration, DetectorCard, PriorCorrection
 from .images import Preprocessing
 from .policies import STORED_FIELDS, Policy
 from .tasks import answer_types, default_task
 
 CARD_FILE = "model.json"
 # A card has the lowest format that holds it, since an older reader would pass over what a later one adds.
-_FORMATS = "1, or 2 with a policy, or 3 with a prior_correction; any other needs a newer nestling"
+_FORMATS = (
+    "1, or 2 with a policy, or 3 with a prior_correction, a detector or a rectangle; "
+    "any other needs a newer nestling"
+)
 MAX_SIZE = 2048
 
 
@@ -34,6 +37,7 @@ class Card:
     lineage: dict[str, Any] = field(default_factory=dict)
     task: str = field(default_factory=default_task)
     policy: Policy | None = None
+    detector: DetectorCard | None = None
 
     @property
     def answers(self) -> type[Answers]:
@@ -68,6 +72,7 @@ class Card:
             lineage=document.get("lineage", {}),
             task=document.get("task", default_task()),
             policy=None if policy is None else Policy.from_document(classes, policy),
+            detector=DetectorCard(**document["detector"]) if "detector" in document else None,
         )
 
     def write(self, folder: Path) -> None:
@@ -82,15 +87,17 @@ class Card:
             del document["calibration"]["thresholds"]
         if not self.calibration.prior_correction:
             del document["calibration"]["prior_correction"]
-        if not self.preprocessing.pixel_range:
-            del document["preprocessing"]["pixel_range"]
+        document["preprocessing"] = {key: value for key, value in document["preprocessing"].items() if value}
+        if not self.detector:
+            del document["detector"]
         document = {"format": _format_of(document), **document}
         text = json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)
         (folder / CARD_FILE).write_text(text + "\n", encoding="utf-8")
 
 
 def _format_of(document: dict[str, Any]) -> int:
-    return 3 if "prior_correction" in document.get("calibration", {}) else 2 if "policy" in document else 1
+    keys = {*document, *document["preprocessing"], *document.get("calibration", {})}
+    return 3 if keys & {"prior_correction", "detector", "rectangle"} else 2 if "policy" in document else 1
 
 
 def _is_number(value: Any, above: float = -math.inf) -> bool:
@@ -104,6 +111,18 @@ def _is_triple(value: Any, above: float = -math.inf) -> bool:
 def _is_range(value: Any) -> bool:
     is_pair = isinstance(value, list) and len(value) == 2
     return value is None or (is_pair and _is_number(value[0]) and _is_number(value[1], above=value[0]))
+
+
+def _is_side(value: Any) -> bool:
+    return type(value) is int and 0 < value <= MAX_SIZE
+
+
+def _is_detector(value: Any) -> bool:
+    return (
+        _is_section(value, DetectorCard)
+        and isinstance(value.get("normal", 0), str | None)
+        and all(_is_number(value.get(key)) for key in ("threshold", "rate", "families"))
+    )
 
 
 def _is_classes(value: Any) -> bool:
@@ -144,11 +163,12 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "classes": (_is_classes, "a list of two or more different names"),
     "preprocessing": (
         lambda value: _is_section(value, Preprocessing),
-        "an object of size, mean and std, and perhaps pixel_range",
+        "an object of size, mean and std, and perhaps pixel_range and rectangle",
     ),
-    "preprocessing.size": (
-        lambda value: type(value) is int and 0 < value <= MAX_SIZE,
-        f"a whole number from 1 to {MAX_SIZE}",
+    "preprocessing.size": (_is_side, f"a whole number from 1 to {MAX_SIZE}"),
+    "preprocessing.rectangle": (
+        lambda value: isinstance(value, list) and len(value) == 2 and all(map(_is_side, value)),
+        f"a height and a width from 1 to {MAX_SIZE}",
     ),
     "preprocessing.mean": (_is_triple, "three numbers"),
     "preprocessing.std": (lambda value: _is_triple(value, above=0), "three numbers above 0"),
@@ -161,6 +181,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "calibration.unknown_threshold": (lambda value: value is None or _is_number(value), "a number or null"),
     "calibration.thresholds": (_is_thresholds, "a list of numbers above 0 and at most 1"),
     "calibration.prior_correction": (_is_correction, "an object of inverse_temperature and a list, bias"),
+    "detector": (_is_detector, "an object of normal, a class or null, and threshold, rate and families"),
     "backbone_key": (lambda value: value is None or isinstance(value, str), "text or null"),
     "lineage": (lambda value: isinstance(value, dict), "an object"),
     "policy": (

@@ -12,9 +12,9 @@ import numpy as np
 from . import threads
 from .answers import Answers
 from .engines import NEO, Engine, compiler_of, load_engine
-from .heatmaps import Heatmaps
+from .heatmaps import Heatmaps, anomaly_heat
 from .images import Floats, Pixels, normalise, pixels_of
-from .outputs import EMBEDDING
+from .outputs import ANOMALY_MAP, EMBEDDING
 from .postprocessing import Postprocessor
 from .sessions import cores
 
@@ -41,6 +41,10 @@ class Classifier:
         self.heatmaps = heatmaps
         self.card = calibrated.card
         self.compiler = compiler
+        detector = self.card.detector
+        self._detector = detector if detector and detector.normal and compiler != NEO else None
+        self.heat_scale = heatmaps.scale if heatmaps else 1.0 if self._detector else None
+        """The heat that is drawn in full colour, or None if the model gives no heatmap."""
         self._calibrated = calibrated
         self._engine = engine
         self._streams = threads.pool(cores())
@@ -70,13 +74,20 @@ class Classifier:
         return self.predict([pixels_of(photo, self.card.preprocessing)]).predictions()[0]
 
     def explain(self, pixels: Pixels, column: int | None = None) -> Explained:
-        """The answer, with the heatmap of that class, or else of the answer's."""
+        """The answer, with the heatmap of that class, or else of the answer's.
+
+        The good class has no evidence of its own, so for that, and for an anomaly, the detector's is given.
+        """
         with self._queued(1):
-            more = self.heatmaps.outputs if self.heatmaps else []
+            more = (self.heatmaps.outputs if self.heatmaps else []) + [ANOMALY_MAP] * bool(self._detector)
             outputs = self._streams.submit(self._run, pixels, *more).result()
         answers = self._calibrated.postprocess(outputs)
         column = int(answers.labels[0]) if column is None else column
-        heatmap = self.heatmaps.of(outputs, column) if self.heatmaps else None
+        normal, heatmap = self._detector and self._detector.normal, None
+        if self.heatmaps and column < len(self.card.classes) and self.card.classes[column] != normal:
+            heatmap = self.heatmaps.of(outputs, column, self.card.preprocessing.shape)
+        elif self._detector:
+            heatmap = anomaly_heat(outputs[ANOMALY_MAP][0], self._detector) * np.float32(self.heat_scale)
         return Explained(answers, column, heatmap, outputs.get(EMBEDDING))
 
     def _predict_one(self, pixels: Pixels) -> Answers:

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from .card import CARD_FILE, ModelError
 from .images import Floats
-from .outputs import EMBEDDING, LOGITS
+from .outputs import ANOMALY_SCORE, EMBEDDING, LOGITS
 from .sessions import cores, open_session, ort
 from .threads import lock
 
@@ -21,6 +21,8 @@ NEO = "SageMaker Neo"
 NEO_RUNTIME_FOLDER = "neo-runtime"
 # Without their dependencies, NumPy and Requests, which the serving image has.
 NEO_RUNTIME = ("dlr==1.10.0", "distro==1.9.0")
+# The outputs that every answer gets, if the graph has them. Neo's runtime knows them only by this order.
+USUAL_OUTPUTS = (LOGITS, EMBEDDING, ANOMALY_SCORE)
 
 
 class Engine(Protocol):
@@ -65,7 +67,7 @@ class OnnxEngine:
         outputs = [entry.name for entry in session.get_outputs()]
         if inputs != ["image"] or LOGITS not in outputs:
             raise ModelError(f"{graph.name} must take image and give logits, not {inputs} and {outputs}.")
-        self._outputs = [name for name in (LOGITS, EMBEDDING) if name in outputs]
+        self._outputs = [name for name in USUAL_OUTPUTS if name in outputs]
 
     def run(self, image: Floats, alone: bool, more: Sequence[str] = ()) -> dict[str, Floats]:
         session, names = self._session(cores() if alone else 1), list(dict.fromkeys([*self._outputs, *more]))
@@ -101,7 +103,7 @@ class NeoEngine:
     def run(self, image: Floats, alone: bool, more: Sequence[str] = ()) -> dict[str, Floats]:
         # A DLR model keeps its input and outputs in itself. Outputs come in the graph's order.
         with self._running:
-            return dict(zip((LOGITS, EMBEDDING), self._model.run({"image": image}), strict=False))
+            return dict(zip(USUAL_OUTPUTS, self._model.run({"image": image}), strict=False))
 
 
 def add_neo_runtime(model: Path) -> None:

@@ -1,4 +1,4 @@
-"""Where in an image a model's heads found a class, from the patches that its graph computes anyway."""
+"""Where in an image a model found a class or an anomaly, from the patches that its graph computes anyway."""
 
 import math
 from collections.abc import Mapping
@@ -7,12 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from .calibration import DetectorCard
 from .card import ModelError
 from .images import Floats
 from .outputs import PATCHES, VARIANCE_FLOOR
 
 HEATMAP_FILE = "heatmap.npz"
 _FORMAT = 1
+# Where good images are all but identical, the threshold is too near the typical score to give a scale.
+_LEAST_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,16 @@ class Heatmaps:
     def outputs(self) -> list[str]:
         return sorted({PATCHES, *self.means, *self.deviations})
 
-    def of(self, outputs: Mapping[str, Floats], column: int) -> Floats:
-        """Rows of heat over the whole image, from a batch of one. Above 0 speaks for the class."""
-        side = math.isqrt(outputs[PATCHES].shape[1])
-        heat = np.full((side, side), self.offsets[column], np.float32)
+    def of(self, outputs: Mapping[str, Floats], column: int, shape: tuple[int, int]) -> Floats:
+        """Rows of heat over an input of this shape, from a batch of one. Above 0 speaks for the class."""
+        grid = patch_grid(outputs[PATCHES].shape[1], shape)
+        heat = np.full(grid, self.offsets[column], np.float32)
         for name, kernel in self.means.items():
-            heat += _on_grid(outputs[name][0] @ kernel[:, column], side)
+            heat += _on_grid(outputs[name][0] @ kernel[:, column], grid)
         for name, kernel in self.deviations.items():
             # A deviation is the mean of these shares, so each place has its exact part in it.
             squares = np.square(outputs[name][0] - outputs[name][0].mean(axis=0)) + VARIANCE_FLOOR
-            heat += _on_grid(squares / np.sqrt(squares.mean(axis=0)) @ kernel[:, column], side)
+            heat += _on_grid(squares / np.sqrt(squares.mean(axis=0)) @ kernel[:, column], grid)
         return heat
 
     def write(self, folder: Path) -> None:
@@ -61,7 +64,18 @@ class Heatmaps:
             return cls(means, deviations, file["offsets"], float(file["scale"]))
 
 
-def _on_grid(places: Floats, side: int) -> Floats:
+def anomaly_heat(anomaly_map: Floats, detector: DetectorCard) -> Floats:
+    """0 at the score of a typical good image, and one half at the threshold, in every image alike."""
+    return (anomaly_map - 1) / np.float32(2 * max(detector.threshold - 1, _LEAST_MARGIN))
+
+
+def patch_grid(patches: int, shape: tuple[int, int]) -> tuple[int, int]:
+    """The rows and columns of so many square patches, on an input of this height and width."""
+    rows = round(math.sqrt(patches * shape[0] / shape[1]))
+    return rows, patches // rows
+
+
+def _on_grid(places: Floats, grid: tuple[int, int]) -> Floats:
     """A convolutional network's earlier blocks have finer grids."""
-    step = math.isqrt(len(places)) // side
-    return np.asarray(places.reshape(side, step, side, step).mean(axis=(1, 3)))
+    step = math.isqrt(len(places) // math.prod(grid))
+    return np.asarray(places.reshape(grid[0], step, grid[1], step).mean(axis=(1, 3)))

@@ -62,13 +62,20 @@ class ImageError(ValueError):
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The side of the square input, and each channel's statistics on a scale of 0 to 1."""
+    """The input's longer side, and each channel's statistics on a scale of 0 to 1."""
 
     size: int = 224
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     pixel_range: Range | None = None
     """What becomes black and white in images of more than eight bits. Without it, all of 16 bits does."""
+    rectangle: tuple[int, int] | None = None
+    """The height and width of an input that is not square."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The input's height and width."""
+        return self.rectangle or (self.size, self.size)
 
 
 @dataclass(frozen=True)
@@ -212,8 +219,8 @@ def pixels_of(data: bytes, preprocessing: Preprocessing) -> Pixels:
 
 
 def resize(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
-    """The whole image as a square, height x width x 3. A crop could lose a defect at the edge."""
-    return np.asarray(image.resize((preprocessing.size, preprocessing.size), Image.Resampling.BICUBIC))
+    """The whole image in the input's shape, height x width x 3. A crop could lose a defect at the edge."""
+    return np.asarray(image.resize(preprocessing.shape[::-1], Image.Resampling.BICUBIC))
 
 
 def normalise(pixels: Pixels, preprocessing: Preprocessing) -> Floats:

@@ -91,8 +91,7 @@ def model_fn(model_dir: str | Path) -> Served:
 def _load(folder: Path, version: str | None) -> Served:
     """Also runs the model, so that one that cannot answer never passes /ping."""
     classifier = Classifier.load(folder)
-    size = classifier.card.preprocessing.size
-    grey = np.full((size, size, 3), 128, np.uint8)
+    grey = np.full((*classifier.card.preprocessing.shape, 3), 128, np.uint8)
     # A lone image and a batch take different sessions.
     classifier.predict([grey])
     classifier.predict([grey, grey])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .answers import Answers
 from .card import Card, ModelError
 from .images import Floats
-from .outputs import EMBEDDING, LOGITS
+from .outputs import ANOMALY_SCORE, EMBEDDING, LOGITS
 
 BANK_FILE = "reference.npy"
 
@@ -65,6 +65,11 @@ class Postprocessor:
             if EMBEDDING not in outputs:
                 raise ModelError("model.json sets unknown_threshold, but the graph gives no embedding.")
             unknown = self.bank.distances(outputs[EMBEDDING]) > threshold
+        if detector := self.card.detector:
+            if ANOMALY_SCORE not in outputs:
+                raise ModelError(f"model.json has a detector, but the graph gives no {ANOMALY_SCORE}.")
+            if detector.normal is None:
+                unknown |= outputs[ANOMALY_SCORE][:, 0] > detector.threshold
         return self.card.answers.from_outputs(outputs, self.card, unknown)
 
     def _check(self, logits: Floats) -> None:
