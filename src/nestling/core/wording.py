@@ -1,6 +1,20 @@
 """How names and figures are written where people read them."""
 
+import re
 from collections.abc import Sequence
+
+
+def counted(number: int, one: str = "", many: str = "") -> str:
+    """A number with its noun, as in "1 class" and "1,200 classes". `many` is for an irregular plural."""
+    many = many or re.sub(r"(?<=[^aeiou])y$", "ie", one) + ("es" if one.endswith(("s", "x", "ch")) else "s")
+    return f"{number:,} {one if number == 1 else many}" if one else f"{number:,}"
+
+
+def mistake_name(truth: str, answer: str) -> str:
+    """The mistake that `decision.costs.TRUTH.ANSWER` prices, where `*` is any class."""
+    if truth == "*":
+        return "any other mistake" if answer == "*" else f"wrongly answering {answer!r}"
+    return f"missing {truth!r}" if answer == "*" else f"answering {answer!r} when it is {truth!r}"
 
 
 def join_few(items: Sequence[str], most: int = 10) -> str:

@@ -11,7 +11,7 @@ from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictU
 from markupsafe import Markup, escape
 
 from nestling.core.tasks.task import measure_of
-from nestling.core.wording import figure_name, figure_title, format_cost
+from nestling.core.wording import counted, figure_name, figure_title, format_cost, mistake_name
 
 STATIC = Path(__file__).parent / "static"
 STYLES = ("base.css", "parts.css", "evidence.css")
@@ -32,10 +32,10 @@ def environment(*more: BaseLoader) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (percent, points, count, duration, moment, file_name, person, prose, setting, tone)
+    filters = (percent, points, duration, moment, file_name, person, prose, setting, tone)
     task_filters = (figure_name, figure_title, measure, task_template)
     made.filters |= {each.__name__: each for each in (*filters, *task_filters)}
-    made.filters["amount"] = format_cost
+    made.filters |= {"amount": format_cost, "count": counted, "mistake_name": mistake_name}
     made.globals["parts_of"] = lambda task: made.get_template(task_template(task, "parts.html")).module
     return made
 
@@ -57,11 +57,6 @@ def measure(listed: Iterable[Mapping[str, Any]]) -> str:
 def points(difference: float) -> str:
     rounded = round(difference * 100, 1)
     return f"{rounded:+.1f}".replace("-", "\N{MINUS SIGN}") if rounded else "0.0"
-
-
-def count(number: int, one: str = "", many: str = "") -> str:
-    noun = one if number == 1 or not one else many or f"{one}s"
-    return f"{number:,} {noun}".strip()
 
 
 def duration(seconds: float) -> str:
