@@ -21,6 +21,7 @@ from nestling.core.gate.regression import (
     LabelChanges,
     count_label_changes,
 )
+from nestling.core.gate.trade import Footprint
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import RunKeys
 from nestling.core.tasks.documents import BaseComparison, BasePrediction
@@ -28,6 +29,7 @@ from nestling.serving.answers import Answers
 from nestling.serving.card import ModelError
 from nestling.serving.policies import Mask
 from training.context import JobContext, say
+from training.evaluation.footprint import measure_footprint
 from training.evaluation.predictor import CachedPredictor
 from training.evaluation.scoring import EVALUATORS, AnsweredImages
 
@@ -63,6 +65,7 @@ class BaselineComparison:
         """Those of each version that was compared, for all the test images."""
         self.fair: dict[int, Mask] = {}
         """For each version, the test images on which it may be compared."""
+        self._live_model: CachedPredictor | None = None
         baselines = filter(None, [self._live, *self._former])
         self._models: dict[str, Future[tuple[CachedPredictor, int]]] = {
             r.run: pool.submit(_load, job, r.run) for r in baselines
@@ -87,6 +90,11 @@ class BaselineComparison:
             "leaked_to_live": None if fair is None else int((~fair).sum()) or None,
         }
 
+    def heavier_live(self) -> Footprint | None:
+        """The live version's footprint, if it has been compared and is not a student."""
+        model = self._live_model
+        return measure_footprint(model.folder) if model and not model.is_student else None
+
     def _compare(
         self, baseline: Baseline, images: AnsweredImages, predictions: Sequence[BasePrediction]
     ) -> BaseComparison | None:
@@ -100,6 +108,8 @@ class BaselineComparison:
         self.fair[baseline.version] = fair
         if not fair.any():
             return None
+        if baseline is self._live:
+            self._live_model = model
         say(f"Scoring version {baseline.version} on the same images")
         theirs = model.answer_test(images.rows, is_candidate=False)
         self.answers[baseline.version] = theirs = replace(theirs, classes=self._renamed(theirs.classes))

@@ -20,9 +20,11 @@ from nestling.serving.engines import ORIGINAL_FILE
 from training.context import JobContext, say
 from training.evaluation.baselines import BaselineComparison
 from training.evaluation.evidence import gather_evidence
+from training.evaluation.footprint import measure_footprint
 from training.evaluation.predictor import CachedPredictor, fetch_images
 from training.evaluation.promotion import unseen_test_images
 from training.evaluation.scoring import AnsweredImages
+from training.evaluation.teacher import score_teacher
 from training.evaluation.thresholds import dropped_settings, score_policy, store_held_out
 from training.export.graph import static_copy
 from training.tasks import TASKS
@@ -54,6 +56,7 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
         candidate.adopt(fitted.policy, fitted.answers.prior_correction)
         uploads.append(pool.submit(_write_policy_model, job, candidate.folder))
 
+    footprint = pool.submit(measure_footprint, candidate.folder)
     answers, size = candidate.answer_test(rows, is_candidate=True), candidate.card.preprocessing.size
     images = AnsweredImages(summary.task, rows, classes, answers)
     predictions = images.predictions()
@@ -68,6 +71,9 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
         evaluation.evidence = gather_evidence(job, images, None, size, job.plan.test_run)
     else:
         evaluation.evidence = gather_evidence(job, images, fitter, size)
+    evaluation.footprint = footprint.result()
+    evaluation.teacher = score_teacher(job, candidate, images)
+    evaluation.heavier_live = baselines.heavier_live() if candidate.is_student else None
     live = evaluation.comparison.version if evaluation.comparison else None
     if live:
         evaluation.dropped_policy = dropped_settings(answers, baselines.answers[live]) or None
@@ -85,7 +91,7 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
         if evaluation.on_target_images:  # The cache may hold those at another size than this model's.
             answered = candidate.answer_test(own_rows, is_candidate=True)
             own = AnsweredImages(summary.task, own_rows, summary.classes, answered)
-        job.bucket.put(job.keys.known, _known_images(job, own))
+        job.bucket.put(job.keys.known, _known_images(job, candidate, own))
     for upload in uploads:
         upload.result()
     job.bucket.write(job.keys.evaluation, evaluation)
@@ -115,7 +121,7 @@ def _add_probabilities(predictions: Sequence[BasePrediction], answers: Answers) 
         prediction.probabilities = likeliest | (prediction.probabilities or {})
 
 
-def _known_images(job: JobContext, images: AnsweredImages) -> bytes:
+def _known_images(job: JobContext, candidate: CachedPredictor, images: AnsweredImages) -> bytes:
     """An archive of a stratified sample of the test images, with the candidate's answers."""
     task, rows, answers = TASKS[images.task], images.rows, images.answers
     taken: Counter[int] = Counter()
@@ -124,15 +130,16 @@ def _known_images(job: JobContext, images: AnsweredImages) -> bytes:
         turns.append((taken[stratum], index))
         taken[stratum] += 1
     sample = [index for _, index in sorted(turns)[:KNOWN_IMAGES]]
+    rows = [rows[index] for index in sample]
+    # The archive holds the cache's copies, which a model of another size does not answer as the originals.
+    answers = candidate.answer_cached(rows) if candidate.is_resized else answers.take(np.array(sample))
     known = [
         KnownImage(
-            name=rows[index].sha256,
-            probabilities=answers.probabilities[index].tolist(),
-            answer=list(compress(answers.classes, answers.chosen[index])),
+            name=row.sha256, probabilities=own.tolist(), answer=list(compress(answers.classes, chosen))
         )
-        for index in sample
+        for row, own, chosen in zip(rows, answers.probabilities, answers.chosen, strict=True)
     ]
-    pixels = fetch_images(job.bucket, [rows[index] for index in sample])
+    pixels = fetch_images(job.bucket, rows)
     files = {image.name: data for image, data in zip(known, pixels, strict=True)}
     document = KnownAnswers(task=images.task, classes=answers.classes, images=known)
     return as_tar(files | {"answers.json": document.model_dump_json().encode()})

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -47,17 +48,29 @@ _CHUNK = 256
 class UnpackedModel:
     """A run's model, in the job's scratch folder. Without `run`, it is the job's own."""
 
-    def __init__(self, job: JobContext, run: str | None = None, *, as_trained: bool = False) -> None:
-        """`as_trained` takes the model as it was before any policy was fitted to it."""
+    def __init__(
+        self, job: JobContext, run: str | None = None, *, as_trained: bool = False, folder: Path | None = None
+    ) -> None:
+        """`as_trained` takes the model as it was before any policy. `folder` holds another model instead."""
         record = job.bucket.read(RunKeys(run).record if run else job.keys.record, Run)
         artifact = record.as_trained if as_trained else record.model
         assert artifact
-        self._job, self.folder = job, job.bucket.unpack(artifact, job.scratch / record.id)
+        self._job, self.artifact = job, artifact
+        self.folder = folder or job.bucket.unpack(artifact, job.scratch / record.id)
         self.calibrated = Postprocessor.load(self.folder)
 
     @property
     def card(self) -> Card:
         return self.calibrated.card
+
+    @property
+    def is_student(self) -> bool:
+        return "student" in self.card.lineage
+
+    @property
+    def is_resized(self) -> bool:
+        """Whether it takes images at another size than the job's cache holds them at."""
+        return self.card.preprocessing.size != self._job.plan.backbone_config.size
 
 
 class GraphOutputs(NamedTuple):
@@ -148,6 +161,14 @@ def fetch_images(bucket: Bucket, rows: Sequence[DatasetRow]) -> Iterator[bytes]:
             yield from pool.map(bucket.get_span, [row.pixels for row in rows[start : start + 128]])
 
 
+def original_or_cached(job: JobContext, row: DatasetRow) -> bytes:
+    """A dataset's image as it was given or, if it has been replaced or deleted since, the cache's copy."""
+    with suppress(ClientError):
+        if hashlib.sha256(data := fetch_original(job.clients, row.uri)).hexdigest() == row.sha256:
+            return data
+    return job.bucket.get_span(row.pixels)
+
+
 class CachedPredictor(UnpackedModel):
     """Predicts for cached images. If the model has the run's frozen backbone, only its head need run."""
 
@@ -167,9 +188,7 @@ class CachedPredictor(UnpackedModel):
         """For the run's test split. A candidate's head is checked against its whole graph on a few images."""
         plan, preprocessing = self._job.plan, self.card.preprocessing
         # A user's script trains on the cached pixels, whatever size it then gives them.
-        resized = preprocessing.size != plan.backbone_config.size and not (
-            is_candidate and plan.settings.training.entry_point
-        )
+        resized = self.is_resized and not (is_candidate and plan.settings.training.entry_point)
         if plan.test_run or resized or preprocessing.pixel_range != self._job.pixel_range:
             return self._from_originals(rows)
         if self.card.backbone_key != plan.backbone_key:
@@ -230,12 +249,7 @@ class CachedPredictor(UnpackedModel):
         """The cache has images at this run's size and range, and this model would see them otherwise."""
 
         def read(row: DatasetRow) -> Pixels:
-            data = b""
-            with suppress(ClientError):
-                data = fetch_original(self._job.clients, row.uri)
-            if hashlib.sha256(data).hexdigest() != row.sha256:  # It has been replaced or deleted since.
-                data = self._job.bucket.get_span(row.pixels)
-            return pixels_of(data, self.card.preprocessing)
+            return pixels_of(original_or_cached(self._job, row), self.card.preprocessing)
 
         with ThreadPoolExecutor(2 * cores()) as pool:
             chunks = (pool.map(read, rows[at : at + _CHUNK]) for at in range(0, len(rows), _CHUNK))

@@ -33,6 +33,10 @@ def evaluation_metrics(evaluation: BaseEvaluation, milliseconds: int) -> Journal
     if report := evaluation.policy:
         test |= {"cost": report.test.cost, "review_rate": report.test.review}
     metrics = {f"test:{key}": value for key, value in test.items()}
+    if footprint := evaluation.footprint:
+        metrics |= {f"model:{key}": value for key, value in footprint}
+    if teacher := evaluation.teacher:
+        metrics[f"teacher:{name}"] = teacher.teacher
     if (comparison := evaluation.comparison) and comparison.headlines:
         metrics |= {
             f"live:{name}": comparison.headlines[1],

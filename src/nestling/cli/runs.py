@@ -26,6 +26,7 @@ from nestling.client.progress import bullets, status, step_line
 from nestling.client.runs import RunDetails
 from nestling.core.dataset.rows import Suspect
 from nestling.core.dataset.splits import SplitName
+from nestling.core.gate.trade import describe_footprint
 from nestling.core.models.selection import BackboneSelection, HeadTrial, ModelSelection
 from nestling.core.tasks.task import measure_of
 from nestling.core.tasks.text import TASK_TEXTS, TaskText, percent
@@ -157,6 +158,8 @@ def outcome(run: Run, cli: Invocation) -> list[RenderableType]:
     elif run.trained_by:
         lines.append(f"It judged the model of run {run.trained_by} again, as nothing that shapes it changed.")
     lines += bullets([*run.reasons, *([run.recipe.summary] if run.recipe else []), *run.notes])
+    if run.megabytes is not None and run.milliseconds is not None and run.teacher_accuracy is None:
+        lines += bullets([f"It takes {describe_footprint(run.megabytes, run.milliseconds)} on one core."])
     lines += bullets([run.changes.summary] if run.changes else [])
     if run.status == "running":
         lines += bullets(filter(None, [run.estimate.summary if run.estimate else "", run.forecast]))

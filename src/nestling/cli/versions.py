@@ -22,10 +22,16 @@ def versions(cli: Invocation, project: Project) -> None:
     found = opened.versions()
     warning = opened.endpoint().warning if found and not cli.as_json else None
     rows = (
-        (v.version, status(v.approval), status("live") if v.live else "", percent(v.accuracy), v.run)
+        (
+            *(v.version, status(v.approval), status("live") if v.live else "", percent(v.accuracy)),
+            *("" if figure is None else f"{figure:g}" for figure in (v.megabytes, v.milliseconds)),
+            v.run,
+        )
         for v in found
     )
-    listing = table(["version", "approval", "live", measure_of(v.task for v in found), "run"], rows)
+    listing = table(
+        ["version", "approval", "live", measure_of(v.task for v in found), "MB", "ms", "run"], rows
+    )
     held = (f"Version {v.version}: {why}" for v in found if v.approval == "pending" for why in v.held)
     shown = listing if found else f"Project {project} has no versions yet."
     cli.result(found, shown, *bullets(held), *filter(None, [warning]))

@@ -101,7 +101,7 @@ def check_costs(report: PolicyReport) -> Iterator[GateCheck]:
             f"is more than the {format_cost(held.constant_cost)} of {constant_answer(held.constant)}.",
         )
     if report.live:
-        yield _compare_costs(report.live)
+        yield check_cost_against_live(report.live)
 
 
 def check_precision(report: PolicyReport) -> Iterator[GateCheck]:
@@ -127,7 +127,7 @@ def beats_constant(scores: PolicyScores) -> bool:
     return round(scores.cost - scores.constant_cost, 9) <= 0
 
 
-def _compare_costs(live: CostComparison) -> GateCheck:
+def check_cost_against_live(live: CostComparison) -> GateCheck:
     figures = (
         f"live version {live.version}: {format_cost(live.candidate)} an image against "
         f"{format_cost(live.other)} on the same {live.images:,} test images "

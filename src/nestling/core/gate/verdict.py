@@ -15,6 +15,7 @@ from nestling.core.gate.regression import cost_regression, dropped_policy, score
 from nestling.core.gate.rules import (
     GateCheck,
     beats_constant,
+    check_cost_against_live,
     check_costs,
     check_dataset,
     check_floor,
@@ -24,6 +25,7 @@ from nestling.core.gate.rules import (
     meets,
 )
 from nestling.core.gate.statistics import Z_95, Estimate, rounded_up
+from nestling.core.gate.trade import describe_teacher, trade_holds
 from nestling.core.models.policy import PolicyReport
 from nestling.core.settings.schema import GateSettings
 from nestling.core.tasks.documents import BaseEvaluation
@@ -82,11 +84,12 @@ def judge(evaluation: BaseEvaluation, settings: GateSettings) -> Verdict:
         others += check_precision(evaluation.policy)
     if live := evaluation.comparison:
         others += check_dataset(evaluation.dataset_size, live, settings)
-        others += [] if priced else [task.check_against_live(live)]
-        # Costs favour some classes over others on purpose, whichever of the two versions has them.
-        if not (priced or "decision.costs" in (evaluation.dropped_policy or ())):
-            others += check_class_changes(live.class_changes, live.class_measure, live.version, settings)
+        others += _check_scores_against_live(evaluation, settings)
+    traded = _traded_losses(evaluation, settings)
+    others = [check for check in others if check.words not in traded]
     remarks: list[str] = []
+    if evaluation.teacher and evaluation.footprint:
+        remarks.append(describe_teacher(evaluation.teacher, evaluation.measure, evaluation.footprint))
     if live and (leaked := evaluation.leaked_to_live):
         remarks.append(
             f"Live version {live.version} was trained on other splits, so it is compared only on the test "
@@ -112,6 +115,23 @@ def judge(evaluation: BaseEvaluation, settings: GateSettings) -> Verdict:
         doubt=" ".join(filter(None, doubts if is_open else [])) or None,
         remarks=tuple(remarks),
     )
+
+
+def _check_scores_against_live(evaluation: BaseEvaluation, settings: GateSettings) -> Iterator[GateCheck]:
+    # Costs favour some classes over others on purpose, whichever of the two versions has them.
+    if (live := evaluation.comparison) and not evaluation.priced:
+        yield TASKS[evaluation.task].check_against_live(live)
+        if "decision.costs" not in (evaluation.dropped_policy or ()):
+            yield from check_class_changes(live.class_changes, live.class_measure, live.version, settings)
+
+
+def _traded_losses(evaluation: BaseEvaluation, settings: GateSettings) -> list[str]:
+    """The losses of a project's first student that would decline another candidate. A person weighs them."""
+    if not evaluation.heavier_live:
+        return []
+    costs = evaluation.priced.live if evaluation.priced else None
+    checks = [check_cost_against_live(costs)] if costs else _check_scores_against_live(evaluation, settings)
+    return [check.words for check in checks if not check.passed]
 
 
 def check_set(evaluation: BaseEvaluation, settings: GateSettings) -> list[GateCheck]:
@@ -142,9 +162,15 @@ def _holds(evaluation: BaseEvaluation, settings: GateSettings) -> Iterator[str |
         why := guarantee_refusal(report.promises, report.decision.min_precision)
     ):
         yield f"It needs a person's approval. {why}"
+    traded = _traded_losses(evaluation, settings)
+    pair = evaluation.comparison.headlines if evaluation.comparison else None
+    if live and pair and evaluation.footprint and evaluation.heavier_live:
+        footprints = evaluation.footprint, evaluation.heavier_live
+        traded = list(trade_holds(pair, footprints, evaluation.measure, live, traded))
+    yield from traded
     if evaluation.priced:
         yield cost_regression(evaluation.priced, settings.max_loss)
-    elif evaluation.best:
+    elif evaluation.best and not (traded and evaluation.best.version == live):
         yield score_regression(evaluation.best, evaluation.measure, live, settings.max_loss)
 
 

@@ -117,6 +117,12 @@ class RunFields(BaseModel):
     """The headline figure of its task, which for tags is mean average precision."""
     interval: tuple[float, float] | None = None
     """The 95% interval of `accuracy`, which counts families."""
+    megabytes: float | None = None
+    """The size of its model."""
+    milliseconds: float | None = None
+    """The time that its model takes for an image, on one core of the host that evaluated it."""
+    teacher_accuracy: float | None = None
+    """For a student, the headline figure of its teacher on the same test images."""
     splits: dict[SplitName, int] = Field(default_factory=lambda: dict.fromkeys(SPLITS, 0))
     families: dict[SplitName, int] | None = None
     """How many objects each split's images show."""

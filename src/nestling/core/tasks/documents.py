@@ -10,6 +10,7 @@ from nestling.core.dataset.splits import UNLESS_NONE, Span
 from nestling.core.gate.evidence import ClassChange, ClassRecall, GateEvidence
 from nestling.core.gate.regression import BestBaseline, LabelChanges
 from nestling.core.gate.statistics import Estimate
+from nestling.core.gate.trade import Footprint, TeacherScore
 from nestling.core.models.policy import PolicyReport
 from nestling.core.storage.documents import Document
 from nestling.core.tasks import DEFAULT_TASK, TaskName
@@ -108,6 +109,10 @@ class BaseEvaluation(Document):
     """True for a promoted model that was scored on its new project's test images, and not on its own."""
     evidence: Annotated[GateEvidence | None, UNLESS_NONE] = None
     """None for a labelled set, and for a run of an earlier release, which keeps the verdict that it had."""
+    footprint: Annotated[Footprint | None, UNLESS_NONE] = None
+    teacher: Annotated[TeacherScore | None, UNLESS_NONE] = None
+    heavier_live: Annotated[Footprint | None, UNLESS_NONE] = None
+    """The live version's footprint, if the candidate is a student and that version is not."""
 
     @property
     def priced(self) -> PolicyReport | None:

@@ -70,6 +70,8 @@ class Run(WorkResult, RunFields):
         "version",
         "accuracy",
         "interval",
+        "megabytes",
+        "milliseconds",
         "reasons",
         "warnings",
     )
@@ -139,6 +141,8 @@ class Version(Result):
     """The headline metric of its task."""
     interval: tuple[float, float] | None
     test_images: int
+    megabytes: float | None = None
+    milliseconds: float | None = None
     run: str | None
     created: datetime
     overridden: bool
@@ -168,6 +172,8 @@ class Version(Result):
             accuracy=accuracy,
             interval=(run and run.interval) or over_images,
             test_images=images,
+            megabytes=run and run.megabytes,
+            milliseconds=run and run.milliseconds,
             overridden=bool(run and run.override),
             held=run.held if run else [],
             stale=stale_verdict(version.number, run, live),

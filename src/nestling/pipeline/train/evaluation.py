@@ -91,7 +91,11 @@ class Evaluate(RunJob):
         return self.requests.processing(name, released.EVALUATE_JOB, job, arguments=arguments)
 
     def collect(self, job: JobState) -> None:
-        headline = self.bucket.read(self.keys.evaluation, TASKS[self.plan.task].evaluation).headline
+        evaluation = self.bucket.read(self.keys.evaluation, TASKS[self.plan.task].evaluation)
+        headline, footprint = evaluation.headline, evaluation.footprint
+        if footprint:
+            self.run.megabytes, self.run.milliseconds = footprint.megabytes, footprint.milliseconds
+        self.run.teacher_accuracy = evaluation.teacher.teacher if evaluation.teacher else None
         self.run.accuracy, self.run.interval = headline.value, (headline.low, headline.high)
         if self.settings.decision.is_set and not self.plan.promoted:
             self.run.trained_model, self.run.model = (

@@ -244,6 +244,8 @@ def _reuse(services: Services, run: Run, earlier: Run) -> Transition:
     run.held, run.trained_by, run.baseline_run = earlier.held, earlier.trained_by, earlier.baseline_run
     run.pixel_range, run.trained_model = earlier.pixel_range, earlier.trained_model
     run.inconclusive, run.slices = earlier.inconclusive, earlier.slices
+    run.megabytes, run.milliseconds = earlier.megabytes, earlier.milliseconds
+    run.teacher_accuracy = earlier.teacher_accuracy
     run.finish(earlier.status, earlier.reasons)
     records.save(services, run)
     return Transition(next="Done")

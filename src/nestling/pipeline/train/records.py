@@ -6,6 +6,7 @@ from nestling.aws.notifier import Notification
 from nestling.aws.plans import read_plan
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import OvertakenError
+from nestling.core.gate.trade import describe_footprint
 from nestling.core.runs.run import Plan, RememberedRun, Run, RunStatus
 from nestling.core.runs.steps import Transition
 from nestling.core.settings import Settings
@@ -78,7 +79,10 @@ def model_key(services: Services, plan: Plan) -> str:
 def finish(services: Services, run: Run, status: RunStatus, kind: Notification, headline: str) -> Transition:
     run.finish(status, run.reasons)
     save(services, run)
-    services.notifier.notify(run.project, kind, headline, run.reasons, run=run.id, version=run.version)
+    details = list(run.reasons)
+    if status == "registered" and run.megabytes is not None and run.milliseconds is not None:
+        details.append(f"Its model takes {describe_footprint(run.megabytes, run.milliseconds)} on one core.")
+    services.notifier.notify(run.project, kind, headline, details, run=run.id, version=run.version)
     return Transition(next="Failed" if status == "failed" else "Done")
 
 
