@@ -6,6 +6,7 @@ import io
 import re
 import tarfile
 import zipfile
+import zlib
 from contextlib import suppress
 
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]{80,}={0,2}")
@@ -15,11 +16,13 @@ def _layers(data, depth=0):
     """The bytes, and all that can be unpacked or decoded from them."""
     yield data
     inner = []
+    # The laptop's S3 cuts an archive into chunks, which are never compressed and cannot be unpacked.
     if data.startswith(b"\x1f\x8b"):
-        inner = [gzip.decompress(data)]
+        with suppress(EOFError, gzip.BadGzipFile, zlib.error):
+            inner = [gzip.decompress(data)]
     elif data[257:262] == b"ustar":
-        with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-            inner = [archive.extractfile(member).read() for member in archive if member.isfile()]
+        with suppress(tarfile.ReadError), tarfile.open(fileobj=io.BytesIO(data)) as archive:
+            inner.extend(archive.extractfile(member).read() for member in archive if member.isfile())
     elif data.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             inner = list(map(archive.read, archive.namelist()))

@@ -6,6 +6,8 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 
@@ -54,6 +56,21 @@ def test_trials_that_start_together_share_one_parent(world):
     found = world.client.search_runs([world.link.experiment_id])
     parents = {run.info.run_id: run.data.tags.get("mlflow.parentRunId") for run in found}
     assert parents == {world.link.run_id: None} | dict.fromkeys(trials, world.link.run_id)
+
+
+def test_runs_with_the_same_graph_store_it_once(world, tmp_path):
+    runs = world.runs(experiment="policies")
+
+    def log(trial, graph):
+        (folder := tmp_path / trial / "model/data").mkdir(parents=True, exist_ok=True)
+        (folder / "model.onnx").write_bytes(graph)
+        runs.trial(trial).log_folder(tmp_path / trial)
+        uri = world.client.get_run(runs.trial(trial).link.run_id).info.artifact_uri
+        return Path(unquote(uri.removeprefix("file://")), "model/data/model.onnx")
+
+    first, same, other = log("first", b"weights"), log("same", b"weights"), log("other", b"changed")
+    assert (same.samefile(first), other.read_bytes()) == (True, b"changed")
+    assert (log("same", b"retried").read_bytes(), first.read_bytes()) == (b"retried", b"weights")
 
 
 def test_mlflows_limits_lose_nothing_but_the_ends_of_long_values(world):

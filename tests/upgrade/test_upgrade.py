@@ -216,7 +216,8 @@ def test_pruning_during_a_run_frees_the_disk_and_leaves_every_way_back(before, u
         return upgraded(*arguments, "--project", PROJECT, cwd=before.folder, **options)
 
     def on_disk():
-        return {file.name: file.stat().st_size for file in (before.home / "data" / "objects").iterdir()}
+        folders = (before.home / "data" / name for name in ("objects", "chunks"))
+        return {file.name: file.stat().st_size for folder in folders for file in folder.iterdir()}
 
     upgraded.idle()
     run = nestling("run", write_shapes(before.folder / "last", range(30)), "--no-wait")["id"]
@@ -226,7 +227,9 @@ def test_pruning_during_a_run_frees_the_disk_and_leaves_every_way_back(before, u
     assert files.keys() <= on_disk().keys()
     pruned = nestling("prune", "--yes")
     freed = sum(files[name] for name in files.keys() - on_disk().keys())
-    assert freed == pruned["bytes"]
+    # The first release shared no bytes between files, and today's does.
+    unshared = [item for item in pruned["items"] if item["name"].split()[-1] in before.runs.values()]
+    assert sum(item["bytes"] for item in unshared) <= freed <= pruned["bytes"]
     # On a busy machine the run can reach its verdict in between, which frees the run before it too.
     assert all(item in pruned["items"] for item in preview["items"])
     assert pruned["bytes"] == preview["bytes"] or upgraded.services.runs.get(run).step("gate").settled

@@ -1,5 +1,6 @@
 """The MLflow runs of one run: its main one, and a child for each trial."""
 
+import filecmp
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -7,6 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.clients import Clients
@@ -80,6 +82,10 @@ class TrackedRun:
     def log_folder(self, path: Path) -> None:
         for log in filter(Path.is_file, (*path.rglob("*.log"), *path.rglob("FAILURE"))):
             log.write_text(redact_text(log.read_text("utf-8", "replace")), "utf-8")
+        store = urlsplit(self._client.get_run(self._id).info.artifact_uri)
+        if store.scheme == "file":
+            for graph in path.glob("model/**/*.onnx"):
+                _link_to_equal(graph, graph.relative_to(path), Path(unquote(store.path)))
         self._client.log_artifacts(self._id, str(path))
 
     def reopen(self) -> None:
@@ -169,6 +175,18 @@ class MlflowRuns:
             if found := self._client.get_experiment_by_name(name):  # Another job made it meanwhile.
                 return str(found.experiment_id)
             raise
+
+
+def _link_to_equal(file: Path, name: Path, artifacts: Path) -> None:
+    """Log a file as a hard link, and delete it, if another run of the experiment has an equal one on disk."""
+    (artifacts / name).unlink(missing_ok=True)  # Writing through a link would change the other run's too.
+    for other in artifacts.parents[1].glob(f"*/{artifacts.name}/{name}"):
+        with suppress(OSError):
+            if filecmp.cmp(file, other, shallow=False):
+                (artifacts / name).parent.mkdir(parents=True, exist_ok=True)
+                (artifacts / name).hardlink_to(other)
+                file.unlink()
+                return
 
 
 def milliseconds(time: datetime) -> int:

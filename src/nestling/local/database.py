@@ -9,22 +9,22 @@ from typing import Any
 
 from nestling.core.errors import NestlingError
 
-FORMAT = 1
 # A file of more pages than this takes too long to rewrite within a request.
 _FEW_PAGES = 4096
 
 
 class Database:
-    def __init__(self, path: Path, schema: str) -> None:
+    def __init__(self, path: Path, *migrations: str) -> None:
+        """Each migration is the script that makes the next format, and the first makes format 1."""
         self._lock = threading.RLock()
         self._has_remains = False
         self._connection = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
-        if (found := self.query("PRAGMA user_version")[0][0]) not in (0, FORMAT):
+        if (found := self.query("PRAGMA user_version")[0][0]) > len(migrations):
             raise NestlingError(f"{path} has format {found}. Use the version of nestling that made it.")
         # A commit in this mode outlives the process at once, and a power cut never corrupts the file.
         self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-        if not found:
-            self._connection.executescript(f"BEGIN; {schema}; PRAGMA user_version = {FORMAT}; COMMIT;")
+        for number, script in enumerate(migrations[found:], found + 1):
+            self._connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
 
     def query(self, statement: str, *values: Any) -> list[Any]:
         with self._lock:

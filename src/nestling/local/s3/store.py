@@ -1,8 +1,6 @@
-"""Object versions on disk: immutable files, and an index that names one only once it is whole."""
+"""Object versions on disk: immutable contents, and an index that names one only once it is whole."""
 
-import hashlib
 import json
-import os
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from nestling.local.database import Database
 from nestling.local.messages import ServiceError
+from nestling.local.s3 import contents
 
 _SCHEMA = """
 CREATE TABLE versions (
@@ -65,15 +64,13 @@ class ObjectStore:
         self, folder: Path, buckets: BucketDirectory, require_room: Callable[[], None] = lambda: None
     ) -> None:
         self._require_room = require_room
-        self._files = folder / "objects"
-        self._files.mkdir(parents=True, exist_ok=True)
-        self._index = Database(folder / "objects.db", _SCHEMA)
+        folder.mkdir(parents=True, exist_ok=True)
+        self._index = Database(folder / "objects.db", _SCHEMA, contents.SCHEMA)
+        self._contents = contents.Contents(folder, self._index)
         self.buckets = buckets
-        indexed = {file for (file,) in self._index.query("SELECT file FROM versions")}
         # With no index at all, the files may be all that is left of someone's data.
-        for file in self._files.iterdir() if indexed else ():
-            if file.name not in indexed:
-                file.unlink()
+        if indexed := {file for (file,) in self._index.query("SELECT file FROM versions")}:
+            self._contents.keep_only(indexed)
 
     def occupied_buckets(self) -> dict[str, bool]:
         """Each bucket that holds anything, and whether it has been versioned."""
@@ -86,25 +83,14 @@ class ObjectStore:
 
     def write(self, chunks: Iterable[bytes]) -> Content:
         """Put bytes on disk. They belong to no object until `commit`."""
-        path, digest = self._files / uuid.uuid4().hex, hashlib.md5(usedforsecurity=False)
-        try:
-            with path.open("wb") as file:
-                for chunk in chunks:
-                    file.write(chunk)
-                    digest.update(chunk)
-                file.flush()
-                os.fsync(file.fileno())
-                return Content(path.name, file.tell(), digest.hexdigest())
-        except BaseException:
-            path.unlink(missing_ok=True)
-            raise
+        return Content(*self._contents.write(chunks))
 
     def discard(self, file: str | None) -> None:
         if file:
-            (self._files / file).unlink(missing_ok=True)
+            self._contents.discard(file)
 
     def open(self, file: str | None) -> BinaryIO:
-        return (self._files / str(file)).open("rb")
+        return self._contents.open(str(file))
 
     def commit(
         self,
@@ -120,6 +106,8 @@ class ObjectStore:
             # The last of the disk is for deleting objects, and for updating records to say what went wrong.
             if content.file and (content.size > _LARGEST_RECORD or not self.current(bucket, key)):
                 self._require_room()
+            if content.file:
+                self._contents.deduplicate(content.file, content.size)
             with self._index.transaction():
                 if precondition:
                     precondition(self.current(bucket, key))

@@ -114,8 +114,8 @@ class Storage:
             if ".." in PurePosixPath(name).parts or name.startswith("/"):
                 raise invalid(f"{uri} would be written outside its channel's folder. Rename it.")
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with self.open(role, uri) as original:
-                shutil.copyfile(original.name, folder / name)
+            with self.open(role, uri) as original, (folder / name).open("wb") as copy:
+                shutil.copyfileobj(original, copy, 1 << 20)
 
     def _listed(self, role: str, uri: str) -> dict[str, str]:
         try:
