@@ -43,7 +43,8 @@ def profile(answer: dict[str, Any], seconds: float) -> str:
 def peak_memory(laptop: Laptop) -> Iterator[Counter[str]]:
     """The most that each job and function holds, sampled five times a second.
 
-    Mapped files are left out, since a host that is short of memory reads those again from its disk.
+    Mapped files are left out, since a host that is short of memory reads those again from its disk. A job
+    counts what it shares with the fork server, which it would hold itself on AWS.
     """
     stack, done = psutil.Process(laptop("up")["pid"]), threading.Event()
     peaks: Counter[str] = Counter()
@@ -51,9 +52,12 @@ def peak_memory(laptop: Laptop) -> Iterator[Counter[str]]:
     def sample() -> None:
         while not done.wait(0.2):
             peaks["the stack itself"] = max(peaks["the stack itself"], _held(stack))
-            for process in stack.children():
+            for process in stack.children(recursive=True):
                 with suppress(psutil.Error):
-                    jobs = [word for word in process.cmdline() if word.startswith(("training.", "train.py"))]
+                    words = (Path(word).name for word in process.cmdline())
+                    jobs = [
+                        word for word in words if word.startswith(("training.", "train.py", "fork_server"))
+                    ]
                     if name := jobs[0] if jobs else process.environ().get("_HANDLER"):
                         peaks[name] = max(peaks[name], _held(process))
 

@@ -184,7 +184,7 @@ def kill_second_host(laptop, run_id):
     (host,) = [
         process
         for process in psutil.Process(laptop("up")["pid"]).children(recursive=True)
-        if "train.py" in process.cmdline() and process.environ().get("SM_CURRENT_HOST") == "algo-2"
+        if "train.py" in process.cmdline() and "algo-2" in Path(process.cwd()).parts
     ]
     host.kill()
 

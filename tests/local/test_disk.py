@@ -7,6 +7,7 @@ import pytest
 from nestling.local.account import Account
 from nestling.local.children import Children
 from nestling.local.disk import RESERVE_BYTES, DiskReserve
+from nestling.local.interpreters import Interpreters
 from nestling.local.messages import disk_is_full
 from nestling.local.s3.store import ObjectStore
 from nestling.local.sagemaker.jobs import JobService
@@ -56,7 +57,7 @@ def test_a_job_that_fills_the_disk_and_cannot_say_so_fails_with_that_reason(disk
         conclude=records.update,
         require_room=disk.require_room,
         account=Account(tmp_path / "account.toml", access=None),
-        children=Children(tmp_path / "children"),
+        interpreters=Interpreters(Children(tmp_path / "children")),
         work=tmp_path / "work",
         access=SimpleNamespace(environment=lambda role: {}),
         monitoring=SimpleNamespace(log=print, measure=print, flush=print),

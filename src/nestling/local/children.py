@@ -13,7 +13,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Protocol
 
 import psutil
 
@@ -30,8 +30,19 @@ def program(name: str) -> list[str]:
     return [sys.executable, "-P", str(_PROGRAMS / f"{name}.py")]
 
 
+class Process(Protocol):
+    """The part of `Popen` that is used."""
+
+    pid: int
+    stdout: IO[bytes] | None
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+
 class Child:
-    def __init__(self, process: "subprocess.Popen[bytes]", signature: Path) -> None:
+    def __init__(self, process: Process, signature: Path) -> None:
         self.process = process
         self._signature = signature
         self._gone = False
@@ -52,24 +63,24 @@ class Child:
 class Children:
     def __init__(self, registers: Path) -> None:
         registers.mkdir(parents=True, exist_ok=True)
-        self._register = registers / f"{fingerprint(registers)}-{uuid.uuid4().hex}"
-        self._register.mkdir()
+        self.register = registers / f"{fingerprint(registers)}-{uuid.uuid4().hex}"
+        self.register.mkdir()
         self._warden = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(self._register)],
+            [sys.executable, "-P", "-m", __name__, str(self.register)],
             stdin=subprocess.PIPE,
             start_new_session=True,
         )
 
     def spawn(self, command: Sequence[str], environment: Mapping[str, str], **options: Any) -> Child:
         process = subprocess.Popen(
-            ["/bin/sh", "-c", _SIGN_THEN_RUN, str(self._register), *command],
+            ["/bin/sh", "-c", _SIGN_THEN_RUN, str(self.register), *command],
             env=environment,
             stdin=subprocess.DEVNULL,
             stderr=subprocess.STDOUT,
             start_new_session=True,
             **options,
         )
-        return Child(process, self._register / str(process.pid))
+        return Child(process, self.register / str(process.pid))
 
 
 def reap_all(registers: Path) -> None:

@@ -28,6 +28,7 @@ from nestling.local.emulator.snapshot import Snapshots
 from nestling.local.functions import Functions
 from nestling.local.gateway import Gateway
 from nestling.local.home import FORMAT, Home, fingerprint, write_atomically
+from nestling.local.interpreters import Interpreters
 from nestling.local.monitoring import MonitoringJournal
 from nestling.local.s3.api import ObjectApi
 from nestling.local.s3.store import ObjectStore
@@ -66,7 +67,7 @@ class Daemon:
                 storage=Storage(store, objects, access),
                 access=access,
                 account=account,
-                children=children,
+                interpreters=Interpreters(children),
                 monitoring=self._monitoring,
                 work=home.work,
                 require_room=self._disk.require_room,

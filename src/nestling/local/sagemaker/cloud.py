@@ -9,7 +9,7 @@ from typing import Any
 
 from nestling.local.access import Access
 from nestling.local.account import Account
-from nestling.local.children import Children
+from nestling.local.interpreters import Interpreters
 from nestling.local.messages import Document, disk_is_full, invalid
 from nestling.local.monitoring import MonitoringJournal
 from nestling.local.sagemaker.records import Kind, Records
@@ -25,7 +25,7 @@ class Cloud:
     storage: Storage
     access: Access
     account: Account
-    children: Children
+    interpreters: Interpreters
     monitoring: MonitoringJournal
     work: Path
     require_room: Callable[[], None]

@@ -74,8 +74,8 @@ class Container:
             "TMPDIR": scratch,
             **{name: self.rewrite(value) for name, value in variables.items()},
         }
-        child = self._cloud.children.spawn(
-            [executable, *rest], environment, stdout=subprocess.PIPE, **{"cwd": self.root, **options}
+        child = self._cloud.interpreters.spawn(
+            [executable, *rest], environment, **{"cwd": self.root, **options}
         )
 
         def record(lines: list[str]) -> None:

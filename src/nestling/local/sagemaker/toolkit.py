@@ -150,6 +150,8 @@ def launch(
     if not script.endswith(".py"):
         return ["/bin/sh", script, *arguments], variables
     # The toolkit gives a shell these words unquoted. Only the home's own path must not be split.
+    if all(shlex.quote(word) == word for word in [script, *arguments]):
+        return ["python", script, *arguments], variables
     words = (shlex.quote(container.rewrite(w)) if shlex.quote(w) == w else w for w in [script, *arguments])
     return ["/bin/sh", "-c", f"exec {shlex.quote(sys.executable)} {' '.join(words)}"], variables
 
