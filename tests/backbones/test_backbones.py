@@ -23,6 +23,8 @@ REFERENCE = {
     "dinov2-base": (1536, 62.0049, {1474: 9.7479, 275: 5.9992, 1036: 4.8436, 128: 4.783, 589: 4.7751}),
     "resnet18": (512, 4.9314, {203: 3.1832, 102: 1.6225, 92: 1.0801, 73: 0.9826, 385: 0.949}),
     "resnet50": (2048, 4.0463, {276: 1.6485, 125: 1.4752, 396: 1.4495, 769: 1.3465, 6: 1.0441}),
+    # This one is from timm 1.0.32.
+    "mobilenetv3-large": (960, 6.9748, {557: 2.0171, 33: 1.9907, 366: 1.9828, 669: 1.6701, 243: 1.6697}),
 }
 
 
@@ -31,7 +33,10 @@ REFERENCE = {
     params=[
         "dinov2-small",
         "resnet18",
-        *(pytest.param(name, marks=pytest.mark.long) for name in ("dinov2-base", "resnet50")),
+        *(
+            pytest.param(name, marks=pytest.mark.long)
+            for name in ("dinov2-base", "resnet50", "mobilenetv3-large")
+        ),
     ],
 )
 def prepared(request, tmp_path_factory):

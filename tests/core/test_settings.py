@@ -22,7 +22,7 @@ def test_a_text_setting_stays_as_it_was_typed(text):
         ("gate.min_acuracy=0.9", "no setting gate.min_acuracy. Did you mean gate.min_accuracy"),
         ("backbone=resnet18", "Did you mean model.backbone"),
         ("modle.backbone=resnet18", "Did you mean model.backbone"),
-        ("model.backbone=vgg", "'dinov2-small', 'dinov2-base', 'resnet18' or 'resnet50'"),
+        ("model.backbone=vgg", "'dinov2-small', 'dinov2-base', 'resnet18', 'resnet50' or"),
         ("gate.min_accuracy=80", "gate.min_accuracy cannot be 80"),
         ("gate.min_accuracy=nan", "gate.min_accuracy cannot be nan"),
         ("split.test=0.9", "together must be under 1"),

@@ -20,6 +20,7 @@ from nestling.serving.sessions import open_session, ort
 from training.backbones.network import Backbone, Tensor
 from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord, preprocessing_for
 from training.backbones.weights import Weights, locate
+from training.export.graph import prune
 
 OPSET = 12
 IR_VERSION = 7
@@ -34,7 +35,9 @@ def to_onnx(network: keras.Model, size: int, outputs: Sequence[str]) -> onnx.Mod
     for index, variable in enumerate(network.weights):
         model.graph.initializer.append(onnx.numpy_helper.from_array(variable.numpy(), f"weight{index}:0"))
     _name_ends(model.graph, outputs)
-    return _simplify(model)
+    model = _simplify(model)
+    _fuse(model.graph)
+    return model
 
 
 def _trace_without_weights(network: keras.Model, size: int) -> onnx.ModelProto:
@@ -88,6 +91,28 @@ def _simplify(model: onnx.ModelProto) -> onnx.ModelProto:
     simple.opset_import.append(onnx.helper.make_opsetid("", OPSET))
     simple.graph.ClearField("value_info")
     return simple
+
+
+def _fuse(graph: onnx.GraphProto) -> None:
+    """Writes the hard sigmoid and global pooling as ONNX's own operators, which runtimes have kernels for."""
+    numbers = {t.name: onnx.numpy_helper.to_array(t).item() for t in graph.initializer if not t.dims}
+    makers = {node.output[0]: node for node in graph.node}
+
+    def operand(name: str, kind: str, *constants: float) -> str:
+        """What `name` is computed from, if by that operator with those constants."""
+        node = makers.get(name)
+        if not node or node.op_type != kind:
+            return ""
+        given = [numbers.get(each) for each in node.input[1:]]
+        return node.input[0] if given == np.float32(constants).tolist() else ""
+
+    for node in graph.node:
+        attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        if source := operand(operand(operand(node.output[0], "Mul", 1 / 6), "Clip", 0, 6), "Add", 3):
+            node.CopyFrom(onnx.helper.make_node("HardSigmoid", [source], node.output, alpha=1 / 6, beta=0.5))
+        elif node.op_type == "ReduceMean" and attributes == {"axes": [2, 3], "keepdims": 1}:
+            node.CopyFrom(onnx.helper.make_node("GlobalAveragePool", node.input, node.output))
+    prune(graph)
 
 
 def load_backbone(name: str, weights_file: Path, size: int) -> Backbone:

@@ -2,20 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
 
 import tensorflow as tf
 from keras import ops
 
-from training.backbones.network import Backbone, Pooling, Pretrained, Tensor
+from training.backbones.convolutions import AveragePooling, Convolution, ConvolutionShape, padding
+from training.backbones.network import Backbone, Pretrained, Tensor
 from training.backbones.weights import Weights
-
-
-class ConvolutionShape(NamedTuple):
-    inputs: int
-    outputs: int
-    side: int
-    stride: int = 1
 
 
 def resnet18(weights: Weights, size: int) -> Backbone:
@@ -46,38 +39,13 @@ def _resnet(weights: Weights, depths: Sequence[int], bottleneck: bool) -> Backbo
     return Backbone(Stem(weights), blocks, AveragePooling(), taps=list(accumulate(depths)))
 
 
-def _padding(margin: int) -> list[list[int]]:
-    """Pads every side alike, as the weights expect. With a stride, Keras' "same" does not."""
-    return [[0, 0], [margin, margin], [margin, margin], [0, 0]]
-
-
-class Convolution(Pretrained):
-    """A convolution and its batch normalisation, whose statistics never change."""
-
-    def __init__(self, weights: Weights, key: str, norm_key: str, shape: ConvolutionShape) -> None:
-        super().__init__()
-        kernel = weights.take(f"{key}.weight", shape.outputs, shape.inputs, shape.side, shape.side)
-        self.margin = shape.side // 2
-        self.stride = shape.stride
-        self.kernel = self.variable(kernel.transpose(2, 3, 1, 0))
-        self.scale = self.variable(weights.take(f"{norm_key}.weight", shape.outputs))
-        self.bias = self.variable(weights.take(f"{norm_key}.bias", shape.outputs))
-        self.mean = self.variable(weights.take(f"{norm_key}.running_mean", shape.outputs), trainable=False)
-        self.variance = self.variable(weights.take(f"{norm_key}.running_var", shape.outputs), trainable=False)
-
-    def call(self, features: Tensor) -> Tensor:
-        factor = self.scale / ops.sqrt(self.variance + 1e-5)
-        convolved = tf.nn.conv2d(features, self.kernel * factor, self.stride, _padding(self.margin))
-        return tf.nn.bias_add(convolved, self.bias - self.mean * factor)
-
-
 class Stem(Pretrained):
     def __init__(self, weights: Weights) -> None:
         super().__init__()
         self.convolution = Convolution(weights, "conv1", "bn1", ConvolutionShape(3, 64, 7, 2))
 
     def call(self, image: Tensor) -> Tensor:
-        return tf.nn.max_pool2d(ops.relu(self.convolution(image)), 3, 2, _padding(1))
+        return tf.nn.max_pool2d(ops.relu(self.convolution(image)), 3, 2, padding(1))
 
 
 class ResidualBlock(Pretrained):
@@ -97,12 +65,3 @@ class ResidualBlock(Pretrained):
         for convolution in self.convolutions[:-1]:
             features = ops.relu(convolution(features))
         return ops.relu(self.convolutions[-1](features) + shortcut)
-
-
-class AveragePooling(Pooling):
-    def call(self, features: Tensor) -> Tensor:
-        return ops.mean(features, axis=(1, 2))
-
-    def split_tokens(self, output: Tensor) -> tuple[list[Tensor], Tensor]:
-        _, height, width, channels = output.shape
-        return [], ops.reshape(output, (-1, height * width, channels))

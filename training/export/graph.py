@@ -57,16 +57,21 @@ def _add_head(graph: onnx.GraphProto, head: LinearHead, name: str, result: str) 
 
 def _drop_output(graph: onnx.GraphProto, name: str) -> None:
     """Removes an output, with the nodes that only it needed, which a runtime would still compute."""
-    outputs, nodes = [end for end in graph.output if end.name != name], []
-    needed = {end.name for end in outputs}
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            nodes.append(node)
+    outputs = [end for end in graph.output if end.name != name]
     if len(outputs) < len(graph.output):
-        del graph.output[:], graph.node[:]
+        del graph.output[:]
         graph.output.extend(outputs)
-        graph.node.extend(reversed(nodes))
+        prune(graph)
+
+
+def prune(graph: onnx.GraphProto) -> None:
+    """Removes the nodes that no output needs."""
+    needed = {end.name for end in graph.output}
+    for index in reversed(range(len(graph.node))):
+        if needed.intersection(graph.node[index].output):
+            needed.update(graph.node[index].input)
+        else:
+            del graph.node[index]
 
 
 def head_inputs(model: onnx.ModelProto) -> list[str]:

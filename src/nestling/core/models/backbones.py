@@ -72,7 +72,15 @@ BACKBONES = {
         port="training.backbones.resnet:resnet50",
         gflop=8.2,
     ),
+    "mobilenetv3-large": BackboneSpec(
+        repository="timm/mobilenetv3_large_100.ra_in1k",
+        revision="96f46a1c52932f27492dff66c72378eb99b443a7",
+        port="training.backbones.mobilenet:mobilenetv3_large",
+        gflop=0.44,
+    ),
 }
+# The backbone that a student is made of.
+STUDENT = "mobilenetv3-large"
 
 
 # Stacks hold caches of these four under keys that leave the fingerprint out. Never change them.
