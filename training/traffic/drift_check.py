@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
@@ -33,7 +34,7 @@ from nestling.serving.sessions import cores
 from training.context import JobContext, say
 from training.data.originals import THUMBNAIL_SIZE, as_jpeg, thumbnail
 from training.data.shards import patches_of
-from training.evaluation.predictor import Predictor, embeddings_of
+from training.evaluation.predictor import Predictor, embeddings_of, original_or_cached
 from training.tasks.uncertainty import UNCERTAINTY
 from training.traffic.images import (
     CapturedImage,
@@ -123,12 +124,16 @@ def _reference(job: JobContext, predictor: Predictor) -> tuple[ImageSet, Mask]:
     by_split = {split: _first_rows(job, split) for split in _REFERENCE_SIZES if is_frozen or split == "test"}
     rows, tested = [row for part in by_split.values() for row in part], len(by_split["test"])
 
+    def read(row: DatasetRow) -> bytes:
+        # Resizing the cache's copy again would blur it, and so make all the traffic look sharper.
+        return original_or_cached(job, row) if predictor.is_resized else job.bucket.get_span(row.pixels)
+
     def measures_of(at: int) -> list[float]:
         size = None
         if at < _ORIGINALS and (original := original_if_readable(job, rows[at].uri)):
             with suppress(ImageError):
                 size = size_of(original)
-        return measure(pixels_of(job.bucket.get_span(rows[at].pixels), card.preprocessing), size)
+        return measure(pixels_of(read(rows[at]), card.preprocessing), size)
 
     def patches_from(pixels: bytes) -> Floats:
         return np.asarray(predictor.run(pixels, [PATCHES]).patches)
@@ -140,7 +145,7 @@ def _reference(job: JobContext, predictor: Predictor) -> tuple[ImageSet, Mask]:
     if is_frozen:
         embeddings = np.concatenate([_array_head(job, key, count) for key, count in counts.items()])
     else:
-        embeddings = _embed(job, predictor, rows)
+        embeddings = _embed(predictor, rows, read)
     features, patches = embeddings[:, :0], None
     if width := predictor.patch_width:
         features = np.concatenate(
@@ -175,8 +180,8 @@ def _array_head(job: JobContext, key: str, count: int) -> Floats:
         return np.frombuffer(file.read(count * width * dtype.itemsize), dtype).reshape(count, width)
 
 
-def _embed(job: JobContext, predictor: Predictor, rows: list[DatasetRow]) -> Floats:
-    _, images = inspect_images(predictor, [row.pixels for row in rows], job.bucket.get_span, "known image")
+def _embed(predictor: Predictor, rows: list[DatasetRow], read: Callable[[DatasetRow], bytes]) -> Floats:
+    _, images = inspect_images(predictor, rows, read, "known image")
     if len(images) < len(rows):
         raise NestlingError(
             "The cache's copies of the version's test images are damaged. Make a new version."

@@ -27,7 +27,7 @@ from nestling.client.runs import RunDetails
 from nestling.core.dataset.rows import Suspect
 from nestling.core.dataset.splits import SplitName
 from nestling.core.gate.trade import describe_footprint
-from nestling.core.models.selection import BackboneSelection, HeadTrial, ModelSelection
+from nestling.core.models.selection import BackboneSelection, HeadTrial, ModelSelection, NetworkSelection
 from nestling.core.tasks.task import measure_of
 from nestling.core.tasks.text import TASK_TEXTS, TaskText, percent
 
@@ -201,6 +201,7 @@ def _details(run: RunDetails) -> list[RenderableType]:
             f"What was tried, on {run.recipe.images:,} held-out images",
             _head_trials(text, run.recipe),
         ]
+    lines += _network_trials(text, run.recipe.network if run.recipe else None)
     if report and report.problems:
         lines += ["", heading("Data report", sum(report.counts.values()), SHOWN)]
         lines += bullets(map(str, report.problems[:SHOWN]))
@@ -245,6 +246,17 @@ def _head_trials(text: TaskText, recipe: ModelSelection) -> Table:
         for each in recipe.tried
     )
     return table(["heads", *_scores(text, recipe.tried[0])], rows)
+
+
+def _network_trials(text: TaskText, network: NetworkSelection | None) -> list[RenderableType]:
+    if not (network and network.tried):
+        return []
+    rows = (
+        (each.name + (" (kept)" if each.kind == network.kept else ""), *_scores(text, each).values())
+        for each in network.tried
+    )
+    heading = "Fine-tuning, on the validation images"
+    return ["", heading, table(["model", *_scores(text, network.tried[0])], rows)]
 
 
 def _backbone_trials(text: TaskText, passes: BackboneSelection) -> Table:

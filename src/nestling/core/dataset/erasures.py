@@ -37,9 +37,13 @@ class ErasedImages(Document):
         report.add(erased_problem(row) for row in rows if self.covers(row))
         return [row for row in rows if not self.covers(row)]
 
+    def affects(self, run: Run) -> bool:
+        """Whether the run's model learnt from erased images."""
+        return not self.runs.isdisjoint({run.id, run.trainer, run.reused})
+
     def require_unaffected(self, run: Run, action: str) -> None:
         """Refuse to pass on a model that learnt from erased images. `action` is such as "exported"."""
-        if not self.runs.isdisjoint({run.id, run.trainer, run.reused}):
+        if self.affects(run):
             raise ConflictError(
                 f"Version {run.version} learnt from images that have been erased, so it cannot be {action}. "
                 f"`nestling run --project {run.project}` trains a version without them."

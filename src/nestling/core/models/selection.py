@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 from nestling.core.dataset.patches import balanced_sample
 from nestling.core.dataset.rows import Row
@@ -21,6 +21,14 @@ HEADS: dict[HeadName, str] = {
     "means": "a head on the classes' means",
     "blocks": "a linear head on four blocks",
     "patches": "a head on each patch",
+}
+
+Kept = Literal["heads", "network", "ensemble", "student"]
+KINDS: dict[Kept, str] = {
+    "heads": "the frozen backbone and its heads",
+    "network": "the fine-tuned network",
+    "ensemble": "the ensemble of both",
+    "student": "the student",
 }
 
 
@@ -72,6 +80,28 @@ class BackboneSelection(Document):
         return next(each.backbone_config for each in self.tried if each.kept)
 
 
+class NetworkTrial(HeadTrial):
+    """The heads, the fine-tuned network, or their ensemble. Its scores are on the validation split."""
+
+    kind: Kept
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def name(self) -> str:
+        return KINDS[self.kind]
+
+
+class NetworkSelection(BaseModel):
+    """What came of fine-tuning the student's network, or why a run that wanted to did not."""
+
+    kept: Kept = "heads"
+    why: str
+    config: BackboneConfig | None = None
+    tried: list[NetworkTrial] = Field(default_factory=list)
+    unlabelled: int = 0
+    """How many unlabelled images a student learnt from."""
+
+
 class ModelSelection(Document):
     """`recipe.json`: the heads that were compared, and the model that was kept."""
 
@@ -86,6 +116,17 @@ class ModelSelection(Document):
     """How the backbone and size were chosen, if `model.prefer` left them open."""
     quantisation: Annotated[str | None, UNLESS_NONE] = None
     """Whether the graph was quantised, and why, if `model.prefer` asked for speed."""
+    network: Annotated[NetworkSelection | None, UNLESS_NONE] = None
+    """Where it was kept, the other fields describe its teacher, its partner or the model that it beat."""
+
+    @property
+    def kept(self) -> Kept:
+        return self.network.kept if self.network else "heads"
+
+    @property
+    def has_own_network(self) -> bool:
+        """Whether the model's embeddings are not those of the frozen backbone."""
+        return self.kept in ("network", "student")
 
     @property
     def backbone_config(self) -> BackboneConfig:
@@ -94,8 +135,16 @@ class ModelSelection(Document):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def summary(self) -> str:
-        words = f"The recipe is {self.backbone_config}, with {describe_heads(self.heads)}. {self.why}"
-        return " ".join(filter(None, [words, self.passes.why if self.passes else "", self.quantisation]))
+        frozen = f"{self.backbone_config}, with {describe_heads(self.heads)}"
+        network = self.network.config if self.network else None
+        words = {
+            "heads": f"The recipe is {frozen}. {self.why}",
+            "network": f"The recipe is {network}, fine-tuned. The frozen model was {frozen}.",
+            "ensemble": f"The recipe is an ensemble of {network}, fine-tuned, and {frozen}.",
+            "student": f"The recipe is a student, {network}. Its teacher is {frozen}.",
+        }[self.kept]
+        more = [each.why for each in (self.passes, self.network) if each]
+        return " ".join(filter(None, [words, *more, self.quantisation]))
 
 
 LARGER = "dinov2-base"

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
+from nestling.core.models.students import START_FILE, UNLABELLED_FILE
 from nestling.core.storage.names import MANIFESTS, project_of
 
 OVERRIDES = "overrides/"
@@ -51,6 +52,11 @@ def backbone_graph(key: str) -> str:
 def backbone_marker(key: str) -> str:
     """Written last, so a backbone that lacks it is unfinished."""
     return f"{backbone(key)}backbone.json"
+
+
+def pretrained(name: str) -> str:
+    """The folder for the weights of a backbone that is trained, and so is never exported as it is."""
+    return f"cache/weights/{name}/"
 
 
 def is_uploaded_image(uri: str) -> bool:
@@ -158,6 +164,8 @@ class RunKeys:
         self.backbone_selection = f"{prefix}passes.json"
         self.dataset = f"{prefix}dataset/"
         self.summary = f"{self.dataset}dataset.json"
+        self.unlabelled = self.dataset + UNLABELLED_FILE
+        self.student_start = self.dataset + START_FILE
         self.plan_report = f"{prefix}plan-report.json"
         self.data_report = f"{prefix}data-report.json"
         self.shards = f"{prefix}shards.json"

@@ -24,6 +24,11 @@ def watch_state(project: str) -> str:
     return f"{traffic(project)}watch.json"
 
 
+def unlabelled_pixels(project: str, run: str) -> str:
+    """The unlabelled images of a run's student, which are kept only until it is trained."""
+    return f"{traffic(project)}students/{run}/output/pictures.tar"
+
+
 def suggestions(project: str) -> str:
     return f"suggestions/{project}/"
 

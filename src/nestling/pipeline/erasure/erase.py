@@ -40,7 +40,7 @@ from nestling.pipeline.jobs.standalone import running_jobs
 from nestling.pipeline.operations import needs, teardown
 from nestling.pipeline.release import endpoint
 from nestling.pipeline.services import Services
-from nestling.pipeline.train import control
+from nestling.pipeline.train import control, records
 
 _PATIENCE_SECONDS, _POLL_SECONDS = 3600, 2
 _PASSES = 10
@@ -208,6 +208,8 @@ class _Eraser:
                     )
             elif run.promoted_from:  # It is judged on another run's test images.
                 busy |= is_going
+            elif run.step("split").status == "running":  # It may be choosing a student's unlabelled images.
+                busy |= is_going and records.plan_of(services, run).settings.model.prefer == "size"
         folders = (f"{folder}/{project}/" for folder in ("evaluations", "suggestions", "traffic"))
         states = (services.jobs.state(job) for job in batches.unfinished(services, project))
         return not (
@@ -220,7 +222,9 @@ class _Eraser:
     def _has_images(self, run: Run) -> bool:
         keys = RunKeys(run.id)
         tables = [keys.split(split, ".jsonl") for split in SPLITS] if run.promoted_from else [keys.rows]
-        rows = (v for v in versions_under(self._services, *tables) if v.latest and not v.marker)
+        rows = (
+            v for v in versions_under(self._services, *tables, keys.unlabelled) if v.latest and not v.marker
+        )
         return any(
             self._redactor.is_record(row) for version in rows for row in records_in(self._bucket, version)
         )

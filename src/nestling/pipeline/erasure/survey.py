@@ -25,6 +25,7 @@ from nestling.core.dataset.erasures import PLACEHOLDER, Receipt
 from nestling.core.dataset.rows import Row
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.models.references import REFERENCES_FILE
+from nestling.core.models.students import UNLABELLED_FILE
 from nestling.core.runs.run import Upload
 from nestling.core.storage.archives import digest
 from nestling.core.storage.documents import Document
@@ -42,7 +43,8 @@ from nestling.serving.postprocessing import BANK_FILE
 
 CACHE = "cache/recipe-"
 TABLE = ".jsonl.gz"
-_ROW_TABLES = ("/rows.jsonl.gz", "/train.jsonl", "/validation.jsonl", "/test.jsonl")
+_ROW_TABLES = ("/rows.jsonl.gz", "/train.jsonl", "/validation.jsonl", "/test.jsonl", f"/{UNLABELLED_FILE}")
+_LEARNT_FROM = tuple(f"/dataset/{name}" for name in ("train.jsonl", "validation.jsonl", UNLABELLED_FILE))
 # Not OSError, which a dropped connection is too.
 UNREADABLE = (NotFoundError, ValueError, EOFError, gzip.BadGzipFile, zlib.error, tarfile.TarError)
 
@@ -240,7 +242,7 @@ class Survey:
         redactor, learnt = Redactor(erasure.traces), set()
         stored = [v for v in versions_under(self._services, ProjectKeys(self._project).runs) if not v.marker]
         for version in stored:
-            is_seen = version.key.endswith(("/dataset/train.jsonl", "/dataset/validation.jsonl"))
+            is_seen = version.key.endswith(_LEARNT_FROM)
             if is_seen and any(map(redactor.is_record, records_in(self._bucket, version))):
                 learnt.add(version.key.split("/")[2])
         for version in stored:

@@ -18,6 +18,7 @@ from nestling.aws.erased_images import erased_images
 from nestling.aws.object_versions import erase, list_versions
 from nestling.core.dataset.splits import SPLITS, DatasetRow
 from nestling.core.errors import ConflictError, InputError, NotFoundError
+from nestling.core.models.students import UnlabelledImage
 from nestling.core.runs.run import MODEL_METADATA, Origin, Plan, Run, Upload
 from nestling.core.storage import layout
 from nestling.core.storage.archives import digest
@@ -50,7 +51,7 @@ def offer(source: Services, project: str, number: int, target: Services, to: str
         raise ConflictError(f"The model of version {number} has been deleted, so it cannot be promoted.")
     require_task(to, target.projects.task(to), f"Version {number} of {project}", run.task)
     erased = erased_images(target.bucket, to).hashes
-    if erased and (count := sum(row.sha256 in erased for row in _rows(source.bucket, run.id))):
+    if erased and (count := len(erased.intersection(_hashes(source.bucket, run.id)))):
         raise ConflictError(
             f"The dataset of version {number} has images that {to} has erased ({count:,}), so it cannot be "
             f"promoted there. Erase them in {project} too, and train a version without them."
@@ -137,6 +138,13 @@ def _rows(bucket: Bucket, run: str) -> Iterator[DatasetRow]:
     for split in SPLITS:
         lines = bucket.open_buffered(RunKeys(run).split(split, ".jsonl"))
         yield from map(DatasetRow.model_validate_json, lines)
+
+
+def _hashes(bucket: Bucket, run: str) -> Iterator[str]:
+    """Those of its dataset, and of the unlabelled images that a student learnt from."""
+    yield from (row.sha256 for row in _rows(bucket, run))
+    for line in (bucket.get(RunKeys(run).unlabelled) or b"").splitlines():
+        yield UnlabelledImage.model_validate_json(line).sha256
 
 
 def _copier(source: Bucket, target: Bucket) -> Callable[[str, str], None]:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from nestling.aws.erased_images import erased_images
 from nestling.aws.notifier import Notification
 from nestling.aws.plans import read_plan
 from nestling.core.dataset.splits import DatasetSummary
@@ -59,7 +60,8 @@ def remembered(services: Services, key: str) -> Run | None:
     with suppress(DamagedError):
         result = services.bucket.find(key, RememberedRun)
         if (run := result and services.runs.find(result.run)) and has_model(services, run):
-            return run
+            # The same rows can give a model that learnt from an erased image, if that one had no label.
+            return None if erased_images(services.bucket, run.project).affects(run) else run
     return None
 
 

@@ -67,7 +67,9 @@ def suggest(
 
 
 def _can_cache(services: Services, run: Run) -> bool:
-    """Whether its backbone is still there, and gives all that today's cache holds."""
+    """Whether its model reads the backbone, which is still there and gives all that today's cache holds."""
+    if run.recipe and run.recipe.has_own_network:
+        return False
     keys = RunKeys(run.id)
     backbone = read_plan(services.bucket, run.id).backbone_key
     rich = features_key(keys.split("train", ".npy"))
