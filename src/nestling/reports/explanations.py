@@ -13,6 +13,7 @@ from PIL import Image
 from nestling.aws.bucket import Bucket
 from nestling.core.errors import InputError
 from nestling.core.models.references import REFERENCES_FILE, Reference, References
+from nestling.serving.answers import ANOMALY, GoodClass
 from nestling.serving.classifier import Classifier
 from nestling.serving.images import ImageError, decode, pixels_of
 
@@ -37,6 +38,8 @@ class ExplainedPhoto:
     """The upright photo, under its heatmap if it has one."""
     similar: list[tuple[Reference, float]]
     """With their cosine similarity, the nearest first."""
+    shows_anomalies: bool = False
+    """Whether the heatmap is the detector's, which marks what is unlike any good part."""
 
 
 class Explainer:
@@ -47,7 +50,8 @@ class Explainer:
         self._scratch = tempfile.TemporaryDirectory(prefix="nestling-")
         folder = bucket.unpack(artifact, Path(self._scratch.name))
         self._classifier = Classifier.load(folder)
-        self.classes: list[str] = self._classifier.card.classes
+        card = self._classifier.card
+        self.classes: list[str] = list(dict.fromkeys(card.classes + [ANOMALY] * bool(GoodClass.of(card))))
         self.scale = self._classifier.heat_scale
         self._references: list[Reference] = []
         if (folder / REFERENCES_FILE).is_file():
@@ -70,10 +74,15 @@ class Explainer:
         except ImageError as error:
             raise InputError(str(error)) from error
         picture = image.resize([max(round(side * _SIDE / max(image.size)), 1) for side in image.size])
-        heat = found.heatmap
+        heat, answers, name = found.heatmap, found.answers, self.classes[found.column]
+        chances = dict(zip(answers.classes, answers.probabilities[0].tolist(), strict=True))
+        of_detector = name == answers.normal or name not in chances or not answers.names_defects
+        if answers.overruled[0] and label in (None, ANOMALY):
+            name, chances[ANOMALY] = ANOMALY, float(answers.confidences[0])
         return ExplainedPhoto(
-            label=self.classes[found.column],
-            probability=float(found.answers.probabilities[0, found.column]),
+            label=name,
+            probability=chances.get(name, 0),
+            shows_anomalies=of_detector,
             heatmap=None if heat is None else heat.astype(float).round(3).tolist(),
             picture=picture
             if heat is None or self.scale is None

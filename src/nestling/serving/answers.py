@@ -4,15 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .calibration import Calibration, DetectorCard, PriorCorrection
 from .images import Floats
-from .outputs import LOGITS
+from .outputs import ANOMALY_SCORE, LOGITS
 from .policies import CostModel, Doubles, Mask, Policy
+
+ANOMALY = "anomaly"
+"""The answer for an image that a model's detector flags, unless the model can name the defect."""
 
 
 class AnswerRules(Protocol):
@@ -31,6 +34,20 @@ class AnswerRules(Protocol):
     def detector(self) -> DetectorCard | None: ...
 
 
+class GoodClass(NamedTuple):
+    """A card's detector of good parts. It has the class by its column, which outlasts a renaming."""
+
+    column: int
+    threshold: float
+    rate: float
+
+    @classmethod
+    def of(cls, card: AnswerRules) -> Self | None:
+        if not card.detector or card.detector.normal is None:
+            return None
+        return cls(card.classes.index(card.detector.normal), card.detector.threshold, card.detector.rate)
+
+
 @dataclass(frozen=True)
 class Answers(ABC):
     """A model's answers for some images. Every field that is an array has a row for each image."""
@@ -44,11 +61,16 @@ class Answers(ABC):
     policy: Policy | None = None
     prior_correction: PriorCorrection | None = None
     """The one that `probabilities` have been through."""
+    good: GoodClass | None = None
+    anomaly_scores: Floats | None = None
+    """Of shape (images,). It is set together with `good`."""
 
     is_default: ClassVar[bool] = False
     """Whether this is the task of a card that names none."""
     has_thresholds: ClassVar[bool] = False
     """Whether its card may have a decision threshold for each class."""
+    names_defects: ClassVar[bool] = True
+    """False if it only tells good parts from all the others."""
     outputs: ClassVar[tuple[str, ...]] = (LOGITS,)
     """The graph's outputs that `from_outputs` reads."""
     more_fields: ClassVar[Mapping[str, Any]] = {}
@@ -74,6 +96,17 @@ class Answers(ABC):
         """The answers that stored probabilities give, with no image unknown."""
         unknown = np.zeros(len(probabilities), bool)
         return cls(classes, probabilities, unknown, thresholds, policy, prior_correction)
+
+    @classmethod
+    def added_fields(cls, good: GoodClass | None) -> Mapping[str, Any]:
+        """`more_fields`, with the score of a model that has a detector of good parts."""
+        return {**cls.more_fields, ANOMALY_SCORE: float} if good else cls.more_fields
+
+    def inspected(self, card: AnswerRules, scores: Floats | None) -> Self:
+        """With the scores of the card's detector, one for each image, if it is a detector of good parts."""
+        if scores is None or not (good := GoodClass.of(card)):
+            return self
+        return replace(self, good=good, anomaly_scores=scores.reshape(-1))
 
     def corrected(self, correction: PriorCorrection | None) -> Self:
         """With a prior correction applied to probabilities that have had none."""
@@ -107,7 +140,7 @@ class Answers(ABC):
     @cached_property
     @abstractmethod
     def chosen(self) -> Mask:
-        """Marks the classes that each image is answered with. Whatever needs an answer gets it from here."""
+        """Marks the classes that the probabilities lead to. `given` has the answers, after any detector."""
 
     @property
     @abstractmethod
@@ -128,8 +161,40 @@ class Answers(ABC):
         return None
 
     @property
+    def normal(self) -> str | None:
+        """The class of good parts, if the model has a detector of those."""
+        return self.classes[self.good.column] if self.good else None
+
+    @cached_property
+    def overruled(self) -> Mask:
+        """Marks the images that a classifier calls good and its detector does not."""
+        if self.good is None or self.anomaly_scores is None or not self.names_defects:
+            return np.zeros(len(self.unknown), bool)
+        return np.asarray(self.chosen[:, self.good.column] & (self.anomaly_scores > self.good.threshold))
+
+    @property
+    def names(self) -> list[str]:
+        """Every answer that the model can give: its classes, and then any that only its detector has."""
+        return [*self.classes, ANOMALY] if self.good and ANOMALY not in self.classes else self.classes
+
+    @cached_property
+    def given(self) -> Mask:
+        """Of shape (images, names): what each image is answered with."""
+        if not self.good:
+            return self.chosen
+        marks = np.pad(self.chosen, ((0, 0), (0, len(self.names) - len(self.classes))))
+        marks[self.overruled] = np.arange(len(self.names)) == self.names.index(ANOMALY)
+        return marks
+
+    def expected(self, label: str) -> str:
+        """The right answer for an image of this class."""
+        return label if self.names_defects or label == self.normal else ANOMALY
+
+    @property
     def confidences(self) -> Floats:
-        return np.asarray(self.probabilities[np.arange(len(self.probabilities)), self.labels])
+        """An overruled image has the share of good parts that its detector promises to pass."""
+        own = self.probabilities[np.arange(len(self.probabilities)), self.labels]
+        return np.asarray(np.where(self.overruled, np.float32(1 - self.good.rate), own) if self.good else own)
 
     @property
     def reviews(self) -> bool:
@@ -142,27 +207,36 @@ class Answers(ABC):
             return np.zeros(len(self.unknown), bool)
         thresholds = [np.inf if each is None else each for each in self.policy.confidence_thresholds]
         doubtful = (self.decision_confidences < thresholds) & self.by_decision(self.chosen)
-        return np.asarray(doubtful.any(axis=1) | self.unknown)
+        return np.asarray(doubtful.any(axis=1) | self.unknown | self.overruled)
 
     def chosen_classes(self, row: int) -> list[str]:
         """The classes that an image is answered with, the likeliest first."""
+        if self.overruled[row]:
+            return [ANOMALY]
         columns = sorted(np.flatnonzero(self.chosen[row]), key=lambda at: -self.probabilities[row, at])
         return list(dict.fromkeys(self.classes[column] for column in columns))
 
     def predictions(self) -> list[dict[str, Any]]:
         """Each image's answer, as the endpoint's JSON has it."""
         # Seven places are what float32 holds; further digits would be noise.
-        rows = self.probabilities.astype(np.float64).round(7).tolist()
+        rows, confidences = (
+            each.astype(np.float64).round(7).tolist() for each in (self.probabilities, self.confidences)
+        )
         return [
             {
-                "label": self.classes[label],
-                "confidence": row[label],
-                "unknown": bool(unknown),
-                "review": bool(review),
-                "probabilities": dict(zip(self.classes, row, strict=True)),
+                "label": ANOMALY if self.overruled[at] else self.classes[label],
+                "confidence": confidences[at],
+                "unknown": bool(self.unknown[at]),
+                "review": bool(self.review[at]),
+                "probabilities": dict(zip(self.classes, rows[at], strict=True)),
+                **self._score(at),
             }
-            for row, label, unknown, review in zip(rows, self.labels, self.unknown, self.review, strict=True)
+            for at, label in enumerate(self.labels)
         ]
+
+    def _score(self, row: int) -> dict[str, float]:
+        scores = self.anomaly_scores
+        return {} if scores is None else {ANOMALY_SCORE: round(float(scores[row]), 5)}
 
     def as_array(self) -> NDArray[Any]:
         """What the endpoint's NPY reply holds."""

@@ -76,8 +76,7 @@ def _describe(photo: Path, classifier: Classifier, as_json: bool) -> str:
     prediction = _prediction(photo, answers)
     if as_json:
         return json.dumps(prediction)
-    names = answers.chosen_classes(0)
-    line = "\t".join(
-        [_printable(photo), *(f"{name}\t{prediction['probabilities'][name]:.3f}" for name in names)]
-    )
+    chances = prediction["probabilities"] | {prediction["label"]: prediction["confidence"]}
+    given = (f"{name}\t{chances[name]:.3f}" for name in answers.chosen_classes(0))
+    line = "\t".join([_printable(photo), *given])
     return "\t".join([line, *(mark for mark in ("unknown", "review") if prediction[mark])])

@@ -46,11 +46,11 @@ class EndpointReply:
     def to_csv(self) -> bytes:
         """No header, so that N images give N rows."""
         text = io.StringIO()
-        writer = csv.writer(text)
+        writer, added = csv.writer(text), self.answers.added_fields(self.answers.good)
         for row in self.answers.predictions():
             summary = [_as_text(row["label"]), row["confidence"], int(row["unknown"]), self.version]
             # As JSON, since a name in a list may hold any separator.
-            more = [json.dumps(row[name], ensure_ascii=False) for name in self.answers.more_fields]
+            more = [json.dumps(row[name], ensure_ascii=False) for name in added]
             review = [int(row["review"])] if self.answers.reviews else []
             writer.writerow([*summary, *row["probabilities"].values(), *more, *review])
         return text.getvalue().encode()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from .answers import GoodClass
 from .classifier import Classifier
 from .images import pixels_of
 
@@ -17,7 +18,8 @@ class PyfuncModel:
         card = self._classifier.card
         images = (pixels_of(bytes(data), card.preprocessing) for data in model_input["image"])
         rows = self._classifier.predict(images).predictions()
-        columns = ["label", "confidence", "unknown", "review", "probabilities", *card.answers.more_fields]
+        added = card.answers.added_fields(GoodClass.of(card))
+        columns = ["label", "confidence", "unknown", "review", "probabilities", *added]
         return pd.DataFrame(rows, model_input.index, columns)
 
 

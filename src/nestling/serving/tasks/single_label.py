@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..answers import AnswerRules, Answers
 from ..calibration import PriorCorrection
 from ..images import Floats
-from ..outputs import LOGITS
+from ..outputs import ANOMALY_SCORE, LOGITS
 from ..policies import CostMatrix, Doubles, Mask, Policy, softmax
 
 
@@ -22,9 +22,9 @@ class MulticlassAnswers(Answers):
     @classmethod
     def from_outputs(cls, outputs: Mapping[str, Floats], card: AnswerRules, unknown: Mask) -> Self:
         probabilities = softmax(card.calibration.scaled(outputs[LOGITS])).astype(np.float32)
-        return cls(card.classes, probabilities, unknown, policy=card.policy).corrected(
-            card.calibration.prior_correction
-        )
+        answers = cls(card.classes, probabilities, unknown, policy=card.policy)
+        corrected = answers.corrected(card.calibration.prior_correction)
+        return corrected.inspected(card, outputs.get(ANOMALY_SCORE))
 
     @staticmethod
     def decisions(classes: Sequence[str]) -> Sequence[str | None]:
@@ -64,7 +64,7 @@ class MulticlassAnswers(Answers):
         return np.asarray(np.abs(self.probabilities - other.probabilities).sum(axis=1) / 2)
 
     def summary(self, row: int) -> dict[str, Any]:
-        return {"label": self.chosen_classes(row)[0]}
+        return {"label": self.chosen_classes(row)[0], **self._score(row)}
 
 
 ANSWERS = MulticlassAnswers
