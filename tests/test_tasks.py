@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from nestling.core.tasks import DEFAULT_TASK, TASK_NAMES
+from nestling.core.tasks import ANOMALY, DEFAULT_TASK, TASK_NAMES
+from nestling.serving import answers
 from nestling.serving.tasks import answer_types, default_task
 from tests.serving.models import RED, encoded, plain, write_model
 
@@ -27,7 +28,12 @@ LOOKUPS = re.findall(r'ByTask\(\s*"(.+?)",\s*"(\w+)"', "".join(SOURCES.values())
 
 
 def test_only_its_own_folders_the_label_readers_and_the_table_name_a_task():
-    name = re.compile("|".join(name.replace("-", ".?") for name in TASK_NAMES), re.IGNORECASE)
+    # "anomaly" is also an answer and a score, so only its uses as a task's name count.
+    as_a_task = (
+        rf"tasks[./]{ANOMALY}|task\W+(?:in\W+)?{ANOMALY}\W*[\"'),:]|{ANOMALY}(?:Ev|Pre|Ans|Text|Rev|Tra)"
+    )
+    others = (name.replace("-", ".?") for name in TASK_NAMES if name != ANOMALY)
+    name = re.compile("|".join([as_a_task, *others]), re.IGNORECASE)
     allowed = re.compile(rf"/tasks/({'|'.join(FOLDERS)})(/|\.py)|/core/labels/|/core/tasks/__init__\.py")
     naming = [path for path, text in SOURCES.items() if name.search(text)]
     assert "src/nestling/core/tasks/__init__.py" in naming
@@ -44,6 +50,7 @@ def test_a_task_has_every_part(folder):
 
 def test_serving_has_the_tasks_of_the_table():
     assert (set(answer_types()), default_task()) == (set(TASK_NAMES), DEFAULT_TASK)
+    assert answers.ANOMALY == ANOMALY
 
 
 THIRD_TASK = """

@@ -19,6 +19,7 @@ from nestling.core.errors import NestlingError
 from nestling.core.models.backbones import DEFAULT_CONFIG, BackboneConfig
 from nestling.core.models.selection import HeadName
 from nestling.core.settings import Settings
+from nestling.core.tasks.task import TASKS as CORE_TASKS
 from nestling.serving.images import ImageError, Pixels, Preprocessing, decode, resize
 from nestling.serving.outputs import EMBEDDING, FEATURES
 from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord, preprocessing_for
@@ -37,6 +38,7 @@ class TrainingPlan(BaseModel):
     project: str
     manifest: JsonValue
     settings: Settings
+    normal: str | None = None
     live_heads: list[HeadName] = Field(default_factory=list)
     passes: dict[str, BackboneConfig] = Field(default_factory=dict)
 
@@ -108,7 +110,8 @@ class Channels:
                 f"{self.backbone.embedding_size}. Run again with --force to rebuild the dataset."
             )
         present = self.data.task.classes_present(self.data.labels[self.data.train])
-        if absent := [name for label, name in enumerate(self.dataset.classes) if label not in present]:
+        absent = [name for label, name in enumerate(self.dataset.classes) if label not in present]
+        if absent and CORE_TASKS[self.dataset.task].has_heads:
             raise NestlingError(f"The train split has no image of {', '.join(absent)}. Add some.")
 
     @property

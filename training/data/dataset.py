@@ -11,17 +11,22 @@ from nestling.analysis.label_audit import audit_labels
 from nestling.core.dataset.patches import PATCHES_FILE, PatchIndex, features_key, patch_sample
 from nestling.core.dataset.rows import DataReport, Suspect
 from nestling.core.dataset.splits import SPLITS, DatasetSummary, Span
+from nestling.core.labels.good_parts import task_with
 from nestling.core.storage.archives import digest
+from nestling.core.tasks import TaskName
+from nestling.core.wording import quote_names
 from nestling.serving.images import Floats
 from nestling.serving.outputs import FEATURES
 from training.context import JobContext, say
 from training.data.shards import gather_embeddings
 from training.data.splitting import AssignedImage, AssignedImages
+from training.data.suspects import suspect_of
 from training.tasks import TASKS
 
 
 def write_dataset(job: JobContext, assigned: AssignedImages, report: DataReport) -> None:
     """The summary is written last, so a dataset that lacks it is unfinished."""
+    assigned = _without_unlearnt_defects(job, assigned, report)
     # Ordered by content, so that the same images make the same dataset however they were listed.
     images = sorted(assigned.images, key=lambda each: (SPLITS.index(each.split), each.image.sha256))
     dataset = AssignedImages(images, assigned.classes)
@@ -36,6 +41,32 @@ def write_dataset(job: JobContext, assigned: AssignedImages, report: DataReport)
     summary = _summarise(job, dataset)
     job.bucket.write(job.keys.summary, summary)
     say(", ".join(f"{count:,} {split}" for split, count in summary.splits.items()))
+
+
+def _learnt_defects(job: JobContext, dataset: AssignedImages) -> list[str]:
+    """The plan's defect classes that have an image in every split."""
+    filled = {(each.row.label, each.split) for each in dataset.images}
+    return [name for name in job.plan.defects if all((name, split) in filled for split in SPLITS)]
+
+
+def _task(job: JobContext, dataset: AssignedImages) -> TaskName:
+    return task_with(_learnt_defects(job, dataset)) if job.plan.normal else job.plan.task
+
+
+def _without_unlearnt_defects(
+    job: JobContext, assigned: AssignedImages, report: DataReport
+) -> AssignedImages:
+    """A classifier leaves its rare defects to its detector. They keep their splits in the ledger."""
+    learnt = _learnt_defects(job, assigned)
+    if unfit := [name for name in job.plan.defects if name not in learnt]:
+        report.warnings.append(
+            f"The images of {quote_names(unfit)} do not reach all three splits, so they are left to the "
+            "detector. Add images of other objects."
+        )
+    if not (job.plan.normal and learnt):
+        return assigned
+    classes = {job.plan.normal, *learnt}
+    return AssignedImages([each for each in assigned.images if each.row.label in classes], sorted(classes))
 
 
 def _write_splits(job: JobContext, dataset: AssignedImages, embeddings: Floats) -> None:
@@ -85,7 +116,8 @@ def _summarise(job: JobContext, dataset: AssignedImages) -> DatasetSummary:
         splits={split: sizes[split] for split in SPLITS},
         class_counts={label: {split: counts[label, split] for split in SPLITS} for label in classes},
         backbone_key=job.plan.backbone_key,
-        task=job.plan.task,
+        task=_task(job, dataset),
+        normal=job.plan.normal,
         pixel_range=job.pixel_range,
         families={split: len({each.family for each in images if each.split == split}) for split in SPLITS},
     )
@@ -96,21 +128,10 @@ def _audit(job: JobContext, dataset: AssignedImages, embeddings: Floats, report:
 
     def suspect(index: int, score: float, suggested: str | None = None) -> Suspect:
         row, image, *_ = dataset.images[index]
-        return Suspect(
-            uri=row.uri,
-            manifest=row.manifest,
-            line=row.line,
-            label=row.label,
-            tags=row.tags,
-            etag=row.etag,
-            suggested=suggested,
-            score=score,
-            pixels=image.pixels,
-            thumbnail=image.thumbnail,
-        )
+        return suspect_of(row, image, score, suggested)
 
     classes = dataset.classes
-    task = TASKS[job.plan.task]
+    task = TASKS[_task(job, dataset)]
     labels = task.labels(map(dataset.dataset_row, dataset.images), len(classes))
     found = audit_labels(embeddings, labels, task.suspect_labels, seed=job.plan.settings.split.seed)
     report.suspects = [

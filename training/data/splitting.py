@@ -120,12 +120,12 @@ def _commit(job: JobContext, readable: Sequence[_Readable], report: DataReport) 
     rows = [HashedExample(row, image.sha256, base64.b64decode(image.fingerprint)) for row, image in readable]
     output = FEATURES if FEATURES in job.plan.backbone_config.outputs else EMBEDDING
     edges = similarity_edges(rows, lambda hashes: gather_embeddings(job, hashes, output))
-    assignment = None
+    assignment, rules = None, SPLIT_RULES[job.plan.task].with_normal(job.plan.normal)
 
     def extend(old: bytes | None) -> bytes | None:
         nonlocal assignment
         ledger, report.warnings = open_ledger(job, old)
-        assignment = assign(rows, ledger, job.plan.settings.split, SPLIT_RULES[job.plan.task], edges)
+        assignment = assign(rows, ledger, job.plan.settings.split, rules, edges)
         return assignment.ledger.to_bytes() if assignment.changed or report.warnings else None
 
     job.bucket.swap(ledger_key(job), extend)

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary
+from nestling.core.settings.decision import DecisionSettings
 from nestling.core.storage.archives import as_tar, as_tar_gz
 from nestling.core.tasks.documents import BasePrediction, KnownAnswers, KnownImage
 from nestling.core.tasks.task import TASKS as CORE_TASKS
@@ -24,12 +25,14 @@ from training.evaluation.footprint import measure_footprint
 from training.evaluation.predictor import CachedPredictor, fetch_images
 from training.evaluation.promotion import unseen_test_images
 from training.evaluation.scoring import AnsweredImages
+from training.evaluation.suspects import list_suspect_good_parts
 from training.evaluation.teacher import score_teacher
 from training.evaluation.thresholds import dropped_settings, score_policy, store_held_out
 from training.export.graph import static_copy
 from training.tasks import TASKS
 
 KNOWN_IMAGES = 100
+_CLOSE_SCORE = 0.05
 # For all the test images together, so that a function can read them.
 MAX_PROBABILITIES = 1_000_000
 
@@ -47,8 +50,7 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
     say(f"Scoring {len(rows):,} test images")
     baselines = BaselineComparison(job, pool)
     candidate = CachedPredictor(job, as_trained=not promoted)
-    if sorted(candidate.card.classes) != summary.classes:
-        raise ModelError("The classes in its model.json are not those of dataset.json.")
+    _check_classes(candidate.card.classes, summary, decision)
     uploads = [pool.submit(_write_neo_input, job, candidate.graph)]
     fitter = store_held_out(job, candidate, summary)
     fitted = fitter.fit(decision) if fitter and decision.is_set else None
@@ -82,6 +84,7 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
         report.plain = images.without_policy().evaluation().judged
         report.held_out, report.promises = fitted.scores, fitted.guarantees
 
+    list_suspect_good_parts(job, candidate.folder)
     _add_probabilities(predictions, answers)
     kind = CORE_TASKS[summary.task].prediction
     job.bucket.write_lines(job.keys.predictions, kind, predictions)
@@ -96,6 +99,14 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
         upload.result()
     job.bucket.write(job.keys.evaluation, evaluation)
     say(f"{evaluation.measure.capitalize()} is {evaluation.headline}")
+
+
+def _check_classes(classes: list[str], summary: DatasetSummary, decision: DecisionSettings) -> None:
+    task = CORE_TASKS[summary.task]
+    if sorted(classes) != task.model_classes(summary.classes, summary.normal):
+        raise ModelError("The classes in its model.json are not those of dataset.json.")
+    if summary.normal:  # Split may have left a class to the detector, and its costs would then do nothing.
+        decision.check(classes, task.exclusive_classes)
 
 
 def _write_neo_input(job: JobContext, graph: onnx.ModelProto) -> None:
@@ -125,19 +136,25 @@ def _known_images(job: JobContext, candidate: CachedPredictor, images: AnsweredI
     """An archive of a stratified sample of the test images, with the candidate's answers."""
     task, rows, answers = TASKS[images.task], images.rows, images.answers
     taken: Counter[int] = Counter()
-    turns = []
+    turns, is_close = [], np.zeros(len(rows), bool)
+    if answers.good and answers.anomaly_scores is not None:
+        # Rounding can tip these, and an overruled image's probabilities would not show that it was close.
+        is_close = np.isclose(answers.anomaly_scores, answers.good.threshold, rtol=_CLOSE_SCORE)
     for index, stratum in enumerate(task.strata(task.labels(rows, len(images.classes))).tolist()):
-        turns.append((taken[stratum], index))
+        turns.append((is_close[index], taken[stratum], index))
         taken[stratum] += 1
-    sample = [index for _, index in sorted(turns)[:KNOWN_IMAGES]]
+    sample = [index for *_, index in sorted(turns)[:KNOWN_IMAGES]]
     rows = [rows[index] for index in sample]
     # The archive holds the cache's copies, which a model of another size does not answer as the originals.
     answers = candidate.answer_cached(rows) if candidate.is_resized else answers.take(np.array(sample))
     known = [
         KnownImage(
-            name=row.sha256, probabilities=own.tolist(), answer=list(compress(answers.classes, chosen))
+            name=row.sha256,
+            probabilities=answers.probabilities[at].tolist(),
+            answer=list(compress(answers.names, answers.given[at])),
+            anomaly_score=None if answers.anomaly_scores is None else answers.anomaly_scores[at],
         )
-        for row, own, chosen in zip(rows, answers.probabilities, answers.chosen, strict=True)
+        for at, row in enumerate(rows)
     ]
     pixels = fetch_images(job.bucket, rows)
     files = {image.name: data for image, data in zip(known, pixels, strict=True)}

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from statistics import median
 
@@ -50,7 +51,8 @@ def gather_evidence(
         sizes.update(() if test_run else row.labels)
         if row.uri in uris:
             columns[row.uri] = row.columns
-    lacked = sizes.keys() - set(tested.classes)
+    # A detector answers for the classes that its model lacks.
+    lacked = set() if tested.answers.good else sizes.keys() - set(tested.classes)
     return GateEvidence(
         pooled=PooledScores(images=len(pooled.rows), judged=scores.judged, recalls=scores.recalls),
         # A smaller class is most often a slip of the pen, and Plan warns of it.
@@ -74,15 +76,15 @@ def _pooled(job: JobContext, tested: AnsweredImages, held_out: PolicyFitter | No
     rows = [row for row in map(DatasetRow.model_validate_json, lines) if row.uri in uris]
     probabilities = np.concatenate([ours.balanced_probabilities, held_out.probabilities])
     answers = ours.from_probabilities(ours.classes, probabilities, ours.fitted_thresholds)
-    return AnsweredImages(tested.task, tested.rows + rows, tested.classes, answers)
+    return AnsweredImages(tested.task, tested.rows + rows, tested.classes, replace(answers, good=ours.good))
 
 
 def _leaking_classes(job: JobContext, tested: AnsweredImages) -> list[str]:
     report = job.bucket.find(job.keys.data_report, DataReport) or DataReport()
     uris = {problem.uri for problem in report.problems if problem.kind == "flatters_test"}
-    return sorted(
-        {tested.classes[number] for row in tested.rows if row.uri in uris for number in row.numbers}
-    )
+    names = {tested.classes[number] for row in tested.rows if row.uri in uris for number in row.numbers}
+    # A detector learns nothing of its defects, so their objects cannot leak.
+    return sorted(names if tested.answers.names_defects else names & {tested.answers.normal or ""})
 
 
 def _shrinkage(job: JobContext, rows: Sequence[DatasetRow], input_size: int) -> float | None:

@@ -20,6 +20,7 @@ from nestling.core.models.evaluations import (
     SetSubset,
 )
 from nestling.core.tasks.documents import BasePrediction
+from nestling.serving.answers import Answers
 from nestling.serving.images import Floats
 from nestling.serving.policies import Mask
 from training.context import JobContext, say
@@ -49,7 +50,7 @@ def evaluate_set(job: JobContext, pool: ThreadPoolExecutor, keys: SetKeys) -> No
         evaluation.policy = score_policy(decision, images, baselines={})
     seen = find_leakage(job, predictor, pool, predicted, spec.renames)
     leaked = [marks for marks in (seen.itself, seen.relative) if marks is not None]
-    lacked = set(classes) - set(own_classes)
+    lacked = {name for name in classes if answers.expected(name) not in own_classes}
     wrong = [
         (p, each.row) for p, each in zip(images.predictions(), predicted, strict=True) if p.outcome().wrong
     ]
@@ -66,7 +67,7 @@ def evaluate_set(job: JobContext, pool: ThreadPoolExecutor, keys: SetKeys) -> No
         unseen=_subset_score(images, ~np.any(leaked, axis=0)) if leaked else None,
         lacked_classes=sorted(lacked),
         known=_subset_score(images, np.array([lacked.isdisjoint(each.row.labels) for each in predicted])),
-        notes=[*seen.notes, *spec.warnings, *_left_out(spec.report)],
+        notes=[*seen.notes, *spec.warnings, *_left_out(spec.report), *_without_good_parts(answers, classes)],
     )
     job.bucket.write(keys.scores, evaluation)
     job.bucket.write(keys.details, SetDetails(report=spec.report, mistakes=_mistakes(predictor, pool, wrong)))
@@ -100,6 +101,12 @@ def _predict(
 def _left_out(report: DataReport) -> list[str]:
     rows = sum(report.counts.values())
     return [f"Rows that were left out: {rows:,}. The first is {report.problems[0]}"] if rows else []
+
+
+def _without_good_parts(answers: Answers, classes: list[str]) -> list[str]:
+    if answers.names_defects or answers.normal in classes:
+        return []
+    return [f"No image is {answers.normal!r}, so all count as defects. If some are good, set labels.rename."]
 
 
 def _families(predicted: Sequence[PredictedImage], embeddings: Floats | None) -> list[int]:

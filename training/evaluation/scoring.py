@@ -36,6 +36,11 @@ class Evaluator(ABC, Generic[Predicted]):
         """Adds a baseline version's answers to the predictions, and compares. `size` is its dataset's."""
 
 
+def normal_if_coarse(*models: Answers) -> str | None:
+    """The class of good parts, if one of the models only tells those from defects and cannot name any."""
+    return next((each.normal for each in models if not each.names_defects), None)
+
+
 EVALUATORS: ByTask[Evaluator[Any]] = ByTask("training.tasks.{}.evaluation", "EVALUATOR")
 
 

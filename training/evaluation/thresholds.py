@@ -12,11 +12,11 @@ from nestling.core.dataset.splits import DatasetRow, DatasetSummary
 from nestling.core.errors import InputError
 from nestling.core.models.policy import CostComparison, HeldOutImage, HeldOutSet, PolicyReport
 from nestling.core.settings.decision import DecisionSettings
-from nestling.serving.answers import Answers
+from nestling.serving.answers import ANOMALY, Answers
 from nestling.serving.policies import CostModel, Mask
 from training.context import JobContext
 from training.evaluation.predictor import UnpackedModel
-from training.evaluation.scoring import AnsweredImages
+from training.evaluation.scoring import AnsweredImages, normal_if_coarse
 from training.export.held_out import HELD_OUT_FILE, HeldOutAnswers
 
 
@@ -34,11 +34,12 @@ def store_held_out(job: JobContext, model: UnpackedModel, summary: DatasetSummar
         return None
     lines = chain(*(job.bucket.open_buffered(job.keys.split(s, ".jsonl")) for s in ("train", "validation")))
     wanted, column = set(held.rows.tolist()), {name: at for at, name in enumerate(card.classes)}
+    columns = [column[name if name in column else ANOMALY] for name in summary.classes]
     rows = (DatasetRow.model_validate_json(line) for number, line in enumerate(lines) if number in wanted)
     images = [
         HeldOutImage(
             uri=row.uri,
-            numbers=[column[summary.classes[number]] for number in row.numbers],
+            numbers=[columns[number] for number in row.numbers],
             family=-1 - place if row.family is None else row.family,
             weight=weight,
             thumbnail=row.thumbnail,
@@ -90,12 +91,16 @@ def score_policy(
 def _compare_costs(
     decision: DecisionSettings, images: AnsweredImages, baseline: Answers, version: int
 ) -> CostComparison | None:
-    """As for accuracy, the classes that the baseline lacks are left out."""
+    """Classes that the baseline lacks are left out. Beside a detector, any flag on a defect is right."""
     (sample, costs), both = _sample_and_costs(decision, images, baseline), (images.answers, baseline)
     rows, columns = costs.comparable(sample.truth, *(np.isin(sample.classes, each.classes) for each in both))
+    marks = [_chosen(each, sample) for each in both]
+    if normal := normal_if_coarse(*both):
+        good, rows = sample.classes.index(normal), np.ones_like(rows)
+        marks = [np.where((sample.truth | each)[:, [good]], each, sample.truth) for each in marks]
     if not rows.any():
         return None
-    ours, theirs = (costs.of(sample.truth & columns, _chosen(each, sample) & columns) for each in both)
+    ours, theirs = (costs.of(sample.truth & columns, each & columns) for each in marks)
     return sample.compare(ours, theirs, rows, version)
 
 
@@ -103,18 +108,19 @@ def _sample_and_costs(
     decision: DecisionSettings, images: AnsweredImages, *others: Answers
 ) -> tuple[LabelledSample, CostModel]:
     """Over every class that the images or any of the models have."""
-    classes = list(
-        dict.fromkeys(chain(images.classes, *(each.classes for each in (images.answers, *others))))
-    )
-    labels, families = [row.numbers for row in images.rows], [row.family for row in images.rows]
+    expected = list(map(images.answers.expected, images.classes))
+    classes = list(dict.fromkeys(chain(expected, *(each.names for each in (images.answers, *others)))))
+    columns = list(map(classes.index, expected))
+    labels = [[columns[number] for number in row.numbers] for row in images.rows]
+    families = [row.family for row in images.rows]
     return LabelledSample.of(classes, labels, families), images.answers.cost_model(decision.costs, classes)
 
 
 def _chosen(answers: Answers, sample: LabelledSample) -> Mask:
     """In the sample's columns. Where classes were merged, several of an older model's have one name."""
     marks, column = np.zeros(sample.truth.shape, bool), {name: at for at, name in enumerate(sample.classes)}
-    for own, name in enumerate(answers.classes):
-        marks[:, column[name]] |= answers.chosen[:, own]
+    for own, name in enumerate(answers.names):
+        marks[:, column[name]] |= answers.given[:, own]
     return marks
 
 
@@ -128,8 +134,9 @@ def decision_settings(answers: Answers) -> DecisionSettings:
 
 
 def dropped_settings(candidate: Answers, live: Answers) -> list[str]:
-    """The decision settings that the live version has, and the candidate lacks."""
+    """The settings for deciding that the live version has, and the candidate lacks."""
     ours = decision_settings(candidate)
-    return [
+    lost = [
         f"decision.{name}" for name, value in decision_settings(live) if value and not getattr(ours, name)
     ]
+    return [*lost, "labels.normal"] if live.good and not candidate.good else lost

@@ -12,6 +12,7 @@ from nestling.core.models.redaction import redact_model
 from nestling.core.storage.archives import digest
 from nestling.core.tasks.documents import BaseEvaluation
 from nestling.core.tasks.review import REVIEWS
+from nestling.serving.answers import GoodClass
 from nestling.serving.card import Card
 from training.tracking.journal import JournalEntry
 from training.tracking.server import mlflow
@@ -104,5 +105,7 @@ def _signature(card: Card) -> "mlflow.models.ModelSignature":
         ColSpec(Map(DataType.double), "probabilities"),
     ]
     types: dict[object, Array | DataType] = {list[str]: Array(DataType.string), float: DataType.double}
-    outputs += [ColSpec(types[kind], name) for name, kind in card.answers.more_fields.items()]
+    outputs += [
+        ColSpec(types[kind], name) for name, kind in card.answers.added_fields(GoodClass.of(card)).items()
+    ]
     return mlflow.models.ModelSignature(Schema([ColSpec(DataType.binary, "image")]), Schema([*outputs]))

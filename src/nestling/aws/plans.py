@@ -1,6 +1,7 @@
 """Reads a run's plan, and checks whether the backbones that it names have been prepared."""
 
 from nestling.aws.bucket import Bucket
+from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.models.backbones import WEIGHTS_FILE
 from nestling.core.models.selection import BackboneSelection
 from nestling.core.runs.run import Plan
@@ -9,8 +10,10 @@ from nestling.core.storage.layout import RunKeys
 
 
 def read_plan(bucket: Bucket, run: str) -> Plan:
-    """The run's plan, with the backbone configuration that Select chose, once it has chosen."""
-    return with_selection(bucket, bucket.read(RunKeys(run).plan, Plan))
+    """The run's plan, with the backbone configuration that Select chose and the task that Split settled."""
+    plan = with_selection(bucket, bucket.read(RunKeys(run).plan, Plan))
+    dataset = plan.defects and bucket.find(RunKeys(run).summary, DatasetSummary)
+    return plan.model_copy(update={"task": dataset.task}) if dataset else plan
 
 
 def with_selection(bucket: Bucket, plan: Plan) -> Plan:

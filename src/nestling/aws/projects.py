@@ -16,7 +16,7 @@ from nestling.core.storage import layout, names
 from nestling.core.storage.layout import ProjectKeys
 from nestling.core.storage.names import MANIFESTS
 from nestling.core.tasks import DEFAULT_TASK, TaskName
-from nestling.core.tasks.project import ProjectTask
+from nestling.core.tasks.project import NormalClass, ProjectTask
 
 
 class Projects:
@@ -63,6 +63,12 @@ class Projects:
         """None until a run has fixed it."""
         fixed = self._fixed_task(project)
         return fixed.task if fixed else None
+
+    def normal(self, project: str, implied: str | None = None) -> NormalClass | None:
+        """The first run's class of good parts or, before any run, the class that a source implies."""
+        if fixed := self._fixed_task(project):
+            return fixed.normal
+        return NormalClass(name=implied, inferred=True) if implied else None
 
     def fix_task(self, project: str, proposed: ProjectTask) -> ProjectTask:
         """The first proposal stands, and is returned."""

@@ -21,6 +21,7 @@ from nestling.client.session import ProjectClient, translate_errors
 from nestling.client.sources import SourceMethods, read_and_report
 from nestling.client.versions import VersionMethods
 from nestling.core.errors import InputError
+from nestling.core.labels.good_parts import implied_normal
 from nestling.core.settings import Settings, resolve
 from nestling.core.tasks.project import labels_for, require_task
 from nestling.pipeline.dataset import manifests, submit
@@ -108,6 +109,13 @@ class Project(
             with self._session.progress.counting("Uploading", len(reading.examples)) as count:
                 examples = submit.upload_images(services.bucket, self.name, reading.examples, count)
         upload = submit.upload_manifest(
-            services.bucket, self.name, name, examples, overrides, force=force, report=reading.report(name)
+            services.bucket,
+            self.name,
+            name,
+            examples,
+            overrides,
+            force=force,
+            report=reading.report(name),
+            normal=implied_normal(reading),
         )
         return conclude(services, await_run(services, upload), wait, self._session.progress)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field
 
@@ -14,17 +15,20 @@ from nestling.client.progress import bullets
 from nestling.client.session import Session, StackClient, translate_errors
 from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.rows import Row
-from nestling.core.dataset.splits import SplitName, too_small
+from nestling.core.dataset.splits import MIN_IMAGES, UNLESS_NONE, SplitName, too_small
 from nestling.core.errors import InputError
 from nestling.core.labels.files import read_labels
 from nestling.core.labels.folders import open_path, why_no_image_exists
+from nestling.core.labels.good_parts import TaskChoice, choose_task, implied_normal
 from nestling.core.labels.locating import FileStore, LocalStore
 from nestling.core.labels.reading import Reading, Role, listed, quoted
 from nestling.core.results import Result
-from nestling.core.settings import resolve
-from nestling.core.settings.schema import DatasetSettings, LabelSettings
+from nestling.core.settings import Settings, resolve
+from nestling.core.settings.schema import LabelSettings
 from nestling.core.storage.layout import S3Uri
 from nestling.core.tasks import TaskName
+from nestling.core.tasks.project import NormalClass
+from nestling.core.tasks.task import TASKS
 from nestling.core.tasks.text import TASK_TEXTS
 
 SHOWN = 10
@@ -47,6 +51,8 @@ class MissingImage(Result):
 
 class SourceCheck(Result):
     task: TaskName
+    normal: Annotated[str | None, UNLESS_NONE] = None
+    """The class of good parts, if a new project would have one."""
     examples: int
     classes: dict[str, int]
     """How many images have each class or tag, after `labels.rename`."""
@@ -72,15 +78,16 @@ class SourceMethods(StackClient):
         labels = resolved.labels
         with _opened(self._session, os.fspath(source), labels, to_upload=False) as reading:
             classes = _classes(reading, labels.rename)
-        _require_trainable(reading, classes, Path(source).name, resolved.dataset)
-        warnings = reading.warnings + too_small(classes)
+        choice = _require_trainable(reading, classes, Path(source).name, resolved)
+        warnings = reading.warnings + ([] if choice.normal else too_small(classes))
         warnings += [
             f"labels.rename has {old!r}, which is not a class of this source."
             for old in labels.rename
             if old not in reading.classes and old not in labels.rename.values()
         ]
         return SourceCheck(
-            task=reading.task,
+            task=choice.task,
+            normal=choice.normal.name if choice.normal else None,
             examples=len(reading.examples),
             classes=classes,
             splits=reading.splits,
@@ -93,26 +100,34 @@ class SourceMethods(StackClient):
             warnings=warnings,
             summary=[
                 _headline(reading, len(classes)),
-                *_understood(reading),
+                *_understood(reading, choice),
                 *bullets(_left_out(reading) + warnings),
             ],
         )
 
 
 def _require_trainable(
-    reading: Reading, classes: dict[str, int], name: str, dataset: DatasetSettings
-) -> None:
+    reading: Reading, classes: dict[str, int], name: str, settings: Settings
+) -> TaskChoice:
     """Refuses what a run would. In cumulative mode, earlier manifests may bring the other classes."""
     report = reading.report(name)
     report.add(Row.of(each, name).problem("missing", "it does not exist") for each in reading.missing)
-    report.check(dataset.max_bad_share)
-    small = too_small(classes)
-    if len(classes) - len(small) < 2 and dataset.mode == "replace":
-        found = " ".join([_headline(reading, len(classes)), *small[:SHOWN]])
+    report.check(settings.dataset.max_bad_share)
+    if settings.dataset.mode != "replace":
+        return TaskChoice(reading.task)
+    examples = [each.renamed(lambda old: renamed(old, settings.labels.rename)) for each in reading.examples]
+    normal = NormalClass(name=implied, inferred=True) if (implied := implied_normal(reading)) else None
+    choice, small = choose_task(reading.task, examples, settings, normal), too_small(classes)
+    if len(classes) - len(small) < 2 and not choice.normal:
+        large = [each for each, count in classes.items() if count >= MIN_IMAGES]
+        found = " ".join(
+            [_headline(reading, len(classes)), *small[:SHOWN], *TASKS[reading.task].advise(large)]
+        )
         raise InputError(
             f"{name}: a classifier needs two classes with enough images. {found} "
             "If this source adds to earlier ones, set dataset.mode=cumulative."
         )
+    return choice
 
 
 @contextmanager
@@ -169,9 +184,9 @@ def _headline(reading: Reading, classes: int) -> str:
     return f"{len(reading.examples):,} images {labels}{origin}.{skipped}"
 
 
-def _understood(reading: Reading) -> list[str]:
-    task = TASK_TEXTS[reading.task].describe_labels(reading)
-    lines = [f"Task: {reading.task}, so {task}.", f"Declared splits: {_splits(reading)}."]
+def _understood(reading: Reading, choice: TaskChoice) -> list[str]:
+    task = f"Task: {choice.task}, so {TASK_TEXTS[choice.task].describe_labels(reading)}."
+    lines = [task, *filter(None, [choice.note]), f"Declared splits: {_splits(reading)}."]
     if groups := {example.group for example in reading.examples if example.group}:
         lines.append(f"Groups: {len(groups):,}, each of which stays in one split.")
     if reading.files:

@@ -213,6 +213,7 @@ class BatchAnswer:
     """The image with the labels that the model gave, which no person has confirmed."""
     probabilities: dict[str, float] | None = None
     """Those of the labels that were given."""
+    anomaly_score: float | None = None
 
     @classmethod
     def of(cls, uri: str, prediction: Mapping[str, Any], task: TaskName) -> Self:
@@ -226,6 +227,7 @@ class BatchAnswer:
             review=prediction.get("review", False),
             example=rules.labelled(Example(uri, "", 0, confirmed=False), list(given)),
             probabilities={name: round(each, 4) for name, each in given.items()},
+            anomaly_score=prediction.get("anomaly_score"),
         )
 
 
@@ -261,11 +263,13 @@ def with_files(answers: list[BatchAnswer], files: Mapping[str, list[str]]) -> li
 
 def to_csv(rows: list[tuple[BatchAnswer, str]], settings: LabelSettings | None = None) -> bytes:
     """The human-annotated column makes it a safe label file."""
-    return label_csv(
-        ["source-ref", "label", "human-annotated", "confidence", "unknown", "error", "file", "review"],
-        ([a.uri, a.label, "no", a.confidence, a.unknown, a.error, file, a.review] for a, file in rows),
-        settings or LabelSettings(),
+    columns = ["source-ref", "label", "human-annotated", "confidence", "unknown", "error", "file", "review"]
+    columns += ["anomaly_score"] if any(answer.anomaly_score is not None for answer, _ in rows) else []
+    cells = (
+        [a.uri, a.label, "no", a.confidence, a.unknown, a.error, file, a.review, a.anomaly_score]
+        for a, file in rows
     )
+    return label_csv(columns, (row[: len(columns)] for row in cells), settings or LabelSettings())
 
 
 def to_manifest(answers: list[BatchAnswer], settings: LabelSettings | None = None) -> bytes:

@@ -16,6 +16,7 @@ from nestling.core.runs.run import Plan, Run
 from nestling.core.settings import Settings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import RunKeys
+from nestling.core.tasks.task import TASKS
 from nestling.core.wording import quote_names
 from nestling.pipeline.dataset.identity import with_etags
 from nestling.pipeline.jobs import code
@@ -32,7 +33,8 @@ def check(services: Services, run: Run, source: str, reading: Reading, settings:
         )
     summary = services.bucket.find(RunKeys(run.id).summary, DatasetSummary)
     known, today = summary.classes if summary else [], _namer(services, run, settings)
-    if known and set(map(today, reading.classes)).isdisjoint(map(today, known)):
+    # To a detector, a class that it has never met is one more defect.
+    if known and TASKS[run.task].has_heads and set(map(today, reading.classes)).isdisjoint(map(today, known)):
         found = quote_names(list(reading.classes)) or "no tag"
         raise InputError(
             f"{source} has none of version {run.version}'s classes. It has {found}, "

@@ -8,12 +8,13 @@ from scipy.special import log_softmax, xlogy
 
 from nestling.analysis.label_audit import suspect_classes
 from nestling.core.dataset.splits import DatasetRow
+from nestling.core.tasks import TaskName
 from nestling.serving.images import Floats
 from training.tasks.task import Labels, SplitScores, Tensor, TrainingTask
 
 
 class SingleLabelTraining(TrainingTask):
-    name = "single-label"
+    name: TaskName = "single-label"
     balanced = True
     activation = "softmax"
     keras_labels = np.int64

@@ -11,7 +11,7 @@ from nestling.core.tasks.single_label.metrics import (
     MulticlassPrediction,
 )
 from nestling.serving.answers import Answers
-from training.evaluation.scoring import Evaluator
+from training.evaluation.scoring import Evaluator, normal_if_coarse
 
 
 class MulticlassEvaluator(Evaluator[MulticlassPrediction]):
@@ -22,16 +22,15 @@ class MulticlassEvaluator(Evaluator[MulticlassPrediction]):
             MulticlassPrediction(
                 uri=row.uri,
                 label=classes[row.numbers[0]],
-                predicted=answers.classes[label],
+                predicted=answers.chosen_classes(at)[0],
                 confidence=confidence,
-                unknown=bool(unknown),
+                anomaly_score=None if answers.anomaly_scores is None else answers.anomaly_scores[at],
+                unknown=bool(answers.unknown[at]),
                 pixels=row.pixels,
                 thumbnail=row.thumbnail,
                 family=row.family,
             )
-            for row, label, confidence, unknown in zip(
-                rows, answers.labels, answers.confidences, answers.unknown, strict=True
-            )
+            for at, (row, confidence) in enumerate(zip(rows, answers.confidences, strict=True))
         ]
 
     def evaluation(
@@ -48,9 +47,17 @@ class MulticlassEvaluator(Evaluator[MulticlassPrediction]):
         version: int,
         size: int,
     ) -> MulticlassComparison:
-        for prediction, label in zip(predictions, baseline.labels, strict=True):
-            prediction.live_predicted = baseline.classes[label]
-        return metrics.compare(predictions, version=version, live_classes=baseline.classes, live_size=size)
+        normal = normal_if_coarse(answers, baseline)
+        for at, prediction in enumerate(predictions):
+            prediction.live_predicted, prediction.normal = baseline.chosen_classes(at)[0], normal
+        if normal is None:
+            return metrics.compare(
+                predictions, version=version, live_classes=baseline.classes, live_size=size
+            )
+        lost = set(baseline.classes) - set(answers.classes)
+        found = metrics.compare_detection(predictions, version=version, lost=lost, live_size=size)
+        # A classifier is expected to trade false alarms for defects caught, which its task's holds weigh.
+        return found.model_copy(update={"class_changes": {}}) if answers.names_defects else found
 
 
 EVALUATOR = MulticlassEvaluator()

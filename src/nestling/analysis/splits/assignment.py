@@ -26,6 +26,7 @@ from nestling.core.dataset.splits import SPLITS, SplitName, too_small
 from nestling.core.errors import InputError
 from nestling.core.settings.schema import SplitSettings
 from nestling.core.tasks.split_rules import NO_CLASS, SplitRules
+from nestling.core.wording import counted
 
 Candidates = tuple[SplitName, ...]
 ImageSplits = dict[int, SplitName]
@@ -166,7 +167,7 @@ class _Quotas:
             "validation": settings.validation,
             "test": settings.test,
         }
-        self._strata = rules.strata
+        self._strata, self._is_optional = rules.strata, rules.is_optional
         self._counts: dict[str, dict[SplitName, int]] = defaultdict(lambda: dict.fromkeys(SPLITS, 0))
         self._totals: Counter[str] = Counter()
         self._families_left: Counter[str] = Counter()
@@ -191,6 +192,8 @@ class _Quotas:
         # Where a model gave most labels, test would take every confirmed one, and leave none to calibrate on.
         to_calibrate = all_confirmed and any(map(self._lacks_confirmed_validation, sizes))
 
+        untested = all_confirmed and any(self._is_optional(s) and not self._counts[s]["test"] for s in urgent)
+
         def cost(split: SplitName) -> tuple[int, bool, float]:
             already_filled = sum(self._counts[stratum][split] > 0 for stratum in urgent)
             # Dividing by the totals makes a small stratum weigh as much as a large one.
@@ -199,7 +202,11 @@ class _Quotas:
                 for stratum, size in sizes.items()
             )
             unsuitable = split != "validation" if to_calibrate else split == "test" and not all_confirmed
-            return already_filled, unsuitable, fullness / self._shares[split]
+            return (
+                already_filled,
+                unsuitable or (untested and split != "test"),
+                fullness / self._shares[split],
+            )
 
         split = min(reversed(candidates), key=cost)
         for image in family:
@@ -277,7 +284,8 @@ def _drop_small_classes(index: ImageIndex, splits: ImageSplits) -> list[str]:
     problems, kept = [], []
     for name in sorted(members):
         usable = [image for image in members[name] if image in splits]
-        if not (missing := index.rules.missing_splits({splits[image] for image in usable})):
+        missing = index.rules.missing_splits({splits[image] for image in usable})
+        if not missing or (usable and index.rules.is_optional(name)):
             kept.append(name)
             continue
         problems.append(_why_too_small(name, len(usable), missing))
@@ -285,10 +293,10 @@ def _drop_small_classes(index: ImageIndex, splits: ImageSplits) -> list[str]:
             if index.rules.drops_images_with_class:
                 splits.pop(image, None)
             index.report(image, "class_too_small", problems[-1])
-    if len(kept) < index.rules.min_classes:
+    if (needed := sum(not index.rules.is_optional(name) for name in kept)) < index.rules.min_classes:
         headline = (
-            f"Training needs at least {index.rules.min_classes} classes with an image in each split, "
-            f"and there {'is 1' if kept else 'are none'}."
+            f"Training needs at least {counted(index.rules.min_classes, 'class')} with an image in each "
+            f"split, and there {'is 1' if needed else 'are none'}."
         )
         tied = {finding.row for finding in index.findings if finding.kind == "ties_splits"}
         causes = Counter(f.message for f in index.findings if f.kind in ("ties_splits", "conflicting_labels"))

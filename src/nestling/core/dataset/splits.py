@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from nestling.core.storage.documents import Document
-from nestling.core.tasks import DEFAULT_TASK, TaskName
+from nestling.core.tasks import ANOMALY, DEFAULT_TASK, TaskName
 
 SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
@@ -55,6 +55,13 @@ class DatasetSummary(Document):
     """The stored pixels have been through it already. A model's card needs it, for the originals."""
     families: dict[SplitName, int] | None = None
     """How many objects each split's images show. With None, relatives were not looked for."""
+    normal: Annotated[str | None, UNLESS_NONE] = None
+    """The class of good parts, if the model has a detector of those."""
+
+    @property
+    def choices(self) -> list[str]:
+        """The labels that a reviewer may give. A defect needs one even before the project has any."""
+        return list(dict.fromkeys([*self.classes, ANOMALY])) if self.normal else self.classes
 
     @property
     def size(self) -> int:

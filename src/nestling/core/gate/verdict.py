@@ -87,7 +87,7 @@ def judge(evaluation: BaseEvaluation, settings: GateSettings) -> Verdict:
         others += _check_scores_against_live(evaluation, settings)
     traded = _traded_losses(evaluation, settings)
     others = [check for check in others if check.words not in traded]
-    remarks: list[str] = []
+    remarks = list(task.remarks(evaluation))
     if evaluation.teacher and evaluation.footprint:
         remarks.append(describe_teacher(evaluation.teacher, evaluation.measure, evaluation.footprint))
     if live and (leaked := evaluation.leaked_to_live):
@@ -99,7 +99,7 @@ def judge(evaluation: BaseEvaluation, settings: GateSettings) -> Verdict:
     if evidence:
         others += check_pooled(_unpriced(evaluation), evidence.pooled, settings.min_accuracy)
         tested = {} if priced else evaluation.recalls
-        others += check_found(tested, evidence.pooled.recalls, settings.min_accuracy)
+        others += check_found(tested, evidence.pooled.recalls, task.fair_recall(settings))
         remarks += describe_slices(evidence.slices)
         scores = (*_unpriced(evaluation).values(), *evidence.pooled.judged.values())
         is_weak = not all(meets(each.value, settings.min_accuracy) for each in scores)
@@ -140,7 +140,7 @@ def check_set(evaluation: BaseEvaluation, settings: GateSettings) -> list[GateCh
     if "min_accuracy" in settings.model_fields_set:
         checks += [
             check_floor(name[0].upper() + name[1:], estimate, evaluation.test_images, settings)
-            for name, estimate in evaluation.judged.items()
+            for name, estimate in evaluation.judged_on_a_set.items()
         ]
     recalls = {name: (each.recall.value, each.images) for name, each in evaluation.recalls.items()}
     return [*checks, *check_recall(recalls, settings)]
@@ -154,6 +154,7 @@ def _holds(evaluation: BaseEvaluation, settings: GateSettings) -> Iterator[str |
     live = evaluation.comparison.version if evaluation.comparison else None
     if evaluation.evidence:
         yield from evidence_holds(evaluation.evidence)
+    yield from TASKS[evaluation.task].holds(evaluation, settings)
     if evaluation.relabelled and live:
         yield too_many_changes(evaluation.relabelled, live)
     if evaluation.dropped_policy and live:

@@ -23,6 +23,7 @@ from nestling.core.labels.reading import (
     quoted,
 )
 from nestling.core.tasks import TaskName
+from nestling.core.tasks.labels import LABEL_RULES
 
 _BLANK = "has no label. If a blank stands for a class, name it, as in labels.blank=ok"
 
@@ -278,7 +279,7 @@ def _choose_task(
 ) -> TaskName:
     """Decides whether images with several labels, or none, are slips or show that the labels are tags."""
     if source.settings.task != "auto":
-        return source.settings.task
+        return LABEL_RULES[source.settings.task].task
     images, several, untagged = 0, [], []  # Each list has the first line of every image of its kind.
     disputed: list[int] = []
     agreed: list[int] = []  # The votes of several people agree, and the rows of an image's tags do not.

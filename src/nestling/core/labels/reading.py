@@ -17,7 +17,17 @@ from nestling.core.tasks import TaskName
 Role = Literal["image", "class", "tag", "group", "split", "confirmed", "filter", "ignored"]
 
 # What `label` and `suggest` write beside each image's label.
-_OUR_COLUMNS = {"confidence", "unknown", "error", "file", "review", "reason", "group", "split"}
+_OUR_COLUMNS = {
+    "confidence",
+    "unknown",
+    "error",
+    "file",
+    "review",
+    "reason",
+    "group",
+    "split",
+    "anomaly_score",
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,8 @@ READING_METADATA = "nestling-reading"
 MODEL_METADATA = "nestling-model-of"
 # It marks an upload that lists no image, and asks for a run of the dataset as it stands.
 DATASET_METADATA = "nestling-dataset"
+# It names the class of good parts that the layout of `nestling run`'s source implies.
+NORMAL_METADATA = "nestling-normal"
 
 
 class Upload(BaseModel):
@@ -225,6 +227,10 @@ class Plan(Document):
     model_fingerprint: str = ""
     """Runs that share this, and their dataset, would train the same model."""
     task: TaskName = DEFAULT_TASK
+    normal: str | None = None
+    """The class of good parts. With it, the model has a detector."""
+    defects: list[str] = Field(default_factory=list)
+    """The classes beside `normal` that have enough images to learn. Split may find that they cannot be."""
     live_heads: list[HeadName] = Field(default_factory=list)
     """Those of the version that was live, which stay unless others are clearly better."""
     passes: dict[str, BackboneConfig] = Field(default_factory=dict)

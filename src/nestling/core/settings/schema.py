@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -148,7 +149,18 @@ class LabelSettings(Section):
     blank: str = Field("", description="The class of the images whose label is blank.")
     separator: str = Field("", max_length=8, description="What divides the tags in a cell, such as a space.")
     task: Literal["auto", TaskName] = Field(
-        "auto", description="Whether an image has one class or any number of tags, if the file leaves doubt."
+        "auto",
+        description=(
+            "Whether an image has one class or any number of tags, if the file leaves doubt. Beside a class "
+            "of good parts, it also chooses between a detector alone and a classifier."
+        ),
+    )
+    normal: Annotated[str, AfterValidator(lambda name: unicodedata.normalize("NFC", name.strip()))] = Field(
+        "",
+        description=(
+            "The class of good parts. With it the model flags whatever differs from them, and needs no other "
+            "class. A project remembers the one that its first run had."
+        ),
     )
     rename: Annotated[dict[str, str], AfterValidator(renames.checked)] = Field(
         {}, description="New names for classes, by their old ones. Two with one new name are merged."

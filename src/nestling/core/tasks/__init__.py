@@ -8,10 +8,12 @@ from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import Literal, TypeVar, cast, get_args
 
-TaskName = Literal["single-label", "multi-label"]
+TaskName = Literal["single-label", "multi-label", "anomaly"]
 TASK_NAMES: tuple[TaskName, ...] = get_args(TaskName)
 DEFAULT_TASK: TaskName = "single-label"
 """The task of a stored record that names none."""
+ANOMALY = "anomaly"
+"""The answer for a defect that a model cannot name. Serving imports nothing from here, and has its own."""
 
 Part = TypeVar("Part")
 

@@ -130,6 +130,11 @@ class BaseEvaluation(Document):
         """The figures that must meet `gate.min_accuracy`, by name."""
 
     @property
+    def judged_on_a_set(self) -> dict[str, Estimate]:
+        """The figures that must meet a `gate.min_accuracy` that is given with a labelled set."""
+        return self.judged
+
+    @property
     @abstractmethod
     def recalls(self) -> dict[str, ClassRecall]:
         """By class."""
@@ -150,6 +155,7 @@ class KnownImage(BaseModel):
     probabilities: list[float]
     answer: list[str] | None = None
     """The classes that the model answered with."""
+    anomaly_score: Annotated[float | None, UNLESS_NONE] = None
 
 
 class KnownAnswers(Document):

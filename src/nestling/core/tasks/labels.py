@@ -6,10 +6,12 @@ from typing import Any, Literal
 
 from nestling.core.dataset.examples import Example
 from nestling.core.settings.schema import LabelSettings
-from nestling.core.tasks import ByTask
+from nestling.core.tasks import ByTask, TaskName
 
 
 class LabelRules(ABC):
+    task: TaskName
+    """The task that its labels are read as, which a project keeps for life."""
     meaning: str
     """What an image has, in words, such as "one class"."""
     field: Literal["label", "labels"]

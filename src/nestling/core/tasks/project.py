@@ -1,5 +1,10 @@
-"""A project has one task for life, so that its versions compare and its callers get one kind of answer."""
+"""A project has one kind of label for life, so that its versions compare and its callers' answers fit."""
 
+from typing import Annotated
+
+from pydantic import BaseModel
+
+from nestling.core.dataset.splits import UNLESS_NONE
 from nestling.core.errors import InputError
 from nestling.core.settings.schema import LabelSettings
 from nestling.core.storage.documents import Document
@@ -7,11 +12,21 @@ from nestling.core.tasks import TaskName
 from nestling.core.tasks.labels import LABEL_RULES
 
 
+class NormalClass(BaseModel):
+    """The class of good parts."""
+
+    name: str
+    inferred: bool = False
+    """Whether a source's layout gave it, and no setting."""
+
+
 class ProjectTask(Document):
     """`task.json`. `run` fixed it, unless the project is older than this document."""
 
     task: TaskName
     run: str | None = None
+    normal: Annotated[NormalClass | None, UNLESS_NONE] = None
+    """The first run's, which holds for later runs unless they set `labels.normal`."""
 
 
 def labels_for(task: TaskName | None, labels: LabelSettings) -> LabelSettings:
@@ -21,7 +36,7 @@ def labels_for(task: TaskName | None, labels: LabelSettings) -> LabelSettings:
 
 def require_task(project: str, task: TaskName | None, source: str, found: TaskName) -> None:
     """Raises InputError if a source's labels are of another task than the project's."""
-    if task not in (None, found):
+    if task and LABEL_RULES[task].task != LABEL_RULES[found].task:
         raise InputError(
             f"{source} is {found}, and the first run of project {project} fixed its task as {task}. "
             f"Use a new project, or {LABEL_RULES[found].mismatch_advice}."

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from typing import Self
 
 from nestling.core.dataset.splits import SPLITS, SplitName
 from nestling.core.tasks import ByTask
@@ -23,6 +24,14 @@ class SplitRules(ABC):
     @abstractmethod
     def strata(self, labels: ClassNames) -> ClassNames:
         """The strata of an image with these labels. Every split gets its share of each stratum."""
+
+    def with_normal(self, normal: str | None) -> Self:
+        """The rules for a dataset that has this class of good parts, if any."""
+        return self
+
+    def is_optional(self, name: str) -> bool:
+        """Whether a class is kept however few its images are. Its first go to the test split."""
+        return False
 
     def conflict(self, first: ClassNames, second: ClassNames) -> bool:
         """Whether two copies of one image cannot both be labelled rightly."""

@@ -23,12 +23,34 @@ class Task(ABC, Generic[Evaluated]):
     """A line of `predictions.jsonl.gz`."""
     exclusive_classes: bool
     """Whether an image has exactly one class, so that the classes compete for it."""
+    has_heads: bool = True
+    """Whether its model is learnt from the labels, and not from good parts alone."""
     metrics: tuple[str, ...] = ()
     """What its training jobs print besides the loss and the accuracies, and a search can rank by."""
 
     def explain_too_few(self, classes: Sequence[str]) -> str:
         """Why a dataset cannot be trained on if these, fewer than two, are all of its classes."""
         return f"Every image is labelled {classes[0]!r}."
+
+    def advise(self, large: Sequence[str]) -> list[str]:
+        """What else can be done with a dataset if only these, fewer than two, have enough images."""
+        return []
+
+    def model_classes(self, classes: Iterable[str], normal: str | None) -> list[str]:
+        """Those of a model whose dataset has these, sorted. `normal` is any class of good parts."""
+        return sorted(classes)
+
+    def fair_recall(self, settings: GateSettings) -> float:
+        """The recall of a fair model, by which a class that is never found is told from bad luck."""
+        return settings.min_accuracy
+
+    def holds(self, evaluation: Evaluated, settings: GateSettings) -> Iterable[str]:
+        """The task's own reasons why a version that passes must wait for a person."""
+        return ()
+
+    def remarks(self, evaluation: Evaluated) -> Iterable[str]:
+        """What the task adds to a verdict that neither declines nor holds."""
+        return ()
 
     @abstractmethod
     def check_floors(self, evaluation: Evaluated, settings: GateSettings) -> Iterable[GateCheck]:

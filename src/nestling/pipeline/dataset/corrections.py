@@ -20,6 +20,7 @@ from nestling.core.settings.permissions import uploaders_part
 from nestling.core.storage.documents import now
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import RunKeys, is_uploaded_image
+from nestling.core.tasks import ANOMALY
 from nestling.core.tasks.labels import LABEL_RULES
 from nestling.core.wording import quote_names
 from nestling.pipeline.dataset import edit_log, identity, manifests
@@ -56,7 +57,7 @@ class Correction(BaseModel):
             raise InputError(f"{self.uri}: the run is {dataset.task}, so give {wanted}.")
         names = set(self.labels or []) if self.label is None else {self.label}
         # A tag that is too rare to learn is not among the classes, but an image may keep it.
-        if strange := names.difference(dataset.classes, row.tags or ()):
+        if strange := names.difference(dataset.choices, row.tags or ()):
             raise InputError(
                 f"{self.uri}: {min(strange)!r} is not one of the run's classes. Add a class in the manifest."
             )
@@ -121,6 +122,7 @@ def correct_images(
         given = [renamed(name.strip(), settings.labels.rename) for name in names if name.strip()]
         labels = LABEL_RULES[dataset.task].labelled(Example(images[0].name, "", 0), given).labels
         classes = {name for row in (*dataset.listed, *dataset.rows) for name in row.labels}
+        classes |= {ANOMALY} if settings.labels.normal or services.projects.normal(project) else set()
         if strange := sorted(set(labels) - classes):
             raise InputError(
                 f"{project} has no class {strange[0]!r}. Its classes are {quote_names(sorted(classes))}. "

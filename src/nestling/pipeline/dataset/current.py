@@ -40,6 +40,8 @@ class Dataset:
     """Why a model of this dataset needs a person's approval."""
     guesses: int = 0
     """How many images are left out because only a model labelled them."""
+    implied_normal: str | None = None
+    """The class of good parts, where the layout of a run's own source implies one."""
 
 
 def project_dataset(services: Services, project: str, settings: Settings, run: Run | None = None) -> Dataset:
@@ -59,6 +61,7 @@ def project_dataset(services: Services, project: str, settings: Settings, run: R
     _check_drops(services, project, settings, listed, listing, hashes)
     rows = _without_drops(rows, manifests.dropped, listing, hashes)
     dataset = Dataset(manifests.task, rows, listed, standing, report, manifests.warnings)
+    dataset.implied_normal = manifests.normal
     if not settings.dataset.train_on_guesses:
         _leave_out_guesses(dataset)
     if len(manifests.uploads) > 1 or settings.dataset.train_on_guesses:

@@ -10,11 +10,13 @@ from nestling.core.dataset.rows import DataReport, Row
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.labels.classes import similar_classes
 from nestling.core.labels.files import read_labels
+from nestling.core.labels.good_parts import implied_normal
 from nestling.core.labels.reading import LIMITS, Reading, task_of
 from nestling.core.runs.run import (
     DATASET_METADATA,
     FORCE_METADATA,
     MODEL_METADATA,
+    NORMAL_METADATA,
     OVERRIDES_METADATA,
     READING_METADATA,
     Run,
@@ -102,6 +104,8 @@ class Manifests:
     first_used: dict[str, int] = field(default_factory=dict)
     """For each class, the age of the oldest upload that has it."""
     warnings: list[str] = field(default_factory=list)
+    normal: str | None = None
+    """The class of good parts that the run's own manifest implies, or the source that it came from."""
 
 
 def read_manifests(
@@ -193,6 +197,7 @@ def _own_rows(
         found.warnings += part.warnings
         report.include(part)
     found.warnings += LABEL_RULES[reading.task].manifest_warnings(name, reading.examples)
+    found.normal = _metadata(services, run.manifest).get(NORMAL_METADATA) or implied_normal(reading)
     rows = _rows(run.manifest, reading)
     services.bucket.write_lines(RunKeys(run.id).labels, Row, rows)
     return rows

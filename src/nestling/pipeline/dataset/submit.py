@@ -18,7 +18,7 @@ from nestling.core.dataset.rows import DataReport
 from nestling.core.errors import InputError
 from nestling.core.labels.writing import manifest_line
 from nestling.core.models.backbones import WEIGHTS_FILE
-from nestling.core.runs.run import DATASET_METADATA, FORCE_METADATA, READING_METADATA, Upload
+from nestling.core.runs.run import DATASET_METADATA, FORCE_METADATA, NORMAL_METADATA, READING_METADATA, Upload
 from nestling.core.settings import Layer, merge
 from nestling.core.settings.schema import READING_SETTINGS
 from nestling.core.storage import layout
@@ -28,7 +28,7 @@ from nestling.pipeline.dataset.overrides import put_manifest
 from nestling.pipeline.train import scripts
 
 # An uploaded manifest has whole URIs and says what each field is, whatever its source needed.
-_AS_WRITTEN = dict.fromkeys(READING_SETTINGS, "") | {"task": "auto"}
+_AS_WRITTEN = dict.fromkeys(READING_SETTINGS, "")
 _IN_MEMORY_BYTES = 32 * 2**20
 
 
@@ -102,11 +102,15 @@ def upload_manifest(
     *,
     force: bool = False,
     report: DataReport | None = None,
+    normal: str | None = None,
 ) -> Upload:
-    """Upload the manifest whose event starts the run. `report` is on the examples' source."""
+    """Upload the manifest whose event starts the run.
+
+    `report` is on the examples' source, and `normal` is the class of good parts that its layout implies.
+    """
     overrides = merge(overrides, {"labels": _AS_WRITTEN})
     stem = re.sub(r"[^\w.-]+", "-", name.removesuffix(".manifest"))[:100]
-    metadata = {FORCE_METADATA: str(force).lower()}
+    metadata = {FORCE_METADATA: str(force).lower()} | ({NORMAL_METADATA: normal} if normal else {})
     if report and (report.counts or report.warnings):
         metadata[READING_METADATA] = f"{project}/{digest(report.model_dump(mode='json'))}"
         bucket.write(layout.source_report(metadata[READING_METADATA]), report)

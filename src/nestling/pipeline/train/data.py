@@ -138,6 +138,7 @@ class Split(RunJob):
             raise OvertakenError(self.run.id)  # The sweep starts the execution that plans it.
         summary = self.bucket.read(self.keys.summary, DatasetSummary)
         self.run.splits, self.run.families = summary.splits, summary.families
+        self.run.task = summary.task
         self.run.warn(*report.summary())
 
     def _has_dataset(self) -> bool:

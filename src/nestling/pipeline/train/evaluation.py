@@ -33,7 +33,7 @@ def choose_former_baselines(services: Services, plan: Plan, history: History) ->
     if not served:
         return FormerBaselines()
     newest = next(iter(served))
-    evaluation = _find(services, RunKeys(served[newest].id).evaluation, TASKS[plan.task].evaluation)
+    evaluation = _find(services, RunKeys(served[newest].id).evaluation, TASKS[served[newest].task].evaluation)
     winner = [evaluation.best.version] if evaluation and evaluation.best else []
     by_figure = sorted(served, key=lambda version: -(served[version].accuracy or 0))
     live, former = history.baseline(), list[Baseline]()
@@ -63,7 +63,8 @@ def _formerly_live(services: Services, project: str, history: History) -> dict[i
 
 def _classes(services: Services, plan: Plan, run: Run) -> set[str]:
     summary = _find(services, RunKeys(run.id).summary, DatasetSummary)
-    return {renamed(name, plan.settings.labels.rename) for name in summary.classes} if summary else set()
+    classes = TASKS[summary.task].model_classes(summary.classes, summary.normal) if summary else []
+    return {renamed(name, plan.settings.labels.rename) for name in classes}
 
 
 def _find(services: Services, key: str, kind: type[Model]) -> Model | None:

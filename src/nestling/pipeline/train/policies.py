@@ -11,6 +11,7 @@ from nestling.aws.erased_images import erased_images
 from nestling.core.dataset.rows import Changes
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import ConflictError, InputError
+from nestling.core.labels.good_parts import NEEDS_DEFECTS
 from nestling.core.runs.run import MODEL_METADATA, Plan, Run, Upload
 from nestling.core.settings import Layer, Settings, flatten, merge, resolve
 from nestling.core.settings.decision import DecisionSettings
@@ -38,6 +39,8 @@ def judged_run(services: Services, run: Run) -> Run:
     if source.step("evaluate").status != "done":
         raise ConflictError(f"Run {run.id} has not been evaluated, so it has no answers to fit a policy on.")
     if not services.bucket.head(RunKeys(source.id).held_out):
+        if not TASKS[source.task].has_heads:
+            raise ConflictError(f"Run {run.id} can have no policy. {NEEDS_DEFECTS}")
         raise ConflictError(
             f"Run {run.id} kept no held-out answers, as an older nestling trained it. Give its source to "
             "`nestling run` again."
@@ -61,9 +64,7 @@ def only_judging(changes: Layer) -> Layer:
 def upload(services: Services, run: Run, decision: DecisionSettings, others: Layer | None = None) -> Upload:
     """Upload the manifest whose event starts the run. `others` may set how that is judged."""
     bucket, source = services.bucket, _usable(services, run)
-    decision.check(
-        bucket.read(RunKeys(source.id).summary, DatasetSummary).classes, TASKS[source.task].exclusive_classes
-    )
+    _check(services, source, decision)
     overrides = only_judging(others or {}) | {"decision": decision.model_dump()}
     body = json.dumps({"model-of": source.id, "decision": overrides["decision"]}).encode()
     return put_manifest(
@@ -79,9 +80,7 @@ def make_plan(services: Services, run: Run, named: str) -> Plan:
     asked = only_judging(manifests.overrides(services, run.manifest)[0])
     overrides = frozen.overrides if frozen else merge(earlier.overrides | {"decision": {}}, asked)
     settings = frozen.settings if frozen else _settings(services, earlier, overrides)
-    settings.decision.check(
-        bucket.read(RunKeys(source.id).summary, DatasetSummary).classes, TASKS[source.task].exclusive_classes
-    )
+    _check(services, source, settings.decision)
     # A promoted model has no fingerprint, and its project may have other test images than those it brought.
     test_run = newest_own_dataset(services, run.project) if source.promoted_from else None
     model = digest(source.trainer, test_run) if source.promoted_from else earlier.model_fingerprint
@@ -136,6 +135,11 @@ def newest_own_dataset(services: Services, project: str) -> str | None:
         if is_own and services.bucket.head(RunKeys(run.id).split("test", ".jsonl")):
             return run.id
     return None
+
+
+def _check(services: Services, source: Run, decision: DecisionSettings) -> None:
+    dataset, task = services.bucket.read(RunKeys(source.id).summary, DatasetSummary), TASKS[source.task]
+    decision.check(task.model_classes(dataset.classes, dataset.normal), task.exclusive_classes)
 
 
 def _settings(services: Services, earlier: Plan, overrides: Layer) -> Settings:

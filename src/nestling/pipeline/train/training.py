@@ -66,7 +66,7 @@ class Train(RunJob):
         metrics = request["AlgorithmSpecification"]["MetricDefinitions"]
         metrics += map(metric_definition, TASKS[self.plan.task].metrics)
         request["Environment"] = self._environment()
-        if self._chooses_heads() and self.bucket.head(self.keys.patch_shards):
+        if self._reads_patches() and self.bucket.head(self.keys.patch_shards):
             shards = self.bucket.uri(self.keys.patch_shards)
             request["InputDataConfig"].append(channel("patches", shards, "ManifestFile"))
         # A quantised graph is checked on some validation images.
@@ -121,9 +121,9 @@ class Train(RunJob):
             self.run.recipe = ModelSelection.model_validate_json(document)
             self.run.recipe.passes = self.bucket.find(self.keys.backbone_selection, BackboneSelection)
 
-    def _chooses_heads(self) -> bool:
+    def _reads_patches(self) -> bool:
         training = self.settings.training
-        return not training.entry_point and "l2" not in training.hyperparameters
+        return bool(self.plan.normal) or not (training.entry_point or "l2" in training.hyperparameters)
 
     def _environment(self) -> dict[str, str]:
         folders = {"NESTLING_CHECKPOINTS": CHECKPOINTS, "NESTLING_TENSORBOARD": TENSORBOARD}

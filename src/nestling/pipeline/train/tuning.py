@@ -118,7 +118,7 @@ class Tune(Train):
             raise InputError(f"settings: {error}.") from error
         return self.settings.tuning.space(self.settings.training)
 
-    def _chooses_heads(self) -> bool:
+    def _reads_patches(self) -> bool:
         return super()._chooses_heads() and "l2" not in self._space
 
     def _hyperparameters(self) -> dict[str, str]:

@@ -11,6 +11,7 @@ from nestling.core.wording import quote_names
 
 
 class TagLabelRules(LabelRules):
+    task = "multi-label"
     meaning = "any number of tags"
     field = "labels"
     mismatch_advice = "set labels.task to single-label to leave out the images with several"

@@ -10,6 +10,7 @@ from nestling.core.tasks.labels import LabelRules
 
 
 class ClassLabelRules(LabelRules):
+    task = "single-label"
     meaning = "one class"
     field = "label"
     mismatch_advice = "unset labels.task"

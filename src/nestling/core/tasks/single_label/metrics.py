@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from statistics import fmean
-from typing import Any
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel
 
+from nestling.core.dataset.splits import UNLESS_NONE
 from nestling.core.gate.evidence import ClassChange, ClassRecall
 from nestling.core.gate.statistics import (
     Estimate,
@@ -17,6 +18,7 @@ from nestling.core.gate.statistics import (
     mcnemar_exact,
     net_changes,
 )
+from nestling.core.tasks import ANOMALY, TaskName
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction, PredictionOutcome
 
 # Past this many classes the confusion matrix leaves out its zeros.
@@ -28,11 +30,22 @@ class MulticlassPrediction(BasePrediction):
     predicted: str
     confidence: float
     live_predicted: str | None = None
+    anomaly_score: Annotated[float | None, UNLESS_NONE] = None
+    normal: Annotated[str | None, UNLESS_NONE] = None
+    """The class of good parts, if either version only tells those from defects."""
 
     def outcome(self, unshared: Set[str] = frozenset()) -> PredictionOutcome:
-        label, given, live = self.label, self.predicted, self.live_predicted
+        compared = self.good_or_defective()
+        label, given, live = compared.label, compared.predicted, compared.live_predicted
         gain = 0 if live is None or label in unshared else (given == label) - (live == label)
-        return PredictionOutcome({label}, {given}, self.confidence, gain)
+        return PredictionOutcome({self.label}, {self.predicted}, self.confidence, gain)
+
+    def good_or_defective(self) -> Self:
+        """With every class but `normal` called an anomaly, if it has that."""
+        if self.normal is None:
+            return self
+        names = {key: getattr(self, key) for key in ("label", "predicted", "live_predicted")}
+        return self.model_copy(update={k: ANOMALY for k, v in names.items() if v not in (None, self.normal)})
 
     @staticmethod
     def fields_of(truth: list[str], given: list[str], probabilities: Mapping[str, float]) -> dict[str, Any]:
@@ -65,6 +78,8 @@ class MulticlassComparison(BaseComparison):
     families_broken: int | None = None
     """Families with more answers broken than fixed. With None, each image is a family."""
     families_fixed: int | None = None
+    normal: Annotated[str | None, UNLESS_NONE] = None
+    """The class of good parts, if the two were compared only on telling those from defects."""
 
     @property
     def changes(self) -> tuple[int, int]:
@@ -89,7 +104,7 @@ class MulticlassComparison(BaseComparison):
 
 
 class MulticlassEvaluation(BaseEvaluation):
-    task = "single-label"
+    task: ClassVar[TaskName] = "single-label"
     measure = "accuracy"
 
     multiclass_classification_metrics: MulticlassScores
@@ -192,6 +207,18 @@ def compare(
         candidate=score([(p.label, p.predicted) for p in shared], families) if shared else None,
         live=score([(p.label, p.live_predicted or "") for p in shared], families) if shared else None,
     )
+
+
+def compare_detection(
+    predictions: Sequence[MulticlassPrediction], *, version: int, lost: Set[str], live_size: int
+) -> MulticlassComparison:
+    """Compares two versions on what both can do: telling good parts, the predictions' `normal`, from defects.
+
+    `lost` are the classes that only the other version can name.
+    """
+    folded = [each.good_or_defective() for each in predictions]
+    found = compare(folded, version=version, live_classes=[p.label for p in folded], live_size=live_size)
+    return found.model_copy(update={"normal": folded[0].normal, "lost_classes": sorted(lost - {ANOMALY})})
 
 
 def _recall_change(of_one_class: Sequence[MulticlassPrediction]) -> ClassChange:

@@ -10,7 +10,7 @@ CONFUSIONS = 30
 
 
 class SingleLabelReview(TaskReview):
-    overall = ("accuracy", "balanced_accuracy")
+    overall: tuple[str, ...] = ("accuracy", "balanced_accuracy")
 
     def details(self, evaluation: MulticlassEvaluation) -> Json:
         matrix = evaluation.scores.confusion_matrix

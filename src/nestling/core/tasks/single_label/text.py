@@ -9,7 +9,7 @@ from nestling.core.tasks.text import Json, TaskText, TextTable, interval, percen
 class ClassText(TaskText):
     label_noun = "class"
     label_count = "in {:,} classes"
-    answer_columns = ("label", "confidence")
+    answer_columns: tuple[str, ...] = ("label", "confidence")
 
     def describe_labels(self, reading: Reading) -> str:
         return "each image has one class"

@@ -1,0 +1,35 @@
+"""Adds the good parts that a model's detector takes for defects to the run's data report, for review."""
+
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from nestling.analysis.label_audit import MAX_SUSPECTS
+from nestling.core.dataset.rows import DataReport, Row
+from nestling.core.dataset.splits import DatasetRow
+from nestling.core.tasks import ANOMALY
+from training.context import JobContext
+from training.data.suspects import suspect_of
+
+SUSPECTS_FILE = "suspects.npz"
+
+
+def list_suspect_good_parts(job: JobContext, model: Path) -> None:
+    """The model's file has `rows` of train and validation, worst first, and the `chances` of a defect."""
+    # A promoted model brings its origin's report, and no manifest's rows.
+    if not ((model / SUSPECTS_FILE).is_file() and job.bucket.head(job.keys.rows)):
+        return
+    with np.load(model / SUSPECTS_FILE, allow_pickle=False) as file:
+        chances = dict(zip(file["rows"][:MAX_SUSPECTS].tolist(), file["chances"].tolist(), strict=False))
+    if not chances:
+        return
+    lines = chain(*(job.bucket.open_buffered(job.keys.split(s, ".jsonl")) for s in ("train", "validation")))
+    images = {at: DatasetRow.model_validate_json(line) for at, line in enumerate(lines) if at in chances}
+    report = job.bucket.read(job.keys.data_report, DataReport)
+    wanted = {image.uri for image in images.values()} - {each.uri for each in report.suspects}
+    rows = {row.uri: row for row in job.bucket.read_lines(job.keys.rows, Row) if row.uri in wanted}
+    for at, chance in chances.items():
+        if row := rows.get(images[at].uri):
+            report.suspects.append(suspect_of(row, images[at], chance, ANOMALY))
+    job.bucket.write(job.keys.data_report, report)
