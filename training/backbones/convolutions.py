@@ -39,13 +39,18 @@ class Convolution(Pretrained):
 
     def call(self, features: Tensor) -> Tensor:
         factor = self.scale / ops.sqrt(self.variance + 1e-5)
-        kernel, margins = self.kernel * factor, padding(self.margin)
         if self.depthwise:
-            strides = [1, self.stride, self.stride, 1]
-            convolved = tf.nn.depthwise_conv2d(features, tf.transpose(kernel, (0, 1, 3, 2)), strides, margins)
+            convolved = self._depthwise(features, tf.transpose(self.kernel * factor, (0, 1, 3, 2)))
         else:
-            convolved = tf.nn.conv2d(features, kernel, self.stride, margins)
+            convolved = tf.nn.conv2d(features, self.kernel * factor, self.stride, padding(self.margin))
         return tf.nn.bias_add(convolved, self.bias - self.mean * factor)
+
+    def _depthwise(self, features: Tensor, kernel: Tensor) -> Tensor:
+        """With oneDNN, TensorFlow aborts the process if a depthwise convolution is given its margins."""
+        strides = [1, self.stride, self.stride, 1]
+        if self.stride == 1:
+            return tf.nn.depthwise_conv2d(features, kernel, strides, "SAME")
+        return tf.nn.depthwise_conv2d(tf.pad(features, padding(self.margin)), kernel, strides, "VALID")
 
 
 class AveragePooling(Pooling):
