@@ -78,6 +78,8 @@ def choose_task(
     name, counts = renamed(normal.name, labels.rename), Counter(example.label for example in examples)
     untested = Counter(each.label for each in examples if each.split != "test" and each.label != name)
     possible = sorted(label for label, count in untested.items() if count and counts[label] >= MIN_IMAGES)
+    if normal.inferred and name not in counts:
+        return TaskChoice(task)
     unsupported = _unsupported(settings)
     if normal.inferred and unsupported and possible and labels.task == "auto":
         return TaskChoice(task, note=f"The model has no detector of good parts, as it has {unsupported}.")

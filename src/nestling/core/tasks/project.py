@@ -43,7 +43,8 @@ def require_task(project: str, task: TaskName | None, source: str, found: TaskNa
         )
 
 
-def announcement(project: str, task: TaskName) -> str:
-    return (
-        f"This run fixed the task of project {project} as {task}: an image has {LABEL_RULES[task].meaning}."
-    )
+def announcement(project: str, fixed: ProjectTask) -> str:
+    if fixed.normal:
+        return f"Project {project} will remember {fixed.normal.name!r} as its class of good parts."
+    meaning = LABEL_RULES[fixed.task].meaning
+    return f"This run fixed the task of project {project} as {fixed.task}: an image has {meaning}."

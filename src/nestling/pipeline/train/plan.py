@@ -6,9 +6,11 @@ from collections import Counter
 from nestling.aws.bucket import Bucket
 from nestling.aws.plans import has_backbones, with_selection
 from nestling.core.dataset.edits import OVERRULED, Edit
+from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.rows import Row
-from nestling.core.dataset.splits import too_small
+from nestling.core.dataset.splits import MIN_IMAGES, DatasetSummary, too_small
 from nestling.core.errors import InputError
+from nestling.core.labels.good_parts import TaskChoice, choose_task
 from nestling.core.models.backbones import BackboneConfig
 from nestling.core.models.selection import ModelSelection, candidate_configs, describe_selection_cost
 from nestling.core.runs import costs
@@ -18,7 +20,8 @@ from nestling.core.settings import Settings
 from nestling.core.settings.schema import ModelSettings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.layout import PROMOTIONS, ProjectKeys, RunKeys, S3Uri
-from nestling.core.tasks.project import ProjectTask, announcement, require_task
+from nestling.core.tasks.labels import LABEL_RULES
+from nestling.core.tasks.project import NormalClass, ProjectTask, announcement, require_task
 from nestling.core.tasks.task import TASKS
 from nestling.pipeline.dataset import manifests, resplits
 from nestling.pipeline.dataset.changes import changes_since_last_run
@@ -50,7 +53,7 @@ def run_step(services: Services, run: Run, caught: Failure | None) -> Transition
     check_settings(services, plan.settings)
     if plan.settings.tuning.trials > 1 and not source:
         Tune(services, run, plan).check()
-    _fix_task(services, run)
+    _fix_task(services, run, plan)
     earlier = None if plan.force else _same_as_earlier(services, plan)
     if source and is_promotion:
         promotion.take_over(services, run, source)
@@ -89,10 +92,8 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
     bucket.write(keys.plan_report, report)  # Split starts from this copy, however often it is retried.
     bucket.write(keys.data_report, report)
     report.check(settings.dataset.max_bad_share)
-    _check_classes(run, dataset)
-    settings.decision.check(
-        {label for row in rows for label in row.labels}, TASKS[run.task].exclusive_classes
-    )
+    choice = _choose_task(services, run, dataset, settings)
+    normal = choice.normal.name if choice.normal else None
     bucket.write_lines(keys.rows, Row, rows)
     bucket.write_lines(keys.edits, Edit, dataset.edits)
 
@@ -105,6 +106,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
         script,
         split_round,
         *passes,
+        *filter(None, [normal, *choice.defects]),
     )
     plan = Plan(
         run=run.id,
@@ -118,6 +120,8 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
         fingerprint=records.fingerprint(model, settings),
         model_fingerprint=model,
         task=run.task,
+        normal=normal,
+        defects=choice.defects,
         passes=passes,
         split_round=split_round,
         holds=dataset.holds,
@@ -172,12 +176,39 @@ def _weights_etag(services: Services, model: ModelSettings) -> str:
     return etag
 
 
+def _choose_task(services: Services, run: Run, dataset: Dataset, settings: Settings) -> TaskChoice:
+    """Gives the run its task, and refuses classes or costs that do not suit that."""
+    standing = services.projects.normal(run.project, dataset.implied_normal)
+    learnt = _live_classes(services, run.project, settings) if standing or settings.labels.normal else ()
+    choice = choose_task(dataset.task, dataset.rows, settings, standing, learnt)
+    run.task, task = choice.task, TASKS[choice.task]
+    if choice.note:
+        run.note(choice.note)
+    if choice.normal:
+        classes = task.model_classes([choice.normal.name, *choice.defects], choice.normal.name)
+    else:
+        _check_classes(run, dataset)
+        classes = list({label for row in dataset.rows for label in row.labels})
+    settings.decision.check(classes, task.exclusive_classes)
+    return choice
+
+
+def _live_classes(services: Services, project: str, settings: Settings) -> list[str]:
+    """Those that the live version has learnt to name, as they are called today."""
+    history = services.projects.history(project)
+    live = history.run_of(history.baseline())
+    dataset = services.bucket.find(RunKeys(live).summary, DatasetSummary) if live else None
+    classes = dataset.classes if dataset and TASKS[dataset.task].has_heads else []
+    return [renamed(name, settings.labels.rename) for name in classes]
+
+
 def _check_classes(run: Run, dataset: Dataset) -> None:
     counts = Counter(label for row in dataset.rows for label in row.labels)
     small = too_small(counts)
     if len(counts) - len(small) < 2:
         found = " ".join(small[:10]) or TASKS[run.task].explain_too_few(list(counts))
         found = leaving_out(dataset.guesses) if dataset.guesses else found
+        found = " ".join([found, *TASKS[run.task].advise([c for c in counts if counts[c] >= MIN_IMAGES])])
         raise InputError(f"{run.manifest.name}: a classifier needs two classes with enough images. {found}")
 
 
@@ -211,12 +242,15 @@ def _estimate_cost(services: Services, run: Run, plan: Plan, rows: list[Row]) ->
         run.warn(run.estimate.warning)
 
 
-def _fix_task(services: Services, run: Run) -> None:
+def _fix_task(services: Services, run: Run, plan: Plan) -> None:
     """After every check, so that a run that is refused fixes nothing."""
-    fixed = services.projects.fix_task(run.project, ProjectTask(task=run.task, run=run.id))
+    inferred = not (plan.settings.labels.normal or plan.promoted)
+    normal = NormalClass(name=plan.normal, inferred=inferred) if plan.normal else None
+    proposed = ProjectTask(task=LABEL_RULES[run.task].task, run=run.id, normal=normal)
+    fixed = services.projects.fix_task(run.project, proposed)
     require_task(run.project, fixed.task, run.manifest.name, run.task)
     if fixed.run == run.id:
-        run.note(announcement(run.project, run.task))
+        run.note(announcement(run.project, fixed))
 
 
 def _same_as_earlier(services: Services, plan: Plan) -> Run | None:
@@ -238,6 +272,7 @@ def _same_as_earlier(services: Services, plan: Plan) -> Run | None:
 def _reuse(services: Services, run: Run, earlier: Run) -> Transition:
     for step in run.steps[1:]:
         step.end("done" if earlier.step(step.name).status == "done" else "skipped", cached=True)
+    run.task = earlier.task
     run.reused, run.version, run.baseline = earlier.id, earlier.version, earlier.baseline
     run.accuracy, run.splits, run.model = earlier.accuracy, earlier.splits, earlier.model
     run.interval, run.families, run.recipe = earlier.interval, earlier.families, earlier.recipe

@@ -111,6 +111,7 @@ def make_plan(services: Services, run: Run, prefix: str) -> Plan:
         passes=earlier.passes,
         fingerprint=records.fingerprint(digest(origin.model_dump(), test_run), settings),
         task=earlier.task,
+        normal=earlier.normal,
         split_round=resplits.split_round(bucket, run.project),
         promoted=True,
         test_run=test_run,
