@@ -16,6 +16,7 @@ from benchmarks.comparing import Table, baseline
 from nestling.core.runs.run import Plan
 from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.pipeline.jobs.requests import Requests
+from nestling.serving.engines import HEAD_FILE
 from tests.containers import images
 from tests.containers.replay import Container
 from tests.e2e.laptop import Laptop
@@ -48,7 +49,7 @@ class Live:
         artifact = bucket.download(S3Uri.parse(release["artifact"]).key, scratch / "served.tar.gz")
         with tarfile.open(artifact) as archive:
             archive.extractall(scratch / "served", filter="data")
-        graph = next((scratch / "served").glob("*.onnx"))
+        graph = next(file for file in (scratch / "served").glob("*.onnx") if file.name != HEAD_FILE)
         self._throughput("the laptop's endpoint", self._ask, graph)
 
         host = Container(self._laptop, images.build("serving", scratch / "image"), scratch / "ml")

@@ -105,4 +105,5 @@ def test_check_needs_no_stack(shapes, tmp_path):
 
 def test_the_shells_aws_settings_cannot_steer_a_local_command(laptop):
     hostile = {"AWS_PROFILE": "no-such-profile", "AWS_USE_FIPS_ENDPOINT": "true", "AWS_REGION": "eu-west-1"}
-    assert laptop("settings", "show", "--project", "any", env=hostile)["approval"] == "manual"
+    assert laptop("env", env=hostile) == laptop.env
+    assert "no project 'any'" in laptop("settings", "show", "-p", "any", env=hostile, status=2)["error"]

@@ -1,18 +1,21 @@
 """An answer's id, and the laptop's capture read back by the pipeline's reader."""
 
+import io
 import json
 import queue
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from flask import Flask
 
 from nestling.core.errors import InputError
 from nestling.core.settings import resolve
 from nestling.core.traffic.captures import RELEASE_CHECK, read_captures
+from nestling.local.sagemaker import capture
 from nestling.local.sagemaker.capture import Capture, Exchange, Payload
-from nestling.serving.inference import transform_fn
+from nestling.serving.inference import WRITERS, transform_fn
 from tests.serving.conftest import model_dir, served  # noqa: F401
 from tests.serving.models import CLASSES, GREEN, encoded, plain
 
@@ -50,15 +53,24 @@ def test_captures_are_read_back_and_a_failed_write_costs_only_itself():
         files.put((uri, list(lines)))
         raise OSError("The disk is full.")
 
-    capture = Capture(SimpleNamespace(write=write))
-    capture.offer(exchange("unwanted", InitialSamplingPercentage=0))
+    writer = Capture(SimpleNamespace(write=write))
+    writer.offer(exchange("unwanted", InitialSamplingPercentage=0))
     found = []
     for id in (None, "order-17", RELEASE_CHECK):
-        capture.offer(exchange(id))
+        writer.offer(exchange(id))
         uri, lines = files.get(timeout=60)
         assert uri.startswith("s3://b/kept/birds/AllTraffic/2026/03/04/05/")
         found += read_captures([b"{damaged", b"[]", *lines])
     assert found == [(id, TIME, "image/png", b"\xff\n", 2) for id in ("made", "order-17")]
+
+
+@pytest.mark.parametrize("accept", WRITERS)
+def test_every_image_of_a_batch_counts_whatever_the_reply(served, accept):  # noqa: F811
+    np.save(batch := io.BytesIO(), np.stack([plain(GREEN)] * 3))
+    reply = transform_fn(served, batch.getvalue(), "application/x-npy", accept)
+    asked, answer = Payload("application/x-npy", batch.getvalue()), Payload(reply.content_type, reply.data)
+    line = capture._line(Exchange("birds", {"Capture": CONFIG}, asked, answer, None, TIME))
+    assert [each.images for each in read_captures([line])] == [3]
 
 
 @pytest.mark.parametrize(

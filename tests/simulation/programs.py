@@ -22,10 +22,13 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 from nestling.core.storage.archives import as_tar_gz
+from nestling.core.storage.layout import backbone_graph
 from nestling.serving.card import Card
 from nestling.serving.images import Preprocessing
 from nestling.serving.inference import model_fn, transform_fn
 from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord
+from training.export.graph import attach_heads
+from training.heads.linear import LinearHead
 
 # One name reads as an error of AWS's would, and so does any failure that quotes it.
 CLASSES = ("Throttle body", "gasket", "valve")
@@ -96,6 +99,24 @@ def _train(world, request, scratch):
     weights = [numpy_helper.from_array(kernel.astype(np.float32), "kernel")]
     onnx.save(_model(nodes, _SIDE, {"logits": [len(classes)]}, weights), scratch / "model.onnx")
     Card(classes=classes, preprocessing=_PREPROCESSING).write(scratch)
+    return _finish_training(world, request, scratch, dataset)
+
+
+def train_heads(world, request, scratch):
+    """In place of `_train`: as built-in training does, it attaches a head to the frozen backbone."""
+    dataset = _download(world, inputs(request)["dataset"])
+    summary = json.loads(dataset["dataset.json"])
+    classes, key = summary["classes"], summary["backbone_key"]
+    tints = np.repeat(np.eye(3), _SIDE**2, axis=0) / _SIDE**2
+    kernel = 10 * tints[:, [CLASSES.index(name) for name in classes]] + random.random() / 100
+    model = onnx.load_from_string(world.s3.read(backbone_graph(key)))
+    attach_heads(model, [LinearHead("embedding", kernel, np.zeros(len(classes)))])
+    onnx.save(model, scratch / "model.onnx")
+    Card(classes=classes, preprocessing=Preprocessing(), backbone_key=key).write(scratch)
+    return _finish_training(world, request, scratch, dataset)
+
+
+def _finish_training(world, request, scratch, dataset):
     world.on_training(inputs(request)["dataset"], dataset)
     uri = f"{request['OutputDataConfig']['S3OutputPath']}{request['TrainingJobName']}/output/model.tar.gz"
     world.s3.write(uri, as_tar_gz(_read(scratch), level=0))
@@ -154,8 +175,8 @@ class Server:
 
 def weights_in(artifact):
     """A digest of the model's weights, which compiling and packing leave alone."""
-    (graph,) = (data for name, data in _unpack(artifact).items() if name.endswith(".onnx"))
-    tensors = onnx.load_from_string(graph).graph.initializer
+    graphs = (data for name, data in sorted(_unpack(artifact).items()) if name.endswith(".onnx"))
+    tensors = (tensor for graph in graphs for tensor in onnx.load_from_string(graph).graph.initializer)
     return hashlib.sha256(b"".join(numpy_helper.to_array(tensor).tobytes() for tensor in tensors)).digest()
 
 

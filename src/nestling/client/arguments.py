@@ -4,6 +4,7 @@ import io
 import json
 import os
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,8 @@ def version_number(number: int | None) -> int:
         raise InputError(
             "The version is None. A run has one only once it is registered: see its status and reasons."
         )
+    if not isinstance(number, Integral):
+        raise InputError(f"A version is a number, and {number!r} is not. `nestling versions` lists them.")
     return number
 
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import boto3
+from botocore.exceptions import EndpointConnectionError
 
 from nestling import bundles
 from nestling.aws.clients import Clients
@@ -44,7 +45,15 @@ def start(home: Path, progress: ProgressReporter) -> Services:
     if not is_up(home):
         progress.note(f"Starting the local stack in {home}", "dim")
     connection, fresh = control.up(home, application(home))
-    clients = Clients(boto3.Session(botocore_session=isolated_session(connection)), connection.endpoint_url)
+
+    def give_up_if_down(caught_exception: Exception | None, **_: object) -> None:
+        """boto3 would go on trying for over a minute, though no stopped stack comes back by itself."""
+        if caught_exception and not is_up(home):
+            raise EndpointConnectionError(endpoint_url=connection.endpoint_url) from caught_exception
+
+    session = isolated_session(connection)
+    session.register("needs-retry", give_up_if_down)
+    clients = Clients(boto3.Session(botocore_session=session), connection.endpoint_url)
     services = Services(clients, Stack.discover(clients, STACK))
     if fresh:
         _resume_interrupted_work(services, progress)

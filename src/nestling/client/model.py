@@ -1,6 +1,5 @@
 """An exported model, run in this process by the endpoint's own code."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from nestling.core.errors import InputError, NotFoundError
 from nestling.serving.card import ModelError
 from nestling.serving.classifier import Classifier
 from nestling.serving.images import ImageError
+from nestling.serving.sessions import cores
 
 
 class Model:
@@ -27,7 +27,7 @@ class Model:
 
     def predict(self, images: Images) -> Predictions:
         """Answer as the endpoint would, but with no `version`."""
-        return predict_each(collect_images(images), self._predict_one, at_once=os.cpu_count() or 1)
+        return predict_each(collect_images(images), self._predict_one, at_once=2 * cores())
 
     def __repr__(self) -> str:
         return f"Model({str(self.folder)!r})"

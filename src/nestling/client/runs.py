@@ -59,7 +59,7 @@ class RunMethods(StackClient):
         if limit is not None and limit < 1:
             raise InputError(f"limit cannot be {limit}. Give 1 or more, or leave it out.")
         services = self._session.open()
-        projects = [self._scope] if self._scope else services.projects.names()
+        projects = [services.projects.require(self._scope)] if self._scope else services.projects.names()
         found = [run for name in projects for run in islice(services.runs.newest_first(name), limit)]
         found.sort(key=lambda run: run.created, reverse=True)
         return ResultList(Run.of(run) for run in found[:limit])

@@ -1,6 +1,6 @@
 """Deciding on versions, following their releases, and managing the endpoint that serves them."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -8,7 +8,7 @@ from nestling.client.arguments import version_number
 from nestling.client.following import follow_releases, release_lines
 from nestling.client.progress import ProgressReporter
 from nestling.client.session import ProjectClient, translate_errors
-from nestling.core.errors import InputError
+from nestling.core.errors import ConflictError, InputError
 from nestling.core.history import Approval
 from nestling.core.results import Result, ResultList, WorkResult
 from nestling.pipeline.operations import teardown
@@ -87,11 +87,19 @@ class VersionMethods(ProjectClient):
     @translate_errors
     def versions(self) -> ResultList[Version]:
         """The versions, oldest first."""
-        return list_versions(self._session.open(), self.name)
+        services = self._session.open()
+        return list_versions(services, services.projects.require(self.name))
 
     @translate_errors
-    def approve(self, version: int | None, *, comment: str = "", wait: bool = True) -> RolloutStatus:
-        """Approve a version, and follow its release. Approving an older one returns the endpoint to it."""
+    def approve(
+        self, version: int | Literal["latest"] | None, *, comment: str = "", wait: bool = True
+    ) -> RolloutStatus:
+        """Approve a version, and follow its release. Approving an older one returns the endpoint to it.
+
+        "latest" is the newest pending version, unless a newer one is already approved.
+        """
+        if version == "latest":
+            version = _newest_pending(self._session.open(), self.name)
         return self._decide(version_number(version), "approved", comment, wait)
 
     @translate_errors
@@ -138,6 +146,18 @@ class VersionMethods(ProjectClient):
         self._session.progress.note(f"Version {number} is {approval}.")
         rollout = _follow_rollout(services, self.name, since, wait, self._session.progress)
         return rollout.model_copy(update={"warnings": warnings})
+
+
+def _newest_pending(services: Services, project: str) -> int:
+    versions = services.registry.versions(services.projects.require(project))
+    newest = max((v for v in versions if v.approval != "rejected"), key=lambda v: v.number, default=None)
+    if newest is None:
+        raise ConflictError(f"No version of {project} is pending. `nestling runs` says how its runs ended.")
+    if newest.approval != "pending":
+        raise ConflictError(
+            f"Version {newest.number} is already approved, and no newer one is pending. Give a number."
+        )
+    return newest.number
 
 
 def _first_failure(releases: list[ReleaseSummary]) -> str | None:

@@ -122,8 +122,10 @@ class Release(Workflow, VersionRecord):
     endpoint: EndpointSettings | None = None
     capture: int = 0
     """The percentage of requests that its endpoint captures."""
+    graph: str | None = None
+    """The digest of the graph that it gave to the compiler, or would have."""
     compiled: str | None = None
-    """The S3 URI of the compiler's output."""
+    """The S3 URI of the compiler's output, which may be an earlier release's."""
     artifact: str | None = None
     """The S3 URI of what the endpoint loads."""
     etag: str | None = None

@@ -27,6 +27,7 @@ _OUR_HOSTS = re.compile(
 )
 _SIGNED_FOR = re.compile(r"/([a-z0-9-]+)/aws4_request")
 _READS = re.compile(r"(Describe|Get|List|Filter|Query|Scan|BatchGet|Simulate|Validate)")
+_INVOKES = re.compile(r"/functions/[^/]+/invocations$")
 _MOST_BYTES = 1 << 30
 
 log = logging.getLogger(__name__)
@@ -69,7 +70,9 @@ class Gateway:
                 self._access.require(request.role, action, resource, iam.conditions(service, request))
         reply = await server.forward(scope, request.body)
         operation = parameters.get("Action", [request.headers.get("x-amz-target", "").rpartition(".")[2]])[0]
-        if request.method not in ("GET", "HEAD") and not _READS.match(operation):
+        # What an invoked function changes, it changes through requests of its own.
+        reads = request.method in ("GET", "HEAD") or _READS.match(operation) or _INVOKES.search(request.path)
+        if not reads and reply.status < 400:
             self._snapshots.changed()
         if operation == "DeleteItem":  # Once the call has returned, the item is gone from the disk too.
             await asyncio.to_thread(self._snapshots.save)

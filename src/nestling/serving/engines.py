@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -16,6 +16,7 @@ from .threads import lock
 
 ORIGINAL_FILE = "model.onnx"
 COMPILED_FILE = "compiled.onnx"
+HEAD_FILE = "head.onnx"
 COMPILER_FILE = "compiler.json"
 NEO = "SageMaker Neo"
 NEO_RUNTIME_FOLDER = "neo-runtime"
@@ -46,28 +47,52 @@ def compiler_of(folder: Path) -> str | None:
 
 
 def load_engine(folder: Path) -> Engine:
-    if (folder / COMPILED_FILE).is_file():
-        return OnnxEngine(folder / COMPILED_FILE)
-    if compiler_of(folder) == NEO:
-        return NeoEngine(folder)
-    if (folder / ORIGINAL_FILE).is_file():
+    if (compiler := compiler_of(folder)) is None:
+        if not (folder / ORIGINAL_FILE).is_file():
+            raise ModelError(f"The model has no {ORIGINAL_FILE}, and no compiled graph.")
         return OnnxEngine(folder / ORIGINAL_FILE)
-    raise ModelError(f"The model has no {ORIGINAL_FILE}, and no compiled graph.")
+
+    def compiled(outputs: Sequence[str] = USUAL_OUTPUTS) -> Engine:
+        return NeoEngine(folder, outputs) if compiler == NEO else OnnxEngine(folder / COMPILED_FILE, outputs)
+
+    return HeadedEngine(folder / HEAD_FILE, compiled) if (folder / HEAD_FILE).is_file() else compiled()
+
+
+def _open(graph: Path, threads: int) -> ort.InferenceSession:
+    try:
+        return open_session(graph, threads)
+    except Exception as error:  # ONNX Runtime's errors share no narrower class.
+        raise ModelError(f"{graph.name} cannot be loaded: {error}") from error
+
+
+class HeadedEngine:
+    """A compiled backbone, which versions share, and then one version's heads."""
+
+    def __init__(self, head: Path, load_backbone: Callable[[Sequence[str]], Engine]) -> None:
+        self._head = _open(head, threads=1)
+        self._outputs = [entry.name for entry in self._head.get_outputs()]
+        self._backbone = load_backbone([entry.name for entry in self._head.get_inputs()])
+
+    def run(self, image: Floats, alone: bool, more: Sequence[str] = ()) -> dict[str, Floats]:
+        outputs = self._backbone.run(image, alone)
+        outputs |= zip(self._outputs, self._head.run(self._outputs, outputs), strict=True)
+        return {name: outputs[name] for name in (*USUAL_OUTPUTS, *more) if name in outputs}
 
 
 class OnnxEngine:
     """One core an image gives the most images a second; all cores on one image give the shortest wait."""
 
-    def __init__(self, graph: Path) -> None:
+    def __init__(self, graph: Path, usual: Sequence[str] = USUAL_OUTPUTS) -> None:
+        """Every run gives those of the `usual` outputs that the graph has. It must have the first."""
         self._graph = graph
         self._sessions: dict[int, ort.InferenceSession] = {}
         self._opening = lock()
         session = self._session(threads=1)
         inputs = [entry.name for entry in session.get_inputs()]
         outputs = [entry.name for entry in session.get_outputs()]
-        if inputs != ["image"] or LOGITS not in outputs:
-            raise ModelError(f"{graph.name} must take image and give logits, not {inputs} and {outputs}.")
-        self._outputs = [name for name in USUAL_OUTPUTS if name in outputs]
+        if inputs != ["image"] or usual[0] not in outputs:
+            raise ModelError(f"{graph.name} must take image and give {usual[0]}, not {inputs} and {outputs}.")
+        self._outputs = [name for name in usual if name in outputs]
 
     def run(self, image: Floats, alone: bool, more: Sequence[str] = ()) -> dict[str, Floats]:
         session, names = self._session(cores() if alone else 1), list(dict.fromkeys([*self._outputs, *more]))
@@ -76,17 +101,15 @@ class OnnxEngine:
     def _session(self, threads: int) -> ort.InferenceSession:
         with self._opening:
             if threads not in self._sessions:
-                try:
-                    self._sessions[threads] = open_session(self._graph, threads)
-                except Exception as error:  # ONNX Runtime's errors share no narrower class.
-                    raise ModelError(f"{self._graph.name} cannot be loaded: {error}") from error
+                self._sessions[threads] = _open(self._graph, threads)
             return self._sessions[threads]
 
 
 class NeoEngine:
     """Neo's output, run by DLR. Untried: Neo exists only on AWS, so this follows DLR's documentation."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, outputs: Sequence[str]) -> None:
+        self._outputs = outputs
         if not (folder / NEO_RUNTIME_FOLDER).is_dir():
             raise ModelError(f"This model was compiled by Neo, and lacks the {NEO_RUNTIME_FOLDER} folder.")
         sys.path.append(str(folder / NEO_RUNTIME_FOLDER))
@@ -103,7 +126,7 @@ class NeoEngine:
     def run(self, image: Floats, alone: bool, more: Sequence[str] = ()) -> dict[str, Floats]:
         # A DLR model keeps its input and outputs in itself. Outputs come in the graph's order.
         with self._running:
-            return dict(zip(USUAL_OUTPUTS, self._model.run({"image": image}), strict=False))
+            return dict(zip(self._outputs, self._model.run({"image": image}), strict=False))
 
 
 def add_neo_runtime(model: Path) -> None:

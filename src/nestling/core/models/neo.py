@@ -8,8 +8,23 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from nestling.core.errors import InputError
+from nestling.core.storage.documents import Document
 
 Shapes = dict[str, list[int]]
+
+# Neo's words for a graph that it will never compile.
+UNSUPPORTED_GRAPH = re.compile("OperatorNotImplemented|TVM cannot convert")
+
+
+class CompilerInput(Document):
+    """What the releases of a run's version compile."""
+
+    graph: str | None
+    """The key of a batch-1 graph's archive. None for a quantised model, which ships as it was judged."""
+    digest: str | None = None
+    """The graph's, so that equal graphs are compiled once. A run of an earlier release has none."""
+    has_head: bool = False
+    """The graph is a frozen backbone alone, and the version's heads run after it, uncompiled."""
 
 
 class Support(NamedTuple):

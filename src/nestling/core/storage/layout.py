@@ -59,6 +59,11 @@ def pretrained(name: str) -> str:
     return f"cache/weights/{name}/"
 
 
+def backbone_for_compiler(digest: str) -> str:
+    """Outside the backbone's folder, which is copied whole into jobs."""
+    return f"cache/compiler-inputs/{digest}/model.tar.gz"
+
+
 def is_uploaded_image(uri: str) -> bool:
     """Whether `nestling run` named it for a local file, which it copied there if it could read it."""
     return bool(re.match(rf"s3://[^/]+/images/[^/]+/([0-9a-f]{{16}}/|{NOT_FOUND})", uri))
@@ -186,6 +191,8 @@ class RunKeys:
         self.policy_model = f"{prefix}evaluation/policy/model.tar.gz"
         self.known = f"{prefix}evaluation/known.tar"
         self.neo_input = f"{prefix}evaluation/neo/model.tar.gz"
+        self.neo_head = f"{prefix}evaluation/neo/head.onnx"
+        self.compiler_input = f"{prefix}evaluation/neo/input.json"
 
     def own_test_predictions(self, test_run: str | None) -> str:
         """The answers for the run's test split, though it may have been judged on that of `test_run`."""

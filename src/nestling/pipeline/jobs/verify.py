@@ -17,12 +17,16 @@ class VerifyJob:
     prefix: str
     """Where its outputs go."""
     inputs: Mapping[str, str]
-    """The S3 URIs of `original`, `known` and, if there is one, `compiled`."""
+    """The S3 URIs of `original`, `known` and, if there are such, `compiled` and its `head`."""
+    proven: bool = False
+    """An earlier Verify job passed the same compiled graph, so a few images are enough."""
 
     def request(self, name: str) -> Request:
         settings, uri = self.settings, self.requests.uri
         agreement, change = str(settings.min_agreement), str(settings.max_probability_change)
         arguments = ["--min-agreement", agreement, released.MAX_CHANGE_OPTION, change]
+        if self.proven:
+            arguments.append("--proven")
         if self.requests.stack.wheels:
             arguments += ["--wheels", f"{PROCESSING}/wheels"]
         return self.requests.processing(

@@ -28,7 +28,7 @@ class Needs:
     spent: set[int]
     """The releases that have ended."""
     served: set[str]
-    """The keys of the artifacts that an endpoint loads, or is about to."""
+    """The keys of the artifacts that an endpoint loads, or is about to, and of their compiled graphs."""
     shipped: dict[str, str | None]
     """The key of the artifact that each version would return with, and that version's run."""
 
@@ -58,7 +58,7 @@ class Needs:
             in_use=in_use,
             models=lent | {_key(uri) for uri in models if uri},
             spent={release.number for release in history.releases if release.status != "running"},
-            served={_key(release.artifact) for release in serving if release.artifact},
+            served={_key(uri) for r in serving for uri in (r.artifact, r.graph and r.compiled) if uri},
             shipped={_key(r.artifact): run_of[n] for n, r in last_live.items() if r.artifact and n in run_of},
         )
 

@@ -99,7 +99,7 @@ def _is_training(keys: RunKeys, key: str) -> bool:
 def _is_large(keys: RunKeys, key: str) -> bool:
     """The rest of a run is its evidence, and the rows that later runs read."""
     array = key.endswith(".npy") and key.startswith((keys.dataset, keys.split("test", "")))
-    others = (keys.neo_input, keys.known, keys.debugger, keys.policy_model)
+    others = (keys.neo_input, keys.neo_head, keys.known, keys.debugger, keys.policy_model)
     return array or _is_training(keys, key) or key.startswith(others)
 
 

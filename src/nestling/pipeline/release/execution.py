@@ -10,6 +10,7 @@ from botocore.exceptions import ClientError
 from nestling.aws.notifier import Notification
 from nestling.core.errors import NestlingError, OvertakenError
 from nestling.core.history import History, Release, ReleaseStatus
+from nestling.core.models.neo import CompilerInput
 from nestling.core.runs.run import Plan, Run
 from nestling.core.runs.steps import Transition
 from nestling.core.storage.formats import DamagedError
@@ -59,6 +60,12 @@ class ReleaseExecution:
         with suppress(DamagedError):
             return self.services.bucket.find(self.keys.plan, Plan)
         return None
+
+    @cached_property
+    def compiler_input(self) -> CompilerInput:
+        """The runs of earlier releases of nestling stored only a whole graph."""
+        found = self.services.bucket.find(self.keys.compiler_input, CompilerInput)
+        return found or CompilerInput(graph=self.keys.neo_input)
 
     @cached_property
     def code(self) -> str:

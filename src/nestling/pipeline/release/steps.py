@@ -7,6 +7,8 @@ import json
 from collections.abc import Callable
 
 from nestling.core.errors import NestlingError, NotFoundError
+from nestling.core.history import Release
+from nestling.core.models.neo import UNSUPPORTED_GRAPH
 from nestling.core.runs.steps import ADVANCE, Failure, Transition
 from nestling.core.storage.formats import DamagedError
 from nestling.core.tasks.task import TASKS
@@ -19,12 +21,14 @@ from nestling.pipeline.release.smoke_test import check_known_images, read_known
 
 
 def compile_model(work: ReleaseExecution, caught: Failure | None) -> Transition:
-    """Have Neo compile the version. If it cannot, the original ships."""
+    """Have Neo compile the version, or its backbone. If it cannot, the original ships."""
     release, step = work.release, work.release.step("compile")
     if step.status not in ("pending", "running"):
         return work.save(ADVANCE)
     job = JobStep("compilation", work.owner, lambda name: _compilation_request(work, name), "Compile")
     try:
+        if step.status == "pending" and _passes_without_a_job(work):
+            return work.save(ADVANCE)
         outcome = drive(work.services, step, job, caught)
     except (JobFailedError, NotFoundError, DamagedError) as failure:
         release.note(f"Compilation failed, so the original ships. {failure}")
@@ -37,13 +41,42 @@ def compile_model(work: ReleaseExecution, caught: Failure | None) -> Transition:
     return work.save(ADVANCE)
 
 
+def _passes_without_a_job(work: ReleaseExecution) -> bool:
+    """End the step if nothing is to be compiled, or an earlier release compiled the same graph."""
+    release, step, source = work.release, work.release.step("compile"), work.compiler_input
+    release.graph = source.digest
+    if source.graph is None:
+        release.note(
+            "The model is quantised, and ships as it was judged: compiling would change its answers."
+        )
+        step.end("skipped")
+    elif not (earlier := _last_with_same_graph(work)):
+        return False
+    elif earlier.compiler and work.etag(earlier.compiled):
+        release.compiled = earlier.compiled
+        step.end(cached=True)
+    elif refusal := next(filter(UNSUPPORTED_GRAPH.search, earlier.reasons), None):
+        release.note(refusal)
+        step.end("failed", cached=True)
+    return step.status != "pending"
+
+
+def _last_with_same_graph(work: ReleaseExecution) -> Release | None:
+    """The last release that verified this graph under these settings, unless it then failed."""
+    release = work.release
+    for earlier in reversed(work.history.releases) if release.graph else ():
+        if earlier.verification and (earlier.graph, earlier.settings) == (release.graph, release.settings):
+            return earlier if earlier.status in ("live", "superseded") else None
+    return None
+
+
 def _compilation_request(work: ReleaseExecution, name: str) -> Request:
     bucket, settings = work.services.bucket, work.release.settings
     assert settings
     if not work.run:
         raise NotFoundError(f"Its run, {work.release.run}, has been deleted.")
     source = {
-        "S3Uri": bucket.uri(work.keys.neo_input),
+        "S3Uri": bucket.uri(str(work.compiler_input.graph)),
         "Framework": "ONNX",
         "DataInputConfig": json.dumps(
             bucket.read(work.keys.evaluation, TASKS[work.run.task].evaluation).inputs
@@ -92,8 +125,14 @@ def _verify_job(work: ReleaseExecution) -> VerifyJob:
             f"Its run, {release.run}, has been deleted. Make a new version with `nestling run`."
         )
     inputs = {"original": original, "known": work.services.bucket.uri(work.keys.known)}
-    compiled = {"compiled": release.compiled} if release.compiled else {}
-    return VerifyJob(work.requests, release.settings, work.prefix, inputs | compiled)
+    if not release.compiled:
+        return VerifyJob(work.requests, release.settings, work.prefix, inputs)
+    inputs["compiled"] = release.compiled
+    if work.compiler_input.has_head:
+        inputs["head"] = work.services.bucket.uri(work.keys.neo_head)
+    # What int8 changes depends on the heads, while rounding stays rounding under any.
+    proven = release.step("compile").cached and not release.settings.tolerates_int8
+    return VerifyJob(work.requests, release.settings, work.prefix, inputs, proven)
 
 
 def check(work: ReleaseExecution, caught: Failure | None) -> Transition:
