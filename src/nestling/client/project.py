@@ -36,7 +36,8 @@ class ProjectSettings(ProjectClient):
     @translate_errors
     def show(self) -> Settings:
         """Every setting, defaults included."""
-        return self._session.open().projects.settings(self.name)
+        projects = self._session.open().projects
+        return projects.settings(projects.require(self.name))
 
     @translate_errors
     def set(self, settings: Overrides = None, *, reset: bool = False) -> Settings:

@@ -4,7 +4,9 @@ import argparse
 import json
 import os
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from .card import ModelError
 from .classifier import Classifier
 from .folders import images_in
 from .images import MAX_BYTES, ImageError, pixels_of
+from .sessions import cores
 
 _BESIDE = Path(__file__).parents[1]
 
@@ -30,9 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(str(error))
 
     status = 0
-    for photo in _photos(options.photos):
+    for photo, answers in _answer_ahead(options.photos, classifier):
         try:
-            print(_describe(photo, classifier, options.json))
+            print(_describe(photo, answers.result(), options.json))
         except (OSError, ImageError) as error:
             print(f"{_printable(photo)}: {error}", file=sys.stderr)
             status = 2
@@ -41,7 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def predict(*photos: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """The answer for each file, and for each photo in each folder. The model is loaded once."""
-    return [_prediction(photo, _answers(photo, _model_beside())) for photo in _photos(map(Path, photos))]
+    answered = _answer_ahead(map(Path, photos), _model_beside())
+    return [_prediction(photo, answers.result()) for photo, answers in answered]
 
 
 @cache
@@ -53,6 +57,17 @@ def _photos(paths: Iterable[Path]) -> Iterator[Path]:
     """A folder with no photo stands for itself, so that it is reported."""
     for path in paths:
         yield from (path.is_dir() and list(images_in(path))) or [path]
+
+
+def _answer_ahead(paths: Iterable[Path], classifier: Classifier) -> Iterator[tuple[Path, Future[Answers]]]:
+    """Each photo in turn, while the next few keep every core busy."""
+    ahead, at_once = deque[tuple[Path, Future[Answers]]](), 2 * cores()
+    with ThreadPoolExecutor(at_once) as pool:
+        for photo in _photos(paths):
+            ahead.append((photo, pool.submit(_answers, photo, classifier)))
+            if len(ahead) > 2 * at_once:
+                yield ahead.popleft()
+        yield from ahead
 
 
 def _printable(path: Path) -> str:
@@ -71,8 +86,7 @@ def _prediction(photo: Path, answers: Answers) -> dict[str, Any]:
     return {"path": str(photo), **answers.predictions()[0]}
 
 
-def _describe(photo: Path, classifier: Classifier, as_json: bool) -> str:
-    answers = _answers(photo, classifier)
+def _describe(photo: Path, answers: Answers, as_json: bool) -> str:
     prediction = _prediction(photo, answers)
     if as_json:
         return json.dumps(prediction)
