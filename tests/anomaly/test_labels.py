@@ -20,7 +20,7 @@ GOOD = {"labels": {"normal": "good"}}
 
 
 def check(source, settings=None):
-    return nestling.connect().project("parts").check(source, settings)
+    return nestling.connect().check(source, settings)
 
 
 def write(folder, **counts):
