@@ -132,7 +132,11 @@ def test_each_tag_gets_its_threshold_from_its_costs():
     held, fresh = draw_tags(1000).held_out(), draw_tags(20_000, seed=1)
     fitted = held.fit(DecisionSettings(costs={"crack": {"*": 9}, "*": {"stain": 3}}))
     answers = fresh.under(fitted.policy)
-    assert answers.thresholds == pytest.approx((0.1, 0.5, 0.75))
+    assert answers.thresholds == pytest.approx((0.1, 0.4, 0.75))
+    stored = fitted.policy.document()
+    assert fresh.under(Policy.from_document(CLASSES, stored)).thresholds == answers.thresholds
+    del stored["keeps_thresholds"]  # A released card goes on answering as it was judged.
+    assert fresh.under(Policy.from_document(CLASSES, stored)).thresholds == pytest.approx((0.1, 0.5, 0.75))
     sample, plain = fresh.held_out().sample, fresh.under(held.fit(DecisionSettings()).policy)
     assert plain.thresholds == (0.4,) * 3
     assert sample.mean_cost(answers.chosen, fitted.costs) < 0.8 * sample.mean_cost(plain.chosen, fitted.costs)

@@ -14,7 +14,7 @@ def mistake_name(truth: str, answer: str) -> str:
     """The mistake that `decision.costs.TRUTH.ANSWER` prices, where `*` is any class."""
     if truth == "*":
         return "any other mistake" if answer == "*" else f"wrongly answering {answer!r}"
-    return f"missing {truth!r}" if answer == "*" else f"answering {answer!r} when it is {truth!r}"
+    return f"failing to answer {truth!r}" if answer == "*" else f"answering {answer!r} when it is {truth!r}"
 
 
 def join_few(items: Sequence[str], most: int = 10) -> str:

@@ -16,7 +16,7 @@ from .tasks import answer_types, default_task
 CARD_FILE = "model.json"
 # A card has the lowest format that holds it, since an older reader would pass over what a later one adds.
 _FORMATS = (
-    "1, or 2 with a policy, or 3 with a prior_correction, a detector or a rectangle; "
+    "1, or 2 with a policy, or 3 with a prior_correction, a detector, a rectangle or keeps_thresholds; "
     "any other needs a newer nestling"
 )
 MAX_SIZE = 2048
@@ -97,7 +97,9 @@ class Card:
 
 def _format_of(document: dict[str, Any]) -> int:
     keys = {*document, *document["preprocessing"], *document.get("calibration", {})}
-    return 3 if keys & {"prior_correction", "detector", "rectangle"} else 2 if "policy" in document else 1
+    keys |= document.get("policy", {}).keys()
+    newest = {"prior_correction", "detector", "rectangle", "keeps_thresholds"}
+    return 3 if keys & newest else 2 if "policy" in document else 1
 
 
 def _is_number(value: Any, above: float = -math.inf) -> bool:
@@ -192,6 +194,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "policy.power": (lambda value: _is_number(value, above=0), "a number above 0"),
     "policy.offsets": (lambda value: isinstance(value, list) and all(map(_is_number, value)), "numbers"),
     "policy.min_precision": (lambda value: _is_number(value) and 0 <= value < 1, "from 0 to under 1"),
+    "policy.keeps_thresholds": (lambda value: isinstance(value, bool), "true or false"),
     "policy.sure": (
         lambda value: isinstance(value, list) and all(item is None or _is_number(item) for item in value),
         "a list of numbers or nulls",

@@ -25,6 +25,7 @@ STORED_FIELDS = {
     "offsets": "bias",
     "min_precision": "min_precision",
     "sure": "confidence_thresholds",
+    "keeps_thresholds": "keeps_thresholds",
 }
 
 
@@ -41,8 +42,11 @@ class CostModel(ABC):
     """What mistakes cost. `truth` and `chosen` mark classes, and have shape (images, classes)."""
 
     table: Doubles
+    priced: Mask
+    """The classes whose answers these costs decide. The others are answered as the model was trained to."""
 
     def __init__(self, costs: Costs, classes: Sequence[str]) -> None:
+        self.priced = np.full(len(classes), bool(costs))
         self._default = costs.get(ANY, {}).get(ANY, 1)
         self._misses = np.array([costs.get(name, {}).get(ANY, math.nan) for name in classes], float)
         self._false_alarms = np.array([costs.get(ANY, {}).get(name, math.nan) for name in classes], float)
@@ -104,7 +108,9 @@ class BinaryCosts(CostModel):
 
     def __init__(self, costs: Costs, classes: Sequence[str]) -> None:
         super().__init__(costs, classes)
-        self.table = np.nan_to_num(np.array([self._misses, self._false_alarms]), nan=self._default)
+        given = np.array([self._misses, self._false_alarms])
+        self.table = np.nan_to_num(given, nan=self._default)
+        self.priced = ~np.isnan(given).all(axis=0) | (ANY in costs.get(ANY, {}))
 
     def of(self, truth: Mask, chosen: Mask) -> Doubles:
         return np.asarray((truth & ~chosen) @ self.table[0] + (chosen & ~truth) @ self.table[1])
@@ -136,13 +142,16 @@ class Policy:
     min_precision: float = 0.0
     confidence_thresholds: Sequence[float | None] = ()
     """For each decision, the least confidence that needs no review. With None, no confidence is enough."""
+    keeps_thresholds: bool = False
+    """Whether a tag with no cost keeps its fitted threshold. In a card of format 2 it has 0.5."""
 
     @classmethod
     def from_document(cls, classes: Sequence[str], document: Mapping[str, Any]) -> Self:
         return cls(classes, **{STORED_FIELDS[key]: value for key, value in document.items()})
 
     def document(self) -> dict[str, Any]:
-        return {key: getattr(self, name) for key, name in STORED_FIELDS.items()}
+        document = {key: getattr(self, name) for key, name in STORED_FIELDS.items()}
+        return {key: value for key, value in document.items() if value is not False}
 
     @cached_property
     def cost_matrix(self) -> CostMatrix:

@@ -12,9 +12,11 @@ from scipy.special import betainc
 from nestling.core.gate.statistics import SIGNIFICANCE, Estimate, Family
 from nestling.core.models.policy import CostComparison, PolicyScores
 from nestling.core.settings.decision import ANY, DecisionSettings
+from nestling.core.wording import mistake_name
 from nestling.serving.policies import CostModel, Doubles, Mask
 
 _DRAWS = 2000
+_PREVAILING = 2 / 3
 
 
 @dataclass(frozen=True)
@@ -108,18 +110,32 @@ class PositiveClass(NamedTuple):
         return f"anything but {self.name}" if self.others else self.name
 
     @classmethod
-    def guess(cls, sample: LabelledSample, decision: DecisionSettings, *, exclusive: bool) -> Self:
-        """What the costliest mistake misses. Failing that, all but a prevailing class, or else the rarest."""
+    def guess(cls, sample: LabelledSample, decision: DecisionSettings, *, exclusive: bool) -> Self | None:
+        """What the costliest mistake misses. Failing that, the rarest tag, or all but a prevailing class.
+
+        Classes that are about as common say nothing of which one is the defect, so they give None.
+        """
         named = [(cost, t, a) for t, row in decision.costs.items() for a, cost in row.items() if t != a]
         if named:
             _, truth, answer = max(named)
             if exclusive and answer != ANY:
                 return cls(answer, others=True)
             return cls(answer if truth == ANY else truth)
+        if not exclusive:
+            return cls.rarest(sample)
         shares = np.average(sample.truth, axis=0, weights=sample.weights)
-        if exclusive and shares.max() > 0.5:
-            return cls(sample.classes[shares.argmax()], others=True)
-        return cls(sample.classes[shares.argmin()])
+        return cls(sample.classes[shares.argmax()], others=True) if shares.max() >= _PREVAILING else None
+
+    @classmethod
+    def rarest(cls, sample: LabelledSample) -> Self:
+        return cls(sample.classes[(sample.weights @ sample.truth).argmin()])
+
+    def mistake_names(self, classes: Sequence[str], *, exclusive: bool) -> tuple[str, str]:
+        """A miss and a false alarm, in the classes' names."""
+        rest = [name for name in classes if name != self.name]
+        other = rest[0] if exclusive and len(rest) == 1 else ANY
+        truth, answer = (other, self.name) if self.others else (self.name, other)
+        return mistake_name(truth, answer), mistake_name(answer, truth)
 
     def among(self, classes: Sequence[str]) -> Mask:
         return np.array([(name == self.name) != self.others for name in classes])

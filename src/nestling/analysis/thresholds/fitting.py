@@ -60,9 +60,11 @@ class PolicyFitter:
 
     def fit(self, decision: DecisionSettings) -> FittedPolicy:
         about, sample, precision = self.about, self.sample, decision.min_precision
-        policy, answer_type = (
-            Policy(about.classes, decision.costs, min_precision=precision),
-            answer_types()[about.task],
+        answer_type = answer_types()[about.task]
+        costs = answer_type.cost_model(decision.costs, about.classes)
+        some_unpriced = bool(decision.costs and not costs.priced.all())
+        policy = Policy(
+            about.classes, decision.costs, min_precision=precision, keeps_thresholds=some_unpriced
         )
         answers = answer_type.from_probabilities(about.classes, self.probabilities, about.thresholds, policy)
         answers = answers.corrected(PriorCorrection(about.power, about.offsets) if about.offsets else None)
@@ -77,7 +79,6 @@ class PolicyFitter:
                 guarantees.append(self._guarantee(name, curve, precision))
             policy = replace(policy, confidence_thresholds=[each.sure for each in guarantees])
             answers = replace(answers, policy=policy)
-        costs = answers.cost_model(decision.costs, about.classes)
         return FittedPolicy(
             policy, guarantees, costs, answers, sample.score(answers.chosen, answers.review, costs)
         )

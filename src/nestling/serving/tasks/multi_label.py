@@ -40,9 +40,12 @@ class TagAnswers(Answers):
 
     @property
     def thresholds(self) -> tuple[float, ...]:
-        if self.policy and self.policy.costs:
-            return BinaryCosts(self.policy.costs, self.policy.classes).thresholds()
-        return self.fitted_thresholds or (0.5,) * len(self.classes)
+        fitted = self.fitted_thresholds or (0.5,) * len(self.classes)
+        if not (self.policy and self.policy.costs):
+            return fitted
+        costs = BinaryCosts(self.policy.costs, self.policy.classes)
+        kept = ~costs.priced & self.policy.keeps_thresholds
+        return tuple(np.where(kept, fitted, costs.thresholds()).tolist())
 
     @cached_property
     def chosen(self) -> Mask:
