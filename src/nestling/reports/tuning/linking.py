@@ -49,7 +49,8 @@ class LinkedPanels:
     def selections(self) -> list[Any]:
         """For the top of the chart. Left to lift them there, Altair would give each to every named layer."""
         # The wheel must go on scrolling the page.
-        brush: Any = {"type": "interval", "zoom": False, "translate": False}
+        shade = {"fill": COLOURS[0], "fillOpacity": 0.18, "stroke": COLOURS[0]}
+        brush: Any = {"type": "interval", "zoom": False, "translate": False, "mark": shade}
         hover: Any = {
             "type": "point",
             "fields": ["trial"],
@@ -106,7 +107,7 @@ class LinkedPanels:
             )
         )
         ring = (
-            self.trials().transform_filter("datum.rank == 1").mark_point(size=260, color=INK, strokeWidth=1)
+            self.trials().transform_filter("datum.best_of_all").mark_point(size=260, color=INK, strokeWidth=1)
         )
         return [*self._lane(), self.hoverable(points, f"{name}_points"), ring.encode(x=x, y=self.y())]
 
@@ -130,6 +131,7 @@ class LinkedPanels:
             "status": trial.status,
             "number": number,
             "rank": rank,
+            "best_of_all": trial is self.results.best,
             "time": (trial.ended or trial.started).timestamp() * 1000,
             "objective": trial.objective,
             "share": None if trial.objective is None else self.extent.share(trial.objective),

@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 from string import Template
 from textwrap import shorten, wrap
 from typing import Any
@@ -14,6 +15,7 @@ import vl_convert
 
 from nestling.aws.tuning.jobs import TuningJob
 from nestling.reports.tuning import panels
+from nestling.reports.tuning.axes import WIDTH
 from nestling.reports.tuning.linking import FAINT, GAP, INK, MUTED, LinkedPanels, placeholder
 from nestling.reports.tuning.results import TuningResults, format_value
 
@@ -70,7 +72,7 @@ _PAGE = Template("""<!doctype html>
 <style>
   :root { color-scheme: light dark; }
   body { margin: 0; background: light-dark(#fff, #1b201f); font-family: system-ui, sans-serif; }
-  /* It scrolls and is never scaled, since Vega finds what is under the pointer by its real size. */
+  /* It is never scaled, since Vega finds what is under the pointer by its real size. */
   #chart { display: block; width: max-content; margin: 8px auto; user-select: none; }
   @media (prefers-color-scheme: dark) {
     #chart svg { background: none !important; }
@@ -84,14 +86,7 @@ _PAGE = Template("""<!doctype html>
 <noscript>The charts need JavaScript.</noscript>
 <script type="application/json" id="spec">$spec</script>
 <script>$libraries</script>
-<script>
-  const spec = JSON.parse(document.getElementById("spec").textContent);
-  const theme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  vegaEmbed("#chart", spec, { renderer: "svg", actions: false, tooltip: { theme } }).catch((error) => {
-    document.getElementById("chart").textContent = "The charts could not be drawn: " + error.message;
-    throw error;
-  });
-</script>
+<script>$script</script>
 </html>
 """)
 
@@ -127,24 +122,25 @@ def _stacked(results: TuningResults, rows: list[list[Any]], **shared: Any) -> al
 
 
 def _headline(results: TuningResults) -> str:
-    if not results.ranked:
+    if not results.best:
         return f"No {results.objective.metric} " + (
             "yet" if any(j.running for j in results.jobs) else "was reported"
         )
     best = "Lowest" if results.objective.minimises else "Highest"
-    return f"{best} {results.objective.metric}: {format_value(results.ranked[0].objective)}"
+    return f"{best} {results.objective.metric}: {format_value(results.best.objective)}"
 
 
 def _summary(results: TuningResults) -> list[str]:
     lines = []
-    for best in results.ranked[:1]:
+    if best := results.best:
         values = ", ".join(f"{p.name} = {format_value(p.value(best))}" for p in results.parameters)
         cut_short = "" if best.status == "Completed" else f" ({_in_words(best.status)})"
         lines.append(f"Reached by {best.name}{cut_short}, with {values}.")
     lines += map(_job_summary, results.jobs)
     if any(job.is_transfer_learning for job in results.jobs):
         lines.append(
-            "A warm start used TransferLearning, so the jobs may have been scored on different data."
+            "A warm start used TransferLearning. Its parents may have been scored on different data, "
+            "so their trials are shown but do not compete."
         )
     if results.series and not any(results.series.values()):
         lines.append(
@@ -179,7 +175,14 @@ def to_html(chart: alt.TopLevelMixin, title: str = "Tuning") -> str:
         for light, instead in _DARK_COLOURS.items()
         for part in ("fill", "stroke")
     )
-    return _PAGE.substitute(title=html.escape(title), spec=spec, libraries=_libraries(), dark=dark)
+    return _PAGE.substitute(
+        title=html.escape(title), spec=spec, libraries=_libraries(), dark=dark, script=_script()
+    )
+
+
+def _script() -> str:
+    layout = json.dumps({"width": WIDTH, "gap": GAP})
+    return f"const PANEL = {layout};\n{Path(__file__).with_name('page.js').read_text('utf-8')}"
 
 
 @cache

@@ -9,6 +9,7 @@ from typing import Any
 import altair as alt
 
 from nestling.core.errors import InputError
+from nestling.core.wording import counted
 from nestling.reports.tuning.axes import WIDTH, AxisRange, parameter_axis, time_axis
 from nestling.reports.tuning.linking import (
     COLOURS,
@@ -54,7 +55,7 @@ _CURVE_HEIGHT = 170
 def objective_over_time(linked: LinkedPanels) -> Any:
     x = time_axis("time", (row["time"] for row in linked.rows), "When the trial ended")
     layers = [_best_so_far(linked, "time", x), *linked.points("time", x)]
-    return panel(layers, "Objective over time", "The line is the best so far; the ring is the best of all")
+    return panel(layers, "Objective over time", "The line is the best so far; the ring is the best")
 
 
 def objective_by_trial(linked: LinkedPanels) -> Any:
@@ -198,7 +199,7 @@ def _hyperparameter_panel(linked: LinkedPanels, field: str, parameter: Hyperpara
     low, high = map(format_value, parameter.bounds)
     about = f"{low} to {high}, {parameter.scale} scale"
     if parameter.levels:
-        about = f"{len(parameter.levels)} value{'s' * (len(parameter.levels) > 1)}"
+        about = counted(len(parameter.levels), "value")
     if 0 < len(parameter.levels) <= FEW_VALUES:
         layers.insert(0, _densities(linked, field, x))
         about += ", each beside the density of its results"

@@ -117,6 +117,14 @@ class TuningResults:
         return sorted((t for t in self.trials if t.name in costs), key=lambda trial: costs[trial.name])
 
     @cached_property
+    def best(self) -> TuningTrial | None:
+        """As a run chooses it. A job that only steered a warm start on other data does not compete."""
+        steering = {parent for job in self.jobs if job.is_transfer_learning for parent in job.parents}
+        for job in reversed(self.jobs):
+            steering |= set(job.parents) if job.name in steering else set()
+        return next((trial for trial in self.ranked if trial.job not in steering), None)
+
+    @cached_property
     def ranks(self) -> dict[str, int]:
         """By the trial's name, counting from 1."""
         return {trial.name: rank for rank, trial in enumerate(self.ranked, 1)}
