@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from nestling.analysis.active_learning import pick
+from nestling.serving.calibration import PriorCorrection
+from nestling.serving.policies import Policy
 from nestling.serving.tasks import answer_types
 from training.tasks.uncertainty import UNCERTAINTY
 
@@ -58,3 +60,15 @@ def test_a_labeller_is_told_what_the_model_is_unsure_of(task, thresholds, words)
     probabilities = np.float32([[0.3, 0.2, 0.5]])
     answers = answer_types()[task].from_probabilities(["cat", "dog", "owl"], probabilities, thresholds)
     assert words in UNCERTAINTY[task].explain(answers, 0)
+
+
+def test_a_labeller_is_told_why_a_lopsided_answer_is_unsure_and_why_the_likeliest_class_is_not_given():
+    classes, rare = ["anomaly", "normal"], PriorCorrection(bias=[-6, 0])
+    policy = Policy(classes, {"anomaly": {"*": 1000}})
+    kind = answer_types()["single-label"]
+    answers = kind.from_probabilities(classes, np.float32([[0.45, 0.55]]), policy=policy).corrected(rare)
+    assert answers.probabilities[0, 1] > 0.995
+    assert UNCERTAINTY["single-label"].explain(answers, 0) == (
+        "It is among the least sure answers: normal (55%) or anomaly (45%), were all classes equally common. "
+        "normal is likeliest, but that answer would risk a higher cost."
+    )

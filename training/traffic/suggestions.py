@@ -52,6 +52,8 @@ _REASONS: dict[SuggestionKind, str] = {
     "unknown": "It is unlike anything that the model was trained on.",
     "random": "It was drawn at random, to test on.",
 }
+_SURE_MARGIN = 0.9
+_SURE = "The model is sure of it. It is here because few less sure images were left."
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,10 @@ def suggest(job: JobContext, keys: SuggestionKeys, spec: TrafficJobSpec) -> Sugg
     say("Looking for copies")
     labelled, repeated = _labelled_and_repeated(job, pool)
     answers, images = pool.answers, []
+    margins = uncertainty.margins(answers.balanced_probabilities, answers.thresholds)
     picks = pick(
         embeddings_or_scores(pool.embeddings, answers),
-        uncertainty.margins(answers.balanced_probabilities, answers.thresholds),
+        margins,
         answers.unknown,
         candidates=np.flatnonzero(~labelled & ~repeated),
         count=spec.count,
@@ -95,7 +98,9 @@ def suggest(job: JobContext, keys: SuggestionKeys, spec: TrafficJobSpec) -> Sugg
             span = Span(shard=keys.pictures, offset=archive.offset + tarfile.BLOCKSIZE, length=len(jpeg))
             archive.addfile(member, io.BytesIO(jpeg))
             uri = pool.uris[row] or _keep_capture(job, pool.hashes[row], data)
-            reason = _REASONS.get(kind) or uncertainty.explain(answers, row)
+            reason = _REASONS.get(kind) or (
+                _SURE if margins[row] > _SURE_MARGIN else uncertainty.explain(answers, row)
+            )
             images.append(SuggestedImage(**prediction, uri=uri, kind=kind, reason=reason, picture=span))
     job.bucket.upload(keys.pictures, job.scratch / "pictures")
     if spec.source is None and spec.cached:

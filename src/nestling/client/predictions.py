@@ -115,8 +115,8 @@ class PredictionMethods(ProjectClient):
         )  # It imports NumPy and Pillow.
 
         folder, found, services = empty_folder(output), collect_images(images), self._session.open()
-        history = services.projects.history(services.projects.require(self.name))
-        if not (number := version or history.baseline()):
+        live = services.projects.history(services.projects.require(self.name)).last_live
+        if not (number := version or (live and not live.deleted and live.version)):
             raise ConflictError(f"No version of {self.name} is live. Name one, with --version.")
         run = services.runs.get(services.registry.version(self.name, number).require_run())
         explainer = Explainer(services.bucket, run.require_model())

@@ -39,7 +39,11 @@ class RequestError(ValueError):
 
 def read_images(body: bytes, media_type: str, preprocessing: Preprocessing) -> list[Pixels]:
     items = read_items(body, media_type)
-    return [_pixels(item, number, preprocessing) for number, item in enumerate(items, start=1)]
+    names = (
+        f"Image {number + 1}" if len(items) > 1 else "The image cannot be used"
+        for number in range(len(items))
+    )
+    return [_pixels(item, name, preprocessing) for name, item in zip(names, items, strict=True)]
 
 
 def read_items(body: bytes, media_type: str) -> Sequence[Item]:
@@ -57,13 +61,13 @@ def read_items(body: bytes, media_type: str) -> Sequence[Item]:
     return reader(body)
 
 
-def _pixels(item: Item, number: int, preprocessing: Preprocessing) -> Pixels:
+def _pixels(item: Item, name: str, preprocessing: Preprocessing) -> Pixels:
     try:
         if isinstance(item, bytes):
             return pixels_of(item, preprocessing)
         return resize(arrays.to_image(item, preprocessing.pixel_range), preprocessing)
     except ImageError as error:
-        raise RequestError(f"Image {number}: {error}.") from error
+        raise RequestError(f"{name}: {error}.") from error
 
 
 def _check_count(count: int, hint: str = "") -> None:

@@ -13,10 +13,13 @@ class TopTwoMargin(Uncertainty):
         return np.asarray(top[:, -1] - top[:, -2])
 
     def explain(self, answers: Answers, row: int) -> str:
-        probabilities = answers.probabilities[row]
-        closest = np.argsort(-answers.balanced_probabilities[row])[:2]
-        first, second = (f"{answers.classes[at]} ({probabilities[at]:.0%})" for at in closest)
-        return f"It is among the least sure answers: {first} or {second}."
+        balanced, likeliest = answers.balanced_probabilities[row], answers.probabilities[row].argmax()
+        first, second = (f"{answers.classes[at]} ({balanced[at]:.0%})" for at in np.argsort(-balanced)[:2])
+        proviso = ", were all classes equally common" if answers.prior_correction else ""
+        reason = f"It is among the least sure answers: {first} or {second}{proviso}."
+        if answers.policy and answers.policy.costs and answers.labels[row] != likeliest:
+            reason += f" {answers.classes[likeliest]} is likeliest, but that answer would risk a higher cost."
+        return reason
 
 
 UNCERTAINTY = TopTwoMargin()
