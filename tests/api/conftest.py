@@ -37,4 +37,5 @@ def console_over(call, clients):
     def post(*path, **body):
         return call("POST", f"/{'/'.join(map(str, path))}", body)
 
-    return application(SimpleNamespace(get=get, post=post), clients, "moto").test_client()
+    no_drafts = SimpleNamespace(of=lambda page: {})
+    return application(SimpleNamespace(get=get, post=post), clients, no_drafts, "moto").test_client()

@@ -1,6 +1,7 @@
 """The console's pages for each task, without a browser."""
 
 import html
+import json
 import re
 
 import pytest
@@ -51,11 +52,11 @@ def test_a_runs_pages_show_its_tasks_evidence_and_relabel_an_image(services, cal
     pages = crawl(console, f"/runs/{run}")
     assert heading in pages[f"/runs/{run}"]
     assert f"<dt>{label}</dt>" in pages[f"/runs/{run}/images?set=mistakes&limit=10"]
-    assert 'name="labels-suspects-1"' in pages[f"/runs/{run}/labels/suspects"]
+    assert 'name="labels"' in pages[f"/runs/{run}/labels/suspects"]
     assert 'alt="An image labelled ' in pages[f"/runs/{run}/image?"]
 
     image = call("GET", f"/runs/{run}/images?label=a&limit=1")["items"][0]["uri"]
-    form = {"card": "1", "1": "change", "uri-1": image, "labels-1": ["b", ""]}
+    form = {"drafts": json.dumps({image: {"labels": ["b"]}})}
     started = services.runs.get(console.post(f"/runs/{run}/labels", data=form).location.rpartition("/")[2])
     assert started.id != run
     assert [(edit.uri, edit.labels) for edit in standing_edits(services, "p")] == [(image, ("b",))]

@@ -1,5 +1,6 @@
 """The Traffic and Label pages, over the API's own handler."""
 
+import json
 import re
 from html import unescape
 
@@ -35,7 +36,7 @@ def test_the_pages_say_how_to_begin_and_then_lead_from_drift_to_labels(console, 
     assert (len(pictures), console.get(unescape(pictures[0])).mimetype) == (10, "image/jpeg")
     address, drawn = f"/projects/old/label/{found.id}", found.images[-1]
     assert console.post(address).status_code == 400
-    saved = console.post(address, data={"card": "0", "uri-0": drawn.uri, "labels-0": "<b>'new'"})
+    saved = console.post(address, data={"drafts": json.dumps({drawn.uri: {"labels": ["<b>'new'"]}})})
     assert saved.location.startswith("/runs/old-")
     assert "<b>'new'" not in console.get(address).text
     assert "Version 1, on 1 image" in console.get("/projects/old/traffic").text

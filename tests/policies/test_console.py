@@ -45,7 +45,7 @@ def test_a_slip_is_explained_and_so_is_a_run_with_no_held_out_answers(services, 
         ("miss=lots", "as a number"),
         ("miss=-1", "cannot be -1"),
         ("miss=nan", "cannot be nan"),
-        ("precision=100", "cannot be 1.0"),
+        ("precision=100", "100% cannot be promised"),
         ("focus=only:fien", "Did you mean"),
         ("decision=[]", "decision"),
     ]:

@@ -22,7 +22,7 @@ from nestling.client.evaluations import PolicyTradeOff, TradeOffPoint
 from nestling.client.progress import bullets
 from nestling.core.gate.rules import describe_policy
 from nestling.core.tasks.text import TASK_TEXTS, other_metrics, percent
-from nestling.core.wording import constant_answer, format_cost, format_percent
+from nestling.core.wording import constant_answer, counted, format_cost, format_percent
 
 Model = Annotated[str, typer.Argument(metavar="N", help="A version's number, or a run's id.")]
 Reset = Annotated[bool, typer.Option("--reset", help="Start from no policy, in place of the version's own.")]
@@ -46,7 +46,8 @@ def evaluate(
     low, high = map(percent, found.interval)
     headline = (
         f"Version {found.version} on {found.source}: {found.measure} is {percent(found.accuracy)} "
-        f"(95% interval {low} to {high}), on {found.images:,} images in {found.families:,} families."
+        f"(95% interval {low} to {high}), on {counted(found.images, 'image')} "
+        f"in {counted(found.families, 'family')}."
     )
     cli.conclude(
         found,
@@ -91,14 +92,15 @@ def policy(
 
 
 def _curves(found: PolicyTradeOff) -> list[RenderableType]:
-    def counts(point: TradeOffPoint) -> list[str]:
+    def counts(point: TradeOffPoint | PolicyTradeOff) -> list[str]:
         return [f"{point.missed:,}", f"{point.false_alarms:,}", percent(point.review_share)]
 
-    headings = ["missed", "false alarms", "for review"]
-    by_cost = ([format_cost(p.miss_cost or 0), *counts(p)] for p in found.by_cost)
+    headings = [found.miss_name, found.false_alarm_name, "for review"]
+    by_cost = [] if found.is_priced else [["not set", *counts(found)]]
+    by_cost += ([format_cost(p.miss_cost or 0), *counts(p)] for p in found.by_cost)
     by_precision = ([format_percent(p.min_precision or 0), *counts(p)] for p in found.by_precision)
     tables: list[RenderableType] = [
-        table(["a miss costs", *headings], by_cost),
+        table([f"cost of {found.miss_name}", *headings], by_cost),
         "",
         table(["precision", *headings], by_precision),
         "",
@@ -109,8 +111,10 @@ def _curves(found: PolicyTradeOff) -> list[RenderableType]:
 def _summary(found: PolicyTradeOff) -> list[RenderableType]:
     lines: list[RenderableType] = [
         Text(
-            f"Looking for {found.looking_for} in {found.images:,} held-out images: {found.missed:,} missed, "
-            f"{found.false_alarms:,} false alarms, and {percent(found.review_share)} marked for review.",
+            f"In {counted(found.images, 'held-out image')}: "
+            f"{found.miss_name} {counted(found.missed, 'time')}, "
+            f"{found.false_alarm_name} {counted(found.false_alarms, 'time')}, "
+            f"and {percent(found.review_share)} marked for review.",
             "bold",
         ),
         f"The answers cost {format_cost(found.cost)} an image, and {constant_answer(found.constant)} "
@@ -118,4 +122,6 @@ def _summary(found: PolicyTradeOff) -> list[RenderableType]:
     ]
     if found.precision and found.review:
         lines.append(f"The precision of those that need no review is {found.precision}.")
+    if not found.has_direction:
+        lines.append("No class prevails, so the table prices the rarest. Choose another with --label.")
     return lines + ([Text(found.refusal, "yellow")] if found.refusal else [])

@@ -53,6 +53,13 @@ class PolicyTradeOff(Result):
     images: int
     families: int
     looking_for: str
+    has_direction: bool
+    """False if the classes are about as common, and neither a label nor a cost says which to look for."""
+    is_priced: bool
+    """Whether any cost decides these answers. If not, each mistake counts as 1 towards `cost`."""
+    miss_name: str
+    """What a miss is, in the classes' names."""
+    false_alarm_name: str
     miss_cost: float
     false_alarm_cost: float
     missed: int

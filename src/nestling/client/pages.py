@@ -83,6 +83,7 @@ class ConsoleMethods(StackClient):
         """Serve the review page on loopback. Its address holds a secret: whoever has it can act as you."""
         # Flask and the charts are slow to import.
         from nestling.console.api import Api
+        from nestling.console.drafts import Drafts
         from nestling.console.server import listen
 
         services = self._session.open()
@@ -90,7 +91,8 @@ class ConsoleMethods(StackClient):
         host = urlsplit(services.clients["cloudformation"].meta.endpoint_url).hostname
         api = Api(api_url(services, local=host == "127.0.0.1"), services.clients.session)
         place = f"{self._session.stack}, {services.stack.region}" if self._session.stack else "local stack"
-        server = listen(api, services.clients, place, port)
+        drafts = Drafts(self._session.home / "drafts.sqlite", services.bucket.name)
+        server = listen(api, services.clients, drafts, place, port)
         # A page asks for its parts all at once, which is no cause for a warning.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         thread = Thread(target=server.run, name="nestling console", daemon=True)

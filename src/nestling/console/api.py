@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode, urlsplit
 import boto3
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
-from botocore.exceptions import BotoCoreError, NoCredentialsError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from botocore.httpsession import URLLib3Session
 from botocore.utils import get_environ_proxies
 
@@ -16,6 +16,10 @@ from nestling.pipeline.review.views import View
 
 # A little more than API Gateway waits for the function.
 _TIMEOUT_SECONDS = 35
+SIGN_IN = (
+    "Sign in again. If they came from variables or a file, run `nestling console` again too: "
+    "it keeps what you have typed and marked."
+)
 
 
 class ApiError(NestlingError):
@@ -43,15 +47,23 @@ class Api:
         # A signature covers spaces as %20, never as +.
         return f"{address}?{urlencode(query, quote_via=quote)}" if query else address
 
-    def _call(self, request: AWSRequest) -> View:
+    def _sign(self, request: AWSRequest) -> None:
         try:
             if not (credentials := self._session.get_credentials()):
                 raise NoCredentialsError
-            signer = SigV4Auth(credentials.get_frozen_credentials(), "execute-api", self._session.region_name)
-            signer.add_auth(request)
+            frozen = credentials.get_frozen_credentials()
+        # botocore raises RuntimeError for credentials that it renewed, and that have still expired.
+        except (BotoCoreError, ClientError, RuntimeError) as error:
+            cause = str(error).rstrip(".")
+            raise ApiError(403, f"Your AWS credentials cannot be used: {cause}. {SIGN_IN}") from error
+        SigV4Auth(frozen, "execute-api", self._session.region_name).add_auth(request)
+
+    def _call(self, request: AWSRequest) -> View:
+        self._sign(request)
+        try:
             response = self._http.send(request.prepare())
         except BotoCoreError as error:
-            advice = "If it is local, `nestling up` starts it; otherwise check your network and sign-in."
+            advice = "If it is local, `nestling up` starts it; otherwise check your network."
             raise ApiError(502, f"The stack cannot be reached. {advice} {error}") from error
         if response.status_code != 200:
             raise ApiError(response.status_code, _explanation(response.status_code, response.text))
@@ -64,6 +76,8 @@ def _explanation(status: int, text: str) -> str:
         message = str(answer.get("Message") or answer["message"])
     except (ValueError, KeyError, AttributeError):
         message = f"The API answered with status {status}."
+    if status == 403 and "token included in the request is expired" in message:
+        return f"Your AWS credentials have expired. {SIGN_IN}"
     if status == 403:
         return f"{message.rstrip('.')}. The console needs current credentials that allow execute-api:Invoke."
     return f"{message} The stack's function log has the cause." if status == 500 else message

@@ -72,6 +72,7 @@ def explain(run: str, photo: bytes, label: str | None = None, own_uri: str = "")
         return {"why_not": f"There is no heatmap. {error}"}
     return {
         "label": explained.label,
+        "classes": explainer.classes,
         "probability": explained.probability,
         "picture": explained.heatmap and _base64(as_jpeg(explained.picture)),
         "why_not": None if explained.heatmap else NO_HEATMAP,

@@ -6,10 +6,12 @@ from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from nestling.console import photos
+from nestling.console.api import ApiError
 from nestling.console.context import api, listing, render_part
 from nestling.core.dataset.pixel_range import Range, in_words
 from nestling.core.errors import InputError
 from nestling.core.tasks import DEFAULT_TASK
+from nestling.pipeline.review.views import View
 from nestling.reports import charts
 
 pages = Blueprint("projects", __name__)
@@ -77,20 +79,32 @@ def predict(project: str) -> str:
     deep = photos.is_deep(data)
     pixel_range = _live_range(project) if deep else None
     sent = photos.for_api(data, pixel_range)
-    answer = api().post("projects", project, "predict", image=sent)
+    try:
+        answer = api().post("projects", project, "predict", image=sent)
+    except ApiError as error:
+        about = f"{photo.filename}: " if error.status == 400 else ""
+        raise ApiError(error.status, f"{about}{error}") from error
     answering = api().get("projects", project, "versions", answer["version"])
-    run = answering["run"]
+    run, prediction = answering["run"], answer["predictions"][0]
     return render_part(
         "console/prediction.html",
         task=answering["task"] or DEFAULT_TASK,
         answer=answer,
-        explanation=run and photos.explain(run, data, answer["predictions"][0]["label"]),
+        explanation=run and photos.explain(run, data, prediction["label"]),
         run=run,
+        costs=_costs(run)
+        if run and prediction["confidence"] < max(prediction["probabilities"].values())
+        else {},
         name=photo.filename,
         # A browser shows such an image nearly black, or not at all.
         seen=deep and photos.for_browser(sent, pixel_range),
         pixel_range=pixel_range and in_words(pixel_range),
     )
+
+
+def _costs(run: str) -> View:
+    policy = api().get("runs", run, "report")["scores"].get("policy")
+    return dict(policy["decision"]["costs"]) if policy else {}
 
 
 def _live_range(project: str) -> Range | None:
@@ -112,12 +126,6 @@ def version(project: str, number: int) -> str:
 def evaluation(project: str, number: int, id: str) -> str:
     found = api().get("projects", project, "versions", number, "evaluations", id)
     return render_template("console/evaluation.html", project=project, evaluation=found)
-
-
-@pages.get("/projects/<project>/versions/<int:number>/standing")
-def standing(project: str, number: int) -> str:
-    """The part of the version's page that changes during a release."""
-    return render_part("console/decision.html", version=api().get("projects", project, "versions", number))
 
 
 @pages.post("/projects/<project>/versions/<int:number>/<any(approve, reject):verb>")

@@ -7,14 +7,16 @@ from botocore.exceptions import BotoCoreError, ClientError
 from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
+from nestling.aws.tuning.jobs import read_job
 from nestling.console import photos
-from nestling.console.context import api, clients, listing, render_part
+from nestling.console.context import api, clients, drafted, listing, render_part
 from nestling.console.guard import CHART_HEADERS
 from nestling.core.errors import InputError, NestlingError, NotFoundError
+from nestling.core.storage.archives import digest
 from nestling.core.storage.names import project_of
 from nestling.core.storage.spreadsheets import as_csv
 from nestling.core.tasks import TaskName
-from nestling.core.tasks.review import REVIEWS, Json
+from nestling.core.tasks.review import REVIEWS
 from nestling.reports import charts
 from nestling.reports.tuning import to_html, tuning_chart
 
@@ -27,12 +29,15 @@ def show(run: str) -> str:
     found = api().get("runs", run)
     report = None if found["status"] == "running" else api().get("runs", run, "report")
     live = api().get("projects", found["project"])["live"] if found["baseline"] else None
-    return render_template("console/run.html", run=found, report=report, live_now=live)
+    # Overruling the gate acts on the run that was repeated, so that one knows what became of the model.
+    is_repeat = found["reused"] and found["status"] == "declined"
+    first = api().get("runs", found["reused"]) if is_repeat else found
+    return render_template("console/run.html", run=found, first=first, report=report, live_now=live)
 
 
 @pages.get("/so-far")
 def so_far(run: str) -> str:
-    """Apart from a running run's own page, which is redrawn every few seconds."""
+    """Apart from a running run's own page, which changes every few seconds and must be cheap to fetch."""
     return render_template("console/so_far.html", report=api().get("runs", run, "report"))
 
 
@@ -67,6 +72,7 @@ def image(run: str) -> str:
         classes=report["data"]["classes"],
         image=found,
         picture=photos.for_browser(found["image"]),
+        label=request.args.get("label"),
         edit=next(iter(edits["items"]), None),
     )
 
@@ -89,7 +95,7 @@ def explanation(run: str) -> str:
     found = api().get("runs", run, "image", uri=request.args["uri"])
     label = request.args.get("label") or found.get("suggested")
     shown = photos.explain(run, base64.b64decode(found["image"]), label, found["uri"])
-    return render_part("console/explanation.html", run=run, explanation=shown)
+    return render_part("console/explanation.html", run=run, explanation=shown, uri=found["uri"])
 
 
 @pages.get("/training")
@@ -100,13 +106,18 @@ def training(run: str) -> str:
     )
 
 
+@pages.get("/trials")
+def trials(run: str) -> str:
+    """The charts' frame. Its address changes with the trials, so it is drawn again only when they change."""
+    own = read_job(clients(), _tuning_job(run))
+    return render_part("console/trials.html", run=run, state=digest([(t.name, t.status) for t in own.trials]))
+
+
 @pages.get("/tuning")
 def tuning(run: str) -> Response:
     """Read from SageMaker with the user's credentials, since the function has neither pandas nor Altair."""
     try:
-        if not (job := api().get("runs", run, "report")["tuning_job"]):
-            raise NotFoundError(f"Run {run} had no tuning job.")
-        page = to_html(tuning_chart(job, session=clients()))
+        page = to_html(tuning_chart(_tuning_job(run), session=clients()))
     except (NestlingError, BotoCoreError, ClientError) as error:
         # The usual error page may not be framed.
         page = render_template("console/no_charts.html", message=str(error))
@@ -137,7 +148,7 @@ def labels(run: str) -> str:
     return render_template("console/labels.html", report=api().get("runs", run, "report"), newest=newest)
 
 
-@pages.get("/labels/<any(suspects, outliers):kind>")
+@pages.get("/labels/<any(suspects, other_outliers):kind>")
 def flagged(run: str, kind: str) -> str:
     report, page = api().get("runs", run, "report"), listing("runs", run, "images", set=kind)
     classes = report["data"]["classes"]
@@ -151,22 +162,24 @@ def keep(run: str) -> str:
 
 
 @pages.post("/labels")
-def correct(run: str) -> Response:
-    form, review = request.form, REVIEWS[_task(run)]
-
-    def change(card: str) -> Json:
-        labels = list(filter(None, form.getlist(f"labels-{card}")))
-        return {"drop": True} if form[card] == "drop" else review.correction(labels)
-
+def correct(run: str) -> Response | str:
+    review = REVIEWS[_task(run)]
     corrections = [
-        {"uri": form[f"uri-{card}"]} | change(card)
-        for card in form.getlist("card")
-        if form.get(card, "keep") != "keep"
+        {"uri": uri} | ({"drop": True} if draft.get("drop") else review.correction(draft.get("labels", [])))
+        for uri, draft in drafted().items()
     ]
+    if not corrections and (kept := request.form.get("kept", 0, int)):
+        return render_part("console/kept.html", kept=kept)
     if not corrections:
         raise InputError("Nothing is changed yet. Choose a new label for an image, or drop one.")
     started = api().post("runs", run, "corrections", corrections=corrections)
     return redirect(url_for(".show", run=started["id"]), 303)
+
+
+def _tuning_job(run: str) -> str:
+    if not (job := api().get("runs", run, "report")["tuning_job"]):
+        raise NotFoundError(f"Run {run} had no tuning job.")
+    return str(job)
 
 
 def _task(run: str) -> TaskName:

@@ -5,7 +5,7 @@ import base64
 from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
-from nestling.console.context import api, listing, render_part
+from nestling.console.context import api, drafted, listing, render_part
 from nestling.core.errors import InputError
 from nestling.core.tasks import DEFAULT_TASK
 from nestling.reports.charts import traffic
@@ -63,11 +63,7 @@ def picture(project: str, id: str) -> Response:
 
 @pages.post("/label/<id>")
 def save(project: str, id: str) -> Response:
-    form = request.form
-    labelled = [
-        {"uri": form[f"uri-{card}"], "labels": form.getlist(f"labels-{card}")}
-        for card in form.getlist("card")
-    ]
+    labelled = [{"uri": uri, "labels": draft.get("labels")} for uri, draft in drafted().items()]
     if not labelled:
         raise InputError(
             "Nothing new is labelled yet. Press Enter to take the model's answer, or choose one."

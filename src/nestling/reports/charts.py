@@ -1,8 +1,10 @@
 """Small charts as SVG, so that pages need no script to draw them. evidence.css gives them their theme."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 import altair as alt
@@ -62,23 +64,9 @@ def scores_by_version(versions: list[View], width: int) -> Markup:
 
 
 def trade_off(trade: View) -> list[Markup]:
-    """Mistakes by the cost of a miss, and review by the precision. A rule marks the chosen value."""
+    """Mistakes by the cost of a miss, and review by the precision. A rule marks the figures in force."""
     if not trade["by_cost"]:
         return []
-    precision, kinds = (
-        trade["decision"]["min_precision"],
-        {"missed": "missed", "false_alarms": "false alarms"},
-    )
-    if precision:
-        kinds["review"] = "sent to review"
-    mistakes = _lines(
-        [{"x": p["miss_cost"], "y": p[key], "series": kinds[key]} for p in trade["by_cost"] for key in kinds],
-        alt.X("x:Q", title="What a miss costs")
-        .scale(type="log", nice=False)
-        .axis(grid=False, values=[1, 3, 10, 30, 100, 300, 1000]),
-        _y(format=",d", tickMinStep=1).scale(type="sqrt"),
-        dict(zip(kinds.values(), (_RED, _GREY, _ACCENT), strict=False)),
-    )
     review = _lines(
         [
             {"x": p["min_precision"], "y": p["review_share"], "series": "sent to review"}
@@ -88,15 +76,33 @@ def trade_off(trade: View) -> list[Markup]:
         _y(format="~%").scale(domain=[0, 1]),
         {"sent to review": _ACCENT},
     )
-    return [
-        _with_rule(mistakes, "Held-out images", trade["miss_cost"]),
-        _with_rule(review, "Review load", precision),
+    by_precision = _with_rule(review, "Review load", "x:Q", trade["decision"]["min_precision"])
+    return [_mistakes_by_cost(trade), by_precision] if trade["has_direction"] else [by_precision]
+
+
+def _mistakes_by_cost(trade: View) -> Markup:
+    kinds = {"missed": "missed", "false_alarms": "false alarms"}
+    if trade["decision"]["min_precision"]:
+        kinds["review"] = "sent to review"
+    present = f"{trade['miss_cost']:.12g}" if trade["is_priced"] else "none"
+    points = {f"{point['miss_cost']:.12g}": point for point in trade["by_cost"]}
+    points = points if trade["is_priced"] else {present: trade} | points
+    rows = [
+        {"x": cost, "y": point[key], "series": name, "priced": cost != "none"}
+        for cost, point in points.items()
+        for key, name in kinds.items()
     ]
+    x = alt.X("x:O", title=f"Cost of {trade['miss_name']}").scale(domain=list(points))
+    y = _y(format=",d", tickMinStep=1).scale(type="sqrt")
+    colours = dict(zip(kinds.values(), (_RED, _GREY, _ACCENT), strict=False))
+    lines = _lines(rows, x.axis(labelAngle=0, labelFontSize=11, titleLimit=360), y, colours)
+    # No line joins the model's own answers to the priced ones, since no cost lies between them.
+    return _with_rule(lines.encode(detail="priced:N"), "Held-out images", "x:O", present)
 
 
-def _with_rule(lines: alt.Chart, title: str, x: float) -> Markup:
+def _with_rule(lines: alt.Chart, title: str, field: str, x: float | str) -> Markup:
     rule = alt.Chart({"values": [{"x": x}]}).mark_rule(color="currentColor", strokeDash=[4, 3], aria=False)
-    layers = [lines, rule.encode(x="x:Q")] if x else [lines]
+    layers = [lines, rule.encode(x=field)] if x else [lines]
     return _svg(alt.LayerChart(layer=layers), title=title, **_HALF)
 
 
@@ -185,4 +191,10 @@ def _svg(chart: alt.Chart | alt.LayerChart, **properties: Any) -> Markup:
             **text,
         },
     )
-    return Markup(vl_convert.vegalite_to_svg(themed.to_dict(validate=False), allowed_base_urls=[]))
+    return _drawn(json.dumps(themed.to_dict(validate=False)))
+
+
+@lru_cache(64)
+def _drawn(spec: str) -> Markup:
+    """An open page asks for its charts again and again, and they seldom change."""
+    return Markup(vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))

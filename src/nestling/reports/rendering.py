@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from nestling.core.tasks.task import measure_of
 from nestling.core.wording import counted, figure_name, figure_title, format_cost, mistake_name
@@ -33,7 +33,7 @@ def environment(*more: BaseLoader) -> Environment:
         lstrip_blocks=True,
     )
     filters = (percent, points, duration, moment, file_name, person, prose, setting, tone)
-    task_filters = (figure_name, figure_title, measure, task_template)
+    task_filters = (figure_name, figure_title, measure, task_template, class_in_question)
     made.filters |= {each.__name__: each for each in (*filters, *task_filters)}
     made.filters |= {"amount": format_cost, "count": counted, "mistake_name": mistake_name}
     made.globals["parts_of"] = lambda task: made.get_template(task_template(task, "parts.html")).module
@@ -43,6 +43,19 @@ def environment(*more: BaseLoader) -> Environment:
 def task_template(task: str, name: str) -> str:
     """Each task has a scores.html, and a parts.html whose macros pages reach as `parts_of(task)`."""
     return f"tasks/{task.replace('-', '_')}/{name}"
+
+
+def class_in_question(image: Mapping[str, Any], false_alarm: bool = False) -> str | None:
+    """The class or tag that was missed in an image, or else the one that it was wrongly given."""
+    truth, given = image.get("labels", [image.get("label")]), image.get("predicted")
+    if given is None:
+        return None
+    given = [given] if isinstance(given, str) else given
+    missed, false = (
+        [name for name in truth if name not in given],
+        [name for name in given if name not in truth],
+    )
+    return next(iter(false + missed if false_alarm else missed + false), None)
 
 
 def percent(share: float | None) -> str:
@@ -83,8 +96,6 @@ def person(identity: str) -> str:
 def prose(sentence: str) -> Markup:
     """A message that was worded for a terminal, with its commands as code and its ARNs cut short."""
     parts = _IDENTITY.sub(lambda found: person(found[0]), sentence).split("`")
-    if len(parts) % 2 == 0:
-        return escape(sentence)
     return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in enumerate(parts))
 
 

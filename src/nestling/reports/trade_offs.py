@@ -4,7 +4,7 @@ The evaluation job's own code fits each policy, here in this process.
 """
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from typing import Literal, Self
@@ -44,6 +44,8 @@ class TradeOff:
     fitter: PolicyFitter
     decision: DecisionSettings
     positive: PositiveClass
+    has_direction: bool = True
+    """False if nobody said what to look for and the data does not show it, so `positive` is arbitrary."""
 
     @classmethod
     def of(
@@ -57,11 +59,8 @@ class TradeOff:
             )
         if positive and positive.others and not fitter.exclusive:
             raise InputError("Each tag is decided by itself, so look for one tag.")
-        return cls(
-            fitter,
-            decision,
-            positive or PositiveClass.guess(fitter.sample, decision, exclusive=fitter.exclusive),
-        )
+        known = positive or PositiveClass.guess(fitter.sample, decision, exclusive=fitter.exclusive)
+        return cls(fitter, decision, known or PositiveClass.rarest(fitter.sample), known is not None)
 
     @cached_property
     def fitted(self) -> FittedPolicy:
@@ -72,6 +71,11 @@ class TradeOff:
         """The cost of a miss, and of a false alarm."""
         return self.fitted.costs.worst(self.positive.among(self.fitter.about.classes))
 
+    @property
+    def is_priced(self) -> bool:
+        """Whether costs decide the positive class. A model with none does not answer as costs of 1 would."""
+        return bool(self.fitted.costs.priced[self.positive.among(self.fitter.about.classes)].any())
+
     @cached_property
     def sets(self) -> dict[ImageSet, Mask]:
         """Masks of shape (images,). An image that goes to a person is neither missed nor a false alarm."""
@@ -79,24 +83,31 @@ class TradeOff:
         missed, false = self.positive.mistakes(self.fitter.sample, self.fitted.answers.chosen)
         return {"missed": missed & ~review, "false_alarms": false & ~review, "review": review}
 
-    def with_cost(self, cost: float, *, miss: bool) -> "TradeOff":
+    def with_cost(self, cost: float, *, miss: bool) -> Self:
+        """The present cost gives this very trade-off, so a curve passes through the figure beside it."""
+        if self.is_priced and cost == self.prices[not miss]:
+            return self
         decision = self.positive.repriced(self.decision, cost, miss=miss, exclusive=self.fitter.exclusive)
-        return TradeOff(self.fitter, decision, self.positive)
+        return replace(self, decision=decision)
 
-    def with_min_precision(self, precision: float) -> "TradeOff":
-        return TradeOff(
-            self.fitter, self.decision.model_copy(update={"min_precision": precision}), self.positive
-        )
+    def with_min_precision(self, precision: float) -> Self:
+        return replace(self, decision=self.decision.model_copy(update={"min_precision": precision}))
 
     def view(self) -> View:
         """The outcome of these settings, and its curves over the cost of a miss and over the precision."""
-        fitted, (miss, false_alarm) = self.fitted, self.prices
-        drawn = len(self.fitter.about.classes) <= MAX_CURVE_CLASSES
-        costs = sorted({*COSTS, miss} - {0}) if drawn else []
+        fitted, (miss, false_alarm), classes = self.fitted, self.prices, self.fitter.about.classes
+        drawn = len(classes) <= MAX_CURVE_CLASSES
+        # With no cost set, a point at 1 would be taken for the model's own answers.
+        costs = sorted({*COSTS, miss} if self.is_priced else {*COSTS} - {miss}) if drawn else []
         precisions = sorted({*PRECISIONS, self.decision.min_precision} - {0}) if drawn else []
+        names = self.positive.mistake_names(classes, exclusive=self.fitter.exclusive)
         return {
             "decision": self.decision.model_dump(),
             "looking_for": str(self.positive),
+            "has_direction": self.has_direction,
+            "is_priced": self.is_priced,
+            "miss_name": names[0],
+            "false_alarm_name": names[1],
             "miss_cost": miss,
             "false_alarm_cost": false_alarm,
             **fitted.scores.model_dump(exclude={"broken", "review"}),

@@ -4,8 +4,9 @@ import "./dialogs.js";
 import "./forms.js";
 import "./lists.js";
 import "./photo.js";
-import "./policy.js";
 import "./queue.js";
-import { activate } from "./live.js";
+import "./sliders.js";
+import "./typing.js";
+import { start } from "./live.js";
 
-activate(document.body);
+start();

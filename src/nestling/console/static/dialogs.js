@@ -1,12 +1,12 @@
 // A link with data-dialog opens its page over this one.
-import { load } from "./live.js";
-import { element } from "./pages.js";
+import { follow } from "./live.js";
+import { element, loading } from "./pages.js";
 
 document.addEventListener("click", async (event) => {
   const link = event.target.closest("a[data-dialog]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  const content = element("div");
+  const content = element("div", {}, loading());
   const close = element("button", { className: "close", onclick: () => dialog.close() }, "Close");
   const onclose = () => {
     dialog.remove();
@@ -15,6 +15,6 @@ document.addEventListener("click", async (event) => {
   const dialog = element("dialog", { className: "sheet", closedBy: "any", onclose }, close, content);
   document.body.append(dialog);
   dialog.showModal();
-  await load(content, link.href);
+  await follow(content, link.href);
   dialog.ariaLabel = content.querySelector("h2")?.textContent;
 });

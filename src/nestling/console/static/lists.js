@@ -1,32 +1,35 @@
 // Long lists: showing more of one, and finding a row in one.
-import { failure, fetchPage } from "./pages.js";
+import { showMore } from "./live.js";
 
-document.addEventListener("click", (event) => {
+document.addEventListener("click", async (event) => {
   const link = event.target.closest("[data-more] a");
   if (!link) return;
   event.preventDefault();
-  showMore(link.parentElement, link.href);
+  if (link.ariaBusy) return;
+  link.ariaBusy = "true";
+  try {
+    const [first] = await showMore(link);
+    first?.querySelector("a")?.focus();
+    first?.dispatchEvent(new CustomEvent("answered", { detail: true, bubbles: true }));
+  } catch (error) {
+    link.ariaBusy = null;
+    link.nextElementSibling.textContent = error.message;
+  }
 });
 
-async function showMore(control, url) {
-  const list = control.parentElement.querySelector("[data-items]");
-  control.replaceChildren("Loading…");
-  try {
-    const { main } = await fetchPage(url);
-    const items = [...main.querySelector("[data-items]").children];
-    const next = main.querySelector("[data-more]");
-    list.append(...items);
-    control.replaceWith(next ?? "");
-    (items[0]?.querySelector("a") ?? next?.querySelector("a"))?.focus();
-  } catch (error) {
-    control.replaceChildren(failure(error, () => showMore(control, url)));
+function filter() {
+  for (const search of document.querySelectorAll("[data-filter]")) {
+    const wanted = search.value.trim().toLowerCase();
+    for (const row of document.getElementById(search.dataset.filter).rows) {
+      row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);
+    }
   }
 }
 
-document.addEventListener("input", ({ target }) => {
-  if (!target.dataset.filter) return;
-  const wanted = target.value.trim().toLowerCase();
-  for (const row of document.getElementById(target.dataset.filter).rows) {
-    row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);
-  }
+document.addEventListener("input", filter);
+document.addEventListener("answered", filter);
+
+// A browser leaves a focused cell where it is if any of it shows, though the rest lies under the rows' names.
+document.addEventListener("focusin", ({ target }) => {
+  if (target.matches(".scroll td :focus-visible")) target.scrollIntoView({ block: "nearest", inline: "nearest" });
 });

@@ -105,6 +105,12 @@ class DataReport(Document):
     warnings: list[str] = Field(default_factory=list)
     """What concerns the whole dataset, and no one row."""
 
+    @property
+    def other_outliers(self) -> list[Suspect]:
+        """Those whose labels are not in doubt too, so that a reviewer meets each image once."""
+        doubted = {image.uri for image in self.suspects}
+        return [image for image in self.outliers if image.uri not in doubted]
+
     def add(self, problems: Iterable[Problem]) -> None:
         counts = Counter(self.counts)
         for problem in problems:

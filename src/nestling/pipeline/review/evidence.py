@@ -106,6 +106,7 @@ class Evidence:
                 "problems": report.counts,
                 "suspects": len(report.suspects),
                 "outliers": len(report.outliers),
+                "other_outliers": len(report.other_outliers),
             },
             "tuning_job": self.tuning_job,
             "lineage": plan and self._lineage(plan),

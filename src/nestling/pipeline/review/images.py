@@ -22,7 +22,7 @@ from nestling.pipeline.review.evidence import Evidence
 from nestling.pipeline.review.paging import Paging
 from nestling.pipeline.review.views import View
 
-ImageSet = Literal["test", "mistakes", "fixed", "broken", "suspects", "outliers"]
+ImageSet = Literal["test", "mistakes", "fixed", "broken", "suspects", "outliers", "other_outliers"]
 Image = BasePrediction | Suspect
 # The most that a caller may send. In base64 it still fits the 6 MB of a Lambda event.
 MAX_PHOTO_BYTES = 4 * 2**20
@@ -71,8 +71,9 @@ def _cheapest_first(evidence: Evidence, uri: str) -> Iterator[Image]:
 def _image_set(evidence: Evidence, query: ImageQuery) -> Sequence[Image]:
     """The most suspicious, or the most confident, first."""
     name = query.set
-    if name in ("suspects", "outliers"):
-        return evidence.data_report.suspects if name == "suspects" else evidence.data_report.outliers
+    if name in ("suspects", "outliers", "other_outliers"):
+        flagged: Sequence[Image] = getattr(evidence.data_report, name)
+        return flagged
     comparison = evidence.evaluation and evidence.evaluation.comparison
     # A class that only one of the two knows is left out of the comparison, so it fixes and breaks nothing.
     unshared = {*comparison.added_classes, *comparison.lost_classes} if comparison else set()
@@ -99,8 +100,11 @@ def _matches(image: Image, query: ImageQuery) -> bool:
 
 def _with_thumbnails(evidence: Evidence, images: Sequence[Image]) -> list[View]:
     def view(image: Image) -> View:
-        kept = {"kept": bool(evidence.kept_since(image))} if isinstance(image, Suspect) else {}
-        return _facts(image) | kept | {"thumbnail": _encoded(evidence.bucket, image.thumbnail)}
+        facts = _facts(image) | {"thumbnail": _encoded(evidence.bucket, image.thumbnail)}
+        if isinstance(image, Suspect):
+            is_outlier = any(each.uri == image.uri for each in evidence.data_report.outliers)
+            facts |= {"kept": bool(evidence.kept_since(image)), "outlier": is_outlier}
+        return facts
 
     with ThreadPoolExecutor(8) as pool:
         return list(pool.map(view, images))
