@@ -16,6 +16,8 @@ from nestling.core.results import Result
 Answer = TypeVar("Answer")
 # A file system allows a name 255 bytes.
 _STEM_BYTES = 200
+# A local endpoint holds 32 requests, and other callers need some of those.
+_MOST_AT_ONCE = 24
 
 
 class Prediction(Result):
@@ -101,7 +103,13 @@ class PredictionMethods(ProjectClient):
 
         found, services = collect_images(images), self._session.open()
         require_endpoint(services, self.name)
-        return predict_each(found, lambda image: services.endpoints.predict(self.name, image), at_once=2)
+        state = services.endpoints.state(self.name)
+        # Two requests for each core keep it busy. A deployed instance has two cores or more.
+        cores = (
+            (os.cpu_count() or 1) if self._session.stack is None else 2 * (state.instances if state else 1)
+        )
+        at_once = 2 if state and state.serverless else min(2 * cores, _MOST_AT_ONCE)
+        return predict_each(found, lambda image: services.endpoints.predict(self.name, image), at_once)
 
     @translate_errors
     def explain(
