@@ -31,3 +31,9 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+def drafts_are_stored(page):
+    """Waits until the console has all of a page's drafts, which is when leaving it needs no warning."""
+    while not page.evaluate("dispatchEvent(new Event('beforeunload', { cancelable: true }))"):
+        page.wait_for_timeout(50)

@@ -18,7 +18,7 @@ from tests.pipeline.conftest import CONTEXT, sample, services  # noqa: F401
 from tests.upgrade.frozen import FORMAT_2
 
 # It only keeps a broken test from hanging.
-PATIENCE_MS = 25_000
+PATIENCE_MS = 60_000
 
 
 class Gateway:

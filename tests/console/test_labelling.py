@@ -11,6 +11,7 @@ from nestling.core.traffic.keys import SuggestionKeys
 from nestling.pipeline.dataset.corrections import standing_edits
 from tests.api.records import add_evaluated_run, answers, store_pictures
 from tests.api.tagged import add_tagged_run
+from tests.browser import drafts_are_stored
 
 pytestmark = pytest.mark.ci
 QUEUE = "projects/p/label/0123abcd"
@@ -45,16 +46,11 @@ def saved(page, services):
     return {edit.uri.rpartition("/")[2]: edit.labels for edit in standing_edits(services, "p")}
 
 
-def stored(page):
-    """Waits until the console has every draft, which is when leaving the page needs no warning."""
-    page.wait_for_function("() => dispatchEvent(new Event('beforeunload', { cancelable: true }))")
-
-
 def test_the_queue_outlasts_a_restart_and_warns_of_what_a_stopped_console_cannot_keep(services, ann):
     add_queue(services, ["anomaly", "normal"])
     page = ann.open(QUEUE)
     press(page, "Enter", "2", "Enter")
-    stored(page)
+    drafts_are_stored(page)
     expect(page.get_by_role("button", name="Confirm")).to_be_enabled()
     ann.stop()
     press(page, "2")
@@ -136,7 +132,7 @@ def test_corrections_outlast_a_restart_and_can_be_discarded(services, ann):
     second.get_by_role("combobox").select_option("d")
     second.get_by_role("button", name="add another").click()
     second.get_by_role("combobox").select_option("a")
-    stored(page)
+    drafts_are_stored(page)
     ann.stop()
     ann.start()
     ann.open(f"runs/{run.id}/labels")

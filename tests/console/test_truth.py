@@ -17,6 +17,7 @@ from nestling.pipeline.dataset.corrections import standing_edits
 from nestling.pipeline.watch import captures, checks
 from tests.api.records import add_evaluated_run, add_run, answers
 from tests.api.test_edits import project_on
+from tests.browser import drafts_are_stored
 from tests.console.conftest import arn_of, section
 from tests.loop.conftest import jobs, ordinary, project, send, told  # noqa: F401
 from tests.loop.test_watch import on_schedule
@@ -104,11 +105,13 @@ def test_an_outage_is_shown_while_it_lasts_in_the_page_its_parts_and_its_forms(s
     gateway.refusal = 503, "Service Unavailable"
     page = ann.open("projects/p/versions/1")
     expect(page.locator("#error")).to_contain_text("Service Unavailable")
-    page.route("**/training", lambda route: route.abort(), times=1)
+    page.route("**/training", lambda route: route.abort())
     gateway.refusal = None
     ann.wait()
     expect(page).to_have_title(re.compile("p, version 1"))
     expect(section(page, "Training").get_by_role("alert")).to_contain_text("not answering")
+    page.unroute("**/training")
+    ann.wait()
     expect(section(page, "Training").locator("svg")).to_have_count(2)
 
     gateway.refusal = 503, "Service Unavailable"
@@ -160,6 +163,7 @@ def test_expired_credentials_are_explained_and_cost_no_work(services, gateway, a
     add_evaluated_run(services, "p", answers("abc"))
     page = ann.open("projects/p/versions/1")
     page.get_by_label("Comment").fill("A long argument")
+    drafts_are_stored(page)
     gateway.expire()
     page.get_by_role("button", name="Reject").click()
     expect(page.get_by_role("alert")).to_contain_text("Your AWS credentials have expired. Sign in again.")

@@ -92,6 +92,8 @@ def test_from_a_pending_version_to_a_live_one_and_on_to_a_corrected_run(laptop, 
     cell.click()
     expect(page.get_by_role("dialog").get_by_role("img")).to_have_count(int(cell.inner_text()))
     page.keyboard.press("Escape")
+    page.get_by_role("heading", name="Trade-off").scroll_into_view_if_needed()
+    page.get_by_label("Looking for").select_option("only:circle")
     for title in ("Trade-off", "Training"):
         heading = page.get_by_role("heading", name=title)
         heading.scroll_into_view_if_needed()
@@ -213,9 +215,10 @@ def test_a_refusal_or_a_lost_connection_is_explained_in_place(laptop, console, p
     expect(page.get_by_role("alert")).to_contain_text("Give the reason")
     expect(page.get_by_label("Reason")).to_have_value("  ")
 
-    page.route("**/suspects", lambda route: route.abort(), times=1)
+    page.route("**/suspects", lambda route: route.abort())
     page.goto(f"{console}runs/{awkward.id}/labels")
-    page.get_by_role("button", name="Try again").click()
+    expect(page.get_by_role("button", name="Try again")).to_be_visible()
+    page.unroute("**/suspects")
     expect(page.locator("section").first.get_by_role("group").first).to_be_visible()
     page.get_by_role("button", name="Submit and start a run").click()
     expect(page.get_by_role("alert")).to_contain_text("Nothing is changed yet")

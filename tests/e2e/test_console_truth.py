@@ -31,10 +31,12 @@ CUT = """() => [...document.querySelectorAll("main :is(th, td, th *, td *, .file
 def test_an_old_tab_cannot_undo_a_rejection_and_keeps_its_comment(laptop, console, page):
     add_evaluated_run(laptop.services, "stale", answers("abc"))
     page.goto(f"{console}projects/stale/versions/1")
+    page.route(page.url, lambda route: route.abort())  # The click comes before the page next looks.
     laptop("reject", 1, "-p", "stale", "--comment", "  ")
     page.get_by_label("Comment").fill("Looks fine")
     page.get_by_role("button", name="Approve").click()
     expect(page.get_by_role("alert")).to_contain_text("Version 1 is now rejected")
+    page.unroute(page.url)
     expect(page.locator(".decided")).to_contain_text("Rejected by")
     expect(page.get_by_label("Comment")).to_have_value("Looks fine")
     expect(page.get_by_role("complementary")).to_be_focused()

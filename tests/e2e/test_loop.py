@@ -5,6 +5,7 @@ import csv
 import hashlib
 import io
 import json
+import re
 import uuid
 
 import pytest
@@ -13,6 +14,7 @@ from playwright.sync_api import expect
 from nestling.core.traffic.keys import captures
 from nestling.pipeline.watch import captures as expiry
 from nestling.pipeline.watch import checks
+from tests.browser import drafts_are_stored
 from tests.e2e.laptop import FAST, eventually
 from tests.e2e.shapes import CLASSES, draw, write_shapes
 from tests.e2e.test_console import browser, console, page  # noqa: F401
@@ -67,16 +69,21 @@ def on_schedule(laptop):
 def label_by_keyboard(page, images, truth):  # noqa: F811
     for number, image in enumerate(images, start=1):
         expect(page.get_by_text(f"Image {number} of")).to_be_visible(timeout=60_000)
+        expect(page.get_by_role("button", name="Confirm")).to_be_enabled(timeout=60_000)
         offered, right = set(image.get("labels") or []), truth[image["uri"].split("/")[-2]]
         tagged = image.get("labels") is not None
         for name in offered ^ {right} if tagged else {right} - {image["label"]}:
             if name in KNOWN:
                 page.keyboard.press(str(KNOWN.index(name) + 1))
             else:
+                is_new = not page.locator(".choices").get_by_label(name).count()
                 page.keyboard.type(f"/{name}\n")
+                if is_new:
+                    page.get_by_role("button", name="Add the").click()
+                    expect(page.locator(".choices").get_by_label(re.compile(f"^{name}"))).to_be_visible()
         if tagged or right == image["label"]:
             page.keyboard.press("Enter")
-    page.on("dialog", lambda warning: warning.accept())
+    drafts_are_stored(page)
     page.reload()
     assert page.locator("output").inner_text() == f"{len(images)} to save, 0 not labelled"
     page.keyboard.press("Control+Enter")

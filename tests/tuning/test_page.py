@@ -170,3 +170,27 @@ def test_a_job_with_little_to_show_says_so(show, account, status, trials, said):
     page = show(tuning_chart("job", account.session, cache=False))
     assert said in page.text_content("#chart")
     assert lit(page, "p0") == names
+
+
+def test_the_page_fits_any_width_shows_its_brush_in_the_dark_and_names_the_trial_that_a_run_keeps(show):
+    account = Account()
+    account.search("first", 12)
+    account.job("second", **warm_start("first", kind="TransferLearning"))
+    for loss in (8, 9):
+        account.trial("second", {"learning_rate": loss / 100}, [loss], "Completed")
+    trials = tuning_frames("second", account.session, trials_only=True).trials.sort_values("rank")
+    assert trials["job"].iloc[0] == "first"
+    page = show(tuning_chart("second", account.session, cache=False, trials_only=True))
+    kept = trials.query("job == 'second'")["trial"].iloc[0]
+    assert f"Reached by {kept}," in page.text_content("#chart")
+    page.emulate_media(color_scheme="dark")
+    for width in (390, 814):
+        page.set_viewport_size({"width": width, "height": 2200})
+        page.wait_for_function(
+            "(room) => (svg => svg && svg.clientWidth <= room && svg.clientWidth > 0.8 * room)"
+            "(document.querySelector('#chart svg'))",
+            arg=width,
+        )
+    brush(page, "order", [kept])
+    assert lit(page, "p0") == {kept}
+    expect(page.locator("g.brush_order_brush path")).to_have_css("stroke", "rgb(37, 99, 235)")

@@ -36,7 +36,9 @@ document.addEventListener("submit", async (event) => {
   await refresh(form);
   setBusy(form, false);
   say(form, ...reply);
-  (event.submitter?.isConnected && !place?.matches("aside") ? event.submitter : place)?.focus({ preventScroll: true });
+  // The button lost the focus while it was disabled. In an aside, Enter must not decide a second time.
+  const next = event.submitter?.isConnected && !place?.matches("aside") ? event.submitter : place;
+  if (!document.activeElement.matches("input, select, textarea")) next?.focus({ preventScroll: true });
 });
 
 // A form with data-steers is a query: the view around it follows its fields as they change.
@@ -62,7 +64,7 @@ document.addEventListener("answered", ({ target, detail: changed }) => {
     if (!alert.isConnected) refusals.delete(alert);
     else if (target.contains(alert) && lasts) say(alert.closest("form"), "");
     else if (target.contains(alert) && (changed || outage)) {
-      const past = outage ? `At ${time} the console got no answer to this. It has one now, so check the page and try again.` : `Refused at ${time}: ${text}`;
+      const past = outage ? `This failed at ${time}, so check the page and try again. The error was: ${text}` : `Refused at ${time}: ${text}`;
       say(alert.closest("form"), past, { tone: "quiet" });
     }
   }

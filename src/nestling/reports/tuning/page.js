@@ -3,7 +3,7 @@
 
 const AXIS_AND_PADDING = 110;
 const NARROWEST = 260;
-const CHARACTER = 6.6;
+const CHARACTER = 7.4;
 
 function fitted(spec, room) {
   const step = PANEL.width + PANEL.gap;
@@ -24,7 +24,7 @@ function fitted(spec, room) {
   const most = Math.floor(room / CHARACTER);
   const subtitle = spec.title.subtitle.flatMap((line) => line.match(new RegExp(`\\S.{0,${most}}(?= |$)|\\S{1,${most}}`, "g")));
   const legend = { ...spec.config.legend, layout: { top: { direction: "vertical" } } };
-  const title = { ...spec.title, subtitle, limit: room + 50, fontSize: columns > 1 ? 20 : 15 };
+  const title = { ...spec.title, subtitle, limit: room, fontSize: columns > 1 ? 20 : 15 };
   return { ...spec, vconcat: rows, title, config: { ...spec.config, legend } };
 }
 
