@@ -15,21 +15,23 @@ from tests.e2e.shapes import write_shapes
 
 
 @contextmanager
-def prepared_stack(scratch: Path, backbone: str, *settings: str) -> Iterator[Laptop]:
+def prepared_stack(scratch: Path, backbone: str | None, *settings: str) -> Iterator[Laptop]:
+    """With no `backbone`, it has those that the settings choose among."""
     laptop = Laptop(scratch / "home")
     try:
         shapes = write_shapes(scratch / "shapes")
-        laptop("run", shapes, "--project", "warm-up", "--set", f"model.backbone={backbone}", *settings)
+        named = ("--set", f"model.backbone={backbone}") if backbone else ()
+        laptop("run", shapes, "--project", "warm-up", *named, *settings, status=None)
         yield laptop
     finally:
         laptop("down")
 
 
-def timed(laptop: Laptop, *command: object) -> tuple[float, Any]:
+def timed(laptop: Laptop, *command: object, status: int | None = 0) -> tuple[float, Any]:
     """A command's seconds and its answer, once the last run's MLflow job has left the cores free."""
     laptop.idle()
     began = time.perf_counter()
-    answer = laptop(*command)
+    answer = laptop(*command, status=status)
     return time.perf_counter() - began, answer
 
 

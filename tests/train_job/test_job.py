@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -177,3 +179,26 @@ def test_an_unforeseen_error_leaves_its_reason_too(job):
     with pytest.raises(FileNotFoundError):
         main(["--l2", "0.1"])
     assert "backbone.onnx" in (job / "output/failure").read_text()
+
+
+def test_a_kept_recipe_is_fitted_with_no_search_and_no_tensorflow(job):
+    recipe = {"backbone": "colour", "size": 224, "why": "It is kept.", "tried": [], "images": 0}
+    recipe |= {"heads": ["means"], "strengths": {"means": 0.45, "probe": 0.02}}
+    plan = json.loads((job / "plan/plan.json").read_bytes())
+    (job / "plan/plan.json").write_text(json.dumps(plan | {"keep": recipe}))
+    program = (
+        "import sys; sys.modules['tensorflow'] = None; from training.train_job.main import main; main([])"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+    made = json.loads((job / "output/data/recipe.json").read_bytes())
+    assert [made[key] for key in ("heads", "strengths", "why")] == [
+        ["means"],
+        recipe["strengths"],
+        "It is kept.",
+    ]
+    assert len(made["tried"]) == 1
+    assert Classifier.load(job / "model").predict(map(photo, COLOURS)).labels.tolist() == [0, 1]
+
+    (job / "plan/plan.json").write_text(json.dumps(plan | {"keep": recipe | {"heads": ["patches"]}}))
+    main([])
+    assert json.loads((job / "output/data/recipe.json").read_bytes())["heads"] != ["patches"]

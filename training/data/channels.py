@@ -17,7 +17,7 @@ from nestling.core.dataset.patches import PATCHES_FILE, PatchIndex, features_key
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, SplitName
 from nestling.core.errors import NestlingError
 from nestling.core.models.backbones import DEFAULT_CONFIG, BackboneConfig
-from nestling.core.models.selection import HeadName
+from nestling.core.models.selection import HeadName, ModelSelection
 from nestling.core.settings import Settings
 from nestling.core.tasks.task import TASKS as CORE_TASKS
 from nestling.serving.images import ImageError, Pixels, Preprocessing, decode, resize
@@ -40,6 +40,7 @@ class TrainingPlan(BaseModel):
     settings: Settings
     normal: str | None = None
     live_heads: list[HeadName] = Field(default_factory=list)
+    keep: ModelSelection | None = None
     passes: dict[str, BackboneConfig] = Field(default_factory=dict)
 
 

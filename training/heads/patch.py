@@ -31,6 +31,8 @@ _BIAS_RATE = 10
 
 
 class PatchClassifier:
+    strength = None
+
     def __init__(self, data: FeatureSet, seed: int) -> None:
         self._data, self._seed = data, seed
 

@@ -7,7 +7,7 @@ scikit-learn's has no label smoothing, cannot span hosts, and takes 2.5 times as
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +16,12 @@ from threadpoolctl import threadpool_limits
 
 from nestling.analysis.arrays import Floats, Indices, Mask
 from nestling.serving.outputs import EMBEDDING
+from training.cluster import Cluster
 from training.diagnostics.history import Epoch, L2Trial, TrainingHistory
 from training.heads.data import FeatureSet
 from training.heads.ensemble import fit_ensemble
 from training.heads.linear import LinearHead, mean_and_std
 from training.tasks.task import Labels, SplitScores, Tensor, TrainingTask
-
-if TYPE_CHECKING:
-    from training.cluster import Cluster
 
 # From strong to weak, so that each fit is a good start for the next.
 L2_GRID = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
@@ -51,7 +49,7 @@ class LogisticRegression:
         data: FeatureSet,
         rows: Indices,
         smoothing: float = 0,
-        cluster: "Cluster | None" = None,
+        cluster: Cluster | None = None,
         trained_on: Mask | None = None,
     ) -> None:
         embeddings, labels = data.read(EMBEDDING, rows), data.labels[rows]
@@ -141,10 +139,14 @@ class LinearProbe:
         data: FeatureSet,
         l2: float | None = None,
         smoothing: float = 0,
-        cluster: "Cluster | None" = None,
+        cluster: Cluster | None = None,
     ) -> None:
         self.l2, self.trials = l2, list[L2Trial]()
         self._data, self._smoothing, self._cluster = data, smoothing, cluster
+
+    @property
+    def strength(self) -> float | None:
+        return self.l2
 
     def out_of_fold(self, rows: Indices) -> Floats:
         data, labels, folds = self._data, self._data.labels[rows], self._data.folds(rows)
@@ -174,7 +176,10 @@ class LinearProbe:
     def learning_curves(self) -> TrainingHistory:
         """Fits the train split and scores each step. If `l2` is None, the validation split chooses it."""
         data, task, epochs = self._data, self._data.task, list[Epoch]()
-        regression = LogisticRegression(data, data.train, self._smoothing, self._cluster)
+        # These fits only draw the curves, and on one host TensorFlow earns its import only on a large split.
+        cluster = self._cluster
+        shared = cluster if cluster and (cluster.size > 1 or len(data.train) > CURVE_ROWS) else None
+        regression = LogisticRegression(data, data.train, self._smoothing, shared)
         labels = np.split(data.labels, [len(data.train)])
         train, validation = zip(data.vectors[EMBEDDING], labels, strict=True)
 

@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from nestling.analysis.arrays import Indices
-from nestling.core.models.selection import HeadName, HeadTrial, describe_heads
+from nestling.core.models.selection import HeadName, HeadTrial, ModelSelection, describe_heads
 from nestling.core.tasks.task import TASKS
 from nestling.serving.outputs import FEATURES
 from training.diagnostics.history import TrainingHistory
@@ -46,6 +46,10 @@ class SelectedHeads:
     """Those that the ensemble's held-out logits are for."""
     why: str
     tried: list[HeadTrial]
+
+    @property
+    def strengths(self) -> dict[HeadName, float]:
+        return {name: each.strength for name, each in self.trainers.items() if each.strength is not None}
 
     def fit(self, rows: Indices) -> list[LinearHead]:
         """The heads, with the ensemble's weights and bias folded in."""
@@ -83,23 +87,42 @@ def select_heads(
     return selected, probe.learning_curves()
 
 
-def other_trainers(data: FeatureSet, seed: int) -> dict[HeadName, HeadTrainer]:
+def keep_heads(
+    data: FeatureSet, probe: LinearProbe, seed: int, kept: ModelSelection
+) -> tuple[SelectedHeads, TrainingHistory] | None:
+    """As `select_heads`, with an earlier recipe's heads and strengths. None if the data rules one out."""
+    strengths = kept.strengths or {}
+    offered = {"probe": probe, **other_trainers(data, seed, strengths)}
+    if not (kept.heads and offered.keys() >= set(kept.heads)):
+        return None
+    probe.l2 = strengths.get("probe")
+    trainers = {name: offered[name] for name in kept.heads}
+    selected = cross_validate(data, trainers, only=tuple(trainers))
+    return replace(selected, why=kept.why), probe.learning_curves()
+
+
+def other_trainers(
+    data: FeatureSet, seed: int, strengths: Mapping[HeadName, float] = {}
+) -> dict[HeadName, HeadTrainer]:
     """Those beside the probe that the task and the backbone's outputs allow, under their stored names."""
     trainers: dict[HeadName, HeadTrainer] = {}
     # On a sample of a larger set, LDA would win by an advantage that the whole set does not give it.
     if TASKS[data.task.name].exclusive_classes and len(data.all) <= MAX_IMAGES:
-        trainers["means"] = ShrinkageLDA(data)
+        trainers["means"] = ShrinkageLDA(data, strengths.get("means"))
     if FEATURES in data.vectors:
-        trainers["blocks"] = MultiLayerRidge(data)
+        trainers["blocks"] = MultiLayerRidge(data, strengths.get("blocks"))
     if len(np.unique(data.families[data.with_patches(data.train)])) > 1:
         trainers["patches"] = PatchClassifier(data, seed)
     return trainers
 
 
 def cross_validate(
-    data: FeatureSet, trainers: Mapping[HeadName, HeadTrainer], live: HeadNames = ()
+    data: FeatureSet, trainers: Mapping[HeadName, HeadTrainer], live: HeadNames = (), only: HeadNames = ()
 ) -> SelectedHeads:
-    """Scores every ensemble of `trainers`, which start with the simplest. `live` are the live version's."""
+    """Scores every ensemble of `trainers`, which start with the simplest, or `only` one.
+
+    `live` are the live version's heads.
+    """
     rows = (
         data.with_patches(data.all) if "patches" in trainers else data.stratified_sample(data.all, MAX_IMAGES)
     )
@@ -113,7 +136,7 @@ def cross_validate(
             names: fit_ensemble([logits[name] for name in names], labels, data.task)
             for count in range(1, len(trainers) + 1)
             for names in combinations(trainers, count)
-            if not _ON_THE_EMBEDDING.issubset(names)
+            if not _ON_THE_EMBEDDING.issubset(names) and only in ((), names)
         }
     tried = [
         HeadTrial(heads=list(names), **data.task.score(each.logits, labels).model_dump())

@@ -13,6 +13,10 @@ from training.heads.linear import LinearHead
 
 
 class HeadTrainer(Protocol):
+    @property
+    def strength(self) -> float | None:
+        """The regularisation that it has chosen, if it has a choice."""
+
     def out_of_fold(self, rows: Indices) -> Floats:
         """Logits of shape (rows, classes), each from a head that never saw the row's family.
 
@@ -28,8 +32,11 @@ class ClosedFormTrainer(ABC):
     input_name: str
     grid: Sequence[float]
 
-    def __init__(self, data: FeatureSet) -> None:
-        self.data, self._best = data, self.grid[0]
+    def __init__(self, data: FeatureSet, strength: float | None = None) -> None:
+        """With `strength`, no other is tried."""
+        if strength is not None:
+            self.grid = (strength,)
+        self.data, self.strength = data, self.grid[0]
 
     @abstractmethod
     def solve(self, rows: Indices, grid: Sequence[float]) -> list[LinearHead]:
@@ -42,8 +49,8 @@ class ClosedFormTrainer(ABC):
             values = data.read(self.input_name, rows[held])
             logits[:, held] = [head.logits(values) for head in self.solve(rows[~held], self.grid)]
         best = int(np.argmin([fit_ensemble([each], data.labels[rows], data.task).loss for each in logits]))
-        self._best = self.grid[best]
+        self.strength = self.grid[best]
         return np.asarray(logits[best])
 
     def fit(self, rows: Indices) -> LinearHead:
-        return self.solve(rows, [self._best])[0]
+        return self.solve(rows, [self.strength])[0]

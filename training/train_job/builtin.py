@@ -22,7 +22,7 @@ from training.export.artifact import write_frozen_model
 from training.export.quantisation import SAMPLE, quantise_if_alike
 from training.heads.linear import LinearHead
 from training.heads.probe import LinearProbe
-from training.heads.selection import SelectedHeads, select_heads
+from training.heads.selection import SelectedHeads, keep_heads, select_heads
 from training.host import TrainingHost
 
 
@@ -35,8 +35,11 @@ def train(
 ) -> None:
     data, (settings, l2) = channels.data, _with_hyperparameters(channels.plan.settings.training, arguments)
     probe = LinearProbe(data, l2, settings.label_smoothing, cluster)
-    selected, curves = select_heads(data, probe, settings.seed, tuple(channels.plan.live_heads))
+    kept = keep_heads(data, probe, settings.seed, channels.plan.keep) if channels.plan.keep else None
+    selected, curves = kept or select_heads(data, probe, settings.seed, tuple(channels.plan.live_heads))
     selection = _selection(channels, selected)
+    # The probe draws the curves even where it is not among the heads.
+    selection.strengths = selected.strengths | {"probe": curves.l2 or 0}
     _write_selection(host, selection)
     monitor.tracker.params({"l2": curves.l2, "heads": "+".join(selected.trainers)})
     monitor.history = history = curves.model_copy(update={"mode": settings.mode, "epochs": []})

@@ -112,6 +112,8 @@ class ModelSelection(Document):
     tried: list[HeadTrial]
     images: int
     """How many of the train and validation images the scores are from."""
+    strengths: Annotated[dict[HeadName, float] | None, UNLESS_NONE] = None
+    """The regularisation that was chosen for each head that has a choice."""
     passes: BackboneSelection | None = None
     """How the backbone and size were chosen, if `model.prefer` left them open."""
     quantisation: Annotated[str | None, UNLESS_NONE] = None

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, field_validator
 
+from nestling.core.dataset.churn import Churn
 from nestling.core.dataset.rows import Changes
 from nestling.core.dataset.splits import SPLITS, SplitName
 from nestling.core.errors import ConflictError
@@ -237,6 +238,10 @@ class Plan(Document):
     """The backbone configurations that Select compares, by their keys. Empty if there is no choice."""
     live_pass: BackboneConfig | None = None
     """The live version's configuration, if it had the same preference."""
+    keep: ModelSelection | None = None
+    """The recipe of the run before, if so little has changed that nothing is compared again."""
+    churn: Churn | None = None
+    """How far the dataset has moved since its recipe was chosen, by that run or this one."""
     split_round: int = 0
     """How many times the project had been split afresh, which names the run's ledger."""
     holds: list[str] = Field(default_factory=list)
@@ -252,6 +257,8 @@ class Plan(Document):
 
     def for_each_backbone(self) -> list["Plan"]:
         """A copy of the plan for each configuration that the run may use."""
+        if self.keep:
+            return [self]
         return [self.with_backbone(config) for config in self.passes.values()] or [self]
 
     def with_backbone(self, config: BackboneConfig) -> "Plan":

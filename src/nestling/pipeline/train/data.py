@@ -104,6 +104,8 @@ class Select(RunJob):
         return bool(self.plan.passes)
 
     def is_cached(self) -> bool:
+        if self.plan.keep and self.plan.keep.passes:
+            self.bucket.write(self.keys.backbone_selection, self.plan.keep.passes)
         return bool(self.bucket.head(self.keys.backbone_selection))
 
     def request(self, name: str) -> Request:

@@ -32,6 +32,7 @@ from nestling.pipeline.release import decisions
 from nestling.pipeline.services import Services
 from nestling.pipeline.train import control, policies, promotion, records, scripts
 from nestling.pipeline.train.data import Process, weights_uri
+from nestling.pipeline.train.keeping import keep_or_choose
 from nestling.pipeline.train.settings_checks import check_settings
 from nestling.pipeline.train.tuning import Tune
 from nestling.pipeline.watch.captures import record_labelled_captures
@@ -102,7 +103,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
         _digest_dataset(dataset),
         _model_settings(settings),
         backbone_key,
-        prefix,
+        code.model_digest(),
         script,
         split_round,
         *passes,
@@ -130,7 +131,10 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
         plan.live_heads, plan.live_pass = frozen.live_heads, frozen.live_pass
     elif live := _live_selection(services, run.project):
         _prefer_live_model(plan, live)
-    if configs:
+    keep_or_choose(services, run, plan, rows)
+    if plan.keep and plan.keep.passes:
+        plan = plan.with_backbone(plan.keep.passes.kept)
+    elif configs:
         # Splitting needs every image's embedding, and must come before Select, which may see no test image.
         plan = plan.with_backbone(plan.live_pass or configs[0])
         run.forecast = run.forecast or describe_selection_cost(settings, configs, plan.backbone_config, rows)

@@ -14,6 +14,7 @@ from nestling.core.settings import Settings
 from nestling.core.storage.archives import digest
 from nestling.core.storage.formats import DamagedError
 from nestling.core.storage.layout import ProjectKeys, RunKeys, S3Uri
+from nestling.pipeline.jobs import code
 from nestling.pipeline.jobs.driver import log_changes
 from nestling.pipeline.services import Services
 
@@ -43,8 +44,9 @@ def save(services: Services, run: Run) -> None:
 
 
 def fingerprint(model: str, settings: Settings) -> str:
-    """Extend a model's fingerprint with the settings that judge the model."""
-    return digest(model, settings.model_dump(mode="json", include=JUDGING), settings.labels.rename)
+    """Extend a model's fingerprint with the settings and the code that judge and serve the model."""
+    judging = settings.model_dump(mode="json", include=JUDGING)
+    return digest(model, judging, settings.labels.rename, code.job_digest())
 
 
 def remember_result(services: Services, run: Run) -> None:

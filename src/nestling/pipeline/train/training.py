@@ -122,8 +122,9 @@ class Train(RunJob):
             self.run.recipe.passes = self.bucket.find(self.keys.backbone_selection, BackboneSelection)
 
     def _reads_patches(self) -> bool:
-        training = self.settings.training
-        return bool(self.plan.normal) or not (training.entry_point or "l2" in training.hyperparameters)
+        training, keep = self.settings.training, self.plan.keep
+        is_chosen = not (training.entry_point or "l2" in training.hyperparameters)
+        return bool(self.plan.normal) or ("patches" in keep.heads if keep else is_chosen)
 
     def _environment(self) -> dict[str, str]:
         folders = {"NESTLING_CHECKPOINTS": CHECKPOINTS, "NESTLING_TENSORBOARD": TENSORBOARD}
