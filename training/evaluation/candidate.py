@@ -146,7 +146,8 @@ def _known_images(job: JobContext, candidate: CachedPredictor, images: AnsweredI
     sample = [index for *_, index in sorted(turns)[:KNOWN_IMAGES]]
     rows = [rows[index] for index in sample]
     # The archive holds the cache's copies, which a model of another size does not answer as the originals.
-    answers = candidate.answer_cached(rows) if candidate.is_resized else answers.take(np.array(sample))
+    is_own_size = candidate.is_resized and not candidate.card.backbone_key
+    answers = candidate.answer_cached(rows) if is_own_size else answers.take(np.array(sample))
     known = [
         KnownImage(
             name=row.sha256,
