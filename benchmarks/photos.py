@@ -23,31 +23,38 @@ from nestling.serving.images import Floats, pixels_of
 from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from nestling.serving.sessions import cores
 from training.backbones.export import prepare_backbone
-from training.backbones.prepared import RECORD_FILE, Embedder
+from training.backbones.prepared import RECORD_FILE, Embedder, patch_outputs
 from training.heads.backbone_selection import select_backbone
 from training.heads.data import FeatureSet
 from training.tasks import TASKS
 
-KEPT_AS = {EMBEDDING: np.float32, FEATURES: np.float16, PATCHES: np.float16}
+EARLIER = "earlier patches"
+KEPT_AS = {EMBEDDING: np.float32, FEATURES: np.float16, PATCHES: np.float16, EARLIER: np.float16}
 TASK = TASKS["single-label"]
+
+
+def folder_of(work: Path, recipe: BackboneConfig) -> Path:
+    return work / recipe.backbone_key()
 
 
 @lru_cache(1)
 def embedder_in(work: Path, recipe: BackboneConfig) -> Embedder:
-    folder = work / f"{recipe.backbone}-{recipe.size}"
+    folder = folder_of(work, recipe)
     if not (folder / RECORD_FILE).exists():
-        prepare_backbone(recipe.backbone, None, folder, recipe.size)
+        prepare_backbone(recipe.backbone, None, folder, recipe.rectangle or recipe.size)
     return Embedder(folder, recipe)
 
 
 def outputs_of(images: list[Path], recipe: BackboneConfig, work: Path) -> list[dict[str, Floats]]:
-    folder = work / f"{recipe.backbone}-{recipe.size}"
+    folder = folder_of(work, recipe)
     files = {image: folder / f"{hashlib.sha256(image.read_bytes()).hexdigest()}.npz" for image in images}
     if new := {file: image for image, file in files.items() if not file.exists()}:
         embedder = embedder_in(work, recipe)
+        names = [EMBEDDING, FEATURES, *patch_outputs(embedder.outputs, for_detector=True)]
 
         def keep(file: Path) -> None:
-            seen = embedder.extract(pixels_of(new[file].read_bytes(), embedder.preprocessing), list(KEPT_AS))
+            outputs = embedder.extract(pixels_of(new[file].read_bytes(), embedder.preprocessing), names)
+            seen = dict(zip(KEPT_AS, outputs.values(), strict=True))
             unfinished = file.with_suffix(".part.npz")
             np.savez(unfinished, allow_pickle=False, **{n: v.astype(KEPT_AS[n]) for n, v in seen.items()})
             unfinished.rename(file)
@@ -90,7 +97,9 @@ class Photos:
             for new, old in enumerate(rows)
             if patched is None or self.rows[old].uri in patched
         }
-        return FeatureSet(TASK, whole.classes, whole.labels[rows], whole.families[rows], vectors, patches)
+        earlier = {row: seen[row][EARLIER] for row in patches}
+        labels, families = whole.labels[rows], whole.families[rows]
+        return FeatureSet(TASK, whole.classes, labels, families, vectors, patches, earlier_patches=earlier)
 
     def pass_for(self, rows: Indices, settings: Settings) -> BackboneConfig:
         if not (recipes := candidate_configs(settings)):

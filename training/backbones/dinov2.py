@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from nestling.core.models.backbones import Size
 from nestling.serving.images import Floats
 from training.backbones.network import Backbone, Pooling, Pretrained, Tensor
 from training.backbones.weights import Weights
@@ -20,17 +21,18 @@ PATCH = 14
 TRAINED_GRID = 37
 
 
-def dinov2_small(weights: Weights, size: int) -> Backbone:
+def dinov2_small(weights: Weights, size: Size) -> Backbone:
     return _dinov2(weights, size, width=384)
 
 
-def dinov2_base(weights: Weights, size: int) -> Backbone:
+def dinov2_base(weights: Weights, size: Size) -> Backbone:
     return _dinov2(weights, size, width=768)
 
 
-def _dinov2(weights: Weights, size: int, width: int) -> Backbone:
+def _dinov2(weights: Weights, size: Size, width: int) -> Backbone:
     blocks = [TransformerBlock(weights, f"encoder.layer.{index}", width) for index in range(DEPTH)]
-    stem = PatchEmbedding(weights, size // PATCH, width)
+    rows, columns = (np.broadcast_to(size, 2) // PATCH).tolist()
+    stem = PatchEmbedding(weights, (rows, columns), width)
     return Backbone(stem, blocks, TokenPooling(weights, width), taps=(3, 6, 9, 12))
 
 
@@ -60,7 +62,7 @@ class LayerNorm(Pretrained):
 class PatchEmbedding(Pretrained):
     """The class token, then a token for each patch, with their positions added."""
 
-    def __init__(self, weights: Weights, grid: int, width: int) -> None:
+    def __init__(self, weights: Weights, grid: tuple[int, int], width: int) -> None:
         super().__init__()
         key = "embeddings.patch_embeddings.projection"
         positions = weights.take("embeddings.position_embeddings", 1, 1 + TRAINED_GRID**2, width)[0]
@@ -74,22 +76,22 @@ class PatchEmbedding(Pretrained):
 
     def call(self, image: Tensor) -> Tensor:
         patches = ops.conv(image, self.kernel, strides=PATCH, data_format="channels_last") + self.bias
-        tokens = ops.reshape(patches, (-1, self.grid**2, self.width))
+        tokens = ops.reshape(patches, (-1, math.prod(self.grid), self.width))
         # The class token is the first row of the positions, so the graph never needs the batch's size.
         return ops.pad(tokens, ((0, 0), (1, 0), (0, 0))) + self.positions
 
 
-def _resize_positions(positions: Floats, grid: int) -> Floats:
+def _resize_positions(positions: Floats, grid: tuple[int, int]) -> Floats:
     """Bicubic resizing as PyTorch does it (a = -0.75, edges repeated), which is what the weights expect."""
-    centres = (np.arange(grid) + 0.5) * TRAINED_GRID / grid - 0.5
-    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
-    gap = np.abs(taps - centres[:, None])
-    coefficients = np.where(gap <= 1, 1.25 * gap**3 - 2.25 * gap**2 + 1, -0.75 * (gap - 1) * (gap - 2) ** 2)
-    taps = taps.clip(0, TRAINED_GRID - 1)
     table = positions.reshape(TRAINED_GRID, TRAINED_GRID, -1)
-    rows = np.einsum("yt,ytxc->yxc", coefficients, table[taps])
-    resized = np.einsum("xt,yxtc->yxc", coefficients, rows[:, taps])
-    return np.asarray(resized.reshape(grid**2, -1), np.float32)
+    for side in grid:
+        centres = (np.arange(side) + 0.5) * TRAINED_GRID / side - 0.5
+        taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+        gap = np.abs(taps - centres[:, None])
+        weights = np.where(gap <= 1, 1.25 * gap**3 - 2.25 * gap**2 + 1, -0.75 * (gap - 1) * (gap - 2) ** 2)
+        # It resizes the first axis and swaps the two, so the second turn puts them back.
+        table = np.einsum("yt,ytxc->xyc", weights, table[taps.clip(0, TRAINED_GRID - 1)])
+    return np.asarray(table.reshape(math.prod(grid), -1), np.float32)
 
 
 class Attention(Pretrained):

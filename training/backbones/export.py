@@ -14,7 +14,7 @@ import tensorflow as tf
 from tf2onnx.tfonnx import process_tf_graph
 
 from nestling.core.errors import NestlingError
-from nestling.core.models.backbones import SIZE, WEIGHTS_FILE, BackboneConfig, backbone_named
+from nestling.core.models.backbones import SIZE, WEIGHTS_FILE, BackboneConfig, Size, backbone_named
 from nestling.serving.images import Preprocessing, normalise
 from nestling.serving.sessions import open_session, ort
 from training.backbones.network import Backbone, Tensor
@@ -26,9 +26,9 @@ OPSET = 12
 IR_VERSION = 7
 
 
-def to_onnx(network: keras.Model, size: int, outputs: Sequence[str]) -> onnx.ModelProto:
+def to_onnx(network: keras.Model, shape: tuple[int, int], outputs: Sequence[str]) -> onnx.ModelProto:
     """The graph from `image` (NCHW, any batch) to the network's outputs, under these names."""
-    model = _trace_without_weights(network, size)
+    model = _trace_without_weights(network, shape)
     image = next(entry for entry in model.graph.input if entry.name == "image:0")
     model.graph.ClearField("input")
     model.graph.input.append(image)
@@ -40,14 +40,14 @@ def to_onnx(network: keras.Model, size: int, outputs: Sequence[str]) -> onnx.Mod
     return model
 
 
-def _trace_without_weights(network: keras.Model, size: int) -> onnx.ModelProto:
+def _trace_without_weights(network: keras.Model, shape: tuple[int, int]) -> onnx.ModelProto:
     """The weights are inputs here, since tf2onnx copies every constant many times over."""
 
     def forward(image: Tensor, *weights: Tensor) -> Tensor:
         with keras.StatelessScope(state_mapping=zip(network.weights, weights, strict=True)):
             return network(image)
 
-    inputs = [tf.TensorSpec((None, 3, size, size), name="image")]
+    inputs = [tf.TensorSpec((None, 3, *shape), name="image")]
     inputs += [tf.TensorSpec(weight.shape, name=f"weight{n}") for n, weight in enumerate(network.weights)]
     traced = tf.function(forward, autograph=False).get_concrete_function(*inputs)
     graph = process_tf_graph(
@@ -115,7 +115,7 @@ def _fuse(graph: onnx.GraphProto) -> None:
     prune(graph)
 
 
-def load_backbone(name: str, weights_file: Path, size: int) -> Backbone:
+def load_backbone(name: str, weights_file: Path, size: Size) -> Backbone:
     spec = backbone_named(name)
     backbone: Backbone = pkgutil.resolve_name(spec.port)(Weights(name, weights_file), size)
     if missing := sorted(set(spec.outputs) - set(backbone.gives)):
@@ -126,11 +126,11 @@ def load_backbone(name: str, weights_file: Path, size: int) -> Backbone:
     return backbone
 
 
-def prepare_backbone(name: str, weights_dir: Path | None, out: Path, size: int = SIZE) -> None:
+def prepare_backbone(name: str, weights_dir: Path | None, out: Path, size: Size = SIZE) -> None:
     """Fills `out`, with the weights in `weights_dir` or else those on Hugging Face."""
-    preprocessing = preprocessing_for(BackboneConfig(backbone=name, size=size))
+    preprocessing = preprocessing_for(BackboneConfig.of(name, size))
     weights_file, origin = locate(name, weights_dir)
-    network = load_backbone(name, weights_file, preprocessing.size)
+    network = load_backbone(name, weights_file, size)
     model = export_backbone(network, preprocessing)
 
     out.mkdir(parents=True, exist_ok=True)
@@ -162,10 +162,10 @@ def export(
     network: keras.Model, preprocessing: Preprocessing, outputs: Sequence[str] = ("embedding",)
 ) -> onnx.ModelProto:
     """The network's graph, checked, since converters can write a valid one that computes something else."""
-    model = to_onnx(network, preprocessing.size, outputs)
+    model = to_onnx(network, preprocessing.shape, outputs)
     graph = model.SerializeToString()
     onnx.checker.check_model(graph)
-    shape = (2, preprocessing.size, preprocessing.size, 3)
+    shape = (2, *preprocessing.shape, 3)
     images = normalise(np.random.default_rng(0).integers(0, 256, shape, np.uint8), preprocessing)
     exported = open_session(graph).run(list(outputs), {"image": images})
     for name, given, expected in zip(outputs, exported, keras.tree.flatten(network(images)), strict=True):

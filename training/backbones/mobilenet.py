@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from nestling.core.models.backbones import Size
 from training.backbones.convolutions import AveragePooling, Convolution, ConvolutionShape
 from training.backbones.network import Backbone, Pretrained, Tensor
 from training.backbones.weights import Weights
@@ -55,7 +56,7 @@ _BLOCKS = (
 )
 
 
-def mobilenetv3_large(weights: Weights, size: int) -> Backbone:
+def mobilenetv3_large(weights: Weights, size: Size) -> Backbone:
     stem = ActivatedConvolution(weights, "conv_stem", "bn1", ConvolutionShape(3, 16, 3, 2))
     inputs = [16, *(shape.outputs for shape in _BLOCKS)]
     blocks = [InvertedResidual(weights, shape, width) for shape, width in zip(_BLOCKS, inputs, strict=False)]

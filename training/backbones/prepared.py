@@ -6,7 +6,7 @@ from pathlib import Path
 from nestling.core.models.backbones import DEFAULT_CONFIG, BackboneConfig, backbone_named
 from nestling.core.storage.documents import Document
 from nestling.serving.images import Floats, Pixels, Preprocessing, normalise
-from nestling.serving.outputs import EMBEDDING
+from nestling.serving.outputs import EMBEDDING, PATCHES
 from nestling.serving.sessions import open_session
 
 GRAPH_FILE = "backbone.onnx"
@@ -24,7 +24,13 @@ class BackboneRecord(Document):
 
 def preprocessing_for(config: BackboneConfig) -> Preprocessing:
     backbone = backbone_named(config.backbone)
-    return Preprocessing(config.size, backbone.mean, backbone.std)
+    return Preprocessing(config.size, backbone.mean, backbone.std, rectangle=config.rectangle)
+
+
+def patch_outputs(outputs: Sequence[str], for_detector: bool) -> list[str]:
+    """Which of a graph's outputs are cached as an image's patches, in order. A detector reads two blocks."""
+    earlier = [name for name in outputs if name.startswith(f"{PATCHES}_")]
+    return [PATCHES, *(earlier[-1:] if for_detector else [])] if PATCHES in outputs else []
 
 
 class Embedder:
@@ -35,6 +41,7 @@ class Embedder:
         self._session = open_session(backbone_dir / GRAPH_FILE, gpu=True)
         # ONNX Runtime falls back to the CPU without a word if CUDA cannot be loaded.
         self.provider: str = self._session.get_providers()[0]
+        self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
 
     def embed(self, pixels: Pixels) -> Floats:
         """The embedding of one image, as `images.resize` gives it."""

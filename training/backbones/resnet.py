@@ -6,16 +6,17 @@ from itertools import accumulate
 import tensorflow as tf
 from keras import ops
 
+from nestling.core.models.backbones import Size
 from training.backbones.convolutions import AveragePooling, Convolution, ConvolutionShape, padding
 from training.backbones.network import Backbone, Pretrained, Tensor
 from training.backbones.weights import Weights
 
 
-def resnet18(weights: Weights, size: int) -> Backbone:
+def resnet18(weights: Weights, size: Size) -> Backbone:
     return _resnet(weights, depths=(2, 2, 2, 2), bottleneck=False)
 
 
-def resnet50(weights: Weights, size: int) -> Backbone:
+def resnet50(weights: Weights, size: Size) -> Backbone:
     return _resnet(weights, depths=(3, 4, 6, 3), bottleneck=True)
 
 

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
+import onnx
 
+from nestling.analysis.arrays import Patches
 from nestling.core.dataset.patches import MAX_CLASSES
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import DatasetRow
@@ -17,9 +18,9 @@ from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
 from training.backbones.prepared import GRAPH_FILE
 from training.context import JobContext, say
 from training.data.embedding import embed_rows
+from training.data.patches import PatchLayout
 from training.data.shards import gather_embeddings
 from training.data.splitting import AssignedImages
-from training.export.graph import patch_shape
 from training.heads.backbone_selection import select_backbone
 from training.heads.data import FeatureSet
 from training.tasks import TASKS
@@ -63,20 +64,26 @@ def _read_features(job: JobContext, images: Sequence[DatasetRow], classes: int) 
     hashes, task = [image.sha256 for image in images], TASKS[job.plan.task]
     outputs = [name for name in (EMBEDDING, FEATURES) if name in job.plan.backbone_config.outputs]
     gathered = {name: np.array(gather_embeddings(job, hashes, name)) for name in outputs}
+    patches, earlier, *_ = *(_patches(job, hashes) if _uses_patches(job, classes) else []), {}, {}
     return FeatureSet(
         task=task,
         classes=classes,
         labels=task.labels(images, classes),
         families=np.array([image.family for image in images]),
         vectors={name: (values, values[:0]) for name, values in gathered.items()},
-        patches=dict(enumerate(_patches(job, hashes))) if _uses_patches(job, classes) else {},
+        patches=patches,
+        earlier_patches=earlier,
     )
 
 
-def _patches(job: JobContext, hashes: Sequence[str]) -> list[NDArray[np.float16]]:
-    """An array of shape (patches, width) for each image."""
+def _patches(job: JobContext, hashes: Sequence[str]) -> list[dict[int, Patches]]:
+    """Each cached block's patches, by the image's place in `hashes`."""
     graph = job.bucket.download(layout.backbone_graph(job.plan.backbone_key), job.scratch / GRAPH_FILE)
-    spans, shape = job.cache.about(hashes).patches(), patch_shape(graph)
+    cached, blocks = (
+        job.cache.about(hashes).patches(),
+        PatchLayout.of(onnx.load(graph), bool(job.plan.normal)),
+    )
+    spans = [cached[sha256] for sha256 in hashes]
     with ThreadPoolExecutor(8) as pool:
-        fetched = pool.map(job.bucket.get_span, [spans[sha256] for sha256 in hashes])
-        return [np.frombuffer(values, np.float16).reshape(shape) for values in fetched]
+        images = list(map(blocks.split, pool.map(job.bucket.get_span, spans)))
+    return [{row: image[name] for row, image in enumerate(images)} for name in blocks.shapes]

@@ -23,9 +23,9 @@ from nestling.core.dataset.patches import patch_sample
 from nestling.core.dataset.rows import Problem, Row
 from nestling.core.storage import layout
 from nestling.serving.images import ImageError, Pixels, decode, is_deep, pixels_of, resize
-from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
+from nestling.serving.outputs import EMBEDDING, FEATURES
 from nestling.serving.sessions import cores
-from training.backbones.prepared import GRAPH_FILE, Embedder
+from training.backbones.prepared import GRAPH_FILE, Embedder, patch_outputs
 from training.context import JobContext, say
 from training.data.metadata import without_metadata
 from training.data.originals import as_png, fetch_original, fetch_problem, thumbnail
@@ -86,6 +86,7 @@ class _ImageProcessor:
         self._embedder = Embedder(job.scratch, job.plan.backbone_config)
         print(f"Embedding with ONNX Runtime's {self._embedder.provider}", flush=True)
         self._vectors = [name for name in (EMBEDDING, FEATURES) if name in job.plan.backbone_config.outputs]
+        self._patches = patch_outputs(self._embedder.outputs, bool(job.plan.normal))
         self._cached, self._force = _CacheLookup(job.cache), job.plan.force
         self._erased = erased_images(job.bucket, job.plan.project).hashes
         self._cores = threading.Semaphore(cores())
@@ -108,7 +109,7 @@ class _ImageProcessor:
     def _missing_outputs(self, source: Source) -> list[str]:
         outputs = [] if source.sha256 in self._cached.with_embedding else list(self._vectors)
         if source.uri in self._patch_uris and source.sha256 not in self._cached.with_patches:
-            outputs.append(PATCHES)
+            outputs += self._patches
         return outputs
 
     def _decode_and_embed(self, source: Source, data: bytes) -> ProcessedImage:
@@ -121,19 +122,20 @@ class _ImageProcessor:
         pixels = resize(image, preprocessing)
         missing = self._missing_outputs(source)
         outputs = self._embedder.extract(pixels, missing) if missing else {}
+        patches = (outputs[name].astype(np.float16).tobytes() for name in self._patches if name in outputs)
         processed = ProcessedImage(
             source,
             embedding=outputs.get(EMBEDDING),
             features=outputs.get(FEATURES),
-            patches=outputs[PATCHES].astype(np.float16).tobytes() if PATCHES in outputs else None,
+            patches=b"".join(patches) or None,
         )
         if source.sha256 in self._cached.with_pixels:
             return processed
-        square = Image.fromarray(pixels)
+        resized = Image.fromarray(pixels)
         copies = ImageCopies(
-            pixels=self._small_original(data, pixels) or as_png(square),
+            pixels=self._small_original(data, pixels) or as_png(resized),
             thumbnail=thumbnail(image),
-            fingerprint=base64.b64encode(fingerprint(square)).decode(),
+            fingerprint=base64.b64encode(fingerprint(resized)).decode(),
         )
         return replace(processed, copies=copies)
 

@@ -3,14 +3,13 @@
 import io
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nestling.analysis.arrays import Patches
 from nestling.aws.image_cache import ImageCache, Source, StoredImage, new_shard_name
 from nestling.core.dataset.patches import features_key
 from nestling.core.dataset.splits import DatasetRow, Span
@@ -19,6 +18,7 @@ from nestling.serving.images import Floats
 from nestling.serving.outputs import EMBEDDING
 from nestling.serving.sessions import cores
 from training.context import JobContext
+from training.data.patches import PatchLayout
 
 
 @dataclass(frozen=True)
@@ -115,18 +115,21 @@ def load_npy(job: JobContext, key: str) -> Floats:
     return array
 
 
-_CHUNK = 256
+_CHUNK = 64
 
 
 def patches_of(
-    job: JobContext, rows: Sequence[DatasetRow], width: int, compute: Callable[[bytes], Floats]
-) -> Iterator[Patches | Floats]:
-    """Each image's patch features, of shape (patches, width). `compute` makes any that are not cached."""
+    job: JobContext,
+    rows: Sequence[DatasetRow],
+    layout: PatchLayout,
+    compute: Callable[[bytes], Mapping[str, Floats]],
+) -> Iterator[Mapping[str, NDArray[np.floating]]]:
+    """Each image's patch features, by the output's name. `compute` makes any that are not cached."""
     spans = job.cache.about(row.sha256 for row in rows).patches()
 
-    def read(row: DatasetRow) -> Patches | Floats:
-        if span := spans.get(row.sha256):
-            return np.frombuffer(job.bucket.get_span(span), np.float16).reshape(-1, width)
+    def read(row: DatasetRow) -> Mapping[str, NDArray[np.floating]]:
+        if (span := spans.get(row.sha256)) and span.length >= layout.length:
+            return layout.split(job.bucket.get_span(span))
         return compute(job.bucket.get_span(row.pixels))
 
     with ThreadPoolExecutor(2 * cores()) as pool:

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -29,16 +29,17 @@ from nestling.serving.answers import Answers
 from nestling.serving.calibration import PriorCorrection
 from nestling.serving.card import Card
 from nestling.serving.classifier import Classifier
-from nestling.serving.engines import ORIGINAL_FILE, load_engine
+from nestling.serving.engines import ORIGINAL_FILE, USUAL_OUTPUTS, load_engine
 from nestling.serving.images import Floats, ImageError, Pixels, decode, normalise, pixels_of, prepare, resize
-from nestling.serving.outputs import EMBEDDING, FEATURES, PATCHES
+from nestling.serving.outputs import ANOMALY_SCORE, EMBEDDING, FEATURES, PATCHES
 from nestling.serving.policies import Policy
 from nestling.serving.postprocessing import Postprocessor
 from nestling.serving.sessions import cores, open_session, ort
 from training.context import JobContext
 from training.data.originals import THUMBNAIL_SIZE, fetch_original, fetch_problem, thumbnail
+from training.data.patches import PatchLayout
 from training.data.shards import gather_embeddings, load_npy, patches_of
-from training.export.graph import head_inputs, patch_width, restore_features
+from training.export.graph import head_inputs, restore_features
 
 # The head alone must answer as the whole graph does, to this tolerance, on this many images.
 SAMPLE, TOLERANCE = 4, 0.01
@@ -70,7 +71,7 @@ class UnpackedModel:
     @property
     def is_resized(self) -> bool:
         """Whether it takes images at another size than the job's cache holds them at."""
-        return self.card.preprocessing.size != self._job.plan.backbone_config.size
+        return self.card.preprocessing.shape != self._job.plan.backbone_config.shape
 
 
 class GraphOutputs(NamedTuple):
@@ -124,7 +125,7 @@ class Predictor(UnpackedModel):
                 name: batch[0] for name, batch in self._engine.run(image, False, [*needed, *more]).items()
             }
         return GraphOutputs(
-            {name: values for name, values in outputs.items() if name in (*needed, EMBEDDING)},
+            {name: values for name, values in outputs.items() if name in (*needed, *USUAL_OUTPUTS)},
             outputs.get(EMBEDDING),
             outputs.get(FEATURES),
             outputs[PATCHES].astype(np.float16) if PATCHES in outputs else None,
@@ -151,7 +152,7 @@ class Predictor(UnpackedModel):
         if FEATURES not in head_inputs(model):
             restore_features(model, onnx.load_from_string(job.bucket.open(backbone_graph(key)).read()))
             onnx.save(model, graph)
-        return patch_width(model)
+        return PatchLayout.of(model, for_detector=False).shapes.get(PATCHES, (0, 0))[1]
 
 
 def fetch_images(bucket: Bucket, rows: Sequence[DatasetRow]) -> Iterator[bytes]:
@@ -213,33 +214,34 @@ class CachedPredictor(UnpackedModel):
         self, rows: Sequence[DatasetRow], embeddings: Floats, features: Callable[[], Floats]
     ) -> Answers:
         inputs, names = head_inputs(self.graph) or [EMBEDDING], list(self.card.answers.outputs)
+        # A detector compares each patch with its whole memory, which takes megabytes for an image.
+        names, size = ([*names, ANOMALY_SCORE], 1) if self.card.detector else (names, _CHUNK)
         head = open_session(onnx.utils.Extractor(self.graph).extract_model(inputs, names).SerializeToString())
         vectors = {EMBEDDING: embeddings}
         if FEATURES in inputs:
             vectors[FEATURES] = features()
-        patches, chunks = self._patches(rows) if PATCHES in inputs else None, []
-        for start in range(0, len(rows), _CHUNK):
-            feed = {
-                name: vectors[name][start : start + _CHUNK].astype(np.float32)
-                for name in inputs
-                if name in vectors
-            }
-            if patches:
-                feed[PATCHES] = np.array(list(islice(patches, _CHUNK)), np.float32)
+        blocks = [name for name in inputs if name not in vectors]
+        patches, chunks = self._patches(rows, blocks) if blocks else iter(()), []
+        for start in range(0, len(rows), size):
+            feed = {n: vectors[n][start : start + size].astype(np.float32) for n in inputs if n in vectors}
+            images = list(islice(patches, size))
+            feed |= {name: np.array([image[name] for image in images], np.float32) for name in blocks}
             chunks.append(head.run(names, feed))
         outputs = dict(zip(names, map(np.concatenate, zip(*chunks, strict=True)), strict=True))
         return self.calibrated.postprocess(outputs | {EMBEDDING: embeddings})
 
-    def _patches(self, rows: Sequence[DatasetRow]) -> Iterator[NDArray[np.floating]]:
+    def _patches(
+        self, rows: Sequence[DatasetRow], blocks: list[str]
+    ) -> Iterator[Mapping[str, NDArray[np.floating]]]:
         opening = threading.Lock()
 
-        def compute(pixels: bytes) -> Floats:
+        def compute(pixels: bytes) -> dict[str, Floats]:
             with opening:
                 whole = self._whole
             image = prepare(pixels, self.card.preprocessing)
-            return np.asarray(whole.run([PATCHES], {"image": image[None]})[0][0])
+            return {n: v[0] for n, v in zip(blocks, whole.run(blocks, {"image": image[None]}), strict=True)}
 
-        return patches_of(self._job, rows, patch_width(self.graph), compute)
+        return patches_of(self._job, rows, PatchLayout.of(self.graph, for_detector=len(blocks) > 1), compute)
 
     @cached_property
     def _whole(self) -> ort.InferenceSession:

@@ -19,10 +19,11 @@ from nestling.serving.outputs import EMBEDDING, LOGITS
 from nestling.serving.postprocessing import BANK_FILE, Postprocessor, unit_rows
 from nestling.serving.sessions import cores
 from training.data.channels import Channels, ImageReader
-from training.export.graph import attach_heads
+from training.export.graph import attach_detector, attach_heads
 from training.export.heatmaps import write_heatmaps
 from training.export.held_out import write_calibrated_card
 from training.heads.data import FeatureSet
+from training.heads.detector import Detector
 from training.heads.linear import LinearHead
 from training.tasks.task import Labels, SplitScores
 
@@ -37,11 +38,13 @@ def write_frozen_model(
     heads: Sequence[LinearHead],
     rows: Indices,
     logits: Floats,
+    detector: Detector | None = None,
+    normal: str | None = None,
     **lineage: Any,
 ) -> tuple[float, SplitScores]:
     """Writes the frozen backbone with these heads, from cached outputs. Returns the temperature and scores.
 
-    It is calibrated on `logits`, which are held-out predictions for `rows`.
+    It is calibrated on `logits`, which are held-out predictions for `rows`. `detector` remembers `normal`.
     """
     model, data, seed = (
         onnx.load(channels.backbone_graph),
@@ -49,6 +52,8 @@ def write_frozen_model(
         channels.plan.settings.training.seed,
     )
     attach_heads(model, heads)
+    if detector:
+        attach_detector(model, detector)
     _write_graph(folder, model)
     write_heatmaps(folder, model, heads, data)
     known = data.stratified_sample(data.all, BANK_ROWS, seed)
@@ -66,8 +71,33 @@ def write_frozen_model(
         logits,
         threshold,
         lineage=channels.lineage(**lineage),
+        detector=detector and detector.card(normal),
         **card,
     )
+
+
+def write_detector(
+    folder: Path, channels: Channels, detector: Detector, classes: list[str], normal: str, **lineage: Any
+) -> Card:
+    """Writes the frozen backbone with a detector alone, which answers with one of two `classes`.
+
+    It marks no image unknown, since a strange image is an anomaly. Its bank serves only to show similar ones.
+    """
+    model, data = onnx.load(channels.backbone_graph), channels.data
+    attach_detector(model, detector, classes.index(normal))
+    _write_graph(folder, model)
+    known = data.stratified_sample(data.all, BANK_ROWS, channels.plan.settings.training.seed)
+    _write_bank(folder, channels, known, data.read(EMBEDDING, known))
+    card = Card(
+        classes,
+        channels.preprocessing,
+        backbone_key=channels.dataset.backbone_key,
+        lineage=channels.lineage(**lineage),
+        task=data.task.name,
+        detector=detector.card(normal),
+    )
+    card.write(folder)
+    return card
 
 
 def write_model(

@@ -1,7 +1,7 @@
 """What heads are trained on: the backbone's outputs and the labels of the train and validation images."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class FeatureSet:
     """By row, for the images that have them, an array of shape (patches, width)."""
     unconfirmed: Sequence[int] = ()
     """The rows whose labels came from a model, with no person's word on them."""
+    earlier_patches: Mapping[int, Patches] = field(default_factory=dict)
+    """An earlier block's, which only a dataset with a good class has."""
 
     @property
     def train(self) -> Indices:
@@ -55,6 +57,10 @@ class FeatureSet:
             first = at < len(train)
             values[start : start + _READ_ROWS] = np.r_[train[at[first]], validation[at[~first] - len(train)]]
         return values
+
+    def levels(self, row: int) -> list[Patches]:
+        """A row's patches from each block that the set has, the last block first."""
+        return [block[row] for block in (self.patches, self.earlier_patches) if block]
 
     def is_confirmed(self, rows: Indices) -> Mask:
         return ~np.isin(rows, self.unconfirmed)

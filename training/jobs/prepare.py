@@ -26,7 +26,8 @@ def _prepare(job: JobContext, plan: Plan, folder: Path) -> None:
     from training.backbones.export import prepare_backbone  # TensorFlow takes seconds to import.
 
     weights = job.options.weights and Path(job.options.weights)
-    prepare_backbone(plan.backbone_config.backbone, weights, folder, plan.backbone_config.size)
+    config = plan.backbone_config
+    prepare_backbone(config.backbone, weights, folder, config.rectangle or config.size)
     for file in sorted(folder.iterdir(), key=lambda file: file.name == RECORD_FILE):
         job.bucket.upload(layout.backbone(plan.backbone_key) + file.name, file)
     say(f"Prepared {name}")

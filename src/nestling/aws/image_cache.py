@@ -25,7 +25,7 @@ from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import Span
 from nestling.core.errors import NotFoundError
 from nestling.core.labels.locating import looks_like_image
-from nestling.core.models.backbones import SIZE
+from nestling.core.models.backbones import SIZE, Size
 from nestling.core.runs.run import Plan
 from nestling.core.storage import released
 from nestling.core.storage.archives import digest
@@ -62,7 +62,7 @@ class StoredImage:
 class StoredPatches:
     sha256: str
     span: Span
-    """Of float16 values, a patch after another."""
+    """Of float16 values, a patch after another: the last block's, then for a detector an earlier one's."""
 
 
 def new_shard_name() -> str:
@@ -74,22 +74,24 @@ class ImageCache:
         self,
         bucket: Bucket,
         backbone_key: str,
-        size: int = SIZE,
+        size: Size = SIZE,
         pixel_range: Range | None = None,
         indexes: dict[str, ShardIndex] | None = None,
         has_features: bool = True,
+        for_detector: bool = False,
     ) -> None:
         """Caches that are given the same `indexes` read each index once between them."""
         self._bucket, self._indexes = bucket, {} if indexes is None else indexes
         self._shards: Collection[str] | None = None
         self._misread: dict[str, set[str]] = {}
         # The usual size goes unnamed, since stacks already hold shards under that prefix.
-        root = f"cache/recipe-{RECIPE}{'' if size == SIZE else f'-{size}px'}"
+        sides = size if isinstance(size, int) else "{1}x{0}".format(*size)
+        root = f"cache/recipe-{RECIPE}{'' if size == SIZE else f'-{sides}px'}"
         root += f"-range-{digest(*map(float, pixel_range))[:10]}/" if pixel_range else "/"
         self._index_key = f"{root}index.gz"
         self._sources, self.pixels_prefix = f"{root}sources/", f"{root}images/"
         self._embeddings = f"{root}embeddings/{backbone_key}/"
-        self.patches_prefix = f"{root}patches/{backbone_key}/"
+        self.patches_prefix = f"{root}patches/{backbone_key}{'-two-blocks' if for_detector else ''}/"
         self._suffixes = {
             self._sources: [],
             self.pixels_prefix: [".tar"],
@@ -106,7 +108,8 @@ class ImageCache:
         indexes: dict[str, ShardIndex] | None = None,
     ) -> Self:
         config = plan.backbone_config
-        return cls(bucket, plan.backbone_key, config.size, pixel_range, indexes, "features" in config.outputs)
+        size, has_features = config.rectangle or config.size, "features" in config.outputs
+        return cls(bucket, plan.backbone_key, size, pixel_range, indexes, has_features, bool(plan.normal))
 
     @property
     def index(self) -> ShardIndex:

@@ -1,16 +1,20 @@
 """The table of pretrained backbones, and a backbone configuration: one of them at an input size."""
 
+import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from nestling.core.dataset.splits import UNLESS_NONE
 from nestling.core.errors import InputError
 from nestling.core.storage.archives import digest
 
 WEIGHTS_FILE = "model.safetensors"
 SIZE = 224
 
+Size = int | tuple[int, int]
+"""An input's side if it is square, or else its height and width."""
 Preference = Literal["speed", "balanced", "accuracy"]
 
 
@@ -105,9 +109,23 @@ class BackboneConfig(BaseModel):
 
     backbone: str = "dinov2-small"
     size: int = SIZE
+    """The input's longer side."""
+    rectangle: Annotated[tuple[int, int] | None, UNLESS_NONE] = None
+    """The height and width of an input that is not square."""
+
+    @classmethod
+    def of(cls, backbone: str, size: Size) -> Self:
+        height, width = (size, size) if isinstance(size, int) else size
+        rectangle = None if height == width else (height, width)
+        return cls(backbone=backbone, size=max(height, width), rectangle=rectangle)
 
     def __str__(self) -> str:
-        return f"{self.backbone} at {self.size} px"
+        return f"{self.backbone} at {' x '.join(map(str, (self.rectangle or [self.size])[::-1]))} px"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The input's height and width."""
+        return self.rectangle or (self.size, self.size)
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -116,7 +134,7 @@ class BackboneConfig(BaseModel):
     @property
     def area(self) -> float:
         """As a multiple of the usual."""
-        return (self.size / SIZE) ** 2
+        return math.prod(self.shape) / SIZE**2
 
     @property
     def gflop(self) -> float:
@@ -126,7 +144,7 @@ class BackboneConfig(BaseModel):
     def backbone_key(self, weights_etag: str = "") -> str:
         """Names the prepared backbone and its embeddings. The ETag is that of a user's own weights."""
         # Defaults are left out, so that a new field does not orphan what stacks have cached.
-        shape = self.model_dump(include={"size"}, exclude_defaults=True)
+        shape = self.model_dump(include={"size", "rectangle"}, exclude_defaults=True)
         spec = backbone_named(self.backbone)
         if spec.fingerprint != _RELEASED_FINGERPRINTS.get(self.backbone):
             shape["fingerprint"] = spec.fingerprint
