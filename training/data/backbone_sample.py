@@ -64,15 +64,15 @@ def _read_features(job: JobContext, images: Sequence[DatasetRow], classes: int) 
     hashes, task = [image.sha256 for image in images], TASKS[job.plan.task]
     outputs = [name for name in (EMBEDDING, FEATURES) if name in job.plan.backbone_config.outputs]
     gathered = {name: np.array(gather_embeddings(job, hashes, name)) for name in outputs}
-    patches, earlier, *_ = *(_patches(job, hashes) if _uses_patches(job, classes) else []), {}, {}
+    blocks = iter(_patches(job, hashes) if _uses_patches(job, classes) else [])
     return FeatureSet(
         task=task,
         classes=classes,
         labels=task.labels(images, classes),
         families=np.array([image.family for image in images]),
         vectors={name: (values, values[:0]) for name, values in gathered.items()},
-        patches=patches,
-        earlier_patches=earlier,
+        patches=next(blocks, {}),
+        earlier_patches=next(blocks, {}),
     )
 
 

@@ -1,6 +1,5 @@
 """A training job's input channels: the plan, the dataset, the cached patches and pixels, and the backbone."""
 
-import math
 import posixpath
 from array import array
 from collections.abc import Container, Iterator, Sequence
@@ -9,12 +8,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import onnx
 from PIL import Image
 from pydantic import BaseModel, Field, JsonValue
 
 from nestling.analysis.arrays import Floats, Patches
 from nestling.core.dataset.patches import PATCHES_FILE, PatchIndex, features_key
-from nestling.core.dataset.splits import DatasetRow, DatasetSummary, SplitName
+from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span, SplitName
 from nestling.core.errors import NestlingError
 from nestling.core.models.backbones import DEFAULT_CONFIG, BackboneConfig
 from nestling.core.models.selection import HeadName, ModelSelection
@@ -23,7 +23,7 @@ from nestling.core.tasks.task import TASKS as CORE_TASKS
 from nestling.serving.images import ImageError, Pixels, Preprocessing, decode, resize
 from nestling.serving.outputs import EMBEDDING, FEATURES
 from training.backbones.prepared import GRAPH_FILE, RECORD_FILE, BackboneRecord, preprocessing_for
-from training.export.graph import patch_shape
+from training.data.patches import BlockPatches, PatchLayout
 from training.heads.data import FeatureSet
 from training.host import channel, has_channel
 from training.tasks import TASKS
@@ -176,10 +176,14 @@ def _feature_set(folder: Path, summary: DatasetSummary, graph: Path) -> FeatureS
             unconfirmed.append(len(hashes))
         hashes.append(row.sha256)
         families.append(-len(hashes) if row.family is None else row.family)
-    patches = _patches(folder / PATCHES_FILE, hashes, graph) if has_channel("patches") else {}
-    return FeatureSet(
-        task, classes, np.concatenate([*labels.values()]), np.array(families), vectors, patches, unconfirmed
-    )
+    blocks = []
+    if has_channel("patches"):
+        blocks = _patches(
+            folder / PATCHES_FILE, hashes, PatchLayout.of(onnx.load(graph), bool(summary.normal))
+        )
+    patches, earlier, *_ = *blocks, dict[int, Patches](), dict[int, Patches]()
+    joined = np.concatenate([*labels.values()])
+    return FeatureSet(task, classes, joined, np.array(families), vectors, patches, unconfirmed, earlier)
 
 
 def _embeddings(folder: Path, split: SplitName, count: int) -> Floats:
@@ -194,17 +198,20 @@ def _embeddings(folder: Path, split: SplitName, count: int) -> Floats:
     return embeddings
 
 
-def _patches(index: Path, hashes: Sequence[str], graph: Path) -> dict[int, Patches]:
-    spans, shape = PatchIndex.model_validate_json(index.read_bytes()).images, patch_shape(graph)
-    try:
-        shards = {
-            key: np.memmap(channel("patches") / posixpath.basename(key), np.float16, "r").reshape(-1, *shape)
-            for key in {span.shard for span in spans.values()}
-        }
-        return {
-            row: shards[span.shard][span.offset // (2 * math.prod(shape))]
-            for row, sha256 in enumerate(hashes)
-            if (span := spans.get(sha256))
-        }
-    except (OSError, ValueError, IndexError) as error:
-        raise NestlingError(f"The cached patches cannot be read: {error}. Run again with --force.") from error
+def _patches(index: Path, hashes: Sequence[str], layout: PatchLayout) -> list[BlockPatches]:
+    cached = PatchIndex.model_validate_json(index.read_bytes()).images
+    spans, folder = {row: cached[h] for row, h in enumerate(hashes) if h in cached}, channel("patches")
+
+    def read(span: Span) -> bytes:
+        try:
+            with (folder / posixpath.basename(span.shard)).open("rb", buffering=0) as file:
+                file.seek(span.offset)
+                if len(stored := file.read(span.length)) != layout.length:
+                    raise OSError(f"{posixpath.basename(span.shard)} is too short")
+                return stored
+        except OSError as error:
+            raise NestlingError(
+                f"The cached patches cannot be read: {error}. Run again with --force."
+            ) from error
+
+    return [BlockPatches(name, layout, spans, read) for name in layout.shapes]

@@ -38,7 +38,7 @@ from nestling.serving.sessions import cores, open_session, ort
 from training.context import JobContext
 from training.data.originals import THUMBNAIL_SIZE, fetch_original, fetch_problem, thumbnail
 from training.data.patches import PatchLayout
-from training.data.shards import gather_embeddings, load_npy, patches_of
+from training.data.shards import cached_patches, gather_embeddings, load_npy
 from training.export.graph import head_inputs, restore_features
 
 # The head alone must answer as the whole graph does, to this tolerance, on this many images.
@@ -241,7 +241,9 @@ class CachedPredictor(UnpackedModel):
             image = prepare(pixels, self.card.preprocessing)
             return {n: v[0] for n, v in zip(blocks, whole.run(blocks, {"image": image[None]}), strict=True)}
 
-        return patches_of(self._job, rows, PatchLayout.of(self.graph, for_detector=len(blocks) > 1), compute)
+        return cached_patches(
+            self._job, rows, PatchLayout.of(self.graph, for_detector=len(blocks) > 1), compute
+        )
 
     @cached_property
     def _whole(self) -> ort.InferenceSession:

@@ -140,7 +140,7 @@ def _folds(families: Indices, good: Mask) -> Indices:
     _, family = np.unique(families, return_inverse=True)
     sizes = np.bincount(family, good)
     turns = np.argsort(np.argsort(-sizes, kind="stable"))
-    return np.asarray(turns[family] % min(FOLDS, np.count_nonzero(sizes)))
+    return np.asarray(turns[family] % min(FOLDS, int(np.count_nonzero(sizes))))
 
 
 def _codebook(describe: Describe, images: Indices, size: int, rng: np.random.Generator) -> Floats:
