@@ -89,7 +89,7 @@ def test_always_answering_the_majority_never_passes(floor):
 def test_neglecting_a_rare_class_fails_on_balanced_accuracy():
     answers = {("ok", "ok", None): 990, ("bad", "ok", None): 9, ("bad", "bad", None): 1}
     (reason,) = judge(evaluation(answers), GateSettings()).reasons
-    assert reason.startswith("The gate declined it. Balanced accuracy on 1000 test images is 55.0%")
+    assert reason.startswith("The gate declined it. Balanced accuracy on 1,000 test images is 55.0%")
 
 
 def test_the_recall_floor_names_the_weak_class():

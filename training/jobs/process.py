@@ -4,6 +4,7 @@ import json
 
 from nestling.core.dataset.patches import patch_sample
 from nestling.core.dataset.rows import Problem
+from nestling.core.wording import counted
 from training.context import running, say
 from training.data.embedding import embed_rows, place_in_cluster, share_of
 from training.data.pixel_range import fix_pixel_range
@@ -18,4 +19,4 @@ def main() -> None:
         new = own if job.plan.force else job.cache.unprocessed(own, patch_uris)
         unread = embed_rows(job, new, patch_uris) if new else []
         job.bucket.write_lines(f"{job.keys.unread}{host}.jsonl.gz", Problem, unread)
-        say(f"Read {len(new):,} new images; {len(own) - len(new):,} were cached")
+        say(f"Read {counted(len(new), 'new image')}; {len(own) - len(new):,} were cached")

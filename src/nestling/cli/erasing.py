@@ -10,7 +10,7 @@ import typer
 from nestling.cli.invocation import Invocation
 from nestling.cli.options import Project, Yes
 from nestling.client.erasing import Erased
-from nestling.core.wording import join_few
+from nestling.core.wording import counted, join_few
 
 
 def erase(
@@ -41,7 +41,7 @@ def erase(
 
 
 def _summary(found: Erased, project: str, whole: bool) -> Iterator[str]:
-    images = f"{found.images:,} image{'' if found.images == 1 else 's'}"
+    images = counted(found.images, "image")
     versions = ", ".join(map(str, found.versions))
     if whole:
         verb = "Deleted" if found.removed else "This would delete"

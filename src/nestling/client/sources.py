@@ -30,6 +30,7 @@ from nestling.core.tasks import TaskName
 from nestling.core.tasks.project import NormalClass
 from nestling.core.tasks.task import TASKS
 from nestling.core.tasks.text import TASK_TEXTS
+from nestling.core.wording import counted
 
 SHOWN = 10
 
@@ -180,8 +181,9 @@ def _classes(reading: Reading, renames: Mapping[str, str]) -> dict[str, int]:
 def _headline(reading: Reading, classes: int) -> str:
     origin = f", labelled by {reading.attribute!r}" if reading.attribute else ""
     skipped = f" Skipped: {len(reading.skipped):,}." if reading.skipped else ""
-    labels = TASK_TEXTS[reading.task].label_count.format(classes)
-    return f"{len(reading.examples):,} images {labels}{origin}.{skipped}"
+    text = TASK_TEXTS[reading.task]
+    labels = text.label_count.format(counted(classes, text.label_noun))
+    return f"{counted(len(reading.examples), 'image')} {labels}{origin}.{skipped}"
 
 
 def _understood(reading: Reading, choice: TaskChoice) -> list[str]:

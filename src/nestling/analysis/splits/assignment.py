@@ -314,9 +314,9 @@ def _why_too_small(name: str, size: int, missing: list[SplitName]) -> str:
     if by_count := too_small({name: size}):
         return by_count[0]
     return (
-        f"Class {name!r} has {size:,} images but none for {' or '.join(missing)}, so it is left out. Add at "
-        f"least {len(missing)} more: new, confirmed by a person, and neither near duplicates of the others "
-        "nor in their groups."
+        f"Class {name!r} has {counted(size, 'image')} but none for {' or '.join(missing)}, so it is left "
+        f"out. Add at least {len(missing)} more: new, confirmed by a person, and neither near duplicates of "
+        "the others nor in their groups."
     )
 
 

@@ -12,6 +12,7 @@ from nestling.core.dataset.splits import UNLESS_NONE, Span
 from nestling.core.errors import InputError
 from nestling.core.storage.documents import Document
 from nestling.core.storage.layout import is_uploaded_image
+from nestling.core.wording import counted
 
 MAX_LISTED = 10_000
 UNUSABLE = ("skipped", "missing", "denied", "unreadable")
@@ -144,7 +145,7 @@ class DataReport(Document):
             if any(p.kind == "skipped" or is_uploaded_image(p.uri or "") for p in problems):
                 again = "use `nestling run` again. A retry uploads nothing, so it would not see your changes"
             raise InputError(
-                f"{bad} of {total} images ({bad / total:.1%}) cannot be used, and "
+                f"{bad} of {counted(total, 'image')} ({bad / total:.1%}) cannot be used, and "
                 f"dataset.max_bad_share allows {max_bad_share:.1%}. Mend or remove them, then {again}.\n"
                 + "\n".join(map(str, problems[:3]))
             )

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from nestling.core.storage.documents import Document
 from nestling.core.tasks import ANOMALY, DEFAULT_TASK, TaskName
+from nestling.core.wording import counted
 
 SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
@@ -74,7 +75,7 @@ MIN_IMAGES = 3
 def too_small(counts: Mapping[str, int]) -> list[str]:
     """A message for each class that cannot have an image in train, in validation and in test."""
     return [
-        f"Class {name!r} has {count} image{'' if count == 1 else 's'} and needs at least {MIN_IMAGES}, "
+        f"Class {name!r} has {counted(count, 'image')} and needs at least {MIN_IMAGES}, "
         f"one for each split, so it is left out. Add {MIN_IMAGES - count} more."
         for name, count in sorted(counts.items())
         if count < MIN_IMAGES

@@ -10,7 +10,7 @@ from nestling.core.gate.evidence import ClassChange, ClassRecall, GateEvidence, 
 from nestling.core.gate.rules import GateCheck, meets
 from nestling.core.gate.statistics import SIGNIFICANCE, Estimate, tarone_level
 from nestling.core.settings.schema import GateSettings
-from nestling.core.wording import join_few, quote_names
+from nestling.core.wording import counted, join_few, quote_names
 
 # Shrinking by less than this seldom hides what a person can see at a glance.
 _MUCH_SHRUNK = 3
@@ -22,9 +22,9 @@ def check_pooled(judged: Mapping[str, Estimate], pooled: PooledScores, floor: fl
         if meets(tested.value, floor) and tested.low < floor and not meets(pooled.judged[name].value, floor):
             yield GateCheck(
                 False,
-                f"Its {name} on all {pooled.images:,} held-out images is {pooled.judged[name]}, which is "
-                f"below gate.min_accuracy of {floor:.1%}, so the {tested.value:.1%} on its few test images "
-                "is probably luck.",
+                f"Its {name} on all {counted(pooled.images, 'held-out image')} is {pooled.judged[name]}, "
+                f"which is below gate.min_accuracy of {floor:.1%}, so the {tested.value:.1%} on its few test "
+                "images is probably luck.",
             )
             return
 
@@ -40,8 +40,12 @@ def check_found(
     def is_missed(each: ClassRecall, fair: float) -> bool:
         return each.recall.value == 0 and (1 - fair) ** each.recall.trials <= SIGNIFICANCE / len(pooled)
 
-    missed = {name: f"{c.images:,} test images" for name, c in tested.items() if is_missed(c, floor / 2)}
-    missed |= {name: f"{c.images:,} held-out images" for name, c in pooled.items() if is_missed(c, floor)}
+    missed = {
+        name: f"{counted(c.images, 'test image')}" for name, c in tested.items() if is_missed(c, floor / 2)
+    }
+    missed |= {
+        name: f"{counted(c.images, 'held-out image')}" for name, c in pooled.items() if is_missed(c, floor)
+    }
     if missed:
         named = [f"{name!r} (0 of {images})" for name, images in sorted(missed.items())]
         yield GateCheck(False, f"It never finds {join_few(named)}.")
@@ -53,7 +57,7 @@ def check_class_changes(
     """Declines a class whose loss is both over `gate.max_loss` and significant."""
     level = tarone_level([each.changed for each in changes.values()])
     worse = [
-        f"{name!r} ({each.candidate:.1%} against {each.other:.1%} on {each.images:,} test images)"
+        f"{name!r} ({each.candidate:.1%} against {each.other:.1%} on {counted(each.images, 'test image')})"
         for name, each in sorted(changes.items(), key=lambda item: item[1].p_worse)
         if round(each.other - each.candidate, 9) > settings.max_loss and each.p_worse <= level
     ]
@@ -71,7 +75,7 @@ def evidence_holds(evidence: GateEvidence) -> Iterator[str]:
             "good. Add images of other objects or, if these do show different ones, say so in labels.group."
         )
     if evidence.left_out:
-        named = [f"{name!r} ({images:,} images)" for name, images in evidence.left_out.items()]
+        named = [f"{name!r} ({counted(images, 'image')})" for name, images in evidence.left_out.items()]
         yield (
             f"It needs a person's approval, as the run had to leave out {join_few(named)}, and the model "
             "will answer wrongly for every such image. The data report says why."
@@ -80,8 +84,8 @@ def evidence_holds(evidence: GateEvidence) -> Iterator[str]:
 
 def describe_slices(slices: list[Slice]) -> Iterator[str]:
     worse = [
-        f"{each.column} is {each.value!r} ({each.accuracy:.1%} of {each.images:,} held-out images are "
-        f"right, against {each.others:.1%} of the others)"
+        f"{each.column} is {each.value!r} ({each.accuracy:.1%} of {counted(each.images, 'held-out image')} "
+        f"are right, against {each.others:.1%} of the others)"
         for each in sorted(slices, key=lambda each: each.accuracy)
         if each.worse
     ]

@@ -7,7 +7,7 @@ from nestling.core.gate.statistics import SIGNIFICANCE, Estimate
 from nestling.core.models.policy import CostComparison, PolicyReport, PolicyScores, PrecisionGuarantee
 from nestling.core.settings.schema import GateSettings
 from nestling.core.tasks.documents import BaseComparison
-from nestling.core.wording import constant_answer, format_cost, format_percent, join_few, quote_names
+from nestling.core.wording import constant_answer, counted, format_cost, format_percent, join_few, quote_names
 
 _ONLY_NEW_LABELS = 'If the manifest holds only the new labels, set dataset.mode = "cumulative"'
 
@@ -26,7 +26,7 @@ def check_floor(name: str, estimate: Estimate, images: int, settings: GateSettin
     passed = meets(estimate.value, settings.min_accuracy)
     return GateCheck(
         passed,
-        f"{name} on {images} test images is {estimate}, which "
+        f"{name} on {counted(images, 'test image')} is {estimate}, which "
         f"{'meets' if passed else 'is below'} gate.min_accuracy of {settings.min_accuracy:.1%}.",
     )
 
@@ -88,8 +88,8 @@ def check_costs(report: PolicyReport) -> Iterator[GateCheck]:
     passed = beats_constant(test)
     yield GateCheck(
         passed,
-        f"Its answers cost {format_cost(test.cost)} an image on {test.images:,} test images, which is "
-        f"{'no more' if passed else 'more'} than the {format_cost(test.constant_cost)} of "
+        f"Its answers cost {format_cost(test.cost)} an image on {counted(test.images, 'test image')}, which "
+        f"is {'no more' if passed else 'more'} than the {format_cost(test.constant_cost)} of "
         f"{constant_answer(test.constant)}. If it ignored the costs, they would cost "
         f"{format_cost(report.plain_cost)}.",
     )
@@ -97,8 +97,9 @@ def check_costs(report: PolicyReport) -> Iterator[GateCheck]:
     if held and not beats_constant(held):
         yield GateCheck(
             False,
-            f"On {held.images:,} held-out images its answers cost {format_cost(held.cost)} an image, which "
-            f"is more than the {format_cost(held.constant_cost)} of {constant_answer(held.constant)}.",
+            f"On {counted(held.images, 'held-out image')} its answers cost {format_cost(held.cost)} an "
+            f"image, which is more than the {format_cost(held.constant_cost)} of "
+            f"{constant_answer(held.constant)}.",
         )
     if report.live:
         yield check_cost_against_live(report.live)
@@ -106,7 +107,7 @@ def check_costs(report: PolicyReport) -> Iterator[GateCheck]:
 
 def check_precision(report: PolicyReport) -> Iterator[GateCheck]:
     test, wanted = report.test, format_percent(report.decision.min_precision)
-    sent = f"It marks {test.review:.1%} of {test.images:,} test images for review"
+    sent = f"It marks {test.review:.1%} of {counted(test.images, 'test image')} for review"
     if not test.precision:
         yield GateCheck(True, f"{sent}, which leaves no answer to measure the precision of.")
         return
@@ -130,7 +131,7 @@ def beats_constant(scores: PolicyScores) -> bool:
 def check_cost_against_live(live: CostComparison) -> GateCheck:
     figures = (
         f"live version {live.version}: {format_cost(live.candidate)} an image against "
-        f"{format_cost(live.other)} on the same {live.images:,} test images "
+        f"{format_cost(live.other)} on the same {counted(live.images, 'test image')} "
         "(one-sided paired randomisation test over objects, p ="
     )
     if live.p_worse <= SIGNIFICANCE:
@@ -149,7 +150,7 @@ def guarantee_refusal(guarantees: Sequence[PrecisionGuarantee], precision: float
     if tags:
         said = f"for {quote_names(tags)}, so every image that is given such a tag is marked for review"
     else:
-        said = f"from {refused[0].objects:,} held-out objects, so every answer is marked for review"
+        said = f"from {counted(refused[0].objects, 'held-out object')}, so every answer is marked for review"
     said = f"A precision of {format_percent(precision)} cannot be promised {said}."
     if not all(guarantee.more for guarantee in refused):
         return (

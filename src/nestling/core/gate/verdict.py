@@ -30,7 +30,7 @@ from nestling.core.models.policy import PolicyReport
 from nestling.core.settings.schema import GateSettings
 from nestling.core.tasks.documents import BaseEvaluation
 from nestling.core.tasks.task import TASKS
-from nestling.core.wording import constant_answer, format_cost
+from nestling.core.wording import constant_answer, counted, format_cost
 
 # The advice on a dataset's size aims at a 95% interval that reaches this far to each side of a score of 80%.
 _MARGIN = 0.05
@@ -180,9 +180,9 @@ def _power_warning(evaluation: BaseEvaluation, settings: GateSettings) -> str | 
     if not (questions := list(_open_questions(evaluation, settings))) or not evaluation.families:
         return None
     families, images = evaluation.families, evaluation.test_images
-    size = f"it has only {images:,} images"
+    size = f"it has only {counted(images, 'image')}"
     if families < images:
-        size = f"its {images:,} images show only {families:,} object{'s' if families > 1 else ''}"
+        size = f"its {images:,} images show only {counted(families, 'object')}"
     # The size that would settle this very question swings wildly with the score's distance from the floor.
     # The size for a fixed margin depends only on the test's share of the dataset and on the mix of classes.
     growth = _TRIALS_WANTED / min(each.trials for each in _unpriced(evaluation).values())
@@ -221,6 +221,6 @@ def _cost_margin_warning(report: PolicyReport) -> str | None:
         return None
     return (
         f"The test is too small to be sure that the model beats {constant_answer(test.constant)}: among its "
-        f"{test.families:,} objects, one more mistake that costs {format_cost(report.dearest)} would "
-        "reverse that."
+        f"{counted(test.families, 'object')}, one more mistake that costs {format_cost(report.dearest)} "
+        "would reverse that."
     )

@@ -13,7 +13,7 @@ from nestling.core.runs.steps import JobSpec
 from nestling.core.storage.documents import Document, now
 from nestling.core.storage.names import project_of
 from nestling.core.tasks import TaskName
-from nestling.core.wording import quote_names
+from nestling.core.wording import counted, quote_names
 
 PREFIX = "evaluations/"
 # One host holds every image's embedding and probabilities in memory.
@@ -110,7 +110,10 @@ class SetResult(Document):
     def _on_classes(self, measure: str) -> list[str]:
         if not self.lacked_classes:
             return []
-        rest = self.known and f" On the {self.known.images:,} others, {measure} is {self.known.headline}."
+        rest = (
+            self.known
+            and f" On the {counted(self.known.images, 'other')}, {measure} is {self.known.headline}."
+        )
         return [
             f"The version cannot answer {quote_names(self.lacked_classes)}, so those images count as wrong."
             f"{rest or ''} If only the names differ, set labels.rename."

@@ -26,7 +26,7 @@ class TaskText(ABC):
     label_noun: str
     """What one of its labels is called."""
     label_count: str
-    """A format that follows a count of images, and takes the number of labels."""
+    """A format that follows a count of images, and takes the count of labels, with its noun."""
     answer_keys: frozenset[str] = frozenset()
     """The keys that its answers have besides those that every task's have."""
     answer_columns: tuple[str, ...]

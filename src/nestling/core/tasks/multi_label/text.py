@@ -8,7 +8,7 @@ from nestling.core.tasks.text import Json, TaskText, TextTable, interval, other_
 
 class TagText(TaskText):
     label_noun = "tag"
-    label_count = "with {:,} tags"
+    label_count = "with {}"
     answer_keys = frozenset({"labels"})
     answer_columns = ("tags",)
 

@@ -20,6 +20,7 @@ from nestling.core.gate.statistics import (
 )
 from nestling.core.tasks import ANOMALY, TaskName
 from nestling.core.tasks.documents import BaseComparison, BaseEvaluation, BasePrediction, PredictionOutcome
+from nestling.core.wording import counted
 
 # Past this many classes the confusion matrix leaves out its zeros.
 DENSE_CLASSES = 200
@@ -131,7 +132,9 @@ class MulticlassEvaluation(BaseEvaluation):
     def weakest(self) -> str:
         name, each = min(self.scores.per_class.items(), key=lambda item: item[1].recall.value)
         found = round(each.recall.value * each.support)
-        return f"Its weakest class is {name!r}, with {found:,} of {each.support:,} test images found."
+        return (
+            f"Its weakest class is {name!r}, with {found:,} of {counted(each.support, 'test image')} found."
+        )
 
     @property
     def figures(self) -> dict[str, float]:

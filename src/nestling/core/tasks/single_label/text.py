@@ -8,7 +8,7 @@ from nestling.core.tasks.text import Json, TaskText, TextTable, interval, percen
 
 class ClassText(TaskText):
     label_noun = "class"
-    label_count = "in {:,} classes"
+    label_count = "in {}"
     answer_columns: tuple[str, ...] = ("label", "confidence")
 
     def describe_labels(self, reading: Reading) -> str:
