@@ -1,4 +1,4 @@
-"""Checks a window of captured traffic for drift from the version's reference images."""
+"""Checks captured traffic, or frames from devices, for drift from the version's reference images."""
 
 import base64
 import io
@@ -16,13 +16,17 @@ from nestling.analysis.drift.images import ImageSet, measure
 from nestling.analysis.drift.z_tests import measure_shifts
 from nestling.analysis.splits.families import families_of
 from nestling.core.dataset.patches import features_key
+from nestling.core.dataset.rows import access_denied
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, SplitName
 from nestling.core.errors import NestlingError
+from nestling.core.storage.layout import S3Uri
 from nestling.core.tasks.task import TASKS
 from nestling.core.traffic.documents import (
+    WINDOW_SIZE,
     CheckedImage,
     DriftCheck,
     DriftFinding,
+    Frame,
     HourlyTraffic,
     TrafficJobSpec,
 )
@@ -40,14 +44,13 @@ from training.traffic.images import (
     CapturedImage,
     InspectedImage,
     embeddings_or_scores,
+    fetch_frames,
     inspect_images,
     original_if_readable,
     sample_captures,
     size_of,
 )
 
-# A larger window would only show changes that are too small to be alarms.
-_WINDOW_SIZE = 1000
 # A split's rows are in the order of their hashes, so its first are a uniform sample.
 _REFERENCE_SIZES: dict[SplitName, int] = {"test": 500, "validation": 200, "train": 800}
 # The cache does not keep a large image's size, so this many originals are fetched to measure it.
@@ -59,11 +62,22 @@ def check_drift(job: JobContext, keys: CheckKeys, spec: TrafficJobSpec) -> Drift
     """Stores the checked images and a sheet of examples, and returns the result, which is stored last."""
     predictor = Predictor(job, with_patches=True)
     classes, pixel_range = predictor.card.classes, predictor.card.preprocessing.pixel_range
-    sample, hourly = sample_captures(job, spec.files, _WINDOW_SIZE, pixel_range)
+    check = DriftCheck(id=keys.id, version=spec.version, source=spec.source)
+    if spec.source:
+        frames = list(job.bucket.read_lines(keys.frames, Frame))
+        sample, sampled, check.captured = fetch_frames(job, frames), len(frames), spec.count
+    else:
+        sample, hourly = sample_captures(job, spec.files, WINDOW_SIZE, pixel_range)
+        sampled, check.captured = len(sample), hourly.total()
+        check.hours = [HourlyTraffic(time=time, images=n / spec.share) for time, n in sorted(hourly.items())]
     more = [FEATURES, PATCHES] if predictor.patch_width else []
     captured, images = inspect_images(predictor, sample, CapturedImage.read, more_outputs=more)
-    hours = [HourlyTraffic(time=time, images=count / spec.share) for time, count in sorted(hourly.items())]
-    check = DriftCheck(id=keys.id, version=spec.version, captured=hourly.total(), hours=hours)
+    check.unreadable = sampled - len(images)
+    if spec.source and check.unreadable > len(images):
+        why = "they are not whole images. Mend or remove them."
+        if 2 * len(sample) < sampled:
+            why = f"the source has been deleted, or {access_denied(S3Uri.parse(frames[0].uri).bucket)}"
+        raise NestlingError(f"{check.unreadable:,} of {sampled:,} frames cannot be read: {why}")
     if not images:
         return check
 
@@ -83,8 +97,14 @@ def check_drift(job: JobContext, keys: CheckKeys, spec: TrafficJobSpec) -> Drift
 
     thumbnails = [thumbnail(decode(image.read(), THUMBNAIL_SIZE, pixel_range)) for image in captured]
     checked = [
-        CheckedImage(**answer, id=image.id, time=image.time, thumbnail=base64.b64encode(jpeg).decode())
-        for image, answer, jpeg in zip(captured, answers.predictions(), thumbnails, strict=True)
+        CheckedImage(
+            **answer,
+            id=image.id,
+            sha256=seen.sha256,
+            time=image.time,
+            thumbnail=base64.b64encode(jpeg).decode(),
+        )
+        for image, seen, answer, jpeg in zip(captured, images, answers.predictions(), thumbnails, strict=True)
     ]
     job.bucket.write_lines(keys.images, CheckedImage, checked)
     if check.findings:

@@ -18,7 +18,9 @@ from nestling.analysis.drift.images import measure
 from nestling.analysis.splits.duplicates import fingerprint
 from nestling.core.dataset.pixel_range import Range
 from nestling.core.errors import NotFoundError
+from nestling.core.storage.documents import now
 from nestling.core.traffic.captures import CapturedRequest, read_captures
+from nestling.core.traffic.documents import Frame
 from nestling.serving import arrays
 from nestling.serving.answers import Answers
 from nestling.serving.bodies import RequestError, read_items
@@ -63,6 +65,20 @@ def sample_captures(
         except (RequestError, ImageError):
             continue  # The endpoint refused it too.
     return sorted(sample, key=lambda image: image.time), hourly
+
+
+def fetch_frames(job: JobContext, frames: Sequence[Frame]) -> list[CapturedImage]:
+    """Those that can be fetched, as if they had been captured at this moment."""
+
+    def fetch(number: int, frame: Frame) -> CapturedImage | None:
+        if (data := original_if_readable(job, frame.uri)) is None:
+            return None
+        (file := job.scratch / f"frame-{number}").write_bytes(data)
+        return CapturedImage(frame.name, now(), file)
+
+    say(f"Fetching {len(frames):,} frames")
+    with ThreadPoolExecutor(8) as pool:
+        return list(filter(None, pool.map(fetch, range(len(frames)), frames)))
 
 
 def _requests(job: JobContext, keys: list[str]) -> Iterator[CapturedRequest]:

@@ -45,9 +45,7 @@ COMMANDS = {
     "evaluate": Command("evaluations", "Versions", "Score a version on a labelled set, changing nothing."),
     "tradeoff": Command("evaluations", "Versions", "Show what costs, or a promised precision, would change."),
     "policy": Command("evaluations", "Versions", "Give a version's model another policy, as a new version."),
-    "export": Command(
-        "versions", "Versions", "Write a version, with a script that runs it without nestling."
-    ),
+    "export": Command("versions", "Versions", "Write a version as a folder, or as one file for a device."),
     "promote": Command("versions", "Versions", "Offer a version's very model to another project or stack."),
     "console": Command("pages", "Versions", "Open the review page."),
     "report": Command("runs", "Versions", "Write runs' evidence, or tuning charts, as one offline file."),
@@ -59,7 +57,7 @@ COMMANDS = {
     ),
     "label": Command("predictions", "Predictions", "Label a folder or an S3 prefix with a batch job."),
     "watch": Command(
-        "predictions", "Predictions", "Check the captured traffic since the last check for drift."
+        "predictions", "Predictions", "Check the captured traffic, or frames from devices, for drift."
     ),
     "suggest": Command("predictions", "Predictions", "Choose the images that are most worth labelling next."),
     "endpoint": Command("predictions", "Predictions", "Show how to call the endpoint, or stop or start it."),

@@ -1,6 +1,7 @@
 """Commands for a version in use: its endpoint, predictions, explanations, drift checks and suggestions."""
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -125,10 +126,25 @@ def label(
         raise typer.Exit(1)
 
 
-def watch(cli: Invocation, project: Project) -> None:
-    """It needs monitor.capture. Drift is a result, so the exit status is still 0."""
-    found = cli.project(project).watch()
-    lines = [*(_checked(found, f"-p {project}{cli.stack_flag}") if found.checked else _waiting(found))]
+def watch(
+    cli: Invocation,
+    project: Project,
+    source: Annotated[
+        str | None, typer.Argument(help="A folder or an S3 prefix of frames, in place of the captures.")
+    ] = None,
+    version: Annotated[
+        int | None, typer.Option(min=1, help="The version to check the frames against, if not the live one.")
+    ] = None,
+) -> None:
+    """Captures need monitor.capture. Frames need no endpoint, and with --version no approval.
+
+    Drift is a result, so the exit status is still 0.
+    """
+    found = cli.project(project).watch(source, version=version)
+    frames = f"{shlex.quote(source)} --version {found.version} " if source else ""
+    lines = [
+        *(_checked(found, f"{frames}-p {project}{cli.stack_flag}") if found.checked else _waiting(found))
+    ]
     if live := found.live_accuracy:
         low, high = map(percent, live.interval)
         lines.append(
@@ -146,7 +162,10 @@ def _checked(found: TrafficCheck, flags: str) -> Iterator[RenderableType]:
         ]
         yield table(("Answer", "Images", "Share", "Held out"), rows)
         yield f"\nMarked unknown: {found.unknown:,}. Sent for review: {found.review:,}."
-    against = f"{found.images:,} captured images, against those that version {found.version} knows."
+    if found.unreadable:
+        yield f"Left out as unreadable: {found.unreadable:,}."
+    images = f"frames of {found.source}" if found.source else "captured images"
+    against = f"{found.images:,} {images}, against those that version {found.version} knows."
     yield Text(f"Drift in {against}" if found.drifted else f"No drift in {against}", "bold")
     yield from (Text(line, "yellow") for line in bullets(found.reasons))
     if found.drifted:
@@ -154,6 +173,9 @@ def _checked(found: TrafficCheck, flags: str) -> Iterator[RenderableType]:
 
 
 def _waiting(found: TrafficCheck) -> Iterator[RenderableType]:
+    if found.source:
+        yield f"Nothing was checked: a check needs {FEWEST} frames, and {found.source} has {found.images}."
+        return
     yield f"Too little is new: a check needs {FEWEST} images, and has {found.images}. They wait for the next."
     if last := found.last:
         verdict = "drift" if last.reasons else "no drift"
@@ -170,12 +192,17 @@ def suggest(
         str | None, typer.Argument(help="A folder of images, or an S3 prefix, in place of the captures.")
     ] = None,
     count: Annotated[int, typer.Option(help="How many images to choose.")] = 100,
+    version: Annotated[
+        int | None, typer.Option(min=1, help="The version that chooses, if not the live one.")
+    ] = None,
     instances: Annotated[
         int | None, typer.Option(min=1, max=100, help="Hosts that share a source's images.")
     ] = None,
 ) -> None:
-    """The live version chooses. If the command is interrupted, the same one joins the job again."""
-    found = cli.project(project).suggest(source, output=folder, count=count, instances=instances)
+    """If the command is interrupted, the same one joins the job again."""
+    found = cli.project(project).suggest(
+        source, output=folder, count=count, version=version, instances=instances
+    )
     kinds = Counter(image.kind for image in found.images)
     lines = [
         f"Version {found.version} chose {len(found.images):,} of {found.considered:,} images.",

@@ -1,7 +1,7 @@
 """Commands that list, decide on, export and compile versions."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -13,6 +13,8 @@ from nestling.client.compiling import Compiled
 from nestling.client.progress import bullets, status
 from nestling.core.tasks.task import measure_of
 from nestling.core.tasks.text import percent
+from nestling.core.wording import counted
+from nestling.portable import PortableFormat
 
 Comment = Annotated[str, typer.Option("--comment", "-m", help="Why. It is kept with the decision.")]
 
@@ -86,13 +88,32 @@ def export(
     compiled: Annotated[
         bool, typer.Option("--compiled", help="Take the model that its release compiled, not the original.")
     ] = False,
+    format: Annotated[
+        str | None,
+        typer.Option(
+            metavar="onnx|tflite",
+            help="Write one self-contained file: ONNX for any model, or TFLite for a student.",
+        ),
+    ] = None,
 ) -> None:
-    """The script needs only NumPy, Pillow, ONNX Runtime and, for TIFFs, tifffile and imagecodecs."""
-    cli.result(
-        cli.project(project).export(number, folder, compiled=compiled).to_dict(),
-        f"Version {number} is in {folder}. To use it:",
-        f"  pip install -r {folder / 'requirements.txt'}\n  python {folder / 'predict.py'} photo.jpg",
-    )
+    """It needs no approval or endpoint. The folder has a script that runs the model without nestling.
+
+    The file takes RGB bytes, and gives calibrated probabilities and the decision. It is checked against the
+    version's recorded answers before it is written.
+    """
+    done = cli.project(project).export(number, folder, compiled=compiled, format=cast(PortableFormat, format))
+    if done.shape:
+        lines = [
+            f"Version {number} is in {folder / done.files[0]}, of {done.megabytes:.1f} MB.",
+            f"It answers {counted(done.checked or 0, 'test image')} as the version does.",
+            f"Give it RGB bytes of shape {tuple(done.shape)}: the whole upright image, resized bicubically.",
+        ]
+    else:
+        lines = [
+            f"Version {number} is in {folder}. To use it:",
+            f"  pip install -r {folder / 'requirements.txt'}\n  python {folder / 'predict.py'} photo.jpg",
+        ]
+    cli.result(done.to_dict(), *lines)
 
 
 def compile(

@@ -26,7 +26,7 @@ from nestling.pipeline import batch as batches
 from nestling.pipeline.batch import MAX_IMAGES
 from nestling.pipeline.dataset import submit
 from nestling.pipeline.services import Services
-from nestling.pipeline.watch import captures, checks, labels, suggestions
+from nestling.pipeline.watch import captures, checks, frames, labels, suggestions
 from nestling.pipeline.watch.captures import given_labels
 from nestling.pipeline.watch.suggestions import MAX_COUNT
 
@@ -70,9 +70,12 @@ class LastCheck(Result):
 class TrafficCheck(Result):
     BRIEF = ("version", "checked", "images", "drifted", "reasons", "classes", "live_accuracy")
     version: int
+    source: str | None
+    """The folder's name or the S3 prefix of the frames. None for the captures."""
     checked: bool
-    """False if too few images were new. They then wait for the next check."""
+    """False if there were too few images. Captures then wait for the next check."""
     images: int
+    unreadable: int
     drifted: bool
     reasons: list[str]
     findings: list[FindingSummary]
@@ -165,28 +168,43 @@ class LabellingMethods(ProjectClient):
         )
 
     @translate_errors
-    def watch(self) -> TrafficCheck:
-        """Check the traffic that has been captured since the last check for drift."""
+    def watch(self, source: PathLike | None = None, *, version: int | None = None) -> TrafficCheck:
+        """Check a folder or an S3 prefix of frames for drift, or else the captures since the last check.
+
+        Frames are checked against the live version, unless another is named.
+        """
+        source = None if source is None else os.fspath(source)
+        if source is None and version is not None:
+            raise InputError(
+                "Captures are checked against the live version. With --version, name a source too."
+            )
+        files = [] if source is None else _local_images(source, "Check")
         services = self._session.open()
-        release, _ = captures.live_version(services, services.projects.require(self.name))
-        with job_status(self._session, services) as waiting:
-            found = checks.watch(services, self.name, waiting)
         bucket, last = services.bucket, None
-        if isinstance(found, int):
+        version, run = captures.version_to_ask(services, services.projects.require(self.name), version)
+        with job_status(self._session, services) as waiting:
+            if source is None:
+                found = checks.watch(services, self.name, waiting)
+            else:
+                found = frames.watch(services, version, run, source, files, waiting)
+        if source is None and isinstance(found, int):
             for id in checks.state_of(services, self.name).checks[-1:]:
                 last = bucket.find(CheckKeys(self.name, id).result, DriftCheck)
-            if not (release.capture or found or last):
+            last = None if last and last.source else last
+            if not (captures.live_version(services, self.name)[0].capture or found or last):
                 raise InputError(captures.how_to_capture(self.name))
         check = (
-            found
-            if isinstance(found, DriftCheck)
-            else DriftCheck(id="", version=release.version, images=found)
+            DriftCheck(id="", version=version, source=source, images=found)
+            if isinstance(found, int)
+            else found
         )
         measured = labels.live_accuracy(labels.newest(bucket, self.name), given_labels(bucket, self.name))
         return TrafficCheck(
             **check.model_dump(
                 include={"version", "images", "classes", "expected", "measures", "unknown", "review"}
             ),
+            source=check.source,
+            unreadable=check.unreadable,
             checked=isinstance(found, DriftCheck),
             drifted=bool(check.findings),
             reasons=check.reasons,
@@ -203,15 +221,19 @@ class LabellingMethods(ProjectClient):
         *,
         output: PathLike,
         count: int = 100,
+        version: int | None = None,
         instances: int | None = None,
     ) -> Suggestions:
-        """Choose what to label next, from a folder or an S3 prefix, or else from the captures."""
+        """Choose what to label next, from a folder or an S3 prefix, or else from the captures.
+
+        The live version chooses, unless another is named.
+        """
         source, folder = None if source is None else os.fspath(source), empty_folder(output)
         if not 1 <= count <= MAX_COUNT:
             raise InputError(f"The count is {count:,}, and must be from 1 to {MAX_COUNT:,}.")
         local = _local_images(source, "Choose from") if source is not None else []
         services = self._session.open()
-        captures.live_version(services, services.projects.require(self.name))
+        asked = captures.version_to_ask(services, services.projects.require(self.name), version)
         settings = services.projects.settings(self.name, _on_hosts(instances))
         named, originals = None, dict[str, list[str]]()
         if source is not None:
@@ -222,7 +244,7 @@ class LabellingMethods(ProjectClient):
             ]
             named = Path(source).absolute().name if local else source, rows
         with job_status(self._session, services) as waiting:
-            found = suggestions.suggest(services, self.name, count, named, settings, waiting)
+            found = suggestions.suggest(services, *asked, count, named, settings, waiting)
         copies = {
             image.uri: f"images/{_name(place, image)}" for place, image in enumerate(found.images, start=1)
         }

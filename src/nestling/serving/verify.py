@@ -71,7 +71,10 @@ class VerificationReport:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parse(arguments)
-    known = read_known(options.known / "known.tar")
+    try:
+        known = read_known(options.known / "known.tar")
+    except ModelError as error:
+        raise SystemExit(str(error)) from error
     with tempfile.TemporaryDirectory() as scratch:
         original, compiled = Path(scratch, "original"), Path(scratch, "compiled")
         sample = known[:_ORIGINAL_SAMPLE]
@@ -106,13 +109,18 @@ def _is_quantised(model: Path) -> bool:
     return bool(Card.read(model).lineage.get("int8"))
 
 
+def rounding_allowance(model: Path) -> float:
+    """How far a model's probabilities may be, on average, from those that it gave on another machine."""
+    return _QUANTISED_MAX_CHANGE if _is_quantised(model) else _ORIGINAL_MAX_CHANGE
+
+
 def _check_original(source: Path, folder: Path, sample: Sequence[RecordedImage]) -> None:
     try:
         _unpack(source, folder)
         change = compare(folder, sample).probability_change
     except Exception as error:
         raise SystemExit(f"The original model cannot be served: {error}") from error
-    if change > (_QUANTISED_MAX_CHANGE if _is_quantised(folder) else _ORIGINAL_MAX_CHANGE):
+    if change > rounding_allowance(folder):
         raise SystemExit(
             f"The original model does not answer as it did in evaluation: on {len(sample)} known images "
             f"its probabilities moved by {change:.3f} on average."
@@ -165,7 +173,7 @@ def read_known(path: Path) -> list[RecordedImage]:
             for row in answers["images"]
         ]
     except (OSError, tarfile.TarError, KeyError, ValueError) as error:
-        raise SystemExit(f"The known images in {path.name} cannot be read: {error!r}") from error
+        raise ModelError(f"The known images in {path.name} cannot be read: {error!r}") from error
 
 
 def compare(model_dir: Path, known: Sequence[RecordedImage]) -> Agreement:

@@ -11,6 +11,8 @@ from nestling.core.storage.documents import Document, now
 from nestling.core.tasks import TaskName
 
 SuggestionKind = Literal["new", "unknown", "unsure", "random"]
+# The most images that a check looks at. More would only show changes that are too small to be alarms.
+WINDOW_SIZE = 1000
 
 
 class StoredAnswer(BaseModel):
@@ -37,17 +39,29 @@ class TrafficJobSpec(JobSpec):
     share: float = 1
     """The share of all the callers' traffic that those files hold."""
     count: int = 0
-    """How many images to suggest."""
+    """How many images to suggest, or how many a check's source holds."""
     source: str | None = None
-    """What to suggest from, if not the captures."""
+    """The folder's name or the S3 prefix that the images come from, if not the captures."""
     cached: bool = False
     """Whether the images' embeddings by the version's backbone can be kept in the cache."""
 
 
+class Frame(BaseModel):
+    """An image that came back from a device, in the sample that a check is to read."""
+
+    uri: str
+    name: str
+    """Its path within the source."""
+    digest: str
+    """A file's SHA-256 or an object's ETag, by which an erasure finds the line."""
+
+
 class CheckedImage(StoredAnswer):
-    """A captured image in a check's window."""
+    """An image in a check's window."""
 
     id: str
+    """The request's, or a frame's name."""
+    sha256: Annotated[str | None, UNLESS_NONE] = None
     time: datetime
     thumbnail: str
     """A JPEG, in base64."""
@@ -75,8 +89,12 @@ class DriftCheck(Document):
     id: str
     created: datetime = Field(default_factory=now)
     version: int
+    source: Annotated[str | None, UNLESS_NONE] = None
+    """The folder's name or the S3 prefix of the frames, if it is not a check of captures."""
     captured: int = 0
-    """The images in the captures that were read, of which `images` were sampled."""
+    """The images in the source, or in the captures that were read, of which `images` were sampled."""
+    unreadable: int = 0
+    """The sampled images that could not be used."""
     hours: list[HourlyTraffic] = Field(default_factory=list)
     last_request: datetime | None = None
     images: int = 0
@@ -117,7 +135,10 @@ class WatchState(Document):
     checks: list[str] = Field(default_factory=list)
     """The ids of the checks that have not expired, oldest first."""
     told: list[str] = Field(default_factory=list)
-    """The version and kind of each continuing drift that the topic has been notified of."""
+    """The version and kind of each continuing drift that the topic has been notified of.
+
+    Those of frames start with `frames`, so that a clean check of one kind does not end the other's drift.
+    """
 
 
 class SuggestedImage(StoredAnswer):

@@ -53,6 +53,8 @@ class CheckKeys:
     def __init__(self, project: str, id: str) -> None:
         self.id, prefix = id, f"{traffic(project)}checks/{_checked(id)}/"
         self.spec = f"{prefix}order.json"
+        self.frames = f"{prefix}frames.jsonl.gz"
+        self.uploads = f"{prefix}frames/"
         self.images = f"{prefix}output/images.jsonl.gz"
         self.examples = f"{prefix}output/examples.jpg"
         self.result = f"{prefix}output/result.json"

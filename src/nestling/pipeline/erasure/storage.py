@@ -229,12 +229,15 @@ class BucketEraser:
     def _checked_images(self, key: str, data: bytes) -> bytes:
         """A check's findings refer to its images by position, so each keeps its line, with a grey picture."""
         lines = list(map(json.loads, gzip.decompress(data).splitlines()))
-        if not (erased := [line for line in lines if line.get("id") in self._traces.requests]):
+        requests, hashes = self._traces.requests, self._traces.hashes
+        if not (
+            erased := [line for line in lines if line.get("id") in requests or line.get("sha256") in hashes]
+        ):
             return data
         self._delete(self._versions_of(traffic.CheckKeys(self._project, key.split("/")[3]).examples))
         Image.new("L", (8, 8), 128).save(grey := io.BytesIO(), "JPEG")
         for line in erased:
-            line.update(id="", thumbnail=base64.b64encode(grey.getvalue()).decode())
+            line.update(id="", sha256=None, thumbnail=base64.b64encode(grey.getvalue()).decode())
         return gzip.compress(b"".join(json.dumps(line).encode() + b"\n" for line in lines), mtime=0)
 
     def _erase_from_cache(self) -> None:

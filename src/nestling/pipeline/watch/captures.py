@@ -34,6 +34,18 @@ def live_version(services: Services, project: str) -> tuple[Release, Run]:
     return release, run
 
 
+def version_to_ask(services: Services, project: str, number: int | None) -> tuple[int, Run]:
+    """That version, approved or not, or else the live one."""
+    if number is None:
+        if not services.projects.history(project).last_live:
+            raise InputError(f"No version of {project} has been live. Name one with --version.")
+        release, run = live_version(services, project)
+        return release.version, run
+    run = services.runs.get(services.registry.version(project, number).require_run())
+    run.require_unpruned()
+    return number, run
+
+
 def list_captures(services: Services, project: str) -> list[S3Object]:
     return list(services.bucket.objects(layout.captures(project)))
 

@@ -29,6 +29,7 @@ FEWEST, FEWEST_ON_SCHEDULE = 50, 200
 INTERVAL = timedelta(hours=1)
 _ATTEMPTS = 3
 _LATENESS = timedelta(minutes=5)
+_FRAMES = "frames "
 
 
 def state_of(services: Services, project: str) -> WatchState:
@@ -40,23 +41,23 @@ def watch(services: Services, project: str, on_poll: OnJob) -> DriftCheck | int:
     pending = state_of(services, project).pending or _begin(services, project, FEWEST)
     if isinstance(pending, int):
         return pending
-    job = _job(services, project, pending)
+    job = job_of(services, project, pending.id)
     if not job.has_result():
         job.run(on_poll)
-    return _record(services, project, pending)
+    return record(services, project, pending.id)
 
 
 def poll(services: Services, project: str) -> str | None:
     """Advance a project's check without waiting. Returns the name of the job that it submitted, if any."""
     state = state_of(services, project)
-    if state.pending and _job(services, project, state.pending).has_result():
-        _record(services, project, state.pending)
+    if state.pending and job_of(services, project, state.pending.id).has_result():
+        record(services, project, state.pending.id)
         state = state_of(services, project)
     if not state.pending and state.started and now() - state.started < INTERVAL:
         return None
     if isinstance(pending := state.pending or _begin(services, project, FEWEST_ON_SCHEDULE), int):
         return None
-    job = _job(services, project, pending)
+    job = job_of(services, project, pending.id)
     if job.step.awaiting_job:
         return None
     if len(job.step.jobs) < _ATTEMPTS:
@@ -65,9 +66,9 @@ def poll(services: Services, project: str) -> str | None:
     return None
 
 
-def _job(services: Services, project: str, pending: PendingCheck) -> StandaloneJob:
+def job_of(services: Services, project: str, id: str) -> StandaloneJob:
     hosts = services.projects.settings(project).evaluation
-    return captures.traffic_job(services, project, CheckKeys(project, pending.id), "watch", hosts)
+    return captures.traffic_job(services, project, CheckKeys(project, id), "watch", hosts)
 
 
 def _begin(services: Services, project: str, fewest: int) -> PendingCheck | int:
@@ -112,33 +113,44 @@ def _count(services: Services, files: list[S3Object], enough: int) -> int:
     return images
 
 
-def _record(services: Services, project: str, pending: PendingCheck) -> DriftCheck:
-    keys = CheckKeys(project, pending.id)
+def record(services: Services, project: str, id: str) -> DriftCheck:
+    """List a finished check, and tell the topic of a new drift, unless another process has done so."""
+    keys = CheckKeys(project, id)
     check = services.bucket.read(keys.result, DriftCheck)
-    kinds, is_ours, is_news = {f"{check.version} {finding.kind}" for finding in check.findings}, False, False
+    stream = _FRAMES if check.source else ""
+    kinds, is_ours, is_news = (
+        {f"{stream}{check.version} {each.kind}" for each in check.findings},
+        False,
+        False,
+    )
 
-    def record(state: WatchState) -> None:
+    def add(state: WatchState) -> None:
         nonlocal is_ours, is_news
-        is_ours = state.pending == pending
+        pending = state.pending if state.pending and state.pending.id == id else None
+        is_ours = id not in state.checks if check.source else bool(pending)
         is_news = is_ours and not kinds <= set(state.told)
-        if is_ours:
+        if pending:
             state.cursor, state.pending = pending.cursor, None
-            state.told = sorted({*state.told, *kinds}) if kinds else []
-            state.checks = [*state.checks, check.id][-int(KEPT_FOR / INTERVAL) :]
+        if is_ours:
+            lasting = (each for each in state.told if kinds or each.startswith(_FRAMES) != bool(stream))
+            state.told = sorted({*lasting, *kinds})
+            state.checks = [*state.checks, id][-int(KEPT_FOR / INTERVAL) :]
 
-    _update(services, project, record)
+    _update(services, project, add)
     if is_ours:
         services.notifier.metric("drift", int(bool(kinds)), project=project)
     if is_news:
+        images = f"The frames in {check.source}" if check.source else f"The last {check.captured:,} captures"
+        source = f"SOURCE --version {check.version} " if check.source else ""
         services.notifier.notify(
             project,
             "drifted",
-            f"The last {check.captured:,} captures differ from what version {check.version} knows.",
+            f"{images} differ from what version {check.version} knows.",
             [
                 *check.reasons,
                 f"Examples: {services.bucket.uri(keys.examples)}",
-                f"`nestling console` shows them under Traffic, and `nestling suggest -p {project}` chooses "
-                "some to label.",
+                f"`nestling console` shows them under Traffic, and `nestling suggest {source}-p {project}` "
+                "chooses some to label.",
             ],
             version=check.version,
         )

@@ -34,22 +34,26 @@ MAX_COUNT = 1000
 
 def suggest(
     services: Services,
-    project: str,
+    version: int,
+    run: Run,
     count: int,
     source: tuple[str, Sequence[Row]] | None,
     settings: Settings,
     on_poll: OnJob,
 ) -> SuggestionList:
     """`source` is a name with its images in S3. Without one, they come from the captures."""
-    bucket, (release, run) = services.bucket, captures.live_version(services, project)
-    spec = TrafficJobSpec(version=release.version, run=run.id, count=count, cached=_can_cache(services, run))
+    bucket, project = services.bucket, run.project
+    spec = TrafficJobSpec(version=version, run=run.id, count=count, cached=_can_cache(services, run))
     rows = source[1] if source else []
     if source:
         spec.source = source[0]
     elif files := captures.list_captures(services, project):
         spec.files, _ = captures.sample_files(files)
     else:
-        why = "Nothing has been captured yet." if release.capture else captures.how_to_capture(project)
+        live = services.projects.history(project).last_live
+        why = (
+            "Nothing has been captured yet." if not live or live.capture else captures.how_to_capture(project)
+        )
         raise InputError(f"{why} Or name a folder or an S3 prefix to choose from.")
     ledger = ProjectKeys(project).ledger_of(read_plan(bucket, run.id).split_round)
     labelled = [(bucket.head(key) or {}).get("ETag") for key in (ledger, given(project))]
