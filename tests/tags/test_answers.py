@@ -74,7 +74,7 @@ def test_a_single_label_model_says_nothing_of_tags(tmp_path):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"task": "tags"}, "task must be single-label or multi-label"),
+        ({"task": "tags"}, "task must be single-label or anomaly or multi-label"),
         ({"task": "single-label"}, "thresholds needs the task multi-label"),
         ({"calibration": {"thresholds": [0.5]}}, "a number for each class"),
         ({"calibration": {"thresholds": [0.5, 0.5, 2]}}, "above 0 and at most 1"),

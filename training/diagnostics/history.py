@@ -95,6 +95,8 @@ def final_line(history: TrainingHistory) -> str:
     assert history.validation
     if history.mode == "script":
         kept = "the script's model"
+    elif history.l2 is None and not history.kept_epoch:
+        kept = "the detector"
     else:
         kept = f"epoch {history.kept_epoch}" if history.kept_epoch else f"l2={history.l2:g}"
     # More digits here, since tuning ranks its trials by this line.

@@ -11,8 +11,7 @@ from nestling.core.dataset.splits import DatasetRow
 from nestling.core.tasks import ANOMALY
 from training.context import JobContext
 from training.data.suspects import suspect_of
-
-SUSPECTS_FILE = "suspects.npz"
+from training.export.held_out import SUSPECTS_FILE
 
 
 def list_suspect_good_parts(job: JobContext, model: Path) -> None:

@@ -10,8 +10,10 @@ from nestling.analysis.thresholds.costs import LabelledSample
 from nestling.analysis.thresholds.fitting import PolicyFitter
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary
 from nestling.core.errors import InputError
+from nestling.core.labels.good_parts import NEEDS_DEFECTS
 from nestling.core.models.policy import CostComparison, HeldOutImage, HeldOutSet, PolicyReport
 from nestling.core.settings.decision import DecisionSettings
+from nestling.core.tasks.task import TASKS
 from nestling.serving.answers import ANOMALY, Answers
 from nestling.serving.policies import CostModel, Mask
 from training.context import JobContext
@@ -24,6 +26,8 @@ def store_held_out(job: JobContext, model: UnpackedModel, summary: DatasetSummar
     """Stores the answers with their images, for the console. A model with no policy need not have any."""
     if not (job.plan.settings.decision.is_set or (model.folder / HELD_OUT_FILE).is_file()):
         return None
+    if not (TASKS[summary.task].has_heads or (model.folder / HELD_OUT_FILE).is_file()):
+        raise InputError(NEEDS_DEFECTS)
     held, card = HeldOutAnswers.read(model.folder), model.card
     if not len(held.rows):
         if job.plan.settings.decision.is_set:
@@ -52,6 +56,7 @@ def store_held_out(job: JobContext, model: UnpackedModel, summary: DatasetSummar
         thresholds=card.calibration.thresholds,
         objects=sum((summary.families or summary.splits).values()),
         images=images,
+        normal=summary.normal,
     )
     fitter = PolicyFitter(about, held.probabilities).with_prior_correction(card.calibration.prior_correction)
     np.save(array := io.BytesIO(), fitter.probabilities)

@@ -20,6 +20,8 @@ from training.heads.data import FeatureSet
 from training.tasks.task import Labels
 
 HELD_OUT_FILE = "held-out.npz"
+# The good parts whose held-out anomaly scores stand far out.
+SUSPECTS_FILE = "suspects.npz"
 MAX_IMAGES = 20_000
 MAX_PROBABILITIES = 4_000_000
 

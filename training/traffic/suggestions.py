@@ -14,7 +14,7 @@ from nestling.analysis.arrays import Floats, Mask
 from nestling.analysis.splits import duplicates
 from nestling.aws.erased_images import erased_images
 from nestling.core.dataset.rows import Row
-from nestling.core.dataset.splits import DatasetRow, Span
+from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span
 from nestling.core.errors import NestlingError
 from nestling.core.storage.layout import S3Uri
 from nestling.core.traffic import keys as layout
@@ -111,13 +111,19 @@ def suggest(job: JobContext, keys: SuggestionKeys, spec: TrafficJobSpec) -> Sugg
         version=spec.version,
         run=spec.run,
         task=job.plan.task,
-        classes=pool.card.classes,
+        classes=_choices(job, pool.card),
         source=spec.source,
         considered=len(pool.hashes),
         labelled=int(labelled.sum()),
         unreadable=pool.unreadable,
         images=images,
     )
+
+
+def _choices(job: JobContext, card: Card) -> list[str]:
+    """What a labeller is offered. A detector has no class for the defects that people have named."""
+    dataset = job.bucket.find(job.keys.summary, DatasetSummary) if job.plan.normal else None
+    return dataset.choices if dataset else card.classes
 
 
 def _pool(job: JobContext, keys: SuggestionKeys, spec: TrafficJobSpec) -> UnlabelledPool:

@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
 from nestling.client.arguments import Images, PathLike, collect_images, empty_folder
 from nestling.client.session import ProjectClient, translate_errors
+from nestling.core.dataset.splits import UNLESS_NONE
 from nestling.core.errors import ConflictError, InputError
 from nestling.core.results import Result
 
@@ -36,6 +37,8 @@ class Prediction(Result):
     review: bool = False
     """Whether a person should look, under `decision.min_precision`."""
     probabilities: dict[str, float]
+    anomaly_score: Annotated[float | None, UNLESS_NONE] = None
+    """Of a model with `labels.normal`: how unlike the good parts the image is. A typical one has 1."""
 
 
 class Unanswered(Result):
@@ -77,7 +80,10 @@ class Explanation(Result):
     label: str
     probability: float
     heatmap: list[list[float]] | None
-    """Rows of heat over the whole upright image. Above 0 is evidence for `label`."""
+    """Rows of heat over the whole upright image. Above 0 is evidence for `label`.
+
+    For the class of good parts it is evidence of an anomaly.
+    """
     picture: Path
     similar: list[Similar]
 

@@ -72,6 +72,7 @@ def explain(run: str, photo: bytes, label: str | None = None, own_uri: str = "")
         return {"why_not": f"There is no heatmap. {error}"}
     return {
         "label": explained.label,
+        "shows_anomalies": explained.shows_anomalies,
         "classes": explainer.classes,
         "probability": explained.probability,
         "picture": explained.heatmap and _base64(as_jpeg(explained.picture)),

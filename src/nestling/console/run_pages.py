@@ -69,7 +69,7 @@ def image(run: str) -> str:
     return render_template(
         "console/image.html",
         run=report["run"],
-        classes=report["data"]["classes"],
+        classes=report["data"]["choices"],
         image=found,
         picture=photos.for_browser(found["image"]),
         label=request.args.get("label"),
@@ -151,7 +151,7 @@ def labels(run: str) -> str:
 @pages.get("/labels/<any(suspects, other_outliers):kind>")
 def flagged(run: str, kind: str) -> str:
     report, page = api().get("runs", run, "report"), listing("runs", run, "images", set=kind)
-    classes = report["data"]["classes"]
+    classes = report["data"]["choices"]
     return render_part("console/flagged.html", run=report["run"], kind=kind, classes=classes, page=page)
 
 

@@ -35,7 +35,7 @@ def charts(project: str) -> str:
 def images(project: str, id: str) -> str:
     query = {name: request.args.get(name) for name in ("marked", "label", "finding", "limit")}
     page = listing("projects", project, "checks", id, "images", **query)
-    # A project has one task for life, so any of its versions tells it.
+    # A project has one kind of label for life, so any of its versions' tasks can show its answers.
     versions = api().get("projects", project, "versions")["items"]
     task = next((each["task"] for each in versions if each["task"]), DEFAULT_TASK)
     return render_template("console/captured.html", project=project, task=task, id=id, query=query, page=page)

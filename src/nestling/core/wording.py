@@ -38,7 +38,7 @@ def constant_answer(answer: Sequence[str]) -> str:
 
 
 def figure_name(key: str) -> str:
-    return key.replace("_", " ").replace("f1", "F1")
+    return key.replace("_", " ").replace("f1", "F1").replace("auroc", "AUROC")
 
 
 def figure_title(key: str) -> str:

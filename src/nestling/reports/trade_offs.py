@@ -59,7 +59,10 @@ class TradeOff:
             )
         if positive and positive.others and not fitter.exclusive:
             raise InputError("Each tag is decided by itself, so look for one tag.")
-        known = positive or PositiveClass.guess(fitter.sample, decision, exclusive=fitter.exclusive)
+        defects = PositiveClass(fitter.about.normal, others=True) if fitter.about.normal else None
+        known = (
+            positive or defects or PositiveClass.guess(fitter.sample, decision, exclusive=fitter.exclusive)
+        )
         return cls(fitter, decision, known or PositiveClass.rarest(fitter.sample), known is not None)
 
     @cached_property

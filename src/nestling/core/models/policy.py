@@ -1,8 +1,10 @@
 """What is stored about a policy: the answers that it is fitted on, and how it did."""
 
+from typing import Annotated
+
 from pydantic import BaseModel, Field
 
-from nestling.core.dataset.splits import Span
+from nestling.core.dataset.splits import UNLESS_NONE, Span
 from nestling.core.gate.statistics import Estimate
 from nestling.core.settings.decision import DecisionSettings
 from nestling.core.storage.documents import Document
@@ -32,6 +34,8 @@ class HeldOutSet(Document):
     objects: int
     """How many the whole dataset shows."""
     images: list[HeldOutImage]
+    normal: Annotated[str | None, UNLESS_NONE] = None
+    """The class of good parts, if it is known."""
 
 
 class PrecisionGuarantee(BaseModel):

@@ -11,7 +11,7 @@ Rule = Literal["nan", "loss_not_decreasing", "overfitting", "vanishing_gradients
 
 
 class Finding(BaseModel):
-    rule: Rule | Literal["head_kept", "uncalibrated"]
+    rule: Rule | Literal["head_kept", "uncalibrated", "few_good_parts"]
     action: Literal["warn", "stop"] = "warn"
     epoch: int | None = None
     message: str

@@ -103,6 +103,7 @@ class Evidence:
             "data": {
                 "images": report.images,
                 "classes": self.dataset.classes if self.dataset else [],
+                "choices": self.dataset.choices if self.dataset else [],
                 "problems": report.counts,
                 "suspects": len(report.suspects),
                 "outliers": len(report.outliers),
