@@ -5,6 +5,7 @@ import itertools
 import onnx
 import pytest
 
+from nestling.core.models.neo import CompilerInput
 from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.local import control
 from tests.e2e.laptop import eventually
@@ -66,10 +67,10 @@ def test_no_request_fails_through_a_good_release_a_rejection_and_two_broken_rele
 
 def test_the_original_ships_when_the_compiled_model_disagrees_or_compiling_fails(laptop, shapes, trained):
     add_versions(laptop, "fallback", trained, 2)
-    key = RunKeys(trained["id"]).neo_input
+    key = laptop.services.bucket.read(RunKeys(trained["id"]).compiler_input, CompilerInput).graph
     intact = laptop.services.bucket.get(key)
     try:
-        tamper(laptop, laptop.services.bucket.uri(key), reverse_logits)
+        tamper(laptop, laptop.services.bucket.uri(key), negate_weights)
         disagreed = decide(laptop, "approve", 1, "fallback")
     finally:
         laptop.services.bucket.put(key, intact)
@@ -85,12 +86,10 @@ def test_the_original_ships_when_the_compiled_model_disagrees_or_compiling_fails
     laptop("destroy", "--project", "fallback", "--yes")
 
 
-def reverse_logits(files):
-
+def negate_weights(files):
     model = onnx.load_from_string(files["model.onnx"])
-    for tensor in model.graph.initializer:
-        if tensor.name.startswith("head/"):
-            tensor.CopyFrom(onnx.numpy_helper.from_array(-onnx.numpy_helper.to_array(tensor), tensor.name))
+    tensor = max(model.graph.initializer, key=lambda each: len(each.raw_data))
+    tensor.CopyFrom(onnx.numpy_helper.from_array(-onnx.numpy_helper.to_array(tensor), tensor.name))
     return {"model.onnx": model.SerializeToString()}
 
 

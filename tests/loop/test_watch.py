@@ -8,6 +8,8 @@ from functions import watch
 from nestling import InputError
 from nestling.core.storage.documents import now
 from nestling.core.storage.layout import S3Uri
+from nestling.core.traffic.documents import TrafficJobSpec
+from nestling.core.traffic.keys import CheckKeys
 from nestling.local.monitoring import embedded_readings
 from nestling.pipeline.watch import captures, checks
 from tests.loop.conftest import ordinary
@@ -69,6 +71,19 @@ def test_the_schedule_waits_for_enough_and_checks_once_an_hour(project, old, sen
     assert len(on_schedule()) == 1
     logged = [each for line in capsys.readouterr().out.splitlines() for each in embedded_readings(line)]
     assert ("nestling/nestling", {"project": "old"}, {"drift": 1}, "Count") in logged
+
+
+def test_an_interrupted_check_starts_again_if_its_version_is_no_longer_live(project, old, send):
+    send(ordinary(range(500, 520)))
+    keys = CheckKeys("old", checks._begin(old, "old", checks.FEWEST).id)
+    spec, pending = old.bucket.read(keys.spec, TrafficJobSpec), checks.state_of(old, "old").pending
+    pruned = spec.model_copy(update={"run": "old-0123456789", "version": 9})
+    old.bucket.write(CheckKeys("old", stale := "0" * len(keys.id)).spec, pruned)
+    checks._update(
+        old, "old", lambda state: setattr(state, "pending", pending.model_copy(update={"id": stale}))
+    )
+    found = project.watch()
+    assert (found.images, found.version) == (60, spec.version)
 
 
 def test_captures_and_their_checks_expire(project, old, send, monkeypatch, call):

@@ -8,16 +8,14 @@ from itertools import compress
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary
 from nestling.core.settings.decision import DecisionSettings
-from nestling.core.storage.archives import as_tar, as_tar_gz
+from nestling.core.storage.archives import as_tar
 from nestling.core.tasks.documents import BasePrediction, KnownAnswers, KnownImage
 from nestling.core.tasks.task import TASKS as CORE_TASKS
 from nestling.serving.answers import Answers
 from nestling.serving.card import ModelError
-from nestling.serving.engines import ORIGINAL_FILE
 from training.context import JobContext, say
 from training.evaluation.baselines import BaselineComparison
 from training.evaluation.evidence import gather_evidence
@@ -28,7 +26,7 @@ from training.evaluation.scoring import AnsweredImages
 from training.evaluation.suspects import list_suspect_good_parts
 from training.evaluation.teacher import score_teacher
 from training.evaluation.thresholds import dropped_settings, score_policy, store_held_out
-from training.export.graph import static_copy
+from training.export.compiler_input import store_compiler_input
 from training.tasks import TASKS
 
 KNOWN_IMAGES = 100
@@ -51,7 +49,7 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
     baselines = BaselineComparison(job, pool)
     candidate = CachedPredictor(job, as_trained=not promoted)
     _check_classes(candidate.card.classes, summary, decision)
-    uploads = [pool.submit(_write_neo_input, job, candidate.graph)]
+    uploads = [pool.submit(store_compiler_input, job, candidate.graph, candidate.card)]
     fitter = store_held_out(job, candidate, summary)
     fitted = fitter.fit(decision) if fitter and decision.is_set else None
     if fitted and not promoted:
@@ -107,11 +105,6 @@ def _check_classes(classes: list[str], summary: DatasetSummary, decision: Decisi
         raise ModelError("The classes in its model.json are not those of dataset.json.")
     if summary.normal:  # Split may have left a class to the detector, and its costs would then do nothing.
         decision.check(classes, task.exclusive_classes)
-
-
-def _write_neo_input(job: JobContext, graph: onnx.ModelProto) -> None:
-    files = {ORIGINAL_FILE: static_copy(graph).SerializeToString()}
-    job.bucket.put(job.keys.neo_input, as_tar_gz(files, level=0))
 
 
 def _write_policy_model(job: JobContext, folder: Path) -> None:

@@ -1,7 +1,7 @@
 """Commands that list, decide on, export and compile versions."""
 
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, Literal, cast
 
 import typer
 
@@ -11,6 +11,7 @@ from nestling.cli.runs import conclude
 from nestling.cli.tables import table
 from nestling.client.compiling import Compiled
 from nestling.client.progress import bullets, status
+from nestling.core.errors import InputError
 from nestling.core.tasks.task import measure_of
 from nestling.core.tasks.text import percent
 from nestling.core.wording import counted
@@ -40,10 +41,22 @@ def versions(cli: Invocation, project: Project) -> None:
 
 
 def approve(
-    cli: Invocation, number: VersionNumber, project: Project, comment: Comment = "", wait: Wait = True
+    cli: Invocation,
+    number: Annotated[
+        str,
+        typer.Argument(metavar="N", help="A version's number, or `latest` for the newest pending version."),
+    ],
+    project: Project,
+    comment: Comment = "",
+    wait: Wait = True,
 ) -> None:
     """Approving an older version returns the endpoint to it."""
-    rollout = cli.project(project).approve(number, comment=comment, wait=wait)
+    if not (number.isdecimal() or number == "latest"):
+        raise InputError(
+            f"{number!r} is no version. Give its number, or `latest` for the newest pending one."
+        )
+    version: int | Literal["latest"] = int(number) if number.isdecimal() else "latest"
+    rollout = cli.project(project).approve(version, comment=comment, wait=wait)
     cli.conclude(rollout, *rollout.summary)
 
 

@@ -8,16 +8,16 @@ import os
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from .card import CARD_FILE, Card, ModelError
-from .engines import NEO, ORIGINAL_FILE, add_neo_runtime, compiler_of
+from .engines import HEAD_FILE, NEO, ORIGINAL_FILE, add_neo_runtime, compiler_of
 from .heatmaps import HEATMAP_FILE
 from .inference import Served, model_fn, transform_fn
 from .postprocessing import BANK_FILE
@@ -77,14 +77,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         raise SystemExit(str(error)) from error
     with tempfile.TemporaryDirectory() as scratch:
         original, compiled = Path(scratch, "original"), Path(scratch, "compiled")
-        sample = known[:_ORIGINAL_SAMPLE]
-        _check_original(options.original, original, sample)
-        verification = VerificationReport(False, "The model was not compiled.", len(sample))
-        if options.compiled and _is_quantised(original):
-            reason = "The model is quantised, and ships as it was judged: compiling would change its answers."
-            verification = VerificationReport(False, reason, len(sample))
-        elif options.compiled:
-            verification = _judge_compiled(options, original, compiled, known)
+        verification = _verify(options, original, compiled, known)
         _pack(compiled if verification.compiled else original, options.wheels, options.artifact)
     report = json.dumps({"format": 1, **asdict(verification)}, indent=2)
     options.report.mkdir(parents=True, exist_ok=True)
@@ -92,10 +85,34 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print(verification.reason)
 
 
+def _verify(
+    options: argparse.Namespace, original: Path, compiled: Path, known: Sequence[RecordedImage]
+) -> VerificationReport:
+    sample = known[:_ORIGINAL_SAMPLE]
+    with _as_the_originals_fault():
+        _unpack(options.original, original)
+    if options.proven:
+        quick = _judge_compiled(options, original, compiled, sample)
+        if quick.compiled:
+            return replace(
+                quick, reason=f"{quick.reason} An earlier release verified the same compiled graph."
+            )
+        shutil.rmtree(compiled, ignore_errors=True)
+    _check_original(original, sample)
+    if not options.compiled:
+        return VerificationReport(False, "The model was not compiled.", len(sample))
+    if _is_quantised(original):
+        reason = "The model is quantised, and ships as it was judged: compiling would change its answers."
+        return VerificationReport(False, reason, len(sample))
+    return _judge_compiled(options, original, compiled, known)
+
+
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--original", type=Path, required=True, help="holds the trained model's .tar.gz")
     parser.add_argument("--compiled", type=Path, help="holds the compiler's .tar.gz")
+    parser.add_argument("--head", type=Path, help="holds head.onnx, if only the backbone was compiled")
+    parser.add_argument("--proven", action="store_true", help="an earlier job passed this compiled graph")
     parser.add_argument("--known", type=Path, required=True, help="holds known.tar")
     parser.add_argument("--wheels", type=Path, help="shipped as wheels/, if this job installed nothing")
     parser.add_argument("--min-agreement", type=float, required=True)
@@ -114,12 +131,17 @@ def rounding_allowance(model: Path) -> float:
     return _QUANTISED_MAX_CHANGE if _is_quantised(model) else _ORIGINAL_MAX_CHANGE
 
 
-def _check_original(source: Path, folder: Path, sample: Sequence[RecordedImage]) -> None:
+@contextlib.contextmanager
+def _as_the_originals_fault() -> Iterator[None]:
     try:
-        _unpack(source, folder)
-        change = compare(folder, sample).probability_change
+        yield
     except Exception as error:
         raise SystemExit(f"The original model cannot be served: {error}") from error
+
+
+def _check_original(folder: Path, sample: Sequence[RecordedImage]) -> None:
+    with _as_the_originals_fault():
+        change = compare(folder, sample).probability_change
     if change > rounding_allowance(folder):
         raise SystemExit(
             f"The original model does not answer as it did in evaluation: on {len(sample)} known images "
@@ -136,6 +158,8 @@ def _judge_compiled(
         if compiler is None:
             return VerificationReport(False, "The compiler's output holds no compiled files.", 0)
         (folder / ORIGINAL_FILE).unlink(missing_ok=True)
+        if options.head:
+            shutil.copyfile(options.head / HEAD_FILE, folder / HEAD_FILE)
         if compiler == NEO:
             add_neo_runtime(folder)
         for name in (CARD_FILE, BANK_FILE, HEATMAP_FILE):

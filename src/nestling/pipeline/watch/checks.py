@@ -38,7 +38,7 @@ def state_of(services: Services, project: str) -> WatchState:
 
 def watch(services: Services, project: str, on_poll: OnJob) -> DriftCheck | int:
     """Run a check to its end. With too little that is new, it gives only the number of those images."""
-    pending = state_of(services, project).pending or _begin(services, project, FEWEST)
+    pending = _without_stale_check(services, project).pending or _begin(services, project, FEWEST)
     if isinstance(pending, int):
         return pending
     job = job_of(services, project, pending.id)
@@ -49,7 +49,7 @@ def watch(services: Services, project: str, on_poll: OnJob) -> DriftCheck | int:
 
 def poll(services: Services, project: str) -> str | None:
     """Advance a project's check without waiting. Returns the name of the job that it submitted, if any."""
-    state = state_of(services, project)
+    state = _without_stale_check(services, project)
     if state.pending and job_of(services, project, state.pending.id).has_result():
         record(services, project, state.pending.id)
         state = state_of(services, project)
@@ -64,6 +64,30 @@ def poll(services: Services, project: str) -> str | None:
         return job.submit().name
     _give_up(services, project, pending, job.step.jobs[-1])
     return None
+
+
+def _without_stale_check(services: Services, project: str) -> WatchState:
+    """Drop an interrupted check whose version is not the live one, since its model may have been pruned.
+
+    The cursor stays, so the next check takes the same captures.
+    """
+    state = state_of(services, project)
+    if not (pending := state.pending):
+        return state
+    if spec := services.bucket.find(CheckKeys(project, pending.id).spec, TrafficJobSpec):
+        job = job_of(services, project, pending.id)
+        if (
+            job.has_result()
+            or job.step.awaiting_job
+            or spec.run == captures.live_version(services, project)[1].id
+        ):
+            return state
+
+    def drop(stored: WatchState) -> None:
+        if stored.pending == pending:
+            stored.pending = stored.started = None
+
+    return _update(services, project, drop)
 
 
 def job_of(services: Services, project: str, id: str) -> StandaloneJob:
