@@ -20,7 +20,7 @@ from training.backbones.export import export, load_backbone
 from training.data.channels import Channels, ImageReader
 from training.diagnostics.history import epoch_line
 from training.export.artifact import write_model
-from training.finetune.batches import augment
+from training.finetune.views import augment
 from training.host import TrainingHost
 
 _KERAS_NAMES = {

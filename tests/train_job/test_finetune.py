@@ -15,7 +15,7 @@ from tests.e2e.laptop import eventually
 from tests.train_job.tiny import TinyJob, hosts
 from training.data.channels import ImageReader
 from training.export.held_out import HeldOutAnswers
-from training.finetune.batches import augment
+from training.finetune.views import augment
 from training.tasks.task import SplitScores
 
 

@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from nestling.serving.images import Floats
 from training.backbones.network import Pooling, Pretrained, Tensor
 from training.backbones.weights import Weights
 
@@ -38,12 +40,21 @@ class Convolution(Pretrained):
         self.variance = self.variable(weights.take(f"{norm_key}.running_var", shape.outputs), trainable=False)
 
     def call(self, features: Tensor) -> Tensor:
-        factor = self.scale / ops.sqrt(self.variance + 1e-5)
+        factor = self._factor()
         if self.depthwise:
             convolved = self._depthwise(features, tf.transpose(self.kernel * factor, (0, 1, 3, 2)))
         else:
             convolved = tf.nn.conv2d(features, self.kernel * factor, self.stride, padding(self.margin))
         return tf.nn.bias_add(convolved, self.bias - self.mean * factor)
+
+    def load(self, kernel: Floats, bias: Floats) -> None:
+        """Takes weights with the normalisation folded in. A channel whose scale is 0 keeps its kernel."""
+        factor = self._factor().numpy()
+        self.kernel.assign(np.divide(kernel, factor, out=self.kernel.numpy(), where=factor != 0))
+        self.bias.assign(bias + self.mean * factor)
+
+    def _factor(self) -> Tensor:
+        return self.scale / ops.sqrt(self.variance + 1e-5)
 
     def _depthwise(self, features: Tensor, kernel: Tensor) -> Tensor:
         """With oneDNN, TensorFlow aborts the process if a depthwise convolution is given its margins."""

@@ -7,9 +7,11 @@ of the weights, and with it the embedding would not be the mean patch, which hea
 from collections.abc import Callable
 from typing import NamedTuple
 
+import onnx
 import tensorflow as tf
 
 from nestling.core.models.backbones import Size
+from nestling.serving.images import Floats
 from training.backbones.convolutions import AveragePooling, Convolution, ConvolutionShape
 from training.backbones.network import Backbone, Pretrained, Tensor
 from training.backbones.weights import Weights
@@ -64,6 +66,15 @@ def mobilenetv3_large(weights: Weights, size: Size) -> Backbone:
     return Backbone(stem, [*blocks, last], AveragePooling(), taps=(3, 6, 12, 16))
 
 
+def load_exported(backbone: Backbone, graph: onnx.GraphProto) -> None:
+    """Gives the network the weights of an exported one, whose convolutions can be in only one order."""
+    tensors = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    *blocks, last = backbone.blocks
+    layers = [backbone.stem, *(layer for block in blocks for layer in block.in_order()), last]
+    for layer, node in zip(layers, (node for node in graph.node if node.op_type == "Conv"), strict=True):
+        layer.load(tensors[node.input[1]].transpose(2, 3, 1, 0), tensors[node.input[2]])
+
+
 class ActivatedConvolution(Convolution):
     def call(self, features: Tensor) -> Tensor:
         return hard_swish(super().call(features))
@@ -79,6 +90,10 @@ class Pointwise(Pretrained):
 
     def call(self, features: Tensor) -> Tensor:
         return tf.nn.bias_add(tf.nn.conv2d(features, self.kernel, 1, "VALID"), self.bias)
+
+    def load(self, kernel: Floats, bias: Floats) -> None:
+        self.kernel.assign(kernel)
+        self.bias.assign(bias)
 
 
 class SqueezeExcitation(Pretrained):
@@ -110,6 +125,10 @@ class InvertedResidual(Pretrained):
         ]
         self.gate = SqueezeExcitation(weights, f"{key}.se", width, shape.squeezed) if shape.squeezed else None
         self._activation, self._residual = shape.activation, shape.stride == 1 and inputs == shape.outputs
+
+    def in_order(self) -> list[Convolution | Pointwise]:
+        *first, last = self.convolutions
+        return [*first, *(() if self.gate is None else (self.gate.reduce, self.gate.expand)), last]
 
     def call(self, inputs: Tensor) -> Tensor:
         features = inputs

@@ -1,1 +1,1 @@
-"""Fine-tuning the last blocks of a backbone, on one host or several."""
+"""Fine-tuning a backbone, on one host or several, from labels alone or from a teacher too."""

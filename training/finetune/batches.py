@@ -5,85 +5,73 @@ one with more hosts, takes the very steps that one uninterrupted host would.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image, ImageEnhance
 
 from nestling.core.settings.training import TrainingSettings
-from nestling.serving.images import Floats, Pixels, Preprocessing, normalise, resize
+from nestling.serving.images import Floats, Preprocessing, normalise
 from training.data.channels import ImageReader
+from training.finetune.teacher import Teacher
+from training.finetune.views import View
 from training.tasks.task import Labels
 
-# Mild, since a crop can lose a defect at the edge, and colour can be what tells two classes apart.
-_MIN_AREA = 0.7
-_MAX_STRETCH = 1.15
-_COLOUR_CHANGE = 0.15
-
-
-def augment(
-    image: Image.Image, kinds: Collection[str], preprocessing: Preprocessing, rng: np.random.Generator
-) -> Pixels:
-    """Data augmentation: random changes to one image that leave its class the same."""
-    if "crop" in kinds:
-        image = _crop(image, rng)
-    if "flip" in kinds and rng.random() < 0.5:
-        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    if "turn" in kinds:
-        image = image.rotate(90 * int(rng.integers(4)), expand=True)
-    if "colour" in kinds:
-        for kind in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-            image = kind(image).enhance(1 + rng.uniform(-_COLOUR_CHANGE, _COLOUR_CHANGE))
-    return resize(image, preprocessing)
-
-
-def _crop(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    side = math.sqrt(rng.uniform(_MIN_AREA, 1))
-    stretch = _MAX_STRETCH ** rng.uniform(-0.5, 0.5)
-    width = min(math.ceil(image.width * side * stretch), image.width)
-    height = min(math.ceil(image.height * side / stretch), image.height)
-    left, top = int(rng.integers(image.width - width + 1)), int(rng.integers(image.height - height + 1))
-    return image.crop((left, top, left + width, top + height))
-
-
+# A student has a patch for each square of this many pixels a side.
+STRIDE = 32
 # Fills a batch out, so that every replica always has work of one shape. It has no weight.
 _PADDING = -1
 
 
 class Batches:
+    """With a `teacher`, each image comes with its lesson, and the unlabelled images follow the labelled."""
+
     def __init__(
-        self, strategy: tf.distribute.Strategy, images: ImageReader, settings: TrainingSettings
+        self,
+        strategy: tf.distribute.Strategy,
+        images: ImageReader,
+        settings: TrainingSettings,
+        preprocessing: Preprocessing | None = None,
+        teacher: Teacher | None = None,
     ) -> None:
-        self._strategy, self.images, self._settings = strategy, images, settings
-        self._preprocessing = images.preprocessing
-        self._shape = (3, self._preprocessing.size, self._preprocessing.size)
+        self._strategy, self.images, self._settings, self._teacher = strategy, images, settings, teacher
+        self._preprocessing = preprocessing or images.preprocessing
+        self._shape = (3, *self._preprocessing.shape)
+        self._unlabelled: Any = (teacher and teacher.unlabelled) or ()
+        self._total = len(images) + len(self._unlabelled)
         self.size = min(settings.batch_size, len(images))
-        self.count = math.ceil(len(images) / self.size)
+        self.count = math.ceil(self._total / self.size)
         self._per_replica = math.ceil(self.size / strategy.num_replicas_in_sync)
 
     def shuffled(self, epoch: int, skip: int, width: int) -> Iterator[Any]:
-        """Augmented images, their labels and weights, and dropout for an embedding of `width`."""
-        settings, labels = self._settings, self.images.labels
+        """Augmented images, their labels and weights, dropout for an embedding of `width`, and any lesson.
+
+        A label's weight is 0 for an unlabelled image. Before a lesson comes a 1, or a 0 for padding.
+        """
+        settings, labels, teacher = self._settings, self.images.labels, self._teacher
         weights = (self.images.task.sample_weights(labels) * len(labels)).astype(np.float32)
+        size = self._preprocessing.size
 
         def read(row: int) -> tuple[Any, ...]:
             # Padding repeats a real image, since a blank one could give activations that are not finite.
-            index, weight = (0, np.float32(0)) if row == _PADDING else (row, weights[row])
+            index, labelled = max(row, 0), 0 <= row < len(labels)
             rng = np.random.default_rng([settings.seed, epoch, index + 1])
-            image = self.images.image(index, self._preprocessing.size)
-            pixels = augment(image, settings.augment, self._preprocessing, rng)
+            if index < len(labels):
+                image = self.images.image(index, size)
+            else:
+                image = self._unlabelled.image(index - len(labels), size)
+            view = View.draw(settings.augment, rng)
             dropout = (rng.random(width) >= settings.dropout) / (1 - settings.dropout)
-            return normalise(pixels, self._preprocessing), labels[index], weight, dropout.astype(np.float32)
+            return (
+                normalise(view.of_image(image, self._preprocessing), self._preprocessing),
+                *((labels[row], weights[row]) if labelled else (labels[0], np.float32(0))),
+                dropout.astype(np.float32),
+                *((np.float32(row >= 0), *teacher.lesson(index, view, size // STRIDE)) if teacher else ()),
+            )
 
-        order = np.random.default_rng([settings.seed, epoch]).permutation(len(labels))
-        specs = [
-            tf.TensorSpec(self._shape),
-            tf.TensorSpec(labels.shape[1:], labels.dtype),
-            tf.TensorSpec(()),
-            tf.TensorSpec((width,)),
-        ]
+        order = np.random.default_rng([settings.seed, epoch]).permutation(self._total)
+        specs = [tf.TensorSpec(value.shape, value.dtype) for value in read(0)]
         return self._stream(self._slots(order)[skip:], read, specs)
 
     def in_order(self) -> Iterator[Any]:

@@ -9,6 +9,7 @@ from nestling.core.models.backbones import WEIGHTS_FILE
 from nestling.core.runs.diagnostics import Finding
 from nestling.core.settings.training import TUNABLE, TrainingSettings
 from nestling.core.storage.archives import digest
+from nestling.serving.images import Preprocessing
 from nestling.serving.outputs import EMBEDDING
 from training.backbones.export import export_backbone, load_backbone
 from training.cluster import Cluster
@@ -20,8 +21,10 @@ from training.export.heatmaps import write_heatmaps
 from training.finetune.batches import Batches
 from training.finetune.loop import TrainingLoop, TrainingState
 from training.finetune.steps import DistributedTrainer, TunableClassifier
+from training.finetune.teacher import Teacher
 from training.heads.linear import LinearHead, mean_and_std
 from training.host import TrainingHost, deferring_sigterm
+from training.tasks.task import SplitScores
 
 
 def finetune(
@@ -47,7 +50,7 @@ def finetune(
         backbone = load_backbone(channels.backbone.name, weights, preprocessing.size)
         return TunableClassifier(backbone, settings.unfreeze_blocks, probe, mean, std, others)
 
-    loop = _train(host, cluster, channels, settings, monitor, build)
+    loop = train(host, cluster, channels, settings, monitor, build, preprocessing)
     if not host.chief:
         return False
     if epoch := loop.progress.best_epoch:
@@ -71,14 +74,18 @@ def finetune(
     return False
 
 
-def _train(
+def train(
     host: TrainingHost,
     cluster: Cluster,
     channels: Channels,
     settings: TrainingSettings,
     monitor: TrainingMonitor,
     build: Callable[[], TunableClassifier],
+    preprocessing: Preprocessing,
+    teacher: Teacher | None = None,
+    beats: Callable[[SplitScores, SplitScores], bool] = SplitScores.beats,
 ) -> TrainingLoop:
+    """Runs the loop on every host, from any checkpoint. `monitor.history.head` has the scores to beat."""
     half_precision = bool(tf.config.list_physical_devices("GPU"))
     if half_precision:
         # It rewrites the graph, and keeps reductions and softmax in float32, as it does every variable.
@@ -86,17 +93,22 @@ def _train(
     strategy = cluster.strategy
     with strategy.scope():
         network = build()
-    train = Batches(strategy, channels.images("train"), settings)
-    validation = Batches(strategy, channels.images("validation"), settings)
-    trainer = DistributedTrainer(strategy, network, settings, train, half_precision)
+    batches = Batches(strategy, channels.images("train"), settings, preprocessing, teacher)
+    validation = Batches(strategy, channels.images("validation"), settings, preprocessing)
+    trainer = DistributedTrainer(strategy, network, settings, batches, half_precision)
+    shapes = [preprocessing.size, *(tuple(variable.shape) for variable in network.tuned())]
     # Tuning trials may share a folder, and none may resume another's training.
-    key = digest(channels.dataset.digest, settings.model_dump(mode="json"), monitor.history.l2)
+    key = digest(
+        channels.dataset.digest, settings.model_dump(mode="json"), monitor.history.l2, shapes, batches.count
+    )
     checkpoint = host.checkpoints / f"{key}.npz"
     assert monitor.history.head
     progress = TrainingState(best=monitor.history.head)
-    loop = TrainingLoop(host, settings, network, trainer, train, validation, monitor, checkpoint, progress)
+    loop = TrainingLoop(
+        host, settings, network, trainer, batches, validation, monitor, checkpoint, progress, teacher, beats
+    )
     loop.resume()
-    cluster.agree("checkpoint", f"{loop.epoch} {loop.progress.tally.steps}".encode())
+    cluster.agree("checkpoint", f"{key} {loop.epoch} {loop.progress.tally.steps}".encode())
     with deferring_sigterm() as stop:
         loop.run(stop)
     weights = b"".join(array.tobytes() for array in network.snapshot())

@@ -6,7 +6,7 @@ Every host runs them, and decides alike from the same totals.
 import math
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +25,7 @@ from training.diagnostics.monitor import NOT_FINITE, TrainingMonitor, explosion
 from training.diagnostics.tensorboard import Profiler, SummaryWriter
 from training.finetune.batches import Batches
 from training.finetune.steps import DistributedTrainer, StepTotals, TunableClassifier
+from training.finetune.teacher import Teacher
 from training.host import StoppedError, StopSignal, TrainingHost
 from training.tasks.task import ReportedScores, SplitScores
 
@@ -110,6 +111,9 @@ class TrainingLoop:
     monitor: TrainingMonitor
     checkpoint: Path
     progress: TrainingState
+    teacher: Teacher | None = None
+    beats: Callable[[SplitScores, SplitScores], bool] = SplitScores.beats
+    """Whether an epoch's validation scores are better than the best so far."""
 
     def __post_init__(self) -> None:
         self.best = self.network.snapshot()
@@ -119,6 +123,10 @@ class TrainingLoop:
     @property
     def epoch(self) -> int:
         return len(self.progress.losses) + 1
+
+    @property
+    def heed(self) -> float:
+        return self.teacher.heed(self.progress.best.loss) if self.teacher else 0
 
     def resume(self) -> None:
         if found := Checkpoint.read(self.checkpoint):
@@ -158,7 +166,7 @@ class TrainingLoop:
                 with self._timing("input"):
                     batch = next(stream)
                 with self._timing("compute"):
-                    step = self.trainer.train(batch, stop.received)
+                    step = self.trainer.train(batch, stop.received, self.heed)
             self._accumulate(step, tally)
             if step.stopping or time.monotonic() - self._saved >= self.settings.checkpoint_seconds:
                 self._save()
@@ -196,7 +204,7 @@ class TrainingLoop:
         self.monitor.check(epoch)
 
         _, calibrated = task.calibrate(logits, labels)
-        if improved := calibrated.beats(progress.best):
+        if improved := self.beats(calibrated, progress.best):
             progress.best, progress.best_epoch, self.best = calibrated, epoch.epoch, self.network.snapshot()
         progress.losses.append(calibrated.loss)
         progress.tally = EpochTotals()

@@ -17,6 +17,7 @@ from nestling.serving.images import Floats
 from nestling.serving.outputs import EMBEDDING, PATCHES
 from training.backbones.network import Backbone, Pretrained, Tensor
 from training.finetune.batches import Batches
+from training.finetune.teacher import ANSWER_SHARE, DistillationLoss, Lesson
 from training.heads.linear import LinearHead
 
 # The head already fits the training images, so with hard targets few of them would give any gradient.
@@ -41,10 +42,11 @@ class TunableClassifier(Pretrained):
         mean: Floats,
         std: Floats,
         others: Sequence[LinearHead] = (),
+        distillation: DistillationLoss | None = None,
     ) -> None:
         super().__init__()
         self._others = tuple(others)
-        self.backbone = backbone
+        self.backbone, self.distillation = backbone, distillation
         self._mean, self._std = mean, std
         self.kernel = self.variable(head.kernel * std[:, None])
         self.bias = self.variable(head.bias + mean @ head.kernel)
@@ -53,14 +55,17 @@ class TunableClassifier(Pretrained):
     def by_layer(self) -> dict[str, list[Tensor]]:
         """The variables that training changes, from the input to the output."""
         layers = {name: layer.trainable_weights for name, layer in self._unfrozen}
-        return {name: found for name, found in layers.items() if found} | {"head": [self.kernel, self.bias]}
+        head = [self.kernel, self.bias, *(self.distillation.weights if self.distillation else ())]
+        return {name: found for name, found in layers.items() if found} | {"head": head}
 
     def tuned(self) -> list[Tensor]:
         return [variable for variables in self.by_layer().values() for variable in variables]
 
-    def call(self, images: Tensor, dropout: Tensor = 1.0) -> Tensor:
-        """Logits of shape (batch, classes). `dropout` multiplies the embedding."""
-        outputs = self.backbone.forward_features(images)
+    def call(self, images: Tensor) -> Tensor:
+        return self.logits(self.backbone.forward_features(images))
+
+    def logits(self, outputs: dict[str, Tensor], dropout: Tensor = 1.0) -> Tensor:
+        """Of shape (batch, classes), from the backbone's outputs. `dropout` multiplies the embedding."""
         features = (outputs[EMBEDDING] - self._mean) / self._std
         logits = ops.matmul(features * dropout, self.kernel) + self.bias
         for head in self._others:
@@ -126,10 +131,10 @@ class DistributedTrainer:
         self._train = tf.function(self._train_everywhere, autograph=False)
         self._predict = tf.function(self._predict_everywhere, autograph=False)
 
-    def train(self, batch: Any, stopping: bool) -> StepTotals:
-        totals, self.gradients = self._train(
-            batch, tf.constant(self.loss_scale), tf.constant(float(stopping))
-        )
+    def train(self, batch: Any, stopping: bool, heed: float = 0) -> StepTotals:
+        """`heed` is the weight of the teacher, if the batch has its lessons."""
+        scalars = [tf.constant(float(value)) for value in (self.loss_scale, stopping, heed)]
+        totals, self.gradients = self._train(batch, *scalars)
         values = totals.numpy()
         loss, correct, weighted_correct, stops = values[:4].tolist()
         norms = values[4:]
@@ -147,24 +152,31 @@ class DistributedTrainer:
     def _predict_everywhere(self, batch: Any) -> Tensor:
         return self._strategy.gather(self._strategy.run(lambda images: self._network(images), batch), axis=0)
 
-    def _train_everywhere(self, batch: Any, scale: Tensor, stopping: Tensor) -> tuple[Tensor, Any]:
-        totals, gradients = self._strategy.run(self._train_replica, (batch, scale, stopping))
+    def _train_everywhere(self, batch: Any, *scalars: Tensor) -> tuple[Tensor, Any]:
+        totals, gradients = self._strategy.run(self._train_replica, (batch, *scalars))
         first_replicas = self._strategy.experimental_local_results(gradients)[0]
         return self._strategy.reduce("SUM", totals, axis=None), first_replicas
 
-    def _train_replica(self, batch: Any, scale: Tensor, stopping: Tensor) -> tuple[Tensor, Any]:
-        images, labels, weights, dropout = batch
+    def _train_replica(self, batch: Any, scale: Tensor, stopping: Tensor, heed: Tensor) -> tuple[Tensor, Any]:
+        images, labels, weights, dropout, *taught = batch
         by_layer = {
             name: [v.value for v in variables] for name, variables in self._network.by_layer().items()
         }
         # Only the unfrozen variables are watched, so the frozen blocks have no backward pass.
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(by_layer)
-            logits = self._network(images, dropout=dropout)
+            outputs = self._network.backbone.forward_features(images)
+            logits = self._network.logits(outputs, dropout)
             # Less its floor, so that a perfect fit scores 0.
             floor = self._task.minimum_loss(logits.shape[1], SMOOTHING)
-            loss = tf.reduce_sum((self._task.losses(logits, labels, SMOOTHING) - floor) * weights)
-            scaled = loss * scale / self._batch_size
+            losses = (self._task.losses(logits, labels, SMOOTHING) - floor) * weights
+            # Only the labels' loss is reported, so that it can be read beside validation's.
+            loss = total = tf.reduce_sum(losses)
+            if distillation := self._network.distillation:
+                real, lesson = taught[0], Lesson(*taught[1:])
+                copied = distillation(logits, outputs, lesson, tf.where(weights > 0, weights, 1.0)) * real
+                total += heed * tf.reduce_sum(copied - ANSWER_SHARE * lesson.has_logits * losses)
+            scaled = total * scale / self._batch_size
         gradients = tf.nest.map_structure(lambda gradient: gradient / scale, tape.gradient(scaled, by_layer))
         norms = tf.stack([tf.linalg.global_norm(gradients[name]) for name in by_layer])
 

@@ -1,0 +1,209 @@
+"""Compares a student with its teacher, and with an ordinary fine-tuning of the same network for as long.
+
+python -m benchmarks.student WORK SET... [--digits BACKGROUNDS]
+
+A SET has class folders, or a labels.csv of image, label and family, or a one-hot.csv of tags. --digits adds a
+made-up set of printed digits, over the photos in that folder. WORK keeps the teacher's outputs and each
+finished model. Each model is trained by the job's own code, in a process of its own, with no setting.
+
+The ordinary fine-tuning has no teacher and chooses nothing. It trains every layer at 224 px, with flips and
+crops, from a fitted head, and keeps its best epoch. Intervals are 95% bootstrap intervals over families.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import resource
+import shutil
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.photos import outputs_of
+from benchmarks.student_sets import LabelledSet, load, write_digits
+from nestling.core.dataset.patches import PATCHES_FILE, PatchIndex, features_key
+from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span
+from nestling.core.models.backbones import DEFAULT_CONFIG, SIZE, STUDENT
+from nestling.core.settings import Settings
+from nestling.core.tasks.task import TASKS
+from nestling.serving.classifier import Classifier
+from nestling.serving.images import pixels_of
+from nestling.serving.outputs import EMBEDDING, FEATURES, LOGITS, PATCHES
+from nestling.serving.postprocessing import Postprocessor
+from training.backbones.weights import locate
+from training.cluster import Cluster
+from training.data.channels import Channels
+from training.diagnostics.monitor import TrainingMonitor
+from training.export.artifact import write_frozen_model, write_model
+from training.finetune.student import train_student
+from training.heads.probe import LinearProbe
+from training.heads.selection import SelectedHeads, select_heads
+from training.host import TrainingHost
+from training.tasks.multi_label.ranking import average_precision
+
+ORDINARY = {"unfreeze_blocks": 100, "learning_rate": 3e-4, "augment": ["flip", "crop"]}
+# An ordinary step's time, as a multiple of a student's at the same size. Both times are reported.
+ORDINARY_COST = 1.35
+DRAWS = 2000
+
+
+def write_channels(photos: LabelledSet, folder: Path, work: Path) -> None:
+    """What Process and Split would leave, had they been told the families."""
+    for name in ("dataset", "pixels", "patches", "plan"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    splits, index, dataset = photos.splits(), {}, folder / "dataset"
+    exclusive = TASKS[photos.task.name].exclusive_classes
+    with (folder / "pixels/all").open("wb") as pixels, (folder / "patches/all").open("wb") as patches:
+        for split in ("train", "validation"):
+            rows, lines = splits[split].tolist(), []
+            seen = outputs_of([photos.paths[row] for row in rows], DEFAULT_CONFIG, work)
+            for row, outputs in zip(rows, seen, strict=True):
+                span = Span(
+                    shard="all", offset=pixels.tell(), length=pixels.write(photos.paths[row].read_bytes())
+                )
+                index[str(row)] = Span(
+                    shard="all", offset=patches.tell(), length=patches.write(outputs[PATCHES].tobytes())
+                )
+                label = photos.labels[row]
+                fields = {"label": label} if exclusive else {"tags": np.flatnonzero(label).tolist()}
+                fields |= {"sha256": str(row), "uri": str(row), "pixels": span, "thumbnail": span}
+                line = DatasetRow.model_validate(fields | {"family": photos.families[row]})
+                lines.append(f"{line.model_dump_json()}\n")
+            (dataset / f"{split}.jsonl").write_text("".join(lines))
+            np.save(dataset / f"{split}.npy", [each[EMBEDDING] for each in seen])
+            np.save(dataset / features_key(f"{split}.npy"), [each[FEATURES] for each in seen])
+    (dataset / PATCHES_FILE).write_text(PatchIndex(images=index).model_dump_json())
+    counts = {name: len(rows) for name, rows in splits.items()}
+    summary = {"digest": "", "classes": photos.classes, "splits": counts, "class_counts": {}}
+    summary |= {"backbone_key": DEFAULT_CONFIG.backbone_key(), "task": photos.task.name}
+    (dataset / "dataset.json").write_text(DatasetSummary.model_validate(summary).model_dump_json())
+    plan = {"run": "benchmark", "project": "benchmark", "manifest": {}, "settings": Settings().as_json()}
+    (folder / "plan/plan.json").write_text(json.dumps(plan))
+
+
+def train(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> None:
+    """Leaves the model, its log and its answers for the test split in a folder named `kind`."""
+    photos, folder = load(source), work / source.name
+    shutil.rmtree(out := folder / kind, ignore_errors=True)
+    out.mkdir()
+    os.environ |= {
+        f"SM_CHANNEL_{n.upper()}": str(folder / n) for n in ("dataset", "pixels", "patches", "plan")
+    }
+    os.environ["SM_CHANNEL_BACKBONE"] = str(work / f"{DEFAULT_CONFIG.backbone}-{SIZE}")
+    host = TrainingHost("host", True, out, out, out / "failure", out / "checkpoints", out / "tensorboard")
+    channels, monitor = Channels.from_environment(), TrainingMonitor()
+    tests = [photos.paths[row] for row in photos.splits()["test"]]
+    settings = channels.plan.settings.training.model_copy(update=changes)
+    with (out / "log.txt").open("w") as log, redirect_stdout(log):
+        teacher = train_teacher(channels, folder / "teacher", tests, work) if kind == "student" else None
+        started, (weights, _) = time.process_time(), locate(STUDENT, None)
+        student = train_student(
+            host,
+            Cluster(),
+            channels,
+            settings,
+            monitor,
+            teacher,
+            weights=weights,
+            size=None if teacher else SIZE,
+        )
+        assert student
+        write_model(out, channels, student.graph, student.preprocessing)
+    student.heatmaps.write(out)
+    shutil.rmtree(host.checkpoints)
+    facts = student.about | {
+        "seconds": round(time.process_time() - started),
+        "seconds_in_all": round(time.process_time()),
+        "step_share": monitor.diagnostics.time and monitor.diagnostics.time.model_dump(),
+        "peak_gigabytes": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, 2),
+        "findings": [finding.rule for finding in monitor.diagnostics.findings],
+    }
+    answers = Classifier.load(out).predict(
+        pixels_of(path.read_bytes(), student.preprocessing) for path in tests
+    )
+    np.save(out / "test.npy", answers.probabilities)
+    (out / "facts.json").write_text(json.dumps(facts))
+
+
+def train_teacher(channels: Channels, folder: Path, tests: list[Path], work: Path) -> SelectedHeads:
+    """The default model, whose heads are fitted on the validation split too."""
+    data = channels.data
+    selected, _ = select_heads(data, LinearProbe(data))
+    heads = selected.fit(data.all)
+    write_frozen_model(folder, channels, heads, selected.rows, selected.ensemble.logits)
+    seen = outputs_of(tests, DEFAULT_CONFIG, work)
+    outputs = {name: np.array([each[name] for each in seen], np.float32) for name in seen[0]}
+    logits = np.sum([head.logits(outputs[head.input_name]) for head in heads], axis=0)
+    answers = Postprocessor(Classifier.load(folder).card, None).postprocess({LOGITS: logits})
+    np.save(folder / "test.npy", answers.probabilities)
+    return selected
+
+
+def trained(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> dict[str, Any]:
+    if not (path := work / source.name / kind / "facts.json").exists():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            fresh.submit(train, source, work, kind, changes).result()
+    facts: dict[str, Any] = json.loads(path.read_text())
+    print(f"{source.name}, {kind}: {facts}", flush=True)
+    return facts
+
+
+def report(photos: LabelledSet, folder: Path, kinds: list[str]) -> None:
+    rows = photos.splits()["test"]
+    labels, members = (
+        photos.labels[rows],
+        [np.flatnonzero(photos.families[rows] == f) for f in np.unique(photos.families[rows])],
+    )
+    picks = np.random.default_rng(0).integers(len(members), size=(DRAWS, len(members)))
+    draws = [np.arange(len(rows)), *(np.concatenate([members[each] for each in pick]) for pick in picks)]
+
+    def scores(answers: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+        if truth.ndim > 1:
+            return {
+                "mean average precision": float(np.mean(list(map(average_precision, answers.T, truth.T > 0))))
+            }
+        right = answers.argmax(axis=1) == truth
+        return {"accuracy": right.mean(), "balanced accuracy": right @ photos.task.sample_weights(truth)}
+
+    def interval(values: np.ndarray) -> str:
+        return "{:.1f} ({:.1f} to {:.1f})".format(
+            100 * values[0], *np.percentile(100 * values[1:], [2.5, 97.5])
+        )
+
+    answers = {kind: np.load(folder / kind / "test.npy") for kind in kinds}
+    drawn = {kind: [scores(each[draw], labels[draw]) for draw in draws] for kind, each in answers.items()}
+    print(f"{folder.name}: {len(rows)} test images in {len(members)} families")
+    for measure in drawn["student"][0]:
+        values = {kind: np.array([each[measure] for each in drawn[kind]]) for kind in kinds}
+        for kind, own in values.items():
+            lead = "" if kind == "student" else f"; the student leads by {interval(values['student'] - own)}"
+            print(f"  {measure}, {kind}: {interval(own)}{lead}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("sets", type=Path, nargs="*")
+    parser.add_argument("--digits", type=Path, metavar="BACKGROUNDS")
+    options = parser.parse_args()
+    work, digits = options.work.resolve(), options.work.resolve() / "made-up/digits"
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if options.digits and not digits.exists():
+        write_digits(options.digits, digits)
+    for source in [*(each.resolve() for each in options.sets), *([digits] if options.digits else [])]:
+        photos, folder = load(source), work / source.name
+        if not (folder / "plan/plan.json").exists():
+            write_channels(photos, folder, work)
+        student = trained(source, work, "student", {})
+        epochs = round(student["epochs"] * (student["size"] / SIZE) ** 2 / ORDINARY_COST)
+        trained(source, work, "ordinary", ORDINARY | {"epochs": epochs, "patience": epochs})
+        report(photos, folder, ["teacher", "student", "ordinary"])
+
+
+if __name__ == "__main__":
+    main()

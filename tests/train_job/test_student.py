@@ -1,0 +1,196 @@
+"""The student, with MobileNetV3's random weights under the tiny teacher."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+from nestling.core.models.backbones import BACKBONES, STUDENT
+from nestling.core.settings.training import TrainingSettings
+from nestling.serving.classifier import Classifier
+from nestling.serving.heatmaps import Heatmaps
+from nestling.serving.images import Preprocessing, normalise
+from nestling.serving.sessions import open_session
+from tests.backbones.weights import write_random_mobilenet
+from tests.train_job.tiny import TINY, TinyJob, stripes
+from training.backbones.export import load_backbone
+from training.backbones.mobilenet import load_exported
+from training.cluster import Cluster
+from training.data.channels import Channels
+from training.diagnostics.monitor import TrainingMonitor
+from training.export.artifact import write_model
+from training.export.graph import static_copy
+from training.finetune.recipe import choose_augmentations, choose_size
+from training.finetune.student import train_student
+from training.finetune.teacher import Teacher
+from training.finetune.views import View
+from training.heads.data import FeatureSet
+from training.heads.probe import LinearProbe
+from training.heads.selection import select_heads
+from training.host import TrainingHost
+from training.tasks import TASKS
+
+# Each has a converter in python/tvm/relay/frontend/onnx.py of github.com/neo-ai/tvm, which is Neo's compiler.
+NEO_OPERATORS = {
+    *("Add", "Conv", "Gemm", "GlobalAveragePool", "HardSigmoid", "Identity"),
+    *("Mul", "ReduceMean", "Relu", "Reshape", "Transpose"),
+}
+
+
+class Unlabelled:
+    def __init__(self):
+        self.read = []
+
+    def __len__(self):
+        return 7
+
+    def image(self, index, size):
+        self.read.append(index)
+        return stripes(index % 2, np.random.default_rng(index))
+
+
+@pytest.fixture(scope="module")
+def job(channels, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("student")
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        for name, value in TinyJob(channels, folder).variables.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setitem(BACKBONES, "tiny", TINY)
+        inputs = Channels.from_environment()
+        teacher, _ = select_heads(inputs.data, LinearProbe(inputs.data, 0.1))
+        yield SimpleNamespace(
+            folder=folder, host=TrainingHost.from_environment(), inputs=inputs, teacher=teacher
+        )
+
+
+@pytest.fixture(scope="module")
+def taught(job):
+    weights, monitor, unlabelled = write_random_mobilenet(job.folder), TrainingMonitor(), Unlabelled()
+    settings = TrainingSettings(epochs=2, unfreeze_blocks=2, learning_rate=1e-4)
+    arguments = (job.host, Cluster(), job.inputs, settings, monitor, job.teacher)
+    student = train_student(*arguments, weights=weights, unlabelled=unlabelled, size=64)
+    write_model(job.host.model, job.inputs, student.graph, student.preprocessing)
+    student.heatmaps.write(job.host.model)
+    return SimpleNamespace(student=student, weights=weights, history=monitor.history, unlabelled=unlabelled)
+
+
+@pytest.mark.ci
+def test_a_student_learns_from_every_image_and_is_served_as_it_was_trained(job, taught):
+    assert sorted(taught.unlabelled.read) == sorted([*range(7)] * 3)  # For the teacher, and in each epoch.
+    classifier, images = Classifier.load(job.host.model), job.inputs.images("validation")
+    answers = classifier.predict(images.pixels(row, Preprocessing(64)) for row in range(len(images)))
+    history = taught.history
+    best = history.epochs[history.kept_epoch - 1].validation if history.kept_epoch else history.head
+    assert best.accuracy > 0.8
+    assert np.mean(answers.labels == images.labels) == pytest.approx(best.accuracy, abs=0.04)
+    assert "turn" not in taught.student.about["augment"]  # It would make stripes across into stripes down.
+    assert classifier.card.calibration.unknown_threshold is not None
+    assert Heatmaps.read(job.host.model).outputs == ["patches"]
+
+
+@pytest.mark.ci
+def test_its_graph_is_within_what_neo_documents_and_fits_float16(taught):
+    model = static_copy(taught.student.graph)
+    onnx.checker.check_model(model, full_check=True)
+    assert (model.ir_version, [(each.domain, each.version) for each in model.opset_import]) == (7, [("", 12)])
+    assert {node.op_type for node in model.graph.node} <= NEO_OPERATORS
+    ends = (*model.graph.input, *model.graph.output)
+    assert [(end.name, *(side.dim_value for side in end.type.tensor_type.shape.dim)) for end in ends] == [
+        ("image", 1, 3, 64, 64),
+        ("logits", 1, 2),
+        ("embedding", 1, 960),
+        ("patches", 1, 4, 960),
+    ]
+    kernels = [onnx.numpy_helper.to_array(each) for each in model.graph.initializer if len(each.dims) > 1]
+    assert all((kernel.astype(np.float16) == kernel).all() for kernel in kernels)
+    assert sum(kernel.size for kernel in kernels) < 3e6
+
+
+@pytest.mark.ci
+def test_a_later_student_starts_with_the_weights_of_its_graph(taught):
+    backbone, graph = load_backbone(STUDENT, taught.weights, 64), taught.student.graph
+    for variable in backbone.blocks[-3].weights:
+        variable.assign(variable * 1.5)
+    load_exported(backbone, graph.graph)
+    image = normalise(np.random.default_rng(0).integers(0, 256, (1, 64, 64, 3), np.uint8), Preprocessing(64))
+    (expected,) = open_session(graph.SerializeToString()).run(["embedding"], {"image": image})
+    assert backbone(image).numpy() == pytest.approx(expected, abs=1e-4 * np.abs(expected).max())
+
+
+def test_a_teacher_is_heeded_less_as_the_student_overtakes_it(job):
+    teacher = Teacher(job.inputs, job.teacher.fit(job.inputs.data.train), None)
+    assert [teacher.heed(teacher.loss * share) for share in (3, 1, 0.8, 0.5, 0)] == pytest.approx(
+        [1, 1, 0.5, 0, 0]
+    )
+
+
+def test_an_image_without_cached_patches_gives_no_lesson_about_them(job):
+    patches = {row: np.random.default_rng(row).random((16, 3)).astype(np.float16) for row in range(10)}
+    inputs = replace(job.inputs, data=replace(job.inputs.data, patches=patches))
+    teacher = Teacher(inputs, job.teacher.fit(inputs.data.train), None)
+    cached, other = (teacher.lesson(row, View(), 2) for row in (9, 10))
+    assert cached.patches.shape == other.patches.shape == (4, 3)
+    assert (cached.has_patches, other.has_patches, other.has_logits) == (1, 0, 1)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_teachers_patches_follow_the_view_of_the_image(seed):
+    down, across = np.mgrid[:96, :128]
+    pixels = np.dstack([2 * down, across, down + across]).astype(np.uint8)
+    view = View.draw(["crop", "flip", "turn"], np.random.default_rng(seed))
+    seen = (
+        view.of_image(Image.fromarray(pixels), Preprocessing(64)).reshape(4, 16, 4, 16, 3).mean(axis=(1, 3))
+    )
+    assert view.of_grid(pixels.reshape(12, 8, 16, 8, 3).mean(axis=(1, 3)), 4) == pytest.approx(seen, abs=3)
+
+
+class Marks:
+    """Embeds made-up images by `measure`. A class's images have a mark, which `draw` makes."""
+
+    def __init__(self, draw, measure):
+        self.labels, self._draw, self._measure = np.arange(240) % 2, draw, measure
+        splits = (np.zeros((120, 1)), np.zeros((120, 1)))
+        self.data = FeatureSet(
+            TASKS["single-label"], 2, self.labels, np.arange(240), {"embedding": splits}, {}
+        )
+
+    def run(self, rows, preprocessing, views=()):
+        def seen(at):
+            pixels = np.random.default_rng(rows[at]).integers(90, 110, (32, 32, 3), np.uint8)
+            self._draw(pixels, self.labels[rows[at]])
+            return (views[at] if views else View()).of_image(Image.fromarray(pixels), preprocessing)[
+                ..., 0
+            ] / 255
+
+        return np.array([self._measure(seen(at)) for at in range(len(rows))], np.float32)
+
+
+def at_the_edge(pixels, label):
+    pixels[:1, 14:18] += np.uint8(140 * label)
+
+
+def left_or_right(pixels, label):
+    pixels[:, 16 * label : 16 + 16 * label] += 100
+
+
+def halves(image):
+    return [half.mean() for half in np.split(image, 2, axis=1)]
+
+
+@pytest.mark.parametrize(
+    ("draw", "measure", "size", "kinds"),
+    [
+        (at_the_edge, lambda image: [image.max()], 32, ["flip", "turn", "colour"]),
+        (left_or_right, halves, None, ["crop", "colour"]),
+        (lambda *_: None, halves, 32, ["crop", "colour"]),
+    ],
+    ids=["a crop loses the defect", "a flip changes the class", "the probe only guesses"],
+)
+def test_validation_rules_out_what_would_hide_the_class(draw, measure, size, kinds):
+    marks = Marks(draw, measure)
+    probe = choose_size(marks, marks.data, Preprocessing(), [32, 2])
+    assert size in (None, probe.preprocessing.size)
+    assert choose_augmentations(marks, probe) == kinds

@@ -1,0 +1,124 @@
+"""Chooses a student's input size and augmentations on the validation split, before it is trained.
+
+Training a network for each choice would take too long. So a linear probe is fitted on the untrained student's
+embeddings of plain images, and answers validation images of each size and with each augmentation. An
+augmentation that confuses the probe hides something that tells the classes apart, as a flip does to text
+and a crop to a defect at the edge.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import tensorflow as tf
+
+from nestling.analysis.arrays import Floats, Indices
+from nestling.core.settings.training import Augmentation
+from nestling.serving.images import Preprocessing, normalise
+from nestling.serving.outputs import EMBEDDING
+from training.backbones.network import Backbone
+from training.data.channels import Channels
+from training.finetune.steps import SMOOTHING
+from training.finetune.views import View
+from training.heads.data import FeatureSet
+from training.heads.ensemble import Ensemble, fit_ensemble
+from training.heads.linear import LinearHead
+from training.heads.probe import LogisticRegression
+from training.heads.selection import CLEAR
+
+TRAIN_IMAGES, PER_CLASS, VALIDATION_IMAGES = 800, 5, 300
+# The share of the probe's gain over guessing that an augmentation may cost.
+TOLERANCE = 0.15
+_L2 = 0.1
+_BATCH = 16
+
+
+class Embedder:
+    """Runs a Keras backbone on views of the train and validation images, by their rows in the data."""
+
+    def __init__(self, backbone: Backbone, channels: Channels) -> None:
+        self._forward = tf.function(backbone.forward_features, autograph=False)
+        self._train, self._validation = channels.images("train"), channels.images("validation")
+
+    def run(
+        self, rows: Indices, preprocessing: Preprocessing, views: Sequence[View] = (), output: str = EMBEDDING
+    ) -> Floats:
+        def read(at: int) -> Floats:
+            row, count = rows[at], len(self._train)
+            images, index = (self._train, row) if row < count else (self._validation, row - count)
+            view = views[at] if views else View()
+            return normalise(
+                view.of_image(images.image(index, preprocessing.size), preprocessing), preprocessing
+            )
+
+        # The last batch is filled out, since each new shape is traced again.
+        batches = np.resize(np.arange(len(rows)), (-(-len(rows) // _BATCH), _BATCH))
+        values = [self._forward(np.array(list(map(read, batch))))[output].numpy() for batch in batches]
+        return np.concatenate(values)[: len(rows)]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A head fitted on a sample of the train split, and its answers for a sample of the validation split."""
+
+    preprocessing: Preprocessing
+    sample: FeatureSet
+    head: LinearHead
+    answers: Ensemble
+    validation: Indices
+    """The sample's validation images, as rows of the whole dataset."""
+
+    @classmethod
+    def fit(cls, embedder: Embedder, data: FeatureSet, preprocessing: Preprocessing) -> "Probe":
+        train = data.stratified_sample(data.train, max(TRAIN_IMAGES, PER_CLASS * data.classes))
+        validation = data.stratified_sample(data.validation, VALIDATION_IMAGES)
+        vectors = {EMBEDDING: (embedder.run(train, preprocessing), embedder.run(validation, preprocessing))}
+        rows = np.r_[train, validation]
+        sample = FeatureSet(data.task, data.classes, data.labels[rows], data.families[rows], vectors, {})
+        (head,) = LogisticRegression(sample, sample.train, SMOOTHING).fit(_L2, rough=True)
+        answers = fit_ensemble([sample.logits([head], sample.validation)], data.labels[validation], data.task)
+        return cls(preprocessing, sample, head, answers, validation)
+
+    def score(self, logits: Floats) -> Ensemble:
+        return fit_ensemble([logits], self.sample.labels[self.sample.validation], self.sample.task)
+
+    @property
+    def gain(self) -> float:
+        """How much lower its loss is than that of guessing, or 0 if that could be noise."""
+        guess = self.score(np.zeros_like(self.answers.logits))
+        clear = guess.worse_than(self.answers, self.sample.families[self.sample.validation]) > CLEAR
+        return guess.loss - self.answers.loss if clear else 0
+
+
+def choose_size(embedder: Embedder, data: FeatureSet, base: Preprocessing, sizes: Sequence[int]) -> Probe:
+    """Steps down through `sizes` for as long as nothing is lost. A probe that only guesses cannot tell."""
+    kept = Probe.fit(embedder, data, replace(base, size=sizes[0]))
+    for size in sizes[1:] if kept.gain else ():
+        probe = Probe.fit(embedder, data, replace(base, size=size))
+        print(
+            f"Validation loss {probe.answers.loss:.3f} at {size} px, against {kept.answers.loss:.3f}",
+            flush=True,
+        )
+        if probe.answers.loss > kept.answers.loss:
+            break
+        kept = probe
+    return kept
+
+
+def choose_augmentations(embedder: Embedder, probe: Probe) -> list[Augmentation]:
+    """Those that cost the probe little. If it only guesses, the two least likely to change a class."""
+    if not (gain := probe.gain):
+        return ["crop", "colour"]
+    rng, count = np.random.default_rng(0), len(probe.validation)
+    trials: dict[Augmentation, list[View]] = {
+        "flip": [View(mirrored=True)] * count,
+        "turn": [View(turns=1 + at % 3) for at in range(count)],
+        "crop": [View.draw(["crop"], rng) for _ in range(count)],
+        "colour": [View.draw(["colour"], rng) for _ in range(count)],
+    }
+    costs = {}
+    for kind, views in trials.items():
+        logits = probe.head.logits(embedder.run(probe.validation, probe.preprocessing, views))
+        costs[kind] = (probe.score(logits).loss - probe.answers.loss) / gain
+        print(f"The augmentation {kind} costs {costs[kind]:.0%} of what the probe knows", flush=True)
+    return [kind for kind, cost in costs.items() if cost < TOLERANCE]

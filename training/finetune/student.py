@@ -1,0 +1,168 @@
+"""Trains a student: MobileNetV3, fine-tuned on the labels and on what a teacher says."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from nestling.core.models.backbones import SIZE, STUDENT, BackboneConfig
+from nestling.core.models.student import student_epochs
+from nestling.core.settings.training import TUNABLE, TrainingSettings
+from nestling.core.wording import counted
+from nestling.serving.card import Card
+from nestling.serving.engines import ORIGINAL_FILE
+from nestling.serving.heatmaps import Heatmaps
+from nestling.serving.images import Preprocessing
+from nestling.serving.outputs import EMBEDDING, PATCHES
+from training.backbones.export import export_backbone, load_backbone
+from training.backbones.mobilenet import load_exported
+from training.backbones.network import Backbone
+from training.backbones.prepared import preprocessing_for
+from training.cluster import Cluster
+from training.data.channels import Channels
+from training.diagnostics.monitor import TrainingMonitor
+from training.export.graph import attach_heads
+from training.export.heatmaps import of_pooled_heads
+from training.finetune.batches import STRIDE
+from training.finetune.job import train
+from training.finetune.recipe import Embedder, Probe, choose_augmentations, choose_size
+from training.finetune.steps import TunableClassifier
+from training.finetune.teacher import DistillationLoss, Images, Lesson, Teacher
+from training.finetune.views import View
+from training.heads.data import FeatureSet
+from training.heads.linear import mean_and_std
+from training.heads.selection import SelectedHeads
+from training.host import TrainingHost
+
+# From the largest, at which the student is still 15 times as fast as the default model.
+SIZES = (SIZE, 160, 128)
+LEARNING_RATE = 5e-4
+# The blocks before these have a hundredth of the weights, and would take two fifths of the time.
+BLOCKS = 10
+_SAMPLE = 256
+
+
+@dataclass(frozen=True)
+class Student:
+    graph: onnx.ModelProto
+    """From `image` to `logits`, `embedding` and `patches`. Its kernels have values that float16 holds."""
+    preprocessing: Preprocessing
+    heatmaps: Heatmaps
+    about: dict[str, Any]
+    """For the lineage."""
+    why: str
+
+
+def train_student(
+    host: TrainingHost,
+    cluster: Cluster,
+    channels: Channels,
+    settings: TrainingSettings,
+    monitor: TrainingMonitor,
+    teacher: SelectedHeads | None,
+    *,
+    weights: Path,
+    unlabelled: Images | None = None,
+    start: Path | None = None,
+    size: int | None = None,
+) -> Student | None:
+    """Every host calls it, and the chief gets the student. No weight is fitted on the validation split.
+
+    `weights` is the pretrained file, and `start` the folder of an earlier student to go on from.
+    """
+    data, history = channels.data, monitor.history
+    size = size or (Card.read(start).preprocessing.size if start else None)
+
+    def backbone() -> Backbone:
+        network = load_backbone(STUDENT, weights, SIZE)
+        network.taps, network.gives = network.taps[-1:], (EMBEDDING, PATCHES)
+        if start:
+            load_exported(network, onnx.load(start / ORIGINAL_FILE).graph)
+        return network
+
+    embedder, base = Embedder(backbone(), channels), preprocessing_for(BackboneConfig(backbone=STUDENT))
+    probe = choose_size(embedder, data, base, [size] if size else SIZES)
+    preprocessing, taught = probe.preprocessing, None
+    settings = _own_settings(settings, embedder, probe, len(data.train) + len(unlabelled or ()), bool(start))
+    logits = probe.head.logits(embedder.run(data.validation, preprocessing))
+    history.head = data.task.calibrate(logits, data.labels[data.validation])[1]
+    if teacher:
+        taught = Teacher(channels, teacher.fit(data.train), unlabelled)
+        rows = data.with_patches(data.train)
+        rows = data.stratified_sample(rows if len(rows) else data.train, _SAMPLE)
+        lessons = (taught.lesson(row, View(), preprocessing.size // STRIDE) for row in rows.tolist())
+        examples = (
+            embedder.run(rows, preprocessing, output=PATCHES),
+            Lesson(*map(np.array, zip(*lessons, strict=True))),
+        )
+
+    def build(learning: bool = True) -> TunableClassifier:
+        loss = DistillationLoss(data.task.activation, *examples) if taught and learning else None
+        statistics = mean_and_std(probe.sample.vectors[EMBEDDING][0])
+        return TunableClassifier(
+            backbone(), settings.unfreeze_blocks, probe.head, *statistics, distillation=loss
+        )
+
+    # By loss alone, as accuracy on a few hundred images would hold on to an early epoch's luck.
+    loop = train(
+        host, cluster, channels, settings, monitor, build, preprocessing, taught, lambda a, b: a.loss < b.loss
+    )
+    history.kept_epoch = epoch = loop.progress.best_epoch
+    if not host.chief:
+        return None
+    # A copy outside the cluster, whose other hosts have left.
+    network = build(learning=False)
+    network.restore(loop.best[: len(network.tuned())])
+    graph, head = export_backbone(network.backbone, preprocessing), network.head()
+    attach_heads(graph, [head])
+    _round_to_float16(graph.graph)
+
+    rows = data.stratified_sample(data.train, _SAMPLE)
+    embeddings = Embedder(network.backbone, channels).run(rows, preprocessing)
+    sample = FeatureSet(
+        data.task, data.classes, data.labels[rows], rows, {EMBEDDING: (embeddings, embeddings[:0])}, {}
+    )
+    heatmaps = of_pooled_heads({EMBEDDING: head}, {PATCHES: len(head.kernel)}, sample)
+    about = settings.model_dump(include={*TUNABLE, "augment"})
+    about |= {"size": preprocessing.size, "kept_epoch": epoch, "heed": round(loop.heed, 2)}
+    return Student(graph, preprocessing, heatmaps, about, _why(settings, preprocessing.size, loop.heed))
+
+
+def _own_settings(
+    settings: TrainingSettings, embedder: Embedder, probe: Probe, images: int, warm: bool
+) -> TrainingSettings:
+    """The defaults suit a large backbone's last blocks, so a student replaces those left unchanged."""
+    usual = TrainingSettings()
+    epochs = student_epochs(images) // (2 if warm else 1)
+    own: dict[str, Any] = {"epochs": epochs, "learning_rate": LEARNING_RATE, "unfreeze_blocks": BLOCKS}
+    # Most of the gain comes as the learning rate falls, so a pause in it is no reason to stop.
+    own["patience"] = max(epochs, settings.epochs)
+    if settings.augment == usual.augment:
+        own["augment"] = choose_augmentations(embedder, probe)
+    left = {name: value for name, value in own.items() if getattr(settings, name) == getattr(usual, name)}
+    return settings.model_copy(update=left)
+
+
+def _round_to_float16(graph: onnx.GraphProto) -> None:
+    """So that a device's file can hold the kernels in half the space, and answer as was judged."""
+    for tensor in graph.initializer:
+        if len(tensor.dims) > 1:
+            values, most = numpy_helper.to_array(tensor), np.finfo(np.float16).max
+            rounded = values.clip(-most, most).astype(np.float16).astype(values.dtype)
+            tensor.CopyFrom(numpy_helper.from_array(rounded, tensor.name))
+
+
+def _why(settings: TrainingSettings, size: int, heed: float) -> str:
+    augmented = f"the augmentations {', '.join(settings.augment)}" if settings.augment else "no augmentation"
+    if heed == 1:
+        teacher = "It heeded its teacher throughout."
+    elif heed:
+        teacher = (
+            f"As it overtook its teacher on the validation images, the teacher's weight fell to {heed:.0%}."
+        )
+    else:
+        teacher = "It stopped heeding its teacher, which did much worse on the validation images."
+    return f"It was trained at {size} px for {counted(settings.epochs, 'epoch')}, with {augmented}. {teacher}"
