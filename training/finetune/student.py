@@ -39,7 +39,7 @@ from training.host import TrainingHost
 
 # From the largest, at which the student is still 15 times as fast as the default model.
 SIZES = (SIZE, 160, 128)
-LEARNING_RATE = 5e-4
+LEARNING_RATE = 3e-4
 # The blocks before these have a hundredth of the weights, and would take two fifths of the time.
 BLOCKS = 10
 _SAMPLE = 256
@@ -161,8 +161,8 @@ def _why(settings: TrainingSettings, size: int, heed: float) -> str:
         teacher = "It heeded its teacher throughout."
     elif heed:
         teacher = (
-            f"As it overtook its teacher on the validation images, the teacher's weight fell to {heed:.0%}."
+            f"As it neared its teacher on the validation images, the teacher's weight fell to {heed:.0%}."
         )
     else:
-        teacher = "It stopped heeding its teacher, which did much worse on the validation images."
+        teacher = "It stopped heeding its teacher, which did no better on the validation images."
     return f"It was trained at {size} px for {counted(settings.epochs, 'epoch')}, with {augmented}. {teacher}"

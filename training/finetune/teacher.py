@@ -28,9 +28,9 @@ from training.heads.linear import LinearHead, mean_and_std
 
 TEMPERATURE = 3.0
 # At full heed: the share of the labels' loss that the teacher's answers take, and the features' weights.
-ANSWER_SHARE, EMBEDDING_WEIGHT, PATCH_WEIGHT = 0.7, 6.0, 16.0
-# A teacher is not heeded at all once its validation loss is this many times the student's.
-SURPASSED = 1.5
+ANSWER_SHARE, EMBEDDING_WEIGHT, PATCH_WEIGHT = 0.7, 2.0, 4.0
+# A teacher is fully heeded while its validation loss is lower than the student's by this share.
+FULL_LEAD = 0.5
 _STATISTICS_IMAGES = 64
 
 
@@ -77,9 +77,12 @@ class Teacher:
         self._others = self._run(channels, unlabelled) if unlabelled else []
 
     def heed(self, student_loss: float) -> float:
-        """From 1, while the teacher does at least as well as the student on validation, down to 0."""
-        ratio = self.loss / max(student_loss, 1e-9)
-        return float(np.clip((SURPASSED - ratio) / (SURPASSED - 1), 0, 1))
+        """From 1, while the teacher is far ahead on the validation split, to 0 once the student draws level.
+
+        A student that heeded an equal would be held at that level, and never show that it can do better.
+        """
+        lead = 1 - self.loss / max(student_loss, 1e-9)
+        return float(np.clip(lead / FULL_LEAD, 0, 1))
 
     def lesson(self, row: int, view: View, side: int) -> Lesson:
         """For a student whose patches lie on a grid with this side."""
