@@ -366,6 +366,9 @@ Resources:
             - Effect: Allow # It copies a script's inputs in, and removes them when the job has ended.
               Action: [s3:AbortMultipartUpload, s3:DeleteObjectVersion, s3:PutObject]
               Resource: !Sub ${Bucket.Arn}/checkpoints/*/sandbox-*/input/*
+            - Effect: Allow # A student's copies of unlabelled images go once it is trained.
+              Action: s3:DeleteObjectVersion
+              Resource: !Sub ${Bucket.Arn}/traffic/*/students/*
             - Effect: Allow # A warm start reads what its parents were tuned on.
               Action: sagemaker:ListTags
               Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:hyper-parameter-tuning-job/${AWS::StackName}-*

@@ -7,15 +7,19 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from nestling.core.errors import InputError, NestlingError
-from nestling.core.models.backbones import WEIGHTS_FILE, backbone_named
+from nestling.core.models.backbones import STUDENT, WEIGHTS_FILE, BackboneSpec, backbone_named
+from nestling.core.storage.layout import STUDENT_WEIGHTS
 from nestling.serving.images import Floats
+
+STUDENT_REMEDY = f"put its {WEIGHTS_FILE} at {STUDENT_WEIGHTS} in the stack's bucket"
 
 
 def locate(name: str, folder: Path | None) -> tuple[Path, str]:
     """The weights file, downloaded unless `folder` is given, and its origin in words."""
     backbone = backbone_named(name)
     if folder is None:
-        return _download(backbone.repository, backbone.revision)
+        remedy = f"set model.weights to a folder or S3 prefix that holds its {WEIGHTS_FILE}"
+        return _download(backbone, remedy), f"hf://{backbone.repository}@{backbone.revision}"
     if not (folder / WEIGHTS_FILE).is_file():
         raise InputError(
             f"model.weights holds no {WEIGHTS_FILE}. Put the file from {backbone.repository} there, "
@@ -24,17 +28,20 @@ def locate(name: str, folder: Path | None) -> tuple[Path, str]:
     return folder / WEIGHTS_FILE, "model.weights"
 
 
-def _download(repository: str, revision: str) -> tuple[Path, str]:
+def download_student() -> Path:
+    return _download(backbone_named(STUDENT), STUDENT_REMEDY)
+
+
+def _download(backbone: BackboneSpec, remedy: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        path = Path(hf_hub_download(repository, WEIGHTS_FILE, revision=revision))
+        return Path(hf_hub_download(backbone.repository, WEIGHTS_FILE, revision=backbone.revision))
     except Exception as error:  # The hub, its HTTP client and the disk share no base class of error.
         raise NestlingError(
-            f"Could not download {repository} from Hugging Face. Where jobs have no internet, set "
-            f"model.weights to a folder or S3 prefix that holds its {WEIGHTS_FILE}. The cause: {error}"
+            f"Could not download {backbone.repository} from Hugging Face. Where jobs have no internet, "
+            f"{remedy}. The cause: {error}"
         ) from error
-    return path, f"hf://{repository}@{revision}"
 
 
 class Weights:

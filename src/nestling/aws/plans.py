@@ -2,7 +2,7 @@
 
 from nestling.aws.bucket import Bucket
 from nestling.core.dataset.splits import DatasetSummary
-from nestling.core.models.backbones import WEIGHTS_FILE
+from nestling.core.models.backbones import STUDENT, WEIGHTS_FILE
 from nestling.core.models.selection import BackboneSelection
 from nestling.core.runs.run import Plan
 from nestling.core.storage import layout
@@ -22,12 +22,21 @@ def with_selection(bucket: Bucket, plan: Plan) -> Plan:
 
 
 def has_backbones(bucket: Bucket, plan: Plan) -> bool:
+    if plan.settings.model.prefer == "size" and not bucket.head(student_weights(plan)):
+        return False
     return all(has_backbone(bucket, each) for each in plan.for_each_backbone())
+
+
+def student_weights(plan: Plan) -> str:
+    """The key of the weights that a student starts from. A backbone of the same kind lends its own."""
+    is_same = plan.backbone_config.backbone == STUDENT
+    return layout.backbone(plan.backbone_key) + WEIGHTS_FILE if is_same else layout.STUDENT_WEIGHTS
 
 
 def has_backbone(bucket: Bucket, plan: Plan) -> bool:
     """Each file that the run will read is looked for, since someone may have deleted any of them."""
     keys = [layout.backbone_marker(plan.backbone_key), layout.backbone_graph(plan.backbone_key)]
-    if plan.settings.training.reads_pixels:
+    lends_weights = plan.settings.model.prefer == "size" and plan.backbone_config.backbone == STUDENT
+    if plan.settings.training.reads_pixels or lends_weights:
         keys.append(layout.backbone(plan.backbone_key) + WEIGHTS_FILE)
     return all(map(bucket.head, keys))

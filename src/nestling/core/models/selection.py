@@ -157,7 +157,7 @@ PER_CLASS, FEWEST, MOST = 15, 240, 750
 def candidate_configs(settings: Settings) -> list[BackboneConfig]:
     """From the cheapest, or none if there is no choice. Only the layers know that a backbone was named."""
     model, usual = settings.model, settings.model.backbone_config
-    if model.prefer == "balanced" or settings.training.entry_point:
+    if model.prefer in ("balanced", "size") or settings.training.entry_point:
         return []
     if model.prefer == "speed":
         return [BackboneConfig(backbone=usual.backbone, size=SIZE // 2), usual]

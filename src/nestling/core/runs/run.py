@@ -10,9 +10,10 @@ from nestling.core.dataset.rows import Changes
 from nestling.core.dataset.splits import SPLITS, SplitName
 from nestling.core.errors import ConflictError
 from nestling.core.gate.evidence import Slice
+from nestling.core.gate.regression import Baseline
 from nestling.core.history import History
 from nestling.core.models.backbones import BackboneConfig
-from nestling.core.models.selection import HeadName, ModelSelection
+from nestling.core.models.selection import HeadName, ModelSelection, NetworkSelection
 from nestling.core.runs.costs import RunCost
 from nestling.core.runs.steps import Step, Workflow
 from nestling.core.runs.tracking import TrackingState
@@ -238,6 +239,10 @@ class Plan(Document):
     """The backbone configurations that Select compares, by their keys. Empty if there is no choice."""
     live_pass: BackboneConfig | None = None
     """The live version's configuration, if it had the same preference."""
+    live_network: NetworkSelection | None = None
+    """What came of fine-tuning for the version that was live."""
+    live_student: Baseline | None = None
+    """That version, if it is a student and this run trains one."""
     keep: ModelSelection | None = None
     """The recipe of the run before, if so little has changed that nothing is compared again."""
     churn: Churn | None = None

@@ -220,7 +220,11 @@ class SplitSettings(Section):
 class ModelSettings(Section):
     backbone: BackboneName = Field(DEFAULT_CONFIG.backbone, description="The pretrained network.")
     prefer: Preference = Field(
-        "balanced", description="With speed a run tries a cheaper backbone, and with accuracy costlier ones."
+        "balanced",
+        description=(
+            "With speed a run tries cheaper backbones, and with accuracy costlier ones and a fine-tuned "
+            "network. With size the usual model teaches a small student, which suits devices and Neo."
+        ),
     )
     weights: str = Field(
         "", description="An S3 prefix or, from the CLI, a folder with model.safetensors. Empty: Hugging Face."
@@ -349,7 +353,7 @@ class Settings(Document, Section):
 
     @model_validator(mode="after")
     def _search_can_run(self) -> Self:
-        self.tuning.check(self.training)
+        self.tuning.check(self.training, self.model.prefer)
         return self
 
     @model_validator(mode="after")

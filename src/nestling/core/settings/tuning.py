@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, ValidationError
 from pydantic_core import PydanticCustomError
 
+from nestling.core.models.backbones import Preference
 from nestling.core.settings.sections import Section
 from nestling.core.settings.training import TrainingSettings
 
@@ -53,6 +54,12 @@ _RANGES: dict[str, dict[str, Interval]] = {
         "batch_size": Interval(min=8, max=64, scale="log"),
         "epochs": Interval(min=3, max=20),
         "unfreeze_blocks": Interval(min=1, max=6),
+    },
+    "student": {
+        "learning_rate": Interval(min=2e-4, max=4e-3, scale="log"),
+        "dropout": Interval(min=0.0, max=0.5),
+        "batch_size": Interval(min=8, max=64, scale="log"),
+        "epochs": Interval(min=5, max=40),
     },
 }
 # These mostly trade time for accuracy, so they are searched only when named.
@@ -110,14 +117,14 @@ class TuningSettings(Section):
     def minimises(self) -> bool:
         return self.objective == "validation:loss"
 
-    def check(self, training: TrainingSettings) -> None:
+    def check(self, training: TrainingSettings, prefer: Preference) -> None:
         """Raises ValueError if a search is asked for and cannot be run."""
         if self.trials > 1:
-            self.size(self.space(training))
+            self.size(self.space(training, prefer))
 
-    def space(self, training: TrainingSettings) -> Space:
+    def space(self, training: TrainingSettings, prefer: Preference = "balanced") -> Space:
         """The ranges that are named, or with none named, the mode's usual ones."""
-        known = default_ranges(training)
+        known = default_ranges(training, prefer)
         named = [name for name, given in self.ranges.items() if given is not False]
         usual = [name for name in known if name not in _ON_REQUEST and name not in self.ranges]
         if not 1 <= len(names := named or usual) <= _MAX_RANGES:
@@ -125,7 +132,7 @@ class TuningSettings(Section):
         space = {}
         for name in names:
             try:
-                space[name] = _completed(name, self.ranges.get(name, True), training)
+                space[name] = _completed(name, self.ranges.get(name, True), training, prefer)
             except ValueError as error:
                 raise ValueError(f"tuning.ranges.{name}: {error}") from error
         return space
@@ -149,15 +156,18 @@ class TuningSettings(Section):
         return points
 
 
-def default_ranges(training: TrainingSettings) -> dict[str, Interval]:
+def default_ranges(training: TrainingSettings, prefer: Preference) -> dict[str, Interval]:
     """Empty for a user's own script, whose hyperparameters are its own affair."""
-    return {} if training.entry_point else _RANGES[training.mode]
+    return {} if training.entry_point else _RANGES["student" if prefer == "size" else training.mode]
 
 
-def _completed(name: str, given: Interval | Choices | bool, training: TrainingSettings) -> Interval | Choices:
-    known = default_ranges(training)
+def _completed(
+    name: str, given: Interval | Choices | bool, training: TrainingSettings, prefer: Preference
+) -> Interval | Choices:
+    known = default_ranges(training, prefer)
     if known and name not in known:
-        raise ValueError(f"{training.mode} mode tunes only {', '.join(known)}. Remove it, or set it to false")
+        what = "a student" if prefer == "size" else f"{training.mode} mode"
+        raise ValueError(f"{what} tunes only {', '.join(known)}. Remove it, or set it to false")
     if not _NAME.fullmatch(name):
         raise ValueError("use letters, digits, _ and -; model_dir and sagemaker_* are SageMaker's")
     usual = known.get(name)

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from nestling.core.dataset.splits import SplitName
 from nestling.core.errors import InputError
+from nestling.core.models.backbones import STUDENT, WEIGHTS_FILE
 from nestling.core.models.students import START_FILE, UNLABELLED_FILE
 from nestling.core.storage.names import MANIFESTS, project_of
 
@@ -14,6 +15,8 @@ PROJECTS = "projects/"
 PROMOTIONS = "promotions/"
 RUNS = "runs/"
 SCRIPTS = "scripts/"
+# Where jobs have no internet, a person puts the file here.
+STUDENT_WEIGHTS = f"cache/weights/{STUDENT}/{WEIGHTS_FILE}"
 # Where a user's files lie within a training job's code.
 SCRIPT_FOLDER = "source"
 # Within a project's images, what a manifest names in place of a local file that could not be read.
@@ -52,11 +55,6 @@ def backbone_graph(key: str) -> str:
 def backbone_marker(key: str) -> str:
     """Written last, so a backbone that lacks it is unfinished."""
     return f"{backbone(key)}backbone.json"
-
-
-def pretrained(name: str) -> str:
-    """The folder for the weights of a backbone that is trained, and so is never exported as it is."""
-    return f"cache/weights/{name}/"
 
 
 def backbone_for_compiler(digest: str) -> str:

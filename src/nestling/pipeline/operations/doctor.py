@@ -273,7 +273,7 @@ def _example_jobs(services: Services, settings: Settings) -> Iterator[Job]:
         yield Job("Processing", "train", step(services, run, plan).request(name))
     request, tuning = Train(services, run, plan).request(name), settings.tuning
     if tuning.trials > 1:
-        space = tuning.space(settings.training)
+        space = tuning.space(settings.training, settings.model.prefer)
         request["ResourceConfig"].pop("KeepAlivePeriodInSeconds", None)
         yield Job("Tuning", "train", tuning_request(request, tuning, space, [], False))
     else:

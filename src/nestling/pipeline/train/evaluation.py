@@ -30,6 +30,9 @@ def choose_former_baselines(services: Services, plan: Plan, history: History) ->
     that did best beside it come first, which carries the winner on from each evaluation to the next.
     """
     served = _formerly_live(services, plan.project, history)
+    students = {v: run for v, run in served.items() if run.recipe and run.recipe.kept == "student"}
+    if plan.settings.model.prefer == "size" and history.baseline() in students:
+        served = students  # The project has accepted what a student gives up against the heavier versions.
     if not served:
         return FormerBaselines()
     newest = next(iter(served))

@@ -10,9 +10,10 @@ from nestling.core.dataset.renames import renamed
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import MIN_IMAGES, DatasetSummary, too_small
 from nestling.core.errors import InputError
+from nestling.core.gate.regression import Baseline
 from nestling.core.labels.good_parts import TaskChoice, choose_task
 from nestling.core.models.backbones import BackboneConfig
-from nestling.core.models.selection import ModelSelection, candidate_configs, describe_selection_cost
+from nestling.core.models.selection import candidate_configs, describe_selection_cost
 from nestling.core.runs import costs
 from nestling.core.runs.run import Plan, Run
 from nestling.core.runs.steps import ADVANCE, Failure, Transition
@@ -33,7 +34,7 @@ from nestling.pipeline.services import Services
 from nestling.pipeline.train import control, policies, promotion, records, scripts
 from nestling.pipeline.train.data import Process, weights_uri
 from nestling.pipeline.train.keeping import keep_or_choose
-from nestling.pipeline.train.settings_checks import check_settings
+from nestling.pipeline.train.settings_checks import check_settings, check_student
 from nestling.pipeline.train.tuning import Tune
 from nestling.pipeline.watch.captures import record_labelled_captures
 
@@ -95,6 +96,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
     report.check(settings.dataset.max_bad_share)
     choice = _choose_task(services, run, dataset, settings)
     normal = choice.normal.name if choice.normal else None
+    check_student(settings, normal)
     bucket.write_lines(keys.rows, Row, rows)
     bucket.write_lines(keys.edits, Edit, dataset.edits)
 
@@ -129,8 +131,9 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
     )
     if frozen:
         plan.live_heads, plan.live_pass = frozen.live_heads, frozen.live_pass
-    elif live := _live_selection(services, run.project):
-        _prefer_live_model(plan, live)
+        plan.live_network, plan.live_student = frozen.live_network, frozen.live_student
+    else:
+        _prefer_live_model(services, plan)
     keep_or_choose(services, run, plan, rows)
     if plan.keep and plan.keep.passes:
         plan = plan.with_backbone(plan.keep.passes.kept)
@@ -148,15 +151,16 @@ def _backbones_to_compare(run: Run, settings: Settings, frozen: Plan | None) -> 
     return list(frozen.passes.values()) if frozen else candidate_configs(settings)
 
 
-def _live_selection(services: Services, project: str) -> ModelSelection | None:
-    history = services.projects.history(project)
-    name = history.run_of(history.baseline())
-    live = name and services.runs.find(name)
-    return live.recipe if live else None
-
-
-def _prefer_live_model(plan: Plan, live: ModelSelection) -> None:
+def _prefer_live_model(services: Services, plan: Plan) -> None:
     """Note the live version's heads and configuration, which stay unless others are clearly better."""
+    history = services.projects.history(plan.project)
+    name = history.run_of(version := history.baseline())
+    run = services.runs.find(name) if name else None
+    if not (version and run and (live := run.recipe)):
+        return
+    plan.live_network = live.network
+    if live.kept == "student" and plan.settings.model.prefer == "size":
+        plan.live_student = Baseline(version=version, run=run.id)
     if live.backbone in {each.backbone_config.backbone for each in plan.for_each_backbone()}:
         plan.live_heads = live.heads
     # A person who changes the preference is asking for another configuration.

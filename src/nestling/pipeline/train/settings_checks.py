@@ -19,6 +19,22 @@ def check_settings(services: Services, settings: Settings) -> None:
     check_endpoint(services, settings.endpoint)
 
 
+def check_student(settings: Settings, normal: str | None) -> None:
+    """Refuse what cannot go with `model.prefer = "size"`. `normal` is any class of good parts."""
+    training = settings.training
+    if settings.model.prefer != "size":
+        return
+    if training.entry_point:
+        problem = "training.entry_point, since your script trains a model of its own"
+    elif training.mode == "finetune":
+        problem = 'training.mode = "finetune". A student is always fine-tuned, and its teacher never is'
+    elif normal:
+        problem = f"labels.normal, which is {normal!r} here, since a detector needs the large backbone"
+    else:
+        return
+    raise InputError(f'model.prefer = "size" cannot go with {problem}. Change one of the two.')
+
+
 def check_endpoint(services: Services, endpoint: EndpointSettings) -> None:
     _check_listed(services, "endpoint.instance_type", endpoint.instance_type, "ProductionVariantInstanceType")
     if endpoint.serverless_memory_mb and services.stack.network:

@@ -7,7 +7,11 @@ from typing import ClassVar
 
 from nestling.aws.bucket import Bucket
 from nestling.aws.jobs import JobState
+from nestling.aws.object_versions import erase, list_versions
+from nestling.aws.plans import student_weights
+from nestling.core.models.network_trial import is_asked_for, may_compete, passed_over
 from nestling.core.models.selection import SELECTION_FILE, BackboneSelection, ModelSelection
+from nestling.core.models.students import StudentStart
 from nestling.core.runs.diagnostics import DIAGNOSTICS_FILE, DiagnosticsReport
 from nestling.core.runs.hyperparameters import encode
 from nestling.core.runs.run import Run
@@ -15,6 +19,7 @@ from nestling.core.runs.steps import Failure, JobKind, Transition
 from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.core.storage.sandbox import kept_copy
 from nestling.core.tasks.task import TASKS
+from nestling.core.traffic.keys import unlabelled_pixels
 from nestling.pipeline.jobs.driver import JobFailedError
 from nestling.pipeline.jobs.requests import Request, channel, metric_definition
 from nestling.pipeline.train import records
@@ -32,16 +37,24 @@ class Train(RunJob):
 
     def advance(self, caught: Failure | None) -> Transition:
         try:
-            return super().advance(caught)
+            transition = super().advance(caught)
         except JobFailedError:
             self.close_sandbox()
             raise
+        if self._teaches and self.run.step("train").settled:
+            clients, key = self.services.clients, unlabelled_pixels(self.run.project, self.run.id)
+            erase(clients, self.bucket.name, list_versions(clients, self.bucket.name, key))
+        return transition
 
     def is_cached(self) -> bool:
         if not self.plan.model_fingerprint:
             return False
         if not (earlier := records.remembered(self.services, records.model_key(self.services, self.plan))):
             return False
+        if self._teaches:  # The table must list what this very model learnt from.
+            if not self.bucket.head(theirs := RunKeys(earlier.id).unlabelled):
+                return False
+            self.bucket.copy(theirs, self.keys.unlabelled)
         self.run.model, self.run.trained_by = earlier.as_trained, earlier.id
         self.note_outputs()
         return True
@@ -55,6 +68,9 @@ class Train(RunJob):
             # Heads need the graph and its record, whose names start alike, but not the weights' own file.
             "backbone": self.backbone if training.reads_pixels else f"{self.backbone}backbone.",
         }
+        is_certain = training.reads_pixels or self._teaches
+        is_possible = is_certain or self._may_compete
+        channels |= self._student_channels() if self._teaches or self._may_compete else {}
         request = self.requests.training(
             name,
             training,
@@ -70,12 +86,13 @@ class Train(RunJob):
             shards = self.bucket.uri(self.keys.patch_shards)
             request["InputDataConfig"].append(channel("patches", shards, "ManifestFile"))
         # A quantised graph is checked on some validation images.
-        if training.reads_pixels or self.settings.model.prefer == "speed":
+        if is_possible or self.settings.model.prefer == "speed":
             request["InputDataConfig"].append(self._pixels())
-        if training.reads_pixels:
+        if is_possible:
             # The same for every attempt, so that `retry` also goes on from where the last one stopped.
             uri = self.bucket.uri(self.keys.checkpoints)
             request["CheckpointConfig"] = {"S3Uri": uri, "LocalPath": CHECKPOINTS}
+        if is_certain:
             # Step Functions fails a task on any field that it does not know, and its guide does not list
             # this one. So it is left out of a head's job, which has no curves to write.
             board = self.bucket.uri(self.keys.tensorboard)
@@ -120,6 +137,29 @@ class Train(RunJob):
         if not self.settings.training.entry_point and (document := outputs.get(SELECTION_FILE)):
             self.run.recipe = ModelSelection.model_validate_json(document)
             self.run.recipe.passes = self.bucket.find(self.keys.backbone_selection, BackboneSelection)
+
+    @property
+    def _teaches(self) -> bool:
+        return self.settings.model.prefer == "size"
+
+    @property
+    def _may_compete(self) -> bool:
+        """Whether the job may fine-tune a network, which only it can decide, once it has scored the heads."""
+        plan, splits = self.plan, self.run.splits
+        asked, earlier = (
+            is_asked_for(self.settings, plan.live_network),
+            plan.keep.network if plan.keep else None,
+        )
+        return may_compete(self.settings, splits, plan.normal) and not passed_over(splits, asked, earlier)
+
+    def _student_channels(self) -> dict[str, str]:
+        """Those that exist of its pretrained weights, its unlabelled images and the live student."""
+        keys = {"student": student_weights(self.plan)}
+        if self._teaches:
+            keys["unlabelled"] = unlabelled_pixels(self.run.project, self.run.id)
+            if (start := self.bucket.find(self.keys.student_start, StudentStart)) and start.model:
+                keys["start"] = S3Uri.parse(start.model).key
+        return {name: self.bucket.uri(key) for name, key in keys.items() if self.bucket.head(key)}
 
     def _reads_patches(self) -> bool:
         training, keep = self.settings.training, self.plan.keep

@@ -112,26 +112,30 @@ class Tune(Train):
 
     @cached_property
     def _space(self) -> Space:
+        training, prefer = self.settings.training, self.settings.model.prefer
         try:
-            self.settings.tuning.check(self.settings.training)
+            self.settings.tuning.check(training, prefer)
         except ValueError as error:
             raise InputError(f"settings: {error}.") from error
-        return self.settings.tuning.space(self.settings.training)
+        return self.settings.tuning.space(training, prefer)
 
     def _reads_patches(self) -> bool:
-        return super()._chooses_heads() and "l2" not in self._space
+        return super()._reads_patches() and (bool(self.plan.normal) or "l2" not in self._space)
 
     def _hyperparameters(self) -> dict[str, str]:
         """Those not searched are named too, so that a warm start may search others than its parent did."""
         training = self.settings.training
-        tunable = (name for name in default_ranges(training) if name in TrainingSettings.model_fields)
+        known = default_ranges(training, self.settings.model.prefer)
+        tunable = (name for name in known if name in TrainingSettings.model_fields)
         return {name: json.dumps(getattr(training, name)) for name in tunable} | super()._hyperparameters()
 
     def _basis(self) -> str:
         dataset = self.bucket.read(self.keys.summary, DatasetSummary).digest
         script = (self.bucket.head(self.keys.script) or {}).get("ETag")
         settings = self.settings.model_dump(mode="json", include={"model", "training"})
-        return digest(dataset, self.plan.backbone_key, self.plan.code, script, settings)
+        taught = (self.bucket.head(key) for key in (self.keys.unlabelled, self.keys.student_start))
+        student = [head["ETag"] for head in taught if head]
+        return digest(dataset, self.plan.backbone_key, self.plan.code, script, settings, *student)
 
     def _parents(self) -> list[TuningJob]:
         tuning, hyperparameters = self.settings.tuning, [*self._space, *self._hyperparameters()]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from nestling.core.errors import NestlingError
 from nestling.core.gate.verdict import judge
 from nestling.core.history import History, RegisteredVersion
+from nestling.core.models.backbones import STUDENT
 from nestling.core.runs.run import Origin, Plan, Run
 from nestling.core.runs.steps import ADVANCE, Failure, Transition, poll_seconds
 from nestling.core.storage.documents import now
@@ -126,7 +127,8 @@ def _baseline_is_newer(services: Services, run: Run) -> bool:
 def _add_version(services: Services, run: Run, plan: Plan) -> RegisteredVersion:
     assert run.model
     measure = TASKS[plan.task].evaluation.measure.replace(" ", "_")
-    metadata = {"backbone": plan.backbone_config.backbone, measure: f"{run.accuracy:.4f}"}
+    backbone = STUDENT if run.recipe and run.recipe.has_own_network else plan.backbone_config.backbone
+    metadata = {"backbone": backbone, measure: f"{run.accuracy:.4f}"}
     if origin := run.promoted_from:
         metadata["promoted_from"] = f"{origin.stack}/{origin.project}/{origin.version}"
     return services.registry.register(
