@@ -24,6 +24,7 @@ from training.heads.linear import LinearHead
 from training.heads.probe import LinearProbe
 from training.heads.selection import SelectedHeads, keep_heads, select_heads
 from training.host import TrainingHost
+from training.train_job.inspection import describe_detector, inspect_good_parts
 
 
 def train(
@@ -64,12 +65,17 @@ def train(
         print(f"{host.name} has weights {cluster.agree('weights', weights)}", flush=True)
     if host.chief and not finetuned:
         lineage = {"l2": history.l2, "heads": list(selected.trainers)}
+        if detector := inspect_good_parts(host, channels, monitor):
+            selection.detector = describe_detector(detector)
+            _write_selection(host, selection)
+        held_out, normal = (final.rows, final.ensemble.logits), channels.dataset.normal
         history.temperature, scores = write_frozen_model(
-            host.model, channels, heads, final.rows, final.ensemble.logits, head=lineage
+            host.model, channels, heads, *held_out, detector, normal, head=lineage
         )
         if settings.mode == "head":
             history.validation = scores
-    if host.chief and channels.plan.settings.model.prefer == "speed":
+    # A detector's threshold was set on the float backbone's patches, which quantising would move.
+    if host.chief and channels.plan.settings.model.prefer == "speed" and not channels.dataset.normal:
         rows, images = (
             data.stratified_sample(data.validation, SAMPLE) - len(data.train),
             channels.images("validation"),

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 from nestling.core.errors import NestlingError
 from nestling.core.runs.diagnostics import Finding
+from nestling.core.tasks.task import TASKS
 from training.data.channels import Channels
 from training.export.held_out import HeldOutAnswers
 from training.host import StoppedError, TrainingHost, channel, unquote_hyperparameters
 from training.tracking.tracker import track
+from training.train_job.inspection import train_detector
 from training.train_job.outputs import recording
 from training.train_job.user_script import run_script
 
@@ -36,6 +38,10 @@ def _train(host: TrainingHost, arguments: Sequence[str]) -> None:
         monitor.limits, monitor.tracker = settings.diagnostics, tracker
         if settings.entry_point:
             run_script(host, channels, monitor, arguments)
+        elif not TASKS[channels.dataset.task].has_heads:
+            if host.chief:
+                train_detector(host, channels, monitor)
+            return
         else:
             if settings.mode == "finetune":
                 # TensorFlow turns it on only for the newest CPUs, though older ones gain too.

@@ -16,10 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .answers import Answers
 from .card import CARD_FILE, Card, ModelError
 from .engines import HEAD_FILE, NEO, ORIGINAL_FILE, add_neo_runtime, compiler_of
 from .heatmaps import HEATMAP_FILE
 from .inference import Served, model_fn, transform_fn
+from .outputs import ANOMALY_SCORE
 from .postprocessing import BANK_FILE
 from .sessions import cores
 
@@ -47,6 +49,7 @@ class RecordedImage(NamedTuple):
 
     data: bytes
     probabilities: dict[str, float]
+    anomaly_score: float | None = None
 
 
 class Agreement(NamedTuple):
@@ -192,7 +195,9 @@ def read_known(path: Path) -> list[RecordedImage]:
             raise ValueError("answers.json must have format 1 and at least one image")
         return [
             RecordedImage(
-                files[row["name"]], dict(zip(answers["classes"], row["probabilities"], strict=True))
+                files[row["name"]],
+                dict(zip(answers["classes"], row["probabilities"], strict=True)),
+                row.get(ANOMALY_SCORE),
             )
             for row in answers["images"]
         ]
@@ -211,20 +216,25 @@ def compare(model_dir: Path, known: Sequence[RecordedImage]) -> Agreement:
         contextlib.redirect_stderr(io.StringIO()),
         ThreadPoolExecutor(cores()) as pool,
     ):
-        given = np.array(list(pool.map(lambda image: _probabilities(model, image), known)))
-    recorded = np.array([list(image.probabilities.values()) for image in known])
-    card = model.classifier.card
-    rules = card.calibration.thresholds, card.policy, card.calibration.prior_correction
-    ours, theirs = (card.answers.from_probabilities(card.classes, each, *rules) for each in (given, recorded))
-    labels, shared = ours.chosen.sum() + theirs.chosen.sum(), (ours.chosen & theirs.chosen).sum()
+        given = list(pool.map(lambda image: _answered(model, image), known))
+    ours, theirs = (_as_answers(model.classifier.card, each) for each in (given, known))
+    labels, shared = ours.given.sum() + theirs.given.sum(), (ours.given & theirs.given).sum()
     return Agreement(float(2 * shared / labels) if labels else 1, float(ours.distances(theirs).mean()))
 
 
-def _probabilities(model: Served, image: RecordedImage) -> list[float]:
+def _as_answers(card: Card, images: Sequence[RecordedImage]) -> Answers:
+    probabilities = np.array([list(image.probabilities.values()) for image in images])
+    rules = card.calibration.thresholds, card.policy, card.calibration.prior_correction
+    scores = np.array([image.anomaly_score or 0 for image in images], np.float32)
+    return card.answers.from_probabilities(card.classes, probabilities, *rules).inspected(card, scores)
+
+
+def _answered(model: Served, image: RecordedImage) -> RecordedImage:
     reply = json.loads(transform_fn(model, image.data, "application/x-image", "application/json").get_data())
     if "error" in reply:
         raise ModelError(f"it refused a known image. {reply['error']}")
-    return list(reply["predictions"][0]["probabilities"].values())
+    (prediction,) = reply["predictions"]
+    return RecordedImage(image.data, prediction["probabilities"], prediction.get(ANOMALY_SCORE))
 
 
 def _unpack(source: Path, folder: Path) -> None:

@@ -14,13 +14,14 @@ from nestling.core.storage.documents import Document
 
 SELECTION_FILE = "recipe.json"
 
-HeadName = Literal["probe", "means", "blocks", "patches"]
+HeadName = Literal["probe", "means", "blocks", "patches", "memory"]
 # From the simplest: the linear probe, the LDA head, the multi-layer ridge head and the patch head.
 HEADS: dict[HeadName, str] = {
     "probe": "a linear probe on the last block",
     "means": "a head on the classes' means",
     "blocks": "a linear head on four blocks",
     "patches": "a head on each patch",
+    "memory": "a memory of good patches",  # It stands alone, in a model that learns good parts only.
 }
 
 Kept = Literal["heads", "network", "ensemble", "student"]
@@ -118,6 +119,8 @@ class ModelSelection(Document):
     """How the backbone and size were chosen, if `model.prefer` left them open."""
     quantisation: Annotated[str | None, UNLESS_NONE] = None
     """Whether the graph was quantised, and why, if `model.prefer` asked for speed."""
+    detector: Annotated[str | None, UNLESS_NONE] = None
+    """What a classifier's detector of good parts promises, if it has one."""
     network: Annotated[NetworkSelection | None, UNLESS_NONE] = None
     """Where it was kept, the other fields describe its teacher, its partner or the model that it beat."""
 
@@ -146,7 +149,7 @@ class ModelSelection(Document):
             "student": f"The recipe is a student, {network}. Its teacher is {frozen}.",
         }[self.kept]
         more = [each.why for each in (self.passes, self.network) if each]
-        return " ".join(filter(None, [words, *more, self.quantisation]))
+        return " ".join(filter(None, [words, *more, self.detector, self.quantisation]))
 
 
 LARGER = "dinov2-base"

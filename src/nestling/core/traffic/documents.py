@@ -23,6 +23,7 @@ class StoredAnswer(BaseModel):
     confidence: float
     unknown: bool
     review: bool = False
+    anomaly_score: Annotated[float | None, UNLESS_NONE] = None
 
     @property
     def names(self) -> list[str]:
