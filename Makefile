@@ -5,7 +5,7 @@ SAM_VERSION := 1.170.0
 PARALLEL := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: demo test test-ci test-long simulate bench lint install sam
+.PHONY: demo docs test test-ci test-long simulate bench lint install sam
 
 demo: install
 	@$(BIN)/nestling demo
@@ -39,6 +39,10 @@ lint: install $(SAM)
 	$(BIN)/lint-imports
 	AWS_EC2_METADATA_DISABLED=true $(SAM) validate --lint --region us-east-1
 	$(BIN)/pytest -q tests/template/test_state_machines.py
+
+docs: install
+	$(BIN)/python docs/reference.py
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs site
 
 install: .venv/installed
 

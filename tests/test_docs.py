@@ -1,5 +1,7 @@
-import json
+"""The manual against the code. `make docs` checks the links among its own pages."""
+
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -9,46 +11,52 @@ from nestling.cli.main import COMMANDS
 from nestling.core.settings import Settings
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def setting_rows(section, prefix=""):
-    for name, field in type(section).model_fields.items():
-        value = getattr(section, name)
-        if isinstance(value, BaseModel):
-            yield from setting_rows(value, f"{prefix}{name}.")
-        elif name != "format":
-            default = "unset" if value is None else f"`{json.dumps(section.model_dump(mode='json')[name])}`"
-            yield f"| `{prefix}{name}` | {default} | {field.description} |"
+def each_page(*others):
+    return pytest.mark.parametrize("page", [*MANUAL, *others], ids=lambda page: page.name)
 
 
-def test_the_settings_page_has_every_setting_as_the_code_describes_it():
-    rows = [
-        line for line in (ROOT / "docs/settings.md").read_text().splitlines() if re.match(r"\| `[a-z]", line)
-    ]
-    assert rows == list(setting_rows(Settings()))
-
-
-def test_the_commands_page_has_every_command():
-    assert set(re.findall(r"^\| `(\w+)", (ROOT / "docs/commands.md").read_text(), re.MULTILINE)) == set(
-        COMMANDS
-    )
+def test_the_reference_is_what_the_code_gives():
+    page = runpy.run_path(ROOT / "docs/reference.py")["page"]()
+    assert (ROOT / "docs/reference.md").read_text(encoding="utf-8") == page, "Run `make docs`."
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    readme, *pages = MANUAL
+    assert [page.name for page in pages if f"(docs/{page.name})" not in readme.read_text("utf-8")] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_the_manual_is_short_enough_to_read_once():
+    assert sum(len(page.read_text("utf-8").split()) for page in MANUAL) <= 26_000
 
 
-def test_the_architecture_page_names_files_that_exist():
-    page = (ROOT / "docs" / "architecture.md").read_text()
-    paths = re.findall(r"`((?:\w+/)+(?:[\w.]+\.(?:py|yaml))?)`", page)
+@each_page(ROOT / "CHANGELOG.md")
+def test_links_lead_to_a_file_and_a_heading(page):
+    def leads_somewhere(path, anchor):
+        target = page.parent / path if path else page
+        if not (anchor and target.exists()):
+            return target.exists()
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+        return anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
+    assert [link for link in links if not leads_somewhere(*link)] == []
+
+
+@each_page()
+def test_the_commands_and_settings_that_it_names_exist(page):
+    text, defaults = page.read_text("utf-8"), Settings()
+    assert set(re.findall(r"(?:`|^)nestling ([a-z]+)(?=`| [^a-z]| \S+/| -)", text, re.M)) <= set(COMMANDS)
+    for section, name in re.findall(r"[` ]([a-z]+)\.([a-z_]+)\b(?![(/.])", text):
+        held = getattr(defaults, section, None)
+        if isinstance(held, BaseModel) and name not in ("json", "csv", "onnx", "md", "py", "fit", "predict"):
+            assert name in type(held).model_fields or name == "safetensors", f"{section}.{name}"
+
+
+def test_the_contributing_page_names_files_that_exist():
+    page = (ROOT / "docs/contributing.md").read_text("utf-8")
+    paths = set(re.findall(r"`((?:\w+/)+(?:[\w.]+\.(?:py|yaml))?)`", page)) - {"site/"}
     assert len(paths) > 30
-    assert [
-        p for p in paths if not any((top / p).exists() for top in (ROOT, ROOT / "src" / "nestling"))
-    ] == []
+    assert [p for p in paths if not any((top / p).exists() for top in (ROOT, ROOT / "src/nestling"))] == []

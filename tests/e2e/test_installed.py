@@ -119,7 +119,8 @@ def test_sam_local_invoke_reaches_the_laptop_or_does_not_start(built, tmp_path):
     (tmp_path / ".aws-sam").mkdir()
     template = (built / "template.yaml").read_text()
     shutil.copytree(built, tmp_path / ".aws-sam/build", copy_function=os.link)
-    commands = re.findall(r"^sam (local invoke .*)$", (ROOT / "docs/aws.md").read_text(), re.MULTILINE)
+    manual = (ROOT / "docs/contributing.md").read_text()
+    commands = re.findall(r"^sam (local invoke .*)$", manual, re.MULTILINE)
     assert len(commands) == template.count("AWS::Serverless::Function")
     sam = [SAM.with_name("python"), Path(__file__).with_name("sam_resolver.py")]
     refused = subprocess.run([*sam, *commands[0].split()], cwd=tmp_path, capture_output=True, text=True)

@@ -15,7 +15,7 @@ import pytest
 import nestling
 from tests.e2e.shapes import draw
 
-MANUAL = Path(__file__).parents[2] / "docs" / "python.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "api.md"
 UNCHANGED = "import os; before = dict(os.environ)\n{}\nassert dict(os.environ) == before\n"
 
 
