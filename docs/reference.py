@@ -6,8 +6,9 @@ python docs/reference.py
 import inspect
 import json
 from collections.abc import Iterator
+from html import escape
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
 import typer
 from pydantic import BaseModel
@@ -30,7 +31,8 @@ Commands use the local stack, and never contact AWS, unless you give `--stack NA
 document, also on failure. The exit status is 0 when done, 1 when the work did not succeed, and 2 for bad
 input. Interrupting a command never stops the run or release that it follows.
 
-Each entry gives the command, [its Python method](api.md#python), and the keys of its result.
+Each entry gives the command, [its Python method](api.md#python), and the keys of its result. The method of a
+command that takes `-p` belongs to a project, and the others belong to the connection.
 
 {commands}
 
@@ -83,7 +85,8 @@ def _usage(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
         word = (parameter.metavar or parameter.name.upper()).replace("[", "").replace("]", "")
     else:
-        word = (parameter.secondary_opts or sorted(parameter.opts, key=len))[0]
+        name = (parameter.secondary_opts or parameter.opts)[0]
+        word = {"--project": "-p P", "--output": "-o PATH"}.get(name, name)
     return word if parameter.required else f"[{word}]"
 
 
@@ -114,7 +117,10 @@ def _settings(section: BaseModel, prefix: str) -> Iterator[str]:
         elif name != "format":
             default = json.dumps(section.model_dump(mode="json")[name], separators=(",", ":"))
             shown = key if value is None else f"{key}={default}"
-            yield f"- `{shown}`{'†' if is_for_uploaders(key, None) else ''}: {field.description}"
+            mark, words = "†" * is_for_uploaders(key, None), escape(field.description or "", quote=False)
+            choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+            others = ", ".join(f"`{choice}`" for choice in choices if choice != value)
+            yield f"- `{shown}`{mark}{f' (or {others})' if others else ''}: {words}"
 
 
 if __name__ == "__main__":
