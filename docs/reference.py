@@ -74,11 +74,15 @@ def _entries(name: str) -> Iterator[str]:
 
 def _entry(name: str, command: Any, method: Any) -> str:
     shown = [p for p in command.params if p.name not in ("stack", "as_json")]
-    usage = [_usage(p) for p in sorted(shown, key=lambda p: (p.param_type_name != "argument", not p.required))]
+    usage = [
+        _usage(p) for p in sorted(shown, key=lambda p: (p.param_type_name != "argument", not p.required))
+    ]
     signature = inspect.signature(method)
     call = f"{name.replace(' ', '.')}({', '.join(list(signature.parameters)[1:])})"
     summary, result = command.help.split("\n")[0], _result(signature.return_annotation)
-    return f"- **`{' '.join([name, *usage])}`**\\\n  {summary} `{call}`{f' gives {result}' if result else ''}."
+    return (
+        f"- **`{' '.join([name, *usage])}`**\\\n  {summary} `{call}`{f' gives {result}' if result else ''}."
+    )
 
 
 def _usage(parameter: Any) -> str:
@@ -105,7 +109,9 @@ def _result(kind: Any) -> str:
 
 def _keys(kind: type[BaseModel], base: type[BaseModel] = nestling.Result) -> str:
     fields = kind.model_fields.items()
-    return ", ".join(f"`{key}`" for key, field in fields if not field.exclude and key not in base.model_fields)
+    return ", ".join(
+        f"`{key}`" for key, field in fields if not field.exclude and key not in base.model_fields
+    )
 
 
 def _settings(section: BaseModel, prefix: str) -> Iterator[str]:

@@ -12,6 +12,8 @@ from nestling.core.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# As in model.json and model.fit.
+NOT_SETTINGS = ("csv", "fit", "json", "log", "onnx", "safetensors", "script", "tar")
 
 
 def each_page(*others):
@@ -47,12 +49,11 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 @each_page()
 def test_the_commands_and_settings_that_it_names_exist(page):
-    text, defaults = page.read_text("utf-8"), Settings()
-    assert set(re.findall(r"(?:`|^)nestling ([a-z]+)(?=`| [^a-z]| \S+/| -)", text, re.M)) <= set(COMMANDS)
-    for section, name in re.findall(r"[` ]([a-z]+)\.([a-z_]+)\b(?![(/.])", text):
-        held = getattr(defaults, section, None)
-        if isinstance(held, BaseModel) and name not in ("json", "csv", "onnx", "md", "py", "fit", "predict"):
-            assert name in type(held).model_fields or name == "safetensors", f"{section}.{name}"
+    code = " \n".join(re.findall(r"```sh\n.*?```|`[^`\n]+`", page.read_text("utf-8"), re.DOTALL))
+    assert set(re.findall(r"[`\n]nestling ([a-z]+)", code)) <= set(COMMANDS)
+    sections = {name: type(held).model_fields for name, held in Settings() if isinstance(held, BaseModel)}
+    named = re.findall(rf"[` ']({'|'.join(sections)})\.([a-z_]+)\b", code)
+    assert [(s, name) for s, name in named if name not in sections[s] and name not in NOT_SETTINGS] == []
 
 
 def test_the_contributing_page_names_files_that_exist():

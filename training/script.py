@@ -1,6 +1,6 @@
 """Help for a user's own training script: the images, the pretrained backbone, and a way to hand in a model.
 
-docs/own-script.md describes it.
+docs/training.md describes it.
 """
 
 from collections.abc import Collection, Mapping

@@ -25,10 +25,8 @@ def python(code, **options):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
 
 
-def test_every_command_is_a_method_and_is_in_the_manual(idle):
-    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+def test_every_command_is_a_method(idle):
     assert [name for name in COMMANDS if not (hasattr(idle, name) or hasattr(idle.project("p"), name))] == []
-    assert [name for name in COMMANDS if f"`{name}(" not in manual and f"`{name}." not in manual] == []
 
 
 def test_every_exported_name_exists():

@@ -1,4 +1,4 @@
-"""The promises that only real photos can show. Run with -s to see the figures that docs/figures.md gives."""
+"""The promises that only real photos can show. Run with -s to see the figures."""
 
 import io
 import json

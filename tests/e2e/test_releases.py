@@ -1,4 +1,4 @@
-"""Good and bad releases, on the real local stack. Run with -s to see the figures of docs/figures.md."""
+"""Good and bad releases, on the real local stack. Run with -s to see the figures."""
 
 import itertools
 

@@ -78,7 +78,7 @@ def _check_runs(world, project):
 
 
 def _met_an_erasure(world, run):
-    """It names an image that another project was erasing as it was uploaded. See docs/erasing.md."""
+    """It names an image that another project was erasing as it was uploaded. See docs/operating.md."""
     times = ((began, ended) for project, began, ended in world.erasures if project != run.project)
     return WITHDRAWN in str(run.reasons) and any(began <= run.manifest.time <= end for began, end in times)
 
@@ -156,7 +156,7 @@ def _check_endpoint(world, project, own):
 def _rightful(packages, releases):
     """The versions that may be serving, and whether one of them must be.
 
-    That is the one last approved, but for what docs/releases.md allows: a version whose release failed, and
+    That is the one last approved, but for what docs/serving.md allows: a version whose release failed, and
     says so, waits for a new approval; a rejection returns to one that has been live; and an approval whose
     event was lost has a known time only if it changed the status.
     """

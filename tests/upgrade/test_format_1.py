@@ -1,6 +1,6 @@
 """What the first released nestling stored opens whole, and says what it said then.
 
-Never change format1/ to make one of these pass. docs/upgrading.md says how to change what is stored.
+Never change format1/ to make one of these pass. See docs/contributing.md, on changing what is stored.
 """
 
 import json

@@ -1,6 +1,6 @@
 """What 0391d0b stored still means what it meant, to the commands, the API and `nestling.load`.
 
-Never change format2/ to make one of these pass. docs/upgrading.md says how to change what is stored.
+Never change format2/ to make one of these pass. See docs/contributing.md, on changing what is stored.
 """
 
 import io

@@ -1,6 +1,6 @@
 """What any release stored opens whole, and the API says of it what it said then.
 
-Never change the frozen files to make one of these pass. docs/upgrading.md says how to change what is stored.
+Never change the frozen files to make one of these pass. See docs/contributing.md, on changing what is stored.
 """
 
 import gzip

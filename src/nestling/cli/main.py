@@ -77,7 +77,7 @@ def main() -> NoReturn:
     arguments = _command_first(sys.argv[1:] or ["--help"])
     cli = Invocation("--json" in arguments)
     try:
-        sys.exit(_application(arguments[0])(arguments, prog_name="nestling", standalone_mode=False) or 0)
+        sys.exit(application(arguments[0])(arguments, prog_name="nestling", standalone_mode=False) or 0)
     except InputError as error:
         cli.fail(str(error), 2)
     except (NestlingError, OSError) as error:
@@ -98,7 +98,7 @@ def _command_first(arguments: list[str]) -> list[str]:
     return arguments[leading:] + arguments[:leading]
 
 
-def _application(wanted: str) -> typer.Typer:
+def application(wanted: str) -> typer.Typer:
     """Only the wanted command's module is imported, which keeps `--help` quick."""
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
     app.callback()(_root)

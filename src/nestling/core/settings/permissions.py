@@ -5,7 +5,7 @@ from typing import Any
 
 from nestling.core.settings.layers import Layer, flatten, merge
 
-# Settings, or whole sections. A new setting is the owner's until it is listed here, and docs/aws.md agrees.
+# Settings, or whole sections. A new setting is the owner's until it is listed here.
 FOR_UPLOADERS = (
     "format",
     "labels",

@@ -1,4 +1,4 @@
-"""Reads a stored document or table, and migrates it to the newest format. docs/storage.md has the rules.
+"""Reads a stored document or table, and migrates it to the newest format. See docs/contributing.md.
 
 A document's class, or the class of a table's rows, lists its migrations in order:
 

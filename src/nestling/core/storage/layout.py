@@ -1,4 +1,4 @@
-"""Where everything lies in the bucket. docs/storage.md describes each object."""
+"""Where everything lies in the bucket. docs/operating.md describes each object."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What a project's versions, runs and releases still need. docs/storage.md gives the same rules."""
+"""What a project's versions, runs and releases still need. docs/operating.md gives the same rules."""
 
 from dataclasses import dataclass
 from datetime import timedelta
