@@ -16,7 +16,7 @@ from nestling.serving.card import Card
 from nestling.serving.engines import ORIGINAL_FILE, OnnxEngine
 from nestling.serving.images import Preprocessing, normalise
 from nestling.serving.outputs import EMBEDDING, LOGITS
-from nestling.serving.postprocessing import BANK_FILE, Postprocessor, unit_rows
+from nestling.serving.postprocessing import BANK_FILE, unit_rows
 from nestling.serving.sessions import cores
 from training.data.channels import Channels, ImageReader
 from training.export.graph import attach_detector, attach_heads
@@ -168,7 +168,9 @@ def calibrate(
     thresholds = task.thresholds(logits / np.float32(temperature), labels)
     calibration = Calibration(temperature, unknown_threshold, thresholds)
     card = Card(task=task.name, classes=classes, calibration=calibration, **fields)
-    probabilities = Postprocessor(card, None).postprocess({LOGITS: logits}).probabilities
+    probabilities = card.answers.from_outputs(
+        {LOGITS: logits}, card, np.zeros(len(logits), bool)
+    ).probabilities
     write_calibrated_card(folder, card, data, classes, rows, probabilities)
     return temperature, scores
 
