@@ -114,7 +114,7 @@ def traffic(checks: list[View]) -> list[Markup]:
     common = {name: colour for (name, _), colour in zip(totals.most_common(), _CLASS_COLOURS, strict=False)}
     title = "Answers" if len(totals) <= len(common) else f"The {len(common)} commonest answers"
     return [
-        _volume(checks),
+        *([_volume(checks)] if any(check["hours"] for check in checks) else []),  # Frames have no times.
         _shares(checks, [check["classes"] for check in checks], title, common),
         _shares(checks, checks, "Unknown and review rates", {"unknown": _ACCENT, "review": _GREY}),
     ]

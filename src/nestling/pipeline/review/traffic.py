@@ -50,7 +50,7 @@ def captured_image_page(services: Services, project: str, id: str, query: Captur
         if (not query.marked or getattr(image, query.marked)) and query.label in (None, *image.names)
     ]
     page = query.forwards(images, lambda shown: [image.model_dump(mode="json") for image in shown])
-    return page | {"reason": reason}
+    return page | {"reason": reason, "source": check.source}
 
 
 def suggestion_page(services: Services, project: str, paging: Paging) -> View:
