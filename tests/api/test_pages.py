@@ -50,6 +50,8 @@ def test_every_task_has_the_same_parts():
 def test_a_runs_pages_show_its_tasks_evidence_and_relabel_an_image(services, call, task, heading, label):
     run, console = RUNS[task](services).id, console_over(call, services.clients)
     pages = crawl(console, f"/runs/{run}")
+    for address, page in pages.items():
+        assert not re.findall(r"`|(?<![\d,.])1 (?:images|classes|tags|labels|rows|objects)", page), address
     assert heading in pages[f"/runs/{run}"]
     assert f"<dt>{label}</dt>" in pages[f"/runs/{run}/images?set=mistakes&limit=10"]
     assert 'name="labels"' in pages[f"/runs/{run}/labels/suspects"]

@@ -51,6 +51,8 @@ def test_a_folder_gives_a_new_class_first_and_nothing_labelled_or_twice(project,
     assert len(jobs) == 1
     everything = project.suggest(folder, output=tmp_path / "all", count=100)
     assert (len(everything.images), everything.labelled, everything.unreadable) == (38, 2, 1)
+    sure = [each for each in everything.images if each.kind == "unsure" and each.confidence > 0.9]
+    assert {each.reason.partition(".")[0] for each in sure} == {"The model is sure of it"}
     assert not [each.file for each in everything.images if "known" in each.file]
 
 

@@ -6,7 +6,9 @@ from nestling.core.errors import ConflictError
 from nestling.core.history import VersionSnapshot
 from nestling.pipeline.release import decisions, endpoint
 from nestling.pipeline.release.endpoint import serving_of
+from tests.api.test_edits import project_on
 from tests.operators.conftest import KEYS, PROJECT
+from tests.simulation.programs import CLASSES, photo
 
 
 def standing(operator):
@@ -29,6 +31,14 @@ def test_a_release_is_moving_until_it_is_live(operator):
     assert standing(operator) == ("moving", 1, 2)
     operator.sweep()
     assert standing(operator) == ("live", 2, None)
+
+
+def test_during_a_release_explain_uses_the_version_that_answers(operator, tmp_path):
+    operator.run(photos=6)
+    decisions.decide(operator.services, PROJECT, 2, "approved", by="me")
+    assert standing(operator) == ("moving", 1, 2)
+    explained = project_on(operator.services, PROJECT).explain(photo(CLASSES[0], 99), tmp_path)
+    assert explained.version == operator.ask()[0] == 1
 
 
 def test_an_endpoint_that_is_rejected_deleted_or_stopped_says_which(operator):

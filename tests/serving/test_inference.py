@@ -176,6 +176,7 @@ BAD_BODIES = {
     "ragged": ("[[1, 2], [3]]", JSON, 400, "one length"),
     "bad base64": ('{"instances": [{"b64": 1}]}', JSON, 400, "base64"),
     "CSV header": ("a,b\n1,2", CSV, 400, "only numbers"),
+    "a lone image has no number": (b"text", "image/png", 400, "The image cannot be used: "),
     "short second row": (csv_rows(PHOTOS[:1]) + "1,2", CSV, 400, "Image 2: a flat image"),
 }
 

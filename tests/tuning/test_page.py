@@ -28,7 +28,8 @@ def show(browser, tmp_path):
     page.on("console", lambda message: faults.append(message.text))
     page.on("request", lambda request: request.url.startswith("file:") or faults.append(request.url))
 
-    def show(chart, **options):
+    def show(chart, width=1320, **options):
+        page.set_viewport_size({"width": width, "height": 2200})
         path = tmp_path / "report.html"
         path.write_text(to_html(chart, **options), encoding="utf-8")
         page.goto(path.as_uri())
@@ -123,11 +124,10 @@ def test_a_narrow_dark_window_has_the_chart_at_its_real_size_so_a_brush_lands_un
     account = Account()
     account.search("only", 12)
     trials = tuning_frames("only", account.session, trials_only=True).trials.dropna(subset="rank")
-    page = show(tuning_chart("only", account.session, trials_only=True))
-    page.set_viewport_size({"width": 850, "height": 2200})
+    page = show(tuning_chart("only", account.session, trials_only=True), width=850)
     page.emulate_media(color_scheme="dark")
     chart = page.locator("#chart svg")
-    assert chart.bounding_box()["width"] == float(chart.get_attribute("width")) > 850
+    assert chart.bounding_box()["width"] == float(chart.get_attribute("width")) <= 850
     chosen = trials["trial"].iloc[2]
     brush(page, "order", [chosen])
     expect(marks(page, "count")).to_have_text("1 of 12 trials selected")
@@ -180,7 +180,9 @@ def test_the_page_fits_any_width_shows_its_brush_in_the_dark_and_names_the_trial
         account.trial("second", {"learning_rate": loss / 100}, [loss], "Completed")
     trials = tuning_frames("second", account.session, trials_only=True).trials.sort_values("rank")
     assert trials["job"].iloc[0] == "first"
-    page = show(tuning_chart("second", account.session, cache=False, trials_only=True))
+    page = show(tuning_chart("second", account.session, cache=False))
+    # Twelve readings make a line of eleven points, and a dot for the result.
+    assert marks(page, "curve0_step_lines").first.get_attribute("d").count("L") == 10
     kept = trials.query("job == 'second'")["trial"].iloc[0]
     assert f"Reached by {kept}," in page.text_content("#chart")
     page.emulate_media(color_scheme="dark")

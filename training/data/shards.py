@@ -14,6 +14,7 @@ from nestling.aws.image_cache import ImageCache, Source, StoredImage, new_shard_
 from nestling.core.dataset.patches import features_key
 from nestling.core.dataset.splits import DatasetRow, Span
 from nestling.core.errors import NestlingError
+from nestling.core.wording import counted
 from nestling.serving.images import Floats
 from nestling.serving.outputs import EMBEDDING, PATCHES
 from nestling.serving.sessions import cores
@@ -99,7 +100,7 @@ def gather_embeddings(job: JobContext, hashes: list[str], output: str = EMBEDDIN
         gathered[list(found.values())] = shard[list(found)]
     if missing or gathered is None:
         raise NestlingError(
-            f"The cache lacks {len(missing):,} embeddings. `nestling retry` makes them again."
+            f"The cache lacks {counted(len(missing), 'embedding')}. `nestling retry` makes them again."
         )
     return gathered
 

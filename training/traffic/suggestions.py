@@ -26,6 +26,7 @@ from nestling.core.traffic.documents import (
     TrafficJobSpec,
 )
 from nestling.core.traffic.keys import SuggestionKeys
+from nestling.core.wording import counted
 from nestling.serving.answers import Answers
 from nestling.serving.card import Card
 from nestling.serving.images import decode, opened
@@ -52,7 +53,7 @@ _REASONS: dict[SuggestionKind, str] = {
     "unknown": "It is unlike anything that the model was trained on.",
     "random": "It was drawn at random, to test on.",
 }
-_SURE_MARGIN = 0.9
+_SURE_MARGIN = 0.8
 _SURE = "The model is sure of it. It is here because few less sure images were left."
 
 
@@ -86,7 +87,7 @@ def suggest(job: JobContext, keys: SuggestionKeys, spec: TrafficJobSpec) -> Sugg
         count=spec.count,
         seed=int(keys.id, 16),
     )
-    say(f"Keeping {len(picks):,} images")
+    say(f"Keeping {counted(len(picks), 'image')}")
     predictions = answers.take(np.array([each.row for each in picks], np.intp)).predictions()
     with tarfile.open(job.scratch / "pictures", "w", format=tarfile.USTAR_FORMAT) as archive:
         for (row, kind), prediction in zip(picks, predictions, strict=True):
@@ -167,7 +168,7 @@ def _pool_from_cache(job: JobContext, rows: list[Row]) -> UnlabelledPool:
     _require_images(len(readable), len(rows))
     distinct = list({row.sha256: row for row in readable}.values())
     hashes = [row.sha256 for row in distinct]
-    say(f"Answering {len(hashes):,} images")
+    say(f"Answering {counted(len(hashes), 'image')}")
     predictor = CachedPredictor(job)
     return UnlabelledPool(
         card=predictor.card,

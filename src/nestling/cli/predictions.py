@@ -18,6 +18,7 @@ from nestling.client.labelling import FEWEST, TrafficCheck
 from nestling.client.predictions import Prediction, Unanswered
 from nestling.client.progress import bullets
 from nestling.core.tasks.text import percent, text_for_answer
+from nestling.core.wording import counted
 
 ImagePaths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, or folders of them.")]
 _CLASSES_SHOWN = 20
@@ -116,7 +117,8 @@ def label(
     images = done.labelled + len(done.failed)
     cli.result(
         done,
-        f"Version {done.version} labelled {done.labelled:,} of {images:,} images, the most doubtful first:",
+        f"Version {done.version} labelled {done.labelled:,} of {counted(images, 'image')}, the most doubtful "
+        "first:",
         f"  {done.csv}\n  {done.manifest}",
         *bullets(f"{row.image}: {row.error}" for row in done.failed[:10]),
         'Correct either file, set human-annotated to "yes" where you checked, and `nestling run` it.',
@@ -180,7 +182,7 @@ def _waiting(found: TrafficCheck) -> Iterator[RenderableType]:
     if last := found.last:
         verdict = "drift" if last.reasons else "no drift"
         time = f"{last.created.astimezone():%Y-%m-%d %H:%M}"
-        yield f"The last, at {time}, found {verdict} in {last.images:,} images."
+        yield f"The last, at {time}, found {verdict} in {counted(last.images, 'image')}."
         yield from bullets(last.reasons)
 
 
@@ -205,7 +207,7 @@ def suggest(
     )
     kinds = Counter(image.kind for image in found.images)
     lines = [
-        f"Version {found.version} chose {len(found.images):,} of {found.considered:,} images.",
+        f"Version {found.version} chose {len(found.images):,} of {counted(found.considered, 'image')}.",
         *bullets(f"{number:,} {_KINDS[kind]}" for kind, number in kinds.items()),
         f"Passed over: {found.labelled:,} labelled already, and {found.unreadable:,} unreadable.",
     ]

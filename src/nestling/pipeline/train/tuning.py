@@ -17,6 +17,7 @@ from nestling.core.storage.documents import Document
 from nestling.core.storage.layout import RunKeys, S3Uri
 from nestling.core.storage.sandbox import kept_copy
 from nestling.core.tasks.task import TASKS
+from nestling.core.wording import counted
 from nestling.pipeline.jobs.driver import JobFailedError, JobStep, drive
 from nestling.pipeline.jobs.requests import METRICS, Request
 from nestling.pipeline.services import Services
@@ -94,7 +95,8 @@ class Tune(Train):
         )
         if failed := [trial for trial in own.trials if trial.status == "Failed"]:
             self.run.warn(
-                f"{len(failed)} of {len(own.trials)} trials failed. {failed[0].name}: {failed[0].reason}"
+                f"{len(failed)} of {counted(len(own.trials), 'trial')} failed. {failed[0].name}: "
+                f"{failed[0].reason}"
             )
         model, untuned = self._untuned() or (None, value)
         objective = Objective(tuning.objective, tuning.minimises)

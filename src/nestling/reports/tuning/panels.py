@@ -270,9 +270,12 @@ def curve_panels(linked: LinkedPanels, name: str, metric: str, rows: list[Row]) 
         "at": (time_axis("at", (row["at"] for row in rows), "Time"), "By the clock"),
     }
     if not unit:
-        views = {"step": (_from_zero("step", rows, "Reading"), "Reading by reading"), **views}
+        views = {
+            "step": (_from_zero("step", rows, "Reading"), "Reading by reading; the dot is the result"),
+            **views,
+        }
     return [
-        panel(_lines(linked, name, view, x, y), title, about, 3 / len(views), _CURVE_HEIGHT)
+        panel(_lines(linked, name, view, x, y, apart=not unit), title, about, 3 / len(views), _CURVE_HEIGHT)
         for view, (x, about) in views.items()
     ]
 
@@ -283,27 +286,31 @@ def _from_zero(field: str, rows: list[Row], title: str) -> alt.X:
     return alt.X(f"{field}:Q", scale=extent.scale(-0.02), axis=alt.Axis(title=title, tickCount=6, **whole))
 
 
-def _lines(linked: LinkedPanels, name: str, view: str, x: alt.X, y: alt.Y) -> list[alt.Chart]:
+def _lines(linked: LinkedPanels, name: str, view: str, x: alt.X, y: alt.Y, apart: bool) -> list[alt.Chart]:
+    """`apart` leaves the last reading off the line. It may be the kept model's score, which is no epoch."""
     joined = [field for field in linked.rows[0] if field != "trial" and not field.endswith("_text")]
     base = (
         alt.Chart(alt.NamedData(name))
         .transform_lookup("trial", from_=alt.LookupData(alt.NamedData("trials"), "trial", joined))
         .transform_filter(linked.selected)
+        .transform_joinaggregate(last="max(step)", groupby=["trial"])
         .encode(x=x, y=y, detail="trial:N")
     )
+    curve = base.transform_filter("datum.step < datum.last") if apart else base
     faint = min(0.55, 3 / len(linked.rows) ** 0.5)
-    lines = base.mark_line(strokeWidth=1.5, opacity=faint).encode(color=linked.colour(), order="step:Q")
+    lines = curve.mark_line(strokeWidth=1.5, opacity=faint).encode(color=linked.colour(), order="step:Q")
     # The dot shows a metric that was printed only once, which makes no line.
     ends = (
-        base.transform_joinaggregate(last="max(step)", groupby=["trial"])
-        .transform_filter("datum.step == datum.last")
+        base.transform_filter("datum.step == datum.last")
         .mark_circle(opacity=0.9, cursor="pointer")
         .encode(color=linked.colour(), size=alt.SizeValue(24, condition=if_hovered(110)), tooltip="tip:N")
     )
     # A wide, unseen line is easier to point at than the thin one.
-    reach = base.mark_line(strokeWidth=8, opacity=0, cursor="pointer").encode(order="step:Q", tooltip="tip:N")
+    reach = curve.mark_line(strokeWidth=8, opacity=0, cursor="pointer").encode(
+        order="step:Q", tooltip="tip:N"
+    )
     hovered = (
-        base.transform_filter(IS_HOVERED).mark_line(color=HOVERED, strokeWidth=2.5).encode(order="step:Q")
+        curve.transform_filter(IS_HOVERED).mark_line(color=HOVERED, strokeWidth=2.5).encode(order="step:Q")
     )
     return [
         lines.properties(name=f"{name}_{view}_lines"),
