@@ -44,7 +44,8 @@ from training.heads.probe import LinearProbe
 from training.heads.selection import select_heads
 
 RATES = (ModelSettings().unknown_rate, 0.05)
-COMPARED, TIMED = 400, 30
+# How many tested images are given to anomalib, are counted for false alarms alone, and are timed.
+COMPARED, COUNTED, TIMED = 400, 250, 30
 
 
 class Inspection:
@@ -89,7 +90,8 @@ def over_splits(inspection: Inspection, splits: int, ranked: int) -> None:
     outcomes = {rate: list[tuple[float, float]]() for rate in RATES}
     for seed in range(splits):
         known, tested = inspection.split(seed)
-        tested = tested if seed < ranked else tested[inspection.good[tested]]
+        if seed >= ranked:
+            tested = np.random.default_rng(seed).permutation(tested[inspection.good[tested]])[:COUNTED]
         detector = inspection.fit(known, seed)
         scores, suspects = inspection.scores(detector, tested), np.isin(known, detector.suspects)
         for rate, found in outcomes.items():

@@ -63,7 +63,7 @@ def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
     evaluation = images.evaluation(
         dataset_size=summary.size,
         on_target_images=bool(unseen and unseen[0]) or None,
-        inputs={"image": [1, 3, size, size]},
+        inputs={"image": [1, 3, *candidate.card.preprocessing.shape]},
         **baselines.compare(images, predictions),
     )
     # What a promoted model did at its origin says nothing of this project's images.

@@ -31,7 +31,7 @@ _OUTLIER_DEVIATIONS = 3.5
 # A spread of log scores under this is noise, as from a very steady camera.
 _LEAST_SPREAD = 0.05
 # More outliers than this are no slips of labelling, but a second kind of good part.
-_MAX_OUTLIER_SHARE = 0.15
+_MAX_OUTLIER_SHARE = 0.25
 _LEAST_DISTANCE = 1e-4
 
 

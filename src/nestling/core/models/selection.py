@@ -58,13 +58,14 @@ class BackboneTrial(HeadTrial):
 
     backbone: str
     size: int
+    rectangle: Annotated[tuple[int, int] | None, UNLESS_NONE] = None
     cost: float
     """Its arithmetic for an image, as a multiple of the default configuration's."""
     kept: bool
 
     @property
     def backbone_config(self) -> BackboneConfig:
-        return BackboneConfig(backbone=self.backbone, size=self.size)
+        return BackboneConfig(backbone=self.backbone, size=self.size, rectangle=self.rectangle)
 
 
 class BackboneSelection(Document):
@@ -116,7 +117,7 @@ class ModelSelection(Document):
     strengths: Annotated[dict[HeadName, float] | None, UNLESS_NONE] = None
     """The regularisation that was chosen for each head that has a choice."""
     passes: BackboneSelection | None = None
-    """How the backbone and size were chosen, if `model.prefer` left them open."""
+    """How the backbone and size were chosen, if `model.prefer` left them open or the images are large."""
     quantisation: Annotated[str | None, UNLESS_NONE] = None
     """Whether the graph was quantised, and why, if `model.prefer` asked for speed."""
     detector: Annotated[str | None, UNLESS_NONE] = None
@@ -135,7 +136,7 @@ class ModelSelection(Document):
 
     @property
     def backbone_config(self) -> BackboneConfig:
-        return BackboneConfig(backbone=self.backbone, size=self.size)
+        return self.passes.kept if self.passes else BackboneConfig(backbone=self.backbone, size=self.size)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -184,6 +185,12 @@ def describe_selection_cost(
 ) -> str:
     """`first` is the configuration that embeds every image before the split."""
     others, sample = [config for config in configs if config != first], sample_size(rows)
+    if settings.model.prefer == "balanced":
+        usual, *_, largest = configs
+        return (
+            f"The images are large. If a sample of them scores poorly with {usual}, other inputs are tried, "
+            f"up to {largest}, which takes {largest.gflop / usual.gflop:.0f} times as long for each image."
+        )
     least = len(rows) * first.gflop + sample * sum(config.gflop for config in others)
     most = least + (len(rows) - sample) * max(config.gflop for config in others)
     balanced = len(rows) * settings.model.backbone_config.gflop

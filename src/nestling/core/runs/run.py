@@ -260,9 +260,14 @@ class Plan(Document):
     def backbone_config(self) -> BackboneConfig:
         return self.passes.get(self.backbone_key, self.settings.model.backbone_config)
 
+    @property
+    def chooses_input(self) -> bool:
+        """Whether `passes` are one backbone at ever larger inputs, which Select exports only as it needs."""
+        return bool(self.passes) and self.settings.model.prefer == "balanced"
+
     def for_each_backbone(self) -> list["Plan"]:
-        """A copy of the plan for each configuration that the run may use."""
-        if self.keep:
+        """A copy of the plan for each configuration that Prepare exports."""
+        if self.keep or self.chooses_input:
             return [self]
         return [self.with_backbone(config) for config in self.passes.values()] or [self]
 

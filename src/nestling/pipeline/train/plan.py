@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 
 from nestling.aws.bucket import Bucket
+from nestling.aws.image_sizes import sample_sizes
 from nestling.aws.plans import has_backbones, with_selection
 from nestling.core.dataset.edits import OVERRULED, Edit
 from nestling.core.dataset.renames import renamed
@@ -13,6 +14,7 @@ from nestling.core.errors import InputError
 from nestling.core.gate.regression import Baseline
 from nestling.core.labels.good_parts import TaskChoice, choose_task
 from nestling.core.models.backbones import BackboneConfig
+from nestling.core.models.input_sizes import larger_inputs
 from nestling.core.models.selection import candidate_configs, describe_selection_cost
 from nestling.core.runs import costs
 from nestling.core.runs.run import Plan, Run
@@ -81,8 +83,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
         run.warn("Endpoint settings belong to the project, so this run's do nothing. Use `settings set`.")
     if "monitor" in overrides and settings.monitor != services.projects.settings(run.project).monitor:
         run.warn("monitor.capture belongs to the project, so this run's does nothing. Use `settings set`.")
-    etag, configs = _weights_etag(services, settings.model), _backbones_to_compare(run, settings, frozen)
-    passes = {config.backbone_key(etag): config for config in configs}
+    etag = _weights_etag(services, settings.model)
     backbone_key = settings.model.backbone_config.backbone_key(etag)
     script = settings.training.entry_point and scripts.freeze(bucket, run.id, settings.training)
 
@@ -97,6 +98,12 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
     choice = _choose_task(services, run, dataset, settings)
     normal = choice.normal.name if choice.normal else None
     check_student(settings, normal)
+    configs = (
+        list(frozen.passes.values())
+        if frozen
+        else _backbones_to_compare(services, run, settings, rows, normal)
+    )
+    passes = {config.backbone_key(etag): config for config in configs}
     bucket.write_lines(keys.rows, Row, rows)
     bucket.write_lines(keys.edits, Edit, dataset.edits)
 
@@ -145,10 +152,16 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
     return plan, rows
 
 
-def _backbones_to_compare(run: Run, settings: Settings, frozen: Plan | None) -> list[BackboneConfig]:
+def _backbones_to_compare(
+    services: Services, run: Run, settings: Settings, rows: list[Row], normal: str | None
+) -> list[BackboneConfig]:
     if settings.training.entry_point and settings.model.prefer != "balanced":
         run.warn("model.prefer does nothing with your own script, which gets the usual embeddings.")
-    return list(frozen.passes.values()) if frozen else candidate_configs(settings)
+    if settings.model.prefer != "balanced" or settings.training.reads_pixels:
+        return candidate_configs(settings)
+    usual, sizes = settings.model.backbone_config, sample_sizes(services.clients, (row.uri for row in rows))
+    larger = larger_inputs(usual, sizes, for_detector=bool(normal))
+    return [usual, *larger] if larger else []
 
 
 def _prefer_live_model(services: Services, plan: Plan) -> None:
