@@ -47,8 +47,8 @@ from training.host import TrainingHost
 from training.tasks.multi_label.ranking import average_precision
 
 ORDINARY = {"unfreeze_blocks": 100, "learning_rate": 3e-4, "augment": ["flip", "crop"]}
-# An ordinary step's time, as a multiple of a student's at the same size. Both times are reported.
-ORDINARY_COST = 1.35
+# The time of a step that trains every block, as a multiple of one that does not. Both times are reported.
+THOROUGH_COST = 1.45
 DRAWS = 2000
 
 
@@ -200,7 +200,9 @@ def main() -> None:
         if not (folder / "plan/plan.json").exists():
             write_channels(photos, folder, work)
         student = trained(source, work, "student", {})
-        epochs = round(student["epochs"] * (student["size"] / SIZE) ** 2 / ORDINARY_COST)
+        cost = (student["size"] / SIZE) ** 2 / (1 if student["unfreeze_blocks"] > 10 else THOROUGH_COST)
+        # One more, for the time that the student spent on its choices.
+        epochs = round(student["epochs"] * cost) + 1
         trained(source, work, "ordinary", ORDINARY | {"epochs": epochs, "patience": epochs})
         report(photos, folder, ["teacher", "student", "ordinary"])
 

@@ -104,7 +104,7 @@ def _fuse(graph: onnx.GraphProto) -> None:
         if not node or node.op_type != kind:
             return ""
         given = [numbers.get(each) for each in node.input[1:]]
-        return node.input[0] if given == np.float32(constants).tolist() else ""
+        return node.input[0] if given == np.array(constants, np.float32).tolist() else ""
 
     for node in graph.node:
         attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}

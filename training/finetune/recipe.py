@@ -24,12 +24,12 @@ from training.heads.data import FeatureSet
 from training.heads.ensemble import Ensemble, fit_ensemble
 from training.heads.linear import LinearHead
 from training.heads.probe import LogisticRegression
-from training.heads.selection import CLEAR
+from training.heads.selection import CLEAR, NOISE
 
 TRAIN_IMAGES, PER_CLASS, VALIDATION_IMAGES = 800, 5, 300
 # The share of the probe's gain over guessing that an augmentation may cost.
 TOLERANCE = 0.15
-_L2 = 0.1
+_L2_GRID = (3.0, 1.0, 0.3, 0.1, 0.03)
 _BATCH = 16
 
 
@@ -75,8 +75,19 @@ class Probe:
         vectors = {EMBEDDING: (embedder.run(train, preprocessing), embedder.run(validation, preprocessing))}
         rows = np.r_[train, validation]
         sample = FeatureSet(data.task, data.classes, data.labels[rows], data.families[rows], vectors, {})
-        (head,) = LogisticRegression(sample, sample.train, SMOOTHING).fit(_L2, rough=True)
-        answers = fit_ensemble([sample.logits([head], sample.validation)], data.labels[validation], data.task)
+        regression = LogisticRegression(sample, sample.train, SMOOTHING)
+        heads = [regression.fit(l2, rough=True)[0] for l2 in _L2_GRID]
+        scored = [
+            fit_ensemble([sample.logits([h], sample.validation)], data.labels[validation], data.task)
+            for h in heads
+        ]
+        # A head that has learnt the images by heart would leave the backbone little to learn from.
+        least = min(scored, key=lambda each: each.loss)
+        head, answers = next(
+            pair
+            for pair in zip(heads, scored, strict=True)
+            if pair[1].worse_than(least, data.families[validation]) < NOISE
+        )
         return cls(preprocessing, sample, head, answers, validation)
 
     def score(self, logits: Floats) -> Ensemble:
@@ -84,10 +95,13 @@ class Probe:
 
     @property
     def gain(self) -> float:
-        """How much lower its loss is than that of guessing, or 0 if that could be noise."""
-        guess = self.score(np.zeros_like(self.answers.logits))
-        clear = guess.worse_than(self.answers, self.sample.families[self.sample.validation]) > CLEAR
-        return guess.loss - self.answers.loss if clear else 0
+        """The share of the loss of guessing that it saves, or 0 if that could be noise."""
+        clear = self.guess.worse_than(self.answers, self.sample.families[self.sample.validation]) > CLEAR
+        return 1 - self.answers.loss / self.guess.loss if clear else 0
+
+    @property
+    def guess(self) -> Ensemble:
+        return self.score(np.zeros_like(self.answers.logits))
 
 
 def choose_size(embedder: Embedder, data: FeatureSet, base: Preprocessing, sizes: Sequence[int]) -> Probe:
@@ -107,7 +121,7 @@ def choose_size(embedder: Embedder, data: FeatureSet, base: Preprocessing, sizes
 
 def choose_augmentations(embedder: Embedder, probe: Probe) -> list[Augmentation]:
     """Those that cost the probe little. If it only guesses, the two least likely to change a class."""
-    if not (gain := probe.gain):
+    if not probe.gain:
         return ["crop", "colour"]
     rng, count = np.random.default_rng(0), len(probe.validation)
     trials: dict[Augmentation, list[View]] = {
@@ -119,6 +133,6 @@ def choose_augmentations(embedder: Embedder, probe: Probe) -> list[Augmentation]
     costs = {}
     for kind, views in trials.items():
         logits = probe.head.logits(embedder.run(probe.validation, probe.preprocessing, views))
-        costs[kind] = (probe.score(logits).loss - probe.answers.loss) / gain
+        costs[kind] = (probe.score(logits).loss - probe.answers.loss) / (probe.gain * probe.guess.loss)
         print(f"The augmentation {kind} costs {costs[kind]:.0%} of what the probe knows", flush=True)
     return [kind for kind, cost in costs.items() if cost < TOLERANCE]

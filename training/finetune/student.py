@@ -39,9 +39,11 @@ from training.host import TrainingHost
 
 # From the largest, at which the student is still 15 times as fast as the default model.
 SIZES = (SIZE, 160, 128)
-LEARNING_RATE = 3e-4
-# The blocks before these have a hundredth of the weights, and would take two fifths of the time.
-BLOCKS = 10
+# Where the pretrained features already suit the images, the first blocks stay frozen, which saves a third of
+# the time. `SUITED` is the least gain of a probe on them. Elsewhere every block learns, and faster.
+SUITED = 2 / 3
+GENTLE = {"unfreeze_blocks": 10, "learning_rate": 3e-4}
+THOROUGH = {"unfreeze_blocks": 16, "learning_rate": 5e-4}
 _SAMPLE = 256
 
 
@@ -135,9 +137,10 @@ def _own_settings(
     settings: TrainingSettings, embedder: Embedder, probe: Probe, images: int, warm: bool
 ) -> TrainingSettings:
     """The defaults suit a large backbone's last blocks, so a student replaces those left unchanged."""
+    print(f"A probe on the untrained student saves {probe.gain:.0%} of the loss of guessing", flush=True)
     usual = TrainingSettings()
     epochs = student_epochs(images) // (2 if warm else 1)
-    own: dict[str, Any] = {"epochs": epochs, "learning_rate": LEARNING_RATE, "unfreeze_blocks": BLOCKS}
+    own: dict[str, Any] = {"epochs": epochs, **(GENTLE if probe.gain >= SUITED else THOROUGH)}
     # Most of the gain comes as the learning rate falls, so a pause in it is no reason to stop.
     own["patience"] = max(epochs, settings.epochs)
     if settings.augment == usual.augment:
