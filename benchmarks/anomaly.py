@@ -22,7 +22,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 from scipy.special import softmax
-from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.photos import Photos, embedder_in, folder_of
@@ -38,7 +37,7 @@ from nestling.serving.postprocessing import EmbeddingBank
 from nestling.serving.sessions import open_session
 from training.backbones.prepared import GRAPH_FILE
 from training.export.graph import attach_detector, attach_heads
-from training.heads.detector import Detector, descriptors, fit_detector
+from training.heads.detector import Detector, descriptors, fit_detector, fit_novelty_detector
 from training.heads.linear import LinearHead
 from training.heads.probe import LinearProbe
 from training.heads.selection import select_heads
@@ -84,6 +83,11 @@ class Inspection:
 
 def caught(scores: Floats, bad: Mask) -> float:
     return float(np.mean(scores[bad] > np.quantile(scores[~bad], 0.95)))
+
+
+def either(first: Floats, second: Floats, good: Mask) -> Floats:
+    """The higher of two scores, each as its rank among the good images."""
+    return np.maximum(*(np.searchsorted(np.sort(each[good]), each) for each in (first, second)))
 
 
 def over_splits(inspection: Inspection, splits: int, ranked: int) -> None:
@@ -181,18 +185,23 @@ def left_out(inspection: Inspection) -> None:
         logits, scores = data.logits(heads, rows), np.array([score[row] for row in rows])
         doubts = 1 - softmax(logits.astype(float), axis=1)[:, normal]
         distances = EmbeddingBank(data.read(EMBEDDING, trained)).distances(data.read(EMBEDDING, rows))
+        novelty = fit_novelty_detector(replace(own, earlier_patches={}), inspection.config, 0.05).memory
+        details = [novelty.score(descriptors([data.patches[row]], inspection.config.shape)) for row in rows]
         served = (logits.argmax(axis=1) != normal) | (scores > detector.threshold)
         shares.append(
             {
                 "whole-image unknown": caught(distances, bad),
+                "patch unknown": caught(np.array(details), bad),
+                "both unknowns": caught(either(distances, np.array(details), ~bad), bad),
                 "classifier": caught(doubts, bad),
                 "detector": caught(scores, bad),
-                "both": caught(np.maximum(rankdata(doubts), rankdata(scores)), bad),
+                "classifier and detector": caught(either(doubts, scores, ~bad), bad),
                 "as served": served[bad].mean(),
                 "its false alarms": served[~bad].mean(),
             }
         )
         print(f"{photos.classes[defect]}, {bad.sum()} images: {in_words(shares[-1])}", flush=True)
+        print("  Its heads read", *(head.input_name for head in heads), flush=True)
     print(f"On average: {in_words({name: np.mean([each[name] for each in shares]) for name in shares[0]})}")
 
 

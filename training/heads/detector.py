@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from training.heads.data import FeatureSet
 MAX_BYTES = 24_000_000
 # Of the backbone's arithmetic, which is what searching the memory adds to an answer.
 MAX_COST = 0.15
+_NOVELTY_IMAGES, _NOVELTY_COST = 1000, 0.03
 # Where there are no defects to calibrate on, a typical good image gets odds of about 1 to 50.
 _TYPICAL_LOG_ODDS, _LEAST_MARGIN = -4, 0.1
 
@@ -52,7 +53,14 @@ class Detector:
 
 
 def fit_detector(
-    data: FeatureSet, good: Indices, config: BackboneConfig, rate: float, seed: int = 0
+    data: FeatureSet,
+    good: Indices,
+    config: BackboneConfig,
+    rate: float,
+    seed: int = 0,
+    *,
+    cost: float = MAX_COST,
+    screen: bool = True,
 ) -> Detector:
     """Remembers the `good` rows, and flags about `rate` of new ones. Other rows are only scored."""
     rows = data.with_patches(data.all)
@@ -64,13 +72,20 @@ def fit_detector(
         return descriptors(data.levels(int(rows[at])), config.shape)
 
     patches, width = describe(0).shape
-    centroids = min(MAX_BYTES // (4 * width), int(MAX_COST * config.gflop * 1e9 / (2 * patches * width)))
-    fitted = fit_memory(describe, families, is_good, centroids, seed)
+    centroids = min(MAX_BYTES // (4 * width), int(cost * config.gflop * 1e9 / (2 * patches * width)))
+    fitted = fit_memory(describe, families, is_good, centroids, seed, screen)
     scores, outliers = fitted.scores, fitted.outliers
     threshold, promised = conformal_threshold(scores[is_good], families[is_good], outliers[is_good], rate)
     suspects = rows[outliers][np.argsort(-scores[outliers])]
     blocks, count = len(data.levels(int(rows[0]))), len(set(families[is_good]))
     return Detector(fitted.memory, blocks, threshold, promised, count, rows, scores, suspects)
+
+
+def fit_novelty_detector(data: FeatureSet, config: BackboneConfig, rate: float, seed: int = 0) -> Detector:
+    """A small memory of every class, to mark unknown images. A rare class must not be screened out of it."""
+    rows = data.stratified_sample(data.with_patches(data.all), _NOVELTY_IMAGES, seed)
+    sample = replace(data, patches={row: data.patches[row] for row in rows.tolist()})
+    return fit_detector(sample, rows, config, rate, seed, cost=_NOVELTY_COST, screen=False)
 
 
 def descriptors(levels: Sequence[NDArray[np.floating]], shape: tuple[int, int]) -> Floats:
