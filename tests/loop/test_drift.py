@@ -114,6 +114,21 @@ def test_a_new_class_that_only_the_features_show_is_found():
     assert kinds(window, replace(REFERENCE, features=REFERENCE.embeddings)) == ["new class"]
 
 
+def test_more_anomalies_are_named_as_such_and_not_as_a_familiar_class():
+    def flagging(made, every):
+        flagged = np.arange(len(made)) % every == 0
+        return replace(made, answers=np.c_[made.answers & ~flagged[:, None], flagged])
+
+    def found(every):
+        window, reference = flagging(images([90, 90, 20], seed=1), every), flagging(REFERENCE, 49)
+        margins = UNCERTAINTY["single-label"].margins
+        return find_drift(window, reference, np.arange(400) % 2 == 0, [*CLASSES, "anomaly"], margins)
+
+    (finding,) = found(every=5)
+    assert (finding.kind, finding.examples) == ("anomalies", list(range(0, 200, 5)))
+    assert found(every=40) == []
+
+
 def with_patches(made, seed, marked=()):
     """Each object has patches of its own. The `marked` ones have one small thing in common, anywhere."""
     rng, objects = np.random.default_rng(seed), made.families.max() + 1

@@ -25,6 +25,14 @@ def test_a_group_of_unknowns_comes_first_however_sure_the_answers():
     assert {GROUPS[each.row] for each in picks[:9]} == {9}
 
 
+def test_anomalies_come_first_by_their_scores_though_their_embeddings_are_like_the_rest():
+    anomalies = np.zeros(400, np.float32)
+    anomalies[5::20] = np.linspace(2, 3, 20)
+    picks = pick(EMBEDDINGS, np.ones(400, np.float32), NONE, EVERY, 8, anomalies=anomalies)
+    assert picks[:4] == [(row, "anomaly") for row in (385, 365, 345, 325)]
+    assert {each.kind for each in picks[4:]} == {"unsure"}
+
+
 def test_the_unsure_are_unlike_each_other():
     margin = np.ones(400, np.float32)
     margin[:9], margin[[40, 80, 120]] = 0.01, 0.2

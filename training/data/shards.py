@@ -16,7 +16,7 @@ from nestling.core.dataset.splits import DatasetRow, Span
 from nestling.core.errors import NestlingError
 from nestling.core.wording import counted
 from nestling.serving.images import Floats
-from nestling.serving.outputs import EMBEDDING, PATCHES
+from nestling.serving.outputs import EMBEDDING
 from nestling.serving.sessions import cores
 from training.context import JobContext
 from training.data.patches import PatchLayout
@@ -136,13 +136,3 @@ def cached_patches(
     with ThreadPoolExecutor(2 * cores()) as pool:
         for start in range(0, len(rows), _CHUNK):
             yield from pool.map(read, rows[start : start + _CHUNK])
-
-
-def patches_of(
-    job: JobContext, rows: Sequence[DatasetRow], width: int, compute: Callable[[bytes], Floats]
-) -> Iterator[NDArray[np.floating]]:
-    """The last block's patches of each image, of shape (patches, width)."""
-    layout = PatchLayout({PATCHES: compute(job.bucket.get_span(rows[0].pixels)).shape})
-    return (
-        each[PATCHES] for each in cached_patches(job, rows, layout, lambda data: {PATCHES: compute(data)})
-    )

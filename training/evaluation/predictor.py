@@ -102,8 +102,8 @@ class Predictor(UnpackedModel):
     def __init__(self, job: JobContext, with_patches: bool = False) -> None:
         """`with_patches` makes the graph give features and patches too, if the run has kept its own."""
         super().__init__(job)
-        self.patch_width = self._expose_patches() if with_patches else 0
-        """It is 0 unless the graph was made to give features and patches."""
+        self.patch_layout = self._expose_patches() if with_patches else None
+        """It is None unless the graph was made to give features and patches."""
         self._engine = load_engine(self.folder)
         self._cores = threading.Semaphore(cores())
 
@@ -143,16 +143,17 @@ class Predictor(UnpackedModel):
         image = decode(data, THUMBNAIL_SIZE, self.card.preprocessing.pixel_range)
         return base64.b64encode(thumbnail(image)).decode()
 
-    def _expose_patches(self) -> int:
+    def _expose_patches(self) -> PatchLayout | None:
         job, key, graph = self._job, self._job.plan.backbone_key, self.folder / ORIGINAL_FILE
         is_frozen = self.card.backbone_key == key
         if not (is_frozen and job.bucket.head(features_key(job.keys.split("test", ".npy")))):
-            return 0
+            return None
         model = onnx.load(graph)
         if FEATURES not in head_inputs(model):
             restore_features(model, onnx.load_from_string(job.bucket.open(backbone_graph(key)).read()))
             onnx.save(model, graph)
-        return PatchLayout.of(model, for_detector=False).shapes.get(PATCHES, (0, 0))[1]
+        layout = PatchLayout.of(model, for_detector=False)
+        return layout if layout.shapes else None
 
 
 def fetch_images(bucket: Bucket, rows: Sequence[DatasetRow]) -> Iterator[bytes]:

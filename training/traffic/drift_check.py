@@ -37,7 +37,7 @@ from nestling.serving.outputs import FEATURES, PATCHES
 from nestling.serving.sessions import cores
 from training.context import JobContext, say
 from training.data.originals import THUMBNAIL_SIZE, as_jpeg, thumbnail
-from training.data.shards import patches_of
+from training.data.shards import cached_patches
 from training.evaluation.predictor import Predictor, embeddings_of, original_or_cached
 from training.tasks.uncertainty import UNCERTAINTY
 from training.traffic.images import (
@@ -61,7 +61,7 @@ _SHEET_COLUMNS, _SHEET_ROWS_PER_FINDING = 6, 2
 def check_drift(job: JobContext, keys: CheckKeys, spec: TrafficJobSpec) -> DriftCheck:
     """Stores the checked images and a sheet of examples, and returns the result, which is stored last."""
     predictor = Predictor(job, with_patches=True)
-    classes, pixel_range = predictor.card.classes, predictor.card.preprocessing.pixel_range
+    pixel_range = predictor.card.preprocessing.pixel_range
     check = DriftCheck(id=keys.id, version=spec.version, source=spec.source)
     if spec.source:
         frames = list(job.bucket.read_lines(keys.frames, Frame))
@@ -70,7 +70,7 @@ def check_drift(job: JobContext, keys: CheckKeys, spec: TrafficJobSpec) -> Drift
         sample, hourly = sample_captures(job, spec.files, WINDOW_SIZE, pixel_range)
         sampled, check.captured = len(sample), hourly.total()
         check.hours = [HourlyTraffic(time=time, images=n / spec.share) for time, n in sorted(hourly.items())]
-    more = [FEATURES, PATCHES] if predictor.patch_width else []
+    more = [FEATURES, PATCHES] if predictor.patch_layout else []
     captured, images = inspect_images(predictor, sample, CapturedImage.read, more_outputs=more)
     check.unreadable = sampled - len(images)
     if spec.source and check.unreadable > len(images):
@@ -82,15 +82,15 @@ def check_drift(job: JobContext, keys: CheckKeys, spec: TrafficJobSpec) -> Drift
         return check
 
     answers = predictor.answer([image.outputs for image in images])
-    window = _window(images, answers)
-    reference, held_out = _reference(job, predictor)
+    window, classes = _window(images, answers), answers.names
+    reference, held_out = _reference(job, predictor, answers)
     check.images, check.families, check.last_request = (
         len(images),
         len(set(window.families)),
         captured[-1].time,
     )
     check.unknown, check.review = int(answers.unknown.sum()), int(answers.review.sum())
-    check.classes = dict(zip(classes, answers.chosen.sum(axis=0).tolist(), strict=True))
+    check.classes = dict(zip(classes, answers.given.sum(axis=0).tolist(), strict=True))
     check.expected = dict(zip(classes, reference.answers[held_out].mean(axis=0).tolist(), strict=True))
     check.measures = {shift.measure.name: shift.ratio for shift in measure_shifts(window, reference)}
     check.findings = find_drift(window, reference, held_out, classes, UNCERTAINTY[job.plan.task].margins)
@@ -120,7 +120,7 @@ def _window(images: list[InspectedImage], answers: Answers) -> ImageSet:
         embeddings=vectors,
         features=np.array([each.features for each in outputs]) if has_features else vectors[:, :0],
         measures=np.array([image.measures for image in images]),
-        answers=answers.chosen,
+        answers=answers.given,
         unknown=answers.unknown,
         # Probabilities are alike for all the images of a class, so they show no relatives.
         families=np.arange(len(images)) if embeddings is None else families_in_traffic(embeddings),
@@ -134,10 +134,11 @@ def families_in_traffic(embeddings: Floats) -> Indices:
     return families_of(distinct, [[""]] * len(distinct))[copy_of]
 
 
-def _reference(job: JobContext, predictor: Predictor) -> tuple[ImageSet, Mask]:
+def _reference(job: JobContext, predictor: Predictor, like: Answers) -> tuple[ImageSet, Mask]:
     """A sample of the version's dataset, and a mask of its test images.
 
     A frozen backbone embeds its training images as it does any others, so they can enlarge the sample.
+    Their answers are their labels, as the model that gave `like` would name them.
     """
     card = predictor.card
     is_frozen = card.backbone_key == job.plan.backbone_key
@@ -155,8 +156,8 @@ def _reference(job: JobContext, predictor: Predictor) -> tuple[ImageSet, Mask]:
                 size = size_of(original)
         return measure(pixels_of(read(rows[at]), card.preprocessing), size)
 
-    def patches_from(pixels: bytes) -> Floats:
-        return np.asarray(predictor.run(pixels, [PATCHES]).patches)
+    def patches_from(pixels: bytes) -> dict[str, Floats]:
+        return {PATCHES: np.asarray(predictor.run(pixels, [PATCHES]).patches)}
 
     say(f"Measuring {len(rows):,} known images")
     with ThreadPoolExecutor(4 * cores()) as pool:
@@ -167,11 +168,13 @@ def _reference(job: JobContext, predictor: Predictor) -> tuple[ImageSet, Mask]:
     else:
         embeddings = _embed(predictor, rows, read)
     features, patches = embeddings[:, :0], None
-    if width := predictor.patch_width:
+    if layout := predictor.patch_layout:
         features = np.concatenate(
             [_array_head(job, features_key(key), count) for key, count in counts.items()]
         )
-        patches = np.array(list(patches_of(job, rows, width, patches_from)), np.float16)
+        patches = np.array(
+            [each[PATCHES] for each in cached_patches(job, rows, layout, patches_from)], np.float16
+        )
 
     dataset_classes = job.bucket.read(job.keys.summary, DatasetSummary).classes
     stored = job.bucket.read_lines(
@@ -179,8 +182,8 @@ def _reference(job: JobContext, predictor: Predictor) -> tuple[ImageSet, Mask]:
     )
     predictions = list(islice(stored, tested))
     answered = [each.outcome().given for each in predictions]
-    answered += [{dataset_classes[number] for number in row.numbers} for row in rows[tested:]]
-    answers = np.array([[name in names for name in card.classes] for names in answered])
+    answered += [{like.expected(dataset_classes[number]) for number in row.numbers} for row in rows[tested:]]
+    answers = np.array([[name in names for name in like.names] for names in answered])
     unknown = np.array([each.unknown for each in predictions] + [False] * (len(rows) - tested))
     families = np.array([-1 - at if row.family is None else row.family for at, row in enumerate(rows)])
     reference = ImageSet(embeddings, features, measures, answers, unknown, families, patches)

@@ -27,7 +27,7 @@ from nestling.core.traffic.documents import (
 )
 from nestling.core.traffic.keys import SuggestionKeys
 from nestling.core.wording import counted
-from nestling.serving.answers import Answers
+from nestling.serving.answers import ANOMALY, Answers
 from nestling.serving.card import Card
 from nestling.serving.images import decode, opened
 from training.context import JobContext, say
@@ -49,6 +49,7 @@ from training.traffic.images import (
 _MAX_CAPTURES = 10_000
 _PICTURE_SIZE = 640
 _REASONS: dict[SuggestionKind, str] = {
+    "anomaly": "A part of it is unlike every good part that the model knows: possibly a new defect.",
     "new": "It is one of a group of alike images that the model has never seen: possibly a new class.",
     "unknown": "It is unlike anything that the model was trained on.",
     "random": "It was drawn at random, to test on.",
@@ -86,6 +87,9 @@ def suggest(job: JobContext, keys: SuggestionKeys, spec: TrafficJobSpec) -> Sugg
         candidates=np.flatnonzero(~labelled & ~repeated),
         count=spec.count,
         seed=int(keys.id, 16),
+        anomalies=answers.anomaly_scores * answers.given[:, answers.names.index(ANOMALY)]
+        if answers.anomaly_scores is not None
+        else None,
     )
     say(f"Keeping {counted(len(picks), 'image')}")
     predictions = answers.take(np.array([each.row for each in picks], np.intp)).predictions()

@@ -1,6 +1,6 @@
 """Active learning: chooses images to label by margin sampling, made diverse by k-means.
 
-Out-of-distribution images come first, as they may be a new class. A tenth is drawn at random, to test on.
+Anomalies and out-of-distribution images come first, as they may be a new class. A random tenth is to test on.
 """
 
 from collections.abc import Callable
@@ -29,11 +29,18 @@ class Pick(NamedTuple):
 
 
 def pick(
-    embeddings: Floats, margins: Floats, unknown: Mask, candidates: Indices, count: int, seed: int = 0
+    embeddings: Floats,
+    margins: Floats,
+    unknown: Mask,
+    candidates: Indices,
+    count: int,
+    seed: int = 0,
+    anomalies: Floats | None = None,
 ) -> list[Pick]:
-    """Up to `count` of the candidate rows: clustered unknowns, lone unknowns, low margins, and random ones.
+    """Up to `count` of the candidate rows: anomalies, unknowns, low margins, and random ones.
 
     `margins` and `unknown` have shape (images,). Of `embeddings`, shape (images, width), few rows are read.
+    `anomalies` has a detector's score for each image that only the detector flags, and 0 for the others.
     """
     rng = np.random.default_rng(seed)
     shuffled, count = rng.permutation(candidates), min(count, len(candidates))
@@ -46,7 +53,12 @@ def pick(
 
     # The random ones are drawn before any other is taken, or they would be a sample of the easy ones.
     random, rest = np.split(shuffled, [count // _RANDOM_ONE_IN])
-    budget = count - len(random)
+    budget, flagged = count - len(random), rest[:0]
+    if anomalies is not None:
+        # A small defect hardly moves an embedding, so these are ranked by their scores and not clustered.
+        flagged = rest[np.argsort(-anomalies[rest], kind="stable")[: budget // 2]]
+        flagged = flagged[anomalies[flagged] > 0]
+        rest, budget = rest[~np.isin(rest, flagged)], budget - len(flagged)
     unknowns, background = rest[unknown[rest]][:_MAX_UNKNOWNS], rest[:_BACKGROUND]
     is_clustered = _among_unknowns(unit_rows, unknowns, background[~unknown[background]])
     clustered = _diverse(unit_rows, unknowns[is_clustered], budget // 2, rng)
@@ -55,6 +67,7 @@ def pick(
     shortlist = rest[np.argsort(margins[rest], kind="stable")[: _SHORTLIST * budget]]
     unsure = _diverse(unit_rows, shortlist, budget, rng)
     picks: dict[SuggestionKind, Indices] = {
+        "anomaly": flagged,
         "new": clustered,
         "unknown": lone,
         "unsure": unsure,

@@ -23,6 +23,7 @@ from nestling.core.wording import counted
 ImagePaths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, or folders of them.")]
 _CLASSES_SHOWN = 20
 _KINDS = {
+    "anomaly": "flagged by the detector",
     "new": "from groups that may be new classes",
     "unknown": "unlike anything known",
     "unsure": "unsure, and unlike each other",

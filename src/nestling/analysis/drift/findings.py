@@ -8,6 +8,7 @@ from nestling.analysis.arrays import Mask
 from nestling.analysis.drift.images import ImageSet
 from nestling.analysis.drift.permutation_tests import Margins, Novelty, TestName, find_novelty
 from nestling.analysis.drift.z_tests import MeasureShift, measure_shifts, proportions_differ
+from nestling.core.tasks import ANOMALY
 from nestling.core.traffic.documents import DriftFinding
 from nestling.core.wording import quote_names
 
@@ -27,7 +28,7 @@ _NOVELTY_WORDS: dict[TestName, str] = {
 def find_drift(
     window: ImageSet, reference: ImageSet, held_out: Mask, classes: Sequence[str], margins: Margins
 ) -> list[DriftFinding]:
-    """Looks for covariate shift, then novel images, then more unknowns, then label shift.
+    """Looks for covariate shift, then more anomalies, novel images, more unknowns, and label shift.
 
     It stops at the first, since each causes the later ones too. `held_out` marks the reference images that
     the version did not train on, as only their answers are typical.
@@ -36,10 +37,12 @@ def find_drift(
     # The model sees every image at one size, so another size alone explains nothing else.
     if any(finding.kind != "size" for finding in shifted):
         return shifted
+    test = reference.subset(held_out)
+    if ANOMALY in classes and (found := [*_more_anomalies(window, test, classes.index(ANOMALY))]):
+        return shifted + found
     for novelty in find_novelty(window, reference, margins):
         if novelty.share >= _MIN_NOVEL:
             return [*shifted, _novelty_finding(novelty, window, reference, classes)]
-    test = reference.subset(held_out)
     return shifted + ([*_more_unknowns(window, test)] or [*_label_shift(window, test, classes)])
 
 
@@ -66,6 +69,18 @@ def _novelty_finding(
     if words := [shift.word for shift in measure_shifts(novel, reference) if shift.is_alarm]:
         reason += f" They are {' and '.join(words)} than usual."
     return DriftFinding(kind=kind, reason=reason, size=share, examples=rows.tolist())
+
+
+def _more_anomalies(window: ImageSet, test: ImageSet, column: int) -> Iterator[DriftFinding]:
+    flags, usual = window.answers[:, [column]], test.answers[:, [column]]
+    now, before = flags.mean(), usual.mean()
+    if now - before >= _MIN_NOVEL and proportions_differ(flags, usual, window, test)[0]:
+        reason = (
+            f"Possibly a new defect, or a change to the good parts: {now:.0%} of the images are answered as "
+            f"anomalies, against {before:.0%} of held-out ones."
+        )
+        examples = np.flatnonzero(flags).tolist()
+        yield DriftFinding(kind="anomalies", reason=reason, size=now - before, examples=examples)
 
 
 def _more_unknowns(window: ImageSet, test: ImageSet) -> Iterator[DriftFinding]:

@@ -10,7 +10,7 @@ from nestling.core.runs.steps import JobSpec
 from nestling.core.storage.documents import Document, now
 from nestling.core.tasks import TaskName
 
-SuggestionKind = Literal["new", "unknown", "unsure", "random"]
+SuggestionKind = Literal["anomaly", "new", "unknown", "unsure", "random"]
 # The most images that a check looks at. More would only show changes that are too small to be alarms.
 WINDOW_SIZE = 1000
 
