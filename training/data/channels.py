@@ -2,7 +2,7 @@
 
 import posixpath
 from array import array
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -17,7 +17,8 @@ from nestling.core.dataset.patches import PATCHES_FILE, PatchIndex, features_key
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span, SplitName
 from nestling.core.errors import NestlingError
 from nestling.core.models.backbones import DEFAULT_CONFIG, BackboneConfig
-from nestling.core.models.selection import HeadName, ModelSelection
+from nestling.core.models.selection import HeadName, ModelSelection, NetworkSelection
+from nestling.core.models.students import UNLABELLED_FILE, UnlabelledImage
 from nestling.core.settings import Settings
 from nestling.core.tasks.task import TASKS as CORE_TASKS
 from nestling.serving.images import ImageError, Pixels, Preprocessing, decode, resize
@@ -40,32 +41,24 @@ class TrainingPlan(BaseModel):
     settings: Settings
     normal: str | None = None
     live_heads: list[HeadName] = Field(default_factory=list)
+    live_network: NetworkSelection | None = None
     keep: ModelSelection | None = None
     passes: dict[str, BackboneConfig] = Field(default_factory=dict)
 
 
-class ImageReader:
-    """A split's images, read one at a time from the pixel shards, by any number of threads.
+class PixelReader:
+    """Images that any number of threads read one at a time from their shards. It holds 24 bytes for each."""
 
-    It holds 24 bytes and the label for each image.
-    """
-
-    def __init__(
-        self, dataset: Path, shards: Path, split: SplitName, config: BackboneConfig = DEFAULT_CONFIG
-    ) -> None:
-        summary = _summary(dataset)
-        self.preprocessing, self.task = preprocessing_for(config), TASKS[summary.task]
-        self.labels = self.task.labels(_rows(dataset, split), len(summary.classes))
+    def __init__(self, spans: Iterable[Span], shards: Path) -> None:
         numbers: dict[str, int] = {}
         table = array("q")
-        for row in _rows(dataset, split):
-            shard = numbers.setdefault(row.pixels.shard, len(numbers))
-            table.extend((shard, row.pixels.offset, row.pixels.length))
+        for span in spans:
+            table.extend((numbers.setdefault(span.shard, len(numbers)), span.offset, span.length))
         self._table = np.asarray(table).reshape(-1, 3)
         self._shards = [shards / posixpath.basename(key) for key in numbers]
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self._table)
 
     def image(self, index: int, size: int) -> Image.Image:
         shard, offset, length = self._table[index].tolist()
@@ -82,6 +75,18 @@ class ImageReader:
     def pixels(self, index: int, preprocessing: Preprocessing) -> Pixels:
         """Exactly as the endpoint will see it."""
         return resize(self.image(index, preprocessing.size), preprocessing)
+
+
+class ImageReader(PixelReader):
+    """A split's images, with their labels."""
+
+    def __init__(
+        self, dataset: Path, shards: Path, split: SplitName, config: BackboneConfig = DEFAULT_CONFIG
+    ) -> None:
+        super().__init__((row.pixels for row in _rows(dataset, split)), shards)
+        summary = _summary(dataset)
+        self.preprocessing, self.task = preprocessing_for(config), TASKS[summary.task]
+        self.labels = self.task.labels(_rows(dataset, split), len(summary.classes))
 
 
 @dataclass(frozen=True)
@@ -125,6 +130,14 @@ class Channels:
 
     def images(self, split: SplitName) -> ImageReader:
         return ImageReader(channel("dataset"), channel("pixels"), split, self.config)
+
+    def unlabelled(self) -> PixelReader | None:
+        """The images without labels that a student may learn from, if there are any."""
+        if not has_channel("unlabelled"):
+            return None
+        lines = (channel("dataset") / UNLABELLED_FILE).read_bytes().splitlines()
+        spans = [UnlabelledImage.model_validate_json(line).pixels for line in lines]
+        return PixelReader(spans, channel("unlabelled")) if spans else None
 
     def rows(self, wanted: Container[int]) -> Iterator[DatasetRow]:
         """The dataset's lines for these rows of `data`."""

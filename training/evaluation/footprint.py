@@ -4,6 +4,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
+from onnx import numpy_helper
 
 from nestling.core.gate.trade import Footprint
 from nestling.serving.card import Card
@@ -23,7 +25,16 @@ def measure_footprint(folder: Path) -> Footprint:
         engine.run(image, alone=False, more=card.answers.outputs)
         times.append(time.thread_time() - started)
     size = sum(file.stat().st_size for file in (folder / ORIGINAL_FILE, folder / BANK_FILE) if file.is_file())
+    if not card.backbone_key:  # A frozen backbone has no such weights.
+        size -= _saved_by_float16(onnx.load(folder / ORIGINAL_FILE).graph)
     return Footprint(megabytes=_rounded(size / 1e6), milliseconds=_rounded(min(times) * 1e3))
+
+
+def _saved_by_float16(graph: onnx.GraphProto) -> int:
+    """In bytes. A device's file has weights in half the space if that loses nothing, as with a student's."""
+    weights = (numpy_helper.to_array(t) for t in graph.initializer if t.data_type == onnx.TensorProto.FLOAT)
+    with np.errstate(over="ignore"):
+        return sum(each.nbytes // 2 for each in weights if np.array_equal(each.astype(np.float16), each))
 
 
 def _rounded(value: float) -> float:

@@ -3,18 +3,29 @@
 import tempfile
 from pathlib import Path
 
-from nestling.aws.plans import has_backbone
+from nestling.aws.plans import has_backbone, student_weights
+from nestling.core.models.backbones import STUDENT
 from nestling.core.runs.run import Plan
 from nestling.core.storage import layout
 from training.backbones.prepared import RECORD_FILE
+from training.backbones.weights import download_student
 from training.context import JobContext, running, say
 
 
 def main() -> None:
     with running("--weights") as job:
+        if job.plan.settings.model.prefer == "size":
+            _fetch_student(job)
         for plan in job.plan.for_each_backbone():
             with tempfile.TemporaryDirectory(dir=job.scratch) as folder:
                 _prepare(job, plan, Path(folder))
+
+
+def _fetch_student(job: JobContext) -> None:
+    """Not even --force replaces the file, which a person may have put there."""
+    if student_weights(job.plan) == layout.STUDENT_WEIGHTS and not job.bucket.head(layout.STUDENT_WEIGHTS):
+        say(f"Fetching {STUDENT}")
+        job.bucket.upload(layout.STUDENT_WEIGHTS, download_student())
 
 
 def _prepare(job: JobContext, plan: Plan, folder: Path) -> None:

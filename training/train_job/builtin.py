@@ -1,30 +1,24 @@
-"""nestling's own training: model selection among the heads, then fine-tuning if the settings ask for it."""
+"""nestling's own training: model selection among the heads, then any fine-tuning or student."""
 
 import argparse
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-
-import numpy as np
 
 from nestling.core.errors import InputError
 from nestling.core.models.selection import SELECTION_FILE, ModelSelection
 from nestling.core.settings import resolve
 from nestling.core.settings.training import TUNABLE, TrainingSettings
-from nestling.serving.images import Floats
-from nestling.serving.outputs import PATCHES
-from nestling.serving.sessions import cores
-from training.backbones.prepared import Embedder
 from training.cluster import Cluster
 from training.data.channels import Channels
 from training.diagnostics.monitor import TrainingMonitor
 from training.export.artifact import write_frozen_model
 from training.export.quantisation import SAMPLE, quantise_if_alike
-from training.heads.linear import LinearHead
 from training.heads.probe import LinearProbe
 from training.heads.selection import SelectedHeads, keep_heads, select_heads
 from training.host import TrainingHost
 from training.train_job.inspection import describe_detector, inspect_good_parts
+from training.train_job.network import NetworkTraining
+from training.train_job.validation import validation_logits
 
 
 def train(
@@ -53,16 +47,20 @@ def train(
 
         # Fitted without the validation split, which can therefore judge them.
         start = selected.fit(data.train)
-        logits = _validation_logits(channels, start)
+        logits = validation_logits(channels, start)
         history.temperature, history.validation = data.task.calibrate(logits, data.labels[data.validation])
         finetuned = finetune(host, cluster, channels, settings, start, monitor)
     else:
-        finetuned = False
-        for epoch in curves.epochs:
-            epoch.announce()
-            monitor.add(epoch)
         weights = b"".join(head.kernel.tobytes() + head.bias.tobytes() for head in heads)
         print(f"{host.name} has weights {cluster.agree('weights', weights)}", flush=True)
+        network = NetworkTraining(host, cluster, channels, settings, selected, monitor)
+        finetuned = channels.plan.settings.model.prefer == "size"
+        if outcome := network.teach(heads, final) if finetuned else network.compete():
+            selection.network, finetuned = outcome, outcome.kept != "heads"
+            _write_selection(host, selection)
+        for epoch in [] if finetuned else curves.epochs:
+            epoch.announce()
+            monitor.add(epoch)
     if host.chief and not finetuned:
         lineage = {"l2": history.l2, "heads": list(selected.trainers)}
         if detector := inspect_good_parts(host, channels, monitor):
@@ -100,24 +98,6 @@ def _selection(channels: Channels, selected: SelectedHeads) -> ModelSelection:
 def _write_selection(host: TrainingHost, selection: ModelSelection) -> None:
     print(selection.summary, flush=True)
     (host.output / SELECTION_FILE).write_text(selection.model_dump_json(indent=2), "utf-8")
-
-
-def _validation_logits(channels: Channels, heads: Sequence[LinearHead]) -> Floats:
-    """Of every validation image, as fine-tuning will be scored. Some may have no patches in the cache."""
-    data, inputs = channels.data, [head.input_name for head in heads]
-    if PATCHES not in inputs or len(data.patches) == len(data.all):
-        return data.logits(heads, data.validation)
-    embedder, images = (
-        Embedder(channels.backbone_graph.parent, channels.config),
-        channels.images("validation"),
-    )
-
-    def predict(row: int) -> Floats:
-        outputs = embedder.extract(images.pixels(row, images.preprocessing), inputs)
-        return np.asarray(sum(head.logits(outputs[head.input_name][None])[0] for head in heads))
-
-    with ThreadPoolExecutor(cores()) as pool:
-        return np.array(list(pool.map(predict, range(len(images)))))
 
 
 def _with_hyperparameters(

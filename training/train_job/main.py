@@ -10,7 +10,7 @@ from nestling.core.runs.diagnostics import Finding
 from nestling.core.tasks.task import TASKS
 from training.data.channels import Channels
 from training.export.held_out import HeldOutAnswers
-from training.host import StoppedError, TrainingHost, channel, unquote_hyperparameters
+from training.host import StoppedError, TrainingHost, channel, has_channel, unquote_hyperparameters
 from training.tracking.tracker import track
 from training.train_job.inspection import train_detector
 from training.train_job.outputs import recording
@@ -43,7 +43,7 @@ def _train(host: TrainingHost, arguments: Sequence[str]) -> None:
                 train_detector(host, channels, monitor)
             return
         else:
-            if settings.mode == "finetune":
+            if has_channel("pixels"):
                 # TensorFlow turns it on only for the newest CPUs, though older ones gain too.
                 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
             # A user's script must have TensorFlow, and the GPUs, to itself.

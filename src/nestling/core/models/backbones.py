@@ -15,7 +15,7 @@ SIZE = 224
 
 Size = int | tuple[int, int]
 """An input's side if it is square, or else its height and width."""
-Preference = Literal["speed", "balanced", "accuracy"]
+Preference = Literal["speed", "balanced", "accuracy", "size"]
 
 
 @dataclass(frozen=True)

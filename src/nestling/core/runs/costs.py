@@ -7,6 +7,8 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from nestling.core.models.backbones import BackboneConfig
+from nestling.core.models.selection import candidate_configs
+from nestling.core.models.student import student_minutes
 from nestling.core.settings import Settings
 
 # A job waits about this long for its host. The wait is billed only in part, and is counted whole.
@@ -47,9 +49,13 @@ def estimate(settings: Settings, config: BackboneConfig, images: int, new: int, 
     jobs = [] if prepared else [_Job(processing.instance_type, 1, 1)]
     if new:
         jobs.append(_Job(processing.instance_type, processing.instances, embedding))
+    # A student's minutes are those of one core.
+    student = (
+        student_minutes(images) / _vcpus(training.instance_type) if settings.model.prefer == "size" else 0
+    )
     jobs += [
         _Job(processing.instance_type, 1, splitting),
-        _Job(training.instance_type, training.instances, TRAIN_MINUTES * millions),
+        _Job(training.instance_type, training.instances, TRAIN_MINUTES * millions + student),
         _Job(settings.evaluation.instance_type, 1, EVALUATE_MINUTES * millions),
     ]
     dollars = sum(_hourly(job.instance_type) * job.hosts * (START_MINUTES + job.minutes) / 60 for job in jobs)
@@ -70,8 +76,9 @@ def _not_estimated(settings: Settings) -> list[str]:
     script = bool(settings.training.entry_point)
     work = {
         "your own script": script,
-        "fine-tuning": settings.training.mode == "finetune" and not script,
-        "the other backbone configurations": settings.model.prefer != "balanced" and not script,
+        "fine-tuning": (settings.training.mode == "finetune" or settings.model.prefer == "accuracy")
+        and not script,
+        "the other backbone configurations": bool(candidate_configs(settings)),
         "further trials": settings.tuning.trials > 1,
     }
     return [name for name, applies in work.items() if applies]

@@ -56,10 +56,11 @@ _RANGES: dict[str, dict[str, Interval]] = {
         "unfreeze_blocks": Interval(min=1, max=6),
     },
     "student": {
-        "learning_rate": Interval(min=2e-4, max=4e-3, scale="log"),
+        "learning_rate": Interval(min=5e-5, max=1e-3, scale="log"),
         "dropout": Interval(min=0.0, max=0.5),
         "batch_size": Interval(min=8, max=64, scale="log"),
         "epochs": Interval(min=5, max=40),
+        "unfreeze_blocks": Interval(min=5, max=16),
     },
 }
 # These mostly trade time for accuracy, so they are searched only when named.
