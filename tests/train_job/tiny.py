@@ -99,7 +99,8 @@ class TinyJob:
         self.folder, self.model, self.output = folder, folder / "model", folder / "output/data"
         self.checkpoints, self.tensorboard = folder / "output/checkpoints", folder / "output/tensorboard"
         (folder / "plan").mkdir(parents=True, exist_ok=True)
-        settings = resolve({"training": merge(FINETUNE, training)}).model_dump()
+        # Its heads are weak on purpose, and missing the gate would have the job download a network to try.
+        settings = resolve({"training": merge(FINETUNE, training), "gate": {"min_accuracy": 0}}).model_dump()
         plan = {"run": "r1", "project": "p", "manifest": {"bucket": "b"}, "settings": settings}
         (folder / "plan/plan.json").write_text(json.dumps(plan))
         self.variables = {

@@ -88,6 +88,8 @@ class NetworkTraining:
             return None
         if skipped := passed_over(splits, asked, plan.keep.network if plan.keep else None):
             return skipped
+        if not has_channel("pixels"):
+            return None
         # A trial that loses must leave no curves or findings in the place of the heads'.
         history = self.monitor.history.model_copy(deep=True)
         trial = replace(self, monitor=replace(self.monitor, history=history, diagnostics=DiagnosticsReport()))

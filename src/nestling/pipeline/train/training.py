@@ -82,7 +82,11 @@ class Train(RunJob):
         metrics = request["AlgorithmSpecification"]["MetricDefinitions"]
         metrics += map(metric_definition, TASKS[self.plan.task].metrics)
         request["Environment"] = self._environment()
-        if self._reads_patches() and self.bucket.head(self.keys.patch_shards):
+        # The network learns from the teacher's patches, whichever heads are kept.
+        is_taught = self._teaches or (
+            self._may_compete and is_asked_for(self.settings, self.plan.live_network)
+        )
+        if (self._reads_patches() or is_taught) and self.bucket.head(self.keys.patch_shards):
             shards = self.bucket.uri(self.keys.patch_shards)
             request["InputDataConfig"].append(channel("patches", shards, "ManifestFile"))
         # A quantised graph is checked on some validation images.
