@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from nestling.core.settings.training import TrainingSettings
+from nestling.core.settings.training import Augmentation, TrainingSettings
 from nestling.serving.images import Floats, Preprocessing, normalise
 from training.data.channels import ImageReader
 from training.finetune.teacher import Teacher
@@ -44,7 +44,9 @@ class Batches:
         self.count = math.ceil(self._total / self.size)
         self._per_replica = math.ceil(self.size / strategy.num_replicas_in_sync)
 
-    def shuffled(self, epoch: int, skip: int, width: int) -> Iterator[Any]:
+    def shuffled(
+        self, epoch: int, skip: int, width: int, augment: list[Augmentation] | None = None
+    ) -> Iterator[Any]:
         """Augmented images, their labels and weights, dropout for an embedding of `width`, and any lesson.
 
         A label's weight is 0 for an unlabelled image. Before a lesson comes a 1, or a 0 for padding.
@@ -61,7 +63,7 @@ class Batches:
                 image = self.images.image(index, size)
             else:
                 image = self._unlabelled.image(index - len(labels), size)
-            view = View.draw(settings.augment, rng)
+            view = View.draw(settings.augment if augment is None else augment, rng)
             dropout = (rng.random(width) >= settings.dropout) / (1 - settings.dropout)
             return (
                 normalise(view.of_image(image, self._preprocessing), self._preprocessing),

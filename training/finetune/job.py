@@ -19,12 +19,10 @@ from training.export.artifact import write_model
 from training.export.graph import attach_heads
 from training.export.heatmaps import write_heatmaps
 from training.finetune.batches import Batches
-from training.finetune.loop import TrainingLoop, TrainingState
+from training.finetune.loop import Guidance, TrainingLoop, TrainingState
 from training.finetune.steps import DistributedTrainer, TunableClassifier
-from training.finetune.teacher import Teacher
 from training.heads.linear import LinearHead, mean_and_std
 from training.host import TrainingHost, deferring_sigterm
-from training.tasks.task import SplitScores
 
 
 def finetune(
@@ -50,7 +48,7 @@ def finetune(
         backbone = load_backbone(channels.backbone.name, weights, preprocessing.size)
         return TunableClassifier(backbone, settings.unfreeze_blocks, probe, mean, std, others)
 
-    loop = train(host, cluster, channels, settings, monitor, build, preprocessing)
+    loop = train(host, cluster, channels, settings, monitor, build, preprocessing, Guidance())
     if not host.chief:
         return False
     if epoch := loop.progress.best_epoch:
@@ -82,8 +80,7 @@ def train(
     monitor: TrainingMonitor,
     build: Callable[[], TunableClassifier],
     preprocessing: Preprocessing,
-    teacher: Teacher | None = None,
-    beats: Callable[[SplitScores, SplitScores], bool] = SplitScores.beats,
+    guidance: Guidance,
 ) -> TrainingLoop:
     """Runs the loop on every host, from any checkpoint. `monitor.history.head` has the scores to beat."""
     half_precision = bool(tf.config.list_physical_devices("GPU"))
@@ -93,7 +90,7 @@ def train(
     strategy = cluster.strategy
     with strategy.scope():
         network = build()
-    batches = Batches(strategy, channels.images("train"), settings, preprocessing, teacher)
+    batches = Batches(strategy, channels.images("train"), settings, preprocessing, guidance.teacher)
     validation = Batches(strategy, channels.images("validation"), settings, preprocessing)
     trainer = DistributedTrainer(strategy, network, settings, batches, half_precision)
     shapes = [preprocessing.size, *(tuple(variable.shape) for variable in network.tuned())]
@@ -105,7 +102,7 @@ def train(
     assert monitor.history.head
     progress = TrainingState(best=monitor.history.head)
     loop = TrainingLoop(
-        host, settings, network, trainer, batches, validation, monitor, checkpoint, progress, teacher, beats
+        host, settings, network, trainer, batches, validation, monitor, checkpoint, progress, guidance
     )
     loop.resume()
     cluster.agree("checkpoint", f"{key} {loop.epoch} {loop.progress.tally.steps}".encode())

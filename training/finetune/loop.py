@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from nestling.core.runs.diagnostics import Finding, TimeSpent
-from nestling.core.settings.training import TrainingSettings
+from nestling.core.settings.training import Augmentation, TrainingSettings
 from nestling.core.storage.documents import Document
 from training.data.channels import ImageReader
 from training.diagnostics.history import Epoch, GradientNorms
@@ -52,6 +52,8 @@ class TrainingState(Document):
     """Each finished epoch's validation loss, after calibration."""
     tally: EpochTotals = Field(default_factory=EpochTotals)
     loss_scale: float = 1
+    augment: list[Augmentation] | None = None
+    """Once they are chosen, the augmentations that replace those of the settings."""
     epochs: list[Epoch] = Field(default_factory=list)
     findings: list[Finding] = Field(default_factory=list)
     time: TimeSpent = Field(default_factory=TimeSpent)
@@ -100,6 +102,17 @@ class _DivergedError(Exception):
     """The weights are past mending, and the settings say not to fail for that."""
 
 
+@dataclass(frozen=True)
+class Guidance:
+    """What a student's training adds to plain fine-tuning."""
+
+    teacher: Teacher | None = None
+    beats: Callable[[SplitScores, SplitScores], bool] = SplitScores.beats
+    """Whether an epoch's validation scores are better than the best so far."""
+    choose_augmentations: Callable[[TunableClassifier], list[Augmentation]] | None = None
+    """It is called once, after the first fifth of the epochs."""
+
+
 @dataclass
 class TrainingLoop:
     host: TrainingHost
@@ -111,9 +124,7 @@ class TrainingLoop:
     monitor: TrainingMonitor
     checkpoint: Path
     progress: TrainingState
-    teacher: Teacher | None = None
-    beats: Callable[[SplitScores, SplitScores], bool] = SplitScores.beats
-    """Whether an epoch's validation scores are better than the best so far."""
+    guidance: Guidance
 
     def __post_init__(self) -> None:
         self.best = self.network.snapshot()
@@ -126,7 +137,8 @@ class TrainingLoop:
 
     @property
     def heed(self) -> float:
-        return self.teacher.heed(self.progress.best.loss) if self.teacher else 0
+        teacher = self.guidance.teacher
+        return teacher.heed(self.progress.best.loss) if teacher else 0
 
     def resume(self) -> None:
         if found := Checkpoint.read(self.checkpoint):
@@ -159,7 +171,9 @@ class TrainingLoop:
 
     def _train_epoch(self, profiler: Profiler, stop: StopSignal) -> None:
         tally = self.progress.tally
-        stream = self.train.shuffled(self.epoch, tally.steps, self.network.kernel.shape[0])
+        stream = self.train.shuffled(
+            self.epoch, tally.steps, self.network.kernel.shape[0], self.progress.augment
+        )
         while tally.steps < self.train.count:
             number = (self.epoch - 1) * self.train.count + tally.steps + 1
             with profiler.step(number):
@@ -204,10 +218,14 @@ class TrainingLoop:
         self.monitor.check(epoch)
 
         _, calibrated = task.calibrate(logits, labels)
-        if improved := self.beats(calibrated, progress.best):
+        if improved := self.guidance.beats(calibrated, progress.best):
             progress.best, progress.best_epoch, self.best = calibrated, epoch.epoch, self.network.snapshot()
         progress.losses.append(calibrated.loss)
         progress.tally = EpochTotals()
+        if (choose := self.guidance.choose_augmentations) and epoch.epoch == math.ceil(
+            self.settings.epochs / 5
+        ):
+            progress.augment = choose(self.network)
         self._save()
         self.monitor.tracker.checkpoint(self.checkpoint, epoch.epoch, improved)
 

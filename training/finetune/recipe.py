@@ -1,9 +1,9 @@
-"""Chooses a student's input size and augmentations on the validation split, before it is trained.
+"""Chooses a student's input size and augmentations on the validation split.
 
-Training a network for each choice would take too long. So a linear probe is fitted on the untrained student's
-embeddings of plain images, and answers validation images of each size and with each augmentation. An
-augmentation that confuses the probe hides something that tells the classes apart, as a flip does to text
-and a crop to a defect at the edge.
+Training a network for each choice would take too long. So a classifier fitted on plain images answers
+validation images with each augmentation. One that confuses it hides something that tells the classes apart,
+as a flip does to text and a crop to a defect at the edge. At first the classifier is a linear probe on the
+pretrained features. Those are nearly blind to flips, so flips and turns wait for the partly trained student.
 """
 
 from collections.abc import Sequence
@@ -29,6 +29,8 @@ from training.heads.selection import CLEAR, NOISE
 TRAIN_IMAGES, PER_CLASS, VALIDATION_IMAGES = 800, 5, 300
 # The share of the probe's gain over guessing that an augmentation may cost.
 TOLERANCE = 0.15
+MILD: tuple[Augmentation, ...] = ("crop", "colour")
+ALL: tuple[Augmentation, ...] = ("flip", "turn", *MILD)
 _L2_GRID = (3.0, 1.0, 0.3, 0.1, 0.03)
 _BATCH = 16
 
@@ -90,6 +92,11 @@ class Probe:
         )
         return cls(preprocessing, sample, head, answers, validation)
 
+    def with_head(self, embedder: Embedder, head: LinearHead) -> "Probe":
+        """Another network's answers for the same images."""
+        logits = head.logits(embedder.run(self.validation, self.preprocessing))
+        return replace(self, head=head, answers=self.score(logits))
+
     def score(self, logits: Floats) -> Ensemble:
         return fit_ensemble([logits], self.sample.labels[self.sample.validation], self.sample.task)
 
@@ -119,10 +126,12 @@ def choose_size(embedder: Embedder, data: FeatureSet, base: Preprocessing, sizes
     return kept
 
 
-def choose_augmentations(embedder: Embedder, probe: Probe) -> list[Augmentation]:
-    """Those that cost the probe little. If it only guesses, the two least likely to change a class."""
+def choose_augmentations(
+    embedder: Embedder, probe: Probe, kinds: Sequence[Augmentation] = ALL
+) -> list[Augmentation]:
+    """Those of `kinds` that cost the probe little. If it only guesses, the mild ones."""
     if not probe.gain:
-        return ["crop", "colour"]
+        return list(MILD)
     rng, count = np.random.default_rng(0), len(probe.validation)
     trials: dict[Augmentation, list[View]] = {
         "flip": [View(mirrored=True)] * count,
@@ -131,8 +140,8 @@ def choose_augmentations(embedder: Embedder, probe: Probe) -> list[Augmentation]
         "colour": [View.draw(["colour"], rng) for _ in range(count)],
     }
     costs = {}
-    for kind, views in trials.items():
-        logits = probe.head.logits(embedder.run(probe.validation, probe.preprocessing, views))
+    for kind in kinds:
+        logits = probe.head.logits(embedder.run(probe.validation, probe.preprocessing, trials[kind]))
         costs[kind] = (probe.score(logits).loss - probe.answers.loss) / (probe.gain * probe.guess.loss)
-        print(f"The augmentation {kind} costs {costs[kind]:.0%} of what the probe knows", flush=True)
+        print(f"The augmentation {kind} costs {costs[kind]:.0%} of what is known of the classes", flush=True)
     return [kind for kind, cost in costs.items() if cost < TOLERANCE]

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 from nestling.core.models.backbones import SIZE, STUDENT, BackboneConfig
 from nestling.core.models.student import student_epochs
-from nestling.core.settings.training import TUNABLE, TrainingSettings
+from nestling.core.settings.training import TUNABLE, Augmentation, TrainingSettings
 from nestling.core.wording import counted
 from nestling.serving.card import Card
 from nestling.serving.engines import ORIGINAL_FILE
@@ -28,7 +28,8 @@ from training.export.graph import attach_heads
 from training.export.heatmaps import of_pooled_heads
 from training.finetune.batches import STRIDE
 from training.finetune.job import train
-from training.finetune.recipe import Embedder, Probe, choose_augmentations, choose_size
+from training.finetune.loop import Guidance
+from training.finetune.recipe import MILD, Embedder, Probe, choose_augmentations, choose_size
 from training.finetune.steps import TunableClassifier
 from training.finetune.teacher import DistillationLoss, Images, Lesson, Teacher
 from training.finetune.views import View
@@ -88,6 +89,7 @@ def train_student(
     embedder, base = Embedder(backbone(), channels), preprocessing_for(BackboneConfig(backbone=STUDENT))
     probe = choose_size(embedder, data, base, [size] if size else SIZES)
     preprocessing, taught = probe.preprocessing, None
+    choosing = settings.augment == TrainingSettings().augment
     settings = _own_settings(settings, embedder, probe, len(data.train) + len(unlabelled or ()), bool(start))
     logits = probe.head.logits(embedder.run(data.validation, preprocessing))
     history.head = data.task.calibrate(logits, data.labels[data.validation])[1]
@@ -108,10 +110,15 @@ def train_student(
             backbone(), settings.unfreeze_blocks, probe.head, *statistics, distillation=loss
         )
 
+    def reconsider(network: TunableClassifier) -> list[Augmentation]:
+        trained = Embedder(network.backbone, channels)
+        return choose_augmentations(trained, probe.with_head(trained, network.head()))
+
     # By loss alone, as accuracy on a few hundred images would hold on to an early epoch's luck.
-    loop = train(
-        host, cluster, channels, settings, monitor, build, preprocessing, taught, lambda a, b: a.loss < b.loss
-    )
+    guidance = Guidance(taught, lambda new, best: new.loss < best.loss, reconsider if choosing else None)
+    loop = train(host, cluster, channels, settings, monitor, build, preprocessing, guidance)
+    if loop.progress.augment is not None:
+        settings = settings.model_copy(update={"augment": loop.progress.augment})
     history.kept_epoch = epoch = loop.progress.best_epoch
     if not host.chief:
         return None
@@ -144,7 +151,7 @@ def _own_settings(
     # Most of the gain comes as the learning rate falls, so a pause in it is no reason to stop.
     own["patience"] = max(epochs, settings.epochs)
     if settings.augment == usual.augment:
-        own["augment"] = choose_augmentations(embedder, probe)
+        own["augment"] = choose_augmentations(embedder, probe, MILD)
     left = {name: value for name, value in own.items() if getattr(settings, name) == getattr(usual, name)}
     return settings.model_copy(update=left)
 
