@@ -170,12 +170,13 @@ class DistributedTrainer:
             # Less its floor, so that a perfect fit scores 0.
             floor = self._task.minimum_loss(logits.shape[1], SMOOTHING)
             losses = (self._task.losses(logits, labels, SMOOTHING) - floor) * weights
-            # Only the labels' loss is reported, so that it can be read beside validation's.
             loss = total = tf.reduce_sum(losses)
             if distillation := self._network.distillation:
                 real, lesson = taught[0], Lesson(*taught[1:])
                 copied = distillation(logits, outputs, lesson, tf.where(weights > 0, weights, 1.0)) * real
                 total += heed * tf.reduce_sum(copied - ANSWER_SHARE * lesson.has_logits * losses)
+                # A teacher is surer than smoothed labels are, so their loss would rise as the student learns.
+                loss = tf.reduce_sum(self._task.losses(logits, labels, 0) * weights)
             scaled = total * scale / self._batch_size
         gradients = tf.nest.map_structure(lambda gradient: gradient / scale, tape.gradient(scaled, by_layer))
         norms = tf.stack([tf.linalg.global_norm(gradients[name]) for name in by_layer])
