@@ -88,7 +88,7 @@ class Reviewer:
         self._console = (
             Api(gateway.url, self.session),
             clients,
-            Drafts(home / "drafts.sqlite", "moto"),
+            Drafts.at(home, "moto"),
             "moto",
         )
         self.page, self.faults = browser.new_page(), []

@@ -53,7 +53,7 @@ def jobs():
 
 
 @pytest.fixture
-def project(old, jobs, monkeypatch):  # noqa: F811
+def project(old, jobs, monkeypatch, tmp_path):  # noqa: F811
     """The first release's project on moto, whose processing jobs are run in this process."""
 
     def run(params, **_):
@@ -62,7 +62,9 @@ def project(old, jobs, monkeypatch):  # noqa: F811
         importlib.import_module(jobs[-1]).main()
 
     old.clients["sagemaker"].meta.events.register("provide-client-params.sagemaker.CreateProcessingJob", run)
-    return Project(SimpleNamespace(open=lambda: old, progress=ProgressReporter()), "old")
+    return Project(
+        SimpleNamespace(open=lambda: old, progress=ProgressReporter(), home=tmp_path / "home"), "old"
+    )
 
 
 @pytest.fixture

@@ -10,8 +10,10 @@ from nestling.core.errors import ConflictError, NotFoundError
 from tests.operators.conftest import PROJECT
 
 
-def project_of(operator, name=PROJECT):
-    return Project(SimpleNamespace(open=lambda: operator.services, progress=ProgressReporter()), name)
+def project_of(operator, name=PROJECT, home=None):
+    return Project(
+        SimpleNamespace(open=lambda: operator.services, progress=ProgressReporter(), home=home), name
+    )
 
 
 def test_a_mistyped_project_is_refused_and_the_real_ones_are_named(operator):
@@ -23,8 +25,8 @@ def test_a_mistyped_project_is_refused_and_the_real_ones_are_named(operator):
             operator.do(command)
 
 
-def test_a_project_that_was_made_by_mistake_can_be_removed(operator):
-    project = project_of(operator, "prats")
+def test_a_project_that_was_made_by_mistake_can_be_removed(operator, tmp_path):
+    project = project_of(operator, "prats", tmp_path)
     operator.do(lambda: project.settings.set({"gate.min_accuracy": 0.9}))
     assert operator.do(project.versions) == []
     operator.do(lambda: project.erase(all=True, yes=True))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from nestling.client.arguments import Images, collect_images
 from nestling.client.session import ProjectClient, translate_errors
+from nestling.console.drafts import Drafts
 from nestling.core.errors import InputError
 from nestling.core.results import Result
 from nestling.core.storage.layout import S3Uri
@@ -67,6 +68,9 @@ class ErasingMethods(ProjectClient):
             found = erase_images(
                 services, self.name, Selection(hashes, etags, uris, columns, all), remove=yes
             )
+        if yes:
+            drafts = Drafts.at(self._session.home, services.bucket.name)
+            drafts.forget(self.name, None if all else found.uris)
         return Erased.from_record(found, removed=yes)
 
 

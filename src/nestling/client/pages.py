@@ -91,7 +91,7 @@ class ConsoleMethods(StackClient):
         host = urlsplit(services.clients["cloudformation"].meta.endpoint_url).hostname
         api = Api(api_url(services, local=host == "127.0.0.1"), services.clients.session)
         place = f"{self._session.stack}, {services.stack.region}" if self._session.stack else "local stack"
-        drafts = Drafts(self._session.home / "drafts.sqlite", services.bucket.name)
+        drafts = Drafts.at(self._session.home, services.bucket.name)
         server = listen(api, services.clients, drafts, place, port)
         # A page asks for its parts all at once, which is no cause for a warning.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)

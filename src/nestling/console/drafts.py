@@ -1,14 +1,15 @@
 """What a person has typed or marked on a page and not yet sent, kept on this machine between launches."""
 
 import json
+import re
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from nestling.core.errors import NestlingError
 
@@ -27,6 +28,10 @@ class Drafts:
     file: Path
     stack: str
 
+    @classmethod
+    def at(cls, home: Path, stack: str) -> Self:
+        return cls(home / "drafts.sqlite", stack)
+
     def of(self, page: str) -> dict[str, Any]:
         if not self.file.exists():
             return {}
@@ -41,6 +46,27 @@ class Drafts:
             database.executemany("INSERT OR REPLACE INTO drafts_1 VALUES (?, ?, ?, ?, ?)", rows)
             oldest = time.time() - KEPT_FOR.total_seconds()
             database.execute("DELETE FROM drafts_1 WHERE value = 'null' OR time < ?", (oldest,))
+
+    def forget(self, project: str, uris: Collection[str] | None) -> None:
+        """Removes a project's drafts that are about these images or name their files, or for None all."""
+        if not self.file.exists():
+            return
+        pages = re.compile(rf"/projects/{project}(/.*)?|/runs/{project}-[0-9a-f]+(/.*)?")
+        files = {uri.rpartition("/")[2] for uri in uris or ()}
+
+        def is_erased(name: str, value: object) -> bool:
+            return uris is None or name in uris or (isinstance(value, str) and any(f in value for f in files))
+
+        with self._open() as database:
+            rows = database.execute(
+                "SELECT rowid, page, name, value FROM drafts_1 WHERE stack = ?", [self.stack]
+            )
+            gone = [
+                (row,)
+                for row, page, name, value in rows
+                if pages.fullmatch(page) and is_erased(name, json.loads(value))
+            ]
+            database.executemany("DELETE FROM drafts_1 WHERE rowid = ?", gone)
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:

@@ -55,6 +55,8 @@ class Outcome:
     outside: list[str] = field(default_factory=list)
     receipt: str | None = None
     warnings: list[str] = field(default_factory=list)
+    uris: set[str] = field(default_factory=set)
+    """Every name that the images had, for the caller to forget too."""
 
 
 def erase_images(services: Services, project: str, selection: Selection, *, remove: bool) -> Outcome:
@@ -82,6 +84,7 @@ def erase_images(services: Services, project: str, selection: Selection, *, remo
         outside=sorted({uri for erasure in erasures for uri in erasure.outside}),
         receipt=bucket.uri(keys.receipt(erasures[-1].id)) if remove else None,
         warnings=list(dict.fromkeys(warning for erasure in erasures for warning in erasure.warnings)),
+        uris={uri for erasure in erasures for uri in erasure.traces.uris},
     )
 
 
