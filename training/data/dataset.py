@@ -26,6 +26,7 @@ from training.tasks import TASKS
 
 def write_dataset(job: JobContext, assigned: AssignedImages, report: DataReport) -> None:
     """The summary is written last, so a dataset that lacks it is unfinished."""
+    sizes = Counter(each.row.label for each in assigned.images)
     assigned = _without_unlearnt_defects(job, assigned, report)
     # Ordered by content, so that the same images make the same dataset however they were listed.
     images = sorted(assigned.images, key=lambda each: (SPLITS.index(each.split), each.image.sha256))
@@ -39,6 +40,8 @@ def write_dataset(job: JobContext, assigned: AssignedImages, report: DataReport)
     say("Auditing the labels")
     _audit(job, dataset, embeddings, report)
     summary = _summarise(job, dataset)
+    if summary.normal:
+        summary.unlearnt = {name: sizes[name] for name in sorted(sizes.keys() - set(dataset.classes))} or None
     job.bucket.write(job.keys.summary, summary)
     say(", ".join(f"{count:,} {split}" for split, count in summary.splits.items()))
 

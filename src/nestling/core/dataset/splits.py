@@ -58,15 +58,21 @@ class DatasetSummary(Document):
     """How many objects each split's images show. With None, relatives were not looked for."""
     normal: Annotated[str | None, UNLESS_NONE] = None
     """The class of good parts, if the model has a detector of those."""
+    unlearnt: Annotated[dict[str, int] | None, UNLESS_NONE] = None
+    """How many images each defect has that a classifier leaves to its detector. No split has them."""
 
     @property
     def choices(self) -> list[str]:
         """The labels that a reviewer may give. A defect needs one even before the project has any."""
-        return list(dict.fromkeys([*self.classes, ANOMALY])) if self.normal else self.classes
+        return (
+            list(dict.fromkeys([*self.classes, *(self.unlearnt or ()), ANOMALY]))
+            if self.normal
+            else self.classes
+        )
 
     @property
     def size(self) -> int:
-        return sum(self.splits.values())
+        return sum(self.splits.values()) + sum((self.unlearnt or {}).values())
 
 
 MIN_IMAGES = 3
