@@ -77,7 +77,7 @@ def picture(services: Services, project: str, id: str, uri: str) -> View:
 
 def _check_view(check: DriftCheck) -> View:
     view = check.model_dump(mode="json", exclude={"format": True, "findings": {"__all__": {"examples"}}})
-    return view | {"drifted": bool(check.findings), "reasons": check.reasons}
+    return view | {"drifted": bool(check.findings), "reasons": check.reasons, "source": check.source}
 
 
 def _summary(found: SuggestionList, given: dict[str, list[str]]) -> View:
