@@ -53,12 +53,13 @@ def portable_graph(folder: Path) -> onnx.ModelProto:
 
 def _normalise(node: Nodes, card: Card) -> None:
     """The very steps of `images.normalise`, since an int8 network magnifies any other rounding."""
-    mean, std = (
-        np.array(each, float).reshape(1, 3, 1, 1)
-        for each in (card.preprocessing.mean, card.preprocessing.std)
-    )
-    planes = node("Transpose", node("Cast", INPUT, to=TensorProto.FLOAT), perm=(0, 3, 1, 2))
-    node("Div", node("Sub", node("Div", planes, 255.0), mean), std, name=_NETWORK + INPUT)
+    preprocessing, (height, width) = card.preprocessing, card.preprocessing.shape
+    # On whole rows, so that a runtime's inner loop is longer than a pixel's three channels.
+    mean, std = (np.tile(np.array(each, float), width) for each in (preprocessing.mean, preprocessing.std))
+    rows = node("Reshape", node("Cast", INPUT, to=TensorProto.FLOAT), np.array([height, 3 * width], np.int64))
+    rows = node("Div", node("Sub", node("Div", rows, 255.0), mean), std)
+    image = node("Reshape", rows, np.array([1, height, width, 3], np.int64))
+    node("Transpose", image, perm=(0, 3, 1, 2), name=_NETWORK + INPUT)
 
 
 def _outputs(node: Nodes, card: Card, folder: Path) -> Mapping[str, tuple[Value, int, tuple[int, ...]]]:
