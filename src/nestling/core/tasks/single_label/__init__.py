@@ -13,6 +13,7 @@ from nestling.core.tasks.single_label.metrics import (
     MulticlassPrediction,
 )
 from nestling.core.tasks.task import CLOSE_CALL, Task
+from nestling.core.wording import counted
 
 _SIDES = ("good parts passed", "defects caught")
 
@@ -54,8 +55,8 @@ class SingleLabel(Task[MulticlassEvaluation]):
             )
             scores = f" at telling good parts from defects: {sides},"
         figures = (
-            f"live version {live.version}{scores} on the same {live.images} test images, with {live.fixed} "
-            f"answers fixed and {live.broken} broken ({test}"
+            f"live version {live.version}{scores} on the same {live.images} test images, with "
+            f"{counted(live.fixed, 'answer')} fixed and {live.broken} broken ({test}"
         )
         p_values = mcnemar_exact(worse, better), mcnemar_exact(better, worse)
         return check_significance(figures, *p_values, f"{live.plausible_loss() * 100:.1f} points")
