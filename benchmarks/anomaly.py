@@ -201,7 +201,6 @@ def left_out(inspection: Inspection) -> None:
             }
         )
         print(f"{photos.classes[defect]}, {bad.sum()} images: {in_words(shares[-1])}", flush=True)
-        print("  Its heads read", *(head.input_name for head in heads), flush=True)
     print(f"On average: {in_words({name: np.mean([each[name] for each in shares]) for name in shares[0]})}")
 
 

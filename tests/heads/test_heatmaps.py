@@ -15,7 +15,9 @@ from nestling.core.settings import Settings
 from nestling.core.storage.archives import as_tar_gz
 from nestling.reports.explanations import Explainer, as_jpeg
 from nestling.serving.classifier import Classifier
+from nestling.serving.engines import load_engine
 from nestling.serving.inference import WITH_HEATMAPS, model_fn, transform_fn
+from nestling.serving.postprocessing import Postprocessor
 from training.backbones.prepared import BackboneRecord, Embedder
 from training.train_job.main import main
 
@@ -96,6 +98,21 @@ def test_the_hottest_place_is_on_the_spot_and_a_sound_tile_is_colder(trained):
     assert np.unravel_index(spotted.argmax(), (8, 8)) == (2, 5)
     assert sound.max() < spotted.max() / 2
     assert spotted.max() > classifier.heatmaps.scale / 2
+
+
+def test_an_unfamiliar_detail_is_unknown_where_the_classes_differ_in_details(trained):
+    classifier, stained = Classifier.load(trained), tile(999).copy()
+    stained[28:56, 28:56] = (40, 160, 40)
+    choice = ModelSelection.model_validate_json((trained.parent / "output_data/recipe.json").read_bytes())
+    assert bool(classifier.card.detector) == bool(choice.detector) == ("patches" in choice.heads)
+    if choice.detector:
+        by_detail = Classifier(Postprocessor(classifier.card, bank=None), load_engine(trained), None)
+        assert by_detail.predict([stained, tile(999), tile(999, (2, 5))]).unknown.tolist() == [
+            True,
+            False,
+            False,
+        ]
+        assert "anomaly_score" not in classifier.predict([stained]).predictions()[0]
 
 
 def test_the_endpoint_gives_a_heatmap_only_on_request_and_the_same_answer(trained):

@@ -44,7 +44,8 @@ def write_frozen_model(
 ) -> tuple[float, SplitScores]:
     """Writes the frozen backbone with these heads, from cached outputs. Returns the temperature and scores.
 
-    It is calibrated on `logits`, which are held-out predictions for `rows`. `detector` remembers `normal`.
+    It is calibrated on `logits`, which are held-out predictions for `rows`. `detector` remembers `normal`,
+    or without that every class.
     """
     model, data, seed = (
         onnx.load(channels.backbone_graph),
@@ -59,6 +60,8 @@ def write_frozen_model(
     known = data.stratified_sample(data.all, BANK_ROWS, seed)
     bank, threshold = _write_bank(folder, channels, known, data.read(EMBEDDING, known)), None
     if rate := channels.plan.settings.model.unknown_rate:
+        if detector and normal is None:
+            rate /= 2  # The detector marks images unknown too, and has the other half.
         sample = np.sort(np.random.default_rng(seed).permutation(data.all)[:THRESHOLD_ROWS])
         embeddings = data.read(EMBEDDING, sample)
         threshold = distance_threshold(bank, data.families[known], embeddings, data.families[sample], rate)

@@ -16,7 +16,7 @@ from training.export.quantisation import SAMPLE, quantise_if_alike
 from training.heads.probe import LinearProbe
 from training.heads.selection import SelectedHeads, keep_heads, select_heads
 from training.host import TrainingHost
-from training.train_job.inspection import describe_detector, inspect_good_parts
+from training.train_job.inspection import BY_DETAILS, describe_detector, inspect_details, inspect_good_parts
 from training.train_job.network import NetworkTraining
 from training.train_job.validation import validation_logits
 
@@ -65,6 +65,9 @@ def train(
         lineage = {"l2": history.l2, "heads": list(selected.trainers)}
         if detector := inspect_good_parts(host, channels, monitor):
             selection.detector = describe_detector(detector)
+        elif detector := inspect_details(channels, selection):
+            selection.detector = BY_DETAILS
+        if detector:
             _write_selection(host, selection)
         held_out, normal = (final.rows, final.ensemble.logits), channels.dataset.normal
         history.temperature, scores = write_frozen_model(

@@ -13,8 +13,12 @@ from training.data.channels import Channels
 from training.diagnostics.monitor import TrainingMonitor
 from training.export.artifact import write_detector
 from training.export.held_out import SUSPECTS_FILE, write_calibrated_card
-from training.heads.detector import Detector, fit_detector
+from training.heads.detector import Detector, fit_detector, fit_novelty_detector
 from training.host import TrainingHost
+
+# How far the patch head must lead the probe in balanced accuracy, to show that details tell classes apart.
+_LEAD = 0.02
+BY_DETAILS = "Its classes differ in details, so it also marks an image unknown for one unfamiliar detail."
 
 
 def inspect_good_parts(host: TrainingHost, channels: Channels, monitor: TrainingMonitor) -> Detector | None:
@@ -40,6 +44,19 @@ def inspect_good_parts(host: TrainingHost, channels: Channels, monitor: Training
         host.model / SUSPECTS_FILE, format=1, rows=detector.suspects, chances=expit(detector.logits(scores))
     )
     return detector
+
+
+def inspect_details(channels: Channels, selection: ModelSelection) -> Detector | None:
+    """Fits a memory of every class for `unknown`, if the classes differ in details, as a new one may too."""
+    plan, scores = channels.plan, {tuple(each.heads): each.balanced_accuracy for each in selection.tried}
+    is_local = "patches" in selection.heads or scores.get(("patches",), 0) > scores.get(("probe",), 1) + _LEAD
+    # A kept recipe compares no heads, so it keeps this choice too.
+    is_wanted = is_local or (plan.keep and plan.keep.detector)
+    # The threshold would not outlast the quantising that speed asks for.
+    if not (is_wanted and plan.settings.model.unknown_rate) or plan.settings.model.prefer == "speed":
+        return None
+    rate, seed = plan.settings.model.unknown_rate / 2, plan.settings.training.seed
+    return fit_novelty_detector(channels.data, channels.config, rate, seed)
 
 
 def describe_detector(detector: Detector) -> str:
