@@ -13,7 +13,7 @@ from nestling.serving.postprocessing import unit_rows
 from nestling.serving.sessions import open_session
 from training.export.graph import attach_detector, attach_heads, head_inputs, static_copy
 from training.heads.data import FeatureSet
-from training.heads.detector import descriptors, fit_detector
+from training.heads.detector import descriptors, fit_detector, fit_novelty_detector
 from training.heads.linear import LinearHead
 from training.tasks import TASKS
 
@@ -105,6 +105,14 @@ def test_a_full_memory_keeps_a_rare_kind_of_good_patch():
     fitted = fit_memory(images.__getitem__, np.arange(400) // 20, np.ones(400, bool), centroids=256)
     assert fitted.memory.codebooks.shape == (8, 32, WIDTH)
     assert fitted.scores[::20].max() < 2
+
+
+def test_a_memory_of_every_class_keeps_a_rare_one_and_flags_a_new_one():
+    data = dataset(parts(60, defective=range(6)))
+    detector, new = fit_novelty_detector(data, CONFIG, 0.02), parts(5, seed=2)
+    new[:, 3, -2] += 2
+    assert flagged(detector, parts(20, seed=1, defective=range(20))).mean() < 0.2
+    assert flagged(detector, new).all()
 
 
 def test_identical_images_are_not_flagged():

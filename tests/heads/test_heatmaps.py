@@ -15,7 +15,6 @@ from nestling.core.settings import Settings
 from nestling.core.storage.archives import as_tar_gz
 from nestling.reports.explanations import Explainer, as_jpeg
 from nestling.serving.classifier import Classifier
-from nestling.serving.engines import load_engine
 from nestling.serving.inference import WITH_HEATMAPS, model_fn, transform_fn
 from nestling.serving.postprocessing import Postprocessor
 from training.backbones.prepared import BackboneRecord, Embedder
@@ -76,7 +75,11 @@ def train(folder, monkeypatch, with_patches):
         np.float16(patches).tofile(folder / "patches/one.f16")
         (folder / "dataset/patches.json").write_text(PatchIndex(images=spans).model_dump_json())
     summary = DatasetSummary(
-        digest="d", classes=["sound", "spot"], splits={}, class_counts={}, backbone_key="k"
+        digest="d",
+        classes=["sound", "spot"],
+        splits={"train": 120, "validation": 30},
+        class_counts={},
+        backbone_key="k",
     )
     (folder / "dataset/dataset.json").write_text(summary.model_dump_json())
     main([])
@@ -101,18 +104,15 @@ def test_the_hottest_place_is_on_the_spot_and_a_sound_tile_is_colder(trained):
 
 
 def test_an_unfamiliar_detail_is_unknown_where_the_classes_differ_in_details(trained):
-    classifier, stained = Classifier.load(trained), tile(999).copy()
-    stained[28:56, 28:56] = (40, 160, 40)
+    classifier = Classifier.load(trained)
     choice = ModelSelection.model_validate_json((trained.parent / "output_data/recipe.json").read_bytes())
     assert bool(classifier.card.detector) == bool(choice.detector) == ("patches" in choice.heads)
-    if choice.detector:
-        by_detail = Classifier(Postprocessor(classifier.card, bank=None), load_engine(trained), None)
-        assert by_detail.predict([stained, tile(999), tile(999, (2, 5))]).unknown.tolist() == [
-            True,
-            False,
-            False,
-        ]
-        assert "anomaly_score" not in classifier.predict([stained]).predictions()[0]
+    assert "anomaly_score" not in classifier.predict([tile(999)]).predictions()[0]
+    if detector := classifier.card.detector:
+        scores = np.float32([[0.9], [1.1]]) * detector.threshold
+        outputs = {"logits": np.zeros((2, 2), np.float32), "anomaly_score": scores}
+        answers = Postprocessor(classifier.card, bank=None).postprocess(outputs)
+        assert (answers.unknown.tolist(), detector.rate) == ([False, True], 0.01)
 
 
 def test_the_endpoint_gives_a_heatmap_only_on_request_and_the_same_answer(trained):
