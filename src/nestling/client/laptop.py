@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import boto3
 from botocore.exceptions import EndpointConnectionError
@@ -46,10 +47,10 @@ def start(home: Path, progress: ProgressReporter) -> Services:
         progress.note(f"Starting the local stack in {home}", "dim")
     connection, fresh = control.up(home, application(home))
 
-    def give_up_if_down(caught_exception: Exception | None, **_: object) -> None:
+    def give_up_if_down(**attempt: Any) -> None:
         """boto3 would go on trying for over a minute, though no stopped stack comes back by itself."""
-        if caught_exception and not is_up(home):
-            raise EndpointConnectionError(endpoint_url=connection.endpoint_url) from caught_exception
+        if (error := attempt["caught_exception"]) and not is_up(home):
+            raise EndpointConnectionError(endpoint_url=connection.endpoint_url) from error
 
     session = isolated_session(connection)
     session.register("needs-retry", give_up_if_down)

@@ -7,9 +7,10 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import yaml
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
-from samtranslator.yaml_helper import yaml_parse
+from samtranslator.yaml_helper import intrinsics_multi_constructor
 
 from nestling.core.errors import InputError, NestlingError
 from nestling.local.environment import Application, LocalConnection
@@ -23,13 +24,20 @@ _UPDATABLE = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE")
 _SECONDS = 300
 
 
+class _TemplateLoader(yaml.CSafeLoader):
+    """SAM's own loader is pure Python, which would add a third of a second to every command."""
+
+
+yaml.add_multi_constructor("!", intrinsics_multi_constructor, _TemplateLoader)
+
+
 class Package:
     """The template with its local files replaced by S3 addresses, and what belongs at those addresses."""
 
     def __init__(self, application: Application) -> None:
         self.files: dict[str, bytes] = {}
         self._application = application
-        template = yaml_parse(application.template.read_text())
+        template = yaml.load(application.template.read_text(), _TemplateLoader)
         for properties in _property_sets(template):
             for name in ("CodeUri", "ContentUri", "DefinitionUri"):
                 if isinstance(path := properties.get(name), str) and not path.startswith("s3://"):
