@@ -140,4 +140,6 @@ def _audit(job: JobContext, dataset: AssignedImages, embeddings: Floats, report:
     report.suspects = [
         suspect(s.index, s.suggested_probability, classes[s.suggested]) for s in found.suspects
     ]
-    report.outliers = [suspect(outlier.index, outlier.distance) for outlier in found.outliers]
+    outliers = [suspect(outlier.index, outlier.distance) for outlier in found.outliers]
+    # A defect is meant to be unlike the good parts, and a reviewer must not be asked to drop it for that.
+    report.outliers = [each for each in outliers if job.plan.normal in (None, each.label)]
