@@ -11,6 +11,7 @@ from nestling.core.settings.decision import DecisionSettings
 from nestling.core.settings.schema import GateSettings
 from nestling.core.tasks.review import REVIEWS
 from nestling.core.tasks.task import TASKS
+from nestling.reports import rendering
 from nestling.serving.calibration import DetectorCard
 from nestling.serving.card import Card
 from nestling.serving.images import Preprocessing
@@ -143,6 +144,17 @@ def test_a_classifier_with_more_false_alarms_than_the_detector_waits_for_a_perso
     found = verdict(labels, classifier(["crack"] * 8 + labels[8:], scores), detector(scores))
     assert found.passed
     assert "fewer good parts passed than live version 1" in found.holds[0]
+
+
+@pytest.mark.parametrize("has_live", [False, True])
+@pytest.mark.parametrize("labels", [["good"] * 4, ["crack", "hole"] * 2, ["good", "crack"] * 2])
+def test_the_scores_page_shows_what_the_images_allow(labels, has_live):
+    answers = detector([LOW, HIGH, HIGH, LOW])
+    scores = REVIEWS["anomaly"].figures(evaluate(labels, answers, answers if has_live else None)[0])
+    template = rendering.environment().get_template("tasks/anomaly/scores.html")
+    page = template.render(report={"scores": scores, "run": {"id": None}}, offline=None)
+    shown = ["Good parts flagged" in page, "Defects caught" in page, "Beside version 1" in page]
+    assert shown == ["good" in labels, "crack" in labels, has_live]
 
 
 def test_losing_the_classes_or_the_detector_of_the_live_version_is_noticed():
