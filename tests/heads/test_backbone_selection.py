@@ -3,16 +3,20 @@ import json
 import pytest
 
 from nestling.core.dataset.splits import DatasetSummary
+from nestling.core.errors import NestlingError
+from nestling.core.history import History
 from nestling.core.models import selection
 from nestling.core.models.backbones import BackboneConfig
-from nestling.core.models.selection import BackboneSelection, ModelSelection
+from nestling.core.models.selection import LIGHTER, BackboneSelection, ModelSelection
 from nestling.core.settings import resolve
 from nestling.core.storage.layout import RunKeys
-from nestling.pipeline.train import control, plan
+from nestling.pipeline.train import control
 from tests.heads.synthetic import made_up
 from tests.heads.workshop import Workshop
 from tests.pipeline.uploads import act
+from training.data import backbone_sample
 from training.heads.backbone_selection import select_backbone
+from training.heads.ensemble import Ensemble
 
 SMALL, USUAL, LARGE, BASE = (
     BackboneConfig(size=112),
@@ -20,7 +24,8 @@ SMALL, USUAL, LARGE, BASE = (
     BackboneConfig(size=448),
     BackboneConfig(backbone="dinov2-base"),
 )
-SPEED, ACCURACY = ({"model": {"prefer": prefer}} for prefer in ("speed", "accuracy"))
+ANY_SPEED, ACCURACY = ({"model": {"prefer": prefer}} for prefer in ("speed", "accuracy"))
+SPEED = {"model": {"prefer": "speed", "backbone": "dinov2-small"}}
 SAMPLE = 30
 
 
@@ -38,6 +43,7 @@ def choice_of(services, run):
     ("settings", "expected"),
     [
         ({}, []),
+        (ANY_SPEED, [LIGHTER, SMALL, USUAL]),
         (SPEED, [SMALL, USUAL]),
         (ACCURACY, [USUAL, BASE, LARGE]),
         ({"model": {"prefer": "accuracy", "backbone": "dinov2-small"}}, [USUAL, LARGE]),
@@ -62,6 +68,36 @@ def test_speed_takes_only_a_sample_through_the_usual_pass_and_a_retrain_pays_for
     assert run.step("reprocess").status == "skipped"
     workshop.make_dataset(workshop.plan(SPEED, stripe=4, count=54))
     assert workshop.looked[112] == 6 >= workshop.looked[224]
+
+
+def test_speed_tries_the_lighter_backbone_first_and_a_small_change_compares_nothing(workshop, monkeypatch):
+    monkeypatch.setattr(backbone_sample, "_FEWEST_TO_STOP", SAMPLE // 2)
+    run = workshop.make_dataset(workshop.plan(ANY_SPEED, stripe=2))
+    chosen = choice_of(workshop.services, run)
+    assert ([each.backbone_config for each in chosen.tried], chosen.kept) == ([LIGHTER, USUAL], LIGHTER)
+    assert (chosen.images, workshop.looked) == (SAMPLE // 2, {224: 48 + SAMPLE // 2})
+
+    def with_a_recipe(stored):
+        stored.recipe = ModelSelection(
+            **dict(LIGHTER), heads=["probe"], why="", tried=[], images=0, passes=chosen
+        )
+
+    workshop.services.runs.update(run.id, with_a_recipe)
+    later = workshop.make_dataset(workshop.plan(ANY_SPEED, stripe=2, count=50))
+    assert (later.step("select").jobs, later.forecast, workshop.looked) == ([], None, {224: 2})
+    assert choice_of(workshop.services, later) == chosen
+
+
+def test_speed_goes_on_without_a_backbone_whose_weights_cannot_be_had(workshop, monkeypatch):
+    def refuse(*_):
+        raise NestlingError("Could not download it.")
+
+    monkeypatch.setattr("training.jobs.prepare.locate", refuse)
+    run = workshop.make_dataset(workshop.plan(ANY_SPEED, stripe=4), unprepared=[LIGHTER])
+    assert (workshop.plan_of(run).backbone_config, workshop.looked) == (SMALL, {112: 48, 224: SAMPLE})
+    assert any("went on without it" in warning for warning in run.warnings)
+    assert run.step("reprocess").status == "skipped"
+    assert len(workshop.services.bucket.versions_of(RunKeys(run.id).plan)) == 1
 
 
 def test_accuracy_keeps_the_pass_that_helps_and_no_test_image_takes_part(workshop, services, monkeypatch):
@@ -124,7 +160,7 @@ def test_speed_goes_back_to_the_usual_pass_where_the_cheap_one_is_worse_also_for
     chosen = choice_of(services, run)
     assert (run.task, workshop.plan_of(run).backbone_config) == ("multi-label", USUAL)
     assert workshop.looked == {112: 48, 224: 48}
-    assert "At 112 px the model was worse" in chosen.why
+    assert "at 112 px the model was worse" in chosen.why
     assert chosen.tried[0].mean_average_precision < chosen.tried[1].mean_average_precision
 
 
@@ -132,11 +168,18 @@ def test_speed_goes_back_to_the_usual_pass_where_the_cheap_one_is_worse_also_for
 def test_a_run_starts_with_the_live_versions_pass_if_the_preference_is_the_same(
     workshop, monkeypatch, was, first
 ):
-    tried = {"why": "", "tried": [], "images": 0}
-    live = ModelSelection(
-        **BASE.model_dump(), heads=["blocks"], passes=BackboneSelection(prefer=was, **tried), **tried
-    )
-    monkeypatch.setattr(plan, "_live_selection", lambda *_: live)
+    kept = BASE.model_dump() | {"heads": ["blocks"]}
+    trial = kept | {"loss": 0, "accuracy": 1, "balanced_accuracy": 1, "cost": 1, "kept": True}
+    passes = BackboneSelection(prefer=was, why="", tried=[trial], images=0)
+    live = ModelSelection(**kept, why="", tried=[], images=0, passes=passes)
+
+    def with_that_recipe(stored):
+        stored.recipe = live
+        stored.finish("cancelled", [])
+
+    earlier = workshop.services.runs.update(workshop.plan({}, stripe=1, count=8).id, with_that_recipe)
+    monkeypatch.setattr(History, "baseline", lambda _: 1)
+    monkeypatch.setattr(History, "run_of", lambda *_: earlier.id)
     planned = workshop.plan_of(workshop.plan(ACCURACY, stripe=1, count=8))
     assert (planned.backbone_config, planned.live_heads) == (first, ["blocks"])
 
@@ -153,3 +196,25 @@ def test_the_cheaper_pass_wins_a_tie_and_the_live_one_stays_unless_clearly_beate
     assert kept(ACCURACY, {USUAL: seeing, BASE: blind}, live=BASE) == USUAL
     assert kept(SPEED, {SMALL: seeing, USUAL: seeing}) == SMALL
     assert kept(SPEED, {SMALL: blind, USUAL: seeing}, live=SMALL) == USUAL
+
+
+def test_speed_stops_at_a_first_look_only_if_the_answer_is_clear(monkeypatch):
+    data, settings = (
+        made_up(["embedding"]),
+        resolve(ANY_SPEED, {"training": {"hyperparameters": {"l2": 0.1}}}),
+    )
+
+    def choice(*gaps):
+        """Each comparison in turn finds the cheaper configuration so many standard errors worse."""
+        left, whole = list(gaps), []
+        monkeypatch.setattr(Ensemble, "worse_than", lambda *_: left.pop(0))
+        configs, sample = [LIGHTER, SMALL, USUAL], lambda config: whole.append(config) or data
+        kept = select_backbone(configs, sample, settings, first_look=lambda _: data).kept
+        assert not left
+        return kept, whole
+
+    assert choice(-0.1) == (LIGHTER, [])
+    assert choice(3, -1) == (SMALL, [])
+    assert choice(3, 3) == (USUAL, [])
+    assert choice(0.5, 0.5) == (LIGHTER, [USUAL, LIGHTER])
+    assert choice(0.5, 1.5, 0.5) == (SMALL, [USUAL, LIGHTER, SMALL])

@@ -14,6 +14,7 @@ from training.export.artifact import distance_threshold
 from training.export.graph import attach_heads, head_inputs, restore_features, static_copy
 from training.heads.lda import ShrinkageLDA
 from training.heads.linear import LinearHead
+from training.heads.patch import PatchClassifier
 from training.heads.probe import LinearProbe
 from training.heads.ridge import MultiLayerRidge
 from training.heads.selection import cross_validate, select_heads
@@ -61,6 +62,19 @@ def test_beyond_the_sample_the_validation_split_calibrates_and_the_hottest_patch
     rows = np.flatnonzero(unseen.labels)
     scores = (unseen.read("patches", rows) @ head.kernel)[np.arange(len(rows)), :, unseen.labels[rows]]
     assert np.mean(scores.argmax(axis=1) == rows % PLACES) > 0.95
+
+
+@pytest.mark.parametrize(("shown_in", "trials"), [("embedding", [True]), ("patches", [True, False])])
+def test_the_patch_head_is_tried_in_full_only_if_a_short_trial_shows_promise(shown_in, trials, monkeypatch):
+    data, seen, out_of_fold = made_up([shown_in], 450), [], PatchClassifier.out_of_fold
+
+    def noted(self, rows, rough=False):
+        seen.append(rough)
+        return out_of_fold(self, rows, rough)
+
+    monkeypatch.setattr(PatchClassifier, "out_of_fold", noted)
+    selected, _ = select_heads(data, LinearProbe(data))
+    assert (seen, "patches" in selected.trainers) == (trials, shown_in == "patches")
 
 
 def test_a_head_that_only_recognises_relatives_earns_nothing():

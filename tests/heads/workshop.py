@@ -80,9 +80,11 @@ class Workshop:
     def plan_of(self, run):
         return read_plan(self.services.bucket, run.id)
 
-    def make_dataset(self, run):
+    def make_dataset(self, run, unprepared=()):
         """Follows the transitions as the state machine does."""
         for plan in self.plan_of(run).for_each_backbone():
+            if plan.backbone_config in unprepared:
+                continue
             graph = onnx.parser.parse_model(
                 GRAPH.format(size=plan.backbone_config.size, cell=plan.backbone_config.size // 8)
             )

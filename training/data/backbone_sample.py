@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,8 @@ from training.tasks import TASKS
 
 # A detector has one class to learn, and larger inputs to try.
 _DETECTOR_SAMPLE = 120
+# No comparison of classifiers ends early on fewer images than this.
+_FEWEST_TO_STOP = 100
 # With fewer defective objects than this, so many synthetic defects join them.
 _ENOUGH_DEFECTS, _SYNTHETIC_DEFECTS = 10, 60
 
@@ -57,16 +60,29 @@ def compare_backbones(job: JobContext, assigned: AssignedImages) -> BackboneSele
     sample = [row for row in rows if row.uri in uris]
     configs = [each for each in plan.passes.values() if _can_prepare(job, plan.with_backbone(each))]
 
-    def read(config: BackboneConfig) -> FeatureSet:
+    # A sample is part of any larger one, so its embeddings are never wasted.
+    half = (
+        balanced_sample(rows, len(uris) // 2)
+        if len(uris) >= 2 * _FEWEST_TO_STOP and not for_detector
+        else None
+    )
+    # Process has just embedded every image with the plan's own configuration, forced or not.
+    forced = {config: set(uris) for config in configs if plan.force and config != plan.backbone_config}
+
+    def read(wanted: set[str], config: BackboneConfig) -> FeatureSet:
         nonlocal sample
-        own, count = replace(job, plan=plan.with_backbone(config)), len(sample)
+        own, asked = (
+            replace(job, plan=plan.with_backbone(config)),
+            [row for row in sample if row.uri in wanted],
+        )
         _prepare(job, own.plan)
-        patched = for_detector or (classes <= MAX_CLASSES and count <= max_patch_images(config))
+        patched = for_detector or (classes <= MAX_CLASSES and len(sample) <= max_patch_images(config))
         patched = patched and PATCHES in config.outputs
-        # Process has just embedded every image with the plan's own configuration, forced or not.
-        if len(sample := _embed(own, sample, patched, force=plan.force and own.plan != plan)) < count:
+        again, forced[config] = forced.get(config, set()), forced.get(config, set()) - wanted
+        if lost := _embed(own, asked, patched, again):
+            sample = [row for row in sample if row.uri not in lost]
             raise _ImagesLostError
-        images = [assigned.dataset_row(candidates[row.uri]) for row in sample]
+        images = [assigned.dataset_row(candidates[row.uri]) for row in asked]
         images.sort(key=lambda image: image.sha256)
         data = _read_features(own, images, classes, patched)
         if plan.normal and for_detector:
@@ -76,7 +92,10 @@ def compare_backbones(job: JobContext, assigned: AssignedImages) -> BackboneSele
     while True:
         with suppress(_ImagesLostError):
             live = plan.live_pass if plan.live_pass in configs else None
-            return select_backbone(configs, read, plan.settings, live, for_detector)
+            first_look = partial(read, half) if half else None
+            return select_backbone(
+                configs, partial(read, uris), plan.settings, live, for_detector, first_look
+            )
 
 
 def _detector_sample(rows: Sequence[Row], normal: str | None) -> set[str]:
@@ -143,15 +162,17 @@ def _with_defects(job: JobContext, data: FeatureSet, images: Sequence[DatasetRow
     )
 
 
-def _embed(job: JobContext, rows: list[Row], patched: bool, force: bool) -> list[Row]:
-    """Returns the rows that could be read. An image may have been deleted since Process read it."""
-    uris = {row.uri for row in rows} if patched else set()
-    if todo := rows if force else job.cache.unprocessed(rows, uris):
+def _embed(job: JobContext, rows: list[Row], patched: bool, again: set[str]) -> set[str]:
+    """Embeds what the cache lacks, and the URIs in `again`. Returns those that can no longer be read."""
+    uris, unread = {row.uri for row in rows} if patched else set(), []
+    needed = again | {row.uri for row in job.cache.unprocessed(rows, uris)}
+    if todo := [row for row in rows if row.uri in needed]:
         say(f"Embedding {len(todo):,} images with {job.plan.backbone_config}")
         if len(unread := embed_rows(job, todo, uris)) > len(rows) / 2:
             raise NestlingError(f"Most of the images can no longer be read. {unread[0]}")
     read = job.cache.sources(rows)
-    return [row for row in rows if row.uri in read and not read[row.uri].problem]
+    lost = {row.uri for row in rows if row.uri not in read or read[row.uri].problem}
+    return lost | {problem.uri for problem in unread if problem.uri}
 
 
 def _read_features(job: JobContext, images: Sequence[DatasetRow], classes: int, patched: bool) -> FeatureSet:

@@ -16,6 +16,7 @@ from training.heads.selection import CLEAR, NOISE, cross_validate, other_trainer
 from training.tasks.task import Labels
 
 Ensembles = Mapping[BackboneConfig, Ensemble]
+Sampler = Callable[[BackboneConfig], FeatureSet]
 
 # A balanced run tries a larger input only if its held-out score is under these.
 _GOOD_ACCURACY, _GOOD_AUROC = 0.9, 0.98
@@ -23,33 +24,59 @@ _GOOD_ACCURACY, _GOOD_AUROC = 0.9, 0.98
 _NEAR_CHANCE = 0.4
 
 
+class _Trials:
+    """The configurations that have been cross-validated on one sample."""
+
+    data: FeatureSet
+    """The sample, as the latest of them saw it."""
+
+    def __init__(self, sample: Sampler, settings: Settings, for_detector: bool) -> None:
+        self.sample, self._settings, self._for_detector = sample, settings, for_detector
+        self.ensembles: dict[BackboneConfig, Ensemble] = {}
+        self.scores: dict[BackboneConfig, HeadTrial] = {}
+
+    def run(self, config: BackboneConfig) -> Ensemble:
+        print(f"Trying {config}", flush=True)
+        self.data, settings = self.sample(config), self._settings
+        if self._for_detector:
+            result = _try_detector(self.data, config, settings)
+        else:
+            is_yardstick = settings.model.prefer == "speed" and config == settings.model.backbone_config
+            result = _try_heads(self.data, settings, probe_only=is_yardstick or _fixes_l2(settings))
+        self.ensembles[config], self.scores[config] = result
+        return self.ensembles[config]
+
+
 def select_backbone(
     configs: Sequence[BackboneConfig],
-    sample: Callable[[BackboneConfig], FeatureSet],
+    sample: Sampler,
     settings: Settings,
     live: BackboneConfig | None = None,
     for_detector: bool = False,
+    first_look: Sampler | None = None,
 ) -> BackboneSelection:
     """`configs` start with the cheapest. `sample` is called at most once for each, and gives the same images.
 
-    For a detector, its labels are 0 for a good part and 1 for a defect.
+    So does `first_look`, with fewer images, which settle a preference for speed if the answer is clear.
+    For a detector, the labels are 0 for a good part and 1 for a defect.
     """
     prefer, usual = settings.model.prefer, settings.model.backbone_config
-    ensembles, scores = {}, {}
-    for config in configs:
-        print(f"Trying {config}", flush=True)
-        data = sample(config)
-        if for_detector:
-            ensembles[config], scores[config] = _try_detector(data, config, settings)
-        else:
-            probe_only = _fixes_l2(settings) or (prefer == "speed" and config == usual)
-            ensembles[config], scores[config] = _try_heads(data, settings, probe_only)
-        if prefer == "balanced" and live in (None, *scores) and not _wants_more_pixels(scores, data.classes):
-            break
-    kept, why = (_for_speed if prefer == "speed" else _for_accuracy)(ensembles, data.families, live)
+    trials = _Trials(first_look if first_look and prefer == "speed" else sample, settings, for_detector)
+    if prefer == "speed":
+        while not (choice := _for_speed(configs, trials, live, can_wait=trials.sample is not sample)):
+            trials = _Trials(sample, settings, for_detector)
+    else:
+        for config in configs:
+            trials.run(config)
+            may_stop = prefer == "balanced" and live in (None, *trials.scores)
+            if may_stop and not _wants_more_pixels(trials.scores, trials.data.classes):
+                break
+        choice = _for_accuracy(trials.ensembles, trials.data.families, live)
+    (kept, why), scores, data = choice, trials.scores, trials.data
     tried = [
-        BackboneTrial(**dict(trial), **dict(config), cost=config.gflop / usual.gflop, kept=config == kept)
-        for config, trial in scores.items()
+        BackboneTrial(**dict(scored), **dict(config), cost=config.gflop / usual.gflop, kept=config == kept)
+        for config in configs
+        if (scored := scores.get(config))
     ]
     images = f"{len(data.labels):,} images"
     if prefer != "balanced":
@@ -106,21 +133,26 @@ def _fixes_l2(settings: Settings) -> bool:
 
 
 def _for_speed(
-    ensembles: Ensembles, families: Labels, live: BackboneConfig | None
-) -> tuple[BackboneConfig, str]:
-    """The small image size, unless it is worse than a plain probe at the usual size."""
-    cheap, usual = ensembles
-    gap, probe = (
-        ensembles[cheap].worse_than(ensembles[usual], families),
-        f"the plain probe at {usual.size} px",
-    )
-    if live == usual and 0 < gap < NOISE:
-        return usual, f"The live version has {usual.size} px, and {cheap.size} px did a little worse."
-    if gap < NOISE:
-        return cheap, f"At {cheap.size} px the model was no worse than {probe}, allowing for noise."
-    if live == cheap and gap < CLEAR:
-        return cheap, f"The live version has {cheap.size} px, and {probe} was not clearly better."
-    return usual, f"At {cheap.size} px the model was worse than {probe}."
+    configs: Sequence[BackboneConfig], trials: _Trials, live: BackboneConfig | None, can_wait: bool
+) -> tuple[BackboneConfig, str] | None:
+    """The cheapest configuration that is no worse than a plain probe on the last one, which is the usual.
+
+    If it `can_wait` for a larger sample, it gives None where that might well change the answer.
+    """
+    *cheaper, usual = configs
+    probe, worse = f"the plain probe on {usual}", list[str]()
+    reference = trials.run(usual)
+    for place, config in enumerate(cheaper):
+        gap = trials.run(config).worse_than(reference, trials.data.families)
+        if can_wait and 0 < gap < CLEAR:
+            return None
+        if live == config and NOISE <= gap < CLEAR:
+            return config, f"The live version has {config}, and {probe} was not clearly better."
+        # A live configuration stays if the cheaper one does even a little worse.
+        if gap <= 0 or (gap < NOISE and live not in configs[place + 1 :]):
+            return config, f"With {config} the model was no worse than {probe}, allowing for noise."
+        worse.append(str(config))
+    return usual, f"With {' and with '.join(worse)} the model was worse than {probe}."
 
 
 def _for_accuracy(

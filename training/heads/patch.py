@@ -20,6 +20,8 @@ from training.heads.linear import LinearHead, mean_and_std
 
 EPOCHS = 12
 MIN_STEPS, MAX_STEPS = 150, 400
+# A short trial takes this many steps, each this many times as long.
+ROUGH_STEPS, _ROUGH_RATE = 64, 3
 BATCH = 32
 LEARNING_RATE = 0.01
 L2 = 0.01
@@ -30,17 +32,22 @@ _PIECES = 4
 _BIAS_RATE = 10
 
 
+def steps_for(images: int) -> int:
+    return min(max(EPOCHS * images // BATCH, MIN_STEPS), MAX_STEPS)
+
+
 class PatchClassifier:
     strength = None
 
     def __init__(self, data: FeatureSet, seed: int) -> None:
         self._data, self._seed = data, seed
 
-    def out_of_fold(self, rows: Indices) -> Floats:
+    def out_of_fold(self, rows: Indices, rough: bool = False) -> Floats:
+        """`rough` logits come from a short trial. They show whether the head helps, and not by how much."""
         folds, logits = self._data.folds(rows), np.empty((len(rows), self._data.classes), np.float32)
         # About a gigabyte at most. Widening them takes longer than learning from them, so it is done once.
         patches = self._data.read(PATCHES, rows)
-        for held, head in zip(folds, self._train(rows, patches, ~folds), strict=True):
+        for held, head in zip(folds, self._train(rows, patches, ~folds, rough), strict=True):
             logits[held] = [head.logits(patches[at, None])[0] for at in np.flatnonzero(held)]
         return logits
 
@@ -48,7 +55,9 @@ class PatchClassifier:
         rows = self._data.with_patches(rows)
         return self._train(rows, self._data.read(PATCHES, rows), np.ones((1, len(rows)), bool))[0]
 
-    def _train(self, rows: Indices, patches: Floats, trained_on: Mask) -> list[LinearHead]:
+    def _train(
+        self, rows: Indices, patches: Floats, trained_on: Mask, rough: bool = False
+    ) -> list[LinearHead]:
         """A head for each row of `trained_on`. They share their batches, as reading is most of the cost.
 
         `patches` has shape (rows, patches, width), and `trained_on` (heads, rows).
@@ -81,8 +90,8 @@ class PatchClassifier:
             attention *= (np.moveaxis(by_logit, 0, -1) / totals)[..., None]
             return (attention.reshape(-1, len(drawn)) @ drawn).T.reshape(kernel.shape), by_logit.sum(axis=0)
 
-        steps = min(max(EPOCHS * len(rows) // BATCH, MIN_STEPS), MAX_STEPS)
-        adam = _Adam(parameters, steps)
+        steps = ROUGH_STEPS if rough else steps_for(len(rows))
+        adam = _Adam(parameters, steps, LEARNING_RATE * (_ROUGH_RATE if rough else 1))
         # BLAS alone would leave all but one core idle between its products.
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores()) as pool:
             for batch in rng.choice(len(rows), (steps, BATCH), p=draw_rates):
@@ -97,12 +106,12 @@ class PatchClassifier:
 class _Adam:
     """Adam with cosine decay of the learning rate. It changes `parameters` in place."""
 
-    def __init__(self, parameters: Floats, steps: int) -> None:
-        self._parameters, self._steps, self._taken = parameters, steps, 0
+    def __init__(self, parameters: Floats, steps: int, rate: float) -> None:
+        self._parameters, self._steps, self._rate, self._taken = parameters, steps, rate, 0
         self._mean, self._square = np.zeros_like(parameters), np.zeros_like(parameters)
 
     def step(self, gradient: Floats) -> None:
-        rate = LEARNING_RATE * (1 + math.cos(math.pi * self._taken / self._steps)) / 2
+        rate = self._rate * (1 + math.cos(math.pi * self._taken / self._steps)) / 2
         self._taken += 1
         self._mean += 0.1 * (gradient - self._mean)
         self._square += 0.001 * (gradient**2 - self._square)

@@ -20,7 +20,7 @@ from training.heads.data import FeatureSet
 from training.heads.ensemble import Ensemble, fit_ensemble
 from training.heads.lda import ShrinkageLDA
 from training.heads.linear import LinearHead
-from training.heads.patch import PatchClassifier
+from training.heads.patch import MIN_STEPS, PatchClassifier, steps_for
 from training.heads.probe import CURVE_ROWS, LinearProbe
 from training.heads.ridge import MultiLayerRidge
 from training.heads.trainer import HeadTrainer
@@ -30,6 +30,8 @@ from training.tasks.task import Labels
 MAX_IMAGES = 6000
 # In standard errors. A smaller difference in loss is noise, and a larger one is clear.
 NOISE, CLEAR = 1.0, 2.0
+# A short trial understates what a head can do, so it need gain only this much.
+_PROMISING = NOISE / 4
 # In images times classes.
 _SMALL = 100_000
 # A model has one head at most on each of the backbone's outputs.
@@ -126,23 +128,42 @@ def cross_validate(
     rows = (
         data.with_patches(data.all) if "patches" in trainers else data.stratified_sample(data.all, MAX_IMAGES)
     )
-    labels, logits = data.labels[rows], {}
-    # NumPy and SciPy each have threads for BLAS, which spin on each other's cores between small products.
-    with threadpool_limits(1 if len(rows) * data.classes < _SMALL else None, "blas"):
-        for name, trainer in trainers.items():
-            print(f"Trying {describe_heads([name])}", flush=True)
-            logits[name] = trainer.out_of_fold(rows)
-        ensembles = {
+    labels, families, logits = data.labels[rows], data.families[rows], {}
+    # The patch head costs more than all the others together, so it must first show promise in a short trial.
+    on_trial = "patches" in trainers and "patches" not in (*live, *only) and steps_for(len(rows)) > MIN_STEPS
+
+    def fit_ensembles() -> dict[HeadNames, Ensemble]:
+        return {
             names: fit_ensemble([logits[name] for name in names], labels, data.task)
             for count in range(1, len(trainers) + 1)
             for names in combinations(trainers, count)
             if not _ON_THE_EMBEDDING.issubset(names) and only in ((), names)
         }
+
+    # NumPy and SciPy each have threads for BLAS, which spin on each other's cores between small products.
+    with threadpool_limits(1 if len(rows) * data.classes < _SMALL else None, "blas"):
+        for name, trainer in trainers.items():
+            print(f"Trying {describe_heads([name])}", flush=True)
+            if on_trial and isinstance(trainer, PatchClassifier):
+                logits[name] = trainer.out_of_fold(rows, rough=True)
+            else:
+                logits[name] = trainer.out_of_fold(rows)
+        eligible = ensembles = fit_ensembles()
+        if on_trial:
+            eligible = {names: each for names, each in ensembles.items() if "patches" not in names}
+            without, best = (
+                min(among.values(), key=lambda each: each.loss) for among in (eligible, ensembles)
+            )
+            if without.worse_than(best, families) > _PROMISING:
+                logits["patches"] = trainers["patches"].out_of_fold(rows)
+                eligible = ensembles = fit_ensembles()
     tried = [
         HeadTrial(heads=list(names), **data.task.score(each.logits, labels).model_dump())
         for names, each in ensembles.items()
     ]
-    kept, why = _simplest_within_noise(ensembles, data.families[rows], live)
+    kept, why = _simplest_within_noise(eligible, families, live)
+    if eligible is not ensembles:
+        why += " The head on each patch added nothing in a short trial, which its scores are from."
     return SelectedHeads({name: trainers[name] for name in kept}, ensembles[kept], rows, why, tried)
 
 

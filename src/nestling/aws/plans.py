@@ -3,8 +3,8 @@
 from nestling.aws.bucket import Bucket
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.models.backbones import STUDENT, WEIGHTS_FILE
-from nestling.core.models.selection import BackboneSelection
-from nestling.core.runs.run import Plan
+from nestling.core.models.selection import LIGHTER, BackboneSelection
+from nestling.core.runs.run import Plan, UnpreparedBackbones
 from nestling.core.storage import layout
 from nestling.core.storage.layout import RunKeys
 
@@ -16,7 +16,20 @@ def read_plan(bucket: Bucket, run: str) -> Plan:
     return plan.model_copy(update={"task": dataset.task}) if dataset else plan
 
 
+def as_prepared(bucket: Bucket, plan: Plan) -> Plan:
+    """Without the configurations that Prepare had to leave out. The cheapest one left comes first."""
+    lacked = LIGHTER in plan.passes.values() and bucket.find(
+        RunKeys(plan.run).unprepared, UnpreparedBackbones
+    )
+    if not lacked:
+        return plan
+    passes = {key: config for key, config in plan.passes.items() if key not in lacked.keys}
+    first = plan.backbone_key if plan.backbone_key in passes else next(iter(passes))
+    return plan.model_copy(update={"passes": passes, "backbone_key": first})
+
+
 def with_selection(bucket: Bucket, plan: Plan) -> Plan:
+    plan = as_prepared(bucket, plan)
     selection = plan.passes and bucket.find(RunKeys(plan.run).backbone_selection, BackboneSelection)
     return plan.with_backbone(selection.kept) if selection else plan
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, computed_field
 from nestling.core.dataset.patches import balanced_sample
 from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import UNLESS_NONE
-from nestling.core.models.backbones import SIZE, BackboneConfig, Preference
+from nestling.core.models.backbones import SIZE, STUDENT, BackboneConfig, Preference
 from nestling.core.settings import Settings
 from nestling.core.storage.documents import Document
 
@@ -154,18 +154,22 @@ class ModelSelection(Document):
 
 
 LARGER = "dinov2-base"
+# A run that prefers speed tries it first, and goes on without it if its weights cannot be had.
+LIGHTER = BackboneConfig(backbone=STUDENT)
 # The sample's size does not follow the dataset's, or old images would join it and a retrain pay for them.
 PER_CLASS, FEWEST, MOST = 15, 240, 750
 
 
-def candidate_configs(settings: Settings) -> list[BackboneConfig]:
+def candidate_configs(settings: Settings, for_detector: bool = False) -> list[BackboneConfig]:
     """From the cheapest, or none if there is no choice. Only the layers know that a backbone was named."""
     model, usual = settings.model, settings.model.backbone_config
     if model.prefer in ("balanced", "size") or settings.training.entry_point:
         return []
-    if model.prefer == "speed":
-        return [BackboneConfig(backbone=usual.backbone, size=SIZE // 2), usual]
     named = "backbone" in model.model_fields_set or model.weights
+    if model.prefer == "speed":
+        # The detector and the rates of fine-tuning are made for the usual backbones.
+        lighter = [] if named or for_detector or settings.training.reads_pixels else [LIGHTER]
+        return [*lighter, BackboneConfig(backbone=usual.backbone, size=SIZE // 2), usual]
     larger = [] if named else [BackboneConfig(backbone=LARGER)]
     return [usual, *larger, BackboneConfig(backbone=usual.backbone, size=SIZE * 2)]
 
@@ -191,7 +195,9 @@ def describe_selection_cost(
             f"The images are large. If a sample of them scores poorly with {usual}, other inputs are tried, "
             f"up to {largest}, which takes {largest.gflop / usual.gflop:.0f} times as long for each image."
         )
-    least = len(rows) * first.gflop + sample * sum(config.gflop for config in others)
+    # For speed, the costliest is the yardstick, and those between are tried only if the first falls short.
+    surely = others[-1:] if settings.model.prefer == "speed" else others
+    least = len(rows) * first.gflop + sample * sum(config.gflop for config in surely)
     most = least + (len(rows) - sample) * max(config.gflop for config in others)
     balanced = len(rows) * settings.model.backbone_config.gflop
     more = f", or up to {most / balanced:.1f} times if another one wins" if sample < len(rows) else ""

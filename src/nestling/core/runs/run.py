@@ -13,7 +13,7 @@ from nestling.core.gate.evidence import Slice
 from nestling.core.gate.regression import Baseline
 from nestling.core.history import History
 from nestling.core.models.backbones import BackboneConfig
-from nestling.core.models.selection import HeadName, ModelSelection, NetworkSelection
+from nestling.core.models.selection import LIGHTER, HeadName, ModelSelection, NetworkSelection
 from nestling.core.runs.costs import RunCost
 from nestling.core.runs.steps import Step, Workflow
 from nestling.core.runs.tracking import TrackingState
@@ -265,6 +265,11 @@ class Plan(Document):
         """Whether `passes` are one backbone at ever larger inputs, which Select exports only as it needs."""
         return bool(self.passes) and self.settings.model.prefer == "balanced"
 
+    @property
+    def is_optional(self) -> bool:
+        """Whether the run can go on without the backbone configuration in use."""
+        return self.backbone_config == LIGHTER != self.settings.model.backbone_config and not self.keep
+
     def for_each_backbone(self) -> list["Plan"]:
         """A copy of the plan for each configuration that Prepare exports."""
         if self.keep or self.chooses_input:
@@ -274,6 +279,12 @@ class Plan(Document):
     def with_backbone(self, config: BackboneConfig) -> "Plan":
         key = next(key for key, each in self.passes.items() if each == config)
         return self.model_copy(update={"backbone_key": key})
+
+
+class UnpreparedBackbones(Document):
+    """`unprepared.json`: the optional backbone configurations that a run goes on without."""
+
+    keys: list[str]
 
 
 class RememberedRun(Document):

@@ -164,6 +164,7 @@ class RunKeys:
         self.edits = f"{prefix}edits.jsonl.gz"
         self.unread = f"{prefix}unread/"
         self.pixel_range = f"{prefix}pixel-range.json"
+        self.unprepared = f"{prefix}unprepared.json"
         self.backbone_selection = f"{prefix}passes.json"
         self.dataset = f"{prefix}dataset/"
         self.summary = f"{self.dataset}dataset.json"

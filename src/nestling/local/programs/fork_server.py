@@ -35,7 +35,7 @@ LIBRARIES = (
     "pydantic.main",
     "scipy.optimize",
     "scipy.sparse.csgraph",
-    "scipy.special",
+    "scipy.stats",
 )
 # Neither Python nor those libraries read these as they start. Any other, such as a thread count, they might.
 READ_LATER = (

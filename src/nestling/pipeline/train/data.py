@@ -6,14 +6,15 @@ from functools import cached_property
 
 from nestling.aws.image_cache import ImageCache
 from nestling.aws.jobs import JobState
-from nestling.aws.plans import has_backbones
+from nestling.aws.plans import as_prepared, has_backbone, has_backbones
 from nestling.core.dataset.patches import patch_sample
 from nestling.core.dataset.pixel_range import PixelRange, Range, in_words
 from nestling.core.dataset.rows import DataReport, Row
 from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import OvertakenError
 from nestling.core.models.backbones import WEIGHTS_FILE
-from nestling.core.runs.run import Plan
+from nestling.core.models.selection import LIGHTER
+from nestling.core.runs.run import Plan, UnpreparedBackbones
 from nestling.core.settings.schema import ModelSettings
 from nestling.core.storage import released
 from nestling.pipeline.jobs.requests import Request
@@ -35,6 +36,16 @@ class Prepare(RunJob):
         inputs = {"weights": weights_uri(self.settings.model)} if self.settings.model.weights else {}
         return self.requests.processing(
             name, released.PREPARE_JOB, self.settings.processing, arguments=self.arguments, inputs=inputs
+        )
+
+    def collect(self, job: JobState) -> None:
+        optional = (each for each in self.plan.for_each_backbone() if each.is_optional)
+        if not (lacked := [each.backbone_key for each in optional if not has_backbone(self.bucket, each)]):
+            return
+        self.bucket.write(self.keys.unprepared, UnpreparedBackbones(keys=lacked))
+        self.run.warn(
+            f"{LIGHTER.backbone} could not be prepared, so the run went on without it, and may be slower. "
+            f"`nestling logs {self.run.id} --step prepare` says why."
         )
 
 
@@ -121,7 +132,8 @@ class Reprocess(Process):
     """Embeds the rest of the images, if Select chose another configuration than the plan started with."""
 
     def is_needed(self) -> bool:
-        return self.plan.backbone_key != self.bucket.read(self.keys.plan, Plan).backbone_key
+        first = as_prepared(self.bucket, self.bucket.read(self.keys.plan, Plan))
+        return self.plan.backbone_key != first.backbone_key
 
 
 class Split(RunJob):

@@ -158,7 +158,7 @@ def _backbones_to_compare(
     if settings.training.entry_point and settings.model.prefer != "balanced":
         run.warn("model.prefer does nothing with your own script, which gets the usual embeddings.")
     if settings.model.prefer != "balanced" or settings.training.reads_pixels:
-        return candidate_configs(settings)
+        return candidate_configs(settings, for_detector=bool(normal))
     usual, sizes = settings.model.backbone_config, sample_sizes(services.clients, (row.uri for row in rows))
     larger = larger_inputs(usual, sizes, for_detector=bool(normal))
     return [usual, *larger] if larger else []
