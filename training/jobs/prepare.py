@@ -4,11 +4,12 @@ import tempfile
 from pathlib import Path
 
 from nestling.aws.plans import has_backbone, student_weights
+from nestling.core.errors import NestlingError
 from nestling.core.models.backbones import STUDENT
 from nestling.core.runs.run import Plan
 from nestling.core.storage import layout
 from training.backbones.prepared import RECORD_FILE
-from training.backbones.weights import download_student
+from training.backbones.weights import download_student, locate
 from training.context import JobContext, running, say
 
 
@@ -34,6 +35,12 @@ def _prepare(job: JobContext, plan: Plan, folder: Path) -> None:
         say(f"Another run has prepared {name}")
         return
     say(f"Fetching and exporting {name}")
+    if plan.is_optional:
+        try:
+            locate(plan.backbone_config.backbone, None)
+        except NestlingError as error:
+            say(f"Going on without {name}. {error}")
+            return
     from training.backbones.export import prepare_backbone  # TensorFlow takes seconds to import.
 
     weights = job.options.weights and Path(job.options.weights)
