@@ -16,7 +16,7 @@ from nestling.core.dataset.examples import Example
 from nestling.core.dataset.rows import Row
 from nestling.core.labels.folders import open_path
 from nestling.core.models.backbones import DEFAULT_CONFIG, BackboneConfig
-from nestling.core.models.selection import candidate_configs, selection_sample
+from nestling.core.models.selection import candidate_configs, extra_images, selection_sample
 from nestling.core.settings import Settings
 from nestling.core.settings.schema import LabelSettings
 from nestling.serving.images import Floats, pixels_of
@@ -106,7 +106,12 @@ class Photos:
             return settings.model.backbone_config
         uris = selection_sample([self.rows[row] for row in rows])
         sample = rows[[self.rows[row].uri in uris for row in rows]]
-        return select_backbone(recipes, lambda recipe: self.data(recipe, sample, sample[:0]), settings).kept
+
+        def read(recipe: BackboneConfig) -> FeatureSet:
+            extra = extra_images(recipe, [self.rows[row] for row in rows], uris)
+            return self.data(recipe, sample, rows[[self.rows[row].uri in extra for row in rows]])
+
+        return select_backbone(recipes, read, settings).kept
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:

@@ -72,10 +72,12 @@ def test_speed_takes_only_a_sample_through_the_usual_pass_and_a_retrain_pays_for
 
 def test_speed_tries_the_lighter_backbone_first_and_a_small_change_compares_nothing(workshop, monkeypatch):
     monkeypatch.setattr(backbone_sample, "_FEWEST_TO_STOP", SAMPLE // 2)
+    monkeypatch.setattr(selection, "_SETTLED_PER_CLASS", 5)
     run = workshop.make_dataset(workshop.plan(ANY_SPEED, stripe=2))
     chosen = choice_of(workshop.services, run)
     assert ([each.backbone_config for each in chosen.tried], chosen.kept) == ([LIGHTER, USUAL], LIGHTER)
     assert (chosen.images, workshop.looked) == (SAMPLE // 2, {224: 48 + SAMPLE // 2})
+    assert "which learnt from" in chosen.why
 
     def with_a_recipe(stored):
         stored.recipe = ModelSelection(

@@ -19,7 +19,7 @@ from nestling.core.dataset.rows import Row
 from nestling.core.dataset.splits import DatasetRow
 from nestling.core.errors import NestlingError
 from nestling.core.models.backbones import WEIGHTS_FILE, BackboneConfig
-from nestling.core.models.selection import BackboneSelection, selection_sample
+from nestling.core.models.selection import BackboneSelection, extra_images, selection_sample
 from nestling.core.runs.run import Plan
 from nestling.core.storage import layout
 from nestling.core.tasks.task import TASKS as CORE_TASKS
@@ -57,7 +57,7 @@ def compare_backbones(job: JobContext, assigned: AssignedImages) -> BackboneSele
     for_detector = bool(plan.normal) and (plan.chooses_input or not CORE_TASKS[plan.task].has_heads)
     rows = [each.row for each in candidates.values()]
     uris = _detector_sample(rows, plan.normal) if for_detector else selection_sample(rows)
-    sample = [row for row in rows if row.uri in uris]
+    lost: set[str] = set()
     configs = [each for each in plan.passes.values() if _can_prepare(job, plan.with_backbone(each))]
 
     # A sample is part of any larger one, so its embeddings are never wasted.
@@ -67,24 +67,25 @@ def compare_backbones(job: JobContext, assigned: AssignedImages) -> BackboneSele
         else None
     )
     # Process has just embedded every image with the plan's own configuration, forced or not.
-    forced = {config: set(uris) for config in configs if plan.force and config != plan.backbone_config}
+    stale = {each: set(candidates if plan.force and each != plan.backbone_config else ()) for each in configs}
 
-    def read(wanted: set[str], config: BackboneConfig) -> FeatureSet:
-        nonlocal sample
-        own, asked = (
-            replace(job, plan=plan.with_backbone(config)),
-            [row for row in sample if row.uri in wanted],
-        )
+    def read(sample: set[str], config: BackboneConfig) -> FeatureSet:
+        own = replace(job, plan=plan.with_backbone(config))
         _prepare(job, own.plan)
-        patched = for_detector or (classes <= MAX_CLASSES and len(sample) <= max_patch_images(config))
+        # A named backbone is compared with itself, so both sides must learn from the same images.
+        extra = (
+            set() if config.backbone == plan.settings.model.backbone else extra_images(config, rows, sample)
+        )
+        wanted = (sample | extra) - lost
+        patched = for_detector or (classes <= MAX_CLASSES and len(uris | extra) <= max_patch_images(config))
         patched = patched and PATCHES in config.outputs
-        again, forced[config] = forced.get(config, set()), forced.get(config, set()) - wanted
-        if lost := _embed(own, asked, patched, again):
-            sample = [row for row in sample if row.uri not in lost]
+        again, stale[config] = stale[config] & wanted, stale[config] - wanted
+        if unread := _embed(own, [row for row in rows if row.uri in wanted], patched, again):
+            lost.update(unread)
             raise _ImagesLostError
-        images = [assigned.dataset_row(candidates[row.uri]) for row in asked]
-        images.sort(key=lambda image: image.sha256)
-        data = _read_features(own, images, classes, patched)
+        images = [assigned.dataset_row(candidates[uri]) for uri in wanted]
+        images.sort(key=lambda image: (image.uri in extra, image.sha256))
+        data = _read_features(own, images, classes, patched, scored=len(wanted - extra))
         if plan.normal and for_detector:
             return _with_defects(own, data, images, data.labels != assigned.classes.index(plan.normal))
         return data
@@ -175,7 +176,10 @@ def _embed(job: JobContext, rows: list[Row], patched: bool, again: set[str]) -> 
     return lost | {problem.uri for problem in unread if problem.uri}
 
 
-def _read_features(job: JobContext, images: Sequence[DatasetRow], classes: int, patched: bool) -> FeatureSet:
+def _read_features(
+    job: JobContext, images: Sequence[DatasetRow], classes: int, patched: bool, scored: int
+) -> FeatureSet:
+    """The first `scored` images stand as the train split, and the extra ones as the validation split."""
     hashes, task = [image.sha256 for image in images], TASKS[job.plan.task]
     outputs = [name for name in (EMBEDDING, FEATURES) if name in job.plan.backbone_config.outputs]
     gathered = {name: np.array(gather_embeddings(job, hashes, name)) for name in outputs}
@@ -185,7 +189,7 @@ def _read_features(job: JobContext, images: Sequence[DatasetRow], classes: int, 
         classes=classes,
         labels=task.labels(images, classes),
         families=np.array([image.family for image in images]),
-        vectors={name: (values, values[:0]) for name, values in gathered.items()},
+        vectors={name: (values[:scored], values[scored:]) for name, values in gathered.items()},
         patches=next(blocks, {}),
         earlier_patches=next(blocks, {}),
     )

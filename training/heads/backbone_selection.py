@@ -10,7 +10,7 @@ from nestling.core.models.selection import BackboneSelection, BackboneTrial, Hea
 from nestling.core.settings import Settings
 from training.heads.data import FeatureSet
 from training.heads.detector import fit_detector
-from training.heads.ensemble import Ensemble
+from training.heads.ensemble import Ensemble, fit_ensemble
 from training.heads.probe import LinearProbe
 from training.heads.selection import CLEAR, NOISE, cross_validate, other_trainers
 from training.tasks.task import Labels
@@ -34,6 +34,11 @@ class _Trials:
         self.sample, self._settings, self._for_detector = sample, settings, for_detector
         self.ensembles: dict[BackboneConfig, Ensemble] = {}
         self.scores: dict[BackboneConfig, HeadTrial] = {}
+
+    @property
+    def families(self) -> Labels:
+        """Of the images that are scored. A detector's synthetic defects are among them."""
+        return self.data.families if self._for_detector else self.data.families[self.data.train]
 
     def run(self, config: BackboneConfig) -> Ensemble:
         print(f"Trying {config}", flush=True)
@@ -71,14 +76,14 @@ def select_backbone(
             may_stop = prefer == "balanced" and live in (None, *trials.scores)
             if may_stop and not _wants_more_pixels(trials.scores, trials.data.classes):
                 break
-        choice = _for_accuracy(trials.ensembles, trials.data.families, live)
-    (kept, why), scores, data = choice, trials.scores, trials.data
+        choice = _for_accuracy(trials.ensembles, trials.families, live)
+    (kept, why), scores, count = choice, trials.scores, len(trials.families)
     tried = [
         BackboneTrial(**dict(scored), **dict(config), cost=config.gflop / usual.gflop, kept=config == kept)
         for config in configs
         if (scored := scores.get(config))
     ]
-    images = f"{len(data.labels):,} images"
+    images = f"{count:,} images"
     if prefer != "balanced":
         why = f"For {prefer}, {len(tried)} backbone configurations were tried on {images}. {why}"
     elif len(tried) > 1:
@@ -89,7 +94,7 @@ def select_backbone(
         why = "The images are large, but the backbone's weights are gone. --force tries larger inputs."
     if for_detector:
         why += f" The AUROC was {' and '.join(f'{1 - t.loss:.3f} with {t.backbone_config}' for t in tried)}."
-    return BackboneSelection(prefer=prefer, why=why, tried=tried, images=len(data.labels))
+    return BackboneSelection(prefer=prefer, why=why, tried=tried, images=count)
 
 
 def _try_heads(data: FeatureSet, settings: Settings, probe_only: bool) -> tuple[Ensemble, HeadTrial]:
@@ -97,7 +102,11 @@ def _try_heads(data: FeatureSet, settings: Settings, probe_only: bool) -> tuple[
     selected = cross_validate(
         data, {"probe": LinearProbe(data, None, settings.training.label_smoothing), **others}
     )
-    return selected.ensemble, next(each for each in selected.tried if each.heads == list(selected.trainers))
+    ensemble, labels = selected.ensemble, data.labels[data.train]
+    if len(data.validation):  # Those images were only to learn from.
+        ensemble = fit_ensemble([ensemble.logits[data.train]], labels, data.task)
+    scores = data.task.score(ensemble.logits, labels).model_dump()
+    return ensemble, HeadTrial(heads=list(selected.trainers), **scores)
 
 
 def _try_detector(data: FeatureSet, config: BackboneConfig, settings: Settings) -> tuple[Ensemble, HeadTrial]:
@@ -141,16 +150,18 @@ def _for_speed(
     """
     *cheaper, usual = configs
     probe, worse = f"the plain probe on {usual}", list[str]()
-    reference = trials.run(usual)
+    reference, families = trials.run(usual), trials.families
     for place, config in enumerate(cheaper):
-        gap = trials.run(config).worse_than(reference, trials.data.families)
+        gap = trials.run(config).worse_than(reference, families)
         if can_wait and 0 < gap < CLEAR:
             return None
         if live == config and NOISE <= gap < CLEAR:
             return config, f"The live version has {config}, and {probe} was not clearly better."
         # A live configuration stays if the cheaper one does even a little worse.
         if gap <= 0 or (gap < NOISE and live not in configs[place + 1 :]):
-            return config, f"With {config} the model was no worse than {probe}, allowing for noise."
+            count = len(trials.data.labels)
+            more = f", which learnt from {count:,} images," if count > len(families) else ""
+            return config, f"With {config} the model{more} was no worse than {probe}, allowing for noise."
         worse.append(str(config))
     return usual, f"With {' and with '.join(worse)} the model was worse than {probe}."
 

@@ -158,6 +158,7 @@ LARGER = "dinov2-base"
 LIGHTER = BackboneConfig(backbone=STUDENT)
 # The sample's size does not follow the dataset's, or old images would join it and a retrain pay for them.
 PER_CLASS, FEWEST, MOST = 15, 240, 750
+_LIGHTER_SAMPLES, _SETTLED_PER_CLASS = 4, 40
 
 
 def candidate_configs(settings: Settings, for_detector: bool = False) -> list[BackboneConfig]:
@@ -182,6 +183,18 @@ def sample_size(rows: Collection[Row]) -> int:
 def selection_sample(rows: Collection[Row]) -> set[str]:
     """The URIs that the configurations are compared on. `rows` are those of train and validation."""
     return balanced_sample(rows, sample_size(rows))
+
+
+def extra_images(config: BackboneConfig, rows: Collection[Row], sample: Collection[str]) -> set[str]:
+    """The URIs beyond `sample` that a configuration's heads learn from, and are not scored on.
+
+    The lighter backbone needs more images than DINOv2 does, and they cost next to nothing. It gets none where
+    classes have so few in the sample that the yardstick is far from what it would become.
+    """
+    classes = {label for row in rows for label in row.labels}
+    if config != LIGHTER or len(sample) < _SETTLED_PER_CLASS * len(classes):
+        return set()
+    return balanced_sample(rows, _LIGHTER_SAMPLES * len(sample)).difference(sample)
 
 
 def describe_selection_cost(
