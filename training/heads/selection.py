@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from nestling.analysis.arrays import Indices
+from nestling.analysis.arrays import Floats, Indices
 from nestling.core.models.selection import HeadName, HeadTrial, ModelSelection, describe_heads
 from nestling.core.tasks.task import TASKS
 from nestling.serving.outputs import FEATURES
@@ -128,7 +128,7 @@ def cross_validate(
     rows = (
         data.with_patches(data.all) if "patches" in trainers else data.stratified_sample(data.all, MAX_IMAGES)
     )
-    labels, families, logits = data.labels[rows], data.families[rows], {}
+    labels, families, logits = data.labels[rows], data.families[rows], dict[HeadName, Floats]()
     # The patch head costs more than all the others together, so it must first show promise in a short trial.
     on_trial = "patches" in trainers and "patches" not in (*live, *only) and steps_for(len(rows)) > MIN_STEPS
 
