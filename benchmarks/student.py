@@ -24,7 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.photos import outputs_of
+from benchmarks.photos import folder_of, outputs_of
 from benchmarks.student_sets import LabelledSet, load, write_digits
 from nestling.core.dataset.patches import PATCHES_FILE, PatchIndex, features_key
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span
@@ -94,7 +94,7 @@ def train(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> None:
     os.environ |= {
         f"SM_CHANNEL_{n.upper()}": str(folder / n) for n in ("dataset", "pixels", "patches", "plan")
     }
-    os.environ["SM_CHANNEL_BACKBONE"] = str(work / f"{DEFAULT_CONFIG.backbone}-{SIZE}")
+    os.environ["SM_CHANNEL_BACKBONE"] = str(folder_of(work, DEFAULT_CONFIG))
     host = TrainingHost("host", True, out, out, out / "failure", out / "checkpoints", out / "tensorboard")
     channels, monitor = Channels.from_environment(), TrainingMonitor()
     tests = [photos.paths[row] for row in photos.splits()["test"]]
@@ -119,7 +119,7 @@ def train(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> None:
     facts = student.about | {
         "seconds": round(time.process_time() - started),
         "seconds_in_all": round(time.process_time()),
-        "step_share": monitor.diagnostics.time and monitor.diagnostics.time.model_dump(),
+        "time": monitor.diagnostics.time and monitor.diagnostics.time.model_dump(),
         "peak_gigabytes": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, 2),
         "findings": [finding.rule for finding in monitor.diagnostics.findings],
     }
@@ -137,7 +137,9 @@ def train_teacher(channels: Channels, folder: Path, tests: list[Path], work: Pat
     heads = selected.fit(data.all)
     write_frozen_model(folder, channels, heads, selected.rows, selected.ensemble.logits)
     seen = outputs_of(tests, DEFAULT_CONFIG, work)
-    outputs = {name: np.array([each[name] for each in seen], np.float32) for name in seen[0]}
+    outputs = {
+        name: np.array([each[name] for each in seen], np.float32) for name in (EMBEDDING, FEATURES, PATCHES)
+    }
     logits = np.sum([head.logits(outputs[head.input_name]) for head in heads], axis=0)
     answers = Postprocessor(Classifier.load(folder).card, None).postprocess({LOGITS: logits})
     np.save(folder / "test.npy", answers.probabilities)

@@ -1,5 +1,8 @@
 """The student, with MobileNetV3's random weights under the tiny teacher."""
 
+import json
+import re
+import shutil
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -10,13 +13,15 @@ import tensorflow as tf
 from PIL import Image
 
 from nestling.core.models.backbones import BACKBONES, STUDENT
+from nestling.core.models.students import START_FILE, StudentStart
+from nestling.core.settings import merge
 from nestling.core.settings.training import TrainingSettings
 from nestling.serving.classifier import Classifier
 from nestling.serving.heatmaps import Heatmaps
 from nestling.serving.images import Preprocessing, normalise
 from nestling.serving.sessions import open_session
 from tests.backbones.weights import write_random_mobilenet
-from tests.train_job.tiny import TINY, WIDTH, TinyJob, port, stripes
+from tests.train_job.tiny import TINY, WIDTH, TinyJob, hosts, port, stripes
 from training.backbones.export import load_backbone
 from training.backbones.mobilenet import load_exported
 from training.cluster import Cluster
@@ -121,6 +126,26 @@ def test_a_later_student_starts_with_the_weights_of_its_graph(taught):
     image = normalise(np.random.default_rng(0).integers(0, 256, (1, 64, 64, 3), np.uint8), Preprocessing(64))
     (expected,) = open_session(graph.SerializeToString()).run(["embedding"], {"image": image})
     assert backbone(image).numpy() == pytest.approx(expected, abs=1e-4 * float(expected.max()))
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_two_hosts_teach_one_student(channels, tmp_path):
+    channels = shutil.copytree(channels, tmp_path / "channels")
+    (channels / "dataset" / START_FILE).write_text(StudentStart().model_dump_json())
+    weights = write_random_mobilenet(tmp_path / "weights").parent
+    choices = {"augment": TrainingSettings().augment, "learning_rate": 1e-4}
+    chief, other = hosts(channels, tmp_path, mode="head", epochs=1, unfreeze_blocks=1, **choices)
+    for job in (chief, other):
+        job.variables["SM_CHANNEL_STUDENT"] = str(weights)
+        plan = json.loads((file := job.folder / "plan/plan.json").read_text())
+        file.write_text(json.dumps(merge(plan, {"settings": {"model": {"prefer": "size"}}})))
+    with chief.started() as first, other.started() as second:
+        logs = [process.communicate()[0] for process in (first, second)]
+    assert (first.returncode, second.returncode) == (0, 0), logs
+    assert len({re.findall(r"has weights (\w+)", log)[-1] for log in logs}) == 1
+    assert Classifier.load(chief.model).card.lineage["student"]["epochs"] == 1
+    assert not other.model.exists()
 
 
 @pytest.mark.parametrize("task", ["single-label", "multi-label"])
