@@ -47,8 +47,6 @@ from training.host import TrainingHost
 from training.tasks.multi_label.ranking import average_precision
 
 ORDINARY = {"unfreeze_blocks": 100, "learning_rate": 3e-4, "augment": ["flip", "crop"]}
-# The time of a step that trains every block, as a multiple of one that does not. Both times are reported.
-THOROUGH_COST = 1.45
 DRAWS = 2000
 
 
@@ -192,6 +190,9 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("sets", type=Path, nargs="*")
     parser.add_argument("--digits", type=Path, metavar="BACKGROUNDS")
+    parser.add_argument(
+        "--ordinary-ms", type=float, default=42, help="its CPU time for an image, to match the times by"
+    )
     options = parser.parse_args()
     work, digits = options.work.resolve(), options.work.resolve() / "made-up/digits"
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -202,9 +203,7 @@ def main() -> None:
         if not (folder / "plan/plan.json").exists():
             write_channels(photos, folder, work)
         student = trained(source, work, "student", {})
-        cost = (student["size"] / SIZE) ** 2 / (1 if student["unfreeze_blocks"] > 10 else THOROUGH_COST)
-        # One more, for the time that the student spent on its choices.
-        epochs = round(student["epochs"] * cost) + 1
+        epochs = round(1000 * student["seconds"] / options.ordinary_ms / len(photos.splits()["train"]))
         trained(source, work, "ordinary", ORDINARY | {"epochs": epochs, "patience": epochs})
         report(photos, folder, ["teacher", "student", "ordinary"])
 

@@ -27,8 +27,8 @@ from training.heads.probe import LogisticRegression
 from training.heads.selection import CLEAR, NOISE
 
 TRAIN_IMAGES, PER_CLASS, VALIDATION_IMAGES = 800, 5, 300
-# The share of the probe's gain over guessing that an augmentation may cost.
-TOLERANCE = 0.15
+# The share of a classifier's gain over guessing that an augmentation may cost: if that is clear, and at most.
+CLEAR_TOLERANCE, TOLERANCE = 0.05, 0.15
 MILD: tuple[Augmentation, ...] = ("crop", "colour")
 ALL: tuple[Augmentation, ...] = ("flip", "turn", *MILD)
 _L2_GRID = (3.0, 1.0, 0.3, 0.1, 0.03)
@@ -139,9 +139,13 @@ def choose_augmentations(
         "crop": [View.draw(["crop"], rng) for _ in range(count)],
         "colour": [View.draw(["colour"], rng) for _ in range(count)],
     }
-    costs = {}
+    kept, families = [], probe.sample.families[probe.sample.validation]
     for kind in kinds:
-        logits = probe.head.logits(embedder.run(probe.validation, probe.preprocessing, trials[kind]))
-        costs[kind] = (probe.score(logits).loss - probe.answers.loss) / (probe.gain * probe.guess.loss)
-        print(f"The augmentation {kind} costs {costs[kind]:.0%} of what is known of the classes", flush=True)
-    return [kind for kind, cost in costs.items() if cost < TOLERANCE]
+        altered = probe.score(
+            probe.head.logits(embedder.run(probe.validation, probe.preprocessing, trials[kind]))
+        )
+        cost = (altered.loss - probe.answers.loss) / (probe.gain * probe.guess.loss)
+        print(f"The augmentation {kind} costs {cost:.0%} of what is known of the classes", flush=True)
+        if cost < (CLEAR_TOLERANCE if altered.worse_than(probe.answers, families) > CLEAR else TOLERANCE):
+            kept.append(kind)
+    return kept
