@@ -16,6 +16,7 @@ import multiprocessing
 import os
 import resource
 import shutil
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
@@ -93,7 +94,8 @@ def train(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> None:
         f"SM_CHANNEL_{n.upper()}": str(folder / n) for n in ("dataset", "pixels", "patches", "plan")
     }
     os.environ["SM_CHANNEL_BACKBONE"] = str(folder_of(work, DEFAULT_CONFIG))
-    host = TrainingHost("host", True, out, out, out / "failure", out / "checkpoints", out / "tensorboard")
+    scratch = Path(tempfile.mkdtemp())
+    host = TrainingHost("host", True, out, out, out / "failure", scratch / "checkpoints", scratch / "board")
     channels, monitor = Channels.from_environment(), TrainingMonitor()
     tests = [photos.paths[row] for row in photos.splits()["test"]]
     settings = channels.plan.settings.training.model_copy(update=changes)
@@ -113,7 +115,7 @@ def train(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> None:
         assert student
         write_model(out, channels, student.graph, student.preprocessing)
     student.heatmaps.write(out)
-    shutil.rmtree(host.checkpoints)
+    shutil.rmtree(scratch)
     facts = student.about | {
         "seconds": round(time.process_time() - started),
         "seconds_in_all": round(time.process_time()),
@@ -191,7 +193,7 @@ def main() -> None:
     parser.add_argument("sets", type=Path, nargs="*")
     parser.add_argument("--digits", type=Path, metavar="BACKGROUNDS")
     parser.add_argument(
-        "--ordinary-ms", type=float, default=42, help="its CPU time for an image, to match the times by"
+        "--ordinary-ms", type=float, default=46, help="its CPU time for an image, to match the times by"
     )
     options = parser.parse_args()
     work, digits = options.work.resolve(), options.work.resolve() / "made-up/digits"
