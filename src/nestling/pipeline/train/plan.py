@@ -36,7 +36,7 @@ from nestling.pipeline.services import Services
 from nestling.pipeline.train import control, policies, promotion, records, scripts
 from nestling.pipeline.train.data import Process, weights_uri
 from nestling.pipeline.train.keeping import keep_or_choose
-from nestling.pipeline.train.settings_checks import check_settings, check_student
+from nestling.pipeline.train.settings_checks import check_settings
 from nestling.pipeline.train.tuning import Tune
 from nestling.pipeline.watch.captures import record_labelled_captures
 
@@ -97,7 +97,6 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
     report.check(settings.dataset.max_bad_share)
     choice = _choose_task(services, run, dataset, settings)
     normal = choice.normal.name if choice.normal else None
-    check_student(settings, normal)
     configs = (
         list(frozen.passes.values())
         if frozen

@@ -17,10 +17,10 @@ def check_settings(services: Services, settings: Settings) -> None:
     if settings.release.target != "none":
         _check_listed(services, "release.target", settings.release.target, "TargetDevice")
     check_endpoint(services, settings.endpoint)
+    _check_student(settings)
 
 
-def check_student(settings: Settings, normal: str | None) -> None:
-    """Refuse what cannot go with `model.prefer = "size"`. `normal` is any class of good parts."""
+def _check_student(settings: Settings) -> None:
     training = settings.training
     if settings.model.prefer != "size":
         return
@@ -28,8 +28,6 @@ def check_student(settings: Settings, normal: str | None) -> None:
         problem = "training.entry_point, since your script trains a model of its own"
     elif training.mode == "finetune":
         problem = 'training.mode = "finetune". A student is always fine-tuned, and its teacher never is'
-    elif normal:
-        problem = f"labels.normal, which is {normal!r} here, since a detector needs the large backbone"
     else:
         return
     raise InputError(f'model.prefer = "size" cannot go with {problem}. Change one of the two.')
