@@ -112,7 +112,10 @@ class Probe:
 
 
 def choose_size(embedder: Embedder, data: FeatureSet, base: Preprocessing, sizes: Sequence[int]) -> Probe:
-    """Steps down through `sizes` for as long as nothing is lost. A probe that only guesses cannot tell."""
+    """Steps down through `sizes` for as long as that gains more than noise.
+
+    A tie keeps the larger, since training can make use of detail that the probe does not.
+    """
     kept = Probe.fit(embedder, data, replace(base, size=sizes[0]))
     for size in sizes[1:] if kept.gain else ():
         probe = Probe.fit(embedder, data, replace(base, size=size))
@@ -120,7 +123,7 @@ def choose_size(embedder: Embedder, data: FeatureSet, base: Preprocessing, sizes
             f"Validation loss {probe.answers.loss:.3f} at {size} px, against {kept.answers.loss:.3f}",
             flush=True,
         )
-        if probe.answers.loss > kept.answers.loss:
+        if kept.answers.worse_than(probe.answers, data.families[probe.validation]) < NOISE:
             break
         kept = probe
     return kept

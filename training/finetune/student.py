@@ -40,11 +40,8 @@ from training.host import TrainingHost
 
 # From the largest, at which the student is still 15 times as fast as the default model.
 SIZES = (SIZE, 160, 128)
-# Where the pretrained features already suit the images, the first blocks stay frozen, which saves a third of
-# the time. `SUITED` is the least gain of a probe on them. Elsewhere every block learns, and faster.
-SUITED = 2 / 3
-GENTLE = {"unfreeze_blocks": 10, "learning_rate": 3e-4}
-THOROUGH = {"unfreeze_blocks": 16, "learning_rate": 5e-4}
+# Every block learns. Freezing the first six saves a third of the time, and cost accuracy.
+BLOCKS, LEARNING_RATE = 16, 3e-4
 _SAMPLE = 256
 
 
@@ -147,7 +144,7 @@ def _own_settings(
     print(f"A probe on the untrained student saves {probe.gain:.0%} of the loss of guessing", flush=True)
     usual = TrainingSettings()
     epochs = student_epochs(images) // (2 if warm else 1)
-    own: dict[str, Any] = {"epochs": epochs, **(GENTLE if probe.gain >= SUITED else THOROUGH)}
+    own: dict[str, Any] = {"epochs": epochs, "unfreeze_blocks": BLOCKS, "learning_rate": LEARNING_RATE}
     # Most of the gain comes as the learning rate falls, so a pause in it is no reason to stop.
     own["patience"] = max(epochs, settings.epochs)
     if settings.augment == usual.augment:

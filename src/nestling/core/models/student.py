@@ -1,9 +1,9 @@
 """How long a student trains."""
 
 # A small dataset gets about this many augmented images in all, and a large one the fewest epochs.
-VIEWS = 8000
+VIEWS = 6500
 FEWEST_EPOCHS, MOST_EPOCHS = 4, 30
-_MINUTES_A_VIEW = 0.03 / 60
+_MINUTES_A_VIEW = 0.045 / 60
 _MINUTES_TO_START = 1
 
 
