@@ -1,8 +1,10 @@
 """Small charts as SVG, so that pages need no script to draw them. evidence.css gives them their theme."""
 
 import json
+import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
@@ -19,8 +21,17 @@ _APPROVALS = {"live": _ACCENT, "approved": _BLUE, "pending": _AMBER, "rejected":
 _CLASS_COLOURS = (_ACCENT, _BLUE, _AMBER, "#b678c9", "#d9675c")
 # The sizes of charts that take a half, and a third, of a page's width.
 _HALF, _THIRD = {"width": 410, "height": 270}, {"width": 380, "height": 260}
+_BUILDING = threading.RLock()
 
 
+@contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """Altair's setters, such as `.scale()`, share state, so two threads would swap parts of their charts."""
+    with _BUILDING:
+        yield
+
+
+@_one_at_a_time()
 def learning_curves(epochs: list[View]) -> list[Markup]:
     """The loss, and the task's own metric if one was recorded, or else the accuracy."""
     recorded = (name for epoch in epochs for name in epoch["validation"] or epoch["train"])
@@ -41,6 +52,7 @@ def learning_curves(epochs: list[View]) -> list[Markup]:
     return charts
 
 
+@_one_at_a_time()
 def scores_by_version(versions: list[View], width: int) -> Markup:
     """Each version's headline metric, with its confidence interval."""
     rows = [
@@ -63,6 +75,7 @@ def scores_by_version(versions: list[View], width: int) -> Markup:
     return _svg(intervals + base.mark_circle(size=70, opacity=1, aria=False).encode(y="accuracy:Q"))
 
 
+@_one_at_a_time()
 def trade_off(trade: View) -> list[Markup]:
     """Mistakes by the cost of a miss, and review by the precision. A rule marks the figures in force."""
     if not trade["by_cost"]:
@@ -106,6 +119,7 @@ def _with_rule(lines: alt.Chart, title: str, field: str, x: float | str) -> Mark
     return _svg(alt.LayerChart(layer=layers), title=title, **_HALF)
 
 
+@_one_at_a_time()
 def traffic(checks: list[View]) -> list[Markup]:
     """The volume, the commonest answers, and the unknown and review rates, of checks given oldest first."""
     if not (checks := [check for check in checks if check["images"]]):
