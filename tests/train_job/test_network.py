@@ -64,8 +64,10 @@ def accuracy(job):
     return (model.predict(images).labels == np.arange(40) % 2).mean()
 
 
-def test_a_better_network_takes_the_place_of_heads_that_would_miss_the_gate(train):
+def test_a_better_network_takes_the_place_of_heads_that_would_miss_the_gate(train, monkeypatch):
+    monkeypatch.setattr(network, "STUDENT_BANK_ROWS", 10)
     job = train(PERFECT, STRICT)
+    assert 0 < len(np.load(job.model / "reference.npy")) <= 10
     assert job.recipe.kept == "network"
     assert [each.kind for each in job.recipe.network.tried] == ["heads", "network", "ensemble"]
     assert job.history.validation.accuracy == job.recipe.network.tried[1].accuracy

@@ -104,7 +104,12 @@ def write_detector(
 
 
 def write_model(
-    folder: Path, channels: Channels, model: onnx.ModelProto, preprocessing: Preprocessing, **lineage: Any
+    folder: Path,
+    channels: Channels,
+    model: onnx.ModelProto,
+    preprocessing: Preprocessing,
+    bank_rows: int = BANK_ROWS,
+    **lineage: Any,
 ) -> tuple[float, SplitScores]:
     """Writes any other graph, calibrated by running it on validation. Returns the temperature and scores."""
     _write_graph(folder, model)
@@ -116,7 +121,7 @@ def write_model(
     outputs = _run(engine, channels.images("validation"), np.arange(len(data.validation)), preprocessing)
     threshold = None
     if EMBEDDING in outputs and (rate := channels.plan.settings.model.unknown_rate):
-        known = data.stratified_sample(data.train, BANK_ROWS, seed)
+        known = data.stratified_sample(data.train, bank_rows, seed)
         bank = _write_bank(
             folder, channels, known, _run(engine, channels.images("train"), known, preprocessing)[EMBEDDING]
         )

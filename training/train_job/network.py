@@ -42,6 +42,10 @@ from training.train_job.validation import validation_logits
 if TYPE_CHECKING:
     from training.finetune.student import Student
 
+# A portable file holds the bank too. This many rows take 2 MB beside the network's 6, which leaves 2 of the
+# promised 10 for the head.
+STUDENT_BANK_ROWS = 1024
+
 
 @dataclass(frozen=True)
 class NetworkTraining:
@@ -66,7 +70,10 @@ class NetworkTraining:
         if not student:
             return None
         write_heads(folder := self.host.output / TEACHER_FOLDER, teacher)
-        card = {"preprocessing": channels.preprocessing, "backbone_key": channels.dataset.backbone_key}
+        card: dict[str, Any] = {
+            "preprocessing": channels.preprocessing,
+            "backbone_key": channels.dataset.backbone_key,
+        }
         classes, logits = channels.dataset.classes, weighted.ensemble.logits
         calibrate(folder, channels.data, classes, weighted.rows, logits, **card)
         own, count = self._write_network(student, "student"), len(unlabelled or ())
@@ -169,7 +176,7 @@ class NetworkTraining:
         preprocessing = replace(student.preprocessing, pixel_range=self.channels.dataset.pixel_range)
         lineage = {role: {"backbone": STUDENT, **student.about}, "heads": list(self.selected.trainers)}
         history.temperature, scores = write_model(
-            folder, self.channels, student.graph, preprocessing, **lineage
+            folder, self.channels, student.graph, preprocessing, STUDENT_BANK_ROWS, **lineage
         )
         history.validation = scores
         student.heatmaps.write(folder)

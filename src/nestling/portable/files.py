@@ -86,7 +86,7 @@ def load(file: bytes, format: PortableFormat) -> Runner:
 def decision_of(outputs: Outputs, names: Sequence[str]) -> tuple[set[str], bool, bool]:
     """The classes that a file answered with, and its `unknown` and `review`."""
     chosen = np.flatnonzero(outputs["labels"]) if "labels" in outputs else [outputs["label"]]
-    return {names[at] for at in chosen}, bool(outputs["unknown"]), bool(outputs["review"])
+    return {names[int(at)] for at in chosen}, bool(outputs["unknown"]), bool(outputs["review"])
 
 
 def served_decision(prediction: Mapping[str, Any]) -> tuple[set[str], bool, bool]:
