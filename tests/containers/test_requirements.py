@@ -48,7 +48,7 @@ def test_only_a_job_that_makes_models_installs_what_makes_them(job, monkeypatch)
     monkeypatch.setattr(bootstrap, "_installed", lambda name: False)
     names = {pin.partition("==")[0] for pin in bootstrap.missing(pins.JOBS.read_text(), job)}
     makers = {"tf2onnx", "huggingface-hub"}
-    assert names & makers == (makers if job == "prepare" else set())
+    assert names & makers == (makers if job in ("prepare", "select") else set())
 
 
 @pytest.mark.parametrize(
