@@ -60,10 +60,12 @@ def embed_rows(job: JobContext, rows: list[Row], patch_uris: set[str]) -> list[P
     Returns the images that could not be fetched. They are not cached, since the next attempt may succeed.
     """
     processor, unread, said = _ImageProcessor(job, patch_uris), [], 0.0
+    # A shard is held in memory, and its patches grow with the input and with a detector's second block.
+    size = int(SHARD_IMAGES / max(job.plan.backbone_config.area * (2 if job.plan.normal else 1), 1)) or 1
     # Twice as many threads as cores, so that a core never waits for a download.
     with ThreadPoolExecutor(2 * cores()) as pool:
-        for start in range(0, len(rows), SHARD_IMAGES):
-            shard, results = [], pool.map(processor.process, rows[start : start + SHARD_IMAGES])
+        for start in range(0, len(rows), size):
+            shard, results = [], pool.map(processor.process, rows[start : start + size])
             for done, result in enumerate(results, start + 1):
                 if isinstance(result, Problem):
                     unread.append(result)
