@@ -46,6 +46,7 @@ from training.heads.probe import LinearProbe
 from training.heads.selection import SelectedHeads, select_heads
 from training.host import TrainingHost
 from training.tasks.multi_label.ranking import average_precision
+from training.train_job.network import STUDENT_BANK_ROWS
 
 ORDINARY = {"unfreeze_blocks": 100, "learning_rate": 3e-4, "augment": ["flip", "crop"]}
 DRAWS = 2000
@@ -113,7 +114,7 @@ def train(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> None:
             size=None if teacher else SIZE,
         )
         assert student
-        write_model(out, channels, student.graph, student.preprocessing)
+        write_model(out, channels, student.graph, student.preprocessing, STUDENT_BANK_ROWS)
     student.heatmaps.write(out)
     shutil.rmtree(scratch)
     facts = student.about | {
