@@ -175,8 +175,8 @@ class DistributedTrainer:
                 real, lesson = taught[0], Lesson(*taught[1:])
                 copied = distillation(logits, outputs, lesson, tf.where(weights > 0, weights, 1.0)) * real
                 total += heed * tf.reduce_sum(copied - ANSWER_SHARE * lesson.has_logits * losses)
-                # A teacher is surer than smoothed labels are, so their loss would rise as the student learns.
-                loss = tf.reduce_sum(self._task.losses(logits, labels, 0) * weights)
+                # A student ends as sure as its teacher, or as the smoothed labels. Either is a good fit.
+                loss = tf.minimum(loss, tf.reduce_sum(self._task.losses(logits, labels, 0) * weights))
             scaled = total * scale / self._batch_size
         gradients = tf.nest.map_structure(lambda gradient: gradient / scale, tape.gradient(scaled, by_layer))
         norms = tf.stack([tf.linalg.global_norm(gradients[name]) for name in by_layer])
