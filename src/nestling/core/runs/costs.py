@@ -1,4 +1,4 @@
-"""What a run will take on AWS, in minutes and dollars. docs/speed.md gives the assumptions."""
+"""What a run will take on AWS, in minutes and dollars. docs/aws.md gives the assumptions."""
 
 import math
 import re
@@ -10,6 +10,7 @@ from nestling.core.models.backbones import BackboneConfig
 from nestling.core.models.selection import candidate_configs
 from nestling.core.models.student import student_minutes
 from nestling.core.settings import Settings
+from nestling.core.wording import counted
 
 # A job waits about this long for its host. The wait is billed only in part, and is counted whole.
 START_MINUTES = 5
@@ -67,7 +68,8 @@ def estimate(settings: Settings, config: BackboneConfig, images: int, new: int, 
         hosts=len(jobs),
         minutes=minutes,
         dollars=round(dollars, 2) if price else None,
-        summary=f"With {new:,} new images, it would take about {minutes:,} minutes{price} on AWS{apart}.",
+        summary=f"With {counted(new, 'new image')}, it would take about {minutes:,} minutes{price} "
+        f"on AWS{apart}.",
         warning=_too_slow(settings, config, new),
     )
 
