@@ -15,9 +15,11 @@ from nestling.core.settings import Settings
 from nestling.core.storage.archives import as_tar_gz
 from nestling.reports.explanations import Explainer, as_jpeg
 from nestling.serving.classifier import Classifier
+from nestling.serving.heatmaps import Heatmaps
 from nestling.serving.inference import WITH_HEATMAPS, model_fn, transform_fn
 from nestling.serving.postprocessing import Postprocessor
 from training.backbones.prepared import BackboneRecord, Embedder
+from training.heads.detector import upsampling
 from training.train_job.main import main
 
 SQUARES = """
@@ -145,3 +147,15 @@ def test_an_explanation_covers_the_whole_photo_and_names_the_likest_training_ima
     assert first not in [other.uri for other, _ in explainer.explain(wide, own_uri=first).similar]
     with pytest.raises(InputError, match="Did you mean 'spot'"):
         explainer.explain(wide, "spots")
+
+
+@pytest.mark.parametrize("fine", [7, 8, 14])
+def test_blocks_are_laid_over_each_other_whether_or_not_their_grids_divide(fine):
+    """A ResNet at 112 px has grids of 14, 7 and 4."""
+    earlier = np.zeros((1, fine * fine, 1), np.float32)
+    earlier[0, fine - 1] = 1
+    heatmaps = Heatmaps({"earlier": np.ones((1, 1), np.float32)}, {}, np.zeros(1), 1.0)
+    heat = heatmaps.of({"patches": np.zeros((1, 16, 1)), "earlier": earlier}, 0, (112, 112))
+    assert np.argwhere(heat).tolist() == [[0, 3]]
+    covering = upsampling(16, fine * fine, (112, 112))
+    assert (covering[fine - 1], set(covering.tolist())) == (3, set(range(16)))

@@ -97,5 +97,6 @@ def descriptors(levels: Sequence[NDArray[np.floating]], shape: tuple[int, int]) 
 
 def upsampling(coarse: int, fine: int, shape: tuple[int, int]) -> Indices:
     """For each of `fine` patches on an input of this shape, the one of `coarse` patches that covers it."""
-    step, places = math.isqrt(fine // coarse), np.arange(coarse).reshape(patch_grid(coarse, shape))
-    return places.repeat(step, axis=0).repeat(step, axis=1).ravel()
+    (rows, columns), (fine_rows, fine_columns) = patch_grid(coarse, shape), patch_grid(fine, shape)
+    row, column = np.divmod(np.arange(fine), fine_columns)
+    return np.asarray(row * rows // fine_rows * columns + column * columns // fine_columns, np.intp)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from .calibration import DetectorCard
 from .card import ModelError
@@ -37,11 +38,11 @@ class Heatmaps:
         grid = patch_grid(outputs[PATCHES].shape[1], shape)
         heat = np.full(grid, self.offsets[column], np.float32)
         for name, kernel in self.means.items():
-            heat += _on_grid(outputs[name][0] @ kernel[:, column], grid)
+            heat += _on_grid(outputs[name][0] @ kernel[:, column], shape, grid)
         for name, kernel in self.deviations.items():
             # A deviation is the mean of these shares, so each place has its exact part in it.
             squares = np.square(outputs[name][0] - outputs[name][0].mean(axis=0)) + VARIANCE_FLOOR
-            heat += _on_grid(squares / np.sqrt(squares.mean(axis=0)) @ kernel[:, column], grid)
+            heat += _on_grid(squares / np.sqrt(squares.mean(axis=0)) @ kernel[:, column], shape, grid)
         return heat
 
     def write(self, folder: Path) -> None:
@@ -75,7 +76,7 @@ def patch_grid(patches: int, shape: tuple[int, int]) -> tuple[int, int]:
     return rows, patches // rows
 
 
-def _on_grid(places: Floats, grid: tuple[int, int]) -> Floats:
-    """A convolutional network's earlier blocks have finer grids."""
-    step = math.isqrt(len(places) // math.prod(grid))
-    return np.asarray(places.reshape(grid[0], step, grid[1], step).mean(axis=(1, 3)))
+def _on_grid(places: Floats, shape: tuple[int, int], grid: tuple[int, int]) -> Floats:
+    """Average pooling onto `grid`, as a convolutional network's earlier blocks have finer grids."""
+    fine = Image.fromarray(places.astype(np.float32).reshape(patch_grid(len(places), shape)))
+    return np.asarray(fine.resize(grid[::-1], Image.Resampling.BOX))
