@@ -13,7 +13,19 @@ from nestling.core.settings import Settings
 ROOT = Path(__file__).parents[1]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # As in model.json and model.fit.
-NOT_SETTINGS = ("csv", "fit", "json", "jsonl", "log", "mlflow", "onnx", "safetensors", "script", "tar")
+NOT_SETTINGS = (
+    "csv",
+    "fit",
+    "json",
+    "jsonl",
+    "log",
+    "manifest",
+    "mlflow",
+    "onnx",
+    "safetensors",
+    "script",
+    "tar",
+)
 
 
 def each_page(*others):

@@ -31,7 +31,8 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (40, 1, 1, 3), np.uint8)
 
 
 def floats(low, high):
-    return st.floats(low, high, allow_subnormal=False).map(lambda number: round(number, 4))
+    # st.floats also draws the constants of whatever modules are loaded, so its cases depend on other tests.
+    return st.sampled_from(np.linspace(low, high, 98).round(4).tolist())
 
 
 def optional(strategy):
@@ -117,7 +118,20 @@ def write(folder, card, seed, scale, opset):
     opset=st.sampled_from([12, 9, 18]),
 )
 def test_a_file_decides_as_serving_does(tmp_path, task, data, seed, scale, opset):
-    write(tmp_path, card := data.draw(cards(task)), seed, scale, opset)
+    assert_decides_as_serving(tmp_path, data.draw(cards(task)), seed, scale, opset)
+
+
+def test_costs_that_float32_cannot_tell_apart_are_a_tie_in_both(tmp_path):
+    classes, correction = ["a", "good", "c", "d"], PriorCorrection(1.4772, [2.0, 0.0, 0.6325, 0.0])
+    policy = Policy(classes, {"a": {"c": 0, "*": 0.1, "d": 10_000, "good": 50}})
+    calibration = Calibration(temperature=4.0962, prior_correction=correction)
+    assert_decides_as_serving(
+        tmp_path, Card(classes, Preprocessing(1), calibration, policy=policy), 65, 20, 9
+    )
+
+
+def assert_decides_as_serving(tmp_path, card, seed, scale, opset):
+    write(tmp_path, card, seed, scale, opset)
     session = open_session(tmp_path / "model.onnx")
     values = session.run(None, {"image": normalise(PIXELS, card.preprocessing)})
     outputs = {end.name: value for end, value in zip(session.get_outputs(), values, strict=True)}

@@ -27,6 +27,8 @@ STORED_FIELDS = {
     "sure": "confidence_thresholds",
     "keeps_thresholds": "keeps_thresholds",
 }
+# Expected costs this close are a tie, so that a device's float32 arithmetic decides as float64 does.
+TIED_COST_RATIO = 1 + 1e-5
 
 
 def log_probabilities(probabilities: Floats) -> Doubles:
@@ -100,7 +102,8 @@ class CostMatrix(CostModel):
         """The Bayes decision: each image's class of least expected cost. A tie goes to the likeliest."""
         # Without BLAS, whose rounding depends on the batch.
         expected = np.einsum("it,ta->ia", posteriors, self.table)
-        return np.asarray(np.where(expected == expected.min(axis=1)[:, None], posteriors, -1).argmax(axis=1))
+        tied = expected <= expected.min(axis=1)[:, None] * TIED_COST_RATIO
+        return np.asarray(np.where(tied, posteriors, -1).argmax(axis=1))
 
 
 class BinaryCosts(CostModel):

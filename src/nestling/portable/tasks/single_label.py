@@ -10,7 +10,7 @@ from nestling.portable.tasks import Decision, rules_of
 from nestling.serving.answers import ANOMALY, Answers
 from nestling.serving.card import Card
 from nestling.serving.outputs import ANOMALY_SCORE, LOGITS
-from nestling.serving.policies import Policy
+from nestling.serving.policies import TIED_COST_RATIO, Policy
 
 
 def decide(node: Nodes, outputs: Mapping[str, Value], card: Card) -> Decision:
@@ -58,5 +58,6 @@ def _cheapest(node: Nodes, posteriors: Value, policy: Policy) -> Value:
     """The class of least expected cost. A tie goes to the likeliest."""
     # Without the floor, an unlikely mistake would cost 0 in float32, and tie with one that truly is free.
     expected = node("MatMul", node("Max", posteriors, 1e-30), policy.cost_matrix.table)
-    dearer = node.as_float(node("Greater", expected, node("ReduceMin", expected)))
+    least = node("Mul", node("ReduceMin", expected), TIED_COST_RATIO)
+    dearer = node.as_float(node("Greater", expected, least))
     return node.argmax(node("Sub", posteriors, node("Mul", dearer, 2.0)))
