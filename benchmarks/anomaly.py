@@ -103,7 +103,10 @@ def over_splits(inspection: Inspection, splits: int, ranked: int) -> None:
                 detector.scores, inspection.families[known], suspects, rate
             )
             found.append((np.mean(scores[inspection.good[tested]] > threshold), promise))
-        ranking = f"; {inspection.ranking(tested, scores)}" if seed < ranked else ""
+        ranking = ""
+        if seed < ranked:
+            flagged = np.mean(scores[~inspection.good[tested]] > detector.threshold)
+            ranking = f"; {flagged:.0%} of defects flagged; {inspection.ranking(tested, scores)}"
         print(
             f"split {seed}: {len(known)} known, {suspects.sum()} suspects; "
             "false alarms {:.1%}, promised {:.1%}".format(*outcomes[RATES[0]][-1])

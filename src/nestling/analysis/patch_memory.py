@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
-from scipy.stats import median_abs_deviation
+from scipy.stats import median_abs_deviation, norm
 
 from nestling.analysis.arrays import Floats, Indices, Mask
 
@@ -123,14 +123,28 @@ def conformal_threshold(
     The arrays have a row for each held-out good image. Each family has one vote, and so has the new image's
     (Lee, Barber and Willett, 2023). So n families cannot promise less than 1 / (n + 1). Outliers never raise
     the threshold, but they count against the promise, since they may be good after all.
+
+    Where the families are too few for `rate`, their highest score is low by chance as often as it is high.
+    The threshold is then no lower than the prediction limit of a log-normal distribution.
     """
     _, family, sizes = np.unique(families, return_inverse=True, return_counts=True)
     order, vote = np.argsort(-scores), 1 / (len(sizes) + 1)
     weights = vote / sizes[family[order]]
     rates = vote + np.cumsum(weights) - weights
     at = max(int(np.searchsorted(rates, rate + 1e-9)) - 1, int(outliers[order].argmin()))
+    threshold, usual = float(scores[order[at]]), ~outliers[order]
+    if rates[at] > rate + 1e-9:
+        threshold = max(threshold, _prediction_limit(scores[order[usual]], weights[usual], len(sizes), rate))
     # Cached patches have half the precision of served ones, which must not tip an equal score over.
-    return float(scores[order[at]]) * 1.001, max(rate, float(rates[at]))
+    return threshold * 1.001, max(rate, float(rates[at]))
+
+
+def _prediction_limit(scores: Floats, weights: NDArray[np.floating], families: int, rate: float) -> float:
+    """The score that `rate` of new images exceed, if the scores' logarithms are normally distributed."""
+    logs = np.log(scores)
+    mean = np.average(logs, weights=weights)
+    variance = np.average((logs - mean) ** 2, weights=weights) * (families + 1) / max(families - 1, 1)
+    return math.exp(mean + norm.isf(rate) * math.sqrt(variance))
 
 
 def _folds(families: Indices, good: Mask) -> Indices:
