@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from nestling.local.environment import HUGE_PAGES
+from nestling.local.environment import TUNING
 
 
 class Row(NamedTuple):
@@ -55,6 +55,6 @@ def baseline(*arguments: object, onednn: bool = True) -> tuple[float, Any]:
     began = time.perf_counter()
     command = [sys.executable, "-m", "benchmarks.baselines", *map(str, arguments)]
     # The allocator and TensorFlow are set as they are for the stack's own jobs.
-    variables = HUGE_PAGES | {"NO_GCE_CHECK": "true", "TF_ENABLE_ONEDNN_OPTS": str(int(onednn))}
+    variables = TUNING | {"NO_GCE_CHECK": "true", "TF_ENABLE_ONEDNN_OPTS": str(int(onednn))}
     printed = subprocess.check_output(command, env=os.environ | variables, text=True)
     return time.perf_counter() - began, json.loads(printed.splitlines()[-1])

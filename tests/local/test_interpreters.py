@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from nestling.local.children import Children
-from nestling.local.environment import HUGE_PAGES, scrubbed
+from nestling.local.environment import TUNING, scrubbed
 from nestling.local.interpreters import Interpreters
 from tests.local.stack import eventually, gone
 
@@ -48,7 +48,7 @@ def start(interpreters, folder, script, variables=(), **options):
     (folder / "job.py").write_text(textwrap.dedent(script))
     own = {"TMPDIR": str(folder), "SM_HOSTS": "one", "PYTHONPATH": str(folder / "more"), **dict(variables)}
     command = [sys.executable, "job.py", "--two", "two words"]
-    return interpreters.spawn(command, HUGE_PAGES | scrubbed() | own, folder, **options)
+    return interpreters.spawn(command, TUNING | scrubbed() | own, folder, **options)
 
 
 def finish(child):

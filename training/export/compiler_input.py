@@ -22,14 +22,23 @@ def store_compiler_input(job: JobContext, model: onnx.ModelProto, card: Card) ->
     is_frozen = card.backbone_key == job.plan.backbone_key and not job.plan.settings.training.entry_point
     static = static_copy(model)
     head = cut_off_head(static) if is_frozen else None
-    graph = static.SerializeToString()
-    digest = hashlib.sha256(graph).hexdigest()[:32]
+    digest = _digest(static)
     key = layout.backbone_for_compiler(digest) if head else job.keys.neo_input
     if head:
         job.bucket.put(job.keys.neo_head, head.SerializeToString())
     if not (head and job.bucket.head(key)):
-        job.bucket.put(key, as_tar_gz({ORIGINAL_FILE: graph}, level=0))
+        job.bucket.put(key, as_tar_gz({ORIGINAL_FILE: static.SerializeToString()}, level=0))
     job.bucket.write(job.keys.compiler_input, CompilerInput(graph=key, digest=digest, has_head=bool(head)))
+
+
+def _digest(model: onnx.ModelProto) -> str:
+    """Part by part, since serialising all the weights at once takes ten times as long as hashing them."""
+    graph, hashed = model.graph, hashlib.sha256()
+    for parts in (model.opset_import, model.functions, graph.input, graph.output, graph.node):
+        hashed.update(b"".join(hashlib.sha256(part.SerializeToString()).digest() for part in parts) + b"\n")
+    for tensor in (*graph.initializer, *graph.sparse_initializer):
+        hashed.update(tensor.SerializeToString())
+    return hashed.hexdigest()[:32]
 
 
 def cut_off_head(model: onnx.ModelProto) -> onnx.ModelProto | None:

@@ -11,8 +11,12 @@ from nestling.local.home import LOOPBACK, REGION
 _INHERITED = {"HOME", "LANG", "LANGUAGE", "TMPDIR", "TZ", "USER", "XDG_CACHE_HOME", "LD_LIBRARY_PATH"}
 _CERTIFICATES = {"SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}
 _PROXIES = {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"}
-# Huge pages halve the time that a program takes to copy a model's weights about. Only glibc reads this.
-HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+TUNING = {
+    # Huge pages halve the time that a program takes to copy a model's weights about. Only glibc reads this.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+    # NumPy, SciPy and faiss each have an OpenBLAS, whose idle threads would spin on the others' cores.
+    "OPENBLAS_THREAD_TIMEOUT": "16",
+}
 
 
 def scrubbed() -> dict[str, str]:

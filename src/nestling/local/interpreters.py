@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from nestling.local.children import Child, Children, program
-from nestling.local.environment import HUGE_PAGES, scrubbed
+from nestling.local.environment import TUNING, scrubbed
 
 IDLE_SECONDS = 600
 _COMMAND_BYTES = 2048
@@ -55,7 +55,7 @@ class Interpreters:
 
     def __init__(self, children: Children, idle_seconds: float = IDLE_SECONDS) -> None:
         self._children, self._idle_seconds = children, idle_seconds
-        self._environment = HUGE_PAGES | scrubbed()
+        self._environment = TUNING | scrubbed()
         self._server: socket.socket | None = None
         self._lock = threading.Lock()
 

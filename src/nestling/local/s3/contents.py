@@ -7,10 +7,11 @@ other archives' files at other offsets. Any other object is one chunk.
 
 import hashlib
 import io
+import mmap
 import os
 import struct
 import uuid
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,9 +27,7 @@ CREATE INDEX pieces_of_file ON pieces (file, start);
 CREATE INDEX pieces_of_chunk ON pieces (chunk)
 """
 SMALLEST_SHARED = 256 << 10
-# An archive is cut in memory.
-_LARGEST_CUT = 1 << 30
-_SHORTEST_CHUNK, _LONGEST_CHUNK = 96 << 10, 2 << 20
+_SHORTEST_CHUNK, _LONGEST_CHUNK, _PART = 96 << 10, 2 << 20, 64 << 10
 # A chunk ends where these bytes occur, which in float32 weights is about every 128 kB.
 _ANCHOR = b"\x1b\xe9"
 # An uncompressed deflate block begins with whether it is the last, its length, and that length's complement.
@@ -86,13 +85,16 @@ class Contents:
             return
         with (self._files / file).open("rb") as source:
             start = source.peek(512)
-            if size <= _LARGEST_CUT and (start[257:262] == b"ustar" or _block_at(start, _gzip_start(start))):
-                pieces, chunks = zip(*_cut(source.read()), strict=True)
-                missing = self._claim(file, pieces)
-                new = {piece.chunk: chunk for piece, chunk in zip(pieces, chunks, strict=True)}
+            if start[257:262] == b"ustar" or _block_at(start, _gzip_start(start)):
                 # The file system commits the syncs of several threads together.
-                with ThreadPoolExecutor(16) as pool:
-                    list(pool.map(lambda name: self._write_chunk(name, new[name]), missing))
+                with (
+                    mmap.mmap(source.fileno(), 0, prot=mmap.PROT_READ) as data,
+                    ThreadPoolExecutor(16) as pool,
+                ):
+                    pieces = list(_cut(data))
+                    by_chunk = {piece.chunk: piece for piece in pieces}
+                    missing = map(by_chunk.__getitem__, self._claim(file, pieces))
+                    list(pool.map(lambda piece: self._write_chunk(piece, data), missing))
             else:
                 whole = Piece(0, size, hashlib.file_digest(source, "sha256").hexdigest(), b"")
                 if self._claim(file, [whole]):
@@ -133,13 +135,18 @@ class Contents:
                 self._index.query("INSERT INTO pieces VALUES (?, ?, ?, ?, ?)", file, *piece)
         return {piece.chunk for piece in pieces if not (self._chunks / piece.chunk).exists()}
 
-    def _write_chunk(self, name: str, chunk: memoryview) -> None:
+    def _write_chunk(self, piece: Piece, data: mmap.mmap) -> None:
         unfinished = self._chunks / uuid.uuid4().hex
         try:
             with unfinished.open("wb") as file:
-                file.write(chunk)
+                offset = piece.start
+                for before, (place, _) in enumerate(_PLACED_HEADER.iter_unpack(piece.headers)):
+                    header = piece.start + place + before * _BLOCK.size
+                    file.write(data[offset:header])
+                    offset = header + _BLOCK.size
+                file.write(data[offset : piece.stop])
                 _sync(file)
-            unfinished.replace(self._chunks / name)
+            unfinished.replace(self._chunks / piece.chunk)
         finally:
             unfinished.unlink(missing_ok=True)
 
@@ -156,14 +163,14 @@ def _sync(file: BinaryIO) -> None:
     os.fsync(file.fileno())
 
 
-def _gzip_start(data: bytes) -> int:
+def _gzip_start(data: bytes | mmap.mmap) -> int:
     """Where the blocks of a gzip file begin, which is after its name if it has one. Otherwise, the end."""
-    if not data.startswith(b"\x1f\x8b\x08"):
+    if data[:3] != b"\x1f\x8b\x08":
         return len(data)
     return data.find(b"\0", 10) + 1 if data[3] & 8 else 10
 
 
-def _block_at(data: bytes, offset: int) -> range | None:
+def _block_at(data: bytes | mmap.mmap, offset: int) -> range | None:
     """The contents of the uncompressed deflate block at this offset, if there is one."""
     if (start := offset + _BLOCK.size) > len(data):
         return None
@@ -171,26 +178,40 @@ def _block_at(data: bytes, offset: int) -> range | None:
     return range(start, start + length) if is_last <= 1 and length ^ complement == 0xFFFF else None
 
 
-def _cut(data: bytes) -> Iterator[tuple[Piece, memoryview]]:
-    """Content-defined chunks, without deflate's block headers, which fall elsewhere in each archive."""
-    view, offset = memoryview(data), _gzip_start(data)
-    plain, places, headers = bytearray(view[:offset]), [], []
+def _without_headers(data: mmap.mmap) -> Iterator[tuple[bytes, bytes]]:
+    """An archive in short parts, each with the deflate block header that comes before it, if any does."""
+    offset = _gzip_start(data)
+    yield from ((b"", data[at : min(at + _PART, offset)]) for at in range(0, offset, _PART))
     while (block := _block_at(data, offset)) is not None:
-        places.append(len(plain))
-        headers.append(data[offset : block.start])
-        plain += view[block.start : block.stop]
+        yield data[offset : block.start], data[block.start : block.stop]
         offset = block.stop
-    plain += view[offset:]
-    start = first = 0
-    while start < len(plain):
-        anchor = plain.find(_ANCHOR, start + _SHORTEST_CHUNK, start + _LONGEST_CHUNK)
-        stop = anchor if anchor >= 0 else min(start + _LONGEST_CHUNK, len(plain))
-        last = bisect_left(places, stop) if stop < len(plain) else len(places)
-        chunk = memoryview(plain)[start:stop]
-        placed = b"".join(_PLACED_HEADER.pack(places[n] - start, headers[n]) for n in range(first, last))
-        span = start + first * _BLOCK.size, stop + last * _BLOCK.size
-        yield Piece(*span, hashlib.sha256(chunk).hexdigest(), placed), chunk
-        start, first = stop, last
+    yield from ((b"", data[at : at + _PART]) for at in range(offset, len(data), _PART))
+
+
+def _cut(data: mmap.mmap) -> Iterator[Piece]:
+    """Content-defined chunks, without deflate's block headers, which fall elsewhere in each archive."""
+    plain, headers, start = bytearray(), list[tuple[int, bytes]](), 0
+
+    def take() -> Piece:
+        nonlocal headers, start
+        anchor = plain.find(_ANCHOR, _SHORTEST_CHUNK, _LONGEST_CHUNK)
+        length = anchor if anchor >= 0 else min(_LONGEST_CHUNK, len(plain))
+        own = [each for each in headers if each[0] < length or length == len(plain)]
+        headers = [(place - length, header) for place, header in headers[len(own) :]]
+        name, placed = (
+            hashlib.sha256(plain[:length]).hexdigest(),
+            [_PLACED_HEADER.pack(*each) for each in own],
+        )
+        del plain[:length]
+        return Piece(start, start := start + length + len(own) * _BLOCK.size, name, b"".join(placed))
+
+    for header, part in _without_headers(data):
+        headers += [(len(plain), header)] if header else []
+        plain += part
+        while len(plain) > _LONGEST_CHUNK:
+            yield take()
+    while plain:
+        yield take()
 
 
 class _Reader(io.RawIOBase):

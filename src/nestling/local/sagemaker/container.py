@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from nestling.local.children import Child
-from nestling.local.environment import HUGE_PAGES
+from nestling.local.environment import TUNING
 from nestling.local.messages import invalid
 from nestling.local.sagemaker.cloud import Cloud
 
@@ -69,7 +69,7 @@ class Container:
         # Beside the root and not within it, since a socket's path may have only about 100 characters.
         scratch = tempfile.mkdtemp(dir=self._cloud.work)
         environment = {
-            **HUGE_PAGES,
+            **TUNING,
             **self._cloud.access.environment(self._role),
             "TMPDIR": scratch,
             **{name: self.rewrite(value) for name, value in variables.items()},

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shutil
 from collections.abc import Callable, Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -29,7 +28,7 @@ from nestling.pipeline.train import scripts
 
 # An uploaded manifest has whole URIs and says what each field is, whatever its source needed.
 _AS_WRITTEN = dict.fromkeys(READING_SETTINGS, "")
-_IN_MEMORY_BYTES = 32 * 2**20
+_IN_MEMORY_BYTES, _BLOCK_BYTES = 32 * 2**20, 2**16
 
 
 def upload_images(
@@ -135,11 +134,13 @@ def _as_manifest(examples: Iterable[Example]) -> bytes:
 
 
 def _upload_by_digest(bucket: Bucket, file: BinaryIO, prefix: str, name: str, present: Container[str]) -> str:
-    """Stores a file under its digest. A copy is hashed and sent, since the file itself may be changing."""
+    """Stores a file under its digest. The bytes that are hashed are sent, since the file may be changing."""
     with SpooledTemporaryFile(_IN_MEMORY_BYTES) as copy:
-        shutil.copyfileobj(file, copy)
-        copy.seek(0)
-        key = f"{prefix}{hashlib.file_digest(copy, 'sha256').hexdigest()[:16]}/{name}"
+        hashed = hashlib.sha256()
+        while block := file.read(_BLOCK_BYTES):
+            hashed.update(block)
+            copy.write(block)
+        key = f"{prefix}{hashed.hexdigest()[:16]}/{name}"
         if key not in present:
             copy.seek(0)
             bucket.put(key, copy)

@@ -3,7 +3,7 @@
 import ast
 import hashlib
 from fnmatch import fnmatch
-from functools import cache
+from functools import cache, lru_cache
 
 from nestling import bundles
 from nestling.aws.bucket import Bucket
@@ -89,8 +89,13 @@ def prefix_of(key: str) -> str:
 def _bundled() -> tuple[str, dict[str, bytes]]:
     objects = {
         f"{JOBS}{_BOOTSTRAP}": bundles.bootstrap(),
-        f"{JOBS}{ARCHIVE}": as_tar_gz(bundles.job_files()),
+        f"{JOBS}{ARCHIVE}": _packed(*bundles.job_files().items()),
         f"{SERVING}{_BOOTSTRAP}": bundles.bootstrap(),
-        f"{SERVING}{ARCHIVE}": as_tar_gz(bundles.serving_files()),
+        f"{SERVING}{ARCHIVE}": _packed(*bundles.serving_files().items()),
     }
     return f"code/{hashlib.sha256(b''.join(objects.values())).hexdigest()[:20]}/", objects
+
+
+@lru_cache(2)
+def _packed(*files: tuple[str, bytes]) -> bytes:
+    return as_tar_gz(dict(files))
