@@ -21,7 +21,7 @@ from benchmarks.photos import embedder_in, folder_of
 from nestling.core.dataset.patches import PATCHES_FILE, PatchIndex, max_patch_images
 from nestling.core.dataset.splits import DatasetRow, DatasetSummary, Span, SplitName
 from nestling.core.models.backbones import DEFAULT_CONFIG
-from nestling.core.settings import Settings
+from nestling.core.settings import resolve
 from training.backbones.prepared import GRAPH_FILE
 from training.data.patches import PatchLayout
 
@@ -53,7 +53,8 @@ def write_channels(folder: Path, backbone: Path, images: int) -> None:
         normal="good",
     )
     (folder / "dataset.json").write_text(summary.model_dump_json())
-    plan = {"run": "r", "project": "p", "manifest": {}, "settings": Settings().model_dump(), "normal": "good"}
+    settings = resolve({"tracking": {"enabled": False}}).model_dump()
+    plan = {"run": "r", "project": "p", "manifest": {}, "settings": settings, "normal": "good"}
     (folder / "plan.json").write_text(json.dumps(plan))
 
 

@@ -42,8 +42,9 @@ from training.data.channels import Channels
 from training.diagnostics.monitor import TrainingMonitor
 from training.export.artifact import write_frozen_model, write_model
 from training.finetune.student import train_student
+from training.heads.linear import LinearHead
 from training.heads.probe import LinearProbe
-from training.heads.selection import SelectedHeads, select_heads
+from training.heads.selection import select_heads
 from training.host import TrainingHost
 from training.tasks.multi_label.ranking import average_precision
 from training.train_job.network import STUDENT_BANK_ROWS
@@ -131,8 +132,8 @@ def train(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> None:
     (out / "facts.json").write_text(json.dumps(facts))
 
 
-def train_teacher(channels: Channels, folder: Path, tests: list[Path], work: Path) -> SelectedHeads:
-    """The default model, whose heads are fitted on the validation split too."""
+def train_teacher(channels: Channels, folder: Path, tests: list[Path], work: Path) -> list[LinearHead]:
+    """Writes the default model, which learns from the validation split too. Returns heads that do not."""
     data = channels.data
     selected, _ = select_heads(data, LinearProbe(data))
     heads = selected.fit(data.all)
@@ -144,7 +145,7 @@ def train_teacher(channels: Channels, folder: Path, tests: list[Path], work: Pat
     logits = np.sum([head.logits(outputs[head.input_name]) for head in heads], axis=0)
     answers = Postprocessor(Classifier.load(folder).card, None).postprocess({LOGITS: logits})
     np.save(folder / "test.npy", answers.probabilities)
-    return selected
+    return selected.fit(data.train)
 
 
 def trained(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> dict[str, Any]:

@@ -75,6 +75,15 @@ def test_few_families_promise_only_what_they_can():
         fit_detector(data, data.all[:1], CONFIG, 0.02)
 
 
+def test_few_families_come_nearer_to_the_rate_than_their_highest_score_would():
+    rng, families, alarms = np.random.default_rng(0), np.arange(15), []
+    for known, new in (np.split(rng.lognormal(0, 0.2, 215), [15]) for _ in range(300)):
+        threshold, promised = conformal_threshold(known, families, known < 0, 0.02)
+        assert (threshold > known.max(), promised) == (True, pytest.approx(1 / 16))
+        alarms.append(np.mean(new > threshold))
+    assert 0.015 < np.mean(alarms) < 0.04
+
+
 def test_a_family_has_one_vote_on_the_threshold_whatever_its_size():
     scores, families = np.r_[np.zeros(100), 1:9], np.r_[np.zeros(100, int), 1:9]
     threshold, rate = conformal_threshold(scores, families, scores < 0, 0.3)

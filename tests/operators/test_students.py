@@ -8,6 +8,7 @@ import pytest
 
 from nestling.core.models.selection import SELECTION_FILE, ModelSelection, NetworkSelection
 from nestling.core.models.students import StudentStart
+from nestling.core.runs.run import Plan
 from nestling.core.storage.archives import as_tar_gz
 from nestling.core.storage.layout import STUDENT_WEIGHTS, RunKeys
 from nestling.core.traffic.keys import captures, traffic
@@ -98,6 +99,12 @@ def test_a_retrain_starts_from_the_live_student_unless_that_learnt_what_it_may_n
     fewer = operator.run(photos=9, dataset={"drop": [dropped]}, **SIZE)
     assert "start" not in given[2]
     assert "1 image that this run may not learn from" in start(operator, fewer).why
+
+
+def test_stating_a_default_that_the_run_would_have_replaced_trains_another_student(operator, given):
+    chosen, stated = operator.run(**SIZE), operator.run(training={"epochs": 4}, **SIZE)
+    plans = [operator.services.bucket.read(RunKeys(run.id).plan, Plan) for run in (chosen, stated)]
+    assert ([plan.stated for plan in plans], len(given)) == ([[], ["epochs"]], 2)
 
 
 def test_erasing_a_capture_names_the_student_which_is_neither_reused_nor_started_from(operator, given):

@@ -69,7 +69,7 @@ def job(channels, tmp_path_factory):
             monkeypatch.setenv(name, value)
         monkeypatch.setitem(BACKBONES, "tiny", TINY)
         inputs = Channels.from_environment()
-        teacher, _ = select_heads(inputs.data, LinearProbe(inputs.data, 0.1))
+        teacher = select_heads(inputs.data, LinearProbe(inputs.data, 0.1))[0].fit(inputs.data.train)
         yield SimpleNamespace(
             folder=folder, host=TrainingHost.from_environment(), inputs=inputs, teacher=teacher
         )
@@ -78,7 +78,7 @@ def job(channels, tmp_path_factory):
 @pytest.fixture(scope="module")
 def taught(job):
     weights, monitor, unlabelled = write_random_mobilenet(job.folder), TrainingMonitor(), Unlabelled()
-    settings = TrainingSettings(epochs=2, unfreeze_blocks=2, learning_rate=1e-4)
+    settings, job.inputs.plan.stated = TrainingSettings(epochs=2, unfreeze_blocks=2), ["learning_rate"]
     arguments = (job.host, Cluster(), job.inputs, settings, monitor, job.teacher)
     student = train_student(*arguments, weights=weights, unlabelled=unlabelled, size=64)
     write_model(job.host.model, job.inputs, student.graph, student.preprocessing)
@@ -97,6 +97,11 @@ def test_a_student_is_shown_every_image_and_is_served_as_it_was_trained(job, tau
     assert np.mean(answers.labels == images.labels) == pytest.approx(best.accuracy, abs=0.04)
     assert classifier.card.calibration.unknown_threshold is not None
     assert Heatmaps.read(job.host.model).outputs == ["patches"]
+
+
+@pytest.mark.ci
+def test_a_setting_that_a_person_stated_holds_though_it_is_the_default(taught):
+    assert taught.student.about["learning_rate"] == TrainingSettings().learning_rate
 
 
 @pytest.mark.ci
@@ -167,7 +172,7 @@ def test_an_image_without_a_label_teaches_only_as_far_as_the_teacher_is_heeded(j
 
 
 def test_a_teacher_is_heeded_less_as_the_student_nears_it(job):
-    teacher = Teacher(job.inputs, job.teacher.fit(job.inputs.data.train), None)
+    teacher = Teacher(job.inputs, job.teacher, None)
     assert [teacher.heed(teacher.loss * share) for share in (3, 2, 4 / 3, 1, 0)] == pytest.approx(
         [1, 1, 0.5, 0, 0]
     )
@@ -176,7 +181,7 @@ def test_a_teacher_is_heeded_less_as_the_student_nears_it(job):
 def test_an_image_without_cached_patches_gives_no_lesson_about_them(job):
     patches = {row: np.random.default_rng(row).random((16, 3)).astype(np.float16) for row in range(10)}
     inputs = replace(job.inputs, data=replace(job.inputs.data, patches=patches))
-    teacher = Teacher(inputs, job.teacher.fit(inputs.data.train), None)
+    teacher = Teacher(inputs, job.teacher, None)
     cached, other = (teacher.lesson(row, View(), 2) for row in (9, 10))
     assert cached.patches.shape == other.patches.shape == (4, 3)
     assert (cached.has_patches, other.has_patches, other.has_logits) == (1, 0, 1)

@@ -42,6 +42,7 @@ class TrainingPlan(BaseModel):
     normal: str | None = None
     live_heads: list[HeadName] = Field(default_factory=list)
     live_network: NetworkSelection | None = None
+    stated: list[str] = Field(default_factory=list)
     keep: ModelSelection | None = None
     passes: dict[str, BackboneConfig] = Field(default_factory=dict)
 

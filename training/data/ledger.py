@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from nestling.analysis.splits.ledger import IMAGE, MEMBER, Ledger, group_key
 from nestling.core.dataset.rows import Row
-from nestling.core.dataset.splits import SPLITS, DatasetRow
+from nestling.core.dataset.splits import SPLITS
 from nestling.core.errors import InputError, NotFoundError
 from nestling.core.runs.run import Plan, RememberedRun
 from nestling.core.storage.formats import DamagedError
@@ -115,7 +115,7 @@ class _PastSplits:
         with suppress(*_UNREADABLE):
             groups = {row.uri: row.group for row in bucket.read_lines(keys.rows, Row) if row.group}
         for number, split in enumerate(SPLITS):
-            for row in map(DatasetRow.model_validate_json, bucket.open_buffered(keys.split(split, ".jsonl"))):
+            for row in bucket.read_splits(keys.run, split):
                 # Where runs disagree, an image that any of them trained on must never be tested on.
                 self._splits[row.sha256] = min(number, self._splits.get(row.sha256, number))
                 if group := groups.get(row.uri):

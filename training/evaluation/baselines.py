@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from nestling.core.dataset.renames import renamed
-from nestling.core.dataset.splits import SPLITS, DatasetRow, DatasetSummary, SplitName
+from nestling.core.dataset.splits import SPLITS, DatasetRow, DatasetSummary
 from nestling.core.errors import NotFoundError
 from nestling.core.gate.regression import (
     Baseline,
@@ -119,14 +119,10 @@ class BaselineComparison:
     def _never_learnt(self, baseline: Baseline, rows: Sequence[DatasetRow]) -> Mask:
         """Marks the rows that are not in the baseline's train or validation split, nor any relative."""
         tested = {row.sha256 for row in rows}
-        theirs = (row for split in ("train", "validation") for row in self._rows(baseline.run, split))
+        theirs = self._job.bucket.read_splits(baseline.run, "train", "validation")
         learnt = tested.intersection(row.sha256 for row in theirs)
         families = {row.family for row in rows if row.sha256 in learnt} - {None}
         return np.array([row.sha256 not in learnt and row.family not in families for row in rows], bool)
-
-    def _rows(self, run: str, split: SplitName) -> Iterator[DatasetRow]:
-        lines = self._job.bucket.open_buffered(RunKeys(run).split(split, ".jsonl"))
-        return map(DatasetRow.model_validate_json, lines)
 
     def _changed_labels(self, live: Baseline) -> LabelChanges | None:
         before = None
@@ -142,9 +138,8 @@ class BaselineComparison:
         """Each image of a run's dataset, by its hash, with its classes as they are called today."""
         bucket, keys = self._job.bucket, RunKeys(run)
         classes = self._renamed(bucket.read(keys.summary, DatasetSummary).classes)
-        for split in SPLITS:
-            for row in self._rows(run, split):
-                yield row.sha256, frozenset(classes[number] for number in row.numbers)
+        for row in bucket.read_splits(run, *SPLITS):
+            yield row.sha256, frozenset(classes[number] for number in row.numbers)
 
     def _renamed(self, classes: list[str]) -> list[str]:
         return [renamed(name, self._job.plan.settings.labels.rename) for name in classes]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nestling.core.dataset.splits import DatasetRow, DatasetSummary
+from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.settings.decision import DecisionSettings
 from nestling.core.storage.archives import as_tar
 from nestling.core.tasks.documents import BasePrediction, KnownAnswers, KnownImage
@@ -38,9 +38,7 @@ MAX_PROBABILITIES = 1_000_000
 def evaluate_candidate(job: JobContext, pool: ThreadPoolExecutor) -> None:
     """`pool` moves whole models about, which takes longer than scoring does."""
     summary, decision = job.bucket.read(job.keys.summary, DatasetSummary), job.plan.settings.decision
-    rows = own_rows = list(
-        map(DatasetRow.model_validate_json, job.bucket.open_buffered(job.keys.split("test", ".jsonl")))
-    )
+    rows = own_rows = list(job.bucket.read_splits(job.keys.run, "test"))
     classes, promoted = summary.classes, job.plan.promoted
     unseen = unseen_test_images(job, job.plan.test_run) if job.plan.test_run else None
     if unseen and unseen[0]:

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from statistics import median
 
 import numpy as np
@@ -72,8 +71,7 @@ def _pooled(job: JobContext, tested: AnsweredImages, held_out: PolicyFitter | No
     if not held_out:
         return tested
     uris, ours = {image.uri for image in held_out.about.images}, tested.answers
-    lines = chain(*(job.bucket.open_buffered(job.keys.split(s, ".jsonl")) for s in ("train", "validation")))
-    rows = [row for row in map(DatasetRow.model_validate_json, lines) if row.uri in uris]
+    rows = [row for row in job.bucket.read_splits(job.keys.run, "train", "validation") if row.uri in uris]
     probabilities = np.concatenate([ours.balanced_probabilities, held_out.probabilities])
     answers = ours.from_probabilities(ours.classes, probabilities, ours.fitted_thresholds)
     return AnsweredImages(tested.task, tested.rows + rows, tested.classes, replace(answers, good=ours.good))

@@ -42,11 +42,7 @@ def find_leakage(
 ) -> Leakage:
     try:
         names = [renamed(name, renames) for name in job.bucket.read(job.keys.summary, DatasetSummary).classes]
-        seen = [
-            DatasetRow.model_validate_json(line)
-            for split in _SEEN
-            for line in job.bucket.open_buffered(job.keys.split(split, ".jsonl"))
-        ]
+        seen = list(job.bucket.read_splits(job.keys.run, *_SEEN))
     except NotFoundError:
         gone = "The version's dataset is gone, so images that it trained on could not be looked for."
         return Leakage(None, None, [gone])

@@ -16,7 +16,7 @@ def unseen_test_images(job: JobContext, run: str) -> tuple[list[DatasetRow], lis
     """The test images of `run` that the job's model learnt nothing of, and the classes that they index."""
     keys, predictor = RunKeys(run), Predictor(job)
     classes = job.bucket.read(keys.summary, DatasetSummary).classes
-    rows = list(map(DatasetRow.model_validate_json, job.bucket.open_buffered(keys.split("test", ".jsonl"))))
+    rows = list(job.bucket.read_splits(run, "test"))
 
     def predict(row: DatasetRow) -> PredictedImage:
         labelled = Row(row.uri, "", 0, manifest=run).with_tags(classes[number] for number in row.numbers)

@@ -1,13 +1,11 @@
 """Adds the good parts that a model's detector takes for defects to the run's data report, for review."""
 
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from nestling.analysis.label_audit import MAX_SUSPECTS
 from nestling.core.dataset.rows import DataReport, Row
-from nestling.core.dataset.splits import DatasetRow
 from nestling.core.tasks import ANOMALY
 from training.context import JobContext
 from training.data.suspects import suspect_of
@@ -23,8 +21,8 @@ def list_suspect_good_parts(job: JobContext, model: Path) -> None:
         chances = dict(zip(file["rows"][:MAX_SUSPECTS].tolist(), file["chances"].tolist(), strict=False))
     if not chances:
         return
-    lines = chain(*(job.bucket.open_buffered(job.keys.split(s, ".jsonl")) for s in ("train", "validation")))
-    images = {at: DatasetRow.model_validate_json(line) for at, line in enumerate(lines) if at in chances}
+    suspects = job.bucket.read_splits(job.keys.run, "train", "validation", only=chances)
+    images = dict(zip(sorted(chances), suspects, strict=True))
     report = job.bucket.read(job.keys.data_report, DataReport)
     wanted = {image.uri for image in images.values()} - {each.uri for each in report.suspects}
     rows = {row.uri: row for row in job.bucket.read_lines(job.keys.rows, Row) if row.uri in wanted}

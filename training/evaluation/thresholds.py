@@ -8,7 +8,7 @@ import numpy as np
 
 from nestling.analysis.thresholds.costs import LabelledSample
 from nestling.analysis.thresholds.fitting import PolicyFitter
-from nestling.core.dataset.splits import DatasetRow, DatasetSummary
+from nestling.core.dataset.splits import DatasetSummary
 from nestling.core.errors import InputError
 from nestling.core.labels.good_parts import NEEDS_DEFECTS
 from nestling.core.models.policy import CostComparison, HeldOutImage, HeldOutSet, PolicyReport
@@ -36,10 +36,9 @@ def store_held_out(job: JobContext, model: UnpackedModel, summary: DatasetSummar
                 "none. Add some confirmed labels and run again, or unset the decision settings."
             )
         return None
-    lines = chain(*(job.bucket.open_buffered(job.keys.split(s, ".jsonl")) for s in ("train", "validation")))
     wanted, column = set(held.rows.tolist()), {name: at for at, name in enumerate(card.classes)}
     columns = [column[name if name in column else ANOMALY] for name in summary.classes]
-    rows = (DatasetRow.model_validate_json(line) for number, line in enumerate(lines) if number in wanted)
+    rows = job.bucket.read_splits(job.keys.run, "train", "validation", only=wanted)
     images = [
         HeldOutImage(
             uri=row.uri,

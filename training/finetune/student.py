@@ -1,5 +1,6 @@
 """Trains a student: MobileNetV3, fine-tuned on the labels and on what a teacher says."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import onnx
 from onnx import numpy_helper
 
 from nestling.core.models.backbones import SIZE, STUDENT, BackboneConfig
-from nestling.core.models.student import student_epochs
+from nestling.core.models.students import CHOSEN_SETTINGS, student_epochs
 from nestling.core.settings.training import TUNABLE, Augmentation, TrainingSettings
 from nestling.core.wording import counted
 from nestling.serving.card import Card
@@ -29,13 +30,12 @@ from training.export.heatmaps import of_pooled_heads
 from training.finetune.batches import STRIDE
 from training.finetune.job import train
 from training.finetune.loop import Guidance
-from training.finetune.recipe import MILD, Embedder, Probe, choose_augmentations, choose_size
+from training.finetune.recipe import MILD, Embedder, choose_augmentations, choose_size
 from training.finetune.steps import TunableClassifier
 from training.finetune.teacher import DistillationLoss, Images, Lesson, Teacher
 from training.finetune.views import View
 from training.heads.data import FeatureSet
-from training.heads.linear import mean_and_std
-from training.heads.selection import SelectedHeads
+from training.heads.linear import LinearHead, mean_and_std
 from training.host import TrainingHost
 
 # From the largest, at which the student is still 15 times as fast as the default model.
@@ -62,7 +62,7 @@ def train_student(
     channels: Channels,
     settings: TrainingSettings,
     monitor: TrainingMonitor,
-    teacher: SelectedHeads | None,
+    teacher: Sequence[LinearHead] | None,
     *,
     weights: Path,
     unlabelled: Images | None = None,
@@ -71,7 +71,8 @@ def train_student(
 ) -> Student | None:
     """Every host calls it, and the chief gets the student. No weight is fitted on the validation split.
 
-    `weights` is the pretrained file, and `start` the folder of an earlier student to go on from.
+    `teacher` has heads that were fitted on the train split alone. `weights` is the pretrained file, and
+    `start` the folder of an earlier student to go on from.
     """
     data, history = channels.data, monitor.history
     size = size or (Card.read(start).preprocessing.size if start else None)
@@ -85,13 +86,18 @@ def train_student(
 
     embedder, base = Embedder(backbone(), channels), preprocessing_for(BackboneConfig(backbone=STUDENT))
     probe = choose_size(embedder, data, base, [size] if size else SIZES)
+    print(f"A probe on the untrained student saves {probe.gain:.0%} of the loss of guessing", flush=True)
     preprocessing, taught = probe.preprocessing, None
-    choosing = settings.augment == TrainingSettings().augment
-    settings = _own_settings(settings, embedder, probe, len(data.train) + len(unlabelled or ()), bool(start))
+    # A tuning trial's values come as hyperparameters, which the plan does not know of.
+    unset = CHOSEN_SETTINGS.difference(channels.plan.stated, settings.model_dump(exclude_defaults=True))
+    own = _own_settings(settings, len(data.train) + len(unlabelled or ()), bool(start))
+    if choosing := "augment" in unset:
+        own["augment"] = choose_augmentations(embedder, probe, MILD)
+    settings = settings.model_copy(update={name: own[name] for name in unset})
     logits = probe.head.logits(embedder.run(data.validation, preprocessing))
     history.head = data.task.calibrate(logits, data.labels[data.validation])[1]
     if teacher:
-        taught = Teacher(channels, teacher.fit(data.train), unlabelled)
+        taught = Teacher(channels, teacher, unlabelled)
         rows = data.with_patches(data.train)
         rows = data.stratified_sample(rows if len(rows) else data.train, _SAMPLE)
         lessons = (taught.lesson(row, View(), preprocessing.size // STRIDE) for row in rows.tolist())
@@ -137,20 +143,12 @@ def train_student(
     return Student(graph, preprocessing, heatmaps, about, _why(settings, preprocessing.size, loop.heed))
 
 
-def _own_settings(
-    settings: TrainingSettings, embedder: Embedder, probe: Probe, images: int, warm: bool
-) -> TrainingSettings:
-    """The defaults suit a large backbone's last blocks, so a student replaces those left unchanged."""
-    print(f"A probe on the untrained student saves {probe.gain:.0%} of the loss of guessing", flush=True)
-    usual = TrainingSettings()
+def _own_settings(settings: TrainingSettings, images: int, warm: bool) -> dict[str, Any]:
+    """A student's values for the settings whose defaults suit a large backbone's last blocks."""
     epochs = student_epochs(images) // (2 if warm else 1)
-    own: dict[str, Any] = {"epochs": epochs, "unfreeze_blocks": BLOCKS, "learning_rate": LEARNING_RATE}
     # Most of the gain comes as the learning rate falls, so a pause in it is no reason to stop.
-    own["patience"] = max(epochs, settings.epochs)
-    if settings.augment == usual.augment:
-        own["augment"] = choose_augmentations(embedder, probe, MILD)
-    left = {name: value for name, value in own.items() if getattr(settings, name) == getattr(usual, name)}
-    return settings.model_copy(update=left)
+    patience = max(epochs, settings.epochs)
+    return {"epochs": epochs, "patience": patience, "unfreeze_blocks": BLOCKS, "learning_rate": LEARNING_RATE}
 
 
 def _round_to_float16(graph: onnx.GraphProto) -> None:

@@ -17,6 +17,7 @@ import tensorflow as tf
 from PIL import Image
 
 from nestling.analysis.ridge import ridge_path
+from nestling.serving.heatmaps import patch_grid
 from nestling.serving.images import Floats, resize
 from nestling.serving.outputs import EMBEDDING, PATCHES
 from nestling.serving.sessions import cores
@@ -72,8 +73,7 @@ class Teacher:
         patches = data.read(PATCHES, sample) if len(sample) else np.zeros((1, 1, 1), np.float32)
         _, count, width = patches.shape
         self._patch = mean_and_std(patches.reshape(-1, width))
-        height, breadth = channels.preprocessing.shape
-        self._grid = (max(round(math.sqrt(count * height / breadth)), 1), -1, width)
+        self._grid = (*patch_grid(count, channels.preprocessing.shape), width)
         self._others = self._run(channels, unlabelled) if unlabelled else []
 
     def heed(self, student_loss: float) -> float:

@@ -21,7 +21,7 @@ MAX_BYTES = 24_000_000
 MAX_COST = 0.15
 _NOVELTY_IMAGES, _NOVELTY_COST = 1000, 0.03
 # Where there are no defects to calibrate on, a typical good image gets odds of about 1 to 50.
-_TYPICAL_LOG_ODDS, _LEAST_MARGIN = -4, 0.1
+_TYPICAL_LOG_ODDS = -4
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Detector:
 
     @property
     def gain(self) -> float:
-        return -_TYPICAL_LOG_ODDS / max(self.threshold - 1, _LEAST_MARGIN)
+        return -_TYPICAL_LOG_ODDS / self.card(None).margin
 
     def logits(self, scores: Floats) -> Floats:
         """The log odds of an anomaly, which are 0 at the threshold."""

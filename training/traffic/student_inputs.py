@@ -26,7 +26,7 @@ from nestling.analysis.splits.families import similarity_graph
 from nestling.aws.erased_images import erased_images
 from nestling.core.dataset.edits import Edit
 from nestling.core.dataset.rows import Row
-from nestling.core.dataset.splits import DatasetRow, Span, SplitName
+from nestling.core.dataset.splits import Span, SplitName
 from nestling.core.errors import NotFoundError
 from nestling.core.models.students import StudentStart, UnlabelledImage
 from nestling.core.runs.run import Run
@@ -193,8 +193,7 @@ def _start(job: JobContext, dataset: AssignedImages, unlabelled: Set[str]) -> St
 
 
 def _hashes(job: JobContext, run: str, split: SplitName) -> Iterator[str]:
-    lines = job.bucket.open_buffered(RunKeys(run).split(split, ".jsonl"))
-    return (DatasetRow.model_validate_json(line).sha256 for line in lines)
+    return (row.sha256 for row in job.bucket.read_splits(run, split))
 
 
 def _unlabelled_of(job: JobContext, run: str) -> list[UnlabelledImage]:

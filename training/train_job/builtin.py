@@ -13,12 +13,12 @@ from training.data.channels import Channels
 from training.diagnostics.monitor import TrainingMonitor
 from training.export.artifact import write_frozen_model
 from training.export.quantisation import SAMPLE, quantise_if_alike
+from training.heads.linear import LinearHead
 from training.heads.probe import LinearProbe
 from training.heads.selection import SelectedHeads, keep_heads, select_heads
 from training.host import TrainingHost
 from training.train_job.inspection import BY_DETAILS, describe_detector, inspect_details, inspect_good_parts
 from training.train_job.network import NetworkTraining
-from training.train_job.validation import validation_logits
 
 
 def train(
@@ -37,54 +37,55 @@ def train(
     selection.strengths = selected.strengths | {"probe": curves.l2 or 0}
     _write_selection(host, selection)
     monitor.tracker.params({"l2": curves.l2, "heads": "+".join(selected.trainers)})
-    monitor.history = history = curves.model_copy(update={"mode": settings.mode, "epochs": []})
+    monitor.history = curves.model_copy(update={"mode": settings.mode, "epochs": []})
     # Before fine-tuning, since the other hosts leave when that ends, and fitting the probe needs them.
     final = selected.reweighted(data)
-    heads = final.fit(data.all)
+    heads, prefer = final.fit(data.all), channels.plan.settings.model.prefer
+    network = NetworkTraining(host, cluster, channels, settings, selected, monitor)
     if settings.mode == "finetune":
-        # Its export's imports would add seconds to every head's job.
-        from training.finetune.job import finetune
-
-        # Fitted without the validation split, which can therefore judge them.
-        start = selected.fit(data.train)
-        logits = validation_logits(channels, start)
-        history.temperature, history.validation = data.task.calibrate(logits, data.labels[data.validation])
-        finetuned = finetune(host, cluster, channels, settings, start, monitor)
+        keeps_heads = not network.finetune_backbone()
     else:
         weights = b"".join(head.kernel.tobytes() + head.bias.tobytes() for head in heads)
         print(f"{host.name} has weights {cluster.agree('weights', weights)}", flush=True)
-        network = NetworkTraining(host, cluster, channels, settings, selected, monitor)
-        finetuned = channels.plan.settings.model.prefer == "size"
-        if outcome := network.teach(heads, final) if finetuned else network.compete():
-            selection.network, finetuned = outcome, outcome.kept != "heads"
-            _write_selection(host, selection)
-        for epoch in [] if finetuned else curves.epochs:
+        selection.network = network.teach(heads, final) if prefer == "size" else network.compete()
+        keeps_heads = prefer != "size" and (not selection.network or selection.network.kept == "heads")
+        for epoch in curves.epochs if keeps_heads else []:
             epoch.announce()
             monitor.add(epoch)
-    if host.chief and not finetuned:
-        lineage = {"l2": history.l2, "heads": list(selected.trainers)}
-        if detector := inspect_good_parts(host, channels, monitor):
-            selection.detector = describe_detector(detector)
-        elif detector := inspect_details(channels, selection):
-            selection.detector = BY_DETAILS
-        if detector:
-            _write_selection(host, selection)
-        held_out, normal = (final.rows, final.ensemble.logits), channels.dataset.normal
-        history.temperature, scores = write_frozen_model(
-            host.model, channels, heads, *held_out, detector, normal, head=lineage
-        )
-        if settings.mode == "head":
-            history.validation = scores
+    if not host.chief:
+        return
+    if keeps_heads:
+        _write_heads(host, channels, monitor, selection, heads, final)
     # A detector's threshold was set on the float backbone's patches, which quantising would move.
-    if host.chief and channels.plan.settings.model.prefer == "speed" and not channels.dataset.normal:
-        rows, images = (
-            data.stratified_sample(data.validation, SAMPLE) - len(data.train),
-            channels.images("validation"),
-        )
-        selection.quantisation = quantise_if_alike(
-            host.model, [images.pixels(row, channels.preprocessing) for row in rows]
-        )
+    if prefer == "speed" and not channels.dataset.normal:
+        rows, images = data.stratified_sample(data.validation, SAMPLE), channels.images("validation")
+        sample = [images.pixels(row - len(data.train), channels.preprocessing) for row in rows]
+        selection.quantisation = quantise_if_alike(host.model, sample)
+    if selection.network or selection.detector or selection.quantisation:
         _write_selection(host, selection)
+
+
+def _write_heads(
+    host: TrainingHost,
+    channels: Channels,
+    monitor: TrainingMonitor,
+    selection: ModelSelection,
+    heads: Sequence[LinearHead],
+    selected: SelectedHeads,
+) -> None:
+    """Writes the frozen backbone with `heads`, and with any detector, which `selection` is told of."""
+    history = monitor.history
+    if detector := inspect_good_parts(host, channels, monitor):
+        selection.detector = describe_detector(detector)
+    elif detector := inspect_details(channels, selection):
+        selection.detector = BY_DETAILS
+    held_out = selected.rows, selected.ensemble.logits
+    lineage = {"l2": history.l2, "heads": selection.heads}
+    history.temperature, scores = write_frozen_model(
+        host.model, channels, heads, *held_out, detector, channels.dataset.normal, head=lineage
+    )
+    if channels.plan.settings.training.mode == "head":
+        history.validation = scores
 
 
 def _selection(channels: Channels, selected: SelectedHeads) -> ModelSelection:

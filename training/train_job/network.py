@@ -1,4 +1,4 @@
-"""The student's network in a training job: as a student, or competing with the frozen heads."""
+"""Trains a network in a training job: the backbone itself, a student, or a rival to the frozen heads."""
 
 import tarfile
 import tempfile
@@ -58,6 +58,18 @@ class NetworkTraining:
     selected: SelectedHeads
     monitor: TrainingMonitor
 
+    def finetune_backbone(self) -> bool:
+        """Fine-tunes the backbone under the heads. Returns whether that beat them, and so wrote the model."""
+        # Its imports would add seconds to every head's job.
+        from training.finetune.job import finetune
+
+        # Fitted without the validation split, which can therefore judge them.
+        channels, history = self.channels, self.monitor.history
+        start = self.selected.fit(channels.data.train)
+        logits = validation_logits(channels, start)
+        history.temperature, history.validation = channels.data.task.calibrate(logits, self._labels)
+        return finetune(self.host, self.cluster, channels, self.settings, start, self.monitor)
+
     def teach(self, teacher: Sequence[LinearHead], weighted: SelectedHeads) -> NetworkSelection | None:
         """Trains a student. `teacher` has the heads that another run would keep, which `weighted` fitted."""
         channels, unlabelled = self.channels, self.channels.unlabelled()
@@ -66,7 +78,7 @@ class NetworkTraining:
         with tempfile.TemporaryDirectory() as scratch:
             live = _unpacked(channel("start"), Path(scratch)) if has_channel("start") else None
             weights = channel("student") / WEIGHTS_FILE
-            student = self._train(weights=weights, unlabelled=unlabelled, start=live)
+            student = self._train(frozen, weights=weights, unlabelled=unlabelled, start=live)
         if not student:
             return None
         write_heads(folder := self.host.output / TEACHER_FOLDER, teacher)
@@ -100,11 +112,10 @@ class NetworkTraining:
         # A trial that loses must leave no curves or findings in the place of the heads'.
         history = self.monitor.history.model_copy(deep=True)
         trial = replace(self, monitor=replace(self.monitor, history=history, diagnostics=DiagnosticsReport()))
-        heads = self.selected.fit(
-            self.channels.data.train
-        )  # First, since fitting the probe needs every host.
+        # First, since fitting the probe needs every host.
+        heads = self.selected.fit(self.channels.data.train)
         try:
-            student = trial._train(weights=self._weights())
+            student = trial._train(heads, weights=self._weights())
         except StoppedError:
             raise
         except NestlingError as error:
@@ -142,13 +153,13 @@ class NetworkTraining:
             raise NestlingError(problem)
         return path
 
-    def _train(self, **inputs: Any) -> "Student | None":
+    def _train(self, teacher: Sequence[LinearHead], **inputs: Any) -> "Student | None":
         # Its imports would add seconds to every head's job.
         from training.finetune.student import train_student
 
         self.monitor.history.mode = "finetune"
         return train_student(
-            self.host, self.cluster, self.channels, self.settings, self.monitor, self.selected, **inputs
+            self.host, self.cluster, self.channels, self.settings, self.monitor, teacher, **inputs
         )
 
     def _choose(self, student: "Student", heads: Sequence[LinearHead]) -> NetworkSelection:

@@ -8,7 +8,7 @@ import tempfile
 import time
 import uuid
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -20,10 +20,10 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_json
 
 from nestling.aws.clients import Clients, error_code, unless_missing
-from nestling.core.dataset.splits import Span
+from nestling.core.dataset.splits import DatasetRow, Span, SplitName
 from nestling.core.errors import NestlingError, NotFoundError
 from nestling.core.storage import formats
-from nestling.core.storage.layout import S3Uri
+from nestling.core.storage.layout import RunKeys, S3Uri
 
 if TYPE_CHECKING:
     from types_boto3_s3 import S3Client
@@ -165,6 +165,14 @@ class Bucket:
                 yield from formats.read_table(kind, wanted, self.uri(key))
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise formats.DamagedError(f"{self.uri(key)} is damaged ({error}).") from error
+
+    def read_splits(
+        self, run: str, *splits: SplitName, only: Container[int] | None = None
+    ) -> Iterator[DatasetRow]:
+        """Stream the rows of a run's dataset. `only` has positions, which count on through the splits."""
+        lines = chain.from_iterable(self.open_buffered(RunKeys(run).split(each, ".jsonl")) for each in splits)
+        wanted = (line for at, line in enumerate(lines) if only is None or at in only)
+        return map(DatasetRow.model_validate_json, wanted)
 
     def write_lines(self, key: str, kind: type[Line], items: Iterable[Line]) -> None:
         """Store a table as gzipped JSON Lines, whose first line gives the format."""

@@ -52,3 +52,8 @@ class DetectorCard:
     """The share of new good images that are expected to be flagged, at most."""
     families: int
     """How many good families the threshold was set on."""
+
+    @property
+    def margin(self) -> float:
+        """How far the threshold lies above a typical good image. It is never so small as to magnify noise."""
+        return max(self.threshold - 1, 0.1)

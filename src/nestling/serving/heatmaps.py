@@ -16,7 +16,6 @@ from .outputs import PATCHES, VARIANCE_FLOOR
 HEATMAP_FILE = "heatmap.npz"
 _FORMAT = 1
 # Where good images are all but identical, the threshold is too near the typical score to give a scale.
-_LEAST_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -67,12 +66,12 @@ class Heatmaps:
 
 def anomaly_heat(anomaly_map: Floats, detector: DetectorCard) -> Floats:
     """0 at the score of a typical good image, and one half at the threshold, in every image alike."""
-    return (anomaly_map - 1) / np.float32(2 * max(detector.threshold - 1, _LEAST_MARGIN))
+    return (anomaly_map - 1) / np.float32(2 * detector.margin)
 
 
 def patch_grid(patches: int, shape: tuple[int, int]) -> tuple[int, int]:
     """The rows and columns of so many square patches, on an input of this height and width."""
-    rows = round(math.sqrt(patches * shape[0] / shape[1]))
+    rows = min(max(round(math.sqrt(patches * shape[0] / shape[1])), 1), patches)
     return rows, patches // rows
 
 

@@ -1,4 +1,4 @@
-"""What a student learns from beside its dataset: unlabelled images, and the live student's weights."""
+"""A student's training: how long it takes, and what it learns from beside its dataset."""
 
 from typing import Annotated
 
@@ -8,6 +8,13 @@ from nestling.core.dataset.splits import UNLESS_NONE, Span
 from nestling.core.storage.documents import Document
 
 UNLABELLED_FILE, START_FILE = "unlabelled.jsonl", "start.json"
+# The training settings that a run chooses for a student, unless a person has set them.
+CHOSEN_SETTINGS = frozenset({"epochs", "patience", "unfreeze_blocks", "learning_rate", "augment"})
+# A small dataset gets about this many augmented images in all, and a large one the fewest epochs.
+VIEWS = 6500
+FEWEST_EPOCHS, MOST_EPOCHS = 4, 30
+_MINUTES_A_VIEW = 0.045 / 60
+_MINUTES_TO_START = 1
 
 
 class UnlabelledImage(BaseModel):
@@ -25,3 +32,13 @@ class StudentStart(Document):
     model: str | None = None
     """The S3 URI of the live student's artifact, if it does."""
     why: str = ""
+
+
+def student_epochs(images: int) -> int:
+    """For this many training images, labelled or not."""
+    return min(max(round(VIEWS / max(images, 1)), FEWEST_EPOCHS), MOST_EPOCHS)
+
+
+def student_minutes(images: int) -> float:
+    """An estimate of the CPU time, on a recent server's core."""
+    return _MINUTES_TO_START + student_epochs(images) * images * _MINUTES_A_VIEW

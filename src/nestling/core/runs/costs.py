@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from nestling.core.models.backbones import BackboneConfig
 from nestling.core.models.selection import candidate_configs
-from nestling.core.models.student import student_minutes
+from nestling.core.models.students import student_minutes
 from nestling.core.settings import Settings
 from nestling.core.wording import counted
 

@@ -243,6 +243,8 @@ class Plan(Document):
     """What came of fine-tuning for the version that was live."""
     live_student: Baseline | None = None
     """That version, if it is a student and this run trains one."""
+    stated: list[str] = Field(default_factory=list)
+    """Those of a student's `CHOSEN_SETTINGS` that a person has set, even if to their defaults."""
     keep: ModelSelection | None = None
     """The recipe of the run before, if so little has changed that nothing is compared again."""
     churn: Churn | None = None

@@ -156,6 +156,7 @@ class ProjectKeys:
 
 class RunKeys:
     def __init__(self, run: str) -> None:
+        self.run = run
         self.prefix = prefix = f"{ProjectKeys(project_of(run)).runs}{run}/"
         self.record = f"{prefix}run.json"
         self.plan = f"{prefix}plan.json"

@@ -1,11 +1,10 @@
 """Starting a run, and retrying, cancelling or recovering it from outside its execution."""
 
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 
 from nestling.aws.plans import has_backbones
-from nestling.core.dataset.splits import SPLITS, DatasetRow
+from nestling.core.dataset.splits import SPLITS
 from nestling.core.errors import ConflictError, InputError, NotFoundError, OvertakenError
 from nestling.core.runs.run import STEPS, Override, Run, Upload
 from nestling.core.storage import names
@@ -188,11 +187,5 @@ def _has_pixels(services: Services, keys: RunKeys) -> bool:
     """A dataset's rows point into the cache, where images that are made again lie under other names."""
     folder, *names = json.load(services.bucket.open(keys.shards))
     prefix = S3Uri.parse(folder["prefix"]).key
-    return {*(prefix + name for name in names), *_test_shards(services, keys)} <= set(
-        services.bucket.keys(prefix)
-    )
-
-
-def _test_shards(services: Services, keys: RunKeys) -> Iterator[str]:
-    for line in services.bucket.open_buffered(keys.split("test", ".jsonl")):
-        yield DatasetRow.model_validate_json(line).pixels.shard
+    tested = (row.pixels.shard for row in services.bucket.read_splits(keys.run, "test"))
+    return {*(prefix + name for name in names), *tested} <= set(services.bucket.keys(prefix))

@@ -52,6 +52,7 @@ def _conditions(services: Services, plan: Plan) -> str:
         plan.defects,
         plan.backbone_key,
         *plan.passes,
+        *plan.stated,
         code.model_digest(),
         plan.split_round,
         sorted(erased.hashes | erased.etags),

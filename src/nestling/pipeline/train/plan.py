@@ -16,6 +16,7 @@ from nestling.core.labels.good_parts import TaskChoice, choose_task
 from nestling.core.models.backbones import BackboneConfig
 from nestling.core.models.input_sizes import larger_inputs
 from nestling.core.models.selection import candidate_configs, describe_selection_cost
+from nestling.core.models.students import CHOSEN_SETTINGS
 from nestling.core.runs import costs
 from nestling.core.runs.run import Plan, Run
 from nestling.core.runs.steps import ADVANCE, Failure, Transition
@@ -39,6 +40,13 @@ from nestling.pipeline.train.keeping import keep_or_choose
 from nestling.pipeline.train.settings_checks import check_settings
 from nestling.pipeline.train.tuning import Tune
 from nestling.pipeline.watch.captures import record_labelled_captures
+
+# The fields of a run's record that come of its model and its verdict.
+_RESULT = (
+    *("task", "version", "model", "trained_model", "trained_by", "recipe", "pixel_range"),
+    *("accuracy", "interval", "teacher_accuracy", "slices", "megabytes", "milliseconds"),
+    *("splits", "families", "baseline", "baseline_run", "held", "inconclusive"),
+)
 
 
 def run_step(services: Services, run: Run, caught: Failure | None) -> Transition:
@@ -83,6 +91,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
         run.warn("Endpoint settings belong to the project, so this run's do nothing. Use `settings set`.")
     if "monitor" in overrides and settings.monitor != services.projects.settings(run.project).monitor:
         run.warn("monitor.capture belongs to the project, so this run's does nothing. Use `settings set`.")
+    stated = frozen.stated if frozen else sorted(CHOSEN_SETTINGS & settings.training.model_fields_set)
     etag = _weights_etag(services, settings.model)
     backbone_key = settings.model.backbone_config.backbone_key(etag)
     script = settings.training.entry_point and scripts.freeze(bucket, run.id, settings.training)
@@ -115,6 +124,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
         script,
         split_round,
         *passes,
+        *stated,
         *filter(None, [normal, *choice.defects]),
     )
     plan = Plan(
@@ -132,6 +142,7 @@ def make_plan(services: Services, run: Run) -> tuple[Plan, list[Row]]:
         normal=normal,
         defects=choice.defects,
         passes=passes,
+        stated=stated,
         split_round=split_round,
         holds=dataset.holds,
     )
@@ -292,15 +303,9 @@ def _same_as_earlier(services: Services, plan: Plan) -> Run | None:
 def _reuse(services: Services, run: Run, earlier: Run) -> Transition:
     for step in run.steps[1:]:
         step.end("done" if earlier.step(step.name).status == "done" else "skipped", cached=True)
-    run.task = earlier.task
-    run.reused, run.version, run.baseline = earlier.id, earlier.version, earlier.baseline
-    run.accuracy, run.splits, run.model = earlier.accuracy, earlier.splits, earlier.model
-    run.interval, run.families, run.recipe = earlier.interval, earlier.families, earlier.recipe
-    run.held, run.trained_by, run.baseline_run = earlier.held, earlier.trained_by, earlier.baseline_run
-    run.pixel_range, run.trained_model = earlier.pixel_range, earlier.trained_model
-    run.inconclusive, run.slices = earlier.inconclusive, earlier.slices
-    run.megabytes, run.milliseconds = earlier.megabytes, earlier.milliseconds
-    run.teacher_accuracy = earlier.teacher_accuracy
+    for field in _RESULT:
+        setattr(run, field, getattr(earlier, field))
+    run.reused = earlier.id
     run.finish(earlier.status, earlier.reasons)
     records.save(services, run)
     return Transition(next="Done")

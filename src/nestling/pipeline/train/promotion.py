@@ -16,7 +16,7 @@ from pathlib import Path
 from nestling.aws.bucket import Bucket
 from nestling.aws.erased_images import erased_images
 from nestling.aws.object_versions import erase, list_versions
-from nestling.core.dataset.splits import SPLITS, DatasetRow
+from nestling.core.dataset.splits import SPLITS
 from nestling.core.errors import ConflictError, InputError, NotFoundError
 from nestling.core.models.students import UnlabelledImage
 from nestling.core.runs.run import MODEL_METADATA, Origin, Plan, Run, Upload
@@ -135,15 +135,9 @@ def take_over(services: Services, run: Run, prefix: str) -> None:
     run.trained_model = bucket.uri(keys.prefix + _TRAINED_MODEL) if source.trained_model else None
 
 
-def _rows(bucket: Bucket, run: str) -> Iterator[DatasetRow]:
-    for split in SPLITS:
-        lines = bucket.open_buffered(RunKeys(run).split(split, ".jsonl"))
-        yield from map(DatasetRow.model_validate_json, lines)
-
-
 def _hashes(bucket: Bucket, run: str) -> Iterator[str]:
     """Those of its dataset, and of the unlabelled images that a student learnt from."""
-    yield from (row.sha256 for row in _rows(bucket, run))
+    yield from (row.sha256 for row in bucket.read_splits(run, *SPLITS))
     for line in (bucket.get(RunKeys(run).unlabelled) or b"").splitlines():
         yield UnlabelledImage.model_validate_json(line).sha256
 
@@ -165,7 +159,7 @@ def _copy_cached_files(source: Bucket, target: Bucket, plan: Plan) -> None:
         for key in sorted(source.keys(layout.backbone(plan.backbone_key)), key=marker.__eq__):
             copy(key, key)
     wanted: dict[str, set[str]] = {}
-    for row in _rows(source, plan.run):
+    for row in source.read_splits(plan.run, *SPLITS):
         wanted.setdefault(row.pixels.shard, set()).add(row.sha256)
     for key, hashes in wanted.items():
         _copy_images(source, target, key, hashes)
