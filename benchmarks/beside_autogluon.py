@@ -14,8 +14,10 @@ import argparse
 import csv
 import json
 import subprocess
+import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.model_selection import StratifiedGroupKFold
 
-from benchmarks.stack import prepared_stack, timed
+from benchmarks.stack import prepared_stack, profile, timed
 from nestling.core.dataset.examples import Example
 from nestling.core.gate.statistics import Estimate
 from nestling.core.labels.folders import open_path
@@ -31,6 +33,7 @@ from nestling.core.settings.schema import LabelSettings
 from nestling.core.tasks.single_label.metrics import score
 from nestling.serving.classifier import Classifier
 from nestling.serving.images import pixels_of
+from tests.e2e.laptop import Laptop
 
 AUTOGLUON = "AutoGluon"
 PREFERENCES = ("speed", "balanced", "size")
@@ -57,15 +60,15 @@ def write_table(examples: Sequence[Example], path: Path) -> Path:
 
 
 def with_nestling(
-    prefer: str, known: Path, unseen: Sequence[Example], scratch: Path
+    laptop: Laptop, name: str, prefer: str, known: Path, unseen: Sequence[Example]
 ) -> tuple[float, list[str]]:
-    """The seconds of a first run in a new stack, and its model's answers, whatever the gate said of it."""
-    settings = ("--set", f"model.prefer={prefer}")
-    grouped = ("--set", f"labels.group={'group' if unseen[0].group else 'none'}")
-    with prepared_stack(scratch, None, *settings) as laptop:
-        seconds, run = timed(laptop, "run", known, "--project", "measured", *settings, *grouped, status=None)
-        assert run["model"], run["reasons"]
-        model = Classifier.load(laptop.services.bucket.unpack(run["model"], scratch / "model"))
+    """The seconds of a project's first run, and its model's answers, whatever the gate said of it."""
+    settings = [f"model.prefer={prefer}", f"labels.group={'group' if unseen[0].group else 'none'}"]
+    options = [word for setting in settings for word in ("--set", setting)]
+    seconds, run = timed(laptop, "run", known, "--project", name, *options, status=None)
+    assert run["model"], run["reasons"]
+    print(*run["reasons"], profile(run, seconds), sep="\n", file=sys.stderr)
+    model = Classifier.load(laptop.services.bucket.unpack(run["model"], known.with_name("model")))
     answers = model.predict(
         pixels_of(Path(each.uri).read_bytes(), model.card.preprocessing) for each in unseen
     )
@@ -79,14 +82,16 @@ def with_autogluon(python: Path, known: Path, unseen: Path, minutes: float) -> t
     return seconds, answers
 
 
-def measure(name: str, tool: str, known: list[Example], unseen: list[Example], options: Any) -> Result:
+def measure(
+    laptop: Laptop | None, name: str, tool: str, known: list[Example], unseen: list[Example], options: Any
+) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         table = write_table(known, Path(folder, "known.csv"))
-        if tool == AUTOGLUON:
+        if laptop:
+            seconds, answers = with_nestling(laptop, name, tool, table, unseen)
+        else:
             asked = write_table(unseen, Path(folder, "unseen.csv"))
             seconds, answers = with_autogluon(options.autogluon, table, asked, options.minutes)
-        else:
-            seconds, answers = with_nestling(tool, table, unseen, Path(folder))
     pairs = [(each.label, answer) for each, answer in zip(unseen, answers, strict=True)]
     scores = score(pairs, [each.group or each.uri for each in unseen])
     return {
@@ -98,6 +103,17 @@ def measure(name: str, tool: str, known: list[Example], unseen: list[Example], o
         "accuracy": scores.accuracy.model_dump(),
         "balanced_accuracy": scores.balanced_accuracy.model_dump(),
     }
+
+
+@contextmanager
+def stack_for(tool: str) -> Iterator[Laptop | None]:
+    """Each preference has a new one, since a stack's projects share their embeddings."""
+    if tool == AUTOGLUON:
+        yield None
+        return
+    settings = ("--set", f"model.prefer={tool}", "--set", "training.epochs=1")
+    with tempfile.TemporaryDirectory() as scratch, prepared_stack(Path(scratch), None, *settings) as laptop:
+        yield laptop
 
 
 def draw(results: Sequence[Result], path: Path) -> None:
@@ -137,22 +153,24 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10, help="AutoGluon's time limit")
     parser.add_argument("--prefer", nargs="*", choices=PREFERENCES, default=PREFERENCES)
     parser.add_argument("--chart", type=Path, help="by default, chart.png in WORK")
-    options, results = parser.parse_args(), []
+    options, sets = parser.parse_args(), {}
     options.work.mkdir(parents=True, exist_ok=True)
-    print("| set | tool | time | accuracy | balanced accuracy |\n|---|---|---|---|---|")
     for given, _, group in (source.partition(":") for source in options.sources):
         source = Path(given).resolve()
-        name, parts = (source if source.is_dir() else source.parent).name, hold_out(source, group)
-        for tool in MARKERS:
-            file = options.work / f"{name}-{tool}.json"
-            if not file.exists() and (options.autogluon if tool == AUTOGLUON else tool in options.prefer):
-                file.write_text(json.dumps(measure(name, tool, *parts, options)))
-            if file.exists():
-                results.append(result := json.loads(file.read_bytes()))
-                figures = " | ".join(
-                    str(Estimate(**result[key])) for key in ("accuracy", "balanced_accuracy")
-                )
-                print(f"| {name} | {tool} | {result['seconds']:.0f} s | {figures} |", flush=True)
+        sets[(source if source.is_dir() else source.parent).name] = hold_out(source, group)
+    files = {(name, tool): options.work / f"{name}-{tool}.json" for name in sets for tool in MARKERS}
+    for tool in [*options.prefer, *([AUTOGLUON] if options.autogluon else [])]:
+        if names := [name for name in sets if not files[name, tool].exists()]:
+            with stack_for(tool) as laptop:
+                for name in names:
+                    files[name, tool].write_text(
+                        json.dumps(measure(laptop, name, tool, *sets[name], options))
+                    )
+    results = [json.loads(file.read_bytes()) for file in files.values() if file.exists()]
+    print("| set | tool | time | accuracy | balanced accuracy |\n|---|---|---|---|---|")
+    for result in results:
+        figures = " | ".join(str(Estimate(**result[key])) for key in ("accuracy", "balanced_accuracy"))
+        print(f"| {result['set']} | {result['tool']} | {result['seconds']:.0f} s | {figures} |")
     draw(results, options.chart or options.work / "chart.png")
 
 
