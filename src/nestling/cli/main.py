@@ -1,5 +1,7 @@
 """The command table, and how errors become messages and exit statuses."""
 
+import atexit
+import gc
 import importlib
 import inspect
 import sys
@@ -74,6 +76,9 @@ _WITHOUT_STACK = ("sample", "up", "down", "env")
 
 
 def main() -> NoReturn:
+    # Otherwise a quarter of a command's start and end goes to scanning what its imports made.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     arguments = _command_first(sys.argv[1:] or ["--help"])
     cli = Invocation("--json" in arguments)
     try:
