@@ -6,6 +6,7 @@ import logging
 import random
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -35,6 +36,12 @@ def pointed_at(world):
         def now(cls, tz=None):
             return world.scheduler.now()
 
+    ours, really = threading.get_ident(), time.sleep
+
+    def sleep(seconds):
+        """A thread that an earlier test's library left running has no part in the simulation."""
+        (world.scheduler.sleep if threading.get_ident() == ours else really)(seconds)
+
     with (
         pytest.MonkeyPatch.context() as patch,
         tempfile.NamedTemporaryFile("w") as hosts,
@@ -46,7 +53,7 @@ def pointed_at(world):
             patch.setenv(name, value)
         patch.setattr(boto3, "Session", lambda: Session(world.call))
         patch.setattr(documents, "datetime", Clock)
-        patch.setattr(time, "sleep", world.scheduler.sleep)
+        patch.setattr(time, "sleep", sleep)
         patch.setattr(uuid, "uuid4", lambda: uuid.UUID(int=random.getrandbits(128)))
         patch.setattr(ThreadPoolExecutor, "submit", _at_once)
         patch.setattr(sys, "argv", [])
