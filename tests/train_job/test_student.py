@@ -26,13 +26,14 @@ from training.backbones.export import load_backbone
 from training.backbones.mobilenet import load_exported
 from training.cluster import Cluster
 from training.data.channels import Channels
+from training.diagnostics.history import Epoch, TrainingHistory
 from training.diagnostics.monitor import TrainingMonitor
 from training.export.artifact import write_model
 from training.export.graph import static_copy
 from training.finetune.batches import Batches
 from training.finetune.recipe import choose_augmentations, choose_size
 from training.finetune.steps import DistributedTrainer, TunableClassifier
-from training.finetune.student import train_student
+from training.finetune.student import kept_epoch, train_student
 from training.finetune.teacher import DistillationLoss, Lesson, Teacher
 from training.finetune.views import View
 from training.heads.data import FeatureSet
@@ -41,6 +42,7 @@ from training.heads.probe import LinearProbe
 from training.heads.selection import select_heads
 from training.host import TrainingHost
 from training.tasks import TASKS
+from training.tasks.task import SplitScores
 
 # Each has a converter in python/tvm/relay/frontend/onnx.py of github.com/neo-ai/tvm, which is Neo's compiler.
 NEO_OPERATORS = {
@@ -169,6 +171,17 @@ def test_an_image_without_a_label_teaches_only_as_far_as_the_teacher_is_heeded(j
     for heed, order in ((0, [0, 0]), (1, [-1, 1])):
         trainer.train((*unlabelled, lesson.has_logits, *lesson), False, heed)
         assert np.sign(network.bias.numpy()).tolist() == order
+
+
+@pytest.mark.parametrize(
+    ("least_loss", "accuracies", "kept"),
+    [(1, [0.4, 0.7], 1), (0, [0.4, 0.7], 2), (0, [0.7, 0.4], 0), (0, [0.7], 0)],
+    ids=["an epoch had the least loss", "the last is more accurate", "it is worse in both", "it diverged"],
+)
+def test_an_untrained_student_is_not_kept_for_its_loss_alone(least_loss, accuracies, kept):
+    probe, *later = (SplitScores(loss=1, accuracy=a, balanced_accuracy=a) for a in (0.5, *accuracies))
+    epochs = [Epoch(epoch=at, train=each, validation=each) for at, each in enumerate(later, start=1)]
+    assert kept_epoch(TrainingHistory(mode="finetune", head=probe, epochs=epochs), least_loss, 2) == kept
 
 
 def test_a_teacher_is_heeded_less_as_the_student_nears_it(job):

@@ -24,6 +24,7 @@ from training.backbones.network import Backbone
 from training.backbones.prepared import preprocessing_for
 from training.cluster import Cluster
 from training.data.channels import Channels
+from training.diagnostics.history import TrainingHistory
 from training.diagnostics.monitor import TrainingMonitor
 from training.export.graph import attach_heads
 from training.export.heatmaps import of_pooled_heads
@@ -122,12 +123,13 @@ def train_student(
     loop = train(host, cluster, channels, settings, monitor, build, preprocessing, guidance)
     if loop.progress.augment is not None:
         settings = settings.model_copy(update={"augment": loop.progress.augment})
-    history.kept_epoch = epoch = loop.progress.best_epoch
+    history.kept_epoch = epoch = kept_epoch(history, loop.progress.best_epoch, settings.epochs)
     if not host.chief:
         return None
     # A copy outside the cluster, whose other hosts have left.
     network = build(learning=False)
-    network.restore(loop.best[: len(network.tuned())])
+    tuned = loop.best if epoch == loop.progress.best_epoch else loop.network.snapshot()
+    network.restore(tuned[: len(network.tuned())])
     graph, head = export_backbone(network.backbone, preprocessing), network.head()
     attach_heads(graph, [head])
     _round_to_float16(graph.graph)
@@ -141,6 +143,19 @@ def train_student(
     about = settings.model_dump(include={*TUNABLE, "augment"})
     about |= {"size": preprocessing.size, "kept_epoch": epoch, "heed": round(loop.heed, 2)}
     return Student(graph, preprocessing, heatmaps, about, _why(settings, preprocessing.size, loop.heed))
+
+
+def kept_epoch(history: TrainingHistory, least_loss: int, epochs: int) -> int:
+    """The epoch of least validation loss. Where that is 0, the last one, unless it is less accurate too.
+
+    Epoch 0 is the probe, whose strength and input size were chosen by this very loss, which flatters it.
+    """
+    if least_loss or len(history.epochs) < epochs:
+        return least_loss
+    probe, last = history.head, history.epochs[-1].validation
+    assert probe
+    assert last
+    return epochs if (last.balanced_accuracy or 0) >= probe.balanced_accuracy else 0
 
 
 def _own_settings(settings: TrainingSettings, images: int, warm: bool) -> dict[str, Any]:
