@@ -7,7 +7,9 @@ made-up set of printed digits, over the photos in that folder. WORK keeps the te
 finished model. Each model is trained by the job's own code, in a process of its own, with no setting.
 
 The ordinary fine-tuning has no teacher and chooses nothing. It trains every layer at 224 px, with flips and
-crops, from a fitted head, and keeps its best epoch. Intervals are 95% bootstrap intervals over families.
+crops, from a fitted head, and keeps an epoch as the student does. It is scored as it is, and again with its
+head refitted as the student's is, which leaves the teacher as the main difference.
+Intervals are 95% bootstrap intervals over families.
 """
 
 import argparse
@@ -41,15 +43,16 @@ from training.cluster import Cluster
 from training.data.channels import Channels
 from training.diagnostics.monitor import TrainingMonitor
 from training.export.artifact import write_frozen_model, write_model
+from training.export.student import write_student
 from training.finetune.student import train_student
 from training.heads.linear import LinearHead
 from training.heads.probe import LinearProbe
 from training.heads.selection import select_heads
 from training.host import TrainingHost
 from training.tasks.multi_label.ranking import average_precision
-from training.train_job.network import STUDENT_BANK_ROWS
 
 ORDINARY = {"unfreeze_blocks": 100, "learning_rate": 3e-4, "augment": ["flip", "crop"]}
+REFITTED = "ordinary, refitted"
 DRAWS = 2000
 
 
@@ -115,8 +118,7 @@ def train(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> None:
             size=None if teacher else SIZE,
         )
         assert student
-        write_model(out, channels, student.graph, student.preprocessing, STUDENT_BANK_ROWS)
-    student.heatmaps.write(out)
+        write_student(out, channels, student)
     shutil.rmtree(scratch)
     facts = student.about | {
         "seconds": round(time.process_time() - started),
@@ -125,10 +127,13 @@ def train(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> None:
         "peak_gigabytes": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, 2),
         "findings": [finding.rule for finding in monitor.diagnostics.findings],
     }
-    answers = Classifier.load(out).predict(
-        pixels_of(path.read_bytes(), student.preprocessing) for path in tests
-    )
-    np.save(out / "test.npy", answers.probabilities)
+    models = [out]
+    if not teacher:
+        models.append(shutil.copytree(out, folder / REFITTED, dirs_exist_ok=True))
+        write_model(out, channels, student.graph, student.preprocessing)
+    for model in models:
+        images = (pixels_of(path.read_bytes(), student.preprocessing) for path in tests)
+        np.save(model / "test.npy", Classifier.load(model).predict(images).probabilities)
     (out / "facts.json").write_text(json.dumps(facts))
 
 
@@ -209,7 +214,7 @@ def main() -> None:
         student = trained(source, work, "student", {})
         epochs = round(1000 * student["seconds"] / options.ordinary_ms / len(photos.splits()["train"]))
         trained(source, work, "ordinary", ORDINARY | {"epochs": epochs, "patience": epochs})
-        report(photos, folder, ["teacher", "student", "ordinary"])
+        report(photos, folder, ["teacher", "student", "ordinary", REFITTED])
 
 
 if __name__ == "__main__":

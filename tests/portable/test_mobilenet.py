@@ -20,18 +20,15 @@ from tests.portable.test_files import recorded
 def test_with_a_full_bank_and_many_classes_both_files_are_under_10_mb_and_pass_their_check(tmp_path):
     # The other tests of this folder need no TensorFlow.
     from training.backbones.export import prepare_backbone
-    from training.export.graph import attach_heads
-    from training.finetune.student import _round_to_float16
+    from training.export.student import STUDENT_BANK_ROWS, Student
     from training.heads.linear import LinearHead
-    from training.train_job.network import STUDENT_BANK_ROWS
 
     prepare_backbone(
         STUDENT, write_random_mobilenet(tmp_path).parent, folder := tmp_path / "student", size=64
     )
     model, chance, classes = onnx.load(folder / "backbone.onnx"), np.random.default_rng(0), 900
-    attach_heads(model, [LinearHead("embedding", chance.normal(size=(960, classes)) / 30, np.zeros(classes))])
-    _round_to_float16(model.graph)
-    onnx.save(model, folder / "model.onnx")
+    head = LinearHead("embedding", chance.normal(size=(960, classes)) / 30, np.zeros(classes))
+    onnx.save(Student(model, head, Preprocessing(64), {}, "").graph, folder / "model.onnx")
     np.save(folder / "reference.npy", chance.random((STUDENT_BANK_ROWS, 960)).astype(np.float16))
     Card(list(map(str, range(classes))), Preprocessing(64), Calibration(unknown_threshold=0.5)).write(folder)
 

@@ -10,24 +10,23 @@ from nestling.core.errors import NestlingError
 from nestling.core.models.selection import SELECTION_FILE, ModelSelection
 from nestling.core.settings import merge
 from nestling.serving.classifier import Classifier
-from nestling.serving.heatmaps import Heatmaps
 from nestling.serving.images import Preprocessing, resize
 from tests.train_job.tiny import TinyJob, stripes
 from training.data.channels import Channels
 from training.export.held_out import HeldOutAnswers
-from training.finetune.student import Student
+from training.export.student import Student
+from training.heads.linear import LinearHead
 from training.train_job import network
 
 # It compares how much the rows' means vary with how much the columns' do.
 _NETWORK = """
 <ir_version: 7, opset_import: ["": 12]>
-lines (float[batch, 3, 48, 48] image) => (float[batch, 2] logits, float[batch, 2] embedding) {
+lines (float[batch, 3, 48, 48] image) => (float[batch, 2] embedding) {
     rows = ReduceMean<axes = [1, 3], keepdims = 0>(image)
     columns = ReduceMean<axes = [1, 2], keepdims = 0>(image)
     across = ReduceL2<axes = [1]>(rows)
     down = ReduceL2<axes = [1]>(columns)
     embedding = Concat<axis = 1>(across, down)
-    logits = MatMul(embedding, kernel)
 }"""
 PERFECT, USELESS = np.eye(2), np.ones((2, 2))
 
@@ -37,9 +36,8 @@ def train(channels, tmp_path, monkeypatch):
     """Runs a head's job, in which a trial gives the network with this kernel. Counts the trials."""
 
     def run(kernel, settings=None, **planned):
-        graph = onnx.parser.parse_model(_NETWORK)
-        graph.graph.initializer.append(onnx.numpy_helper.from_array(kernel.astype(np.float32), "kernel"))
-        student = Student(graph, Preprocessing(48), Heatmaps({}, {}, np.zeros(2), 1), {}, "")
+        head = LinearHead("embedding", kernel.astype(np.float32), np.zeros(2, np.float32))
+        student = Student(onnx.parser.parse_model(_NETWORK), head, Preprocessing(48), {}, "")
         job, trials = TinyJob(channels, tmp_path, mode="head"), []
         monkeypatch.setattr(
             "training.finetune.student.train_student", lambda *_, **given: trials.append(given) or student
@@ -65,7 +63,7 @@ def accuracy(job):
 
 
 def test_a_better_network_takes_the_place_of_heads_that_would_miss_the_gate(train, monkeypatch):
-    monkeypatch.setattr(network, "STUDENT_BANK_ROWS", 10)
+    monkeypatch.setattr("training.export.student.STUDENT_BANK_ROWS", 10)
     job = train(PERFECT, STRICT)
     assert 0 < len(np.load(job.model / "reference.npy")) <= 10
     assert job.recipe.kept == "network"

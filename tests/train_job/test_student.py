@@ -13,7 +13,7 @@ import tensorflow as tf
 from PIL import Image
 
 from nestling.core.models.backbones import BACKBONES, STUDENT
-from nestling.core.models.students import START_FILE, StudentStart
+from nestling.core.models.students import CHOSEN_SETTINGS, START_FILE, StudentStart
 from nestling.core.settings import merge
 from nestling.core.settings.training import TrainingSettings
 from nestling.serving.classifier import Classifier
@@ -26,23 +26,21 @@ from training.backbones.export import load_backbone
 from training.backbones.mobilenet import load_exported
 from training.cluster import Cluster
 from training.data.channels import Channels
-from training.diagnostics.history import Epoch, TrainingHistory
 from training.diagnostics.monitor import TrainingMonitor
-from training.export.artifact import write_model
 from training.export.graph import static_copy
+from training.export.student import run_graph, stack_with_lda, write_student
 from training.finetune.batches import Batches
 from training.finetune.recipe import choose_augmentations, choose_size
 from training.finetune.steps import DistributedTrainer, TunableClassifier
-from training.finetune.student import kept_epoch, train_student
+from training.finetune.student import is_within_noise, own_settings, train_student
 from training.finetune.teacher import DistillationLoss, Lesson, Teacher
 from training.finetune.views import View
 from training.heads.data import FeatureSet
-from training.heads.linear import LinearHead
+from training.heads.linear import LinearHead, mean_and_std
 from training.heads.probe import LinearProbe
 from training.heads.selection import select_heads
 from training.host import TrainingHost
 from training.tasks import TASKS
-from training.tasks.task import SplitScores
 
 # Each has a converter in python/tvm/relay/frontend/onnx.py of github.com/neo-ai/tvm, which is Neo's compiler.
 NEO_OPERATORS = {
@@ -83,20 +81,20 @@ def taught(job):
     settings, job.inputs.plan.stated = TrainingSettings(epochs=2, unfreeze_blocks=2), ["learning_rate"]
     arguments = (job.host, Cluster(), job.inputs, settings, monitor, job.teacher)
     student = train_student(*arguments, weights=weights, unlabelled=unlabelled, size=64)
-    write_model(job.host.model, job.inputs, student.graph, student.preprocessing)
-    student.heatmaps.write(job.host.model)
+    write_student(job.host.model, job.inputs, student)
     return SimpleNamespace(student=student, weights=weights, history=monitor.history, unlabelled=unlabelled)
 
 
 @pytest.mark.ci
 def test_a_student_is_shown_every_image_and_is_served_as_it_was_trained(job, taught):
-    assert sorted(taught.unlabelled.read) == sorted([*range(7)] * 3)  # For the teacher, and in each epoch.
-    classifier, images = Classifier.load(job.host.model), job.inputs.images("validation")
-    answers = classifier.predict(images.pixels(row, Preprocessing(64)) for row in range(len(images)))
-    history = taught.history
+    assert all(taught.unlabelled.read.count(index) >= 3 for index in range(7))  # Once for the teacher.
+    classifier, data, history = Classifier.load(job.host.model), job.inputs.data, taught.history
+    logits = run_graph(taught.student.graph, job.inputs, data.validation, Preprocessing(64), "logits")
     best = history.epochs[history.kept_epoch - 1].validation if history.kept_epoch else history.head
     assert len(history.epochs) == 2
-    assert np.mean(answers.labels == images.labels) == pytest.approx(best.accuracy, abs=0.04)
+    assert data.task.score(logits, data.labels[data.validation]).accuracy == pytest.approx(
+        best.accuracy, abs=0.04
+    )
     assert classifier.card.calibration.unknown_threshold is not None
     assert Heatmaps.read(job.host.model).outputs == ["patches"]
 
@@ -169,19 +167,78 @@ def test_an_image_without_a_label_teaches_only_as_far_as_the_teacher_is_heeded(j
     trainer = DistributedTrainer(strategy, network, settings, Batches(strategy, images, settings), False)
     unlabelled = (np.zeros((4, 3, 224, 224), np.float32), images.labels[:4], zeros[:, 0, 0], zeros[:, 0] + 1)
     for heed, order in ((0, [0, 0]), (1, [-1, 1])):
-        trainer.train((*unlabelled, lesson.has_logits, *lesson), False, heed)
+        step = trainer.train((*unlabelled, lesson.has_logits, *lesson), False, heed)
+        assert (step.labelled, step.weight, step.loss) == (0, 0, 0)
         assert np.sign(network.bias.numpy()).tolist() == order
 
 
 @pytest.mark.parametrize(
-    ("least_loss", "accuracies", "kept"),
-    [(1, [0.4, 0.7], 1), (0, [0.4, 0.7], 2), (0, [0.7, 0.4], 0), (0, [0.7], 0)],
-    ids=["an epoch had the least loss", "the last is more accurate", "it is worse in both", "it diverged"],
+    ("stated", "gain", "blocks", "rate"),
+    [
+        ({}, 0.8, 10, 6e-4),
+        ({}, 0.3, 16, 3e-4),
+        ({"unfreeze_blocks": 16}, 0.8, 16, 3e-4),
+        ({"learning_rate": 1e-5}, 0.8, 10, 1e-5),
+    ],
 )
-def test_an_untrained_student_is_not_kept_for_its_loss_alone(least_loss, accuracies, kept):
-    probe, *later = (SplitScores(loss=1, accuracy=a, balanced_accuracy=a) for a in (0.5, *accuracies))
-    epochs = [Epoch(epoch=at, train=each, validation=each) for at, each in enumerate(later, start=1)]
-    assert kept_epoch(TrainingHistory(mode="finetune", head=probe, epochs=epochs), least_loss, 2) == kept
+def test_early_blocks_learn_only_where_the_pretrained_features_do_not_suit(stated, gain, blocks, rate):
+    settings = own_settings(TrainingSettings(**stated), CHOSEN_SETTINGS.difference(stated), 8, gain)
+    assert (settings.unfreeze_blocks, settings.learning_rate, settings.epochs) == (blocks, rate, 8)
+
+
+def clusters(classes, spread, train, validation, width=64):
+    """A feature set of noisy points around a centre for each class, and a thousand more points."""
+    rng = np.random.default_rng(0)
+    labels = np.arange(train + validation + 1000) % classes
+    points = spread * rng.normal(size=(classes, width))[labels] + rng.normal(size=(len(labels), width))
+    first, second, more = np.split(points.astype(np.float32), [train, train + validation])
+    known = np.arange(train + validation)
+    data = FeatureSet(
+        TASKS["single-label"], classes, labels[known], known, {"embedding": (first, second)}, {}
+    )
+    return data, more, labels[len(known) :]
+
+
+@pytest.mark.parametrize(("share", "kept"), [(1.5, True), (0.98, True), (0.6, False)])
+def test_a_later_epoch_is_kept_unless_its_loss_is_higher_by_more_than_noise(share, kept):
+    data, *_ = clusters(4, 0.25, 100, 200)
+    logits = data.logits([LinearProbe(data, 0.1).fit(data.train)], data.validation)
+    _, scores = data.task.calibrate(logits, data.labels[data.validation])
+    assert is_within_noise(data, logits, share * scores.loss) == kept
+
+
+def test_the_stacked_head_learns_from_validation_and_its_held_out_answers_do_not_flatter_it():
+    data, points, labels = clusters(4, 0.2, 20, 200)
+    head = LinearProbe(data, 0.1).fit(data.train)
+    stacked, held_out = stack_with_lda(head, data)
+    before, after = (data.task.score(each.logits(points), labels).accuracy for each in (head, stacked))
+    assert after > before + 0.1
+    truth = data.labels[data.validation]
+    assert data.task.score(held_out, truth).accuracy == pytest.approx(after, abs=0.07)
+    assert data.task.score(data.logits([stacked], data.validation), truth).accuracy > after + 0.1
+
+
+def epoch_of(job, heed, blends):
+    """The views of an epoch, their labels' weights, and the teacher's embeddings for them."""
+    teacher, images = Teacher(job.inputs, job.teacher, None), job.inputs.images("train")
+    settings, teacher.blends = TrainingSettings(batch_size=len(images), epochs=1), blends * len(images)
+    batches = Batches(tf.distribute.get_strategy(), images, settings, teacher=teacher)
+    views, _, weights, _, _, *lesson = next(batches.shuffled(1, 0, WIDTH, heed=heed))
+    return views.numpy(), weights.numpy(), Lesson(*lesson).embedding.numpy()
+
+
+def test_the_teacher_answers_the_very_blend_that_the_student_sees(job):
+    views, weights, embeddings = epoch_of(job, 1, 1)
+    (seen,) = open_session(job.inputs.backbone_graph).run(["embedding"], {"image": views[weights == 0]})
+    mean, std = mean_and_std(job.inputs.data.read("embedding", job.inputs.data.train))
+    assert len(seen)
+    assert embeddings[weights == 0] == pytest.approx((seen - mean) / std, abs=1e-2)
+
+
+@pytest.mark.parametrize(("heed", "blends", "share"), [(0, 1, 0), (1, 9, 0.5), (0.5, 1, 0.25), (1, 0.2, 0.2)])
+def test_blends_are_as_common_as_the_teachers_weight_and_time_allow(job, heed, blends, share):
+    _, weights, _ = epoch_of(job, heed, blends)
+    assert np.mean(weights == 0) == pytest.approx(share, abs=share and 0.12)
 
 
 def test_a_teacher_is_heeded_less_as_the_student_nears_it(job):

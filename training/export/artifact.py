@@ -109,9 +109,13 @@ def write_model(
     model: onnx.ModelProto,
     preprocessing: Preprocessing,
     bank_rows: int = BANK_ROWS,
+    held_out: Floats | None = None,
     **lineage: Any,
 ) -> tuple[float, SplitScores]:
-    """Writes any other graph, calibrated by running it on validation. Returns the temperature and scores."""
+    """Writes any other graph, calibrated by running it on validation. Returns the temperature and scores.
+
+    If its head has learnt from the validation split, it is calibrated on that split's `held_out` logits.
+    """
     _write_graph(folder, model)
     engine, data, seed = (
         OnnxEngine(folder / ORIGINAL_FILE),
@@ -129,9 +133,8 @@ def write_model(
         # No family lies in both splits, so each image counts as its own.
         threshold = distance_threshold(bank, known, outputs[EMBEDDING][sample], data.validation[sample], rate)
     card = {"preprocessing": preprocessing, "lineage": channels.lineage(**lineage)}
-    return calibrate(
-        folder, data, channels.dataset.classes, data.validation, outputs[LOGITS], threshold, **card
-    )
+    logits = outputs[LOGITS] if held_out is None else held_out
+    return calibrate(folder, data, channels.dataset.classes, data.validation, logits, threshold, **card)
 
 
 def distance_threshold(

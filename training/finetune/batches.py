@@ -10,16 +10,19 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from nestling.core.settings.training import Augmentation, TrainingSettings
-from nestling.serving.images import Floats, Preprocessing, normalise
+from nestling.serving.images import Floats, Pixels, Preprocessing, normalise
 from training.data.channels import ImageReader
-from training.finetune.teacher import Teacher
-from training.finetune.views import View
+from training.finetune.teacher import Lesson, Teacher
+from training.finetune.views import View, blend
 from training.tasks.task import Labels
 
 # A student has a patch for each square of this many pixels a side.
 STRIDE = 32
+# At most this share of the views are blends. Their crops can be bold, as the teacher answers what is left.
+MAX_BLEND_SHARE, BLEND_MIN_AREA = 0.5, 0.5
 # Fills a batch out, so that every replica always has work of one shape. It has no weight.
 _PADDING = -1
 
@@ -45,35 +48,39 @@ class Batches:
         self._per_replica = math.ceil(self.size / strategy.num_replicas_in_sync)
 
     def shuffled(
-        self, epoch: int, skip: int, width: int, augment: list[Augmentation] | None = None
+        self, epoch: int, skip: int, width: int, augment: list[Augmentation] | None = None, heed: float = 0
     ) -> Iterator[Any]:
         """Augmented images, their labels and weights, dropout for an embedding of `width`, and any lesson.
 
-        A label's weight is 0 for an unlabelled image. Before a lesson comes a 1, or a 0 for padding.
+        As far as the teacher is heeded, some images give way to blends. Those have no label, and so a weight
+        of 0, as unlabelled images do. Before a lesson comes a 1, or a 0 for padding.
         """
         settings, labels, teacher = self._settings, self.images.labels, self._teacher
         weights = (self.images.task.sample_weights(labels) * len(labels)).astype(np.float32)
-        size = self._preprocessing.size
+        size, kinds = self._preprocessing.size, settings.augment if augment is None else augment
+        blends = teacher.blends / (settings.epochs * self._total) if teacher else 0
 
         def read(row: int) -> tuple[Any, ...]:
             # Padding repeats a real image, since a blank one could give activations that are not finite.
             index, labelled = max(row, 0), 0 <= row < len(labels)
             rng = np.random.default_rng([settings.seed, epoch, index + 1])
-            if index < len(labels):
-                image = self.images.image(index, size)
-            else:
-                image = self._unlabelled.image(index - len(labels), size)
-            view = View.draw(settings.augment if augment is None else augment, rng)
+            view = View.draw(kinds, rng)
             dropout = (rng.random(width) >= settings.dropout) / (1 - settings.dropout)
+            lesson: Lesson | None
+            if teacher and row != _PADDING and rng.random() < heed * min(blends, MAX_BLEND_SHARE):
+                (pixels, lesson), labelled = self._blend(teacher, index, kinds, rng), False
+            else:
+                pixels = view.of_image(self._image(index, size), self._preprocessing)
+                lesson = teacher.lesson(index, view, size // STRIDE) if teacher else None
             return (
-                normalise(view.of_image(image, self._preprocessing), self._preprocessing),
+                normalise(pixels, self._preprocessing),
                 *((labels[row], weights[row]) if labelled else (labels[0], np.float32(0))),
                 dropout.astype(np.float32),
-                *((np.float32(row >= 0), *teacher.lesson(index, view, size // STRIDE)) if teacher else ()),
+                *((np.float32(row >= 0), *lesson) if lesson else ()),
             )
 
         order = np.random.default_rng([settings.seed, epoch]).permutation(self._total)
-        specs = [tf.TensorSpec(value.shape, value.dtype) for value in read(0)]
+        specs = [tf.TensorSpec(value.shape, value.dtype) for value in read(_PADDING)]
         return self._stream(self._slots(order)[skip:], read, specs)
 
     def in_order(self) -> Iterator[Any]:
@@ -85,6 +92,24 @@ class Batches:
     def without_padding(self, outputs: Floats) -> Floats:
         """From a row for each slot of `in_order` to a row for each image."""
         return np.asarray(outputs[self._slots(np.arange(len(self.images))).ravel() != _PADDING])
+
+    def _image(self, index: int, size: int) -> Image.Image:
+        images, at = self.images, index
+        if index >= len(images):
+            images, at = self._unlabelled, index - len(images)
+        return images.image(at, size)
+
+    def _blend(
+        self, teacher: Teacher, index: int, kinds: list[Augmentation], rng: np.random.Generator
+    ) -> tuple[Pixels, Lesson]:
+        """A blend of this image with less of any other, and the teacher's answer for that very blend."""
+        own, size = rng.uniform(0.5, 1), max(self._preprocessing.size, teacher.preprocessing.size)
+        parts = [
+            (self._image(at, size), View.draw(kinds, rng, BLEND_MIN_AREA), share)
+            for at, share in ((index, own), (int(rng.integers(self._total)), 1 - own))
+        ]
+        lesson = teacher.answer(blend(parts, teacher.preprocessing), self._preprocessing.size // STRIDE)
+        return blend(parts, self._preprocessing), lesson
 
     def _slots(self, order: Labels) -> Labels:
         """A row of image numbers for each step, which divides evenly among the replicas."""

@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field
 from nestling.core.runs.diagnostics import Finding, TimeSpent
 from nestling.core.settings.training import Augmentation, TrainingSettings
 from nestling.core.storage.documents import Document
-from training.data.channels import ImageReader
+from nestling.serving.images import Floats
 from training.diagnostics.history import Epoch, GradientNorms
 from training.diagnostics.monitor import NOT_FINITE, TrainingMonitor, explosion
 from training.diagnostics.tensorboard import Profiler, SummaryWriter
@@ -27,7 +27,7 @@ from training.finetune.batches import Batches
 from training.finetune.steps import DistributedTrainer, StepTotals, TunableClassifier
 from training.finetune.teacher import Teacher
 from training.host import StoppedError, StopSignal, TrainingHost
-from training.tasks.task import ReportedScores, SplitScores
+from training.tasks.task import ReportedScores, SplitScores, TrainingTask
 
 Arrays = list[NDArray[Any]]
 _GROUPS = ("weights", "optimizer", "best")
@@ -40,6 +40,8 @@ class EpochTotals(BaseModel):
     loss: float = 0
     right: float = 0
     weighted_right: float = 0
+    labelled: float = 0
+    weight: float = 0
     norms: list[float] = Field(default_factory=list)
     largest_norm: float = 0
 
@@ -107,8 +109,11 @@ class Guidance:
     """What a student's training adds to plain fine-tuning."""
 
     teacher: Teacher | None = None
-    beats: Callable[[SplitScores, SplitScores], bool] = SplitScores.beats
-    """Whether an epoch's validation scores are better than the best so far."""
+    is_as_good: Callable[[Floats, float], bool] | None = None
+    """Whether an epoch's validation logits are as good as the least loss so far, and so it is to be kept.
+
+    Without it, an epoch must beat the one that is kept.
+    """
     choose_augmentations: Callable[[TunableClassifier], list[Augmentation]] | None = None
     """It is called once, after the first fifth of the epochs."""
 
@@ -136,9 +141,14 @@ class TrainingLoop:
         return len(self.progress.losses) + 1
 
     @property
+    def least_loss(self) -> float:
+        assert self.monitor.history.head
+        return min([self.monitor.history.head.loss, *self.progress.losses])
+
+    @property
     def heed(self) -> float:
         teacher = self.guidance.teacher
-        return teacher.heed(self.progress.best.loss) if teacher else 0
+        return teacher.heed(self.least_loss) if teacher else 0
 
     def resume(self) -> None:
         if found := Checkpoint.read(self.checkpoint):
@@ -172,7 +182,7 @@ class TrainingLoop:
     def _train_epoch(self, profiler: Profiler, stop: StopSignal) -> None:
         tally = self.progress.tally
         stream = self.train.shuffled(
-            self.epoch, tally.steps, self.network.kernel.shape[0], self.progress.augment
+            self.epoch, tally.steps, self.network.kernel.shape[0], self.progress.augment, self.heed
         )
         while tally.steps < self.train.count:
             number = (self.epoch - 1) * self.train.count + tally.steps + 1
@@ -203,6 +213,8 @@ class TrainingLoop:
         tally.loss += step.loss
         tally.right += step.correct
         tally.weighted_right += step.weighted_correct
+        tally.labelled += step.labelled
+        tally.weight += step.weight
         if math.isfinite(norm):
             tally.norms = np.add(tally.norms or 0.0, step.norms, dtype=np.float64).tolist()
             tally.largest_norm = max(tally.largest_norm, norm)
@@ -212,13 +224,13 @@ class TrainingLoop:
         with self._timing("validation"):
             logits = self.trainer.predict(self.validation)
         self._require_finite(float(np.abs(logits).max()))
-        epoch = _as_epoch(self.epoch, progress.tally, self.train.images, task.score(logits, labels))
+        epoch = _as_epoch(self.epoch, progress.tally, task, task.score(logits, labels))
         epoch.announce()
         self._write_summaries(epoch)
         self.monitor.check(epoch)
 
-        _, calibrated = task.calibrate(logits, labels)
-        if improved := self.guidance.beats(calibrated, progress.best):
+        (_, calibrated), is_as_good = task.calibrate(logits, labels), self.guidance.is_as_good
+        if improved := is_as_good(logits, self.least_loss) if is_as_good else calibrated.beats(progress.best):
             progress.best, progress.best_epoch, self.best = calibrated, epoch.epoch, self.network.snapshot()
         progress.losses.append(calibrated.loss)
         progress.tally = EpochTotals()
@@ -261,11 +273,12 @@ class TrainingLoop:
         setattr(spent, name, getattr(spent, name) + time.monotonic() - started)
 
 
-def _as_epoch(number: int, tally: EpochTotals, images: ImageReader, validation: SplitScores) -> Epoch:
+def _as_epoch(number: int, tally: EpochTotals, task: TrainingTask, validation: SplitScores) -> Epoch:
+    weight = tally.weight or 1
     train = ReportedScores(
-        loss=tally.loss / len(images),
-        accuracy=tally.right / len(images),
-        balanced_accuracy=tally.weighted_right / len(images) if images.task.balanced else None,
+        loss=tally.loss / weight,
+        accuracy=tally.right / (tally.labelled or 1),
+        balanced_accuracy=tally.weighted_right / weight if task.balanced else None,
     )
     gradients = (
         GradientNorms(smallest=min(tally.norms) / tally.steps, largest=tally.largest_norm)

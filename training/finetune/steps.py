@@ -94,6 +94,9 @@ class StepTotals(NamedTuple):
     loss: float
     correct: float
     weighted_correct: float
+    labelled: float
+    weight: float
+    """The number of images that have a label, and the sum of their weights."""
     stopping: float
     """Above 0 if any host has been told to stop."""
     norms: Floats
@@ -135,13 +138,11 @@ class DistributedTrainer:
         """`heed` is the weight of the teacher, if the batch has its lessons."""
         scalars = [tf.constant(float(value)) for value in (self.loss_scale, stopping, heed)]
         totals, self.gradients = self._train(batch, *scalars)
-        values = totals.numpy()
-        loss, correct, weighted_correct, stops = values[:4].tolist()
-        norms = values[4:]
+        sums, norms = np.split(totals.numpy(), [len(StepTotals._fields) - 1])
         if self.loss_scale > 1 and not np.isfinite(norms).all():
             # The scale overflowed, which says nothing of the gradient itself.
             self.loss_scale, norms = self.loss_scale / 2, np.zeros_like(norms)
-        return StepTotals(loss, correct, weighted_correct, stops, norms)
+        return StepTotals._make([*sums.tolist(), norms])
 
     def predict(self, batches: Batches) -> Floats:
         """The logits of every image, on every host."""
@@ -188,6 +189,6 @@ class DistributedTrainer:
         safe = [tf.where(finite, gradient, 0.0) for name in by_layer for gradient in gradients[name]]
         self.optimizer.apply(safe, self._network.tuned())
 
-        correct = self._task.correct(logits, labels)
-        sums = [loss, tf.reduce_sum(correct * tf.sign(weights)), tf.reduce_sum(correct * weights), stopping]
-        return tf.concat([tf.stack(sums), norms], axis=0), gradients
+        correct, labelled = self._task.correct(logits, labels), tf.sign(weights)
+        counts = tf.reduce_sum([correct * labelled, correct * weights, labelled, weights], axis=1)
+        return tf.concat([[loss], counts, [stopping], norms], axis=0), gradients

@@ -1,13 +1,12 @@
 """Trains a student: MobileNetV3, fine-tuned on the labels and on what a teacher says."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from nestling.core.models.backbones import SIZE, STUDENT, BackboneConfig
 from nestling.core.models.students import CHOSEN_SETTINGS, student_epochs
@@ -15,8 +14,7 @@ from nestling.core.settings.training import TUNABLE, Augmentation, TrainingSetti
 from nestling.core.wording import counted
 from nestling.serving.card import Card
 from nestling.serving.engines import ORIGINAL_FILE
-from nestling.serving.heatmaps import Heatmaps
-from nestling.serving.images import Preprocessing
+from nestling.serving.images import Floats
 from nestling.serving.outputs import EMBEDDING, PATCHES
 from training.backbones.export import export_backbone, load_backbone
 from training.backbones.mobilenet import load_exported
@@ -24,10 +22,8 @@ from training.backbones.network import Backbone
 from training.backbones.prepared import preprocessing_for
 from training.cluster import Cluster
 from training.data.channels import Channels
-from training.diagnostics.history import TrainingHistory
 from training.diagnostics.monitor import TrainingMonitor
-from training.export.graph import attach_heads
-from training.export.heatmaps import of_pooled_heads
+from training.export.student import Student
 from training.finetune.batches import STRIDE
 from training.finetune.job import train
 from training.finetune.loop import Guidance
@@ -36,25 +32,18 @@ from training.finetune.steps import TunableClassifier
 from training.finetune.teacher import DistillationLoss, Images, Lesson, Teacher
 from training.finetune.views import View
 from training.heads.data import FeatureSet
+from training.heads.ensemble import fit_ensemble
 from training.heads.linear import LinearHead, mean_and_std
+from training.heads.selection import NOISE
 from training.host import TrainingHost
 
 # From the largest, at which the student is still 15 times as fast as the default model.
 SIZES = (SIZE, 160, 128)
-# Every block learns. Freezing the first six saves a third of the time, and cost accuracy.
-BLOCKS, LEARNING_RATE = 16, 3e-4
+# Where a probe on the pretrained network gains this much, its first six blocks suit the images and stay
+# frozen. That saves a third of the time, and the others can then learn twice as fast.
+SUITED_GAIN = 0.5
+ALL_BLOCKS, LATER_BLOCKS, LEARNING_RATE = 16, 10, 3e-4
 _SAMPLE = 256
-
-
-@dataclass(frozen=True)
-class Student:
-    graph: onnx.ModelProto
-    """From `image` to `logits`, `embedding` and `patches`. Its kernels have values that float16 holds."""
-    preprocessing: Preprocessing
-    heatmaps: Heatmaps
-    about: dict[str, Any]
-    """For the lineage."""
-    why: str
 
 
 def train_student(
@@ -91,10 +80,10 @@ def train_student(
     preprocessing, taught = probe.preprocessing, None
     # A tuning trial's values come as hyperparameters, which the plan does not know of.
     unset = CHOSEN_SETTINGS.difference(channels.plan.stated, settings.model_dump(exclude_defaults=True))
-    own = _own_settings(settings, len(data.train) + len(unlabelled or ()), bool(start))
+    epochs = student_epochs(len(data.train) + len(unlabelled or ())) // (2 if start else 1)
+    settings = own_settings(settings, unset, epochs, probe.gain)
     if choosing := "augment" in unset:
-        own["augment"] = choose_augmentations(embedder, probe, MILD)
-    settings = settings.model_copy(update={name: own[name] for name in unset})
+        settings = settings.model_copy(update={"augment": choose_augmentations(embedder, probe, MILD)})
     logits = probe.head.logits(embedder.run(data.validation, preprocessing))
     history.head = data.task.calibrate(logits, data.labels[data.validation])[1]
     if teacher:
@@ -118,61 +107,49 @@ def train_student(
         trained = Embedder(network.backbone, channels)
         return choose_augmentations(trained, probe.with_head(trained, network.head()))
 
-    # By loss alone, as accuracy on a few hundred images would hold on to an early epoch's luck.
-    guidance = Guidance(taught, lambda new, best: new.loss < best.loss, reconsider if choosing else None)
+    guidance = Guidance(taught, partial(is_within_noise, data), reconsider if choosing else None)
     loop = train(host, cluster, channels, settings, monitor, build, preprocessing, guidance)
     if loop.progress.augment is not None:
         settings = settings.model_copy(update={"augment": loop.progress.augment})
-    history.kept_epoch = epoch = kept_epoch(history, loop.progress.best_epoch, settings.epochs)
+    history.kept_epoch = epoch = loop.progress.best_epoch
     if not host.chief:
         return None
     # A copy outside the cluster, whose other hosts have left.
     network = build(learning=False)
-    tuned = loop.best if epoch == loop.progress.best_epoch else loop.network.snapshot()
-    network.restore(tuned[: len(network.tuned())])
-    graph, head = export_backbone(network.backbone, preprocessing), network.head()
-    attach_heads(graph, [head])
-    _round_to_float16(graph.graph)
-
-    rows = data.stratified_sample(data.train, _SAMPLE)
-    embeddings = Embedder(network.backbone, channels).run(rows, preprocessing)
-    sample = FeatureSet(
-        data.task, data.classes, data.labels[rows], rows, {EMBEDDING: (embeddings, embeddings[:0])}, {}
-    )
-    heatmaps = of_pooled_heads({EMBEDDING: head}, {PATCHES: len(head.kernel)}, sample)
+    network.restore(loop.best[: len(network.tuned())])
+    graph = export_backbone(network.backbone, preprocessing)
     about = settings.model_dump(include={*TUNABLE, "augment"})
     about |= {"size": preprocessing.size, "kept_epoch": epoch, "heed": round(loop.heed, 2)}
-    return Student(graph, preprocessing, heatmaps, about, _why(settings, preprocessing.size, loop.heed))
+    return Student(graph, network.head(), preprocessing, about, _why(settings, preprocessing.size, loop.heed))
 
 
-def kept_epoch(history: TrainingHistory, least_loss: int, epochs: int) -> int:
-    """The epoch of least validation loss. Where that is 0, the last one, unless it is less accurate too.
+def is_within_noise(data: FeatureSet, logits: Floats, loss: float) -> bool:
+    """The one-standard-error rule: whether the validation split's `logits` are no worse than `loss`.
 
-    Epoch 0 is the probe, whose strength and input size were chosen by this very loss, which flatters it.
+    The last such epoch is kept. Training gains most as its rate falls, and a few hundred images would
+    otherwise hold on to an early epoch's luck.
     """
-    if least_loss or len(history.epochs) < epochs:
-        return least_loss
-    probe, last = history.head, history.epochs[-1].validation
-    assert probe
-    assert last
-    return epochs if (last.balanced_accuracy or 0) >= probe.balanced_accuracy else 0
+    labels, families = data.labels[data.validation], data.families[data.validation]
+    answers = fit_ensemble([logits], labels, data.task)
+    level = replace(answers, losses=loss * data.task.sample_weights(labels).astype(np.float32))
+    return answers.worse_than(level, families) < NOISE
 
 
-def _own_settings(settings: TrainingSettings, images: int, warm: bool) -> dict[str, Any]:
-    """A student's values for the settings whose defaults suit a large backbone's last blocks."""
-    epochs = student_epochs(images) // (2 if warm else 1)
-    # Most of the gain comes as the learning rate falls, so a pause in it is no reason to stop.
-    patience = max(epochs, settings.epochs)
-    return {"epochs": epochs, "patience": patience, "unfreeze_blocks": BLOCKS, "learning_rate": LEARNING_RATE}
-
-
-def _round_to_float16(graph: onnx.GraphProto) -> None:
-    """So that a device's file can hold the kernels in half the space, and answer as was judged."""
-    for tensor in graph.initializer:
-        if len(tensor.dims) > 1:
-            values, most = numpy_helper.to_array(tensor), np.finfo(np.float16).max
-            rounded = values.clip(-most, most).astype(np.float16).astype(values.dtype)
-            tensor.CopyFrom(numpy_helper.from_array(rounded, tensor.name))
+def own_settings(
+    settings: TrainingSettings, unset: Container[str], epochs: int, probe_gain: float
+) -> TrainingSettings:
+    """A student's values for the `unset` settings, whose defaults suit a large backbone's last blocks."""
+    blocks = settings.unfreeze_blocks
+    if "unfreeze_blocks" in unset:
+        blocks = LATER_BLOCKS if probe_gain >= SUITED_GAIN else ALL_BLOCKS
+    own = {
+        "epochs": epochs,
+        # Most of the gain comes as the learning rate falls, so a pause in it is no reason to stop.
+        "patience": max(epochs, settings.epochs),
+        "unfreeze_blocks": blocks,
+        "learning_rate": LEARNING_RATE * (2 if blocks <= LATER_BLOCKS else 1),
+    }
+    return settings.model_copy(update={name: value for name, value in own.items() if name in unset})
 
 
 def _why(settings: TrainingSettings, size: int, heed: float) -> str:

@@ -3,7 +3,8 @@
 The teacher is the frozen backbone with its heads. The student matches its softened answers (Hinton et al.,
 2015) and, through a linear layer, its embedding and its patches (FitNets: Romero et al., 2015). Its cached
 patches are cropped, mirrored and turned as the image is, which gives a target for each place in the view.
-Running it on each view instead, with mixup, took 2.5 times as long for the same accuracy on the birds.
+That costs nothing, but says little that is new. So it also answers some blends of two images, which the
+student sees too (consistent teaching: Beyer et al., 2022).
 """
 
 import math
@@ -17,8 +18,9 @@ import tensorflow as tf
 from PIL import Image
 
 from nestling.analysis.ridge import ridge_path
+from nestling.core.models.students import student_blends
 from nestling.serving.heatmaps import patch_grid
-from nestling.serving.images import Floats, resize
+from nestling.serving.images import Floats, Pixels, resize
 from nestling.serving.outputs import EMBEDDING, PATCHES
 from nestling.serving.sessions import cores
 from training.backbones.network import Pretrained, Tensor
@@ -29,7 +31,7 @@ from training.heads.linear import LinearHead, mean_and_std
 
 TEMPERATURE = 3.0
 # At full heed: the share of the labels' loss that the teacher's answers take, and the features' weights.
-ANSWER_SHARE, EMBEDDING_WEIGHT, PATCH_WEIGHT = 0.7, 2.0, 4.0
+ANSWER_SHARE, EMBEDDING_WEIGHT, PATCH_WEIGHT = 0.9, 1.0, 1.0
 # A teacher is fully heeded while its validation loss is lower than the student's by this share.
 FULL_LEAD = 0.5
 _STATISTICS_IMAGES = 64
@@ -74,7 +76,10 @@ class Teacher:
         _, count, width = patches.shape
         self._patch = mean_and_std(patches.reshape(-1, width))
         self._grid = (*patch_grid(count, channels.preprocessing.shape), width)
-        self._others = self._run(channels, unlabelled) if unlabelled else []
+        self.preprocessing, self.blends = channels.preprocessing, student_blends(channels.config)
+        self._embedder = Embedder(channels.backbone_graph.parent, channels.config)
+        self._names = [*data.vectors, *([PATCHES] if len(sample) else [])]
+        self._others = self._run(unlabelled) if unlabelled else []
 
     def heed(self, student_loss: float) -> float:
         """From 1, while the teacher is far ahead on the validation split, to 0 once the student draws level.
@@ -85,8 +90,14 @@ class Teacher:
         return float(np.clip(lead / FULL_LEAD, 0, 1))
 
     def lesson(self, row: int, view: View, side: int) -> Lesson:
-        """For a student whose patches lie on a grid with this side."""
-        outputs = self._outputs(row)
+        """From the row's cached outputs, for a student whose patches lie on a grid with this side."""
+        return self._lesson(self._outputs(row), view, side)
+
+    def answer(self, pixels: Pixels, side: int) -> Lesson:
+        """The lesson of any image, which takes a pass through the backbone."""
+        return self._lesson(self._embedder.extract(pixels, self._names), View(), side)
+
+    def _lesson(self, outputs: dict[str, Floats], view: View, side: int) -> Lesson:
         logits = np.zeros(self._data.classes, np.float32)
         if has_logits := PATCHES in outputs or not self._reads_patches:
             for head in self._heads:
@@ -105,16 +116,12 @@ class Teacher:
         names = [*self._data.vectors, *([PATCHES] if row in self._data.patches else [])]
         return {name: self._data.read(name, np.array([row]))[0] for name in names}
 
-    def _run(self, channels: Channels, images: Images) -> list[dict[str, Floats]]:
+    def _run(self, images: Images) -> list[dict[str, Floats]]:
         print("Asking the teacher about the unlabelled images", flush=True)
-        embedder, preprocessing = (
-            Embedder(channels.backbone_graph.parent, channels.config),
-            channels.preprocessing,
-        )
-        names = [*self._data.vectors, *([PATCHES] if len(self._data.with_patches(self._data.train)) else [])]
 
         def run(index: int) -> dict[str, Floats]:
-            outputs = embedder.extract(resize(images.image(index, preprocessing.size), preprocessing), names)
+            pixels = resize(images.image(index, self.preprocessing.size), self.preprocessing)
+            outputs = self._embedder.extract(pixels, self._names)
             return {name: value.astype(np.float16) for name, value in outputs.items()}
 
         with ThreadPoolExecutor(cores()) as pool:

@@ -1,7 +1,7 @@
 """Data augmentation: random views of an image that leave its class the same."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -29,10 +29,10 @@ class View:
     """Factors for the brightness, contrast and saturation."""
 
     @classmethod
-    def draw(cls, kinds: Collection[str], rng: np.random.Generator) -> Self:
+    def draw(cls, kinds: Collection[str], rng: np.random.Generator, min_area: float = MIN_AREA) -> Self:
         view = cls()
         if "crop" in kinds:
-            side, stretch = math.sqrt(rng.uniform(MIN_AREA, 1)), _MAX_STRETCH ** rng.uniform(-0.5, 0.5)
+            side, stretch = math.sqrt(rng.uniform(min_area, 1)), _MAX_STRETCH ** rng.uniform(-0.5, 0.5)
             width, height = min(side * stretch, 1), min(side / stretch, 1)
             left, top = rng.uniform(0, 1 - width), rng.uniform(0, 1 - height)
             view = replace(view, box=(left, top, min(left + width, 1), min(top + height, 1)))
@@ -64,6 +64,12 @@ class View:
         cropped = _overlaps(top, bottom, rows, side) @ grid.reshape(rows, -1)
         cropped = _overlaps(left, right, columns, side) @ cropped.reshape(side, columns, width)
         return np.rot90(cropped[:, ::-1] if self.mirrored else cropped, self.turns)
+
+
+def blend(parts: Sequence[tuple[Image.Image, View, float]], preprocessing: Preprocessing) -> Pixels:
+    """Mixup (Zhang et al., 2018): the sum of some images' views, each times its share."""
+    views = (np.float32(share) * view.of_image(image, preprocessing) for image, view, share in parts)
+    return np.asarray(np.rint(sum(views)), np.uint8)
 
 
 def _overlaps(start: float, end: float, cells: int, parts: int) -> Floats:

@@ -3,10 +3,9 @@
 import tarfile
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
@@ -22,15 +21,15 @@ from nestling.core.settings.training import TrainingSettings
 from nestling.core.wording import counted
 from nestling.serving.card import Card
 from nestling.serving.engines import ORIGINAL_FILE
-from nestling.serving.images import Floats, Preprocessing, normalise
+from nestling.serving.images import Floats, Preprocessing
 from nestling.serving.outputs import LOGITS
-from nestling.serving.sessions import cores, open_session
 from training.backbones.weights import STUDENT_REMEDY, download_student
 from training.cluster import Cluster
 from training.data.channels import Channels
 from training.diagnostics.monitor import TrainingMonitor
-from training.export.artifact import calibrate, write_frozen_model, write_model
+from training.export.artifact import calibrate, write_frozen_model
 from training.export.ensemble import add_branch, as_branch
+from training.export.student import Student, run_graph, write_student
 from training.export.teacher import TEACHER_FOLDER, write_heads
 from training.heads.ensemble import Ensemble, fit_ensemble
 from training.heads.linear import LinearHead
@@ -38,13 +37,6 @@ from training.heads.selection import CLEAR, NOISE, SelectedHeads
 from training.host import StoppedError, TrainingHost, channel, has_channel
 from training.tasks.task import Labels, SplitScores
 from training.train_job.validation import validation_logits
-
-if TYPE_CHECKING:
-    from training.finetune.student import Student
-
-# A portable file holds the bank too. This many rows take 2 MB beside the network's 6, which leaves 2 of the
-# promised 10 for the head.
-STUDENT_BANK_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -153,7 +145,7 @@ class NetworkTraining:
             raise NestlingError(problem)
         return path
 
-    def _train(self, teacher: Sequence[LinearHead], **inputs: Any) -> "Student | None":
+    def _train(self, teacher: Sequence[LinearHead], **inputs: Any) -> Student | None:
         # Its imports would add seconds to every head's job.
         from training.finetune.student import train_student
 
@@ -162,7 +154,7 @@ class NetworkTraining:
             self.host, self.cluster, self.channels, self.settings, self.monitor, teacher, **inputs
         )
 
-    def _choose(self, student: "Student", heads: Sequence[LinearHead]) -> NetworkSelection:
+    def _choose(self, student: Student, heads: Sequence[LinearHead]) -> NetworkSelection:
         channels, data, labels = self.channels, self.channels.data, self._labels
         frozen = validation_logits(channels, heads)
         branch = as_branch(student.graph, student.preprocessing.size, channels.preprocessing.shape)
@@ -182,19 +174,14 @@ class NetworkTraining:
         tried = [self._trial(kind, data.task.score(each.logits, labels)) for kind, each in fitted.items()]
         return NetworkSelection(kept=kept, why=why, config=_config(student), tried=tried)
 
-    def _write_network(self, student: "Student", role: Kept) -> SplitScores:
-        history, folder = self.monitor.history, self.host.model
-        preprocessing = replace(student.preprocessing, pixel_range=self.channels.dataset.pixel_range)
+    def _write_network(self, student: Student, role: Kept) -> SplitScores:
         lineage = {role: {"backbone": STUDENT, **student.about}, "heads": list(self.selected.trainers)}
-        history.temperature, scores = write_model(
-            folder, self.channels, student.graph, preprocessing, STUDENT_BANK_ROWS, **lineage
-        )
-        history.validation = scores
-        student.heatmaps.write(folder)
+        temperature, scores = write_student(self.host.model, self.channels, student, **lineage)
+        self.monitor.history.temperature, self.monitor.history.validation = temperature, scores
         return scores
 
     def _write_ensemble(
-        self, student: "Student", heads: Sequence[LinearHead], branch: onnx.ModelProto, ensemble: Ensemble
+        self, student: Student, heads: Sequence[LinearHead], branch: onnx.ModelProto, ensemble: Ensemble
     ) -> None:
         """The frozen backbone still gives the embedding and the heatmaps, so those come from the cache."""
         history, folder, (weight, network_weight) = self.monitor.history, self.host.model, ensemble.weights
@@ -219,14 +206,7 @@ class NetworkTraining:
 
     def _logits(self, graph: onnx.ModelProto, preprocessing: Preprocessing) -> Floats:
         """Of shape (validation images, classes)."""
-        session, images = open_session(graph.SerializeToString()), self.channels.images("validation")
-
-        def predict(row: int) -> Floats:
-            image = normalise(images.pixels(row, preprocessing)[None], preprocessing)
-            return np.asarray(session.run([LOGITS], {"image": image})[0][0])
-
-        with ThreadPoolExecutor(cores()) as pool:
-            return np.array(list(pool.map(predict, range(len(images)))))
+        return run_graph(graph, self.channels, self.channels.data.validation, preprocessing, LOGITS)
 
     def _trial(self, kind: Kept, scores: SplitScores) -> NetworkTrial:
         heads = list(self.selected.trainers) if kind in ("heads", "ensemble") else []
@@ -246,7 +226,7 @@ def simplest_model(fitted: dict[Kept, Ensemble], families: Labels, live: Kept | 
     return simplest, f"{lead}." if simplest == best else f"{lead}, but the difference was within noise."
 
 
-def _config(student: "Student") -> BackboneConfig:
+def _config(student: Student) -> BackboneConfig:
     return BackboneConfig(backbone=STUDENT, size=student.preprocessing.size)
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel
 
 from nestling.core.dataset.splits import UNLESS_NONE, Span
+from nestling.core.models.backbones import DEFAULT_CONFIG, BackboneConfig
 from nestling.core.storage.documents import Document
 
 UNLABELLED_FILE, START_FILE = "unlabelled.jsonl", "start.json"
@@ -13,7 +14,9 @@ CHOSEN_SETTINGS = frozenset({"epochs", "patience", "unfreeze_blocks", "learning_
 # A small dataset gets about this many augmented images in all, and a large one the fewest epochs.
 VIEWS = 6500
 FEWEST_EPOCHS, MOST_EPOCHS = 4, 30
-_MINUTES_A_VIEW = 0.045 / 60
+# The default backbone answers at most this many blends of two images. Twice as many gained little more.
+BLENDS = 3250
+_MINUTES_A_VIEW, _MINUTES_A_BLEND = 0.045 / 60, 0.15 / 60
 _MINUTES_TO_START = 1
 
 
@@ -39,6 +42,11 @@ def student_epochs(images: int) -> int:
     return min(max(round(VIEWS / max(images, 1)), FEWEST_EPOCHS), MOST_EPOCHS)
 
 
+def student_blends(teacher: BackboneConfig) -> int:
+    """A costlier teacher answers fewer, in the same time."""
+    return round(BLENDS * min(1, DEFAULT_CONFIG.gflop / teacher.gflop))
+
+
 def student_minutes(images: int) -> float:
     """An estimate of the CPU time, on a recent server's core."""
-    return _MINUTES_TO_START + student_epochs(images) * images * _MINUTES_A_VIEW
+    return _MINUTES_TO_START + student_epochs(images) * images * _MINUTES_A_VIEW + BLENDS * _MINUTES_A_BLEND
