@@ -16,7 +16,7 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -33,12 +33,13 @@ from nestling.core.settings.schema import LabelSettings
 from nestling.core.tasks.single_label.metrics import score
 from nestling.serving.classifier import Classifier
 from nestling.serving.images import pixels_of
-from tests.e2e.laptop import Laptop
 
 AUTOGLUON = "AutoGluon"
 PREFERENCES = ("speed", "balanced", "size")
 MARKERS = dict(zip((*PREFERENCES, AUTOGLUON), "^osD", strict=True))
 Result = dict[str, Any]
+# From a set's name, its known table and its unseen examples, to the seconds of training and the answers.
+Tool = Callable[[str, Path, Sequence[Example]], tuple[float, list[str]]]
 
 
 def hold_out(source: Path, group: str) -> tuple[list[Example], list[Example]]:
@@ -59,61 +60,52 @@ def write_table(examples: Sequence[Example], path: Path) -> Path:
     return path
 
 
-def with_nestling(
-    laptop: Laptop, name: str, prefer: str, known: Path, unseen: Sequence[Example]
-) -> tuple[float, list[str]]:
-    """The seconds of a project's first run, and its model's answers, whatever the gate said of it."""
-    settings = [f"model.prefer={prefer}", f"labels.group={'group' if unseen[0].group else 'none'}"]
-    options = [word for setting in settings for word in ("--set", setting)]
-    seconds, run = timed(laptop, "run", known, "--project", name, *options, status=None)
-    assert run["model"], run["reasons"]
-    print(*run["reasons"], profile(run, seconds), sep="\n", file=sys.stderr)
-    model = Classifier.load(laptop.services.bucket.unpack(run["model"], known.with_name("model")))
-    answers = model.predict(
-        pixels_of(Path(each.uri).read_bytes(), model.card.preprocessing) for each in unseen
-    )
-    return seconds, [model.card.classes[at] for at in answers.probabilities.argmax(axis=1)]
+@contextmanager
+def nestling(prefer: str) -> Iterator[Tool]:
+    """A first run, whatever the gate says of it. The stack is new, since its projects share embeddings."""
+
+    def train(name: str, known: Path, unseen: Sequence[Example]) -> tuple[float, list[str]]:
+        settings = [f"model.prefer={prefer}", f"labels.group={'group' if unseen[0].group else 'none'}"]
+        options = [word for setting in settings for word in ("--set", setting)]
+        seconds, run = timed(laptop, "run", known, "--project", name, *options, status=None)
+        assert run["model"], run["reasons"]
+        print(*run["reasons"], profile(run, seconds), sep="\n", file=sys.stderr)
+        model = Classifier.load(laptop.services.bucket.unpack(run["model"], known.with_name("model")))
+        answers = model.predict(
+            pixels_of(Path(each.uri).read_bytes(), model.card.preprocessing) for each in unseen
+        )
+        return seconds, [model.card.classes[at] for at in answers.probabilities.argmax(axis=1)]
+
+    warm_up = ("--set", f"model.prefer={prefer}", "--set", "training.epochs=1")
+    with tempfile.TemporaryDirectory() as scratch, prepared_stack(Path(scratch), None, *warm_up) as laptop:
+        yield train
 
 
-def with_autogluon(python: Path, known: Path, unseen: Path, minutes: float) -> tuple[float, list[str]]:
-    script, output = Path(__file__).with_name("autogluon_fit.py"), known.with_name("answers.json")
-    subprocess.run([python, script, known, unseen, str(minutes * 60), output], check=True)
-    seconds, answers = json.loads(output.read_bytes())
-    return seconds, answers
+@contextmanager
+def autogluon(python: Path, minutes: float) -> Iterator[Tool]:
+    def train(_: str, known: Path, unseen: Sequence[Example]) -> tuple[float, list[str]]:
+        script, output = Path(__file__).with_name("autogluon_fit.py"), known.with_name("answers.json")
+        asked = write_table(unseen, known.with_name("unseen.csv"))
+        subprocess.run([python, script, known, asked, str(minutes * 60), output], check=True)
+        seconds, answers = json.loads(output.read_bytes())
+        return seconds, answers
+
+    yield train
 
 
-def measure(
-    laptop: Laptop | None, name: str, tool: str, known: list[Example], unseen: list[Example], options: Any
-) -> Result:
+def measure(train: Tool, name: str, known: list[Example], unseen: list[Example]) -> Result:
     with tempfile.TemporaryDirectory() as folder:
-        table = write_table(known, Path(folder, "known.csv"))
-        if laptop:
-            seconds, answers = with_nestling(laptop, name, tool, table, unseen)
-        else:
-            asked = write_table(unseen, Path(folder, "unseen.csv"))
-            seconds, answers = with_autogluon(options.autogluon, table, asked, options.minutes)
+        seconds, answers = train(name, write_table(known, Path(folder, "known.csv")), unseen)
     pairs = [(each.label, answer) for each, answer in zip(unseen, answers, strict=True)]
     scores = score(pairs, [each.group or each.uri for each in unseen])
     return {
         "set": name,
-        "tool": tool,
         "seconds": seconds,
         "known": len(known),
         "unseen": len(unseen),
         "accuracy": scores.accuracy.model_dump(),
         "balanced_accuracy": scores.balanced_accuracy.model_dump(),
     }
-
-
-@contextmanager
-def stack_for(tool: str) -> Iterator[Laptop | None]:
-    """Each preference has a new one, since a stack's projects share their embeddings."""
-    if tool == AUTOGLUON:
-        yield None
-        return
-    settings = ("--set", f"model.prefer={tool}", "--set", "training.epochs=1")
-    with tempfile.TemporaryDirectory() as scratch, prepared_stack(Path(scratch), None, *settings) as laptop:
-        yield laptop
 
 
 def draw(results: Sequence[Result], path: Path) -> None:
@@ -159,13 +151,15 @@ def main() -> None:
         source = Path(given).resolve()
         sets[(source if source.is_dir() else source.parent).name] = hold_out(source, group)
     files = {(name, tool): options.work / f"{name}-{tool}.json" for name in sets for tool in MARKERS}
-    for tool in [*options.prefer, *([AUTOGLUON] if options.autogluon else [])]:
+    tools = {prefer: nestling(prefer) for prefer in options.prefer}
+    if options.autogluon:
+        tools[AUTOGLUON] = autogluon(options.autogluon, options.minutes)
+    for tool, setup in tools.items():
         if names := [name for name in sets if not files[name, tool].exists()]:
-            with stack_for(tool) as laptop:
+            with setup as train:
                 for name in names:
-                    files[name, tool].write_text(
-                        json.dumps(measure(laptop, name, tool, *sets[name], options))
-                    )
+                    result = measure(train, name, *sets[name]) | {"tool": tool}
+                    files[name, tool].write_text(json.dumps(result))
     results = [json.loads(file.read_bytes()) for file in files.values() if file.exists()]
     print("| set | tool | time | accuracy | balanced accuracy |\n|---|---|---|---|---|")
     for result in results:
