@@ -8,7 +8,7 @@ from nestling.core.settings import Settings
 
 # With fewer, an accuracy near the usual floor has a standard error of over six points, and picks no winner.
 MIN_VALIDATION_IMAGES = 40
-# The budget of a trial that nobody asked for, which is about five minutes of CPU time.
+# The budget of a trial that nobody asked for, which is five to ten minutes of CPU time.
 MAX_TRAIN_IMAGES = 2000
 
 
