@@ -118,7 +118,7 @@ def train(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> None:
             size=None if teacher else SIZE,
         )
         assert student
-        write_student(out, channels, student)
+        write_student(out, channels, student, {})
     shutil.rmtree(scratch)
     facts = student.about | {
         "seconds": round(time.process_time() - started),

@@ -1,13 +1,16 @@
 """The fine-tuned network's trial, with a hand-made network in the place of a trained one."""
 
 import json
+import shutil
 
 import numpy as np
 import onnx
 import pytest
 
 from nestling.core.errors import NestlingError
+from nestling.core.models.backbones import STUDENT
 from nestling.core.models.selection import SELECTION_FILE, ModelSelection
+from nestling.core.models.students import START_FILE, StudentStart
 from nestling.core.settings import merge
 from nestling.serving.classifier import Classifier
 from nestling.serving.images import Preprocessing, resize
@@ -15,6 +18,7 @@ from tests.train_job.tiny import TinyJob, stripes
 from training.data.channels import Channels
 from training.export.held_out import HeldOutAnswers
 from training.export.student import Student
+from training.export.teacher import TEACHER_FOLDER
 from training.heads.linear import LinearHead
 from training.train_job import network
 
@@ -93,6 +97,16 @@ def test_a_trial_that_lost_leaves_the_heads_and_is_not_repeated_on_the_same_data
     assert (again.recipe.kept, again.trials) == ("heads", 0)
     assert "not tried again" in again.recipe.summary
     assert again.recipe.network.tried == first.recipe.network.tried
+
+
+def test_a_student_is_the_model_and_its_teacher_is_left_beside_it(train, channels, tmp_path, monkeypatch):
+    dataset = shutil.copytree(channels / "dataset", tmp_path / "with-start")
+    (dataset / START_FILE).write_text(StudentStart().model_dump_json())
+    monkeypatch.setattr(network, "channel", {"dataset": dataset, "student": tmp_path}.get)
+    job = train(USELESS, {"model": {"prefer": "size"}})
+    assert job.recipe.kept == "student"
+    assert Classifier.load(job.model).card.lineage["student"]["backbone"] == STUDENT
+    assert (job.output / TEACHER_FOLDER / "model.json").is_file()
 
 
 def test_without_the_weights_the_run_goes_on_and_says_so(train, monkeypatch):

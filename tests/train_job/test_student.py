@@ -81,7 +81,7 @@ def taught(job):
     settings, job.inputs.plan.stated = TrainingSettings(epochs=2, unfreeze_blocks=2), ["learning_rate"]
     arguments = (job.host, Cluster(), job.inputs, settings, monitor, job.teacher)
     student = train_student(*arguments, weights=weights, unlabelled=unlabelled, size=64)
-    write_student(job.host.model, job.inputs, student)
+    write_student(job.host.model, job.inputs, student, {})
     return SimpleNamespace(student=student, weights=weights, history=monitor.history, unlabelled=unlabelled)
 
 

@@ -58,7 +58,7 @@ class Student:
 
 
 def write_student(
-    folder: Path, channels: Channels, student: Student, **lineage: Any
+    folder: Path, channels: Channels, student: Student, lineage: dict[str, Any]
 ) -> tuple[float, SplitScores]:
     """Returns the temperature, and the scores of held-out answers for the validation split."""
     data, held_out = channels.data, None

@@ -176,7 +176,7 @@ class NetworkTraining:
 
     def _write_network(self, student: Student, role: Kept) -> SplitScores:
         lineage = {role: {"backbone": STUDENT, **student.about}, "heads": list(self.selected.trainers)}
-        temperature, scores = write_student(self.host.model, self.channels, student, **lineage)
+        temperature, scores = write_student(self.host.model, self.channels, student, lineage)
         self.monitor.history.temperature, self.monitor.history.validation = temperature, scores
         return scores
 
