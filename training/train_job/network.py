@@ -175,7 +175,10 @@ class NetworkTraining:
         return NetworkSelection(kept=kept, why=why, config=_config(student), tried=tried)
 
     def _write_network(self, student: Student, role: Kept) -> SplitScores:
-        lineage = {role: {"backbone": STUDENT, **student.about}, "heads": list(self.selected.trainers)}
+        lineage: dict[str, Any] = {
+            role: {"backbone": STUDENT, **student.about},
+            "heads": list(self.selected.trainers),
+        }
         temperature, scores = write_student(self.host.model, self.channels, student, lineage)
         self.monitor.history.temperature, self.monitor.history.validation = temperature, scores
         return scores
