@@ -27,8 +27,9 @@ from training.backbones.mobilenet import load_exported
 from training.cluster import Cluster
 from training.data.channels import Channels
 from training.diagnostics.monitor import TrainingMonitor
+from training.export.artifact import write_model
 from training.export.graph import static_copy
-from training.export.student import run_graph, stack_with_lda, write_student
+from training.export.student import stack_with_lda, write_student
 from training.finetune.batches import Batches
 from training.finetune.recipe import choose_augmentations, choose_size
 from training.finetune.steps import DistributedTrainer, TunableClassifier
@@ -86,15 +87,18 @@ def taught(job):
 
 
 @pytest.mark.ci
-def test_a_student_is_shown_every_image_and_is_served_as_it_was_trained(job, taught):
+def test_a_student_is_shown_every_image_and_is_served_as_it_was_trained(job, taught, tmp_path):
     assert all(taught.unlabelled.read.count(index) >= 3 for index in range(7))  # Once for the teacher.
-    classifier, data, history = Classifier.load(job.host.model), job.inputs.data, taught.history
-    logits = run_graph(taught.student.graph, job.inputs, data.validation, Preprocessing(64), "logits")
+    # Before its head is refitted, which changes its answers.
+    write_model(tmp_path, job.inputs, taught.student.graph, taught.student.preprocessing)
+    images, history = job.inputs.images("validation"), taught.history
+    answers = Classifier.load(tmp_path).predict(
+        images.pixels(row, Preprocessing(64)) for row in range(len(images))
+    )
     best = history.epochs[history.kept_epoch - 1].validation if history.kept_epoch else history.head
     assert len(history.epochs) == 2
-    assert data.task.score(logits, data.labels[data.validation]).accuracy == pytest.approx(
-        best.accuracy, abs=0.04
-    )
+    assert np.mean(answers.labels == images.labels) == pytest.approx(best.accuracy, abs=0.04)
+    classifier = Classifier.load(job.host.model)
     assert classifier.card.calibration.unknown_threshold is not None
     assert Heatmaps.read(job.host.model).outputs == ["patches"]
 
