@@ -28,7 +28,7 @@ def write_heatmaps(
         # Beside a head that learnt where to look, the other heads' maps would only be noise.
         _of_patch_head(by_input[PATCHES], data).write(folder)
     elif widths:
-        of_pooled_heads(by_input, widths, data).write(folder)
+        _of_pooled_heads(by_input, widths, data).write(folder)
 
 
 def _of_patch_head(head: LinearHead, data: FeatureSet) -> Heatmaps:
@@ -43,7 +43,7 @@ def _of_patch_head(head: LinearHead, data: FeatureSet) -> Heatmaps:
     return Heatmaps({PATCHES: kernel}, {}, bias, _median_heat(peaks, present))
 
 
-def of_pooled_heads(heads: dict[str, LinearHead], widths: dict[str, int], data: FeatureSet) -> Heatmaps:
+def _of_pooled_heads(heads: dict[str, LinearHead], widths: dict[str, int], data: FeatureSet) -> Heatmaps:
     """Takes the weights on pooled patches, as `Backbone.forward_features` lays those out.
 
     A class token has no place in the image, so its weights are left out.
