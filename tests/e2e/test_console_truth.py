@@ -159,6 +159,21 @@ def test_picking_the_suggested_class_relabels_and_clears_an_old_refusal(console,
     expect(card.get_by_role("link")).to_be_focused()
 
 
+@pytest.mark.parametrize("address, link", [("/labels", ".doubted li a"), ("", "table a[data-dialog]")])
+def test_close_stays_under_the_pointer_while_a_dialog_fills(console, page, doubted, address, link):
+    page.goto(f"{console}runs/{doubted.id}{address}")
+    opener, held = page.locator(link).first, []
+    target = opener.evaluate("(link) => link.href")
+    page.route(lambda url: url == target, lambda route: held.append(route), times=1)
+    with page.expect_request(target):
+        opener.click()
+    close = page.get_by_role("button", name="Close")
+    place = close.bounding_box()
+    held[0].continue_()
+    expect(page.get_by_role("dialog").get_by_role("heading", level=2)).to_be_visible()
+    assert close.bounding_box() == place
+
+
 def test_a_keep_outlasts_a_reload_and_later_runs_do_not_ask_again(laptop, console, page, doubted):
     page.goto(f"{console}runs/{doubted.id}/labels")
     card = page.locator(".doubted li").first

@@ -1,4 +1,4 @@
-// A link with data-dialog opens its page over this one.
+// A link with data-dialog opens its page over this one. With the value "single", it is as wide as one image.
 import { follow } from "./live.js";
 import { element, loading } from "./pages.js";
 
@@ -12,7 +12,7 @@ document.addEventListener("click", async (event) => {
     dialog.remove();
     link.focus({ preventScroll: true });
   };
-  const dialog = element("dialog", { className: "sheet", closedBy: "any", onclose }, close, content);
+  const dialog = element("dialog", { className: `sheet ${link.dataset.dialog}`, closedBy: "any", onclose }, close, content);
   document.body.append(dialog);
   dialog.showModal();
   await follow(content, link.href);
