@@ -44,6 +44,7 @@ from training.data.channels import Channels
 from training.diagnostics.monitor import TrainingMonitor
 from training.export.artifact import write_frozen_model, write_model
 from training.export.student import write_student
+from training.finetune.recipe import SIZES
 from training.finetune.student import train_student
 from training.heads.linear import LinearHead
 from training.heads.probe import LinearProbe
@@ -115,7 +116,8 @@ def train(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> None:
             monitor,
             teacher,
             weights=weights,
-            size=None if teacher else SIZE,
+            sizes=SIZES if teacher else [SIZE],
+            may_crop=bool(teacher),
         )
         assert student
         write_student(out, channels, student, {})

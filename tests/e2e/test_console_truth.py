@@ -159,7 +159,7 @@ def test_picking_the_suggested_class_relabels_and_clears_an_old_refusal(console,
     expect(card.get_by_role("link")).to_be_focused()
 
 
-@pytest.mark.parametrize("address, link", [("/labels", ".doubted li a"), ("", "table a[data-dialog]")])
+@pytest.mark.parametrize(("address", "link"), [("/labels", ".doubted li a"), ("", "table a[data-dialog]")])
 def test_close_stays_under_the_pointer_while_a_dialog_fills(console, page, doubted, address, link):
     page.goto(f"{console}runs/{doubted.id}{address}")
     opener, held = page.locator(link).first, []

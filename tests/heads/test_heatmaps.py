@@ -14,6 +14,7 @@ from nestling.core.models.selection import ModelSelection
 from nestling.core.settings import Settings
 from nestling.core.storage.archives import as_tar_gz
 from nestling.reports.explanations import Explainer, as_jpeg
+from nestling.serving.card import ModelError
 from nestling.serving.classifier import Classifier
 from nestling.serving.heatmaps import Heatmaps
 from nestling.serving.inference import WITH_HEATMAPS, model_fn, transform_fn
@@ -159,3 +160,13 @@ def test_blocks_are_laid_over_each_other_whether_or_not_their_grids_divide(fine)
     assert np.argwhere(heat).tolist() == [[0, 3]]
     covering = upsampling(16, fine * fine, (112, 112))
     assert (covering[fine - 1], set(covering.tolist())) == (3, set(range(16)))
+
+
+def test_a_file_of_the_first_format_covers_the_whole_image_and_a_later_one_is_refused(tmp_path):
+    arrays = {"offsets": np.zeros(1), "scale": 1.0, "mean-patches": np.ones((1, 1))}
+    np.savez(tmp_path / "heatmap.npz", format=1, **arrays)
+    heat = Heatmaps.read(tmp_path).of({"patches": np.ones((1, 4, 1))}, 0, (64, 64))
+    assert heat.tolist() == [[1, 1], [1, 1]]
+    np.savez(tmp_path / "heatmap.npz", format=3, **arrays)
+    with pytest.raises(ModelError, match="needs a newer nestling"):
+        Heatmaps.read(tmp_path)

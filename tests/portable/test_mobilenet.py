@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import pytest
 
-from nestling.core.models.backbones import STUDENT
 from nestling.portable import PortableFormat, files
 from nestling.serving.calibration import Calibration
 from nestling.serving.card import Card
@@ -19,20 +18,21 @@ from tests.portable.test_files import recorded
 @pytest.mark.ci
 def test_with_a_full_bank_and_many_classes_both_files_are_under_10_mb_and_pass_their_check(tmp_path):
     # The other tests of this folder need no TensorFlow.
-    from training.backbones.export import prepare_backbone
+    from training.backbones.export import export_backbone
+    from training.backbones.student import StudentBackbone
     from training.export.student import STUDENT_BANK_ROWS, Student
+    from training.finetune.recipe import CROPPED_SIZE
     from training.heads.linear import LinearHead
 
-    prepare_backbone(
-        STUDENT, write_random_mobilenet(tmp_path).parent, folder := tmp_path / "student", size=64
-    )
-    model, chance, classes = onnx.load(folder / "backbone.onnx"), np.random.default_rng(0), 900
+    (folder := tmp_path / "student").mkdir()
+    preprocessing, chance, classes = Preprocessing(CROPPED_SIZE), np.random.default_rng(0), 900
+    model = export_backbone(StudentBackbone(write_random_mobilenet(tmp_path)), preprocessing)
     head = LinearHead("embedding", chance.normal(size=(960, classes)) / 30, np.zeros(classes))
-    onnx.save(Student(model, head, Preprocessing(64), {}, "").graph, folder / "model.onnx")
+    onnx.save(Student(model, head, preprocessing, {}, "").graph, folder / "model.onnx")
     np.save(folder / "reference.npy", chance.random((STUDENT_BANK_ROWS, 960)).astype(np.float16))
-    Card(list(map(str, range(classes))), Preprocessing(64), Calibration(unknown_threshold=0.5)).write(folder)
+    Card(list(map(str, range(classes))), preprocessing, Calibration(unknown_threshold=0.5)).write(folder)
 
-    known = recorded(folder, noisy_colours(8, 1, (64, 64)))
+    known = recorded(folder, noisy_colours(8, 1, preprocessing.shape))
     for format in get_args(PortableFormat):
         files.check(file := files.build(folder, format), format, folder, known)
         assert len(file) < 10e6

@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from nestling.core.models.backbones import BACKBONES, STUDENT
+from nestling.core.models.backbones import BACKBONES
 from nestling.core.models.students import CHOSEN_SETTINGS, START_FILE, StudentStart
 from nestling.core.settings import merge
 from nestling.core.settings.training import TrainingSettings
@@ -22,16 +22,17 @@ from nestling.serving.images import Preprocessing, normalise
 from nestling.serving.sessions import open_session
 from tests.backbones.weights import write_random_mobilenet
 from tests.train_job.tiny import TINY, WIDTH, TinyJob, hosts, port, stripes
-from training.backbones.export import load_backbone
+from training.backbones.export import export_backbone
 from training.backbones.mobilenet import load_exported
+from training.backbones.student import StudentBackbone
 from training.cluster import Cluster
 from training.data.channels import Channels
 from training.diagnostics.monitor import TrainingMonitor
 from training.export.artifact import write_model
 from training.export.graph import static_copy
-from training.export.student import stack_with_lda, write_student
+from training.export.student import Student, stack_with_lda, write_student
 from training.finetune.batches import Batches
-from training.finetune.recipe import choose_augmentations, choose_size
+from training.finetune.recipe import CROPPED_SIZE, choose_augmentations, choose_crop, choose_size
 from training.finetune.steps import DistributedTrainer, TunableClassifier
 from training.finetune.student import is_within_noise, own_settings, train_student
 from training.finetune.teacher import DistillationLoss, Lesson, Teacher
@@ -45,8 +46,8 @@ from training.tasks import TASKS
 
 # Each has a converter in python/tvm/relay/frontend/onnx.py of github.com/neo-ai/tvm, which is Neo's compiler.
 NEO_OPERATORS = {
-    *("Add", "Conv", "Gemm", "GlobalAveragePool", "HardSigmoid", "Identity"),
-    *("Mul", "ReduceMean", "Relu", "Reshape", "Transpose"),
+    *("Add", "Conv", "Div", "Gemm", "GlobalAveragePool", "HardSigmoid", "Identity"),
+    *("Mul", "ReduceMean", "Relu", "Reshape", "Slice", "Sqrt", "Transpose"),
 }
 
 
@@ -81,7 +82,7 @@ def taught(job):
     weights, monitor, unlabelled = write_random_mobilenet(job.folder), TrainingMonitor(), Unlabelled()
     settings, job.inputs.plan.stated = TrainingSettings(epochs=2, unfreeze_blocks=2), ["learning_rate"]
     arguments = (job.host, Cluster(), job.inputs, settings, monitor, job.teacher)
-    student = train_student(*arguments, weights=weights, unlabelled=unlabelled, size=64)
+    student = train_student(*arguments, weights=weights, unlabelled=unlabelled, sizes=[64])
     write_student(job.host.model, job.inputs, student, {})
     return SimpleNamespace(student=student, weights=weights, history=monitor.history, unlabelled=unlabelled)
 
@@ -128,13 +129,29 @@ def test_its_graph_is_within_what_neo_documents_and_fits_float16(taught):
 
 @pytest.mark.ci
 def test_a_later_student_starts_with_the_weights_of_its_graph(taught):
-    backbone, graph = load_backbone(STUDENT, taught.weights, 64), taught.student.graph
+    backbone, graph = StudentBackbone(taught.weights), taught.student.graph
     for variable in backbone.blocks[-3].weights:
         variable.assign(variable * 1.5)
     load_exported(backbone, graph.graph)
     image = normalise(np.random.default_rng(0).integers(0, 256, (1, 64, 64, 3), np.uint8), Preprocessing(64))
     (expected,) = open_session(graph.SerializeToString()).run(["embedding"], {"image": image})
     assert backbone(image).numpy() == pytest.approx(expected, abs=1e-4 * float(expected.max()))
+
+
+@pytest.mark.ci
+def test_a_cropping_student_answers_and_explains_by_the_middle_of_a_whole_image(job, taught, tmp_path):
+    backbone, preprocessing = StudentBackbone(taught.weights), Preprocessing(CROPPED_SIZE)
+    student = Student(export_backbone(backbone, preprocessing), taught.student.head, preprocessing, {}, "")
+    assert {node.op_type for node in student.graph.graph.node} <= NEO_OPERATORS
+    write_student(tmp_path, job.inputs, student, {})
+    pixels = np.random.default_rng(0).integers(0, 256, (1, 288, 288, 3), np.uint8)
+    session, names = open_session(student.backbone.SerializeToString()), ["embedding", "patches"]
+    embedding, patches = session.run(names, {"image": normalise(pixels, preprocessing)})
+    middle = backbone(normalise(pixels[:, 32:-32, 32:-32], preprocessing)).numpy()
+    assert embedding == pytest.approx(middle, abs=1e-3)
+    assert patches.mean(axis=1) == pytest.approx(embedding, rel=1e-4)
+    heat = Heatmaps.read(tmp_path).of({"patches": patches}, 0, preprocessing.shape)
+    assert (heat != 0).tolist() == np.pad(np.ones((7, 7), bool), 1).tolist()
 
 
 @pytest.mark.long
@@ -256,9 +273,25 @@ def test_an_image_without_cached_patches_gives_no_lesson_about_them(job):
     patches = {row: np.random.default_rng(row).random((16, 3)).astype(np.float16) for row in range(10)}
     inputs = replace(job.inputs, data=replace(job.inputs.data, patches=patches))
     teacher = Teacher(inputs, job.teacher, None)
-    cached, other = (teacher.lesson(row, View(), 2) for row in (9, 10))
+    cached, other = (teacher.lesson(row, View(), 64) for row in (9, 10))
     assert cached.patches.shape == other.patches.shape == (4, 3)
     assert (cached.has_patches, other.has_patches, other.has_logits) == (1, 0, 1)
+
+
+def test_a_cropping_student_is_taught_the_patches_of_the_middle(job):
+    patches = {row: np.random.default_rng(row).random((81, 3)).astype(np.float16) for row in range(10)}
+    teacher = Teacher(replace(job.inputs, data=replace(job.inputs.data, patches=patches)), job.teacher, None)
+    middle = View((1 / 9, 1 / 9, 8 / 9, 8 / 9))
+    assert teacher.lesson(3, View(), CROPPED_SIZE).patches == pytest.approx(
+        teacher.lesson(3, middle, 224).patches, abs=1e-4
+    )
+
+
+def test_the_teacher_embeds_a_view_of_any_train_or_validation_image(job):
+    data, teacher = job.inputs.data, Teacher(job.inputs, job.teacher, None)
+    rows = np.array([0, data.validation[-1]])
+    assert teacher.embed(rows, View()) == pytest.approx(data.read("embedding", rows), abs=2e-4)
+    assert teacher.embed(rows, View(turns=1)) != pytest.approx(data.read("embedding", rows), abs=2e-4)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -319,3 +352,42 @@ def test_validation_rules_out_what_would_hide_the_class(draw, measure, size, kin
     probe = choose_size(marks, marks.data, Preprocessing(), [32, 2])
     assert size in (None, probe.preprocessing.size)
     assert choose_augmentations(marks, probe) == kinds
+
+
+def points(spread, alike=False):
+    """Embeddings of 600 images of ten classes. With `alike`, nothing tells the first two classes apart."""
+    rng, labels = np.random.default_rng(0), np.arange(600) % 10
+    values = spread * rng.normal(size=(10, 32))[labels] + rng.normal(size=(600, 32))
+    if alike:
+        values[labels == 0] = values[labels == 1]
+    return values.astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("student_middle", "teacher_whole", "teacher_middle", "size"),
+    [
+        (points(0.7), points(1), points(1), CROPPED_SIZE),
+        (points(0.405), points(1), points(1), 224),
+        (points(1, alike=True), points(1), points(1, alike=True), 224),
+        (points(1, alike=True), points(1, alike=True), points(1, alike=True), 224),
+        (points(0.7), points(1), points(0.45), 224),
+    ],
+    ids=[
+        "central subjects",
+        "no clear gain",
+        "a mark at the edge",
+        "a mark that none sees",
+        "a partial loss",
+    ],
+)
+def test_the_edges_are_given_up_only_for_a_clear_gain_that_costs_no_class(
+    student_middle, teacher_whole, teacher_middle, size
+):
+    rows, by_size = np.arange(600), {224: points(0.4), CROPPED_SIZE: student_middle}
+    data = FeatureSet(
+        TASKS["single-label"], 10, rows % 10, rows, {"embedding": np.split(teacher_whole, [500])}, {}
+    )
+    embedder = SimpleNamespace(run=lambda rows, preprocessing: by_size[preprocessing.size][rows])
+    teacher = SimpleNamespace(embed=lambda rows, view: teacher_middle[rows])
+    whole = choose_size(embedder, data, Preprocessing(), [224])
+    assert choose_crop(embedder, data, whole, teacher).preprocessing.size == size

@@ -132,6 +132,11 @@ class Channels:
     def images(self, split: SplitName) -> ImageReader:
         return ImageReader(channel("dataset"), channel("pixels"), split, self.config)
 
+    def all_images(self) -> PixelReader:
+        """The train and validation images, by their rows in `data`."""
+        spans = (row.pixels for split in _SPLITS for row in _rows(channel("dataset"), split))
+        return PixelReader(spans, channel("pixels"))
+
     def unlabelled(self) -> PixelReader | None:
         """The images without labels that a student may learn from, if there are any."""
         if not has_channel("unlabelled"):

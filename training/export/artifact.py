@@ -13,12 +13,12 @@ from nestling.analysis.arrays import Floats, Indices
 from nestling.core.models.references import REFERENCES_FILE, Reference, References
 from nestling.serving.calibration import Calibration
 from nestling.serving.card import Card
-from nestling.serving.engines import ORIGINAL_FILE, OnnxEngine
+from nestling.serving.engines import ORIGINAL_FILE
 from nestling.serving.images import Preprocessing, normalise
 from nestling.serving.outputs import EMBEDDING, LOGITS
 from nestling.serving.postprocessing import BANK_FILE, unit_rows
-from nestling.serving.sessions import cores
-from training.data.channels import Channels, ImageReader
+from nestling.serving.sessions import cores, open_session
+from training.data.channels import Channels
 from training.export.graph import attach_detector, attach_heads
 from training.export.heatmaps import write_heatmaps
 from training.export.held_out import write_calibrated_card
@@ -117,17 +117,13 @@ def write_model(
     If its head has learnt from the validation split, it is calibrated on that split's `held_out` logits.
     """
     _write_graph(folder, model)
-    engine, data, seed = (
-        OnnxEngine(folder / ORIGINAL_FILE),
-        channels.data,
-        channels.plan.settings.training.seed,
-    )
-    outputs = _run(engine, channels.images("validation"), np.arange(len(data.validation)), preprocessing)
+    data, seed = channels.data, channels.plan.settings.training.seed
+    outputs = run_graph(model, channels, data.validation, preprocessing)
     threshold = None
     if EMBEDDING in outputs and (rate := channels.plan.settings.model.unknown_rate):
         known = data.stratified_sample(data.train, bank_rows, seed)
         bank = _write_bank(
-            folder, channels, known, _run(engine, channels.images("train"), known, preprocessing)[EMBEDDING]
+            folder, channels, known, run_graph(model, channels, known, preprocessing)[EMBEDDING]
         )
         sample = np.random.default_rng(seed).permutation(len(data.validation))[:THRESHOLD_ROWS]
         # No family lies in both splits, so each image counts as its own.
@@ -202,12 +198,18 @@ def _write_bank(folder: Path, channels: Channels, rows: Indices, embeddings: Flo
     return bank.astype(np.float32)
 
 
-def _run(
-    engine: OnnxEngine, images: ImageReader, rows: Indices, preprocessing: Preprocessing
+def run_graph(
+    model: onnx.ModelProto, channels: Channels, rows: Indices, preprocessing: Preprocessing
 ) -> dict[str, Floats]:
-    def run(row: int) -> dict[str, Floats]:
-        return engine.run(normalise(images.pixels(row, preprocessing)[None], preprocessing), alone=False)
+    """A graph's logits, and its embeddings if it gives any, for these rows of the data."""
+    session, images = open_session(model.SerializeToString()), channels.all_images()
+    names = [end.name for end in model.graph.output if end.name in (LOGITS, EMBEDDING)]
+
+    def run(row: int) -> Any:
+        return session.run(
+            names, {"image": normalise(images.pixels(row, preprocessing)[None], preprocessing)}
+        )
 
     with ThreadPoolExecutor(cores()) as pool:
-        outputs = list(pool.map(run, rows))
-    return {name: np.concatenate([each[name] for each in outputs]) for name in outputs[0]}
+        outputs = zip(*pool.map(run, rows), strict=True)
+    return dict(zip(names, map(np.concatenate, outputs), strict=True))

@@ -1,6 +1,7 @@
 """Class activation maps (Zhou et al., 2016): rewrites a model's heads as weights on each patch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,9 @@ _CONCENTRATION = 3
 
 
 def write_heatmaps(
-    folder: Path, model: onnx.ModelProto, heads: Sequence[LinearHead], data: FeatureSet
+    folder: Path, model: onnx.ModelProto, heads: Sequence[LinearHead], data: FeatureSet, margin: int = 0
 ) -> None:
-    """Writes nothing if the backbone gives no patches."""
+    """Writes nothing if the backbone gives no patches. `margin` is that of a centre crop, in patches."""
     ends = (end for end in model.graph.output if end.name.startswith(PATCHES))
     widths = {end.name: end.type.tensor_type.shape.dim[-1].dim_value for end in ends}
     by_input = {head.input_name: head for head in heads}
@@ -28,7 +29,7 @@ def write_heatmaps(
         # Beside a head that learnt where to look, the other heads' maps would only be noise.
         _of_patch_head(by_input[PATCHES], data).write(folder)
     elif widths:
-        _of_pooled_heads(by_input, widths, data).write(folder)
+        replace(_of_pooled_heads(by_input, widths, data), margin=margin).write(folder)
 
 
 def _of_patch_head(head: LinearHead, data: FeatureSet) -> Heatmaps:

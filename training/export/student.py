@@ -1,6 +1,5 @@
 """Writes a fine-tuned MobileNetV3, with a head that has learnt from the validation split too."""
 
-from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,13 +9,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from nestling.analysis.arrays import Floats, Indices
+from nestling.analysis.arrays import Floats
+from nestling.core.models.students import crop_margin
 from nestling.core.tasks.task import TASKS
-from nestling.serving.images import Preprocessing, normalise
+from nestling.serving.images import Preprocessing
 from nestling.serving.outputs import EMBEDDING
-from nestling.serving.sessions import cores, open_session
 from training.data.channels import Channels
-from training.export.artifact import write_model
+from training.export.artifact import run_graph, write_model
 from training.export.graph import attach_heads
 from training.export.heatmaps import write_heatmaps
 from training.heads.data import FeatureSet
@@ -65,7 +64,7 @@ def write_student(
     # LDA needs one class for each image, and adds little to a head that has seen many.
     refits = TASKS[data.task.name].exclusive_classes and len(data.all) <= MAX_IMAGES
     rows = data.all if refits else data.stratified_sample(data.train, _HEATMAP_IMAGES)
-    embeddings = run_graph(student.graph, channels, rows, student.preprocessing, EMBEDDING)
+    embeddings = run_graph(student.graph, channels, rows, student.preprocessing)[EMBEDDING]
     in_train = rows < len(data.train)
     vectors = {EMBEDDING: (embeddings[in_train], embeddings[~in_train])}
     seen = FeatureSet(data.task, data.classes, data.labels[rows], data.families[rows], vectors, {})
@@ -77,7 +76,7 @@ def write_student(
         replace(student.preprocessing, pixel_range=channels.dataset.pixel_range),
     )
     scores = write_model(folder, channels, graph, preprocessing, STUDENT_BANK_ROWS, held_out, **lineage)
-    write_heatmaps(folder, graph, [student.head], seen)
+    write_heatmaps(folder, graph, [student.head], seen, crop_margin(preprocessing.size))
     return scores
 
 
@@ -95,19 +94,3 @@ def stack_with_lda(head: LinearHead, data: FeatureSet) -> tuple[LinearHead, Floa
     first, second = map(LinearHead.scaled, (head, lda.fit(data.all)), ensemble.weights)
     stacked = LinearHead(EMBEDDING, first.kernel + second.kernel, first.bias + second.bias + ensemble.bias)
     return stacked, ensemble.logits
-
-
-def run_graph(
-    graph: onnx.ModelProto, channels: Channels, rows: Indices, preprocessing: Preprocessing, output: str
-) -> Floats:
-    """One of a graph's outputs for these rows of the train and validation splits."""
-    session = open_session(graph.SerializeToString())
-    train, validation = channels.images("train"), channels.images("validation")
-
-    def run(row: int) -> Floats:
-        images, index = (train, row) if row < len(train) else (validation, row - len(train))
-        image = normalise(images.pixels(index, preprocessing)[None], preprocessing)
-        return np.asarray(session.run([output], {"image": image})[0][0])
-
-    with ThreadPoolExecutor(cores()) as pool:
-        return np.array(list(pool.map(run, rows)))

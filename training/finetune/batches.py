@@ -19,8 +19,6 @@ from training.finetune.teacher import Lesson, Teacher
 from training.finetune.views import View, blend
 from training.tasks.task import Labels
 
-# A student has a patch for each square of this many pixels a side.
-STRIDE = 32
 # At most this share of the views are blends. Their crops can be bold, as the teacher answers what is left.
 MAX_BLEND_SHARE, BLEND_MIN_AREA = 0.5, 0.5
 # Fills a batch out, so that every replica always has work of one shape. It has no weight.
@@ -71,7 +69,7 @@ class Batches:
                 (pixels, lesson), labelled = self._blend(teacher, index, kinds, rng), False
             else:
                 pixels = view.of_image(self._image(index, size), self._preprocessing)
-                lesson = teacher.lesson(index, view, size // STRIDE) if teacher else None
+                lesson = teacher.lesson(index, view, size) if teacher else None
             return (
                 normalise(pixels, self._preprocessing),
                 *((labels[row], weights[row]) if labelled else (labels[0], np.float32(0))),
@@ -108,7 +106,7 @@ class Batches:
             (self._image(at, size), View.draw(kinds, rng, BLEND_MIN_AREA), share)
             for at, share in ((index, own), (int(rng.integers(self._total)), 1 - own))
         ]
-        lesson = teacher.answer(blend(parts, teacher.preprocessing), self._preprocessing.size // STRIDE)
+        lesson = teacher.answer(blend(parts, teacher.preprocessing), self._preprocessing.size)
         return blend(parts, self._preprocessing), lesson
 
     def _slots(self, order: Labels) -> Labels:

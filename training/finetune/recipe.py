@@ -1,4 +1,4 @@
-"""Chooses a student's input size and augmentations on the validation split.
+"""Chooses a student's input size, centre crop and augmentations on held-out images.
 
 Training a network for each choice would take too long. So a classifier fitted on plain images answers
 validation images with each augmentation. One that confuses it hides something that tells the classes apart,
@@ -13,17 +13,21 @@ import numpy as np
 import tensorflow as tf
 
 from nestling.analysis.arrays import Floats, Indices
+from nestling.core.models.backbones import SIZE
+from nestling.core.models.students import STRIDE
 from nestling.core.settings.training import Augmentation
+from nestling.core.tasks.task import TASKS
 from nestling.serving.images import Preprocessing, normalise
 from nestling.serving.outputs import EMBEDDING
 from training.backbones.network import Backbone
 from training.data.channels import Channels
 from training.finetune.steps import SMOOTHING
+from training.finetune.teacher import Teacher
 from training.finetune.views import View
 from training.heads.data import FeatureSet
 from training.heads.ensemble import Ensemble, fit_ensemble
 from training.heads.linear import LinearHead
-from training.heads.probe import LogisticRegression
+from training.heads.probe import LinearProbe, LogisticRegression
 from training.heads.selection import CLEAR, NOISE
 
 TRAIN_IMAGES, PER_CLASS, VALIDATION_IMAGES = 800, 5, 300
@@ -31,7 +35,13 @@ TRAIN_IMAGES, PER_CLASS, VALIDATION_IMAGES = 800, 5, 300
 CLEAR_TOLERANCE, TOLERANCE = 0.05, 0.15
 MILD: tuple[Augmentation, ...] = ("crop", "colour")
 ALL: tuple[Augmentation, ...] = ("flip", "turn", *MILD)
+SIZES = (SIZE, 160, 128)
+# Its middle has three fifths of the image. A closer crop gained no more.
+CROPPED_SIZE = SIZE + 2 * STRIDE
+# For every class under a centre crop. Two classes that look alike in the middle get about one half each.
+LEAST_RECALL, MOST_RECALL_LOST = 0.5, 0.2
 _L2_GRID = (3.0, 1.0, 0.3, 0.1, 0.03)
+_CROSS_VALIDATION_L2 = 0.1
 _BATCH = 16
 
 
@@ -40,18 +50,14 @@ class Embedder:
 
     def __init__(self, backbone: Backbone, channels: Channels) -> None:
         self._forward = tf.function(backbone.forward_features, autograph=False)
-        self._train, self._validation = channels.images("train"), channels.images("validation")
+        self._images = channels.all_images()
 
     def run(
         self, rows: Indices, preprocessing: Preprocessing, views: Sequence[View] = (), output: str = EMBEDDING
     ) -> Floats:
         def read(at: int) -> Floats:
-            row, count = rows[at], len(self._train)
-            images, index = (self._train, row) if row < count else (self._validation, row - count)
-            view = views[at] if views else View()
-            return normalise(
-                view.of_image(images.image(index, preprocessing.size), preprocessing), preprocessing
-            )
+            image = self._images.image(rows[at], preprocessing.size)
+            return normalise((views[at] if views else View()).of_image(image, preprocessing), preprocessing)
 
         # The last batch is filled out, since each new shape is traced again.
         batches = np.resize(np.arange(len(rows)), (-(-len(rows) // _BATCH), _BATCH))
@@ -67,8 +73,8 @@ class Probe:
     sample: FeatureSet
     head: LinearHead
     answers: Ensemble
-    validation: Indices
-    """The sample's validation images, as rows of the whole dataset."""
+    rows: Indices
+    """The sample's images, as rows of the whole dataset."""
 
     @classmethod
     def fit(cls, embedder: Embedder, data: FeatureSet, preprocessing: Preprocessing) -> "Probe":
@@ -90,7 +96,11 @@ class Probe:
             for pair in zip(heads, scored, strict=True)
             if pair[1].worse_than(least, data.families[validation]) < NOISE
         )
-        return cls(preprocessing, sample, head, answers, validation)
+        return cls(preprocessing, sample, head, answers, rows)
+
+    @property
+    def validation(self) -> Indices:
+        return self.rows[self.sample.validation]
 
     def with_head(self, embedder: Embedder, head: LinearHead) -> "Probe":
         """Another network's answers for the same images."""
@@ -127,6 +137,41 @@ def choose_size(embedder: Embedder, data: FeatureSet, base: Preprocessing, sizes
             break
         kept = probe
     return kept
+
+
+def choose_crop(embedder: Embedder, data: FeatureSet, whole: Probe, teacher: Teacher) -> Probe:
+    """A probe at a larger size, of which the student sees the middle, if that is clearly better and safe.
+
+    A subject in the middle is then larger, at no cost in time. But a class whose mark lies at the edge would
+    be lost, and the probe may be blind to that mark in the whole image too. So the teacher's backbone must
+    recognise every class from the middle alone. A tag can be anywhere, so tags are never cropped.
+    """
+    if not (TASKS[data.task.name].exclusive_classes and whole.gain and whole.preprocessing.size == SIZE):
+        return whole
+    cropped, sample = Probe.fit(embedder, data, replace(whole.preprocessing, size=CROPPED_SIZE)), whole.sample
+    lead = _cross_validated(sample).worse_than(_cross_validated(cropped.sample), sample.families)
+    print(f"A centre crop lowers the cross-validated loss by {lead:.1f} standard errors", flush=True)
+    if lead < CLEAR:
+        return whole
+    edge = STRIDE / CROPPED_SIZE
+    before = _recalls(sample, data.read(EMBEDDING, whole.rows))
+    after = _recalls(sample, teacher.embed(whole.rows, View((edge, edge, 1 - edge, 1 - edge))))
+    least, fall = after.min(), (before - after).max()
+    print(f"With it, the teacher's least recall is {least:.0%}, and the most lost {fall:.0%}", flush=True)
+    return cropped if least > LEAST_RECALL and fall < MOST_RECALL_LOST else whole
+
+
+def _recalls(sample: FeatureSet, embeddings: Floats) -> Floats:
+    """Each class's cross-validated recall, from other embeddings of the sample's images."""
+    seen = replace(sample, vectors={EMBEDDING: (embeddings[sample.train], embeddings[sample.validation])})
+    right = _cross_validated(seen).logits.argmax(axis=1) == sample.labels
+    return np.array([right[sample.labels == label].mean() for label in np.unique(sample.labels)])
+
+
+def _cross_validated(sample: FeatureSet) -> Ensemble:
+    """Out-of-fold answers for both splits, which show a smaller difference than validation alone does."""
+    logits = LinearProbe(sample, _CROSS_VALIDATION_L2, SMOOTHING).out_of_fold(sample.all)
+    return fit_ensemble([logits], sample.labels, sample.task)
 
 
 def choose_augmentations(

@@ -6,28 +6,31 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from nestling.core.models.backbones import SIZE, STUDENT, BackboneConfig
-from nestling.core.models.students import CHOSEN_SETTINGS, student_epochs
+from nestling.core.models.students import CHOSEN_SETTINGS, crop_margin, student_epochs
 from nestling.core.settings.training import TUNABLE, Augmentation, TrainingSettings
 from nestling.core.wording import counted
-from nestling.serving.card import Card
-from nestling.serving.engines import ORIGINAL_FILE
 from nestling.serving.images import Floats
 from nestling.serving.outputs import EMBEDDING, PATCHES
-from training.backbones.export import export_backbone, load_backbone
-from training.backbones.mobilenet import load_exported
-from training.backbones.network import Backbone
+from training.backbones.export import export_backbone
 from training.backbones.prepared import preprocessing_for
+from training.backbones.student import StudentBackbone
 from training.cluster import Cluster
 from training.data.channels import Channels
 from training.diagnostics.monitor import TrainingMonitor
 from training.export.student import Student
-from training.finetune.batches import STRIDE
 from training.finetune.job import train
 from training.finetune.loop import Guidance
-from training.finetune.recipe import MILD, Embedder, choose_augmentations, choose_size
+from training.finetune.recipe import (
+    MILD,
+    SIZES,
+    Embedder,
+    Probe,
+    choose_augmentations,
+    choose_crop,
+    choose_size,
+)
 from training.finetune.steps import TunableClassifier
 from training.finetune.teacher import DistillationLoss, Images, Lesson, Teacher
 from training.finetune.views import View
@@ -37,8 +40,6 @@ from training.heads.linear import LinearHead, mean_and_std
 from training.heads.selection import NOISE
 from training.host import TrainingHost
 
-# From the largest, at which the student is still 15 times as fast as the default model.
-SIZES = (SIZE, 160, 128)
 # Where a probe on the pretrained network gains this much, its first six blocks suit the images and stay
 # frozen. That saves a third of the time, and the others can then learn twice as fast.
 SUITED_GAIN = 0.5
@@ -57,27 +58,28 @@ def train_student(
     weights: Path,
     unlabelled: Images | None = None,
     start: Path | None = None,
-    size: int | None = None,
+    sizes: Sequence[int] = SIZES,
+    may_crop: bool = False,
 ) -> Student | None:
     """Every host calls it, and the chief gets the student. No weight is fitted on the validation split.
 
     `teacher` has heads that were fitted on the train split alone. `weights` is the pretrained file, and
-    `start` the folder of an earlier student to go on from.
+    `start` the folder of an earlier student to go on from. `may_crop` allows a centre crop.
     """
     data, history = channels.data, monitor.history
-    size = size or (Card.read(start).preprocessing.size if start else None)
+    taught = Teacher(channels, teacher, unlabelled) if teacher else None
 
-    def backbone() -> Backbone:
-        network = load_backbone(STUDENT, weights, SIZE)
-        network.taps, network.gives = network.taps[-1:], (EMBEDDING, PATCHES)
-        if start:
-            load_exported(network, onnx.load(start / ORIGINAL_FILE).graph)
-        return network
-
-    embedder, base = Embedder(backbone(), channels), preprocessing_for(BackboneConfig(backbone=STUDENT))
-    probe = choose_size(embedder, data, base, [size] if size else SIZES)
+    # An earlier student would favour the way in which it was shown the images, so it has no part in this.
+    embedder = Embedder(StudentBackbone(weights), channels)
+    probe = choose_size(embedder, data, preprocessing_for(BackboneConfig(backbone=STUDENT)), sizes)
+    # Whoever forbids random crops has evidence at the edge.
+    if may_crop and taught and "crop" in settings.augment:
+        probe = choose_crop(embedder, data, probe, taught)
+    if start:
+        embedder = Embedder(StudentBackbone(weights, start), channels)
+        probe = Probe.fit(embedder, data, probe.preprocessing)
     print(f"A probe on the untrained student saves {probe.gain:.0%} of the loss of guessing", flush=True)
-    preprocessing, taught = probe.preprocessing, None
+    preprocessing = probe.preprocessing
     # A tuning trial's values come as hyperparameters, which the plan does not know of.
     unset = CHOSEN_SETTINGS.difference(channels.plan.stated, settings.model_dump(exclude_defaults=True))
     epochs = student_epochs(len(data.train) + len(unlabelled or ())) // (2 if start else 1)
@@ -86,11 +88,10 @@ def train_student(
         settings = settings.model_copy(update={"augment": choose_augmentations(embedder, probe, MILD)})
     logits = probe.head.logits(embedder.run(data.validation, preprocessing))
     history.head = data.task.calibrate(logits, data.labels[data.validation])[1]
-    if teacher:
-        taught = Teacher(channels, teacher, unlabelled)
+    if taught:
         rows = data.with_patches(data.train)
         rows = data.stratified_sample(rows if len(rows) else data.train, _SAMPLE)
-        lessons = (taught.lesson(row, View(), preprocessing.size // STRIDE) for row in rows.tolist())
+        lessons = (taught.lesson(row, View(), preprocessing.size) for row in rows.tolist())
         examples = (
             embedder.run(rows, preprocessing, output=PATCHES),
             Lesson(*map(np.array, zip(*lessons, strict=True))),
@@ -100,7 +101,11 @@ def train_student(
         loss = DistillationLoss(data.task.activation, *examples) if taught and learning else None
         statistics = mean_and_std(probe.sample.vectors[EMBEDDING][0])
         return TunableClassifier(
-            backbone(), settings.unfreeze_blocks, probe.head, *statistics, distillation=loss
+            StudentBackbone(weights, start),
+            settings.unfreeze_blocks,
+            probe.head,
+            *statistics,
+            distillation=loss,
         )
 
     def reconsider(network: TunableClassifier) -> list[Augmentation]:
@@ -162,4 +167,10 @@ def _why(settings: TrainingSettings, size: int, heed: float) -> str:
         )
     else:
         teacher = "It stopped heeding its teacher, which did no better on the validation images."
-    return f"It was trained at {size} px for {counted(settings.epochs, 'epoch')}, with {augmented}. {teacher}"
+    why = f"It was trained at {size} px for {counted(settings.epochs, 'epoch')}, with {augmented}. {teacher}"
+    if crop_margin(size):
+        why += (
+            f" It sees only the middle {SIZE / size:.0%} of an image's width and height, which was clearly "
+            "better on held-out images. To show it the edges too, take crop out of training.augment."
+        )
+    return why

@@ -8,7 +8,7 @@ student sees too (consistent teaching: Beyer et al., 2022).
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Protocol
 
@@ -17,10 +17,11 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from nestling.analysis.arrays import Indices
 from nestling.analysis.ridge import ridge_path
-from nestling.core.models.students import student_blends
+from nestling.core.models.students import STRIDE, crop_margin, student_blends
 from nestling.serving.heatmaps import patch_grid
-from nestling.serving.images import Floats, Pixels, resize
+from nestling.serving.images import Floats, Pixels
 from nestling.serving.outputs import EMBEDDING, PATCHES
 from nestling.serving.sessions import cores
 from training.backbones.network import Pretrained, Tensor
@@ -79,7 +80,10 @@ class Teacher:
         self.preprocessing, self.blends = channels.preprocessing, student_blends(channels.config)
         self._embedder = Embedder(channels.backbone_graph.parent, channels.config)
         self._names = [*data.vectors, *([PATCHES] if len(sample) else [])]
-        self._others = self._run(unlabelled) if unlabelled else []
+        self._channels, self._others = channels, []
+        if unlabelled:
+            print("Asking the teacher about the unlabelled images", flush=True)
+            self._others = self._run(unlabelled, range(len(unlabelled)), View(), self._names)
 
     def heed(self, student_loss: float) -> float:
         """From 1, while the teacher is far ahead on the validation split, to 0 once the student draws level.
@@ -89,22 +93,29 @@ class Teacher:
         lead = 1 - self.loss / max(student_loss, 1e-9)
         return float(np.clip(lead / FULL_LEAD, 0, 1))
 
-    def lesson(self, row: int, view: View, side: int) -> Lesson:
-        """From the row's cached outputs, for a student whose patches lie on a grid with this side."""
-        return self._lesson(self._outputs(row), view, side)
+    def lesson(self, row: int, view: View, size: int) -> Lesson:
+        """From the row's cached outputs, for a student with an input of this size."""
+        return self._lesson(self._outputs(row), view, size)
 
-    def answer(self, pixels: Pixels, side: int) -> Lesson:
+    def answer(self, pixels: Pixels, size: int) -> Lesson:
         """The lesson of any image, which takes a pass through the backbone."""
-        return self._lesson(self._embedder.extract(pixels, self._names), View(), side)
+        return self._lesson(self._embedder.extract(pixels, self._names), View(), size)
 
-    def _lesson(self, outputs: dict[str, Floats], view: View, side: int) -> Lesson:
+    def embed(self, rows: Indices, view: View) -> Floats:
+        """The embeddings of a view of these train and validation images, of shape (rows, width)."""
+        outputs = self._run(self._channels.all_images(), rows, view, [EMBEDDING])
+        return np.array([each[EMBEDDING] for each in outputs], np.float32)
+
+    def _lesson(self, outputs: dict[str, Floats], view: View, size: int) -> Lesson:
         logits = np.zeros(self._data.classes, np.float32)
         if has_logits := PATCHES in outputs or not self._reads_patches:
             for head in self._heads:
                 logits += head.logits(outputs[head.input_name][None])[0] / self._temperature
-        patches = np.zeros((side * side, self._grid[-1]), np.float32)
+        side, margin = size // STRIDE, crop_margin(size)
+        middle = slice(margin, side - margin)
+        patches = np.zeros(((side - 2 * margin) ** 2, self._grid[-1]), np.float32)
         if has_patches := PATCHES in outputs:
-            seen = view.of_grid(outputs[PATCHES].reshape(self._grid), side)
+            seen = view.of_grid(outputs[PATCHES].reshape(self._grid), side)[middle, middle]
             patches = (seen.reshape(patches.shape) - self._patch[0]) / self._patch[1]
         embedding = (outputs[EMBEDDING] - self._embedding[0]) / self._embedding[1]
         values = (logits, embedding, patches, has_logits, has_patches)
@@ -116,16 +127,16 @@ class Teacher:
         names = [*self._data.vectors, *([PATCHES] if row in self._data.patches else [])]
         return {name: self._data.read(name, np.array([row]))[0] for name in names}
 
-    def _run(self, images: Images) -> list[dict[str, Floats]]:
-        print("Asking the teacher about the unlabelled images", flush=True)
-
-        def run(index: int) -> dict[str, Floats]:
-            pixels = resize(images.image(index, self.preprocessing.size), self.preprocessing)
-            outputs = self._embedder.extract(pixels, self._names)
+    def _run(
+        self, images: Images, rows: Iterable[int], view: View, names: Sequence[str]
+    ) -> list[dict[str, Floats]]:
+        def run(row: int) -> dict[str, Floats]:
+            pixels = view.of_image(images.image(row, self.preprocessing.size), self.preprocessing)
+            outputs = self._embedder.extract(pixels, names)
             return {name: value.astype(np.float16) for name, value in outputs.items()}
 
         with ThreadPoolExecutor(cores()) as pool:
-            return list(pool.map(run, range(len(images))))
+            return list(pool.map(run, rows))
 
 
 class Regressor(Pretrained):

@@ -27,9 +27,9 @@ from training.backbones.weights import STUDENT_REMEDY, download_student
 from training.cluster import Cluster
 from training.data.channels import Channels
 from training.diagnostics.monitor import TrainingMonitor
-from training.export.artifact import calibrate, write_frozen_model
+from training.export.artifact import calibrate, run_graph, write_frozen_model
 from training.export.ensemble import add_branch, as_branch
-from training.export.student import Student, run_graph, write_student
+from training.export.student import Student, write_student
 from training.export.teacher import TEACHER_FOLDER, write_heads
 from training.heads.ensemble import Ensemble, fit_ensemble
 from training.heads.linear import LinearHead
@@ -70,7 +70,7 @@ class NetworkTraining:
         with tempfile.TemporaryDirectory() as scratch:
             live = _unpacked(channel("start"), Path(scratch)) if has_channel("start") else None
             weights = channel("student") / WEIGHTS_FILE
-            student = self._train(frozen, weights=weights, unlabelled=unlabelled, start=live)
+            student = self._train(frozen, weights=weights, unlabelled=unlabelled, start=live, may_crop=True)
         if not student:
             return None
         write_heads(folder := self.host.output / TEACHER_FOLDER, teacher)
@@ -209,7 +209,7 @@ class NetworkTraining:
 
     def _logits(self, graph: onnx.ModelProto, preprocessing: Preprocessing) -> Floats:
         """Of shape (validation images, classes)."""
-        return run_graph(graph, self.channels, self.channels.data.validation, preprocessing, LOGITS)
+        return run_graph(graph, self.channels, self.channels.data.validation, preprocessing)[LOGITS]
 
     def _trial(self, kind: Kept, scores: SplitScores) -> NetworkTrial:
         heads = list(self.selected.trainers) if kind in ("heads", "ensemble") else []

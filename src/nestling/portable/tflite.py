@@ -296,6 +296,17 @@ class _Translator:
         shape = self._integers(self._values[node.output[0]].shape)
         self._add_plain(node, "RESHAPE", [self.plain(node.input[0]), shape])
 
+    def slice(self, node: onnx.NodeProto, attributes: Mapping[str, Any]) -> None:
+        source, result = node.input[0], node.output[0]
+        shape, (starts, _, *more) = self._values[source].shape, (self._values[n] for n in node.input[1:])
+        if len(shape) != 4 or (len(more) > 1 and (more[1] != 1).any()):
+            raise UntranslatableError("a Slice that is not a crop")
+        begin = np.zeros(4, int)
+        begin[more[0] if more else np.arange(len(starts))] = starts
+        like = _as_nhwc(self._values[result])
+        box = [self._integers([begin[axis] % shape[axis] for axis in _TO_NHWC]), self._integers(like.shape)]
+        self._nhwc[result] = self.file.add("SLICE", [self.nhwc(source), *box], like)
+
     def concatenation(self, node: onnx.NodeProto, attributes: Mapping[str, Any]) -> None:
         self._add_plain(node, "CONCATENATION", list(map(self.plain, node.input)), axis=attributes["axis"])
 
@@ -348,6 +359,7 @@ _TRANSLATIONS: dict[str, Callable[[_Translator, onnx.NodeProto, Mapping[str, Any
     "Concat": _Translator.concatenation,
     "Conv": _Translator.convolution,
     "HardSigmoid": _Translator.hard_sigmoid,
+    "Slice": _Translator.slice,
     "Softmax": _Translator.softmax,
     "Transpose": _Translator.transpose,
 }

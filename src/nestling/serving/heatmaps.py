@@ -14,8 +14,7 @@ from .images import Floats
 from .outputs import PATCHES, VARIANCE_FLOOR
 
 HEATMAP_FILE = "heatmap.npz"
-_FORMAT = 1
-# Where good images are all but identical, the threshold is too near the typical score to give a scale.
+_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,8 @@ class Heatmaps:
     offsets: Floats
     scale: float
     """The heat that is drawn in full colour, in every image and for every class."""
+    margin: int = 0
+    """How many patches a centre crop takes off each edge. They have no heat."""
 
     @property
     def outputs(self) -> list[str]:
@@ -42,10 +43,10 @@ class Heatmaps:
             # A deviation is the mean of these shares, so each place has its exact part in it.
             squares = np.square(outputs[name][0] - outputs[name][0].mean(axis=0)) + VARIANCE_FLOOR
             heat += _on_grid(squares / np.sqrt(squares.mean(axis=0)) @ kernel[:, column], shape, grid)
-        return heat
+        return np.pad(heat, self.margin)
 
     def write(self, folder: Path) -> None:
-        arrays = {"format": np.array(_FORMAT), "offsets": self.offsets, "scale": np.array(self.scale)}
+        arrays = {"format": _FORMAT, "offsets": self.offsets, "scale": self.scale, "margin": self.margin}
         for kind, kernels in (("mean", self.means), ("deviation", self.deviations)):
             arrays |= {f"{kind}-{name}": kernel for name, kernel in kernels.items()}
         np.savez(folder / HEATMAP_FILE, **arrays)  # type: ignore[arg-type]
@@ -55,13 +56,13 @@ class Heatmaps:
         if not (folder / HEATMAP_FILE).is_file():
             return None
         with np.load(folder / HEATMAP_FILE, allow_pickle=False) as file:
-            if file["format"] != _FORMAT:
+            if file["format"] > _FORMAT:
                 raise ModelError(f"{HEATMAP_FILE} has format {file['format']}, which needs a newer nestling.")
             means, deviations = (
                 {key.removeprefix(kind): file[key] for key in file.files if key.startswith(kind)}
                 for kind in ("mean-", "deviation-")
             )
-            return cls(means, deviations, file["offsets"], float(file["scale"]))
+            return cls(means, deviations, file["offsets"], float(file["scale"]), int(file.get("margin", 0)))
 
 
 def anomaly_heat(anomaly_map: Floats, detector: DetectorCard) -> Floats:
