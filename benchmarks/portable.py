@@ -1,47 +1,68 @@
-"""A student's portable files beside the default model: their size, speed on one core, and answers.
+"""A student's whole run on a local stack, and its portable files beside the endpoint and the default model.
 
-python -m benchmarks.portable STUDENT DEFAULT PHOTOS
+python -m benchmarks.portable SOURCE...
 
-STUDENT and DEFAULT are folders that `nestling export` wrote, and PHOTOS is a folder of unseen images. Times
-are CPU time for one resized image, so they leave out decoding, and other work on the machine counts little.
+SOURCE is what `nestling run` takes. The student is approved, and its test images go to the endpoint and to
+each file. A file's time is CPU time for one resized image, so it leaves out decoding, and other work on the
+machine counts little. The run's time is by the clock, and leaves out the download of weights.
 """
 
 import argparse
 import json
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from nestling.client.arguments import find_images
+from benchmarks.stack import megabytes, peak_memory, prepared_stack, profile, timed
 from nestling.portable import PortableFormat, files
-from nestling.serving.classifier import Classifier
+from nestling.serving.card import Card
 from nestling.serving.engines import load_engine
 from nestling.serving.images import normalise, pixels_of
 from nestling.serving.postprocessing import Postprocessor
+from tests.e2e.laptop import Laptop
 
+STUDENT = ("--set", "model.prefer=size")
 ROUNDS = 9
 # A small model's weights stay in the cache from one frame to the next, so each round runs a few in a row.
 IN_A_ROW = 5
 
 
-def measure(student: Path, default: Path, photos: Sequence[Path]) -> dict[str, Any]:
+def measure(laptop: Laptop, source: Path, default: Path, scratch: Path) -> dict[str, Any]:
+    project, bucket = source.stem, laptop.services.bucket
+    with peak_memory(laptop) as peaks:
+        seconds, run = timed(laptop, "run", source, "--project", project, *STUDENT)
+    laptop("approve", run["version"], "--project", project)
+    photos = []
+    for row in bucket.read_splits(run["id"], "test"):
+        photos.append(photo := scratch / f"{row.sha256}.jpg")
+        photo.write_bytes(bucket.get_span(row.pixels))
+    served = laptop("predict", *photos, "--project", project)["predictions"]
+    return {
+        **{key: run[key] for key in ("splits", "accuracy", "interval", "teacher_accuracy")},
+        "recipe": run["recipe"]["summary"],
+        "seconds": f"{seconds:.0f}: {profile(run, seconds)}",
+        "memory": megabytes(peaks),
+        **compare(bucket.unpack(run["model"], scratch / project), default, served),
+    }
+
+
+def compare(student: Path, default: Path, served: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """For each format, `megabytes`, `milliseconds`, `times_faster` and `same_label`, which is a share."""
-    serving, built = (
-        Classifier.load(student),
-        {name: files.build(student, name) for name in get_args(PortableFormat)},
-    )
-    images = [pixels_of(photo.read_bytes(), serving.card.preprocessing) for photo in photos]
-    served, runners = serving.predict(images), {name: files.load(file, name) for name, file in built.items()}
-    timed = {name: lambda run=run: run(images[0]) for name, run in runners.items()}
-    times = _milliseconds(timed | {"default": _as_served(default, photos[0])})
+    card, photos = Card.read(student), [Path(each["path"]) for each in served]
+    built = {name: files.build(student, name) for name in get_args(PortableFormat)}
+    images = [pixels_of(photo.read_bytes(), card.preprocessing) for photo in photos]
+    runners = {name: files.load(file, name) for name, file in built.items()}
+    work = {name: lambda run=run: run(images[0]) for name, run in runners.items()}
+    times = _milliseconds(work | {"default": _as_served(default, photos[0])})
 
     result: dict[str, Any] = {"images": len(images), "default_milliseconds": times["default"]}
-    wanted = list(map(files.served_decision, served.predictions()))
+    wanted = list(map(files.served_decision, served))
     for name, run in runners.items():
         pairs = list(
-            zip((files.decision_of(run(image), served.names) for image in images), wanted, strict=True)
+            zip((files.decision_of(run(image), card.classes) for image in images), wanted, strict=True)
         )
         result[name] = {
             "megabytes": len(built[name]) / 1e6,
@@ -72,9 +93,27 @@ def _milliseconds(work: dict[str, Callable[[], object]]) -> dict[str, float]:
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for argument in ("student", "default", "photos"):
-        parser.add_argument(argument, type=Path)
-    options = parser.parse_args()
-    print(json.dumps(measure(options.student, options.default, find_images(options.photos)), indent=2))
+    parser.add_argument("sources", type=Path, nargs="+")
+    sources = [source.resolve() for source in parser.parse_args().sources]
+    with tempfile.TemporaryDirectory() as folder, prepared_stack(scratch := Path(folder), None) as laptop:
+        # The default model takes as long for an image whatever it has learnt, so the warm-up's serves.
+        shapes = laptop("run", scratch / "shapes", "--project", "default", status=None)
+        default = laptop.services.bucket.unpack(shapes["model"], scratch / "default")
+        laptop(
+            "run",
+            scratch / "shapes",
+            "--project",
+            "small",
+            *STUDENT,
+            "--set",
+            "training.epochs=1",
+            status=None,
+        )
+        for source in sources:
+            print(source.name, json.dumps(measure(laptop, source, default, scratch), indent=2), flush=True)
+
+
+if __name__ == "__main__":
+    main()

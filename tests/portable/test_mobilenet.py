@@ -21,12 +21,11 @@ def test_with_a_full_bank_and_many_classes_both_files_are_under_10_mb_and_pass_t
     from training.backbones.export import export_backbone
     from training.backbones.student import StudentBackbone
     from training.export.student import STUDENT_BANK_ROWS, Student
-    from training.finetune.recipe import CROPPED_SIZE
     from training.heads.linear import LinearHead
 
     (folder := tmp_path / "student").mkdir()
-    preprocessing, chance, classes = Preprocessing(CROPPED_SIZE), np.random.default_rng(0), 900
-    model = export_backbone(StudentBackbone(write_random_mobilenet(tmp_path)), preprocessing)
+    preprocessing, chance, classes = Preprocessing(), np.random.default_rng(0), 900
+    model = export_backbone(StudentBackbone(write_random_mobilenet(tmp_path), cropped=True), preprocessing)
     head = LinearHead("embedding", chance.normal(size=(960, classes)) / 30, np.zeros(classes))
     onnx.save(Student(model, head, preprocessing, {}, "").graph, folder / "model.onnx")
     np.save(folder / "reference.npy", chance.random((STUDENT_BANK_ROWS, 960)).astype(np.float16))

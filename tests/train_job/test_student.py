@@ -32,7 +32,7 @@ from training.export.artifact import write_model
 from training.export.graph import static_copy
 from training.export.student import Student, stack_with_lda, write_student
 from training.finetune.batches import Batches
-from training.finetune.recipe import CROPPED_SIZE, choose_augmentations, choose_crop, choose_size
+from training.finetune.recipe import choose_augmentations, choose_size, gains_by_cropping
 from training.finetune.steps import DistributedTrainer, TunableClassifier
 from training.finetune.student import is_within_noise, own_settings, train_student
 from training.finetune.teacher import DistillationLoss, Lesson, Teacher
@@ -47,7 +47,7 @@ from training.tasks import TASKS
 # Each has a converter in python/tvm/relay/frontend/onnx.py of github.com/neo-ai/tvm, which is Neo's compiler.
 NEO_OPERATORS = {
     *("Add", "Conv", "Div", "Gemm", "GlobalAveragePool", "HardSigmoid", "Identity"),
-    *("Mul", "ReduceMean", "Relu", "Reshape", "Slice", "Sqrt", "Transpose"),
+    *("Mul", "ReduceMean", "Relu", "Reshape", "Resize", "Slice", "Sqrt", "Transpose"),
 }
 
 
@@ -140,15 +140,16 @@ def test_a_later_student_starts_with_the_weights_of_its_graph(taught):
 
 @pytest.mark.ci
 def test_a_cropping_student_answers_and_explains_by_the_middle_of_a_whole_image(job, taught, tmp_path):
-    backbone, preprocessing = StudentBackbone(taught.weights), Preprocessing(CROPPED_SIZE)
-    student = Student(export_backbone(backbone, preprocessing), taught.student.head, preprocessing, {}, "")
+    preprocessing = Preprocessing()
+    graph = export_backbone(StudentBackbone(taught.weights, cropped=True), preprocessing)
+    student = Student(graph, taught.student.head, preprocessing, {}, "", margin=1)
     assert {node.op_type for node in student.graph.graph.node} <= NEO_OPERATORS
     write_student(tmp_path, job.inputs, student, {})
-    pixels = np.random.default_rng(0).integers(0, 256, (1, 288, 288, 3), np.uint8)
-    session, names = open_session(student.backbone.SerializeToString()), ["embedding", "patches"]
-    embedding, patches = session.run(names, {"image": normalise(pixels, preprocessing)})
-    middle = backbone(normalise(pixels[:, 32:-32, 32:-32], preprocessing)).numpy()
-    assert embedding == pytest.approx(middle, abs=1e-3)
+    image = np.random.default_rng(0).normal(size=(1, 3, 224, 224)).astype(np.float32)
+    embedding, patches = open_session(graph.SerializeToString()).run(None, {"image": image})
+    planes = (Image.fromarray(plane[25:-25, 25:-25]) for plane in image[0])
+    middle = np.array([[plane.resize((224, 224), Image.Resampling.BILINEAR) for plane in planes]])
+    assert embedding == pytest.approx(StudentBackbone(taught.weights)(middle).numpy(), abs=1e-2)
     assert patches.mean(axis=1) == pytest.approx(embedding, rel=1e-4)
     heat = Heatmaps.read(tmp_path).of({"patches": patches}, 0, preprocessing.shape)
     assert (heat != 0).tolist() == np.pad(np.ones((7, 7), bool), 1).tolist()
@@ -281,10 +282,9 @@ def test_an_image_without_cached_patches_gives_no_lesson_about_them(job):
 def test_a_cropping_student_is_taught_the_patches_of_the_middle(job):
     patches = {row: np.random.default_rng(row).random((81, 3)).astype(np.float16) for row in range(10)}
     teacher = Teacher(replace(job.inputs, data=replace(job.inputs.data, patches=patches)), job.teacher, None)
-    middle = View((1 / 9, 1 / 9, 8 / 9, 8 / 9))
-    assert teacher.lesson(3, View(), CROPPED_SIZE).patches == pytest.approx(
-        teacher.lesson(3, middle, 224).patches, abs=1e-4
-    )
+    of_the_middle = teacher.lesson(3, View((1 / 9, 1 / 9, 8 / 9, 8 / 9)), 224).patches
+    teacher.margin = 1
+    assert teacher.lesson(3, View(), 224).patches == pytest.approx(of_the_middle, abs=1e-4)
 
 
 def test_the_teacher_embeds_a_view_of_any_train_or_validation_image(job):
@@ -364,13 +364,13 @@ def points(spread, alike=False):
 
 
 @pytest.mark.parametrize(
-    ("student_middle", "teacher_whole", "teacher_middle", "size"),
+    ("student_middle", "teacher_whole", "teacher_middle", "cropped"),
     [
-        (points(0.7), points(1), points(1), CROPPED_SIZE),
-        (points(0.405), points(1), points(1), 224),
-        (points(1, alike=True), points(1), points(1, alike=True), 224),
-        (points(1, alike=True), points(1, alike=True), points(1, alike=True), 224),
-        (points(0.7), points(1), points(0.45), 224),
+        (points(0.7), points(1), points(1), True),
+        (points(0.405), points(1), points(1), False),
+        (points(1, alike=True), points(1), points(1, alike=True), False),
+        (points(1, alike=True), points(1, alike=True), points(1, alike=True), False),
+        (points(0.7), points(1), points(0.45), False),
     ],
     ids=[
         "central subjects",
@@ -381,13 +381,13 @@ def points(spread, alike=False):
     ],
 )
 def test_the_edges_are_given_up_only_for_a_clear_gain_that_costs_no_class(
-    student_middle, teacher_whole, teacher_middle, size
+    student_middle, teacher_whole, teacher_middle, cropped
 ):
-    rows, by_size = np.arange(600), {224: points(0.4), CROPPED_SIZE: student_middle}
+    rows = np.arange(600)
     data = FeatureSet(
         TASKS["single-label"], 10, rows % 10, rows, {"embedding": np.split(teacher_whole, [500])}, {}
     )
-    embedder = SimpleNamespace(run=lambda rows, preprocessing: by_size[preprocessing.size][rows])
-    teacher = SimpleNamespace(embed=lambda rows, view: teacher_middle[rows])
-    whole = choose_size(embedder, data, Preprocessing(), [224])
-    assert choose_crop(embedder, data, whole, teacher).preprocessing.size == size
+    whole = choose_size(SimpleNamespace(run=lambda rows, _: points(0.4)[rows]), data, Preprocessing(), [224])
+    cropping = SimpleNamespace(run=lambda rows, _: student_middle[rows])
+    teacher = SimpleNamespace(embed=lambda rows, _: teacher_middle[rows])
+    assert gains_by_cropping(cropping, data, whole, teacher) == cropped

@@ -1,4 +1,4 @@
-"""The student's network: MobileNetV3-Large with square-root pooling, and a centre crop of a larger input."""
+"""The student's network: MobileNetV3-Large with square-root pooling, and perhaps a centre crop."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +7,7 @@ import onnx
 import tensorflow as tf
 
 from nestling.core.models.backbones import SIZE, STUDENT
-from nestling.core.models.students import STRIDE, crop_margin
+from nestling.core.models.students import crop_edge
 from nestling.serving.engines import ORIGINAL_FILE
 from nestling.serving.outputs import EMBEDDING, PATCHES
 from training.backbones.convolutions import AveragePooling
@@ -35,16 +35,22 @@ class SquareRootPooling(AveragePooling):
 
 
 class StudentBackbone(Backbone):
-    """Takes the whole image at any size, so that whatever serves it need not know of the crop."""
+    """With `cropped`, it enlarges the middle of its input, so whatever serves it need not know of the crop.
 
-    def __init__(self, weights: Path, start: Path | None = None) -> None:
+    A larger input would keep more detail, but the cache holds most photos only at the usual size.
+    """
+
+    def __init__(self, weights: Path, start: Path | None = None, cropped: bool = False) -> None:
         """`weights` is the pretrained file, and `start` the folder of an earlier student to go on from."""
         pretrained = load_backbone(STUDENT, weights, SIZE)
         super().__init__(pretrained.stem, pretrained.blocks, SquareRootPooling(), pretrained.taps[-1:])
-        self.gives = (EMBEDDING, PATCHES)
+        self.gives, self.cropped = (EMBEDDING, PATCHES), cropped
         if start:
             load_exported(self, onnx.load(start / ORIGINAL_FILE).graph)
 
     def _block_outputs(self, image: Tensor) -> Iterator[Tensor]:
-        edge = STRIDE * crop_margin(image.shape[-1])
-        return super()._block_outputs(image[:, :, edge:-edge, edge:-edge] if edge else image)
+        if self.cropped:
+            edge = crop_edge(size := image.shape[-1])
+            middle = tf.transpose(image[:, :, edge:-edge, edge:-edge], (0, 2, 3, 1))
+            image = tf.transpose(tf.image.resize(middle, (size, size)), (0, 3, 1, 2))
+        return super()._block_outputs(image)

@@ -10,7 +10,6 @@ import onnx
 from onnx import numpy_helper
 
 from nestling.analysis.arrays import Floats
-from nestling.core.models.students import crop_margin
 from nestling.core.tasks.task import TASKS
 from nestling.serving.images import Preprocessing
 from nestling.serving.outputs import EMBEDDING
@@ -43,6 +42,8 @@ class Student:
     about: dict[str, Any]
     """For the lineage."""
     why: str
+    margin: int = 0
+    """That of its centre crop, in patches."""
 
     @property
     def graph(self) -> onnx.ModelProto:
@@ -76,7 +77,7 @@ def write_student(
         replace(student.preprocessing, pixel_range=channels.dataset.pixel_range),
     )
     scores = write_model(folder, channels, graph, preprocessing, STUDENT_BANK_ROWS, held_out, **lineage)
-    write_heatmaps(folder, graph, [student.head], seen, crop_margin(preprocessing.size))
+    write_heatmaps(folder, graph, [student.head], seen, student.margin)
     return scores
 
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from nestling.analysis.arrays import Floats, Indices
 from nestling.core.models.backbones import SIZE
-from nestling.core.models.students import STRIDE
+from nestling.core.models.students import crop_edge
 from nestling.core.settings.training import Augmentation
 from nestling.core.tasks.task import TASKS
 from nestling.serving.images import Preprocessing, normalise
@@ -36,8 +36,6 @@ CLEAR_TOLERANCE, TOLERANCE = 0.05, 0.15
 MILD: tuple[Augmentation, ...] = ("crop", "colour")
 ALL: tuple[Augmentation, ...] = ("flip", "turn", *MILD)
 SIZES = (SIZE, 160, 128)
-# Its middle has three fifths of the image. A closer crop gained no more.
-CROPPED_SIZE = SIZE + 2 * STRIDE
 # For every class under a centre crop. Two classes that look alike in the middle get about one half each.
 LEAST_RECALL, MOST_RECALL_LOST = 0.5, 0.2
 _L2_GRID = (3.0, 1.0, 0.3, 0.1, 0.03)
@@ -139,39 +137,44 @@ def choose_size(embedder: Embedder, data: FeatureSet, base: Preprocessing, sizes
     return kept
 
 
-def choose_crop(embedder: Embedder, data: FeatureSet, whole: Probe, teacher: Teacher) -> Probe:
-    """A probe at a larger size, of which the student sees the middle, if that is clearly better and safe.
+def gains_by_cropping(cropping: Embedder, data: FeatureSet, whole: Probe, teacher: Teacher) -> bool:
+    """Whether a network that sees only the middle of each image is clearly better than `whole`, and safe.
 
     A subject in the middle is then larger, at no cost in time. But a class whose mark lies at the edge would
     be lost, and the probe may be blind to that mark in the whole image too. So the teacher's backbone must
     recognise every class from the middle alone. A tag can be anywhere, so tags are never cropped.
     """
     if not (TASKS[data.task.name].exclusive_classes and whole.gain and whole.preprocessing.size == SIZE):
-        return whole
-    cropped, sample = Probe.fit(embedder, data, replace(whole.preprocessing, size=CROPPED_SIZE)), whole.sample
-    lead = _cross_validated(sample).worse_than(_cross_validated(cropped.sample), sample.families)
+        return False
+    sample, middles = whole.sample, cropping.run(whole.rows, whole.preprocessing)
+    lead = _cross_validated(sample, sample.read(EMBEDDING, sample.all)).worse_than(
+        _cross_validated(sample, middles), sample.families
+    )
     print(f"A centre crop lowers the cross-validated loss by {lead:.1f} standard errors", flush=True)
     if lead < CLEAR:
-        return whole
-    edge = STRIDE / CROPPED_SIZE
+        return False
+    edge = crop_edge(SIZE) / SIZE
     before = _recalls(sample, data.read(EMBEDDING, whole.rows))
     after = _recalls(sample, teacher.embed(whole.rows, View((edge, edge, 1 - edge, 1 - edge))))
     least, fall = after.min(), (before - after).max()
     print(f"With it, the teacher's least recall is {least:.0%}, and the most lost {fall:.0%}", flush=True)
-    return cropped if least > LEAST_RECALL and fall < MOST_RECALL_LOST else whole
+    return bool(least > LEAST_RECALL and fall < MOST_RECALL_LOST)
 
 
 def _recalls(sample: FeatureSet, embeddings: Floats) -> Floats:
-    """Each class's cross-validated recall, from other embeddings of the sample's images."""
-    seen = replace(sample, vectors={EMBEDDING: (embeddings[sample.train], embeddings[sample.validation])})
-    right = _cross_validated(seen).logits.argmax(axis=1) == sample.labels
+    """Each class's cross-validated recall."""
+    right = _cross_validated(sample, embeddings).logits.argmax(axis=1) == sample.labels
     return np.array([right[sample.labels == label].mean() for label in np.unique(sample.labels)])
 
 
-def _cross_validated(sample: FeatureSet) -> Ensemble:
-    """Out-of-fold answers for both splits, which show a smaller difference than validation alone does."""
-    logits = LinearProbe(sample, _CROSS_VALIDATION_L2, SMOOTHING).out_of_fold(sample.all)
-    return fit_ensemble([logits], sample.labels, sample.task)
+def _cross_validated(sample: FeatureSet, embeddings: Floats) -> Ensemble:
+    """A probe's out-of-fold answers from these embeddings of the sample, of shape (images, width).
+
+    They cover both splits, and so show a smaller difference than validation alone does.
+    """
+    seen = replace(sample, vectors={EMBEDDING: (embeddings[sample.train], embeddings[sample.validation])})
+    logits = LinearProbe(seen, _CROSS_VALIDATION_L2, SMOOTHING).out_of_fold(seen.all)
+    return fit_ensemble([logits], seen.labels, seen.task)
 
 
 def choose_augmentations(

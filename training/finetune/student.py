@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nestling.core.models.backbones import SIZE, STUDENT, BackboneConfig
-from nestling.core.models.students import CHOSEN_SETTINGS, crop_margin, student_epochs
+from nestling.core.models.backbones import STUDENT, BackboneConfig
+from nestling.core.models.students import CHOSEN_SETTINGS, CROP_MARGIN, crop_edge, student_epochs
 from nestling.core.settings.training import TUNABLE, Augmentation, TrainingSettings
 from nestling.core.wording import counted
 from nestling.serving.images import Floats
@@ -28,8 +28,8 @@ from training.finetune.recipe import (
     Embedder,
     Probe,
     choose_augmentations,
-    choose_crop,
     choose_size,
+    gains_by_cropping,
 )
 from training.finetune.steps import TunableClassifier
 from training.finetune.teacher import DistillationLoss, Images, Lesson, Teacher
@@ -72,11 +72,15 @@ def train_student(
     # An earlier student would favour the way in which it was shown the images, so it has no part in this.
     embedder = Embedder(StudentBackbone(weights), channels)
     probe = choose_size(embedder, data, preprocessing_for(BackboneConfig(backbone=STUDENT)), sizes)
+    cropped = False
     # Whoever forbids random crops has evidence at the edge.
     if may_crop and taught and "crop" in settings.augment:
-        probe = choose_crop(embedder, data, probe, taught)
-    if start:
-        embedder = Embedder(StudentBackbone(weights, start), channels)
+        cropping = Embedder(StudentBackbone(weights, cropped=True), channels)
+        cropped = gains_by_cropping(cropping, data, probe, taught)
+        taught.margin = CROP_MARGIN * cropped
+    backbone = partial(StudentBackbone, weights, start, cropped)
+    if start or cropped:
+        embedder = Embedder(backbone(), channels)
         probe = Probe.fit(embedder, data, probe.preprocessing)
     print(f"A probe on the untrained student saves {probe.gain:.0%} of the loss of guessing", flush=True)
     preprocessing = probe.preprocessing
@@ -101,11 +105,7 @@ def train_student(
         loss = DistillationLoss(data.task.activation, *examples) if taught and learning else None
         statistics = mean_and_std(probe.sample.vectors[EMBEDDING][0])
         return TunableClassifier(
-            StudentBackbone(weights, start),
-            settings.unfreeze_blocks,
-            probe.head,
-            *statistics,
-            distillation=loss,
+            backbone(), settings.unfreeze_blocks, probe.head, *statistics, distillation=loss
         )
 
     def reconsider(network: TunableClassifier) -> list[Augmentation]:
@@ -124,8 +124,14 @@ def train_student(
     network.restore(loop.best[: len(network.tuned())])
     graph = export_backbone(network.backbone, preprocessing)
     about = settings.model_dump(include={*TUNABLE, "augment"})
-    about |= {"size": preprocessing.size, "kept_epoch": epoch, "heed": round(loop.heed, 2)}
-    return Student(graph, network.head(), preprocessing, about, _why(settings, preprocessing.size, loop.heed))
+    about |= {
+        "size": preprocessing.size,
+        "centre_crop": cropped,
+        "kept_epoch": epoch,
+        "heed": round(loop.heed, 2),
+    }
+    why = _why(settings, preprocessing.size, cropped, loop.heed)
+    return Student(graph, network.head(), preprocessing, about, why, CROP_MARGIN * cropped)
 
 
 def is_within_noise(data: FeatureSet, logits: Floats, loss: float) -> bool:
@@ -157,7 +163,7 @@ def own_settings(
     return settings.model_copy(update={name: value for name, value in own.items() if name in unset})
 
 
-def _why(settings: TrainingSettings, size: int, heed: float) -> str:
+def _why(settings: TrainingSettings, size: int, cropped: bool, heed: float) -> str:
     augmented = f"the augmentations {', '.join(settings.augment)}" if settings.augment else "no augmentation"
     if heed == 1:
         teacher = "It heeded its teacher throughout."
@@ -168,9 +174,10 @@ def _why(settings: TrainingSettings, size: int, heed: float) -> str:
     else:
         teacher = "It stopped heeding its teacher, which did no better on the validation images."
     why = f"It was trained at {size} px for {counted(settings.epochs, 'epoch')}, with {augmented}. {teacher}"
-    if crop_margin(size):
+    if cropped:
         why += (
-            f" It sees only the middle {SIZE / size:.0%} of an image's width and height, which was clearly "
-            "better on held-out images. To show it the edges too, take crop out of training.augment."
+            f" It sees only the middle {1 - 2 * crop_edge(size) / size:.0%} of an image's width and height, "
+            "which was clearly better on held-out images. To show it the edges too, take crop out of "
+            "training.augment."
         )
     return why

@@ -19,7 +19,7 @@ from PIL import Image
 
 from nestling.analysis.arrays import Indices
 from nestling.analysis.ridge import ridge_path
-from nestling.core.models.students import STRIDE, crop_margin, student_blends
+from nestling.core.models.students import STRIDE, student_blends
 from nestling.serving.heatmaps import patch_grid
 from nestling.serving.images import Floats, Pixels
 from nestling.serving.outputs import EMBEDDING, PATCHES
@@ -80,6 +80,8 @@ class Teacher:
         self.preprocessing, self.blends = channels.preprocessing, student_blends(channels.config)
         self._embedder = Embedder(channels.backbone_graph.parent, channels.config)
         self._names = [*data.vectors, *([PATCHES] if len(sample) else [])]
+        self.margin = 0
+        """That of the student's centre crop, in its patches."""
         self._channels, self._others = channels, []
         if unlabelled:
             print("Asking the teacher about the unlabelled images", flush=True)
@@ -111,11 +113,11 @@ class Teacher:
         if has_logits := PATCHES in outputs or not self._reads_patches:
             for head in self._heads:
                 logits += head.logits(outputs[head.input_name][None])[0] / self._temperature
-        side, margin = size // STRIDE, crop_margin(size)
-        middle = slice(margin, side - margin)
-        patches = np.zeros(((side - 2 * margin) ** 2, self._grid[-1]), np.float32)
+        side = size // STRIDE
+        middle = slice(self.margin, self.margin + side)
+        patches = np.zeros((side * side, self._grid[-1]), np.float32)
         if has_patches := PATCHES in outputs:
-            seen = view.of_grid(outputs[PATCHES].reshape(self._grid), side)[middle, middle]
+            seen = view.of_grid(outputs[PATCHES].reshape(self._grid), side + 2 * self.margin)[middle, middle]
             patches = (seen.reshape(patches.shape) - self._patch[0]) / self._patch[1]
         embedding = (outputs[EMBEDDING] - self._embedding[0]) / self._embedding[1]
         values = (logits, embedding, patches, has_logits, has_patches)

@@ -33,6 +33,7 @@ _OPTIONS = {
     "DIV": "DivOptions",
     "FULLY_CONNECTED": "FullyConnectedOptions",
     "MUL": "MulOptions",
+    "RESIZE_BILINEAR": "ResizeBilinearOptions",
     "SOFTMAX": "SoftmaxOptions",
     "SUB": "SubOptions",
 } | dict.fromkeys(("MEAN", "REDUCE_MAX", "REDUCE_MIN", "SUM"), "ReducerOptions")
@@ -185,7 +186,7 @@ def _operator_code(name: str) -> schema.OperatorCodeT:
     """The version is the first of the operator that takes what this module gives it."""
     code, version = (
         getattr(schema.BuiltinOperator, name),
-        {"DEQUANTIZE": 3, "FULLY_CONNECTED": 5}.get(name, 1),
+        {"DEQUANTIZE": 3, "FULLY_CONNECTED": 5, "RESIZE_BILINEAR": 3}.get(name, 1),
     )
     return schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), version=version, builtinCode=code)
 
@@ -307,6 +308,14 @@ class _Translator:
         box = [self._integers([begin[axis] % shape[axis] for axis in _TO_NHWC]), self._integers(like.shape)]
         self._nhwc[result] = self.file.add("SLICE", [self.nhwc(source), *box], like)
 
+    def resize(self, node: onnx.NodeProto, attributes: Mapping[str, Any]) -> None:
+        corners = attributes.get("coordinate_transformation_mode", b"half_pixel")
+        if (attributes.get("mode"), corners) != (b"linear", b"half_pixel"):
+            raise UntranslatableError("a Resize that is not bilinear")
+        like = _as_nhwc(self._values[node.output[0]])
+        inputs = [self.nhwc(node.input[0]), self._integers(like.shape[1:3])]
+        self._nhwc[node.output[0]] = self.file.add("RESIZE_BILINEAR", inputs, like, halfPixelCenters=True)
+
     def concatenation(self, node: onnx.NodeProto, attributes: Mapping[str, Any]) -> None:
         self._add_plain(node, "CONCATENATION", list(map(self.plain, node.input)), axis=attributes["axis"])
 
@@ -359,6 +368,7 @@ _TRANSLATIONS: dict[str, Callable[[_Translator, onnx.NodeProto, Mapping[str, Any
     "Concat": _Translator.concatenation,
     "Conv": _Translator.convolution,
     "HardSigmoid": _Translator.hard_sigmoid,
+    "Resize": _Translator.resize,
     "Slice": _Translator.slice,
     "Softmax": _Translator.softmax,
     "Transpose": _Translator.transpose,

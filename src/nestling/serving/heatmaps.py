@@ -27,7 +27,7 @@ class Heatmaps:
     scale: float
     """The heat that is drawn in full colour, in every image and for every class."""
     margin: int = 0
-    """How many patches a centre crop takes off each edge. They have no heat."""
+    """What a centre crop leaves out at each edge, in patches. It has no heat."""
 
     @property
     def outputs(self) -> list[str]:

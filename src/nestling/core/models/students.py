@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel
 
 from nestling.core.dataset.splits import UNLESS_NONE, Span
-from nestling.core.models.backbones import DEFAULT_CONFIG, SIZE, BackboneConfig
+from nestling.core.models.backbones import DEFAULT_CONFIG, BackboneConfig
 from nestling.core.storage.documents import Document
 
 UNLABELLED_FILE, START_FILE = "unlabelled.jsonl", "start.json"
@@ -13,6 +13,8 @@ UNLABELLED_FILE, START_FILE = "unlabelled.jsonl", "start.json"
 CHOSEN_SETTINGS = frozenset({"epochs", "patience", "unfreeze_blocks", "learning_rate", "augment"})
 # A student has a patch for each square of this many pixels a side.
 STRIDE = 32
+# A centre crop leaves out as much as one more patch at each edge. A closer one gained little more.
+CROP_MARGIN = 1
 # A small dataset gets about this many augmented images in all, and a large one the fewest epochs.
 VIEWS = 6500
 FEWEST_EPOCHS, MOST_EPOCHS = 4, 30
@@ -39,12 +41,9 @@ class StudentStart(Document):
     why: str = ""
 
 
-def crop_margin(size: int) -> int:
-    """How many patches a student's centre crop takes off each edge of an input of this size.
-
-    It reads at most `SIZE` pixels a side, at which it is still 15 times as fast as the default model.
-    """
-    return max(size - SIZE, 0) // (2 * STRIDE)
+def crop_edge(size: int) -> int:
+    """How many pixels a centre crop takes off each edge of an input of this size."""
+    return round(size * CROP_MARGIN / (size // STRIDE + 2 * CROP_MARGIN))
 
 
 def student_epochs(images: int) -> int:
