@@ -1,6 +1,6 @@
 """Compares a student with its teacher, and with an ordinary fine-tuning of the same network for as long.
 
-python -m benchmarks.student WORK SET... [--digits BACKGROUNDS]
+python -m benchmarks.student WORK SET... [--digits BACKGROUNDS] [--folds 5]
 
 A SET has class folders, or a labels.csv of image, label and family, or a one-hot.csv of tags. --digits adds a
 made-up set of printed digits, over the photos in that folder. WORK keeps the teacher's outputs and each
@@ -9,6 +9,7 @@ finished model. Each model is trained by the job's own code, in a process of its
 The ordinary fine-tuning has no teacher and chooses nothing. It trains every layer at 224 px, with flips and
 crops, from a fitted head, and keeps an epoch as the student does. It is scored as it is, and again with its
 head refitted as the student's is, which leaves the teacher as the main difference.
+Each is tested on a fifth of the set. --folds tests the student and teacher on more fifths, pooled.
 Intervals are 95% bootstrap intervals over families.
 """
 
@@ -57,11 +58,11 @@ REFITTED = "ordinary, refitted"
 DRAWS = 2000
 
 
-def write_channels(photos: LabelledSet, folder: Path, work: Path) -> None:
+def write_channels(photos: LabelledSet, fold: int, folder: Path, work: Path) -> None:
     """What Process and Split would leave, had they been told the families."""
     for name in ("dataset", "pixels", "patches", "plan"):
         (folder / name).mkdir(parents=True, exist_ok=True)
-    splits, index, dataset = photos.splits(), {}, folder / "dataset"
+    splits, index, dataset = photos.splits(fold), {}, folder / "dataset"
     exclusive = TASKS[photos.task.name].exclusive_classes
     with (folder / "pixels/all").open("wb") as pixels, (folder / "patches/all").open("wb") as patches:
         for split in ("train", "validation"):
@@ -91,9 +92,13 @@ def write_channels(photos: LabelledSet, folder: Path, work: Path) -> None:
     (folder / "plan/plan.json").write_text(json.dumps(plan))
 
 
-def train(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> None:
+def fold_folder(source: Path, fold: int, work: Path) -> Path:
+    return work / (f"{source.name}-{fold}" if fold else source.name)
+
+
+def train(source: Path, fold: int, work: Path, kind: str, changes: dict[str, Any]) -> None:
     """Leaves the model, its log and its answers for the test split in a folder named `kind`."""
-    photos, folder = load(source), work / source.name
+    photos, folder = load(source), fold_folder(source, fold, work)
     shutil.rmtree(out := folder / kind, ignore_errors=True)
     out.mkdir()
     os.environ |= {
@@ -103,7 +108,7 @@ def train(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> None:
     scratch = Path(tempfile.mkdtemp())
     host = TrainingHost("host", True, out, out, out / "failure", scratch / "checkpoints", scratch / "board")
     channels, monitor = Channels.from_environment(), TrainingMonitor()
-    tests = [photos.paths[row] for row in photos.splits()["test"]]
+    tests = [photos.paths[row] for row in photos.splits(fold)["test"]]
     settings = channels.plan.settings.training.model_copy(update=changes)
     with (out / "log.txt").open("w") as log, redirect_stdout(log):
         teacher = train_teacher(channels, folder / "teacher", tests, work) if kind == "student" else None
@@ -155,17 +160,20 @@ def train_teacher(channels: Channels, folder: Path, tests: list[Path], work: Pat
     return selected.fit(data.train)
 
 
-def trained(source: Path, work: Path, kind: str, changes: dict[str, Any]) -> dict[str, Any]:
-    if not (path := work / source.name / kind / "facts.json").exists():
+def trained(source: Path, fold: int, work: Path, kind: str, changes: dict[str, Any]) -> dict[str, Any]:
+    if not ((folder := fold_folder(source, fold, work)) / "plan/plan.json").exists():
+        write_channels(load(source), fold, folder, work)
+    if not (path := folder / kind / "facts.json").exists():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            fresh.submit(train, source, work, kind, changes).result()
+            fresh.submit(train, source, fold, work, kind, changes).result()
     facts: dict[str, Any] = json.loads(path.read_text())
-    print(f"{source.name}, {kind}: {facts}", flush=True)
+    print(f"{folder.name}, {kind}: {facts}", flush=True)
     return facts
 
 
-def report(photos: LabelledSet, folder: Path, kinds: list[str]) -> None:
-    rows = photos.splits()["test"]
+def report(source: Path, folds: range, work: Path, kinds: list[str]) -> None:
+    photos, folders = load(source), [fold_folder(source, fold, work) for fold in folds]
+    rows = np.concatenate([photos.splits(fold)["test"] for fold in folds])
     labels, members = (
         photos.labels[rows],
         [np.flatnonzero(photos.families[rows] == f) for f in np.unique(photos.families[rows])],
@@ -186,9 +194,11 @@ def report(photos: LabelledSet, folder: Path, kinds: list[str]) -> None:
             100 * values[0], *np.percentile(100 * values[1:], [2.5, 97.5])
         )
 
-    answers = {kind: np.load(folder / kind / "test.npy") for kind in kinds}
+    answers = {
+        kind: np.concatenate([np.load(each / kind / "test.npy") for each in folders]) for kind in kinds
+    }
     drawn = {kind: [scores(each[draw], labels[draw]) for draw in draws] for kind, each in answers.items()}
-    print(f"{folder.name}: {len(rows)} test images in {len(members)} families")
+    print(f"{source.name}: {len(rows)} test images in {len(members)} families")
     for measure in drawn["student"][0]:
         values = {kind: np.array([each[measure] for each in drawn[kind]]) for kind in kinds}
         for kind, own in values.items():
@@ -204,19 +214,20 @@ def main() -> None:
     parser.add_argument(
         "--ordinary-ms", type=float, default=46, help="its CPU time for an image, to match the times by"
     )
+    parser.add_argument("--folds", type=int, choices=range(1, 6), default=1)
     options = parser.parse_args()
     work, digits = options.work.resolve(), options.work.resolve() / "made-up/digits"
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if options.digits and not digits.exists():
         write_digits(options.digits, digits)
     for source in [*(each.resolve() for each in options.sets), *([digits] if options.digits else [])]:
-        photos, folder = load(source), work / source.name
-        if not (folder / "plan/plan.json").exists():
-            write_channels(photos, folder, work)
-        student = trained(source, work, "student", {})
-        epochs = round(1000 * student["seconds"] / options.ordinary_ms / len(photos.splits()["train"]))
-        trained(source, work, "ordinary", ORDINARY | {"epochs": epochs, "patience": epochs})
-        report(photos, folder, ["teacher", "student", "ordinary", REFITTED])
+        student, images = trained(source, 0, work, "student", {}), len(load(source).splits()["train"])
+        epochs = round(1000 * student["seconds"] / options.ordinary_ms / images)
+        trained(source, 0, work, "ordinary", ORDINARY | {"epochs": epochs, "patience": epochs})
+        report(source, range(1), work, ["teacher", "student", "ordinary", REFITTED])
+        for fold in range(1, options.folds):
+            trained(source, fold, work, "student", {})
+            report(source, range(fold + 1), work, ["teacher", "student"])
 
 
 if __name__ == "__main__":

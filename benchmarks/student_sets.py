@@ -25,13 +25,16 @@ class LabelledSet:
     labels: Labels
     families: Labels
 
-    def splits(self) -> dict[str, Indices]:
-        """Of each class's families, 20% are for the test, 15% for validation and the rest for training."""
+    def splits(self, fold: int = 0) -> dict[str, Indices]:
+        """Of each class's families, 20% are for the test, 15% for validation and the rest for training.
+
+        Each family is in the test split of one of the five folds.
+        """
         _, first, family = np.unique(self.families, return_index=True, return_inverse=True)
         order = np.lexsort(
             (np.random.default_rng(0).random(len(first)), self.task.strata(self.labels)[first])
         )
-        turn = np.argsort(order)[family] % 20
+        turn = (np.argsort(order)[family] + fold) % 20
         test, validation = turn % 5 == 0, np.isin(turn, (2, 8, 14))
         masks = {"train": ~test & ~validation, "validation": validation, "test": test}
         return {name: np.flatnonzero(mask) for name, mask in masks.items()}
