@@ -98,6 +98,7 @@ def test_a_student_is_shown_every_image_and_is_served_as_it_was_trained(job, tau
     )
     best = history.epochs[history.kept_epoch - 1].validation if history.kept_epoch else history.head
     assert len(history.epochs) == 2
+    assert "for 2 epochs," in taught.student.why
     assert np.mean(answers.labels == images.labels) == pytest.approx(best.accuracy, abs=0.04)
     classifier = Classifier.load(job.host.model)
     assert classifier.card.calibration.unknown_threshold is not None

@@ -173,7 +173,8 @@ def _why(settings: TrainingSettings, size: int, cropped: bool, heed: float) -> s
         )
     else:
         teacher = "It stopped heeding its teacher, which did no better on the validation images."
-    why = f"It was trained at {size} px for {counted(settings.epochs, 'epoch')}, with {augmented}. {teacher}"
+    epochs = counted(settings.epochs, "epoch", "epochs")
+    why = f"It was trained at {size} px for {epochs}, with {augmented}. {teacher}"
     if cropped:
         why += (
             f" It sees only the middle {1 - 2 * crop_edge(size) / size:.0%} of an image's width and height, "
