@@ -77,12 +77,12 @@ def test_an_idle_page_asks_seldom_a_hidden_one_never_and_neither_stops_for_good(
     page.wait_for_load_state("networkidle")
     # Only the timing is under test, so the stack is spared these requests.
     page.evaluate("""async () => {
-      const [fetched, real] = [new Map(), fetch];
-      window.asked = [];
+      const real = fetch;
+      Object.assign(window, { asked: [], fetched: new Map() });
       window.fetch = async (url) => {
         asked.push(url);
-        if (!fetched.has(url)) fetched.set(url, await (await real(url)).text());
-        return new Response(fetched.get(url));
+        if (!fetched.has(url)) fetched.set(url, real(url).then((answer) => answer.text()));
+        return new Response(await fetched.get(url));
       };
     }""")
 
@@ -90,6 +90,8 @@ def test_an_idle_page_asks_seldom_a_hidden_one_never_and_neither_stops_for_good(
         page.evaluate("asked.length = 0")
         for _ in range(seconds // 10):
             ann.wait(10)
+            # Or the page's minutes would pass while a first, real request was still on its way.
+            page.evaluate("Promise.all(fetched.values()).then(() => null)")
         return page.evaluate("asked")
 
     requests(200)

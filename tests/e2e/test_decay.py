@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from tests.e2e.laptop import FAST
+from tests.e2e.laptop import FAST, eventually
+from tests.e2e.releasing import settled
 
 AUTOMATIC = (*FAST, "--set", "approval=automatic", "--set", "release.target=none")
 
@@ -50,6 +51,8 @@ def test_swapped_classes_wait_for_a_person_but_merged_ones_are_compared_and_rele
 
     (warning,) = laptop("approve", held["version"], "-p", "watched", "--no-wait")["warnings"]
     assert "judged against version 1, which is no longer live" in warning
+    eventually(lambda: live(laptop, "watched")["version"] == held["version"])
+    settled(laptop, "watched")
 
 
 @pytest.mark.long

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import contextmanager
+from functools import partial
 
 import boto3
 import pytest
@@ -21,6 +22,15 @@ from tests.e2e.laptop import eventually
 
 PROCESSING = "ml.c5.2xlarge for processing job usage"
 TENSORFLOW = "tensorflow-training:2.21.0-cpu-py312"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quiet(laptop):
+    """These tests break the shared stack on purpose, which must not hit work that others left under way."""
+    stack, states = laptop.services.stack, laptop.clients["stepfunctions"]
+    for machine in (stack.train_machine, stack.release_machine):
+        running = partial(states.list_executions, stateMachineArn=machine, statusFilter="RUNNING")
+        eventually(lambda running=running: not running()["executions"])
 
 
 @pytest.fixture
